@@ -3,10 +3,14 @@
 //! A replay compares only what the user and the models supplied, so that a later release can
 //! reword a prompt without breaking a recording.
 
-#[derive(Clone, Debug, Default)]
+use nexus_contract::events;
+
+#[derive(Clone, Debug, Default, serde::Serialize)]
+#[serde(transparent)]
 pub struct Text {
     content: String,
     /// `None` while the whole of `content` is given.
+    #[serde(skip)]
     given: Option<Vec<String>>,
 }
 
@@ -17,6 +21,15 @@ impl Text {
 
     pub fn ours(content: impl Into<String>) -> Self {
         Self { content: content.into(), given: Some(Vec::new()) }
+    }
+
+    /// A setting's text, or our default if it is empty.
+    pub fn given_or(setting: String, default: &str) -> Self {
+        if setting.is_empty() { Self::ours(default) } else { Self::given(setting) }
+    }
+
+    pub fn journaled_as(&self, role: &str) -> events::Message {
+        events::Message { role: role.to_owned(), content: self.content.clone(), given: self.given.clone() }
     }
 
     pub fn as_str(&self) -> &str {
@@ -96,6 +109,11 @@ impl Text {
         text.then_ours(">\n").then(body).then_ours(&format!("\n</{tag}>"))
     }
 
+    /// Wraps the text in an element, unless it is empty.
+    pub fn within(self, tag: &str) -> Self {
+        if self.is_empty() { self } else { Self::element(tag, &[], &self) }
+    }
+
     pub fn lines(lines: impl IntoIterator<Item = Self>) -> Self {
         lines.into_iter().reduce(|text, line| text.then_ours("\n").then(&line)).unwrap_or_default()
     }
@@ -111,6 +129,34 @@ impl Text {
             rest = &rest[at + name.len()..];
         }
         text.then(&literal(rest))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    pub bytes: u64,
+    pub chars: u64,
+}
+
+impl Size {
+    pub fn of(text: &str) -> Self {
+        Self { bytes: text.len() as u64, chars: text.chars().count() as u64 }
+    }
+}
+
+impl std::ops::Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, chars: self.chars + other.chars }
+    }
+}
+
+impl std::ops::Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { bytes: self.bytes - other.bytes, chars: self.chars - other.chars }
     }
 }
 

@@ -90,8 +90,6 @@ payload! {
         model: String,
         max_tokens: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
-        temperature: Option<f64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reasoning: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         tool_choice: Option<String>,
@@ -160,6 +158,22 @@ payload! {
         reasoning_tokens: u64,
         cached_tokens: u64,
         cache_write_tokens: u64,
+    }
+}
+
+impl std::ops::AddAssign<&Self> for Usage {
+    /// Saturates, because a server may claim any number.
+    fn add_assign(&mut self, other: &Self) {
+        for (sum, more) in [
+            (&mut self.prompt_tokens, other.prompt_tokens),
+            (&mut self.completion_tokens, other.completion_tokens),
+            (&mut self.total_tokens, other.total_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+            (&mut self.cached_tokens, other.cached_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
     }
 }
 

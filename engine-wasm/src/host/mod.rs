@@ -1,8 +1,6 @@
 //! The engine's whole view of the world. `wit/effects.wit` documents each call.
 
 mod component;
-#[cfg(test)]
-pub mod fake;
 
 pub use component::nexus::engine::clock::Surroundings;
 pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};

@@ -78,7 +78,7 @@ fn assemble(boot: &mut Boot, mut root: Map<String, Value>) -> Option<Booted> {
 
     let (agent, planner) = cast(&mut boot.parts).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
     let roles = Roles::read(&config.core.models, boot.setup.default_role.as_deref(), &mut boot.findings)?;
-    let models = Models::connect(boot, roles).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
+    let models = Models::connect(boot, roles, agent.role()).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
     let Parts { tools, gates, human, mut sections, .. } = std::mem::take(&mut boot.parts);
     sections.sort_by_key(|(id, _)| *id);
     let context = Context::new(Rc::clone(&boot.host), &boot.setup.id, human);

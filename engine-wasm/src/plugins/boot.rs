@@ -86,6 +86,21 @@ impl Boot<'_> {
         self.parts.tools.push(tool);
     }
 
+    /// Notes a role that the plugin will ask for, so that a bad one is found at boot.
+    pub fn want_role(&mut self, key: &str, role: &str) {
+        let path = (!role.is_empty()).then(|| self.path(key));
+        self.parts.catalog.wanted_roles.push((role.to_owned(), path));
+    }
+
+    /// As [`Self::want_role`], filling in a conventional role that the config need not define.
+    pub fn want_role_or(&mut self, key: &str, role: &mut String, convention: &str) {
+        if !role.is_empty() {
+            return self.want_role(key, role);
+        }
+        convention.clone_into(role);
+        self.parts.catalog.wanted_roles.push((role.clone(), None));
+    }
+
     /// A Go Nexus journal answers for the models and the tools, so they need nothing opened.
     pub fn is_scripted(&self) -> bool {
         self.setup.script.is_some()

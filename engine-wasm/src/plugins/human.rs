@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use nexus_contract::duration;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 
@@ -18,7 +18,7 @@ settings! {
 
 keywords! { pub enum Mode { FreeText, Choices, Both } }
 
-#[derive(Clone, Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Choice {
     pub id: String,
     pub label: String,

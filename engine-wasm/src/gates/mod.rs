@@ -1,0 +1,118 @@
+//! Guardrails. A gate overrides the hooks that concern it, and every loop of every agent goes
+//! through the same hooks.
+
+mod answer_schema;
+mod approval_policy;
+mod chain;
+mod content_safety;
+mod context_window;
+mod endless_loop;
+mod output_length;
+mod patterns;
+mod prompt_injection;
+mod rate_limiter;
+mod stop_words;
+mod token_budget;
+mod tool_filter;
+mod tool_timeout;
+
+use std::time::Duration;
+
+pub use answer_schema::AnswerSchema;
+pub use approval_policy::ApprovalPolicy;
+pub use chain::Gates;
+pub use content_safety::ContentSafety;
+pub use context_window::ContextWindow;
+pub use endless_loop::EndlessLoop;
+use nexus_contract::events::LlmResponse;
+pub use output_length::OutputLength;
+pub use prompt_injection::PromptInjection;
+pub use rate_limiter::RateLimiter;
+pub use stop_words::StopWords;
+pub use token_budget::TokenBudget;
+pub use tool_filter::ToolFilter;
+pub use tool_timeout::ToolTimeout;
+
+use crate::context::Context;
+use crate::text::{Size, Text};
+use crate::tools::Arguments;
+
+/// `Err` holds the reason for saying no.
+pub type Verdict = Result<(), String>;
+
+/// A model call that is about to be made.
+pub struct Outgoing<'a> {
+    /// The id of the plugin that asks.
+    pub source: &'a str,
+    /// Planners and gates make helper calls, which are not steps of an agent.
+    pub helper: bool,
+    pub role: &'a str,
+    /// A gate may change it.
+    pub model: &'a mut String,
+    pub size: Size,
+}
+
+pub struct Call<'a> {
+    pub id: &'a str,
+    pub tool: &'a str,
+    pub arguments: &'a Arguments,
+}
+
+#[derive(Clone)]
+pub struct TimeLimit {
+    pub limit: Duration,
+    /// The config key that sets it.
+    pub key: String,
+}
+
+pub enum Review {
+    Pass,
+    Block(String),
+    /// Asks the model for a better answer, with this prompt.
+    Redo(Text),
+}
+
+pub trait Gate {
+    fn begin_turn(&mut self) {}
+
+    /// Sees the user's input, and each task handed to a subagent.
+    fn screen_input(&self, _context: &Context, _input: &str) -> Verdict {
+        Ok(())
+    }
+
+    fn before_request(&mut self, _context: &mut Context, _request: &mut Outgoing) -> Verdict {
+        Ok(())
+    }
+
+    fn after_response(&mut self, _response: &LlmResponse) {}
+
+    /// A tool that is not offered does not run either.
+    fn offers(&self, _tool: &str) -> bool {
+        true
+    }
+
+    fn before_call(&self, _context: &mut Context, _call: &Call) -> Verdict {
+        Ok(())
+    }
+
+    fn time_limit(&self, _tool: &str) -> Option<TimeLimit> {
+        None
+    }
+
+    fn screen_result(&self, _output: &mut Text) -> Verdict {
+        Ok(())
+    }
+
+    fn review(&mut self, _context: &Context, _answer: &mut String) -> Review {
+        Review::Pass
+    }
+
+    fn reviews_last(&self) -> bool {
+        false
+    }
+}
+
+/// The config's own message if it has one, and then the facts.
+fn explain(message: &str, facts: &str) -> String {
+    if message.is_empty() { facts.to_owned() } else { format!("{message} ({facts})") }
+}

@@ -1,0 +1,162 @@
+use std::collections::BTreeMap;
+
+use nexus_contract::events::LlmResponse;
+
+use super::{Gate, Outgoing, Verdict, explain};
+use crate::context::Context;
+use crate::plugins::{Boot, Invalid, Plugin};
+use crate::providers::{Prices, price_of};
+
+const ID: &str = "nexus.gate.token_budget";
+const BYTES_PER_TOKEN: f64 = 4.0;
+const EARLY_WARNING: f64 = 0.8;
+
+settings! {
+    /// Caps tokens or dollars. Before each call it adds an estimate of that call's input.
+    pub struct TokenBudget {
+        /// Shorthand for a ceiling on the session's total, which always blocks.
+        max_tokens: u64,
+        message: String,
+        /// The default for `ceilings`.
+        on_exceed: OnExceed = OnExceed::Block,
+        /// Model ids for `downgrade-model`. The cheapest priced one is used, else the first.
+        downgrade_candidates: Vec<String>,
+        /// Prices by model. They win over the provider's.
+        pricing: Prices,
+        /// Pads the estimate, which is one token for every four bytes.
+        estimate_factor: f64 = 1.5,
+        ceilings: Vec<Ceiling>,
+        /// By the id of the plugin that asked.
+        #[serde(skip)]
+        spent: BTreeMap<String, Spent>,
+        #[serde(skip)]
+        warned_unpriced: bool,
+    }
+}
+
+settings! {
+    struct Ceiling {
+        /// A run has no tenant, so `tenant` never applies.
+        dimension: Dimension = Dimension::Session,
+        /// Restricts `source_plugin` to one plugin id.
+        r#match: String,
+        on_exceed: Option<OnExceed>,
+        message: String,
+        max_input_tokens: u64,
+        max_output_tokens: u64,
+        max_total_tokens: u64,
+        max_usd: f64,
+        max_usd_per_session: f64,
+        /// Counts this run alone: runs share no state.
+        max_usd_per_day: f64,
+        #[serde(skip)]
+        warned_early: bool,
+    }
+    no_effect { window: Window, }
+}
+
+keywords! { enum OnExceed { Block, Warn, DowngradeModel = "downgrade-model" } }
+keywords! { enum Dimension { Session, Tenant, SourcePlugin } }
+keywords! { enum Window { Session, Day } }
+
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    input: f64,
+    output: f64,
+    usd: f64,
+}
+
+impl Spent {
+    fn plus(self, other: &Self) -> Self {
+        Self { input: self.input + other.input, output: self.output + other.output, usd: self.usd + other.usd }
+    }
+}
+
+impl Ceiling {
+    /// The limit that is nearest to being used up: its key, and the share that is used.
+    fn fullest(&self, spent: Spent) -> Option<(&'static str, f64)> {
+        let limits = [
+            ("max_input_tokens", self.max_input_tokens as f64, spent.input),
+            ("max_output_tokens", self.max_output_tokens as f64, spent.output),
+            ("max_total_tokens", self.max_total_tokens as f64, spent.input + spent.output),
+            ("max_usd", self.max_usd, spent.usd),
+            ("max_usd_per_session", self.max_usd_per_session, spent.usd),
+            ("max_usd_per_day", self.max_usd_per_day, spent.usd),
+        ];
+        let set = limits.into_iter().filter(|(_, limit, _)| *limit > 0.0);
+        set.map(|(key, limit, used)| (key, used / limit)).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    fn counts_dollars(&self) -> bool {
+        self.max_usd + self.max_usd_per_session + self.max_usd_per_day > 0.0
+    }
+}
+
+impl Plugin for TokenBudget {
+    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+        for (index, ceiling) in self.ceilings.iter().enumerate() {
+            let key = format!("ceilings[{index}]");
+            if ceiling.fullest(Spent::default()).is_none() {
+                return Err(Invalid::new(key, "sets no limit; add one such as max_total_tokens"));
+            }
+            if ceiling.dimension == Dimension::Tenant {
+                boot.warn(&key, "a run has no tenant, so this ceiling never applies");
+            }
+        }
+        if self.max_tokens > 0 {
+            let (max_total_tokens, message) = (self.max_tokens, self.message.clone());
+            self.ceilings.push(Ceiling { max_total_tokens, message, on_exceed: Some(OnExceed::Block), ..Ceiling::default() });
+        }
+        boot.add_gate(self);
+        Ok(())
+    }
+}
+
+impl TokenBudget {
+    fn cheapest(&self) -> Option<&String> {
+        let price = |model: &String| price_of(&self.pricing, model).map(|price| price.input_per_million + price.output_per_million);
+        let priced = self.downgrade_candidates.iter().filter_map(|model| Some((model, price(model)?)));
+        priced.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(model, _)| model).or(self.downgrade_candidates.first())
+    }
+}
+
+impl Gate for TokenBudget {
+    fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
+        let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
+        let estimate = Spent { input, ..Spent::default() };
+        let session = self.spent.values().fold(Spent::default(), Spent::plus);
+        if session.input > 0.0 && session.usd == 0.0 && self.ceilings.iter().any(Ceiling::counts_dollars) && !self.warned_unpriced {
+            self.warned_unpriced = true;
+            context.notice(ID, &format!("{} has no price, so the dollar limits cannot trip; add it to `pricing`", request.model));
+        }
+        let cheapest = self.cheapest().cloned();
+        for ceiling in &mut self.ceilings {
+            let spent = match ceiling.dimension {
+                Dimension::Session => session,
+                Dimension::SourcePlugin if ceiling.r#match.is_empty() || ceiling.r#match == request.source => {
+                    self.spent.get(request.source).copied().unwrap_or_default()
+                }
+                Dimension::SourcePlugin | Dimension::Tenant => continue,
+            };
+            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate)) else { continue };
+            let facts = format!("the next call would bring the budget to {:.0}% of {key}", share * 100.0);
+            match (ceiling.on_exceed.unwrap_or(self.on_exceed), &cheapest) {
+                _ if share < 1.0 && std::mem::replace(&mut ceiling.warned_early, true) => {}
+                _ if share < 1.0 => context.notice(ID, &facts),
+                (OnExceed::Warn, _) => context.notice(ID, &explain(&ceiling.message, &facts)),
+                (OnExceed::DowngradeModel, Some(model)) => {
+                    context.notice(ID, &explain(&ceiling.message, &format!("{facts}; using {model}")));
+                    request.model.clone_from(model);
+                }
+                (OnExceed::Block, _) | (OnExceed::DowngradeModel, None) => return Err(explain(&ceiling.message, &facts)),
+            }
+        }
+        Ok(())
+    }
+
+    fn after_response(&mut self, LlmResponse { usage, cost_usd, model, metadata, .. }: &LlmResponse) {
+        let usd = price_of(&self.pricing, model).map_or(*cost_usd, |price| price.cost(usage, false));
+        let spent = self.spent.entry(metadata.source.clone()).or_default();
+        *spent = spent.plus(&Spent { input: usage.prompt_tokens as f64, output: usage.completion_tokens as f64, usd });
+    }
+}

@@ -1,0 +1,26 @@
+use super::Gate;
+use crate::config::Strings;
+use crate::plugins::{Boot, Invalid, Plugin};
+
+settings! {
+    /// Hides tools from the model, and refuses a call to a hidden one.
+    pub struct ToolFilter {
+        /// If not empty, only these remain, and `exclude` is not read.
+        include: Strings,
+        exclude: Strings,
+    }
+}
+
+impl Plugin for ToolFilter {
+    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+        boot.add_gate(self);
+        Ok(())
+    }
+}
+
+impl Gate for ToolFilter {
+    fn offers(&self, tool: &str) -> bool {
+        let lists = |names: &Strings| names.as_slice().iter().any(|name| name == tool);
+        if self.include.as_slice().is_empty() { !lists(&self.exclude) } else { lists(&self.include) }
+    }
+}

@@ -1,0 +1,256 @@
+//! Anthropic's Messages API.
+
+use nexus_contract::events::{AskedCall, Usage};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::chat::{Completion, Message, Native, Prompt, Said, ToolChoice, argument_text, is_blank, resendable};
+use super::fault::{self, Fault};
+use super::provider::Dialect;
+use super::roles::Target;
+use crate::plugins::{Boot, Invalid, Plugin};
+
+const MIN_THINKING_BUDGET: u64 = 1024;
+const MAX_CACHE_MARKS: usize = 4;
+
+provider_settings! {
+    /// Anthropic's Messages API.
+    Anthropic for Anthropic {
+        /// Only `api_key` is supported.
+        auth_mode: AuthMode = AuthMode::ApiKey,
+        thinking: Thinking,
+        cache: Cache,
+        files: Files,
+    }
+    no_effect {
+        auth: Value,
+        bedrock: Map<String, Value>,
+        vertex: Map<String, Value>,
+        project_id: String,
+        location: String,
+        service_account_json: String,
+        service_account_json_env: String,
+        structured_outputs: Map<String, Value>,
+        citations: Map<String, Value>,
+        multimodal: Map<String, Value>,
+    }
+}
+
+keywords! { enum AuthMode { ApiKey, Bedrock, Vertex } }
+keywords! { enum Ttl { Minutes = "5m", Hour = "1h" } }
+
+settings! {
+    struct Thinking {
+        enabled: bool,
+        /// 1024 or more; 0 turns thinking off. If `max_tokens` is no higher, it is added on top.
+        budget_tokens: u64 = 8192,
+    }
+    no_effect { include_thoughts: bool, }
+}
+
+settings! {
+    struct Cache {
+        enabled: bool,
+        system: bool = true,
+        tools: bool = true,
+        /// How many leading user messages to mark. A request carries four marks at most.
+        message_prefix: u64,
+        ttl: Ttl = Ttl::Minutes,
+    }
+}
+
+settings! {
+    struct Files {
+        /// Refused if true.
+        enabled: bool,
+    }
+    no_effect { upload_threshold: u64, cache_uploads: bool, delete_on_shutdown: bool, }
+}
+
+impl Plugin for Anthropic {
+    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+        match self.auth_mode {
+            AuthMode::Bedrock => return Err(Invalid::unsupported("auth_mode", "Bedrock")),
+            AuthMode::Vertex => return Err(Invalid::unsupported("auth_mode", "Vertex")),
+            AuthMode::ApiKey => {}
+        }
+        if self.files.enabled {
+            return Err(Invalid::unsupported("files.enabled", "uploading files"));
+        }
+        if self.budget().is_some_and(|budget| budget < MIN_THINKING_BUDGET) {
+            return Err(Invalid::new("thinking.budget_tokens", format!("Anthropic needs {MIN_THINKING_BUDGET} or more")));
+        }
+        self.enlist(boot);
+        Ok(())
+    }
+}
+
+impl Anthropic {
+    fn budget(&self) -> Option<u64> {
+        Some(self.thinking.budget_tokens).filter(|budget| self.thinking.enabled && *budget > 0)
+    }
+
+    fn mark_for_caching(&self, system: &mut [Value], tools: &mut [Value], turns: &mut [(&str, Vec<Value>)]) {
+        let Cache { enabled, message_prefix, ttl, .. } = self.cache;
+        let users = turns.iter_mut().filter(|(role, _)| *role == "user").filter_map(|(_, blocks)| blocks.last_mut());
+        let marked = (system.last_mut().filter(|_| self.cache.system).into_iter())
+            .chain(tools.last_mut().filter(|_| self.cache.tools))
+            .chain(users.take(usize::try_from(message_prefix).unwrap_or(MAX_CACHE_MARKS)));
+        for block in marked.take(if enabled { MAX_CACHE_MARKS } else { 0 }) {
+            block["cache_control"] = json!({ "type": "ephemeral", "ttl": ttl });
+        }
+    }
+}
+
+impl Dialect for Anthropic {
+    fn encode(&self, target: &Target, prompt: &Prompt) -> String {
+        let mut system = Vec::from_iter(text_block(prompt.system));
+        let mut turns = turns(prompt);
+        let mut tools: Vec<_> = (prompt.declared_tools().iter().map(|tool| &tool.definition))
+            .map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters }))
+            .collect();
+        self.mark_for_caching(&mut system, &mut tools, &mut turns);
+
+        let mut body = json!({ "model": target.model, "max_tokens": target.max_tokens });
+        let choice = prompt.declared_choice();
+        // The API refuses to think and be forced into a call at once.
+        let forced = matches!(choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
+        if let Some(budget) = self.budget().filter(|_| !forced) {
+            body["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
+            if target.max_tokens <= budget {
+                body["max_tokens"] = budget.saturating_add(target.max_tokens).into();
+            }
+        }
+        for (key, blocks) in [("system", system), ("tools", tools)] {
+            if !blocks.is_empty() {
+                body[key] = blocks.into();
+            }
+        }
+        if let Some(choice) = choice {
+            body["tool_choice"] = match choice {
+                ToolChoice::Auto => json!({ "type": "auto" }),
+                ToolChoice::Required => json!({ "type": "any" }),
+                ToolChoice::None => json!({ "type": "none" }),
+                ToolChoice::Named(name) => json!({ "type": "tool", "name": name }),
+            };
+        }
+        body["messages"] = turns.into_iter().map(|(role, content)| json!({ "role": role, "content": content })).collect();
+        body.to_string()
+    }
+
+    fn decode(&self, body: &str) -> Result<Completion, Fault> {
+        let Reply { error, content, stop_reason, usage, model } = fault::parse(body)?;
+        let usage = usage.map(Usage::from);
+        if let Some(error) = error {
+            return Err(Fault::from_error_object(&error).billed(usage));
+        }
+        if content.is_none() && stop_reason.is_none() {
+            return Err(Fault::transient("HTTP 200 held no content").billed(usage));
+        }
+        let (blocks, finish_reason) = (content.unwrap_or_default(), stop_reason.unwrap_or_default());
+        let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
+        let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let text: String = of_type("text").filter_map(|block| block["text"].as_str()).collect();
+        let calls = of_type("tool_use")
+            .map(|block| AskedCall { id: string(&block["id"]), name: string(&block["name"]), arguments: argument_text(block.get("input")) })
+            .collect();
+        if finish_reason == "refusal" && is_blank(&text) {
+            return Err(Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage));
+        }
+        let cut_off = matches!(finish_reason.as_str(), "max_tokens" | "model_context_window_exceeded");
+        let said = Said { text, calls, cut_off, native: Native::AnthropicBlocks(blocks) };
+        Ok(Completion { said, finish_reason, model, usage })
+    }
+
+    fn reasoning(&self) -> Option<String> {
+        self.budget().map(|budget| format!("{budget} tokens"))
+    }
+
+    fn caches_for_an_hour(&self) -> bool {
+        self.cache.ttl == Ttl::Hour
+    }
+}
+
+fn text_block(text: &str) -> Option<Value> {
+    (!is_blank(text)).then(|| json!({ "type": "text", "text": text }))
+}
+
+fn turns(prompt: &Prompt) -> Vec<(&'static str, Vec<Value>)> {
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    let mut add = |role, blocks: Vec<Value>| match turns.last_mut() {
+        Some((last, earlier)) if *last == role => earlier.extend(blocks),
+        _ if blocks.is_empty() => {}
+        _ => turns.push((role, blocks)),
+    };
+    for message in prompt.messages {
+        match message {
+            Message::User(text) => add("user", Vec::from_iter(text_block(text.as_str()))),
+            Message::Assistant(said, outcomes) => {
+                add("assistant", assistant(said));
+                let results = said.calls.iter().zip(outcomes).map(|(call, outcome)| {
+                    let mut block = json!({ "type": "tool_result", "tool_use_id": portable_id(&call.id) });
+                    if let Some(content) = Some(outcome.as_seen_by_model()).filter(|content| !is_blank(content)) {
+                        block["content"] = content.into();
+                    }
+                    if outcome.error.is_some() {
+                        block["is_error"] = true.into();
+                    }
+                    block
+                });
+                add("user", results.collect());
+            }
+        }
+    }
+    turns
+}
+
+fn assistant(said: &Said) -> Vec<Value> {
+    let mut blocks = match &said.native {
+        Native::AnthropicBlocks(blocks) => blocks.clone(),
+        _ => {
+            let calls = said.calls.iter().map(|call| json!({ "type": "tool_use", "name": call.name }));
+            text_block(&said.text).into_iter().chain(calls).collect()
+        }
+    };
+    blocks.retain(|block| block["type"] != "text" || block["text"].as_str().is_some_and(|text| !is_blank(text)));
+    for (block, call) in blocks.iter_mut().filter(|block| block["type"] == "tool_use").zip(&said.calls) {
+        block["id"] = portable_id(&call.id).into();
+        block["input"] = resendable(&call.arguments).into();
+    }
+    blocks
+}
+
+/// After a fallback, ids may hold characters that this API refuses.
+fn portable_id(id: &str) -> String {
+    id.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    error: Option<Value>,
+    content: Option<Vec<Value>>,
+    stop_reason: Option<String>,
+    usage: Option<Counts>,
+    model: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+}
+
+impl From<Counts> for Usage {
+    fn from(counts: Counts) -> Self {
+        let inputs = [counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens];
+        Self {
+            prompt_tokens: inputs.into_iter().flatten().fold(0, u64::saturating_add),
+            completion_tokens: counts.output_tokens.unwrap_or_default(),
+            cached_tokens: counts.cache_read_input_tokens.unwrap_or_default(),
+            cache_write_tokens: counts.cache_creation_input_tokens.unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The ways in which one attempt at a model call fails.
+
+use nexus_contract::events::Usage;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::host::{HttpReply, TransportFault};
+
+const MAX_QUOTED_CHARS: usize = 500;
+
+/// Error types and statuses that no retry can cure, as the three vendors spell them.
+const PERMANENT: [&str; 11] = [
+    "insufficient_quota",
+    "invalid_api_key",
+    "context_length_exceeded",
+    "invalid_request_error",
+    "authentication_error",
+    "permission_error",
+    "not_found_error",
+    "billing_error",
+    "INVALID_ARGUMENT",
+    "PERMISSION_DENIED",
+    "UNAUTHENTICATED",
+];
+
+#[derive(Default)]
+pub struct Fault {
+    pub message: String,
+    /// Set when the status was not a success.
+    pub status: Option<u16>,
+    /// Set when more is known than the status tells.
+    pub retryable: Option<bool>,
+    pub retry_after_ms: Option<u64>,
+    pub usage: Usage,
+}
+
+impl Fault {
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { message: message.into(), retryable: Some(true), ..Self::default() }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { message: message.into(), retryable: Some(false), ..Self::default() }
+    }
+
+    pub fn billed(self, usage: Option<Usage>) -> Self {
+        Self { usage: usage.unwrap_or_default(), ..self }
+    }
+
+    pub fn from_status(reply: &HttpReply) -> Self {
+        let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+        let error = &body["error"];
+        let out_of_credit = error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
+        let detail = message_of(error).or_else(|| message_of(&body)).unwrap_or(&reply.body);
+        let hint = if (300..400).contains(&reply.status) { "; redirects are not followed, so use the final URL" } else { "" };
+        Self {
+            message: format!("HTTP {}: {}{hint}", reply.status, quote(detail)),
+            status: Some(reply.status),
+            retryable: if out_of_credit { Some(false) } else { reply.should_retry },
+            retry_after_ms: reply.retry_after_ms.or_else(|| retry_delay(error)),
+            usage: Usage::default(),
+        }
+    }
+
+    /// Gateways report failures inside a 200.
+    pub fn from_error_object(error: &Value) -> Self {
+        let named_permanent = ["code", "type", "status"].iter().any(|key| PERMANENT.iter().any(|name| error[key] == *name));
+        let client_error = error["code"].as_u64().is_some_and(|code| matches!(code, 400..=407 | 410..=428));
+        let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
+        let message = format!("HTTP 200 carried an error: {}", quote(&detail));
+        if named_permanent || client_error { Self::permanent(message) } else { Self::transient(message) }
+    }
+}
+
+impl From<TransportFault> for Fault {
+    fn from(TransportFault { message, retryable }: TransportFault) -> Self {
+        Self { message, retryable: Some(retryable), ..Self::default() }
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
+    serde_json::from_str(body)
+        .map_err(|error| Fault::transient(format!("HTTP 200 was not a model's reply ({error}): {}", quote(body))))
+}
+
+fn message_of(error: &Value) -> Option<&str> {
+    error.as_str().or_else(|| error["message"].as_str())
+}
+
+/// Gemini gives its wait in the body, as a `RetryInfo` detail.
+fn retry_delay(error: &Value) -> Option<u64> {
+    let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
+    nexus_contract::duration::parse(delay).ok().map(nexus_contract::duration::millis)
+}
+
+/// A server's words, on one short line.
+fn quote(text: &str) -> String {
+    let mut letters = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut line: String = letters.by_ref().take(MAX_QUOTED_CHARS).collect();
+    line.extend(letters.next().map(|_| '…'));
+    if line.is_empty() { "(empty body)".to_owned() } else { line }
+}

@@ -1,0 +1,116 @@
+//! `core.models`: the names by which agents ask for a model.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::config::{self, Findings, Open};
+
+const DEFAULT_MAX_TOKENS: u64 = 4096;
+
+settings! {
+    #[derive(Clone)]
+    pub struct Target {
+        /// A provider's plugin id. The first active provider if empty.
+        pub provider: String,
+        pub model: String,
+        /// The default role's if unset, else 4096.
+        pub max_tokens: u64,
+    }
+}
+
+settings! {
+    pub struct Single {
+        provider: String,
+        model: String,
+        max_tokens: u64,
+        /// A fan-out list, of which the first entry is used.
+        providers: Vec<Open<Target>>,
+    }
+    no_effect {
+        fanout: bool,
+    }
+}
+
+shapes! { pub enum Role { Text(String), Map(Open<Single>), List(Vec<Open<Target>>) } }
+
+pub struct Roles {
+    /// No chain is empty.
+    chains: BTreeMap<String, Vec<Target>>,
+    default: String,
+}
+
+impl Roles {
+    pub fn read(models: &Map<String, Value>, default: Option<&str>, findings: &mut Findings) -> Option<Self> {
+        let default = default.or(models.get("default").and_then(Value::as_str)).unwrap_or("balanced").to_owned();
+        let mut chains = BTreeMap::new();
+        for (name, value) in models.iter().filter(|(_, value)| value.is_object() || value.is_array()) {
+            let chain: Vec<_> = match config::read(&format!("core.models.{name}"), value, findings)? {
+                Role::Map(Open(Single { provider, model, max_tokens, providers, .. })) => {
+                    vec![providers.into_iter().next().map_or(Target { provider, model, max_tokens }, |first| first.0)]
+                }
+                Role::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
+                Role::Text(_) => Vec::new(),
+            };
+            chains.extend((!chain.is_empty()).then(|| (name.clone(), chain)));
+        }
+        Some(Self { chains, default })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.chains.keys().map(String::as_str)
+    }
+
+    /// Whether the name means something of its own, and does not just fall back to the default.
+    pub fn knows(&self, role: &str) -> bool {
+        self.chains.contains_key(role) || role.contains('-')
+    }
+
+    /// With no default role, helper calls follow the main agent.
+    pub fn default_to(&mut self, role: &str) {
+        if !self.knows(&self.default) && self.knows(role) {
+            role.clone_into(&mut self.default);
+        }
+    }
+
+    /// The models to try, in order. Never empty.
+    pub fn resolve(&self, role: &str) -> Vec<Target> {
+        let default = self.chains.get(&self.default).and_then(|chain| chain.first()).cloned().unwrap_or_default();
+        let name = if self.knows(role) { role } else { &self.default };
+        let mut chain = self.chains.get(name).cloned().unwrap_or_else(|| {
+            let model = if self.knows(name) { name.to_owned() } else { String::new() };
+            vec![Target { model, ..default.clone() }]
+        });
+        for target in &mut chain {
+            if target.model.is_empty() && (default.provider.is_empty() || default.provider == target.provider) {
+                target.model.clone_from(&default.model);
+            }
+            let limits = [target.max_tokens, default.max_tokens];
+            target.max_tokens = limits.into_iter().find(|limit| *limit > 0).unwrap_or(DEFAULT_MAX_TOKENS);
+        }
+        chain
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(models: &str, role: &str) -> Vec<(String, String, u64)> {
+        let roles = Roles::read(&config::parse(models).unwrap(), None, &mut Findings::default()).unwrap();
+        roles.resolve(role).into_iter().map(|target| (target.provider, target.model, target.max_tokens)).collect()
+    }
+
+    #[test]
+    fn roles_resolve_as_in_go_nexus() {
+        let models = "{default: main, main: {provider: p, model: a, max_tokens: 9}, chain: [{model: b}, {model: c}],
+                       fan: {fanout: true, providers: [{provider: q, model: d}, {model: e}]}}";
+        let one = |provider: &str, model: &str| (provider.to_owned(), model.to_owned(), 9);
+        assert_eq!(resolve(models, ""), [one("p", "a")]);
+        assert_eq!(resolve(models, "unheard_of"), [one("p", "a")]);
+        assert_eq!(resolve(models, "some-model"), [one("p", "some-model")]);
+        assert_eq!(resolve(models, "chain"), [one("", "b"), one("", "c")]);
+        assert_eq!(resolve(models, "fan"), [one("q", "d")]);
+        assert_eq!(resolve("balanced: {model: z}", "")[0], (String::new(), "z".to_owned(), 4096));
+    }
+}
