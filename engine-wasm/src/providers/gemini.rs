@@ -11,7 +11,7 @@ use super::roles::Target;
 use crate::plugins::{Boot, Invalid, Plugin};
 
 /// Finish reasons that sampling again may cure. Any other unusual one is a block.
-const MISFIRES: [&str; 4] = ["MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "OTHER", "FINISH_REASON_UNSPECIFIED"];
+const MISFIRES: [&str; 5] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER", "FINISH_REASON_UNSPECIFIED"];
 
 provider_settings! {
     /// Google's Gemini API.

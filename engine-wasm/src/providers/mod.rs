@@ -20,4 +20,4 @@ pub use gemini::Gemini;
 pub use models::{Catalog, Fallback, Models};
 pub use openai::OpenAi;
 pub use pricing::{Prices, price_of};
-pub use roles::{Roles, Target};
+pub use roles::Roles;

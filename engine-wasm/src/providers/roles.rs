@@ -32,7 +32,7 @@ settings! {
     }
 }
 
-shapes! { pub enum Role { Text(String), Map(Open<Single>), List(Vec<Open<Target>>) } }
+shapes! { pub enum Role { Map(Open<Single>), List(Vec<Open<Target>>) } }
 
 pub struct Roles {
     /// No chain is empty.
@@ -50,7 +50,6 @@ impl Roles {
                     vec![providers.into_iter().next().map_or(Target { provider, model, max_tokens }, |first| first.0)]
                 }
                 Role::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
-                Role::Text(_) => Vec::new(),
             };
             chains.extend((!chain.is_empty()).then(|| (name.clone(), chain)));
         }

@@ -1,0 +1,35 @@
+//! `header.json`: Go Nexus's fields, and under `nexus` what an exact replay needs beside the events.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::sandbox::Limits;
+
+/// The version of our own part of a recording.
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub schema_version: String,
+    #[serde(default)]
+    pub created_at: Timestamp,
+    #[serde(default)]
+    pub session_id: String,
+    /// Absent if Go Nexus wrote the journal.
+    pub nexus: Option<Provenance>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Provenance {
+    pub format: u32,
+    /// Of the request and the config's text. `--replay` finds a recording by it.
+    pub digest: String,
+    pub max_turns: u64,
+    pub metadata: Option<Box<RawValue>>,
+    pub overlay: bool,
+    pub default_role: Option<String>,
+    pub limits: Limits,
+    /// False if the config never parsed, and so could not be cleared of keys.
+    pub config_stored: bool,
+}

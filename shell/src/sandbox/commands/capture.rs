@@ -1,0 +1,61 @@
+//! One output stream of a command, kept to its head and its tail.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+/// Two ends of two streams make the 1 MiB that a command's output is kept to.
+const BYTES_PER_END: usize = 256 << 10;
+/// More than a pipe can hold, so that draining ends even if something is still writing.
+const MAX_DRAIN_READS: usize = 64;
+
+pub struct Capture {
+    /// `None` once the stream has ended.
+    pipe: Option<PipeReader>,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    omitted: u64,
+}
+
+impl Capture {
+    pub fn new() -> io::Result<(Self, PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        Ok((Self { pipe: Some(reader), head: Vec::new(), tail: VecDeque::new(), omitted: 0 }, writer))
+    }
+
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Says whether there may be more at once.
+    pub fn read_some(&mut self) -> bool {
+        let mut buffer = [0; 64 << 10];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+            Some(Ok(count @ 1..)) => {
+                let (head, tail) = buffer[..count].split_at(count.min(BYTES_PER_END - self.head.len()));
+                self.head.extend_from_slice(head);
+                self.tail.extend(tail);
+                self.omitted += self.tail.drain(..self.tail.len().saturating_sub(BYTES_PER_END)).len() as u64;
+                return true;
+            }
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+            _ => self.pipe = None,
+        }
+        false
+    }
+
+    pub fn drain(&mut self) -> String {
+        for _ in 0..MAX_DRAIN_READS {
+            if !self.read_some() {
+                break;
+            }
+        }
+        let mut bytes = std::mem::take(&mut self.head);
+        if self.omitted > 0 {
+            bytes.extend(format!("\n[… {} bytes omitted …]\n", self.omitted).bytes());
+        }
+        bytes.extend(self.tail.drain(..));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}

@@ -1,0 +1,109 @@
+//! Decides whether a host path or a server falls under a grant.
+
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+
+use ureq::http::uri::Authority;
+
+use super::Policy;
+use crate::text;
+
+/// A granted path, split at the grant so that the rest can be opened beneath it.
+pub struct Granted {
+    pub grant: PathBuf,
+    pub rest: PathBuf,
+}
+
+impl Policy {
+    /// The path made absolute, with `~` and links resolved as far as it exists. Whether it exists
+    /// makes no difference that a config could observe.
+    pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
+        let path = text::expand_home(path);
+        let mut resolved = if path.is_absolute() { PathBuf::new() } else { std::env::current_dir().unwrap_or_default() };
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(resolved.pop()),
+                part => {
+                    resolved.push(part);
+                    if resolved.is_symlink() {
+                        resolved = resolved.canonicalize().unwrap_or(resolved);
+                    }
+                }
+            }
+        }
+        resolved
+    }
+
+    pub(super) fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
+        let path = Self::resolve(path);
+        if self.allow_all {
+            return Some(Granted { grant: path, rest: PathBuf::new() });
+        }
+        let grants = self.write.iter().chain(self.read.iter().filter(|_| !writable));
+        // The widest grant, since a command may swap a narrower one that lies inside it for a link.
+        let grant = grants.filter(|grant| path.starts_with(grant)).min_by_key(|grant| grant.as_os_str().len())?;
+        Some(Granted { rest: path.strip_prefix(grant).ok()?.to_owned(), grant: grant.clone() })
+    }
+
+    pub(super) fn admits_server(&self, host: &str, port: u16) -> bool {
+        let covers = |grant: &NetGrant| grant.host.eq_ignore_ascii_case(host) && grant.port.is_none_or(|granted| granted == port);
+        self.allow_all || self.net.iter().any(covers)
+    }
+}
+
+/// `HOST` or `HOST:PORT`.
+#[derive(Clone)]
+pub struct NetGrant {
+    host: String,
+    port: Option<u16>,
+}
+
+impl FromStr for NetGrant {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let grant = Authority::from_str(text).ok().map(|parsed| Self { host: parsed.host().to_owned(), port: parsed.port_u16() });
+        let spelling = |grant: &Self| grant.port.map_or_else(|| grant.host.clone(), |port| format!("{}:{port}", grant.host));
+        grant
+            .filter(|grant| spelling(grant) == text && !grant.host.is_empty() && !text.contains('*'))
+            .ok_or_else(|| "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard".to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn granting(grant: &str) -> Policy {
+        Policy { net: vec![grant.parse().unwrap()], ..Policy::default() }
+    }
+
+    #[test]
+    fn a_host_alone_admits_any_port_and_no_other_host() {
+        assert!(granting("Models.test").admits_server("models.test", 1));
+        assert!(!granting("models.test").admits_server("a.models.test", 443));
+    }
+
+    #[test]
+    fn a_port_narrows_the_grant() {
+        assert!(granting("[::1]:80").admits_server("[::1]", 80));
+        assert!(!granting("[::1]:80").admits_server("[::1]", 81));
+    }
+
+    #[test]
+    fn a_url_or_a_bad_port_is_no_grant() {
+        for text in ["", "http://a", "a/b", "a:99999", "a:", "u@a", "*.a"] {
+            assert!(text.parse::<NetGrant>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_path_grant_ends_at_a_folder_boundary() {
+        let policy = Policy { read: vec!["/nowhere/data".into()], ..Policy::default() };
+        assert!(policy.admit_path("/nowhere/x/../data/a", false).is_some());
+        assert!(policy.admit_path("/nowhere/data/a", true).is_none());
+        assert!(policy.admit_path("/nowhere/data-2", false).is_none());
+        assert!(policy.admit_path("/nowhere/data/../key", false).is_none());
+    }
+}

@@ -1,0 +1,40 @@
+//! Text files as users save them: with or without a byte order mark, with either line ending.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub fn decoded(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
+}
+
+/// Stops reading, with `FileTooLarge`, once the text passes `max_bytes`.
+pub fn read(source: impl Read, max_bytes: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    decoded(source).take((max_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() > max_bytes {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {} MiB", max_bytes >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|error| io::Error::other(format!("it is not UTF-8 ({error}); save it as UTF-8")))
+}
+
+pub fn unix_lines(text: &str) -> String {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    text.replace("\r\n", "\n")
+}
+
+/// One of the operator's own files, whole.
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    let text = std::fs::File::open(path).and_then(|file| read(file, usize::MAX));
+    Ok(unix_lines(&text.with_context(|| format!("cannot read {}", path.display()))?))
+}
+
+/// Expands a leading `~` or `~/`.
+pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
+    match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.as_ref().to_owned(),
+    }
+}
