@@ -1,11 +1,13 @@
 //! When a run must stop: at its deadline, or at a signal. Everything that waits goes through here.
 
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use nexus_contract::duration;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::wire::{ErrorCode, Failure};
@@ -18,7 +20,7 @@ const SIGNALS: [(i32, &str); 3] = [(SIGINT, "SIGINT"), (SIGTERM, "SIGTERM"), (SI
 static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// From now on a signal ends every run in good order, instead of ending the process.
-pub fn catch_signals() -> std::io::Result<()> {
+pub fn catch_signals() -> io::Result<()> {
     (1..).zip(SIGNALS).try_for_each(|(mark, (signal, _))| signal_hook::flag::register_usize(signal, CAUGHT.clone(), mark).map(drop))
 }
 
@@ -71,6 +73,11 @@ impl Deadline {
         Ok(())
     }
 
+    /// Stdin, whose reads fail with a [`Failure`] inside the error once the run must stop.
+    pub fn stdin(self) -> impl Read {
+        Stdin(self)
+    }
+
     /// Runs work that cannot be interrupted on a thread of its own, and abandons it if time runs out.
     pub fn race<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
         let (sender, receiver) = mpsc::sync_channel(1);
@@ -82,6 +89,21 @@ impl Deadline {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Failure::new(ErrorCode::Internal, "a helper thread panicked")),
+            }
+        }
+    }
+}
+
+struct Stdin(Deadline);
+
+impl Read for Stdin {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let stdin = io::stdin();
+        loop {
+            let slice = Timespec::try_from(self.0.next_slice().map_err(io::Error::other)?).ok();
+            match rustix::event::poll(&mut [PollFd::new(&stdin, PollFlags::IN)], slice.as_ref()) {
+                Ok(0) | Err(rustix::io::Errno::INTR) => {}
+                _ => return Ok(rustix::io::read(&stdin, buffer)?),
             }
         }
     }

@@ -1,1 +1,26 @@
-fn main(){}
+//! The native shell. It owns stdin and stdout, the deadline, the session folder, the keys and
+//! every effect; the agent runs in a WebAssembly engine that can only ask.
+
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
+mod batch;
+mod bundle;
+mod cases;
+mod cli;
+mod deadline;
+mod engine;
+mod journal;
+mod replay;
+mod run;
+mod sandbox;
+mod service;
+mod stderr;
+mod text;
+mod wire;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.get(1).is_some_and(|first| first == sandbox::KEEPER_MODE) { sandbox::keep() } else { cli::main(arguments) }
+}

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
 const MAX_LINE_CHARS: usize = 2000;
 /// Half of a pipe's buffer, so a harness that never drains stderr cannot block us.
 const MAX_BYTES_PER_RUN: usize = 32 << 10;
@@ -19,6 +21,17 @@ pub fn warn(message: impl Display) {
 /// Text from a config or a model, made unable to steer a terminal or to pose as another line.
 pub fn one_line(text: &str) -> String {
     text.chars().take(MAX_LINE_CHARS).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+}
+
+/// Drawn only on a terminal.
+pub fn progress_bar(total: Option<u64>, done: u64) -> ProgressBar {
+    let template = if total.is_some() { "{bar:30} {pos}/{len} {elapsed} {msg}" } else { "{spinner} {pos} {elapsed} {msg}" };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr()).with_style(style).with_position(done);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    }
+    bar
 }
 
 /// One run's warnings, within a budget.

@@ -22,6 +22,7 @@ const MAX_LISTED_ERRORS: usize = 50;
 pub struct Booted {
     active: Vec<String>,
     needs: Vec<Need>,
+    default_role: String,
     agent: Agent,
     history: History,
     runtime: Runtime,
@@ -83,7 +84,8 @@ fn assemble(boot: &mut Boot, mut root: Map<String, Value>) -> Option<Booted> {
     sections.sort_by_key(|(id, _)| *id);
     let context = Context::new(Rc::clone(&boot.host), &boot.setup.id, human);
     let runtime = Runtime::new(context, models, Toolbox::new(tools, boot.setup.script.as_ref()), gates, planner, sections);
-    Some(Booted { active, needs: std::mem::take(&mut boot.needs), agent, history: History::capped(cap), runtime })
+    let default_role = config.core.models.get("default").and_then(Value::as_str).unwrap_or_default().to_owned();
+    Some(Booted { active, default_role, needs: std::mem::take(&mut boot.needs), agent, history: History::capped(cap), runtime })
 }
 
 fn base_id(id: &str) -> &str {
@@ -184,6 +186,6 @@ impl Booted {
 
     pub fn survey(self) -> Survey {
         let (tools, models) = (self.runtime.offered_tools(), self.runtime.models_in_use());
-        Survey { plugins: self.active, tools, models, needs: self.needs }
+        Survey { plugins: self.active, tools, models, needs: self.needs, default_role: self.default_role }
     }
 }

@@ -3,6 +3,7 @@
 
 mod header;
 mod legacy;
+pub mod measure;
 mod reader;
 mod tally;
 mod writer;

@@ -126,6 +126,13 @@ impl Sandbox {
         Ok(Finished { stdout: self.secrets.scrub(finished.stdout), stderr: self.secrets.scrub(finished.stderr), ..finished })
     }
 
+    /// Runs one of the operator's own commands in the workspace, confined like any other.
+    pub fn run(&mut self, line: &str, timeout: Duration) -> Result<Finished, Failure> {
+        let timeout_ms = nexus_contract::duration::millis(timeout);
+        self.start(&Command { line: line.to_owned(), working_dir: 0, path_dirs: Vec::new(), bare_env: false, timeout_ms })?;
+        self.wait()
+    }
+
     pub fn sleep(&self, length: Duration) -> Result<(), Failure> {
         if self.session.is_some() { self.deadline.sleep(length) } else { Ok(()) }
     }

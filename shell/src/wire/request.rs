@@ -53,6 +53,12 @@ impl Rejection {
         }
     }
 
+    pub fn at_line(mut self, line: u64) -> Self {
+        let (Self::Malformed(message) | Self::Invalid(message, _)) = &mut self;
+        message.insert_str(0, &format!("line {line}: "));
+        self
+    }
+
     pub fn into_response(self) -> Response {
         let (message, metadata) = match self {
             Self::Malformed(message) => (message, None),

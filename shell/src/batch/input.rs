@@ -1,0 +1,129 @@
+//! Reads a batch one request at a time, so that its size does not matter.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use sha2::{Digest as _, Sha256};
+
+use crate::text;
+use crate::wire::MAX_REQUEST_BYTES;
+
+pub type Digest = [u8; 8];
+
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub index: u64,
+    pub count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = text.split_once('/').and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
+        shard.filter(|shard| shard.index < shard.count).ok_or("write I/N with I counted from 0, such as 0/4 up to 3/4")
+    }
+}
+
+pub struct Entry {
+    /// In the file, from 1.
+    pub line: u64,
+    pub text: Result<String, String>,
+    pub digest: Digest,
+}
+
+/// What a whole input holds for this shard.
+pub struct Census {
+    pub requests: u64,
+    pub digest: String,
+}
+
+pub struct Input {
+    reader: BufReader<Box<dyn Read + Send>>,
+    /// Set if it is a file that can be read twice.
+    path: Option<PathBuf>,
+    identity: (u64, u64),
+    pub shard: Shard,
+    lines: u64,
+    requests: u64,
+    broken: bool,
+}
+
+impl Input {
+    pub fn open(path: &Path, shard: Shard) -> Result<Self> {
+        let is_stdin = path == "-";
+        let file = if is_stdin { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
+        let file = file.with_context(|| format!("cannot read {}", path.display()))?;
+        let metadata = file.metadata()?;
+        anyhow::ensure!(!metadata.is_dir(), "{} is a folder; give a file of JSON Lines", path.display());
+        Ok(Self {
+            reader: BufReader::with_capacity(64 << 10, Box::new(text::decoded(file))),
+            path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
+            identity: (metadata.dev(), metadata.ino()),
+            shard,
+            lines: 0,
+            requests: 0,
+            broken: false,
+        })
+    }
+
+    pub fn is_same_file(&self, other: &Path) -> bool {
+        other.metadata().is_ok_and(|other| other.is_file() && (other.dev(), other.ino()) == self.identity)
+    }
+
+    /// `None` for a stream.
+    pub fn census(&self) -> Result<Option<Census>> {
+        let Some(path) = &self.path else { return Ok(None) };
+        let (mut requests, mut hash) = (0, Sha256::new());
+        for entry in Self::open(path, self.shard)? {
+            hash.update(entry?.digest);
+            requests += 1;
+        }
+        Ok(Some(Census { requests, digest: hex::encode(&hash.finalize()[..16]) }))
+    }
+
+    fn read_entry(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            let mut bytes = Vec::new();
+            if (&mut self.reader).take(MAX_REQUEST_BYTES as u64 + 2).read_until(b'\n', &mut bytes)? == 0 {
+                return Ok(None);
+            }
+            self.lines += 1;
+            let too_long = bytes.len() > MAX_REQUEST_BYTES + 1;
+            if too_long && !bytes.ends_with(b"\n") {
+                self.reader.skip_until(b'\n')?;
+            }
+            // Files that were joined with `cat` have a byte order mark at each seam.
+            let request = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            if request.is_empty() && !too_long {
+                continue;
+            }
+            self.requests += 1;
+            if (self.requests - 1) % self.shard.count != self.shard.index {
+                continue;
+            }
+            let text = match str::from_utf8(request) {
+                _ if too_long => Err(format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20)),
+                Ok(text) => Ok(text.to_owned()),
+                Err(error) => Err(format!("the request is not UTF-8 ({error}); save the file as UTF-8")),
+            };
+            let hash = Sha256::digest(request);
+            return Ok(Some(Entry { line: self.lines, text, digest: std::array::from_fn(|index| hash[index]) }));
+        }
+    }
+}
+
+impl Iterator for Input {
+    type Item = io::Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let entry = (!self.broken).then(|| self.read_entry())?;
+        self.broken = entry.is_err();
+        entry.transpose()
+    }
+}

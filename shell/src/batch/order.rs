@@ -1,0 +1,124 @@
+//! Writes responses in the order of their requests, each as soon as those before it are out.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::input::Digest;
+use super::ledger::Ledger;
+use crate::wire::{Response, Tokens};
+
+/// How far each job may run ahead of a slow request. This bounds the memory that waits behind it.
+const LEAD_PER_JOB: u64 = 64;
+
+pub enum Sink {
+    Stdout,
+    File(Ledger),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub written: u64,
+    pub failed: u64,
+    pub tokens: Tokens,
+}
+
+impl Totals {
+    pub fn add(&mut self, tokens: Tokens, failed: bool) {
+        self.written += 1;
+        self.failed += u64::from(failed);
+        self.tokens.input = self.tokens.input.saturating_add(tokens.input);
+        self.tokens.output = self.tokens.output.saturating_add(tokens.output);
+    }
+}
+
+struct Ready {
+    line: Vec<u8>,
+    request: Digest,
+    tokens: Tokens,
+    failed: bool,
+}
+
+struct State {
+    sink: Sink,
+    next: u64,
+    ready: BTreeMap<u64, Ready>,
+    totals: Totals,
+    open: bool,
+    error: Option<anyhow::Error>,
+}
+
+pub struct Order {
+    state: Mutex<State>,
+    moved: Condvar,
+    lead: u64,
+    progress: ProgressBar,
+}
+
+impl Order {
+    pub fn new(sink: Sink, totals: Totals, jobs: usize, progress: ProgressBar) -> Self {
+        let state = State { sink, next: 0, ready: BTreeMap::new(), totals, open: true, error: None };
+        Self { state: Mutex::new(state), moved: Condvar::new(), lead: jobs as u64 * LEAD_PER_JOB, progress }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state().open
+    }
+
+    /// No further request starts.
+    pub fn close(&self) {
+        self.state().open = false;
+        self.moved.notify_all();
+    }
+
+    pub fn note_unreadable_input(&self, error: io::Error) {
+        self.state().error.get_or_insert(anyhow::Error::new(error).context("cannot read the input"));
+    }
+
+    /// Says whether to go on.
+    pub fn wait_for_room(&self, position: u64) -> bool {
+        let state = self.moved.wait_while(self.state(), |state| state.open && position >= state.next + self.lead);
+        state.unwrap_or_else(PoisonError::into_inner).open
+    }
+
+    pub fn submit(&self, position: u64, response: &Response, request: Digest) {
+        let ready = Ready { line: response.to_line(), request, tokens: response.tokens, failed: response.error.is_some() };
+        let state = &mut *self.state();
+        state.ready.insert(position, ready);
+        while let Some(Ready { line, request, tokens, failed }) = state.ready.remove(&state.next) {
+            let written = match &mut state.sink {
+                Sink::Stdout => io::stdout().write_all(&line),
+                Sink::File(ledger) => ledger.write(&line, request),
+            };
+            if let Err(error) = written.context("cannot write a response") {
+                (state.open, state.error) = (false, Some(error));
+                break;
+            }
+            state.next += 1;
+            state.totals.add(tokens, failed);
+            self.progress.inc(1);
+            if failed {
+                self.progress.set_message(format!("{} failed", state.totals.failed));
+            }
+        }
+        self.moved.notify_all();
+    }
+
+    pub fn finish(self, complete: bool) -> Result<Totals> {
+        self.progress.finish_and_clear();
+        let State { sink, totals, error, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        match (error, sink) {
+            (Some(error), _) => return Err(error),
+            (None, Sink::File(mut ledger)) if complete => ledger.mark_done()?,
+            (None, _) => {}
+        }
+        Ok(totals)
+    }
+}

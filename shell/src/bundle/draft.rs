@@ -1,0 +1,64 @@
+//! Writes a bundle so that no reader ever sees half of one.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER, baseline_assertions, inputs_yaml};
+use crate::journal::{EVENTS_FILE, Ending, HEADER_FILE, Header, Line};
+
+const NO_CONFIG: &str = "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
+
+pub struct Draft<'a> {
+    pub about: About,
+    /// Without keys.
+    pub config: Option<&'a str>,
+    pub inputs: &'a [String],
+    pub lines: &'a [Line],
+}
+
+impl Draft<'_> {
+    /// `journal` fills the journal's folder.
+    pub fn publish(mut self, destination: &Path, journal: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let ending = self.lines.last().and_then(|last| last.parse::<Ending>().ok());
+        self.about.expect_error = ending.and_then(|ending| ending.error).map(|error| error.code);
+        self.about.freshness_days = 30;
+        self.about.recorded_at = format!("{:.0}", jiff::Timestamp::now());
+        self.about.description.get_or_insert_default();
+        self.about.tags.get_or_insert_default();
+        replace_folder(destination, |folder| {
+            for inner in ["input", JOURNAL_FOLDER] {
+                fs::create_dir(folder.join(inner))?;
+            }
+            fs::write(folder.join(CASE_FILE), serde_yaml::to_string(&self.about)?)?;
+            fs::write(folder.join(CONFIG_FILE), self.config.unwrap_or(NO_CONFIG))?;
+            fs::write(folder.join(INPUTS_FILE), inputs_yaml(self.inputs)?)?;
+            fs::write(folder.join(ASSERTIONS_FILE), baseline_assertions::yaml(self.lines))?;
+            journal(&folder.join(JOURNAL_FOLDER))
+        })
+    }
+}
+
+pub fn write_journal(folder: &Path, header: &Header, events: &Path) -> Result<()> {
+    fs::write(folder.join(HEADER_FILE), serde_json::to_string_pretty(header)? + "\n")?;
+    fs::copy(events, folder.join(EVENTS_FILE))?;
+    Ok(())
+}
+
+/// Fills a hidden folder beside `destination`, and then renames it into place.
+pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let replace = || {
+        let parent = destination.parent().context("it has no parent folder")?;
+        fs::create_dir_all(parent)?;
+        let staging = tempfile::Builder::new().prefix(".nexus-").tempdir_in(parent)?;
+        let (new, old) = (staging.path().join("new"), staging.path().join("old"));
+        fs::create_dir(&new)?;
+        fill(&new)?;
+        if destination.exists() {
+            fs::rename(destination, &old)?;
+        }
+        anyhow::Ok(fs::rename(&new, destination).inspect_err(|_| drop(fs::rename(&old, destination)))?)
+    };
+    replace().with_context(|| format!("cannot write {}", destination.display()))
+}

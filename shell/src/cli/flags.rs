@@ -1,0 +1,215 @@
+//! The flags that several commands share, each with its variable. A flag wins over its variable,
+//! except that grants from both add up.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use nexus_contract::duration;
+
+use super::go_style::truth;
+use crate::replay::Shelf;
+use crate::run::{Keep, Settings};
+use crate::sandbox::{Limits, NetGrant, Policy, variable};
+use crate::service::{Mode, Service};
+use crate::{stderr, text};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A flag or a variable that cannot work.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl Display for Misuse {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+#[derive(Args)]
+#[command(next_help_heading = "Grants (the variables are NEXUS_EVAL_ALLOW_READ and so on)")]
+pub struct GrantFlags {
+    /// Let the config and its commands read this file or folder
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    /// Let them read and write it
+    #[arg(long, value_name = "PATH")]
+    allow_write: Vec<PathBuf>,
+    /// Let a provider's base_url name this server
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_net: Vec<NetGrant>,
+    /// Let a provider's api_key_env name this variable
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    allow_key_env: Vec<String>,
+    /// Pass this variable to commands
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    allow_env: Vec<String>,
+    /// Let commands use the network
+    #[arg(long)]
+    allow_command_net: bool,
+    /// Trust the config: grant everything, and do not confine commands
+    #[arg(long)]
+    allow_all: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Each run (the variables are NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)")]
+pub struct RunFlags {
+    /// The deadline, such as 500ms or 1m30s [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// Start the tools in a private copy of this folder
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Leave the session at DIR/<session_id>/
+    #[arg(long, value_name = "DIR")]
+    keep_sessions: Option<PathBuf>,
+    /// The most model calls [default: 10000]
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_steps: Option<u64>,
+    /// Make no further model call once this many tokens are used
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_tokens: Option<u64>,
+    /// The engine's memory [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_memory: Option<u64>,
+    /// The engine's work, in about instructions [default: 1000000000000]
+    #[arg(long, value_name = "N", value_parser = count)]
+    fuel: Option<u64>,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+#[derive(Args)]
+pub struct ServiceFlags {
+    /// Store each run in this folder [variable: NEXUS_EVAL_RECORD]
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Answer from the recordings in this folder, and touch nothing else [variable: NEXUS_EVAL_REPLAY]
+    #[arg(long, value_name = "DIR", conflicts_with = "record")]
+    replay: Option<PathBuf>,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl GrantFlags {
+    pub fn resolve(self) -> Result<Policy, Misuse> {
+        let paths = |flags, name| Ok(with_list(flags, name, ':', path)?.iter().map(Policy::resolve).collect());
+        let switch = |flag: bool, name| Ok(or_variable(flag.then_some(true), name, |text| truth(text).ok_or("use 1 or 0"))? == Some(true));
+        Ok(Policy {
+            allow_all: switch(self.allow_all, "ALLOW_ALL")?,
+            read: paths(self.allow_read, "ALLOW_READ")?,
+            write: paths(self.allow_write, "ALLOW_WRITE")?,
+            net: with_list(self.allow_net, "ALLOW_NET", ',', str::parse)?,
+            key_variables: with_list(self.allow_key_env, "ALLOW_KEY_ENV", ',', name)?,
+            command_variables: with_list(self.allow_env, "ALLOW_ENV", ',', name)?,
+            command_net: switch(self.allow_command_net, "ALLOW_COMMAND_NET")?,
+            limits: Limits::default(),
+        })
+    }
+}
+
+impl RunFlags {
+    pub fn resolve(self) -> Result<Settings, Misuse> {
+        let settings = self.parse()?;
+        verify(&settings).map(|()| settings)
+    }
+
+    fn parse(self) -> Result<Settings, Misuse> {
+        let usual = Limits::default();
+        let limits = Limits {
+            max_steps: or_variable(self.max_steps, "MAX_STEPS", count)?.unwrap_or(usual.max_steps),
+            max_memory: or_variable(self.max_memory, "MAX_MEMORY", size)?.unwrap_or(usual.max_memory),
+            fuel: or_variable(self.fuel, "FUEL", count)?.unwrap_or(usual.fuel),
+            max_tokens: or_variable(self.max_tokens, "MAX_TOKENS", count)?,
+        };
+        let in_place = variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS").is_some_and(|text| truth(&text) != Some(false));
+        let keep = match or_variable(self.keep_sessions, "KEEP_SESSIONS", path)? {
+            Some(folder) => Keep::Under(Policy::resolve(folder)),
+            None if in_place => Keep::InPlace,
+            None => Keep::No,
+        };
+        Ok(Settings {
+            policy: Arc::new(Policy { limits, ..self.grants.resolve()? }),
+            timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            workspace: or_variable(self.workspace, "WORKSPACE", path)?.map(text::expand_home),
+            keep,
+        })
+    }
+}
+
+/// Looks at the paths that the settings name. A replay needs none of them.
+fn verify(Settings { policy, workspace, keep, .. }: &Settings) -> Result<(), Misuse> {
+    if let Some(workspace) = workspace.as_ref().filter(|workspace| !workspace.is_dir()) {
+        return Err(Misuse(format!("--workspace: {} is not a folder", workspace.display())));
+    }
+    for missing in policy.read.iter().filter(|path| !path.exists()) {
+        stderr::warn(format_args!("--allow-read: {} does not exist", missing.display()));
+    }
+    if let Keep::Under(folder) = keep { create("--keep-sessions", folder) } else { Ok(()) }
+}
+
+fn create(flag: &str, folder: &std::path::Path) -> Result<(), Misuse> {
+    std::fs::create_dir_all(folder).map_err(|error| Misuse(format!("{flag}: cannot create {}: {error}", folder.display())))
+}
+
+impl ServiceFlags {
+    pub fn resolve(self) -> Result<Service, Misuse> {
+        let folders = match (self.record, self.replay) {
+            (None, None) => (or_variable(None, "RECORD", path)?, or_variable(None, "REPLAY", path)?),
+            flags => flags,
+        };
+        Ok(match (folders.0.map(text::expand_home), folders.1.map(text::expand_home)) {
+            (None, None) => Service { settings: self.run.resolve()?, mode: Mode::Live },
+            (Some(folder), None) => {
+                let settings = self.run.resolve()?;
+                create("--record", &folder)?;
+                Service { settings, mode: Mode::Record(Shelf::open(folder)) }
+            }
+            (None, Some(folder)) => Service { settings: self.run.parse()?, mode: Mode::Replay(Shelf::open(folder)) },
+            (Some(_), Some(_)) => return Err(Misuse("NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one".to_owned())),
+        })
+    }
+}
+
+fn or_variable<T, E: Display>(flag: Option<T>, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, Misuse> {
+    let name = format!("NEXUS_EVAL_{name}");
+    let from_variable = || variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))));
+    flag.map(Ok).or_else(from_variable).transpose()
+}
+
+fn with_list<T>(mut flags: Vec<T>, name: &str, separator: char, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Misuse> {
+    let items = |text: &str| text.split(separator).map(str::trim).filter(|item| !item.is_empty()).map(&parse).collect::<Result<Vec<_>, _>>();
+    flags.extend(or_variable(None, name, items)?.into_iter().flatten());
+    Ok(flags)
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it has the shape of the other parsers")]
+fn path(text: &str) -> Result<PathBuf, String> {
+    Ok(text.into())
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let plain = !text.is_empty() && !text.contains(['=', ',', ' ']);
+    plain.then(|| text.to_owned()).ok_or_else(|| "give one variable's name alone, such as PATH".to_owned())
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    Some(duration::parse(text)?).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "the timeout must be positive".to_owned())
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "give a whole number, 1 or more".to_owned())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_lowercase();
+    let power = ["", "k", "m", "g"].iter().position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
+    let bytes = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
+    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or_else(|| "give a size of 1MiB or more, such as 512MiB or 2GiB".to_owned())
+}

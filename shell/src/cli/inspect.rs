@@ -1,0 +1,71 @@
+//! Inspect mode: stdout carries one response, whatever happens.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::flags::ServiceFlags;
+use crate::bundle::Bundle;
+use crate::deadline::{self, Deadline};
+use crate::wire::{ErrorCode, Failure, MAX_REQUEST_BYTES, Rejection, Request, Response};
+use crate::{stderr, text};
+
+pub fn run(flags: ServiceFlags) -> ExitCode {
+    if let Err(error) = deadline::catch_signals() {
+        return fail(Failure::new(ErrorCode::Internal, format!("cannot catch signals: {error}")));
+    }
+    let service = match flags.resolve() {
+        Ok(service) => service,
+        Err(misuse) => return reject(Rejection::Malformed(misuse.0)),
+    };
+    let deadline = Deadline::after(service.settings.timeout);
+    let request = match text::read(deadline.stdin(), MAX_REQUEST_BYTES) {
+        Ok(text) => Request::parse(&text),
+        Err(error) => match error.downcast::<Failure>() {
+            Ok(stop) => return fail(Failure { message: format!("stdin was still open when {}", stop.message), ..stop }),
+            Err(error) => Err(Rejection::Malformed(format!("cannot read the request: {error}"))),
+        },
+    };
+    match request {
+        Ok(request) => respond(&service.answer(request, deadline, None).response),
+        Err(rejection) => reject(rejection),
+    }
+}
+
+pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
+    let rendered = error.to_string();
+    let lines = rendered.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let cause: Vec<_> = lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("error: ")).collect();
+    reject(Rejection::Malformed(format!("{}; see `nexus eval --help`", cause.join("; "))))
+}
+
+/// Prints the recorded response, and says whether that was a success.
+pub fn replay(case: &Path) -> anyhow::Result<bool> {
+    deadline::catch_signals()?;
+    let response = Bundle::open(case)
+        .and_then(|bundle| Ok((bundle.task()?, bundle.recording()?.clone())))
+        .map_err(|error| Failure::new(ErrorCode::RunFailed, format!("cannot replay: {error:#}")))
+        .and_then(|(task, recording)| crate::replay::replay(&task, &recording, &case.display().to_string(), Deadline::after(Default::default())))
+        .map_or_else(|failure| Response::failed(failure, None), |replayed| replayed.response);
+    Ok(respond(&response) == ExitCode::SUCCESS)
+}
+
+fn reject(rejection: Rejection) -> ExitCode {
+    let status = rejection.exit_status();
+    respond(&rejection.into_response());
+    status.into()
+}
+
+fn fail(failure: Failure) -> ExitCode {
+    respond(&Response::failed(failure, None))
+}
+
+fn respond(response: &Response) -> ExitCode {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(&response.to_line()).and_then(|()| stdout.flush()) {
+        Ok(()) if response.error.is_none() => return ExitCode::SUCCESS,
+        Ok(()) => {}
+        Err(error) => stderr::say(format_args!("error: cannot write the response: {error}")),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,73 @@
+//! The command line. Each command maps its result to an exit status here.
+
+mod check;
+mod doctor;
+mod flags;
+mod go_style;
+mod inspect;
+mod syntax;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use self::syntax::{Cli, Command, Eval, EvalCommand};
+use crate::{batch, cases, deadline, stderr};
+
+const USAGE_ERROR: u8 = 2;
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let arguments = go_style::normalise(arguments);
+    let inspecting = arguments.iter().any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
+    match Cli::try_parse_from(arguments) {
+        Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
+            stderr::say(format_args!("error: {error:#}"));
+            if error.is::<flags::Misuse>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
+        }),
+        // A harness reads stdout, so even a bad flag gets a response.
+        Err(error) if inspecting && error.use_stderr() => inspect::refuse_arguments(&error),
+        Err(error) => error.exit(),
+    }
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    let passed = match command {
+        Command::Eval(eval) => match *eval {
+            Eval { inspect_mode: true, service, .. } => return Ok(inspect::run(service)),
+            Eval { command: Some(command), .. } => evaluate(command)?,
+            Eval { command: None, .. } => {
+                let mut cli = Cli::command();
+                cli.build();
+                cli.find_subcommand_mut("eval").map(clap::Command::print_help).transpose().map(|_| true)?
+            }
+        },
+        Command::Doctor => doctor::run()?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nexus", &mut script);
+            std::io::stdout().write_all(&script).map(|()| true)?
+        }
+    };
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Says whether everything passed.
+fn evaluate(command: EvalCommand) -> Result<bool> {
+    match command {
+        EvalCommand::Batch { options, service } => {
+            deadline::catch_signals()?;
+            batch::run(&options, &service.resolve()?)
+        }
+        EvalCommand::Run { options, run } => {
+            deadline::catch_signals()?;
+            cases::run(&options, &run.resolve()?)
+        }
+        EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
+        EvalCommand::Replay { case } => inspect::replay(&case),
+        EvalCommand::Baseline(options) => cases::baseline(&options),
+        EvalCommand::Promote(options) => cases::promote(&options).map(|()| true),
+    }
+}

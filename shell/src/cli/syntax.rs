@@ -1,0 +1,89 @@
+//! The commands and their help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::flags::{GrantFlags, RunFlags, ServiceFlags};
+use crate::{batch, cases};
+
+const EXAMPLES: &str = r#"Examples:
+  Answer one request, as a harness does:
+    echo '{"schema":1,"config_path":"agent.yaml","user_input":"Hello"}' | nexus eval --inspect-mode
+  See what a stranger's config would do:
+    nexus eval check agent.yaml
+  Run a dataset and record it, then replay it with no model:
+    nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --record recordings
+    nexus eval batch requests.jsonl --replay recordings
+  Grade a suite of cases:
+    nexus eval run --cases-dir cases"#;
+
+/// Runs an LLM agent for eval harnesses: one JSON request in, one JSON response out.
+#[derive(Parser)]
+#[command(name = "nexus", version, after_help = EXAMPLES, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run, record, replay and grade agents
+    Eval(Box<Eval>),
+    /// Show what this machine can confine
+    Doctor,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(nexus completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+pub struct Eval {
+    /// Read one JSON request from stdin, and write one JSON response to stdout
+    #[arg(long)]
+    pub inspect_mode: bool,
+    #[command(flatten)]
+    pub service: ServiceFlags,
+    #[command(subcommand)]
+    pub command: Option<EvalCommand>,
+}
+
+#[derive(Subcommand)]
+pub enum EvalCommand {
+    /// Answer JSON Lines of requests, in order
+    #[command(after_help = "Example:\n  nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --resume")]
+    Batch {
+        #[command(flatten)]
+        options: batch::Options,
+        #[command(flatten)]
+        service: ServiceFlags,
+    },
+    /// Validate a config, and list its tools and the grants that it needs
+    #[command(after_help = "Example:\n  nexus eval check agent.yaml")]
+    Check {
+        config: String,
+        #[command(flatten)]
+        grants: GrantFlags,
+    },
+    /// Replay one recording, and print its response
+    #[command(after_help = "Example:\n  nexus eval replay cases/fix-the-build")]
+    Replay {
+        /// The bundle's folder
+        case: PathBuf,
+    },
+    /// Grade cases, from their recordings or live
+    #[command(after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update")]
+    Run {
+        #[command(flatten)]
+        options: cases::RunOptions,
+        #[command(flatten)]
+        run: RunFlags,
+    },
+    /// Compare a report with an earlier one
+    #[command(after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05")]
+    Baseline(cases::BaselineOptions),
+    /// Make a case from a kept session
+    #[command(visible_alias = "record", after_help = "Example:\n  nexus eval promote --session sessions/ID --case my-case --no-edit")]
+    Promote(cases::PromoteOptions),
+}
