@@ -26,7 +26,8 @@ fn build() -> Result<()> {
     require_target()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // Beside `debug` and `release`, so that a build and a clippy run share the work.
-    let target_dir = out.ancestors().nth(4).ok_or_else(|| format_err!("OUT_DIR is too shallow"))?.join("wasm");
+    let target_dir =
+        out.ancestors().nth(4).ok_or_else(|| format_err!("OUT_DIR is too shallow"))?.join("wasm");
     let debug = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some();
     let profile = if debug { "engine-dev" } else { "engine" };
     let built = target_dir.join(WASI).join(profile);
@@ -54,7 +55,8 @@ fn build() -> Result<()> {
 }
 
 fn require_target() -> Result<()> {
-    let printed = Command::new(env::var("RUSTC")?).args(["--print=target-libdir", "--target", WASI]).output()?;
+    let printed =
+        Command::new(env::var("RUSTC")?).args(["--print=target-libdir", "--target", WASI]).output()?;
     let installed = Path::new(String::from_utf8(printed.stdout)?.trim()).is_dir();
     ensure!(installed, "the engine needs the WASI target; run: rustup target add {WASI}");
     Ok(())
@@ -65,7 +67,9 @@ fn cargo(selection: &[&str], profile: &str, target_dir: &Path) -> Result<()> {
     cargo.args(["build", "--locked", "--target", WASI, "--profile", profile]).args(selection);
     cargo.arg("--target-dir").arg(target_dir);
     // These are meant for the native build.
-    for variable in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
+    for variable in
+        ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"]
+    {
         cargo.env_remove(variable);
     }
     let output = cargo.output()?;

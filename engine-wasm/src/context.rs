@@ -36,7 +36,11 @@ impl Context {
 
     /// Tells the journal and the operator of something that does not stop the run.
     pub fn notice(&self, from: &str, message: &str) {
-        self.emit(&Output { content: message.to_owned(), role: "system".to_owned(), turn_id: self.turn_id.clone() });
+        self.emit(&Output {
+            content: message.to_owned(),
+            role: "system".to_owned(),
+            turn_id: self.turn_id.clone(),
+        });
         self.host.warn(&format!("{from}: {message}"));
     }
 

@@ -48,6 +48,7 @@ fn answer(host: Rc<dyn Host>, request: &Request, setup: &Setup) -> Result<String
 }
 
 fn check(host: Rc<dyn Host>, config: &str) -> Result<Survey, Failure> {
-    let setup = Setup { id: String::new(), follow_ups: Vec::new(), overlay: true, default_role: None, script: None };
+    let setup =
+        Setup { id: String::new(), follow_ups: Vec::new(), overlay: true, default_role: None, script: None };
     Ok(plugins::boot(host, config, &setup)?.survey())
 }

@@ -53,7 +53,8 @@ impl Text {
 
     /// Starts listing the given parts, if that has not begun.
     fn parts(&mut self) -> &mut Vec<String> {
-        self.given.get_or_insert_with(|| Vec::from_iter((!self.content.is_empty()).then(|| self.content.clone())))
+        self.given
+            .get_or_insert_with(|| Vec::from_iter((!self.content.is_empty()).then(|| self.content.clone())))
     }
 
     fn quote(mut self, given: &str, spelling: &str) -> Self {
@@ -120,10 +121,15 @@ impl Text {
 
     /// Fills `{name}` placeholders in one pass, so a value is never taken for a placeholder.
     pub fn fill(template: &Self, values: &[(&str, &Self)]) -> Self {
-        let literal = |part: &str| Self { content: part.to_owned(), given: template.given.as_ref().map(|_| Vec::new()) };
+        let literal = |part: &str| Self {
+            content: part.to_owned(),
+            given: template.given.as_ref().map(|_| Vec::new()),
+        };
         let (mut text, mut rest) = (Self::default(), template.as_str());
-        while let Some((at, name, value)) =
-            values.iter().filter_map(|(name, value)| Some((rest.find(name)?, name, value))).min_by_key(|found| found.0)
+        while let Some((at, name, value)) = values
+            .iter()
+            .filter_map(|(name, value)| Some((rest.find(name)?, name, value)))
+            .min_by_key(|found| found.0)
         {
             text = text.then(&literal(&rest[..at])).then(value);
             rest = &rest[at + name.len()..];
@@ -160,27 +166,22 @@ impl std::ops::Sub for Size {
     }
 }
 
-/// The JSON in a reply: its first `json` fence, else its first fence, else all of it.
-pub fn unfenced(reply: &str) -> &str {
-    let trimmed = reply.trim();
-    if serde_json::from_str::<serde::de::IgnoredAny>(trimmed).is_ok() {
-        return trimmed;
-    }
-    ["```json", "```"]
-        .into_iter()
-        .find_map(|fence| trimmed.split_once(fence)?.1.split_once("```"))
-        .map_or(trimmed, |(inside, _)| inside.trim())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn given_parts_leave_out_our_wording() {
-        let text = Text::given("Be brief.").paragraph(&Text::element("step", &[("n", "\"1\"")], &Text::cdata("a]]>b")));
+        let text = Text::given("Be brief.").paragraph(&Text::element(
+            "step",
+            &[("n", "\"1\"")],
+            &Text::cdata("a]]>b"),
+        ));
         let (content, given) = text.into_parts();
-        assert_eq!(content, "Be brief.\n\n<step n=\"&quot;1&quot;\">\n<![CDATA[a]]]]><![CDATA[>b]]>\n</step>");
+        assert_eq!(
+            content,
+            "Be brief.\n\n<step n=\"&quot;1&quot;\">\n<![CDATA[a]]]]><![CDATA[>b]]>\n</step>"
+        );
         assert_eq!(given.unwrap(), ["Be brief.", "\"1\"", "a]]>b"]);
     }
 
@@ -188,12 +189,5 @@ mod tests {
     fn a_value_is_not_a_placeholder() {
         let values = [("{a}", &Text::given("{b}")), ("{b}", &Text::given("two"))];
         assert_eq!(Text::fill(&Text::ours("{b} {a} {c}"), &values).as_str(), "two {b} {c}");
-    }
-
-    #[test]
-    fn finds_json_in_fences() {
-        assert_eq!(unfenced("See ```x``` and ```json\n[1]\n```"), "[1]");
-        assert_eq!(unfenced("```\n[2]\n```"), "[2]");
-        assert_eq!(unfenced(r#" {"code": "```a```"} "#), r#"{"code": "```a```"}"#);
     }
 }

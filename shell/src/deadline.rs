@@ -21,7 +21,9 @@ static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// From now on a signal ends every run in good order, instead of ending the process.
 pub fn catch_signals() -> io::Result<()> {
-    (1..).zip(SIGNALS).try_for_each(|(mark, (signal, _))| signal_hook::flag::register_usize(signal, CAUGHT.clone(), mark).map(drop))
+    (1..).zip(SIGNALS).try_for_each(|(mark, (signal, _))| {
+        signal_hook::flag::register_usize(signal, CAUGHT.clone(), mark).map(drop)
+    })
 }
 
 pub fn signal() -> Option<&'static str> {
@@ -59,7 +61,9 @@ impl Deadline {
     pub fn next_slice(&self) -> Result<Duration, Failure> {
         let message = match (signal(), self.time_left()) {
             (Some(signal), _) => format!("the run was ended by the signal {signal}"),
-            (None, Duration::ZERO) => format!("the deadline of {} passed; raise --timeout", duration::format(self.timeout)),
+            (None, Duration::ZERO) => {
+                format!("the deadline of {} passed; raise --timeout", duration::format(self.timeout))
+            }
             (None, left) => return Ok(left.min(SLICE)),
         };
         Err(Failure::new(ErrorCode::Timeout, message))
@@ -88,7 +92,9 @@ impl Deadline {
             match receiver.recv_timeout(self.next_slice()?) {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Err(Failure::new(ErrorCode::Internal, "a helper thread panicked")),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Failure::new(ErrorCode::Internal, "a helper thread panicked"));
+                }
             }
         }
     }

@@ -25,10 +25,23 @@ impl Service {
             .unwrap_or_else(|failure| Finished { response: Response::failed(failure, metadata), trace: None })
     }
 
-    fn try_answer(&self, request: Request, deadline: Deadline, label: Option<String>) -> Result<Finished, Failure> {
+    fn try_answer(
+        &self,
+        request: Request,
+        deadline: Deadline,
+        label: Option<String>,
+    ) -> Result<Finished, Failure> {
         let Request { config, user_input, max_turns, metadata } = request;
         let config = config.load(&deadline)?;
-        let task = Task { config, inputs: vec![user_input], max_turns, metadata, overlay: true, default_role: None, label };
+        let task = Task {
+            config,
+            inputs: vec![user_input],
+            max_turns,
+            metadata,
+            overlay: true,
+            default_role: None,
+            label,
+        };
         if let Mode::Replay(shelf) = &self.mode {
             return Ok(Finished { response: shelf.replay(&task, deadline)?, trace: None });
         }
@@ -36,8 +49,14 @@ impl Service {
         if let (Mode::Record(shelf), Some(trace)) = (&self.mode, &finished.trace)
             && let Err(error) = shelf.record(&task, trace)
         {
-            let own = finished.response.error.take().map(|own| format!(" (the run ended with {own})")).unwrap_or_default();
-            finished.response.error = Some(Failure::new(ErrorCode::RunFailed, format!("cannot record the run: {error:#}{own}")));
+            let own = finished
+                .response
+                .error
+                .take()
+                .map(|own| format!(" (the run ended with {own})"))
+                .unwrap_or_default();
+            finished.response.error =
+                Some(Failure::new(ErrorCode::RunFailed, format!("cannot record the run: {error:#}{own}")));
         }
         Ok(finished)
     }

@@ -25,9 +25,15 @@ pub fn one_line(text: &str) -> String {
 
 /// Drawn only on a terminal.
 pub fn progress_bar(total: Option<u64>, done: u64) -> ProgressBar {
-    let template = if total.is_some() { "{bar:30} {pos}/{len} {elapsed} {msg}" } else { "{spinner} {pos} {elapsed} {msg}" };
+    let template = if total.is_some() {
+        "{bar:30} {pos}/{len} {elapsed} {msg}"
+    } else {
+        "{spinner} {pos} {elapsed} {msg}"
+    };
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr()).with_style(style).with_position(done);
+    let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())
+        .with_style(style)
+        .with_position(done);
     if !bar.is_hidden() {
         bar.enable_steady_tick(std::time::Duration::from_millis(200));
     }
@@ -43,7 +49,10 @@ pub struct Warnings {
 impl Warnings {
     /// `label` tells the runs of one process apart.
     pub fn new(label: Option<&str>) -> Self {
-        Self { prefix: label.map(|label| format!("{label}: ")).unwrap_or_default(), bytes_left: MAX_BYTES_PER_RUN }
+        Self {
+            prefix: label.map(|label| format!("{label}: ")).unwrap_or_default(),
+            bytes_left: MAX_BYTES_PER_RUN,
+        }
     }
 
     pub fn silent() -> Self {

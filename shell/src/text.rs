@@ -15,9 +15,13 @@ pub fn read(source: impl Read, max_bytes: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
     decoded(source).take((max_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)?;
     if bytes.len() > max_bytes {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {} MiB", max_bytes >> 20)));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {} MiB", max_bytes >> 20),
+        ));
     }
-    String::from_utf8(bytes).map_err(|error| io::Error::other(format!("it is not UTF-8 ({error}); save it as UTF-8")))
+    String::from_utf8(bytes)
+        .map_err(|error| io::Error::other(format!("it is not UTF-8 ({error}); save it as UTF-8")))
 }
 
 pub fn unix_lines(text: &str) -> String {

@@ -44,6 +44,18 @@ pub fn parse_arguments(text: &str) -> serde_json::Result<serde_json::Map<String,
     if text.trim().is_empty() { Ok(serde_json::Map::new()) } else { serde_json::from_str(text) }
 }
 
+/// The JSON in a reply: its first `json` fence, else its first fence, else all of it.
+pub fn unfenced(reply: &str) -> &str {
+    let trimmed = reply.trim();
+    if serde_json::from_str::<serde::de::IgnoredAny>(trimmed).is_ok() {
+        return trimmed;
+    }
+    ["```json", "```"]
+        .into_iter()
+        .find_map(|fence| trimmed.split_once(fence)?.1.split_once("```"))
+        .map_or(trimmed, |(inside, _)| inside.trim())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,5 +82,12 @@ mod tests {
         let nested = |depth| RawValue::from_string("[".repeat(depth) + &"]".repeat(depth));
         assert!(nested(MAX_DEPTH).is_ok_and(|raw| compact(&raw).is_some()));
         assert!(nested(MAX_DEPTH + 1).is_ok_and(|raw| compact(&raw).is_none()));
+    }
+
+    #[test]
+    fn finds_json_in_fences() {
+        assert_eq!(unfenced("See ```x``` and ```json\n[1]\n```"), "[1]");
+        assert_eq!(unfenced("```\n[2]\n```"), "[2]");
+        assert_eq!(unfenced(r#" {"code": "```a```"} "#), r#"{"code": "```a```"}"#);
     }
 }

@@ -34,7 +34,8 @@ struct Batch<'a> {
 
 impl Runtime {
     pub(super) fn run_calls(&mut self, errand: &Errand, said: &Said) -> Result<Vec<Outcome>, Interrupt> {
-        let mut batch = Batch { outcomes: said.calls.iter().map(|_| Outcome::default()).collect(), running: Vec::new() };
+        let mut batch =
+            Batch { outcomes: said.calls.iter().map(|_| Outcome::default()).collect(), running: Vec::new() };
         for (index, asked) in said.calls.iter().enumerate() {
             self.wait_until(&mut batch, errand.concurrency - 1);
             let tool = self.toolbox.find(&asked.name);
@@ -42,13 +43,18 @@ impl Runtime {
             let arguments = json::parse_arguments(&asked.arguments).map(|map| Arguments::new(map, alias));
 
             let refusal = if said.cut_off && index + 1 == said.calls.len() {
-                Some("the token limit cut this call short, so it did not run; send it again, shorter".to_owned())
+                Some(
+                    "the token limit cut this call short, so it did not run; send it again, shorter"
+                        .to_owned(),
+                )
             } else if let Some(gate) = tool.as_ref().and_then(|_| self.gates.hider_of(&asked.name)) {
                 Some(format!("Tool call vetoed: {gate} does not allow {}", asked.name))
             } else if tool.as_ref().is_some_and(|tool| !(errand.offers)(tool)) {
                 Some(format!("{} is not available in this step", asked.name))
             } else if let (Some(_), Ok(arguments)) = (&tool, &arguments) {
-                let verdict = self.gates.before_call(&mut self.context, &Call { id: &asked.id, tool: &asked.name, arguments });
+                let verdict = self
+                    .gates
+                    .before_call(&mut self.context, &Call { id: &asked.id, tool: &asked.name, arguments });
                 verdict.err().map(|Halted { by, reason }| format!("Tool call vetoed: {by}: {reason}"))
             } else {
                 None
@@ -58,14 +64,21 @@ impl Runtime {
             let limit = self.gates.time_limit(&asked.name);
             let action = match (refusal, tool, arguments) {
                 (Some(refusal), ..) => Err(refusal),
-                (_, None, _) => Err(format!("unknown tool {:?}; the tools are: {}", asked.name, self.offered_tools().join(", "))),
+                (_, None, _) => Err(format!(
+                    "unknown tool {:?}; the tools are: {}",
+                    asked.name,
+                    self.offered_tools().join(", ")
+                )),
                 (.., Err(error)) => Err(format!("the arguments must be a JSON object: {error}")),
                 (_, Some(tool), _) if tool.touches_world && self.toolbox.is_scripted() => {
                     Err(format!("the journal has no further result for {}", asked.name))
                 }
                 (None, Some(tool), Ok(arguments)) => {
                     let time_limit = limit.as_ref().map(|limit| limit.limit);
-                    (tool.run)(&mut self.context, &Invocation { id: &asked.id, arguments: &arguments, time_limit })
+                    (tool.run)(
+                        &mut self.context,
+                        &Invocation { id: &asked.id, arguments: &arguments, time_limit },
+                    )
                 }
             };
             self.carry_out(&mut batch, call, action, limit)?;
@@ -84,7 +97,11 @@ impl Runtime {
             sequence: index as u64,
             call: self.tool_calls,
         };
-        if refused { self.context.emit(&ToolRefused(invoke)) } else { self.context.emit(&invoke) }
+        if refused {
+            self.context.emit(&ToolRefused(invoke))
+        } else {
+            self.context.emit(&invoke)
+        }
         Open { asked, index, number: self.tool_calls, refused }
     }
 
@@ -109,10 +126,14 @@ impl Runtime {
             Ok(Action::Delegate(delegation)) => {
                 self.wait_until(batch, 0);
                 let outer = self.cutoff;
-                let own = limit.as_ref().map(|limit| self.context.host.elapsed().saturating_add(duration::millis(limit.limit)));
+                let own = limit
+                    .as_ref()
+                    .map(|limit| self.context.host.elapsed().saturating_add(duration::millis(limit.limit)));
                 self.cutoff = outer.into_iter().chain(own).min();
                 let mut outcome = self.spawn_subagent(&call.asked.name, delegation)?;
-                if let Some(limit) = limit.filter(|_| outcome.error.is_some() && self.time_to_cutoff() == Some(0)) {
+                if let Some(limit) =
+                    limit.filter(|_| outcome.error.is_some() && self.time_to_cutoff() == Some(0))
+                {
                     outcome.error = Some(self.timed_out(call.asked, &limit));
                 }
                 self.cutoff = outer;
@@ -127,7 +148,9 @@ impl Runtime {
     fn wait_until(&mut self, batch: &mut Batch, at_most: usize) {
         while batch.running.len() > at_most {
             let finished = self.context.host.wait();
-            let Some(position) = batch.running.iter().position(|running| running.job == finished.job) else { continue };
+            let Some(position) = batch.running.iter().position(|running| running.job == finished.job) else {
+                continue;
+            };
             let Running { call, timeout_ms, gate_limit, .. } = batch.running.swap_remove(position);
             let gate_limit = gate_limit.filter(|_| matches!(finished.ending, Ending::TimedOut));
             let mut outcome = command_outcome(finished, timeout_ms);
@@ -150,7 +173,12 @@ impl Runtime {
             turn_id: &'a str,
         }
 
-        let event = TimedOut { tool_name: &asked.name, call_id: &asked.id, timeout: limit.as_nanos(), turn_id: &self.context.turn_id };
+        let event = TimedOut {
+            tool_name: &asked.name,
+            call_id: &asked.id,
+            timeout: limit.as_nanos(),
+            turn_id: &self.context.turn_id,
+        };
         self.context.emit_as("tool.timeout", &event);
         format!("{} timed out after {}; the limit is {key}", asked.name, duration::format(*limit))
     }

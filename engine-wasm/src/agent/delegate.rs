@@ -35,7 +35,10 @@ impl Plugin for Subagent {
             ("", None) => "spawn_subagent".to_owned(),
             (name, _) => name.to_owned(),
         };
-        let about = Text::given_or(self.tool_description, "Hand a self-contained task to a subagent, and get its final answer.");
+        let about = Text::given_or(
+            self.tool_description,
+            "Hand a self-contained task to a subagent, and get its final answer.",
+        );
         let parameters = [
             Parameter::required("task", "string", "The task, with all that the subagent needs to know."),
             Parameter::optional("system_prompt", "string", "Replaces the subagent's instructions."),
@@ -90,9 +93,15 @@ struct Completed<'a> {
 }
 
 impl Runtime {
-    pub(super) fn spawn_subagent(&mut self, own_tool: &str, delegation: Delegation) -> Result<Outcome, Interrupt> {
+    pub(super) fn spawn_subagent(
+        &mut self,
+        own_tool: &str,
+        delegation: Delegation,
+    ) -> Result<Outcome, Interrupt> {
         if self.context.depth >= MAX_DEPTH {
-            return Ok(Outcome::failed(format!("subagents reach a depth of {MAX_DEPTH} at most; do this task yourself")));
+            return Ok(Outcome::failed(format!(
+                "subagents reach a depth of {MAX_DEPTH} at most; do this task yourself"
+            )));
         }
         let spawn_id = self.context.new_id("spawn");
         self.delegate(&spawn_id, delegation, &|tool| tool.definition.name != own_tool, None)
@@ -106,7 +115,10 @@ impl Runtime {
     ) -> Result<Outcome, Interrupt> {
         let spawn_id = self.context.new_id("orch");
         let details = Started { task: &delegation.task, model_role: &delegation.role };
-        self.context.emit_as("subagent.spawn", &About { spawn_id: &spawn_id, parent_turn: &self.context.turn_id, details });
+        self.context.emit_as(
+            "subagent.spawn",
+            &About { spawn_id: &spawn_id, parent_turn: &self.context.turn_id, details },
+        );
         self.delegate(&spawn_id, delegation, offers, Some(max_calls))
     }
 
@@ -121,14 +133,22 @@ impl Runtime {
         let parent_turn = &std::mem::replace(&mut self.context.turn_id, format!("subagent_{spawn_id}"));
         let parent_used = std::mem::take(&mut self.used);
         self.context.depth += 1;
-        self.context.emit_as("subagent.started", &About { spawn_id, parent_turn, details: Started { task: &task, model_role: &role } });
+        self.context.emit_as(
+            "subagent.started",
+            &About { spawn_id, parent_turn, details: Started { task: &task, model_role: &role } },
+        );
 
         let standing = Standing::Subagent { spawn_id, parent_turn, max_calls };
-        let errand = Errand { standing, offers, ..Errand::new("nexus.agent.subagent", "subagent", &role, prompt) };
+        let errand =
+            Errand { standing, offers, ..Errand::new("nexus.agent.subagent", "subagent", &role, prompt) };
         let screened = self.gates.screen_input(&self.context, &task).map_err(Interrupt::from);
-        let outcome = match screened.and_then(|()| self.converse(&errand, &mut History::starting_with(Text::given(task)))) {
+        let outcome = match screened
+            .and_then(|()| self.converse(&errand, &mut History::starting_with(Text::given(task))))
+        {
             Ok(answer) => Outcome { output: Text::given(answer), error: None },
-            Err(Interrupt::Halted(Halted { by, reason })) => Outcome::failed(format!("{by} stopped the subagent: {reason}")),
+            Err(Interrupt::Halted(Halted { by, reason })) => {
+                Outcome::failed(format!("{by} stopped the subagent: {reason}"))
+            }
             Err(failure) => return Err(failure),
         };
 
@@ -147,7 +167,8 @@ impl Runtime {
     }
 
     pub(super) fn journal_iteration(&self, spawn_id: &str, parent_turn: &str, said: &Said) {
-        let details = Iterated { iteration: self.used.calls - 1, content: &said.text, tool_calls: &said.calls };
+        let details =
+            Iterated { iteration: self.used.calls - 1, content: &said.text, tool_calls: &said.calls };
         self.context.emit_as("subagent.iteration", &About { spawn_id, parent_turn, details });
     }
 }

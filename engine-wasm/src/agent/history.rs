@@ -99,7 +99,10 @@ mod tests {
     use crate::providers::{Outcome, Said};
 
     fn step(text: &str, results: usize) -> Message {
-        Message::Assistant(Said { text: text.to_owned(), ..Said::default() }, (0..results).map(|_| Outcome::default()).collect())
+        Message::Assistant(
+            Said { text: text.to_owned(), ..Said::default() },
+            (0..results).map(|_| Outcome::default()).collect(),
+        )
     }
 
     fn kept(history: &History) -> Vec<&str> {

@@ -1,12 +1,13 @@
 //! Split the request into subtasks, give each to a worker, then write one answer from the results.
 
+use nexus_contract::json::unfenced;
 use serde::Deserialize;
 
 use super::runtime::Errand;
 use super::{Agent, FAILURE_MARK, History, Interrupt, Runtime};
 use crate::config::Count;
 use crate::plugins::{Boot, Invalid, Plugin};
-use crate::text::{Text, unfenced};
+use crate::text::Text;
 use crate::tools::{Delegation, Tool};
 
 const ID: &str = "nexus.agent.orchestrator";
@@ -73,7 +74,8 @@ impl Subtask {
 
     /// Unknown ids, and its own, are dropped.
     fn dependencies<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> {
-        all.iter().filter(|other| other.id != self.id && self.depends_on.iter().flatten().any(|id| *id == other.id))
+        all.iter()
+            .filter(|other| other.id != self.id && self.depends_on.iter().flatten().any(|id| *id == other.id))
     }
 
     fn is_ready(&self, all: &[Self]) -> bool {
@@ -81,12 +83,21 @@ impl Subtask {
     }
 
     fn report(&self, tag: &str, attributes: &[(&str, &str)]) -> Text {
-        Text::element(tag, attributes, self.result.as_ref().map_or(&Text::default(), |(Ok(text) | Err(text))| text))
+        Text::element(
+            tag,
+            attributes,
+            self.result.as_ref().map_or(&Text::default(), |(Ok(text) | Err(text))| text),
+        )
     }
 }
 
 impl Orchestrator {
-    pub(super) fn answer(&self, runtime: &mut Runtime, history: &mut History, input: &str) -> Result<String, Interrupt> {
+    pub(super) fn answer(
+        &self,
+        runtime: &mut Runtime,
+        history: &mut History,
+        input: &str,
+    ) -> Result<String, Interrupt> {
         let mut subtasks = self.split(runtime, input)?;
         while let Some(next) = subtasks.iter().position(|subtask| subtask.is_ready(&subtasks)) {
             let result = self.work(runtime, &subtasks[next], &subtasks)?;
@@ -102,14 +113,21 @@ impl Orchestrator {
         }
 
         let results = Text::lines((1_usize..).zip(&subtasks).map(|(number, subtask)| {
-            let attributes = [("number", &*number.to_string()), ("description", &subtask.description), ("status", subtask.status())];
+            let attributes = [
+                ("number", &*number.to_string()),
+                ("description", &subtask.description),
+                ("status", subtask.status()),
+            ];
             subtask.report("subtask_result", &attributes)
         }));
         let prompt = (self.prompt.clone())
             .paragraph(&Text::ours("Workers have done the subtasks below. Answer the user's request from their results, and admit what failed."))
             .paragraph(&Text::cdata(input).within("user_request"))
             .paragraph(&results.within("subtask_results"));
-        runtime.converse(&Errand::new(ID, "orchestrator_synthesize", &self.synthesis_model_role, prompt), history)
+        runtime.converse(
+            &Errand::new(ID, "orchestrator_synthesize", &self.synthesis_model_role, prompt),
+            history,
+        )
     }
 
     fn split(&self, runtime: &mut Runtime, input: &str) -> Result<Vec<Subtask>, Interrupt> {
@@ -122,7 +140,10 @@ impl Orchestrator {
 
         let mut tools = runtime.offered_tools();
         tools.retain(|name| runtime.toolbox.find(name).is_some_and(|tool| !tool.delegates));
-        let values = [("{limit}", &Text::given(self.max_subtasks.0.to_string())), ("{tools}", &Text::ours(tools.join(", ")))];
+        let values = [
+            ("{limit}", &Text::given(self.max_subtasks.0.to_string())),
+            ("{tools}", &Text::ours(tools.join(", "))),
+        ];
         let prompt = self.prompt.clone().paragraph(&Text::fill(&Text::ours(SPLIT_PROMPT), &values));
         let errand = Errand::new(ID, "orchestrator_decompose", &self.orchestrator_model_role, prompt);
         let reply = runtime.consult(&errand, History::starting_with(Text::given(input)))?;
@@ -132,7 +153,10 @@ impl Orchestrator {
         subtasks.retain(|subtask| !subtask.description.trim().is_empty());
         subtasks.truncate(self.max_subtasks.as_usize());
         if subtasks.is_empty() {
-            runtime.context.host.warn(&format!("{ID}: the model's reply lists no subtasks, so the request is one"));
+            runtime
+                .context
+                .host
+                .warn(&format!("{ID}: the model's reply lists no subtasks, so the request is one"));
             subtasks.push(Subtask { description: input.to_owned(), ..Subtask::default() });
         }
         for (number, subtask) in (1..).zip(&mut subtasks).filter(|(_, subtask)| subtask.id.is_empty()) {
@@ -141,15 +165,26 @@ impl Orchestrator {
         Ok(subtasks)
     }
 
-    fn work(&self, runtime: &mut Runtime, subtask: &Subtask, all: &[Subtask]) -> Result<Result<Text, Text>, Interrupt> {
-        let closing = format!("\nDo this task, then sum up the result. If it cannot be done, start your reply with {FAILURE_MARK}");
-        let prior = subtask.dependencies(all).map(|other| other.report("dependency_result", &[("task_id", &other.id)]));
+    fn work(
+        &self,
+        runtime: &mut Runtime,
+        subtask: &Subtask,
+        all: &[Subtask],
+    ) -> Result<Result<Text, Text>, Interrupt> {
+        let closing = format!(
+            "\nDo this task, then sum up the result. If it cannot be done, start your reply with {FAILURE_MARK}"
+        );
+        let prior = subtask
+            .dependencies(all)
+            .map(|other| other.report("dependency_result", &[("task_id", &other.id)]));
         let prompt = (self.prompt.clone())
             .paragraph(&Text::cdata(&subtask.description).then_ours(&closing).within("current_task"))
             .paragraph(&Text::lines(prior).within("prior_results"));
         let listed = subtask.tools.as_deref().unwrap_or_default();
-        let offers = |tool: &Tool| listed.contains(&tool.definition.name) || listed.is_empty() && !tool.delegates;
-        let delegation = Delegation { task: subtask.description.clone(), prompt, role: self.worker_model_role.clone() };
+        let offers =
+            |tool: &Tool| listed.contains(&tool.definition.name) || listed.is_empty() && !tool.delegates;
+        let delegation =
+            Delegation { task: subtask.description.clone(), prompt, role: self.worker_model_role.clone() };
         let outcome = runtime.spawn_worker(delegation, &offers, self.worker_max_iterations.0)?;
         let reply = outcome.output.as_str();
         Ok(match outcome.error {

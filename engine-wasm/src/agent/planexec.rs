@@ -39,7 +39,12 @@ impl Plugin for PlanExec {
 }
 
 impl PlanExec {
-    pub(super) fn answer(&self, runtime: &mut Runtime, history: &mut History, input: &str) -> Result<String, Interrupt> {
+    pub(super) fn answer(
+        &self,
+        runtime: &mut Runtime,
+        history: &mut History,
+        input: &str,
+    ) -> Result<String, Interrupt> {
         let request = Text::cdata(input).within("user_request");
         let mut results = Vec::new();
         let mut setback = Text::default();
@@ -56,23 +61,41 @@ impl PlanExec {
                 let attributes = [("number", number.as_str()), ("description", step.description.as_str())];
                 results.push(Text::element("step_result", &attributes, &Text::cdata(&reply)));
                 if failed && self.replan_on_failure && replans < MAX_REPLANS {
-                    setback = Text::ours("A step of the last plan failed. Plan what remains, in another way.").paragraph(&prior(&results));
+                    setback =
+                        Text::ours("A step of the last plan failed. Plan what remains, in another way.")
+                            .paragraph(&prior(&results));
                     continue 'plans;
                 }
             }
             break;
         }
-        let task = Text::ours("The plan has been carried out. Answer the user's request from its results, and admit what failed.");
+        let task = Text::ours(
+            "The plan has been carried out. Answer the user's request from its results, and admit what failed.",
+        );
         let prompt = self.prompt.clone().paragraph(&task).paragraph(&request).paragraph(&prior(&results));
         runtime.converse(&Errand::new(ID, "planexec_synthesize", &self.execution_model_role, prompt), history)
     }
 
-    fn run_step(&self, runtime: &mut Runtime, step: &Step, request: &Text, results: &[Text]) -> Result<String, Interrupt> {
-        let closing = format!("\nDo this step only, then sum up the result briefly. If it cannot be done, start your reply with {FAILURE_MARK}");
+    fn run_step(
+        &self,
+        runtime: &mut Runtime,
+        step: &Step,
+        request: &Text,
+        results: &[Text],
+    ) -> Result<String, Interrupt> {
+        let closing = format!(
+            "\nDo this step only, then sum up the result briefly. If it cannot be done, start your reply with {FAILURE_MARK}"
+        );
         let task = step.task().clone().then_ours(&closing).within("current_task");
         let prompt = self.prompt.clone().paragraph(&task).paragraph(request).paragraph(&prior(results));
-        let errand = Errand { offers: &|_| true, ..Errand::new(ID, "planexec_step", &self.execution_model_role, prompt) };
-        runtime.converse(&errand, &mut History::starting_with(Text::ours("Carry out this step: ").then(&step.description)))
+        let errand = Errand {
+            offers: &|_| true,
+            ..Errand::new(ID, "planexec_step", &self.execution_model_role, prompt)
+        };
+        runtime.converse(
+            &errand,
+            &mut History::starting_with(Text::ours("Carry out this step: ").then(&step.description)),
+        )
     }
 }
 

@@ -1,12 +1,13 @@
 //! Planners turn a request into steps: from the config, or by asking a model.
 
+use nexus_contract::json::unfenced;
 use serde::{Deserialize, Serialize};
 
 use super::runtime::{Errand, Standing};
 use super::{History, Interrupt, Runtime, halt};
 use crate::config::Count;
 use crate::plugins::{Boot, Invalid, Plugin};
-use crate::text::{Text, unfenced};
+use crate::text::Text;
 
 const PLAN_PROMPT: &str = r#"Break the user's request into a short plan, usually of 3 to 7 steps. Reply with JSON alone:
 {"summary": "one sentence", "needs_approval": false, "steps": [{"description": "what to do"}]}
@@ -55,7 +56,10 @@ pub enum Planner {
 impl Plugin for StaticPlanner {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
         if self.steps.is_empty() {
-            return Err(Invalid::new("steps", "needs at least one step, such as `- description: Read the code`"));
+            return Err(Invalid::new(
+                "steps",
+                "needs at least one step, such as `- description: Read the code`",
+            ));
         }
         boot.parts.planners.push((boot.id.clone(), Planner::Static(self)));
         Ok(())
@@ -64,7 +68,8 @@ impl Plugin for StaticPlanner {
 
 impl Plugin for DynamicPlanner {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
-        self.plan_prompt = boot.read_prompt("plan_prompt_file", &self.plan_prompt_file)?.unwrap_or(self.plan_prompt);
+        self.plan_prompt =
+            boot.read_prompt("plan_prompt_file", &self.plan_prompt_file)?.unwrap_or(self.plan_prompt);
         boot.want_role("model_role", &self.model_role);
         boot.parts.planners.push((boot.id.clone(), Planner::Dynamic(self)));
         Ok(())
@@ -114,7 +119,11 @@ fn given(steps: &[Listed]) -> impl Iterator<Item = (Text, Text)> {
 impl StaticPlanner {
     fn draft(&self) -> Draft {
         let summary = Text::given_or(self.summary.clone(), "Follow the steps in order.");
-        Draft { summary, steps: given(&self.steps).collect(), needs_approval: self.approval == Approval::Always }
+        Draft {
+            summary,
+            steps: given(&self.steps).collect(),
+            needs_approval: self.approval == Approval::Always,
+        }
     }
 }
 
@@ -129,15 +138,22 @@ impl DynamicPlanner {
         }
 
         let prompt = Text::given_or(self.plan_prompt.clone(), PLAN_PROMPT);
-        let errand = Errand { standing: Standing::Helper, ..Errand::new("nexus.planner.dynamic", "plan", &self.model_role, prompt) };
+        let errand = Errand {
+            standing: Standing::Helper,
+            ..Errand::new("nexus.planner.dynamic", "plan", &self.model_role, prompt)
+        };
         let reply = runtime.consult(&errand, History::starting_with(request))?;
         let proposed: Proposed = serde_json::from_str(unfenced(&reply)).unwrap_or_default();
         let mut steps: Vec<_> = given(&proposed.steps).take(self.max_steps.as_usize()).collect();
         if steps.is_empty() {
-            runtime.context.host.warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
+            runtime
+                .context
+                .host
+                .warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
             steps.push((Text::ours("Handle the user's request directly."), Text::default()));
         }
-        let needs_approval = self.approval == Approval::Always || self.approval == Approval::Auto && proposed.needs_approval;
+        let needs_approval =
+            self.approval == Approval::Always || self.approval == Approval::Auto && proposed.needs_approval;
         Ok(Draft { summary: Text::given(proposed.summary), steps, needs_approval })
     }
 }
@@ -157,13 +173,21 @@ impl Runtime {
         self.context.emit_as("plan.request", &Requested { turn_id: &turn_id, input });
         let (source, draft) = match self.planner.clone().as_deref() {
             Some(Planner::Static(planner)) => ("static", planner.draft()),
-            Some(Planner::Dynamic(planner)) => ("dynamic", planner.draft(self, Text::given(input).paragraph(setback))?),
+            Some(Planner::Dynamic(planner)) => {
+                ("dynamic", planner.draft(self, Text::given(input).paragraph(setback))?)
+            }
             None => return Err(Interrupt::Failed("no planner is active".to_owned())),
         };
         let steps = (1..).zip(draft.steps);
-        let steps = steps.map(|(order, (description, instructions))| Step { id: format!("step_{order}"), description, instructions, order });
+        let steps = steps.map(|(order, (description, instructions))| Step {
+            id: format!("step_{order}"),
+            description,
+            instructions,
+            order,
+        });
         let id = self.context.new_id("plan");
-        let mut plan = Plan { turn_id, id, steps: steps.collect(), summary: draft.summary, approved: false, source };
+        let mut plan =
+            Plan { turn_id, id, steps: steps.collect(), summary: draft.summary, approved: false, source };
         self.context.emit_as("plan.created", &plan);
         let verdict = if draft.needs_approval { self.seek_approval(&plan) } else { Ok(()) };
         plan.approved = verdict.is_ok();
@@ -182,7 +206,10 @@ impl Runtime {
             approved: Option<bool>,
         }
 
-        let description = plan.summary.clone().paragraph(&Text::lines(plan.steps.iter().map(|step| step.description.clone())));
+        let description = plan
+            .summary
+            .clone()
+            .paragraph(&Text::lines(plan.steps.iter().map(|step| step.description.clone())));
         let exchange = Exchange { prompt_id: &plan.id, description: &description, approved: None };
         self.context.emit_as("plan.approval.request", &exchange);
         let approved = self.context.human.approves(description.as_str());

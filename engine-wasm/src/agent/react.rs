@@ -75,7 +75,12 @@ impl Plugin for React {
 }
 
 impl React {
-    pub(super) fn answer(&self, runtime: &mut Runtime, history: &mut History, input: &str) -> Result<String, Interrupt> {
+    pub(super) fn answer(
+        &self,
+        runtime: &mut Runtime,
+        history: &mut History,
+        input: &str,
+    ) -> Result<String, Interrupt> {
         if !self.planning {
             return runtime.converse(&self.errand(runtime, &Text::default()), history);
         }
@@ -94,23 +99,39 @@ impl React {
 
     fn errand(&self, runtime: &Runtime, guidance: &Text) -> Errand<'_> {
         // A sequence counts the calls of the whole turn, not of one step.
-        let made = usize::try_from(runtime.used.calls).unwrap_or(usize::MAX).min(self.choices.len().saturating_sub(1));
+        let made = usize::try_from(runtime.used.calls)
+            .unwrap_or(usize::MAX)
+            .min(self.choices.len().saturating_sub(1));
         Errand {
             offers: &|_| true,
             choices: &self.choices[made..],
-            concurrency: if self.parallel_tools { self.max_concurrent.as_usize().min(MAX_CONCURRENT) } else { 1 },
-            ..Errand::new("nexus.agent.react", "react_main", &self.model_role, self.prompt.clone().paragraph(guidance))
+            concurrency: if self.parallel_tools {
+                self.max_concurrent.as_usize().min(MAX_CONCURRENT)
+            } else {
+                1
+            },
+            ..Errand::new(
+                "nexus.agent.react",
+                "react_main",
+                &self.model_role,
+                self.prompt.clone().paragraph(guidance),
+            )
         }
     }
 }
 
 fn guidance(plan: &Plan, current: usize) -> Text {
     let steps = plan.steps.iter().enumerate().map(|(index, step)| {
-        let mark = ["[done] ", "[current] ", ""][usize::from(index >= current) + usize::from(index > current)];
+        let mark =
+            ["[done] ", "[current] ", ""][usize::from(index >= current) + usize::from(index > current)];
         Text::ours(format!("{}. {mark}", index + 1)).then(&step.description)
     });
     let task = Text::ours(format!("Step {}: ", current + 1))
         .then(plan.steps[current].task())
         .then_ours("\nDo this step only. When it is done, reply without calling a tool.");
-    plan.summary.clone().paragraph(&Text::lines(steps)).within("execution_plan").paragraph(&task.within("current_task"))
+    plan.summary
+        .clone()
+        .paragraph(&Text::lines(steps))
+        .within("execution_plan")
+        .paragraph(&task.within("current_task"))
 }

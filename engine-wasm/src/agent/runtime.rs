@@ -39,7 +39,11 @@ pub(super) struct Used {
 pub(super) enum Standing<'a> {
     /// The main agent, which `max_turns` caps.
     Main,
-    Subagent { spawn_id: &'a str, parent_turn: &'a str, max_calls: Option<u64> },
+    Subagent {
+        spawn_id: &'a str,
+        parent_turn: &'a str,
+        max_calls: Option<u64>,
+    },
     /// A planner or a gate. It gets neither skills nor prompt sections.
     Helper,
 }
@@ -60,7 +64,16 @@ pub(super) struct Errand<'a> {
 impl<'a> Errand<'a> {
     /// An errand of the main agent, with no tools.
     pub fn new(source: &'a str, task_kind: &'a str, role: &'a str, prompt: Text) -> Self {
-        Self { source, task_kind, standing: Standing::Main, role, prompt, offers: &|_| false, choices: &[], concurrency: 1 }
+        Self {
+            source,
+            task_kind,
+            standing: Standing::Main,
+            role,
+            prompt,
+            offers: &|_| false,
+            choices: &[],
+            concurrency: 1,
+        }
     }
 }
 
@@ -82,9 +95,23 @@ impl Runtime {
         planner: Option<Planner>,
         sections: Vec<(&str, Text)>,
     ) -> Self {
-        let sections = Text::lines(sections.iter().map(|(id, text)| Text::element("prompt_section", &[("name", id)], text)));
+        let sections = Text::lines(
+            sections.iter().map(|(id, text)| Text::element("prompt_section", &[("name", id)], text)),
+        );
         let (planner, used) = (planner.map(Rc::new), Used::default());
-        Self { context, toolbox, gates, planner, models, sections, max_turns: 0, main_calls: 0, tool_calls: 0, cutoff: None, used }
+        Self {
+            context,
+            toolbox,
+            gates,
+            planner,
+            models,
+            sections,
+            max_turns: 0,
+            main_calls: 0,
+            tool_calls: 0,
+            cutoff: None,
+            used,
+        }
     }
 
     fn visible_tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
@@ -107,7 +134,12 @@ impl Runtime {
             if brief.skills != self.context.skills.len() {
                 brief = self.brief(errand);
             }
-            let said = self.ask(errand, &mut brief, history, errand.choices.get(iteration).or(errand.choices.last()))?;
+            let said = self.ask(
+                errand,
+                &mut brief,
+                history,
+                errand.choices.get(iteration).or(errand.choices.last()),
+            )?;
             let outcomes = self.run_calls(errand, &said)?;
             let answer = said.calls.is_empty().then(|| said.text.clone());
             history.push(Message::Assistant(said, outcomes));
@@ -129,14 +161,24 @@ impl Runtime {
     fn brief(&self, errand: &Errand) -> Brief {
         let mut system = errand.prompt.clone();
         if errand.standing != Standing::Helper {
-            let skills = self.context.skills.iter().map(|(name, text)| Text::element("skill", &[("name", name)], text));
+            let skills = self
+                .context
+                .skills
+                .iter()
+                .map(|(name, text)| Text::element("skill", &[("name", name)], text));
             system = system.paragraph(&Text::lines(skills).within("skill_context"));
             if !self.sections.is_empty() {
                 system = system.within("system_instructions").paragraph(&self.sections);
             }
         }
         let tools = self.visible_tools().filter(|tool| (errand.offers)(tool)).cloned().collect();
-        Brief { system_size: Size::of(system.as_str()), system, skills: self.context.skills.len(), tools, journaled: false }
+        Brief {
+            system_size: Size::of(system.as_str()),
+            system,
+            skills: self.context.skills.len(),
+            tools,
+            journaled: false,
+        }
     }
 
     fn ask(
@@ -151,7 +193,10 @@ impl Runtime {
         let mut chain = self.models.chain(role);
         if let Some(first) = chain.first_mut() {
             let (helper, size) = (standing == Standing::Helper, brief.system_size + history.size());
-            self.gates.before_request(&mut self.context, &mut Outgoing { source, helper, role, model: &mut first.model, size })?;
+            self.gates.before_request(
+                &mut self.context,
+                &mut Outgoing { source, helper, role, model: &mut first.model, size },
+            )?;
         }
 
         let is_news = !std::mem::replace(&mut brief.journaled, true);
@@ -159,14 +204,22 @@ impl Runtime {
         let request = LlmRequest {
             role: role.to_owned(),
             tool_choice: choice.map(ToolChoice::describe),
-            tools: is_news.then(|| brief.tools.iter().map(|tool| ToolName { name: tool.definition.name.clone() }).collect()),
+            tools: is_news.then(|| {
+                brief.tools.iter().map(|tool| ToolName { name: tool.definition.name.clone() }).collect()
+            }),
             window: history.count() as u64,
             messages: system.into_iter().chain(history.take_unjournaled()).collect(),
             metadata: Origin { source: source.to_owned(), task_kind: task_kind.to_owned() },
             ..LlmRequest::default()
         };
-        let prompt = Prompt { system: brief.system.as_str(), messages: history.messages(), tools: &brief.tools, choice };
-        let (said, response) = self.models.call(&mut self.context, &chain, &prompt, request).map_err(Interrupt::Failed)?;
+        let prompt = Prompt {
+            system: brief.system.as_str(),
+            messages: history.messages(),
+            tools: &brief.tools,
+            choice,
+        };
+        let (said, response) =
+            self.models.call(&mut self.context, &chain, &prompt, request).map_err(Interrupt::Failed)?;
 
         self.gates.after_response(&response);
         self.main_calls += u64::from(standing == Standing::Main);
@@ -187,7 +240,9 @@ impl Runtime {
             Standing::Subagent { max_calls: Some(max), .. } if self.used.calls >= max => {
                 Err(halt("worker_max_iterations", format!("the worker used its {max} model calls")))
             }
-            _ if self.time_to_cutoff() == Some(0) => Err(halt("nexus.gate.tool_timeout", "the subagent ran out of time")),
+            _ if self.time_to_cutoff() == Some(0) => {
+                Err(halt("nexus.gate.tool_timeout", "the subagent ran out of time"))
+            }
             _ => Ok(()),
         }
     }

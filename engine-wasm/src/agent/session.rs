@@ -35,7 +35,8 @@ impl Session {
     pub fn start(agent: Agent, history: History, mut runtime: Runtime, max_turns: u64) -> Self {
         runtime.max_turns = max_turns;
         for tool in runtime.toolbox.tools.iter().map(|tool| &tool.definition) {
-            let registered = Registered { name: &tool.name, description: &tool.description, parameters: &tool.parameters };
+            let registered =
+                Registered { name: &tool.name, description: &tool.description, parameters: &tool.parameters };
             runtime.context.emit_as("tool.register", &registered);
         }
         Self { agent, history, runtime }
@@ -54,7 +55,11 @@ impl Session {
         let Runtime { context, used, .. } = &self.runtime;
         let answer = match outcome {
             Ok(answer) => {
-                context.emit(&Output { content: answer.clone(), role: "assistant".to_owned(), turn_id: context.turn_id.clone() });
+                context.emit(&Output {
+                    content: answer.clone(),
+                    role: "assistant".to_owned(),
+                    turn_id: context.turn_id.clone(),
+                });
                 answer
             }
             Err(Interrupt::Halted(halted)) => {
@@ -83,7 +88,10 @@ impl Session {
             let mut retry = History::starting_with(Text::given(input));
             retry.push(Message::Assistant(Said { text: answer, ..Said::default() }, Vec::new()));
             retry.push(Message::User(complaint));
-            let errand = Errand { standing: Standing::Helper, ..Errand::new(&gate, "gate_retry", "balanced", Text::default()) };
+            let errand = Errand {
+                standing: Standing::Helper,
+                ..Errand::new(&gate, "gate_retry", "balanced", Text::default())
+            };
             answer = runtime.consult(&errand, retry)?;
         }
         Ok(answer)

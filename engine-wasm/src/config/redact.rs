@@ -11,8 +11,11 @@ pub fn without_keys(root: &Map<String, Value>) -> Option<String> {
         return None;
     }
     // Other top-level keys only hold anchors, which may be where a key was written.
-    let mut copy: Map<_, _> =
-        root.iter().filter(|(key, _)| SECTIONS.contains(&key.as_str())).map(|(key, value)| (key.clone(), value.clone())).collect();
+    let mut copy: Map<_, _> = root
+        .iter()
+        .filter(|(key, _)| SECTIONS.contains(&key.as_str()))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
     blank(&mut copy);
     Some(serde_yaml::to_string(&copy).unwrap_or_default())
 }
@@ -22,7 +25,8 @@ fn is_secret(key: &str, value: &Value) -> bool {
 }
 
 fn holds_secret(key: &str, value: &Value) -> bool {
-    is_secret(key, value) || value.as_object().is_some_and(|map| map.iter().any(|(key, value)| holds_secret(key, value)))
+    is_secret(key, value)
+        || value.as_object().is_some_and(|map| map.iter().any(|(key, value)| holds_secret(key, value)))
 }
 
 fn blank(map: &mut Map<String, Value>) {
@@ -43,7 +47,10 @@ mod tests {
     #[test]
     fn a_key_behind_an_anchor_is_gone() {
         let root = parse("mine: &key sk-123\nplugins: {nexus.llm.openai: {api_key: *key}}").unwrap();
-        assert_eq!(without_keys(&root).unwrap(), "plugins:\n  nexus.llm.openai:\n    api_key: '[redacted]'\n");
+        assert_eq!(
+            without_keys(&root).unwrap(),
+            "plugins:\n  nexus.llm.openai:\n    api_key: '[redacted]'\n"
+        );
     }
 
     #[test]

@@ -5,7 +5,9 @@ use std::cell::RefCell;
 use std::fmt::{self, Display};
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor,
+};
 use serde_json::Value;
 
 /// Lines of the form `path: cause`.
@@ -113,7 +115,11 @@ impl<'a> Node<'a> {
         Problem::custom(format!("expected {wanted}, found {found}"))
     }
 
-    fn visit_entries<'de, V: Visitor<'de>>(&self, known: Option<&[&str]>, visitor: V) -> Result<V::Value, Problem> {
+    fn visit_entries<'de, V: Visitor<'de>>(
+        &self,
+        known: Option<&[&str]>,
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
         let entries = match self.value {
             Value::Object(map) => Some(map),
             Value::Null => None,
@@ -128,7 +134,10 @@ impl<'a> Node<'a> {
                 _ => kept.push((key.as_str(), child)),
             }
         }
-        visitor.visit_map(Located(MapDeserializer::new(kept.clone().into_iter()), kept.into_iter().map(|(_, node)| node.path)))
+        visitor.visit_map(Located(
+            MapDeserializer::new(kept.clone().into_iter()),
+            kept.into_iter().map(|(_, node)| node.path),
+        ))
     }
 
     fn report_unknown(&self, key: &str, known: &[&str]) {
@@ -204,7 +213,9 @@ impl<'de> Deserializer<'de> for Node<'_> {
         let grouped = || self.value.as_str().filter(|text| text.contains('_'))?.replace('_', "").parse().ok();
         match self.value.as_u64().or_else(grouped) {
             Some(number) => visitor.visit_u64(number),
-            None if self.value.is_number() => Err(Problem::custom("must be a whole number, and not negative")),
+            None if self.value.is_number() => {
+                Err(Problem::custom("must be a whole number, and not negative"))
+            }
             None => Err(self.mismatch("a whole number")),
         }
     }
@@ -224,7 +235,11 @@ impl<'de> Deserializer<'de> for Node<'_> {
         if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
         visitor.visit_newtype_struct(Node { strict: self.strict && name != "Open", ..self })
     }
 
@@ -239,12 +254,22 @@ impl<'de> Deserializer<'de> for Node<'_> {
         self.visit_entries(None, visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &[&str], visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        keys: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
         self.visit_entries(Some(keys), visitor)
     }
 
     /// Serves both `keywords!` and `shapes!`.
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, variants: &[&str], visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        variants: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
         let shapes = [
             ("Text", "a string", self.value.is_string()),
             ("List", "a list", self.value.is_array()),

@@ -1,10 +1,11 @@
 use jsonschema::Validator;
+use nexus_contract::json::unfenced;
 use serde_json::{Map, Value};
 
 use super::{Gate, Review};
 use crate::context::Context;
 use crate::plugins::{Boot, Invalid, Plugin};
-use crate::text::{Text, unfenced};
+use crate::text::Text;
 
 const RETRY_PROMPT: &str = "Your answer must be JSON that satisfies this schema:\n{schema}\n\n\
                             It does not: {error}\n\nReply with the corrected JSON and nothing else.";
@@ -42,20 +43,31 @@ impl Plugin for AnswerSchema {
         };
         let schema = match source {
             Source::Map(map) => Value::Object(map),
-            Source::Text(text) => serde_json::from_str(&text).map_err(|error| Invalid::new(key, format!("is not JSON: {error}")))?,
+            Source::Text(text) => serde_json::from_str(&text)
+                .map_err(|error| Invalid::new(key, format!("is not JSON: {error}")))?,
         };
         let validator = jsonschema::options().offline().build(&schema);
-        let validator = validator.map_err(|error| Invalid::new(key, format!("is not a usable JSON Schema: {error}")))?;
+        let validator =
+            validator.map_err(|error| Invalid::new(key, format!("is not a usable JSON Schema: {error}")))?;
         let prompt = Text::given_or(self.retry_prompt, RETRY_PROMPT);
-        boot.add_gate(SchemaGate { schema: Text::given(schema.to_string()), validator, prompt, max_retries: self.max_retries, retries: 0 });
+        boot.add_gate(SchemaGate {
+            schema: Text::given(schema.to_string()),
+            validator,
+            prompt,
+            max_retries: self.max_retries,
+            retries: 0,
+        });
         Ok(())
     }
 }
 
 impl SchemaGate {
     fn check(&self, answer: &str) -> Result<(), String> {
-        let value = serde_json::from_str(unfenced(answer)).map_err(|error| format!("it is not JSON ({error})"))?;
-        self.validator.validate(&value).map_err(|error| format!("at \"{}\": {}", error.instance_path(), error.masked()))
+        let value =
+            serde_json::from_str(unfenced(answer)).map_err(|error| format!("it is not JSON ({error})"))?;
+        self.validator
+            .validate(&value)
+            .map_err(|error| format!("at \"{}\": {}", error.instance_path(), error.masked()))
     }
 }
 
@@ -67,10 +79,17 @@ impl Gate for SchemaGate {
     fn review(&mut self, _: &Context, answer: &mut String) -> Review {
         let Err(error) = self.check(answer) else { return Review::Pass };
         if self.retries == self.max_retries {
-            return Review::Block(format!("the answer does not fit the schema after {} retries: {error}", self.retries));
+            return Review::Block(format!(
+                "the answer does not fit the schema after {} retries: {error}",
+                self.retries
+            ));
         }
         self.retries += 1;
-        let values = [("{schema}", &self.schema), ("{error}", &Text::ours(error)), ("{content}", &Text::given(&*answer))];
+        let values = [
+            ("{schema}", &self.schema),
+            ("{error}", &Text::ours(error)),
+            ("{content}", &Text::given(&*answer)),
+        ];
         Review::Redo(Text::fill(&self.prompt, &values))
     }
 }

@@ -59,7 +59,10 @@ impl Plugin for ApprovalPolicy {
                 let expected = match value {
                     Value::String(pattern) => Expected::Like(Wildcard::new(&key, pattern)?),
                     Value::Array(_) | Value::Object(_) => {
-                        return Err(Invalid::new(key, "must be a single value; spell a nested path as in args.command"));
+                        return Err(Invalid::new(
+                            key,
+                            "must be a single value; spell a nested path as in args.command",
+                        ));
                     }
                     scalar => Expected::Printed(scalar.to_string()),
                 };
@@ -77,13 +80,21 @@ impl Plugin for ApprovalPolicy {
 impl Gate for ApprovalPolicy {
     fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
         let action = json!({ "action_kind": "llm.request", "model": request.model, "role": request.role });
-        let mut rules = self.rules.iter().filter(|rule| REQUEST_PATHS.iter().any(|path| rule.r#match.contains_key(*path)));
-        rules.find(|rule| !request.helper && rule.covers(&action)).map_or(Ok(()), |rule| rule.consult(context, &action))
+        let mut rules = self
+            .rules
+            .iter()
+            .filter(|rule| REQUEST_PATHS.iter().any(|path| rule.r#match.contains_key(*path)));
+        rules
+            .find(|rule| !request.helper && rule.covers(&action))
+            .map_or(Ok(()), |rule| rule.consult(context, &action))
     }
 
     fn before_call(&self, context: &mut Context, &Call { id, tool, arguments }: &Call) -> Verdict {
         let action = json!({ "action_kind": "tool.invoke", "tool": tool, "args": arguments.0, "id": id, "turn_id": context.turn_id });
-        self.rules.iter().find(|rule| rule.covers(&action)).map_or(Ok(()), |rule| rule.consult(context, &action))
+        self.rules
+            .iter()
+            .find(|rule| rule.covers(&action))
+            .map_or(Ok(()), |rule| rule.consult(context, &action))
     }
 }
 
@@ -102,7 +113,10 @@ impl Rule {
             id: context.new_id("approval"),
             requester_plugin: "nexus.gate.approval_policy",
             action_kind: action["action_kind"].as_str().unwrap_or_default(),
-            prompt: &fill(if self.prompt.is_empty() { "Approve this {{.action_kind}}?" } else { &self.prompt }, action),
+            prompt: &fill(
+                if self.prompt.is_empty() { "Approve this {{.action_kind}}?" } else { &self.prompt },
+                action,
+            ),
             mode: self.mode,
             choices: &choices,
             default_choice_id: &self.default_choice,
@@ -145,7 +159,9 @@ fn fill(template: &str, action: &Value) -> String {
     let mut pieces = template.split("{{");
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |text, piece| {
-        let filled = piece.split_once("}}").and_then(|(path, rest)| Some(printed(lookup(action, path.trim().strip_prefix('.')?)?) + rest));
+        let filled = piece
+            .split_once("}}")
+            .and_then(|(path, rest)| Some(printed(lookup(action, path.trim().strip_prefix('.')?)?) + rest));
         text + &filled.unwrap_or_else(|| format!("{{{{{piece}"))
     })
 }

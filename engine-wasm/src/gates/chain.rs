@@ -16,7 +16,9 @@ impl Gates {
     }
 
     fn poll(&mut self, mut hook: impl FnMut(&mut dyn Gate) -> Verdict) -> Result<(), Halted> {
-        self.0.iter_mut().try_for_each(|(id, gate)| hook(&mut **gate).map_err(|reason| Halted { by: id.clone(), reason }))
+        self.0
+            .iter_mut()
+            .try_for_each(|(id, gate)| hook(&mut **gate).map_err(|reason| Halted { by: id.clone(), reason }))
     }
 
     pub fn begin_turn(&mut self) {
@@ -53,7 +55,11 @@ impl Gates {
     }
 
     /// Gives a gate's id and its prompt if it wants the answer done again.
-    pub fn review(&mut self, context: &Context, answer: &mut String) -> Result<Option<(String, Text)>, Halted> {
+    pub fn review(
+        &mut self,
+        context: &Context,
+        answer: &mut String,
+    ) -> Result<Option<(String, Text)>, Halted> {
         for (id, gate) in &mut self.0 {
             match gate.review(context, answer) {
                 Review::Pass => {}

@@ -14,7 +14,8 @@ const API_KEY: &str = concat!(
     r"|sk-(proj|ant)-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9]{20,}",
 );
 // The whole block, so that redacting leaves none of the key behind.
-const PRIVATE_KEY: &str = r"-----BEGIN ([A-Z]+ )?PRIVATE KEY-----((?s:.*?)-----END ([A-Z]+ )?PRIVATE KEY-----)?";
+const PRIVATE_KEY: &str =
+    r"-----BEGIN ([A-Z]+ )?PRIVATE KEY-----((?s:.*?)-----END ([A-Z]+ )?PRIVATE KEY-----)?";
 const PASSWORD: &str = r"(?i-u:password|passwd|pwd|secret|token)(?-u:\s)*[:=](?-u:\s)*[^ \t\r\n]+";
 const CREDIT_CARD: &str = r"(?-u)\b\d{4}([ -]?\d{4}){3}\b";
 const INTERNAL_IP: &str = r"(?-u)\b(10\.\d{1,3}|172\.(1[6-9]|2\d|3[01])|192\.168)\.\d{1,3}\.\d{1,3}\b";
@@ -60,7 +61,10 @@ impl Plugin for ContentSafety {
             self.checks.push((name.to_owned(), patterns::compile(name, pattern)?));
         }
         for (index, pattern) in self.custom_patterns.as_slice().iter().enumerate() {
-            self.checks.push((format!("custom:{pattern}"), patterns::compile(&format!("custom_patterns[{index}]"), pattern)?));
+            self.checks.push((
+                format!("custom:{pattern}"),
+                patterns::compile(&format!("custom_patterns[{index}]"), pattern)?,
+            ));
         }
         if self.message.is_empty() {
             "blocked for sensitive content: {checks}".clone_into(&mut self.message);
@@ -72,13 +76,19 @@ impl Plugin for ContentSafety {
 
 impl ContentSafety {
     fn admit(&self, text: &str) -> Verdict {
-        let failed: Vec<_> = self.checks.iter().filter(|(_, regex)| regex.is_match(text)).map(|(name, _)| name.as_str()).collect();
+        let failed: Vec<_> = self
+            .checks
+            .iter()
+            .filter(|(_, regex)| regex.is_match(text))
+            .map(|(name, _)| name.as_str())
+            .collect();
         if failed.is_empty() { Ok(()) } else { Err(self.message.replace("{checks}", &failed.join(", "))) }
     }
 
     /// All checks see the original text, so that one's replacement cannot hide a part from another.
     fn redact(&self, text: &str) -> String {
-        let matches = self.checks.iter().flat_map(|(_, regex)| regex.find_iter(text)).filter(|found| !found.is_empty());
+        let matches =
+            self.checks.iter().flat_map(|(_, regex)| regex.find_iter(text)).filter(|found| !found.is_empty());
         let mut spans: Vec<_> = matches.map(|found| (found.start(), found.end())).collect();
         spans.sort_unstable();
         let (mut clean, mut done) = (String::new(), 0);

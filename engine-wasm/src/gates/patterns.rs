@@ -40,7 +40,8 @@ mod tests {
 
     #[test]
     fn wildcards_cover_the_whole_value() {
-        let matches = |pattern, value| Wildcard::new("", pattern).is_ok_and(|wildcard| wildcard.matches(value));
+        let matches =
+            |pattern, value| Wildcard::new("", pattern).is_ok_and(|wildcard| wildcard.matches(value));
         assert!(matches("rm **", "rm -r /a/b\nls"));
         assert!(matches(r"[a]\*?", "[a]*/"));
         assert!(!matches(r"a\*", "ab"));

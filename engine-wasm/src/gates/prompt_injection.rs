@@ -37,11 +37,20 @@ keywords! { enum Action { Block, Warn } }
 
 impl Plugin for PromptInjection {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
-        let mut named: Vec<_> = BUILT_IN.iter().map(|(name, pattern)| ((*name).to_owned(), (*pattern).to_owned())).collect();
-        named.extend(self.patterns.as_slice().iter().enumerate().map(|(index, pattern)| (format!("patterns[{index}]"), pattern.clone())));
+        let mut named: Vec<_> =
+            BUILT_IN.iter().map(|(name, pattern)| ((*name).to_owned(), (*pattern).to_owned())).collect();
+        named.extend(
+            self.patterns
+                .as_slice()
+                .iter()
+                .enumerate()
+                .map(|(index, pattern)| (format!("patterns[{index}]"), pattern.clone())),
+        );
         if !self.patterns_file.is_empty() {
             let lines = boot.read_list("patterns_file", &self.patterns_file)?;
-            named.extend(lines.into_iter().map(|(number, pattern)| (format!("patterns_file, line {number}"), pattern)));
+            named.extend(
+                lines.into_iter().map(|(number, pattern)| (format!("patterns_file, line {number}"), pattern)),
+            );
         }
         for (name, pattern) in named {
             let regex = patterns::compile(&name, &pattern)?;
@@ -54,8 +63,11 @@ impl Plugin for PromptInjection {
 
 impl Gate for PromptInjection {
     fn screen_input(&self, context: &Context, input: &str) -> Verdict {
-        let Some((name, _)) = self.compiled.iter().find(|(_, regex)| regex.is_match(input)) else { return Ok(()) };
-        let reason = explain(&self.message, &format!("the input looks like a prompt injection: it matches {name}"));
+        let Some((name, _)) = self.compiled.iter().find(|(_, regex)| regex.is_match(input)) else {
+            return Ok(());
+        };
+        let reason =
+            explain(&self.message, &format!("the input looks like a prompt injection: it matches {name}"));
         match self.action {
             Action::Block => return Err(reason),
             Action::Warn => context.notice("nexus.gate.prompt_injection", &reason),

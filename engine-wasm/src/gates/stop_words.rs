@@ -22,9 +22,12 @@ impl Plugin for StopWords {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
         let mut entries = self.words.as_slice().to_vec();
         for (index, path) in self.word_files.as_slice().iter().enumerate() {
-            entries.extend(boot.read_list(&format!("word_files[{index}]"), path)?.into_iter().map(|(_, line)| line));
+            entries.extend(
+                boot.read_list(&format!("word_files[{index}]"), path)?.into_iter().map(|(_, line)| line),
+            );
         }
-        self.phrases = entries.iter().map(|entry| self.split(entry)).filter(|phrase| !phrase.is_empty()).collect();
+        self.phrases =
+            entries.iter().map(|entry| self.split(entry)).filter(|phrase| !phrase.is_empty()).collect();
         boot.add_gate(self);
         Ok(())
     }
@@ -32,7 +35,8 @@ impl Plugin for StopWords {
 
 impl StopWords {
     fn split(&self, text: &str) -> Vec<String> {
-        let words = text.split(|letter: char| !letter.is_alphanumeric() && !matches!(letter, '\'' | '-' | '_'));
+        let words =
+            text.split(|letter: char| !letter.is_alphanumeric() && !matches!(letter, '\'' | '-' | '_'));
         // An apostrophe at either end is a quotation mark.
         let words = words.map(|word| word.trim_matches('\'')).filter(|word| !word.is_empty());
         words.map(|word| if self.case_sensitive { word.to_owned() } else { word.to_lowercase() }).collect()
@@ -41,8 +45,14 @@ impl StopWords {
     fn check(&self, what: &str, text: &str) -> Verdict {
         let words = self.split(text);
         let lengths: BTreeSet<_> = self.phrases.iter().map(Vec::len).collect();
-        match lengths.iter().flat_map(|length| words.windows(*length)).find(|window| self.phrases.contains(*window)) {
-            Some(found) => Err(explain(&self.message, &format!("the {what} holds the stop word {:?}", found.join(" ")))),
+        match lengths
+            .iter()
+            .flat_map(|length| words.windows(*length))
+            .find(|window| self.phrases.contains(*window))
+        {
+            Some(found) => {
+                Err(explain(&self.message, &format!("the {what} holds the stop word {:?}", found.join(" "))))
+            }
             None => Ok(()),
         }
     }

@@ -68,7 +68,11 @@ struct Spent {
 
 impl Spent {
     fn plus(self, other: &Self) -> Self {
-        Self { input: self.input + other.input, output: self.output + other.output, usd: self.usd + other.usd }
+        Self {
+            input: self.input + other.input,
+            output: self.output + other.output,
+            usd: self.usd + other.usd,
+        }
     }
 }
 
@@ -105,7 +109,12 @@ impl Plugin for TokenBudget {
         }
         if self.max_tokens > 0 {
             let (max_total_tokens, message) = (self.max_tokens, self.message.clone());
-            self.ceilings.push(Ceiling { max_total_tokens, message, on_exceed: Some(OnExceed::Block), ..Ceiling::default() });
+            self.ceilings.push(Ceiling {
+                max_total_tokens,
+                message,
+                on_exceed: Some(OnExceed::Block),
+                ..Ceiling::default()
+            });
         }
         boot.add_gate(self);
         Ok(())
@@ -114,9 +123,14 @@ impl Plugin for TokenBudget {
 
 impl TokenBudget {
     fn cheapest(&self) -> Option<&String> {
-        let price = |model: &String| price_of(&self.pricing, model).map(|price| price.input_per_million + price.output_per_million);
+        let price = |model: &String| {
+            price_of(&self.pricing, model).map(|price| price.input_per_million + price.output_per_million)
+        };
         let priced = self.downgrade_candidates.iter().filter_map(|model| Some((model, price(model)?)));
-        priced.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(model, _)| model).or(self.downgrade_candidates.first())
+        priced
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map(|(model, _)| model)
+            .or(self.downgrade_candidates.first())
     }
 }
 
@@ -125,20 +139,34 @@ impl Gate for TokenBudget {
         let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
         let estimate = Spent { input, ..Spent::default() };
         let session = self.spent.values().fold(Spent::default(), Spent::plus);
-        if session.input > 0.0 && session.usd == 0.0 && self.ceilings.iter().any(Ceiling::counts_dollars) && !self.warned_unpriced {
+        if session.input > 0.0
+            && session.usd == 0.0
+            && self.ceilings.iter().any(Ceiling::counts_dollars)
+            && !self.warned_unpriced
+        {
             self.warned_unpriced = true;
-            context.notice(ID, &format!("{} has no price, so the dollar limits cannot trip; add it to `pricing`", request.model));
+            context.notice(
+                ID,
+                &format!(
+                    "{} has no price, so the dollar limits cannot trip; add it to `pricing`",
+                    request.model
+                ),
+            );
         }
         let cheapest = self.cheapest().cloned();
         for ceiling in &mut self.ceilings {
             let spent = match ceiling.dimension {
                 Dimension::Session => session,
-                Dimension::SourcePlugin if ceiling.r#match.is_empty() || ceiling.r#match == request.source => {
+                Dimension::SourcePlugin
+                    if ceiling.r#match.is_empty() || ceiling.r#match == request.source =>
+                {
                     self.spent.get(request.source).copied().unwrap_or_default()
                 }
                 Dimension::SourcePlugin | Dimension::Tenant => continue,
             };
-            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate)) else { continue };
+            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate)) else {
+                continue;
+            };
             let facts = format!("the next call would bring the budget to {:.0}% of {key}", share * 100.0);
             match (ceiling.on_exceed.unwrap_or(self.on_exceed), &cheapest) {
                 _ if share < 1.0 && std::mem::replace(&mut ceiling.warned_early, true) => {}
@@ -148,7 +176,9 @@ impl Gate for TokenBudget {
                     context.notice(ID, &explain(&ceiling.message, &format!("{facts}; using {model}")));
                     request.model.clone_from(model);
                 }
-                (OnExceed::Block, _) | (OnExceed::DowngradeModel, None) => return Err(explain(&ceiling.message, &facts)),
+                (OnExceed::Block, _) | (OnExceed::DowngradeModel, None) => {
+                    return Err(explain(&ceiling.message, &facts));
+                }
             }
         }
         Ok(())
@@ -157,6 +187,10 @@ impl Gate for TokenBudget {
     fn after_response(&mut self, LlmResponse { usage, cost_usd, model, metadata, .. }: &LlmResponse) {
         let usd = price_of(&self.pricing, model).map_or(*cost_usd, |price| price.cost(usage, false));
         let spent = self.spent.entry(metadata.source.clone()).or_default();
-        *spent = spent.plus(&Spent { input: usage.prompt_tokens as f64, output: usage.completion_tokens as f64, usd });
+        *spent = spent.plus(&Spent {
+            input: usage.prompt_tokens as f64,
+            output: usage.completion_tokens as f64,
+            usd,
+        });
     }
 }

@@ -66,7 +66,12 @@ impl Host for Shell {
         files::entries(root, path)
     }
 
-    fn connect(&self, vendor: Vendor, base_url: Option<&str>, key: &KeySource) -> Result<Endpoint, Vec<Refusal>> {
+    fn connect(
+        &self,
+        vendor: Vendor,
+        base_url: Option<&str>,
+        key: &KeySource,
+    ) -> Result<Endpoint, Vec<Refusal>> {
         providers::connect(vendor, base_url, key)
     }
 

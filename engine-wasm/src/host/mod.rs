@@ -7,7 +7,9 @@ pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};
 pub use component::nexus::engine::files::{Chunk, Entry, FileError, Root};
 pub use component::nexus::engine::grants::{Grant, Refusal};
 pub use component::nexus::engine::protocol::{ErrorCode, Failure, Request, Response, Tokens};
-pub use component::nexus::engine::providers::{Endpoint, KeySource, Reply as HttpReply, TransportFault, Vendor};
+pub use component::nexus::engine::providers::{
+    Endpoint, KeySource, Reply as HttpReply, TransportFault, Vendor,
+};
 pub use component::nexus::engine::session::{Need, Script, Setup, Survey};
 
 pub const WORKSPACE: Root = 0;
@@ -23,7 +25,12 @@ pub trait Host {
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError>;
     fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError>;
 
-    fn connect(&self, vendor: Vendor, base_url: Option<&str>, key: &KeySource) -> Result<Endpoint, Vec<Refusal>>;
+    fn connect(
+        &self,
+        vendor: Vendor,
+        base_url: Option<&str>,
+        key: &KeySource,
+    ) -> Result<Endpoint, Vec<Refusal>>;
     fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Result<HttpReply, TransportFault>;
 
     fn commands_available(&self) -> Result<(), String>;

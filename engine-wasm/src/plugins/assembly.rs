@@ -34,7 +34,8 @@ pub fn boot(host: Rc<dyn Host>, text: &str, setup: &Setup) -> Result<Booted, Fai
     host.snapshot(config::without_keys(&root).as_deref());
 
     let findings = Findings::default();
-    let mut boot = Boot { host, setup, id: String::new(), parts: Parts::default(), findings, needs: Vec::new() };
+    let mut boot =
+        Boot { host, setup, id: String::new(), parts: Parts::default(), findings, needs: Vec::new() };
     let booted = assemble(&mut boot, root);
     for warning in &boot.findings.warnings {
         boot.host.warn(warning);
@@ -53,10 +54,13 @@ fn boot_failure(mut errors: Vec<String>) -> Failure {
 /// Gives `None` only after recording an error.
 fn assemble(boot: &mut Boot, mut root: Map<String, Value>) -> Option<Booted> {
     // Moved aside so that the blocks, which can be large, are not copied.
-    let mut blocks = root.get_mut("plugins").and_then(Value::as_object_mut).map(std::mem::take).unwrap_or_default();
+    let mut blocks =
+        root.get_mut("plugins").and_then(Value::as_object_mut).map(std::mem::take).unwrap_or_default();
     let Open(config) = config::read::<Open<Config>>("", &root.into(), &mut boot.findings)?;
     if config.journal.exclude_events.is_some() {
-        boot.findings.warnings.push("journal.exclude_events: ignored; the journal is always complete".to_owned());
+        boot.findings
+            .warnings
+            .push("journal.exclude_events: ignored; the journal is always complete".to_owned());
     }
 
     let listed = blocks.shift_remove("active").unwrap_or_default();
@@ -79,13 +83,29 @@ fn assemble(boot: &mut Boot, mut root: Map<String, Value>) -> Option<Booted> {
 
     let (agent, planner) = cast(&mut boot.parts).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
     let roles = Roles::read(&config.core.models, boot.setup.default_role.as_deref(), &mut boot.findings)?;
-    let models = Models::connect(boot, roles, agent.role()).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
+    let models =
+        Models::connect(boot, roles, agent.role()).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
     let Parts { tools, gates, human, mut sections, .. } = std::mem::take(&mut boot.parts);
     sections.sort_by_key(|(id, _)| *id);
     let context = Context::new(Rc::clone(&boot.host), &boot.setup.id, human);
-    let runtime = Runtime::new(context, models, Toolbox::new(tools, boot.setup.script.as_ref()), gates, planner, sections);
-    let default_role = config.core.models.get("default").and_then(Value::as_str).unwrap_or_default().to_owned();
-    Some(Booted { active, default_role, needs: std::mem::take(&mut boot.needs), agent, history: History::capped(cap), runtime })
+    let runtime = Runtime::new(
+        context,
+        models,
+        Toolbox::new(tools, boot.setup.script.as_ref()),
+        gates,
+        planner,
+        sections,
+    );
+    let default_role =
+        config.core.models.get("default").and_then(Value::as_str).unwrap_or_default().to_owned();
+    Some(Booted {
+        active,
+        default_role,
+        needs: std::mem::take(&mut boot.needs),
+        agent,
+        history: History::capped(cap),
+        runtime,
+    })
 }
 
 fn base_id(id: &str) -> &str {
@@ -93,7 +113,13 @@ fn base_id(id: &str) -> &str {
 }
 
 fn is_known(id: &str) -> bool {
-    SUPPORTED.iter().map(|plugin| plugin.id).chain(REPLACED).chain(DROPPED).chain(REFUSED).any(|known| known == id)
+    SUPPORTED
+        .iter()
+        .map(|plugin| plugin.id)
+        .chain(REPLACED)
+        .chain(DROPPED)
+        .chain(REFUSED)
+        .any(|known| known == id)
 }
 
 /// Returns whether the plugin takes part in the run.
@@ -115,7 +141,9 @@ fn activate(boot: &mut Boot, id: &str, blocks: &mut Map<String, Value>) -> bool 
         let hint = config::suggestion(base, SUPPORTED.iter().map(|plugin| plugin.id));
         boot.findings.errors.push(format!("plugins.active: unknown plugin {id}{hint}"));
     } else if !REPLACED.contains(&id) {
-        boot.findings.warnings.push(format!("plugins.active: dropped {id}, which has no part in a headless run"));
+        boot.findings
+            .warnings
+            .push(format!("plugins.active: dropped {id}, which has no part in a headless run"));
     }
     false
 }
@@ -134,12 +162,15 @@ fn history_cap(boot: &mut Boot, config: &Config, blocks: &mut Map<String, Value>
         };
         if !providers.contains(&base_id(pinned)) {
             let providers = providers.join(" or ");
-            boot.findings.errors.push(format!("capabilities.{capability}: {pinned} cannot provide this; use {providers}"));
+            boot.findings
+                .errors
+                .push(format!("capabilities.{capability}: {pinned} cannot provide this; use {providers}"));
             return None;
         }
     }
     let first = boot.parts.histories.first().map(|(id, _)| id);
-    let chosen = config.capabilities.get("memory.history").or(first).map_or(DEFAULT_MEMORY.to_owned(), String::clone);
+    let chosen =
+        config.capabilities.get("memory.history").or(first).map_or(DEFAULT_MEMORY.to_owned(), String::clone);
     if !boot.parts.histories.iter().any(|(id, _)| *id == chosen) {
         activate(boot, &chosen, blocks);
     }
@@ -150,7 +181,9 @@ fn history_cap(boot: &mut Boot, config: &Config, blocks: &mut Map<String, Value>
 fn cast(parts: &mut Parts) -> Result<(Agent, Option<Planner>), String> {
     fn only<T>(what: &str, mut found: Vec<(String, T)>) -> Result<Option<(String, T)>, String> {
         match &found[..] {
-            [(first, _), (second, _), ..] => Err(format!("plugins.active: {first} and {second} are both {what}; keep one")),
+            [(first, _), (second, _), ..] => {
+                Err(format!("plugins.active: {first} and {second} are both {what}; keep one"))
+            }
             _ => Ok(found.pop()),
         }
     }
@@ -159,7 +192,9 @@ fn cast(parts: &mut Parts) -> Result<(Agent, Option<Planner>), String> {
         .ok_or("plugins.active: no agent is active; add nexus.agent.react")?;
     let planner = only("planners", std::mem::take(&mut parts.planners))?.map(|(_, planner)| planner);
     if agent.plans() && planner.is_none() {
-        return Err(format!("plugins.active: {id} needs a planner; add nexus.planner.static or nexus.planner.dynamic"));
+        return Err(format!(
+            "plugins.active: {id} needs a planner; add nexus.planner.static or nexus.planner.dynamic"
+        ));
     }
     if matches!(agent, Agent::Orchestrator(_)) && !parts.tools.iter().any(|tool| tool.delegates) {
         return Err(format!("plugins.active: {id} needs workers; add nexus.agent.subagent"));

@@ -127,7 +127,10 @@ impl Boot<'_> {
     pub fn read_list(&mut self, key: &str, path: &str) -> Result<Vec<(usize, String)>, Invalid> {
         let text = self.read_text(key, path)?.unwrap_or_default();
         let lines = (1..).zip(text.lines().map(str::trim));
-        Ok(lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(n, line)| (n, line.into())).collect())
+        Ok(lines
+            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+            .map(|(n, line)| (n, line.into()))
+            .collect())
     }
 
     /// The text of a prompt file, if `path` names one.

@@ -64,7 +64,10 @@ impl Plugin for IoTest {
             ScriptedAnswer::Text(free_text) => Answer { free_text, ..Answer::default() },
             ScriptedAnswer::Map(answer) => answer,
         });
-        let rules = self.approval_rules.iter().map(|rule| (rule.r#match.to_lowercase(), rule.action == Action::Approve));
+        let rules = self
+            .approval_rules
+            .iter()
+            .map(|rule| (rule.r#match.to_lowercase(), rule.action == Action::Approve));
         let approvals = match self.approval_mode {
             ApprovalMode::Approve => Approvals::Always(true),
             ApprovalMode::Deny => Approvals::Always(false),
@@ -82,7 +85,11 @@ impl Mock {
         LlmResponse {
             content: self.content,
             tool_calls: calls
-                .map(|(index, MockCall { name, arguments })| AskedCall { id: format!("mock_tc_{index}"), name, arguments })
+                .map(|(index, MockCall { name, arguments })| AskedCall {
+                    id: format!("mock_tc_{index}"),
+                    name,
+                    arguments,
+                })
                 .collect(),
             model: "mock".to_owned(),
             finish_reason: "end_turn".to_owned(),

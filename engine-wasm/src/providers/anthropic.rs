@@ -4,7 +4,9 @@ use nexus_contract::events::{AskedCall, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{Completion, Message, Native, Prompt, Said, ToolChoice, argument_text, is_blank, resendable};
+use super::chat::{
+    Completion, Message, Native, Prompt, Said, ToolChoice, argument_text, is_blank, resendable,
+};
 use super::fault::{self, Fault};
 use super::provider::Dialect;
 use super::roles::Target;
@@ -78,7 +80,10 @@ impl Plugin for Anthropic {
             return Err(Invalid::unsupported("files.enabled", "uploading files"));
         }
         if self.budget().is_some_and(|budget| budget < MIN_THINKING_BUDGET) {
-            return Err(Invalid::new("thinking.budget_tokens", format!("Anthropic needs {MIN_THINKING_BUDGET} or more")));
+            return Err(Invalid::new(
+                "thinking.budget_tokens",
+                format!("Anthropic needs {MIN_THINKING_BUDGET} or more"),
+            ));
         }
         self.enlist(boot);
         Ok(())
@@ -92,7 +97,8 @@ impl Anthropic {
 
     fn mark_for_caching(&self, system: &mut [Value], tools: &mut [Value], turns: &mut [(&str, Vec<Value>)]) {
         let Cache { enabled, message_prefix, ttl, .. } = self.cache;
-        let users = turns.iter_mut().filter(|(role, _)| *role == "user").filter_map(|(_, blocks)| blocks.last_mut());
+        let users =
+            turns.iter_mut().filter(|(role, _)| *role == "user").filter_map(|(_, blocks)| blocks.last_mut());
         let marked = (system.last_mut().filter(|_| self.cache.system).into_iter())
             .chain(tools.last_mut().filter(|_| self.cache.tools))
             .chain(users.take(usize::try_from(message_prefix).unwrap_or(MAX_CACHE_MARKS)));
@@ -134,7 +140,8 @@ impl Dialect for Anthropic {
                 ToolChoice::Named(name) => json!({ "type": "tool", "name": name }),
             };
         }
-        body["messages"] = turns.into_iter().map(|(role, content)| json!({ "role": role, "content": content })).collect();
+        body["messages"] =
+            turns.into_iter().map(|(role, content)| json!({ "role": role, "content": content })).collect();
         body.to_string()
     }
 
@@ -152,10 +159,16 @@ impl Dialect for Anthropic {
         let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let text: String = of_type("text").filter_map(|block| block["text"].as_str()).collect();
         let calls = of_type("tool_use")
-            .map(|block| AskedCall { id: string(&block["id"]), name: string(&block["name"]), arguments: argument_text(block.get("input")) })
+            .map(|block| AskedCall {
+                id: string(&block["id"]),
+                name: string(&block["name"]),
+                arguments: argument_text(block.get("input")),
+            })
             .collect();
         if finish_reason == "refusal" && is_blank(&text) {
-            return Err(Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage));
+            return Err(
+                Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage)
+            );
         }
         let cut_off = matches!(finish_reason.as_str(), "max_tokens" | "model_context_window_exceeded");
         let said = Said { text, calls, cut_off, native: Native::AnthropicBlocks(blocks) };
@@ -189,7 +202,9 @@ fn turns(prompt: &Prompt) -> Vec<(&'static str, Vec<Value>)> {
                 add("assistant", assistant(said));
                 let results = said.calls.iter().zip(outcomes).map(|(call, outcome)| {
                     let mut block = json!({ "type": "tool_result", "tool_use_id": portable_id(&call.id) });
-                    if let Some(content) = Some(outcome.as_seen_by_model()).filter(|content| !is_blank(content)) {
+                    if let Some(content) =
+                        Some(outcome.as_seen_by_model()).filter(|content| !is_blank(content))
+                    {
                         block["content"] = content.into();
                     }
                     if outcome.error.is_some() {
@@ -212,7 +227,9 @@ fn assistant(said: &Said) -> Vec<Value> {
             text_block(&said.text).into_iter().chain(calls).collect()
         }
     };
-    blocks.retain(|block| block["type"] != "text" || block["text"].as_str().is_some_and(|text| !is_blank(text)));
+    blocks.retain(|block| {
+        block["type"] != "text" || block["text"].as_str().is_some_and(|text| !is_blank(text))
+    });
     for (block, call) in blocks.iter_mut().filter(|block| block["type"] == "tool_use").zip(&said.calls) {
         block["id"] = portable_id(&call.id).into();
         block["input"] = resendable(&call.arguments).into();
@@ -244,7 +261,8 @@ struct Counts {
 
 impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
-        let inputs = [counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens];
+        let inputs =
+            [counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens];
         Self {
             prompt_tokens: inputs.into_iter().flatten().fold(0, u64::saturating_add),
             completion_tokens: counts.output_tokens.unwrap_or_default(),

@@ -87,8 +87,13 @@ impl Prompt<'_> {
     /// The tools to declare. A history with calls in it needs their definitions even when no
     /// further call is wanted.
     pub fn declared_tools(&self) -> &[Rc<Tool>] {
-        let has_calls = |message: &Message| matches!(message, Message::Assistant(said, _) if !said.calls.is_empty());
-        if self.choice == Some(&ToolChoice::None) && !self.messages.iter().any(has_calls) { &[] } else { self.tools }
+        let has_calls =
+            |message: &Message| matches!(message, Message::Assistant(said, _) if !said.calls.is_empty());
+        if self.choice == Some(&ToolChoice::None) && !self.messages.iter().any(has_calls) {
+            &[]
+        } else {
+            self.tools
+        }
     }
 
     /// The choice to send. Naming a tool that is not on offer degrades to requiring any.

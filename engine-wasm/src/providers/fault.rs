@@ -52,7 +52,11 @@ impl Fault {
         let error = &body["error"];
         let out_of_credit = error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
         let detail = message_of(error).or_else(|| message_of(&body)).unwrap_or(&reply.body);
-        let hint = if (300..400).contains(&reply.status) { "; redirects are not followed, so use the final URL" } else { "" };
+        let hint = if (300..400).contains(&reply.status) {
+            "; redirects are not followed, so use the final URL"
+        } else {
+            ""
+        };
         Self {
             message: format!("HTTP {}: {}{hint}", reply.status, quote(detail)),
             status: Some(reply.status),
@@ -64,7 +68,8 @@ impl Fault {
 
     /// Gateways report failures inside a 200.
     pub fn from_error_object(error: &Value) -> Self {
-        let named_permanent = ["code", "type", "status"].iter().any(|key| PERMANENT.iter().any(|name| error[key] == *name));
+        let named_permanent =
+            ["code", "type", "status"].iter().any(|key| PERMANENT.iter().any(|name| error[key] == *name));
         let client_error = error["code"].as_u64().is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
@@ -79,8 +84,9 @@ impl From<TransportFault> for Fault {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
-    serde_json::from_str(body)
-        .map_err(|error| Fault::transient(format!("HTTP 200 was not a model's reply ({error}): {}", quote(body))))
+    serde_json::from_str(body).map_err(|error| {
+        Fault::transient(format!("HTTP 200 was not a model's reply ({error}): {}", quote(body)))
+    })
 }
 
 fn message_of(error: &Value) -> Option<&str> {

@@ -4,14 +4,22 @@ use nexus_contract::events::{AskedCall, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, argument_text, is_blank, resendable};
+use super::chat::{
+    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, argument_text, is_blank, resendable,
+};
 use super::fault::{self, Fault};
 use super::provider::Dialect;
 use super::roles::Target;
 use crate::plugins::{Boot, Invalid, Plugin};
 
 /// Finish reasons that sampling again may cure. Any other unusual one is a block.
-const MISFIRES: [&str; 5] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER", "FINISH_REASON_UNSPECIFIED"];
+const MISFIRES: [&str; 5] = [
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL",
+    "OTHER",
+    "FINISH_REASON_UNSPECIFIED",
+];
 
 provider_settings! {
     /// Google's Gemini API.
@@ -94,7 +102,9 @@ impl Dialect for Gemini {
         }
         let Some(Candidate { content, finish_reason }) = candidates.into_iter().flatten().next() else {
             let fault = match prompt_feedback.and_then(|feedback| feedback.block_reason) {
-                Some(reason) => Fault::permanent(format!("no candidates: the provider blocked the prompt ({reason})")),
+                Some(reason) => {
+                    Fault::permanent(format!("no candidates: the provider blocked the prompt ({reason})"))
+                }
                 None => Fault::transient("HTTP 200 held no candidates"),
             };
             return Err(fault.billed(usage));
@@ -102,16 +112,26 @@ impl Dialect for Gemini {
         let finish_reason = finish_reason.unwrap_or_default();
         if !matches!(finish_reason.as_str(), "STOP" | "MAX_TOKENS" | "") {
             let message = format!("the provider stopped the reply ({finish_reason})");
-            let fault = if MISFIRES.contains(&finish_reason.as_str()) { Fault::transient } else { Fault::permanent };
+            let fault =
+                if MISFIRES.contains(&finish_reason.as_str()) { Fault::transient } else { Fault::permanent };
             return Err(fault(message).billed(usage));
         }
         let parts = content.and_then(|content| content.parts).unwrap_or_default();
-        let text = parts.iter().filter(|part| part["thought"] != true).filter_map(|part| part["text"].as_str()).collect();
+        let text = parts
+            .iter()
+            .filter(|part| part["thought"] != true)
+            .filter_map(|part| part["text"].as_str())
+            .collect();
         let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let calls = (parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object()))
-            .map(|call| AskedCall { id: string(&call["id"]), name: string(&call["name"]), arguments: argument_text(call.get("args")) })
+            .map(|call| AskedCall {
+                id: string(&call["id"]),
+                name: string(&call["name"]),
+                arguments: argument_text(call.get("args")),
+            })
             .collect();
-        let said = Said { text, calls, cut_off: finish_reason == "MAX_TOKENS", native: Native::GeminiParts(parts) };
+        let said =
+            Said { text, calls, cut_off: finish_reason == "MAX_TOKENS", native: Native::GeminiParts(parts) };
         Ok(Completion { said, finish_reason, model: model_version, usage })
     }
 
@@ -122,14 +142,17 @@ impl Dialect for Gemini {
 
 fn contents(prompt: &Prompt) -> Vec<Value> {
     let mut contents = Vec::new();
-    let mut add = |role, parts: Vec<Value>| contents.extend((!parts.is_empty()).then(|| json!({ "role": role, "parts": parts })));
+    let mut add = |role, parts: Vec<Value>| {
+        contents.extend((!parts.is_empty()).then(|| json!({ "role": role, "parts": parts })))
+    };
     for message in prompt.messages {
         match message {
             Message::User(text) => add("user", vec![json!({ "text": text.as_str() })]),
             Message::Assistant(said, outcomes) => {
                 let parts = model_parts(said);
                 let calls = parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object());
-                let results = calls.zip(outcomes).map(|(call, outcome)| function_response(call, outcome)).collect();
+                let results =
+                    calls.zip(outcomes).map(|(call, outcome)| function_response(call, outcome)).collect();
                 add("model", parts);
                 add("user", results);
             }
@@ -147,8 +170,11 @@ fn model_parts(said: &Said) -> Vec<Value> {
         }
     };
     // A signature can arrive on a part with no text, and has to go back all the same.
-    parts.retain(|part| !part["text"].as_str().is_some_and(is_blank) || part.get("thoughtSignature").is_some());
-    let calls = parts.iter_mut().filter_map(|part| part.get_mut("functionCall")).filter(|call| call.is_object());
+    parts.retain(|part| {
+        !part["text"].as_str().is_some_and(is_blank) || part.get("thoughtSignature").is_some()
+    });
+    let calls =
+        parts.iter_mut().filter_map(|part| part.get_mut("functionCall")).filter(|call| call.is_object());
     for (call, asked) in calls.zip(&said.calls) {
         call["args"] = resendable(&asked.arguments).into();
     }

@@ -65,7 +65,8 @@ struct FellBack<'a> {
 
 impl Models {
     pub fn connect(boot: &mut Boot, mut roles: Roles, main_role: &str) -> Result<Self, String> {
-        let Catalog { mocks, providers, fallback, wanted_roles: wanted } = std::mem::take(&mut boot.parts.catalog);
+        let Catalog { mocks, providers, fallback, wanted_roles: wanted } =
+            std::mem::take(&mut boot.parts.catalog);
         let source = match &boot.setup.script {
             Some(script) => Source::Script(script.responses.iter().cloned().collect()),
             None if mocks.is_empty() => Source::Live,
@@ -78,15 +79,18 @@ impl Models {
             return Ok(models);
         }
         if models.providers.is_empty() {
-            return Err("plugins.active: no provider is active; add nexus.llm.anthropic, nexus.llm.openai or \
+            return Err(
+                "plugins.active: no provider is active; add nexus.llm.anthropic, nexus.llm.openai or \
                         nexus.llm.gemini, or give nexus.io.test some mock_responses"
-                .to_owned());
+                    .to_owned(),
+            );
         }
         models.providers.iter_mut().for_each(|provider| provider.connect(boot));
         for (role, path) in wanted {
             if let Some(path) = path.filter(|_| !models.roles.knows(&role)) {
                 let hint = config::suggestion(&role, models.roles.names());
-                boot.host.warn(&format!("{path}: core.models has no role `{role}`, so the default serves{hint}"));
+                boot.host
+                    .warn(&format!("{path}: core.models has no role `{role}`, so the default serves{hint}"));
             }
             models.chain(&role).iter().try_for_each(|target| models.verify(target))?;
         }
@@ -97,7 +101,8 @@ impl Models {
         // A local server that holds one model needs no name for it.
         match self.providers[self.provider_for(target)?].vendor {
             Vendor::Anthropic | Vendor::Gemini if target.model.is_empty() => {
-                Err("core.models: no model is named; add `default: main` and `main: {provider: …, model: …}`".to_owned())
+                Err("core.models: no model is named; add `default: main` and `main: {provider: …, model: …}`"
+                    .to_owned())
             }
             _ => Ok(()),
         }
@@ -123,7 +128,9 @@ impl Models {
         }
         let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
         let mut names: Vec<_> = targets
-            .filter_map(|target| Some(format!("{} ({})", target.model, self.providers[self.provider_for(&target).ok()?].id)))
+            .filter_map(|target| {
+                Some(format!("{} ({})", target.model, self.providers[self.provider_for(&target).ok()?].id))
+            })
             .collect();
         names.sort();
         names.dedup();
@@ -145,8 +152,11 @@ impl Models {
                 stand_in(context, chain, &mut request, mock.unwrap_or_default())
             }
             Source::Script(responses) => {
-                let next = responses.pop_front().ok_or("replay diverged: the journal has no further model response")?;
-                let next = serde_json::from_str(&next).map_err(|error| format!("a recorded llm.response is malformed: {error}"))?;
+                let next = responses
+                    .pop_front()
+                    .ok_or("replay diverged: the journal has no further model response")?;
+                let next = serde_json::from_str(&next)
+                    .map_err(|error| format!("a recorded llm.response is malformed: {error}"))?;
                 stand_in(context, chain, &mut request, next)
             }
         };
@@ -194,14 +204,24 @@ impl Models {
     }
 }
 
-fn stand_in(context: &Context, chain: &[Target], request: &mut LlmRequest, response: LlmResponse) -> (Said, LlmResponse) {
+fn stand_in(
+    context: &Context,
+    chain: &[Target],
+    request: &mut LlmRequest,
+    response: LlmResponse,
+) -> (Said, LlmResponse) {
     "mock".clone_into(&mut request.provider);
     request.model = chain.first().map(|target| target.model.clone()).unwrap_or_default();
     context.emit(request);
     (Said { text: response.content.clone(), calls: response.tool_calls.clone(), ..Said::default() }, response)
 }
 
-fn accept(context: &mut Context, provider: &Provider, target: &Target, completion: Completion) -> (Said, LlmResponse) {
+fn accept(
+    context: &mut Context,
+    provider: &Provider,
+    target: &Target,
+    completion: Completion,
+) -> (Said, LlmResponse) {
     let Completion { mut said, finish_reason, model, usage } = completion;
     for call in said.calls.iter_mut().filter(|call| call.id.is_empty()) {
         call.id = context.new_id("call");
@@ -211,7 +231,10 @@ fn accept(context: &mut Context, provider: &Provider, target: &Target, completio
         warn("the reply has no usage, so the token totals are too low");
     }
     if said.calls.is_empty() && said.cut_off {
-        warn(&format!("the answer was cut off by the token limit; raise max_tokens above {}", target.max_tokens));
+        warn(&format!(
+            "the answer was cut off by the token limit; raise max_tokens above {}",
+            target.max_tokens
+        ));
     } else if said.calls.is_empty() && is_blank(&said.text) {
         warn("the model's reply is empty");
     }

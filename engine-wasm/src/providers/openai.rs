@@ -79,7 +79,8 @@ impl Dialect for OpenAi {
         body["messages"] = messages(prompt).into();
         if !prompt.declared_tools().is_empty() {
             let tools = prompt.declared_tools().iter();
-            body["tools"] = tools.map(|tool| json!({ "type": "function", "function": tool.definition })).collect();
+            body["tools"] =
+                tools.map(|tool| json!({ "type": "function", "function": tool.definition })).collect();
         }
         if let Some(choice) = prompt.declared_choice() {
             body["tool_choice"] = match choice {
@@ -96,7 +97,8 @@ impl Dialect for OpenAi {
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
         let Reply { error, choices, usage, model } = fault::parse(body)?;
         let usage = usage.map(Usage::from);
-        let Choice { message, finish_reason, error: choice_error } = choices.into_iter().flatten().next().unwrap_or_default();
+        let Choice { message, finish_reason, error: choice_error } =
+            choices.into_iter().flatten().next().unwrap_or_default();
         if let Some(error) = error.or(choice_error) {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
@@ -112,7 +114,8 @@ impl Dialect for OpenAi {
     }
 
     fn adapt(&mut self, target: &Target, fault: &Fault) -> bool {
-        let about_the_name = matches!(fault.status, Some(400 | 422)) && fault.message.contains("max_completion_tokens");
+        let about_the_name =
+            matches!(fault.status, Some(400 | 422)) && fault.message.contains("max_completion_tokens");
         let first_time = about_the_name && !self.corrected.contains(&target.model);
         self.corrected.extend(first_time.then(|| target.model.clone()));
         first_time
@@ -124,7 +127,9 @@ impl Dialect for OpenAi {
 }
 
 fn messages(prompt: &Prompt) -> Vec<Value> {
-    let mut sent = Vec::from_iter((!is_blank(prompt.system)).then(|| json!({ "role": "system", "content": prompt.system })));
+    let mut sent = Vec::from_iter(
+        (!is_blank(prompt.system)).then(|| json!({ "role": "system", "content": prompt.system })),
+    );
     for message in prompt.messages {
         match message {
             Message::User(text) => sent.push(json!({ "role": "user", "content": text.as_str() })),
@@ -255,8 +260,14 @@ impl From<Counts> for Usage {
         Self {
             prompt_tokens,
             completion_tokens: counts.completion_tokens.unwrap_or_default().max(beyond_prompt),
-            cached_tokens: counts.prompt_tokens_details.and_then(|details| details.cached_tokens).unwrap_or_default(),
-            reasoning_tokens: counts.completion_tokens_details.and_then(|details| details.reasoning_tokens).unwrap_or_default(),
+            cached_tokens: counts
+                .prompt_tokens_details
+                .and_then(|details| details.cached_tokens)
+                .unwrap_or_default(),
+            reasoning_tokens: counts
+                .completion_tokens_details
+                .and_then(|details| details.reasoning_tokens)
+                .unwrap_or_default(),
             ..Self::default()
         }
     }

@@ -111,7 +111,12 @@ impl Provider {
     }
 
     /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
-    pub fn complete(&mut self, context: &mut Context, target: &Target, prompt: &Prompt) -> Result<Completion, String> {
+    pub fn complete(
+        &mut self,
+        context: &mut Context,
+        target: &Target,
+        prompt: &Prompt,
+    ) -> Result<Completion, String> {
         let endpoint = self.endpoint.ok_or("the provider is not connected")?;
         let mut body = self.dialect.encode(target, prompt);
         let (mut attempt, mut retries) = (0, 0);
@@ -144,10 +149,15 @@ impl Provider {
             match (wait, too_long) {
                 (_, Some(wait)) => {
                     let wait = duration::format(std::time::Duration::from_millis(wait));
-                    return Err(format!("{}; waiting {wait} to retry would pass the deadline", fault.message));
+                    return Err(format!(
+                        "{}; waiting {wait} to retry would pass the deadline",
+                        fault.message
+                    ));
                 }
                 (Some(wait), None) => context.host.sleep(wait),
-                (None, None) if attempt > 1 => return Err(format!("{} (after {attempt} attempts)", fault.message)),
+                (None, None) if attempt > 1 => {
+                    return Err(format!("{} (after {attempt} attempts)", fault.message));
+                }
                 (None, None) => return Err(fault.message),
             }
         }

@@ -42,12 +42,18 @@ pub struct Roles {
 
 impl Roles {
     pub fn read(models: &Map<String, Value>, default: Option<&str>, findings: &mut Findings) -> Option<Self> {
-        let default = default.or(models.get("default").and_then(Value::as_str)).unwrap_or("balanced").to_owned();
+        let default =
+            default.or(models.get("default").and_then(Value::as_str)).unwrap_or("balanced").to_owned();
         let mut chains = BTreeMap::new();
         for (name, value) in models.iter().filter(|(_, value)| value.is_object() || value.is_array()) {
             let chain: Vec<_> = match config::read(&format!("core.models.{name}"), value, findings)? {
                 Role::Map(Open(Single { provider, model, max_tokens, providers, .. })) => {
-                    vec![providers.into_iter().next().map_or(Target { provider, model, max_tokens }, |first| first.0)]
+                    vec![
+                        providers
+                            .into_iter()
+                            .next()
+                            .map_or(Target { provider, model, max_tokens }, |first| first.0),
+                    ]
                 }
                 Role::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
             };
@@ -74,14 +80,16 @@ impl Roles {
 
     /// The models to try, in order. Never empty.
     pub fn resolve(&self, role: &str) -> Vec<Target> {
-        let default = self.chains.get(&self.default).and_then(|chain| chain.first()).cloned().unwrap_or_default();
+        let default =
+            self.chains.get(&self.default).and_then(|chain| chain.first()).cloned().unwrap_or_default();
         let name = if self.knows(role) { role } else { &self.default };
         let mut chain = self.chains.get(name).cloned().unwrap_or_else(|| {
             let model = if self.knows(name) { name.to_owned() } else { String::new() };
             vec![Target { model, ..default.clone() }]
         });
         for target in &mut chain {
-            if target.model.is_empty() && (default.provider.is_empty() || default.provider == target.provider) {
+            if target.model.is_empty() && (default.provider.is_empty() || default.provider == target.provider)
+            {
                 target.model.clone_from(&default.model);
             }
             let limits = [target.max_tokens, default.max_tokens];
@@ -97,12 +105,17 @@ mod tests {
 
     fn resolve(models: &str, role: &str) -> Vec<(String, String, u64)> {
         let roles = Roles::read(&config::parse(models).unwrap(), None, &mut Findings::default()).unwrap();
-        roles.resolve(role).into_iter().map(|target| (target.provider, target.model, target.max_tokens)).collect()
+        roles
+            .resolve(role)
+            .into_iter()
+            .map(|target| (target.provider, target.model, target.max_tokens))
+            .collect()
     }
 
     #[test]
     fn roles_resolve_as_in_go_nexus() {
-        let models = "{default: main, main: {provider: p, model: a, max_tokens: 9}, chain: [{model: b}, {model: c}],
+        let models =
+            "{default: main, main: {provider: p, model: a, max_tokens: 9}, chain: [{model: b}, {model: c}],
                        fan: {fanout: true, providers: [{provider: q, model: d}, {model: e}]}}";
         let one = |provider: &str, model: &str| (provider.to_owned(), model.to_owned(), 9);
         assert_eq!(resolve(models, ""), [one("p", "a")]);

@@ -2,7 +2,8 @@
 //! `;`, `&`, `&&`, `||`, `|` and newlines, and refuses whatever it cannot vouch for.
 
 use brush_parser::ast::{
-    AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundListItem, IoFileRedirectTarget, IoRedirect, Pipeline, Word,
+    AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundListItem, IoFileRedirectTarget, IoRedirect,
+    Pipeline, Word,
 };
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
@@ -15,13 +16,20 @@ pub fn check(line: &str, allowed: &[String]) -> Result<(), String> {
         return Err("the line has too many expansions to check".to_owned());
     }
     // Shells disagree on a continuation inside a word, a comment or a here-document's end marker.
-    let odd_continuation = |(at, _)| !line[..at].ends_with([' ', '\t']) || line.contains('#') || line.contains("<<");
+    let odd_continuation =
+        |(at, _)| !line[..at].ends_with([' ', '\t']) || line.contains('#') || line.contains("<<");
     if line.match_indices("\\\n").any(odd_continuation) {
         return Err("a backslash at the end of a line cannot be checked here; join the lines".to_owned());
     }
-    let options = ParserOptions { posix_mode: true, sh_mode: true, enable_extended_globbing: false, ..Default::default() };
+    let options = ParserOptions {
+        posix_mode: true,
+        sh_mode: true,
+        enable_extended_globbing: false,
+        ..Default::default()
+    };
     let unparsable = |error: &dyn std::fmt::Display| format!("the line does not parse: {error}");
-    let tokens = brush_parser::uncached_tokenize_str(line, &options.tokenizer_options()).map_err(|error| unparsable(&error))?;
+    let tokens = brush_parser::uncached_tokenize_str(line, &options.tokenizer_options())
+        .map_err(|error| unparsable(&error))?;
     if tokens.iter().any(|token| matches!(token, Token::Operator(operator, _) if operator.contains('('))) {
         return Err("subshells and functions cannot be checked".to_owned());
     }
@@ -77,10 +85,15 @@ impl Checker<'_> {
     fn redirect(&self, redirect: &IoRedirect) -> Result<(), String> {
         match redirect {
             IoRedirect::File(_, _, IoFileRedirectTarget::Fd(_)) => Ok(()),
-            IoRedirect::File(_, _, IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word)) => self.word(word),
+            IoRedirect::File(
+                _,
+                _,
+                IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word),
+            ) => self.word(word),
             IoRedirect::HereDocument(_, document) => {
                 let marker = document.here_end.value.trim_matches(['\'', '"']);
-                let plain_marker = marker.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+                let plain_marker =
+                    marker.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
                 if !plain_marker || document.requires_expansion && document.doc.value.contains(['$', '`']) {
                     return Err("this here-document cannot be checked; start it with <<'EOF'".to_owned());
                 }
@@ -91,8 +104,13 @@ impl Checker<'_> {
     }
 
     fn word(&self, word: &Word) -> Result<(), String> {
-        let pieces = word::parse(&word.value, &self.options).map_err(|error| format!("the line does not parse: {error}"))?;
-        if pieces.iter().all(|piece| is_inert(piece, &word.value)) { Ok(()) } else { Err(SUBSTITUTION.to_owned()) }
+        let pieces = word::parse(&word.value, &self.options)
+            .map_err(|error| format!("the line does not parse: {error}"))?;
+        if pieces.iter().all(|piece| is_inert(piece, &word.value)) {
+            Ok(())
+        } else {
+            Err(SUBSTITUTION.to_owned())
+        }
     }
 }
 
@@ -100,7 +118,9 @@ const SUBSTITUTION: &str = "substitutions cannot be checked";
 
 fn is_inert(piece: &WordPieceWithSource, word: &str) -> bool {
     match &piece.piece {
-        WordPiece::SingleQuotedText(_) => !word.get(..piece.start_index).is_some_and(|before| before.ends_with('$')),
+        WordPiece::SingleQuotedText(_) => {
+            !word.get(..piece.start_index).is_some_and(|before| before.ends_with('$'))
+        }
         // What the parser could not make sense of comes back as text.
         WordPiece::Text(text) => !["`", "$(", "${", "$["].iter().any(|opener| text.contains(opener)),
         WordPiece::EscapeSequence(_) | WordPiece::TildeExpansion(_) => true,

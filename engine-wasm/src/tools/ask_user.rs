@@ -24,18 +24,24 @@ impl Plugin for AskUser {
         let choice = json!({ "type": "object", "properties": { "id": text, "label": text }, "required": ["id", "label"] });
         let parameters = [
             Parameter::required("prompt", "string", "The question."),
-            Parameter::optional("mode", "string", "How the user answers.").with("enum", json!(["free_text", "choices", "both"])),
-            Parameter::optional("choices", "array", "The options, unless the mode is free_text.").with("items", choice),
+            Parameter::optional("mode", "string", "How the user answers.")
+                .with("enum", json!(["free_text", "choices", "both"])),
+            Parameter::optional("choices", "array", "The options, unless the mode is free_text.")
+                .with("items", choice),
             Parameter::optional("default_choice_id", "string", "The choice to assume if nobody answers."),
             Parameter::optional("deadline_seconds", "number", "How long to wait for an answer."),
         ];
-        let tool = Tool::new("ask_user", "Ask the user a question, and wait for the answer.", parameters, ask);
+        let tool =
+            Tool::new("ask_user", "Ask the user a question, and wait for the answer.", parameters, ask);
         boot.add_tool(Tool { alias: Some(["prompt", "question"]), ..tool });
         Ok(())
     }
 }
 
-fn ask(context: &mut Context, &Invocation { id, arguments, time_limit }: &Invocation) -> Result<Action, String> {
+fn ask(
+    context: &mut Context,
+    &Invocation { id, arguments, time_limit }: &Invocation,
+) -> Result<Action, String> {
     #[derive(Serialize)]
     struct Reply {
         #[serde(skip_serializing_if = "String::is_empty")]

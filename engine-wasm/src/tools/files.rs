@@ -42,7 +42,8 @@ settings! { struct BlobStore {} no_effect { byte_budget: u64, inline_threshold: 
 
 impl Plugin for FileTools {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        let Switches { read_file, write_file, check_file_size, list_files, read_image, read_document } = self.tools;
+        let Switches { read_file, write_file, check_file_size, list_files, read_image, read_document } =
+            self.tools;
         if read_image || read_document {
             boot.warn("tools", "read_image and read_document are not provided");
         }
@@ -52,10 +53,16 @@ impl Plugin for FileTools {
             base => (WORKSPACE, base),
         };
         let tree = Rc::new(Tree { host: Rc::clone(&boot.host), top, beneath });
-        let mut add = |enabled, name, description, parameters: Vec<_>, run: fn(&Tree, &Arguments) -> Result<Text, String>| {
+        let mut add = |enabled,
+                       name,
+                       description,
+                       parameters: Vec<_>,
+                       run: fn(&Tree, &Arguments) -> Result<Text, String>| {
             if enabled {
                 let tree = Rc::clone(&tree);
-                let tool = Tool::new(name, description, parameters, move |_, call| run(&tree, call.arguments).map(Action::Done));
+                let tool = Tool::new(name, description, parameters, move |_, call| {
+                    run(&tree, call.arguments).map(Action::Done)
+                });
                 boot.add_tool(Tool { touches_world: true, ..tool });
             }
         };
@@ -67,12 +74,25 @@ impl Plugin for FileTools {
         add(read_file, "read_file", about, vec![path(), offset, length], read);
 
         let content = Parameter::required("content", "string", "The whole new text of the file.");
-        add(write_file, "write_file", "Create or replace a file, and any folders above it.", vec![path(), content], write);
+        add(
+            write_file,
+            "write_file",
+            "Create or replace a file, and any folders above it.",
+            vec![path(), content],
+            write,
+        );
 
         add(check_file_size, "check_file_size", "Get a file's size in bytes.", vec![path()], size);
 
-        let pattern = Parameter::optional("pattern", "string", "List only what matches this glob, such as **/*.txt.");
-        add(list_files, "list_files", "List a folder. Use the path . for the working folder.", vec![path(), pattern], list);
+        let pattern =
+            Parameter::optional("pattern", "string", "List only what matches this glob, such as **/*.txt.");
+        add(
+            list_files,
+            "list_files",
+            "List a folder. Use the path . for the working folder.",
+            vec![path(), pattern],
+            list,
+        );
         Ok(())
     }
 }
@@ -87,13 +107,21 @@ fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
     }
 
     let path = arguments.required("path")?;
-    let (offset, length) = match (arguments.number("offset").unwrap_or(0.0), arguments.number("length").unwrap_or(DEFAULT_READ_BYTES)) {
+    let (offset, length) = match (
+        arguments.number("offset").unwrap_or(0.0),
+        arguments.number("length").unwrap_or(DEFAULT_READ_BYTES),
+    ) {
         (..0.0, _) => return Err("`offset` must not be negative".to_owned()),
         (_, ..1.0) => return Err("`length` must be 1 or more".to_owned()),
         (offset, length) => (offset as u64, length as u64),
     };
     let chunk = tree.read(path, offset, length)?;
-    Ok(Text::given(to_json(&Window { content: chunk.text, bytes_read: chunk.bytes, offset, total_size: chunk.file_size })))
+    Ok(Text::given(to_json(&Window {
+        content: chunk.text,
+        bytes_read: chunk.bytes,
+        offset,
+        total_size: chunk.file_size,
+    })))
 }
 
 fn write(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
@@ -113,7 +141,9 @@ fn list(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
     let lines = match arguments.text("pattern") {
         Some(pattern) => tree.glob(path, pattern)?,
         None => (tree.entries(path)?.iter())
-            .map(|entry| format!("{}{}\t{} bytes", entry.name, if entry.is_dir { "/" } else { "" }, entry.size))
+            .map(|entry| {
+                format!("{}{}\t{} bytes", entry.name, if entry.is_dir { "/" } else { "" }, entry.size)
+            })
             .collect(),
     };
     Ok(Text::given(lines.join("\n")))

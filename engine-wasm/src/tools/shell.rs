@@ -49,7 +49,10 @@ impl Plugin for Shell {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
         let Open(sandbox) = self.sandbox;
         if sandbox.backend == Backend::Wasm {
-            return Err(Invalid::unsupported("sandbox.backend", "the wasm backend, which cannot run commands,"));
+            return Err(Invalid::unsupported(
+                "sandbox.backend",
+                "the wasm backend, which cannot run commands,",
+            ));
         }
         let timeout = self.timeout.or(sandbox.timeout).unwrap_or(DEFAULT_TIMEOUT).0;
         if timeout.is_zero() {
@@ -65,7 +68,8 @@ impl Plugin for Shell {
         if !boot.is_scripted() {
             boot.host.commands_available().map_err(|cause| Invalid::new("", cause))?;
             for (index, folder) in sandbox.path_dirs.iter().enumerate() {
-                path_dirs.extend(boot.open_if_present(&format!("sandbox.path_dirs[{index}]"), &expand(folder))?);
+                path_dirs
+                    .extend(boot.open_if_present(&format!("sandbox.path_dirs[{index}]"), &expand(folder))?);
             }
         }
 
@@ -101,7 +105,9 @@ pub fn command_outcome(Finished { mut stdout, stderr, ending, .. }: Finished, ti
     let error = match ending {
         Ending::Exited(0) => None,
         Ending::Exited(status) => Some(format!("command exited {status}")),
-        Ending::TimedOut => Some(format!("command timed out after {}", duration::format(Duration::from_millis(timeout_ms)))),
+        Ending::TimedOut => {
+            Some(format!("command timed out after {}", duration::format(Duration::from_millis(timeout_ms))))
+        }
         Ending::NotStarted(cause) => Some(format!("sandbox: {cause}")),
     };
     Outcome { output: Text::given(stdout), error }

@@ -77,7 +77,10 @@ impl Plugin for Skills {
         let about = "Load a skill's full instructions. Do this before a task that the skill covers.";
         boot.add_tool(Tool::new("activate_skill", about, [parameter], move |context, call| {
             let name = call.arguments.required("name")?;
-            let skill = skills.iter().find(|skill| skill.name == name).ok_or_else(|| format!("there is no skill {name:?}"))?;
+            let skill = skills
+                .iter()
+                .find(|skill| skill.name == name)
+                .ok_or_else(|| format!("there is no skill {name:?}"))?;
             Ok(Action::Done(skill.activate(context, self.max_active_skills)))
         }));
         Ok(())
@@ -93,8 +96,13 @@ impl Skill {
         context.emit_as("skill.activate", self);
         let resources = Text::element("resources", &[], &Text::lines(self.resources.iter().map(Text::given)));
         let body = Text::element("body", &[], &Text::cdata(&self.body));
-        let content = self.element("skill_content", &Text::lines((!self.resources.is_empty()).then_some(resources).into_iter().chain([body])));
-        if (context.skills.len() as u64) < max_active && context.skills.iter().all(|(name, _)| *name != self.name) {
+        let content = self.element(
+            "skill_content",
+            &Text::lines((!self.resources.is_empty()).then_some(resources).into_iter().chain([body])),
+        );
+        if (context.skills.len() as u64) < max_active
+            && context.skills.iter().all(|(name, _)| *name != self.name)
+        {
             context.skills.push((self.name.clone(), content.clone()));
         }
         context.emit_as("skill.loaded", self);
@@ -107,11 +115,15 @@ fn skill_folders(host: &dyn Host, root: Root) -> Vec<String> {
     for _ in 0..MAX_FOLDERS {
         let Some((folder, depth)) = pending.pop_front() else { break };
         let entries = host.entries(root, &folder).unwrap_or_default();
-        let searched = |entry: &&Entry| entry.is_dir && !entry.name.starts_with('.') && !SKIPPED.contains(&entry.name.as_str());
+        let searched = |entry: &&Entry| {
+            entry.is_dir && !entry.name.starts_with('.') && !SKIPPED.contains(&entry.name.as_str())
+        };
         if entries.iter().any(|entry| entry.name == "SKILL.md") {
             found.push(folder);
         } else if depth < MAX_DEPTH {
-            pending.extend(entries.iter().filter(searched).map(|entry| (format!("{folder}/{}", entry.name), depth + 1)));
+            pending.extend(
+                entries.iter().filter(searched).map(|entry| (format!("{folder}/{}", entry.name), depth + 1)),
+            );
         }
     }
     found.sort();

@@ -81,9 +81,16 @@ impl Tool {
             required.extend(parameter.required.then_some(Value::from(parameter.name)));
             properties.insert(parameter.name.to_owned(), parameter.schema);
         }
-        let parts = [("type", "object".into()), ("properties", properties.into()), ("required", Value::Array(required))];
-        let definition =
-            Definition { name: name.to_owned(), description: description.to_owned(), parameters: Value::from_iter(parts) };
+        let parts = [
+            ("type", "object".into()),
+            ("properties", properties.into()),
+            ("required", Value::Array(required)),
+        ];
+        let definition = Definition {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            parameters: Value::from_iter(parts),
+        };
         Self { definition, delegates: false, touches_world: false, alias: None, run: Box::new(run) }
     }
 }

@@ -16,7 +16,9 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(tools: Vec<Tool>, script: Option<&Script>) -> Self {
-        let parse = |script: &Script| script.results.iter().filter_map(|result| serde_json::from_str(result).ok()).collect();
+        let parse = |script: &Script| {
+            script.results.iter().filter_map(|result| serde_json::from_str(result).ok()).collect()
+        };
         Self { tools: tools.into_iter().map(Rc::new).collect(), recorded: script.map(parse) }
     }
 
@@ -31,7 +33,11 @@ impl Toolbox {
     /// The tool's next recorded result. Hand-built journals may leave the name out.
     pub fn take_recorded(&mut self, name: &str) -> Option<Outcome> {
         let recorded = self.recorded.as_mut()?;
-        let result = recorded.remove(recorded.iter().position(|result| result.name == name || result.name.is_empty())?);
-        Some(Outcome { output: Text::given(result.output), error: Some(result.error).filter(|error| !error.is_empty()) })
+        let result = recorded
+            .remove(recorded.iter().position(|result| result.name == name || result.name.is_empty())?);
+        Some(Outcome {
+            output: Text::given(result.output),
+            error: Some(result.error).filter(|error| !error.is_empty()),
+        })
     }
 }

@@ -33,7 +33,8 @@ impl Tree {
         let top = self.host.entries(self.top, &inside);
         match (top, self.beneath.map(|root| self.host.entries(root, &inside))) {
             (Ok(top), Some(Ok(beneath))) => {
-                let by_name: BTreeMap<_, _> = beneath.into_iter().chain(top).map(|entry| (entry.name.clone(), entry)).collect();
+                let by_name: BTreeMap<_, _> =
+                    beneath.into_iter().chain(top).map(|entry| (entry.name.clone(), entry)).collect();
                 Ok(by_name.into_values().collect())
             }
             (Err(FileError::NotFound), Some(beneath)) => beneath,
@@ -44,20 +45,30 @@ impl Tree {
 
     /// The sorted paths under `folder` that match. `**` spans folders; links are not followed.
     pub fn glob(&self, folder: &str, pattern: &str) -> Result<Vec<String>, String> {
-        let parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).map(glob_syntax).collect();
+        let parts: Vec<_> =
+            pattern.split('/').filter(|part| !matches!(*part, "" | ".")).map(glob_syntax).collect();
         if parts.iter().any(|part| part == "..") {
             return Err(format!("the pattern {pattern:?} leads outside the folder; remove `..`"));
         }
-        let compile = |text: &str| Pattern::new(text).map_err(|error| format!("bad pattern {pattern:?}: {}", error.msg));
+        let compile = |text: &str| {
+            Pattern::new(text).map_err(|error| format!("bad pattern {pattern:?}: {}", error.msg))
+        };
         let whole = compile(&parts.join("/"))?;
-        let steps = parts.iter().take_while(|part| *part != "**").map(|part| compile(part)).collect::<Result<Vec<_>, _>>()?;
+        let steps = parts
+            .iter()
+            .take_while(|part| *part != "**")
+            .map(|part| compile(part))
+            .collect::<Result<Vec<_>, _>>()?;
         let max_depth = if steps.len() < parts.len() { usize::MAX } else { parts.len() };
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
 
         let mut found = Vec::new();
         let mut pending = vec![(String::new(), 0, self.entries(folder)?)];
         while let Some((prefix, depth, entries)) = pending.pop() {
-            for entry in entries.into_iter().filter(|entry| steps.get(depth).is_none_or(|step| step.matches(&entry.name))) {
+            for entry in entries
+                .into_iter()
+                .filter(|entry| steps.get(depth).is_none_or(|step| step.matches(&entry.name)))
+            {
                 let path = format!("{prefix}{}", entry.name);
                 if entry.is_dir && depth + 1 < max_depth {
                     let inner = self.entries(&format!("{folder}/{path}")).unwrap_or_default();
@@ -86,7 +97,11 @@ fn contain(path: &str) -> Result<String, String> {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop().ok_or_else(|| format!("{path:?} is outside the folder that the tools work in"))?),
+            ".." => drop(
+                parts
+                    .pop()
+                    .ok_or_else(|| format!("{path:?} is outside the folder that the tools work in"))?,
+            ),
             name => parts.push(name),
         }
     }

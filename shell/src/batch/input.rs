@@ -25,8 +25,12 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let shard = text.split_once('/').and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
-        shard.filter(|shard| shard.index < shard.count).ok_or("write I/N with I counted from 0, such as 0/4 up to 3/4")
+        let shard = text
+            .split_once('/')
+            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
+        shard
+            .filter(|shard| shard.index < shard.count)
+            .ok_or("write I/N with I counted from 0, such as 0/4 up to 3/4")
     }
 }
 
@@ -57,7 +61,11 @@ pub struct Input {
 impl Input {
     pub fn open(path: &Path, shard: Shard) -> Result<Self> {
         let is_stdin = path == "-";
-        let file = if is_stdin { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
+        let file = if is_stdin {
+            io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else {
+            File::open(path)
+        };
         let file = file.with_context(|| format!("cannot read {}", path.display()))?;
         let metadata = file.metadata()?;
         anyhow::ensure!(!metadata.is_dir(), "{} is a folder; give a file of JSON Lines", path.display());
@@ -108,12 +116,18 @@ impl Input {
                 continue;
             }
             let text = match str::from_utf8(request) {
-                _ if too_long => Err(format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20)),
+                _ if too_long => {
+                    Err(format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20))
+                }
                 Ok(text) => Ok(text.to_owned()),
                 Err(error) => Err(format!("the request is not UTF-8 ({error}); save the file as UTF-8")),
             };
             let hash = Sha256::digest(request);
-            return Ok(Some(Entry { line: self.lines, text, digest: std::array::from_fn(|index| hash[index]) }));
+            return Ok(Some(Entry {
+                line: self.lines,
+                text,
+                digest: std::array::from_fn(|index| hash[index]),
+            }));
         }
     }
 }

@@ -38,25 +38,42 @@ impl Ledger {
     pub fn open(out: &Path, input: &mut Input, resume: bool) -> Result<(Self, Totals)> {
         ensure!(!input.is_same_file(out), "--out is the input file; name another");
         let open = |path: &Path, read| {
-            OpenOptions::new().read(read).append(true).create(true).open(path).with_context(|| format!("cannot open {}", path.display()))
+            OpenOptions::new()
+                .read(read)
+                .append(true)
+                .create(true)
+                .open(path)
+                .with_context(|| format!("cannot open {}", path.display()))
         };
         if out.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             ensure!(!resume, "--resume needs --out to be a regular file");
             return Ok((Self { responses: open(out, false)?, digests: None }, Totals::default()));
         }
         let responses = open(out, true)?;
-        ensure!(!matches!(responses.try_lock(), Err(std::fs::TryLockError::WouldBlock)), "another batch is writing {}", out.display());
+        ensure!(
+            !matches!(responses.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+            "another batch is writing {}",
+            out.display()
+        );
         let mut digests = open(&out.with_added_extension("resume"), true)?;
 
-        let header = Header { format: FORMAT, shard: (input.shard.index, input.shard.count), input: input.census()?.map(|all| all.digest) };
+        let header = Header {
+            format: FORMAT,
+            shard: (input.shard.index, input.shard.count),
+            input: input.census()?.map(|all| all.digest),
+        };
         let has_responses = responses.metadata()?.len() > 0;
         if resume && has_responses {
-            let totals = reconcile(&responses, &digests, input, &header).with_context(|| format!("cannot resume {}", out.display()))?;
+            let totals = reconcile(&responses, &digests, input, &header)
+                .with_context(|| format!("cannot resume {}", out.display()))?;
             return Ok((Self { responses, digests: Some(digests) }, totals));
         }
         let last = BufReader::new(&digests).lines().map_while(io::Result::ok).last();
         if has_responses && last.is_some_and(|last| last != DONE) {
-            bail!("{} holds an unfinished batch; pass --resume to go on with it, or remove it to start again", out.display());
+            bail!(
+                "{} holds an unfinished batch; pass --resume to go on with it, or remove it to start again",
+                out.display()
+            );
         }
         responses.set_len(0)?;
         digests.set_len(0)?;
@@ -97,10 +114,21 @@ fn reconcile(responses: &File, digests: &File, input: &mut Input, now: &Header) 
     let (mut response_bytes, mut digest_bytes) = (0, first.len() + 1);
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         let number = totals.written + 1;
-        let written: Written = serde_json::from_slice(&line).with_context(|| format!("line {number} is not a response"))?;
-        let digest = noted.next().transpose()?.with_context(|| format!("its .resume file has no entry for line {number}"))?;
-        let entry = input.next().transpose()?.with_context(|| format!("the input has changed: it has fewer requests; {START_AGAIN}"))?;
-        ensure!(hex::encode(entry.digest) == digest, "the input has changed at line {}; {START_AGAIN}", entry.line);
+        let written: Written =
+            serde_json::from_slice(&line).with_context(|| format!("line {number} is not a response"))?;
+        let digest = noted
+            .next()
+            .transpose()?
+            .with_context(|| format!("its .resume file has no entry for line {number}"))?;
+        let entry = input
+            .next()
+            .transpose()?
+            .with_context(|| format!("the input has changed: it has fewer requests; {START_AGAIN}"))?;
+        ensure!(
+            hex::encode(entry.digest) == digest,
+            "the input has changed at line {}; {START_AGAIN}",
+            entry.line
+        );
         totals.add(written.tokens, written.error.is_some());
         response_bytes += line.len();
         digest_bytes += digest.len() + 1;

@@ -51,13 +51,20 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     let started = Instant::now();
     let mut input = Input::open(&options.file, options.shard)?;
     let (sink, earlier) = match &options.out {
-        Some(out) => Ledger::open(out, &mut input, options.resume).map(|(ledger, totals)| (Sink::File(ledger), totals))?,
+        Some(out) => Ledger::open(out, &mut input, options.resume)
+            .map(|(ledger, totals)| (Sink::File(ledger), totals))?,
         None => (Sink::Stdout, Totals::default()),
     };
     let on_screen = options.out.is_none() && io::stdout().is_terminal();
     let total = if io::stderr().is_terminal() { input.census()?.map(|census| census.requests) } else { None };
-    let progress = if on_screen { indicatif::ProgressBar::hidden() } else { stderr::progress_bar(total, earlier.written) };
-    let jobs = options.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from);
+    let progress = if on_screen {
+        indicatif::ProgressBar::hidden()
+    } else {
+        stderr::progress_bar(total, earlier.written)
+    };
+    let jobs = options
+        .jobs
+        .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from);
     let order = Order::new(sink, earlier, jobs, progress);
     raise_descriptor_limit();
 
@@ -66,7 +73,9 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     std::thread::Builder::new().spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))?;
     let queue = Mutex::new(receiver);
     std::thread::scope(|scope| {
-        (0..jobs).try_for_each(|_| std::thread::Builder::new().spawn_scoped(scope, || work(&queue, &order, service)).map(drop))
+        (0..jobs).try_for_each(|_| {
+            std::thread::Builder::new().spawn_scoped(scope, || work(&queue, &order, service)).map(drop)
+        })
     })?;
 
     let Totals { written, failed, tokens } = order.finish(deadline::signal().is_none())?;
@@ -76,7 +85,10 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     }
     if failed > 0 || io::stderr().is_terminal() {
         let seconds = started.elapsed().as_secs_f64();
-        stderr::say(format_args!("{written} responses, {failed} failed, {} tokens in and {} out, {seconds:.1}s", tokens.input, tokens.output));
+        stderr::say(format_args!(
+            "{written} responses, {failed} failed, {} tokens in and {} out, {seconds:.1}s",
+            tokens.input, tokens.output
+        ));
     }
     Ok(failed == 0)
 }
@@ -88,10 +100,17 @@ fn work(queue: &Queue, order: &Order, service: &Service) {
         if !order.wait_for_room(position) {
             return;
         }
-        let Finished { response, trace } = match entry.text.map_err(Rejection::Malformed).and_then(|text| Request::parse(&text)) {
-            Ok(request) => service.answer(request, Deadline::after(service.settings.timeout), Some(format!("line {}", entry.line))),
-            Err(rejection) => Finished { response: rejection.at_line(entry.line).into_response(), trace: None },
-        };
+        let Finished { response, trace } =
+            match entry.text.map_err(Rejection::Malformed).and_then(|text| Request::parse(&text)) {
+                Ok(request) => service.answer(
+                    request,
+                    Deadline::after(service.settings.timeout),
+                    Some(format!("line {}", entry.line)),
+                ),
+                Err(rejection) => {
+                    Finished { response: rejection.at_line(entry.line).into_response(), trace: None }
+                }
+            };
         // A run that the signal cut short is no result: `--resume` runs it again.
         if deadline::signal().is_some() && response.error.is_some() {
             return order.close();

@@ -84,12 +84,18 @@ impl Order {
 
     /// Says whether to go on.
     pub fn wait_for_room(&self, position: u64) -> bool {
-        let state = self.moved.wait_while(self.state(), |state| state.open && position >= state.next + self.lead);
+        let state =
+            self.moved.wait_while(self.state(), |state| state.open && position >= state.next + self.lead);
         state.unwrap_or_else(PoisonError::into_inner).open
     }
 
     pub fn submit(&self, position: u64, response: &Response, request: Digest) {
-        let ready = Ready { line: response.to_line(), request, tokens: response.tokens, failed: response.error.is_some() };
+        let ready = Ready {
+            line: response.to_line(),
+            request,
+            tokens: response.tokens,
+            failed: response.error.is_some(),
+        };
         let state = &mut *self.state();
         state.ready.insert(position, ready);
         while let Some(Ready { line, request, tokens, failed }) = state.ready.remove(&state.next) {
@@ -113,7 +119,8 @@ impl Order {
 
     pub fn finish(self, complete: bool) -> Result<Totals> {
         self.progress.finish_and_clear();
-        let State { sink, totals, error, .. } = self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let State { sink, totals, error, .. } =
+            self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
         match (error, sink) {
             (Some(error), _) => return Err(error),
             (None, Sink::File(mut ledger)) if complete => ledger.mark_done()?,

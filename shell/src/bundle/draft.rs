@@ -5,7 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER, baseline_assertions, inputs_yaml};
+use super::{
+    ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER, baseline_assertions,
+    inputs_yaml,
+};
 use crate::journal::{EVENTS_FILE, Ending, HEADER_FILE, Header, Line};
 
 const NO_CONFIG: &str = "# No config was stored: it never parsed, so it could not be cleared of keys.\n";

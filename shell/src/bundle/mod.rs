@@ -76,7 +76,12 @@ impl Bundle {
     }
 
     pub fn recording(&self) -> Result<&Arc<Journal>> {
-        let missing = || format!("{} has no recording in {JOURNAL_FOLDER}/; make one with `run --live --update`", self.path.display());
+        let missing = || {
+            format!(
+                "{} has no recording in {JOURNAL_FOLDER}/; make one with `run --live --update`",
+                self.path.display()
+            )
+        };
         self.journal.as_ref().with_context(missing)
     }
 
@@ -88,10 +93,16 @@ impl Bundle {
 /// The task that a bundle describes, with the request's other fields if we recorded it.
 pub fn read_task(bundle: &Path, recorded: Option<&Provenance>) -> Result<Task> {
     let config = text::read_file(&bundle.join(CONFIG_FILE))?;
-    ensure!(config.len() <= MAX_CONFIG_BYTES, "{CONFIG_FILE} is over the limit of {} MiB", MAX_CONFIG_BYTES >> 20);
+    ensure!(
+        config.len() <= MAX_CONFIG_BYTES,
+        "{CONFIG_FILE} is over the limit of {} MiB",
+        MAX_CONFIG_BYTES >> 20
+    );
     let task = Task { config, inputs: read_inputs(&bundle.join(INPUTS_FILE))?, ..Task::default() };
     Ok(match recorded.cloned() {
-        Some(Provenance { max_turns, metadata, overlay, default_role, .. }) => Task { max_turns, metadata, overlay, default_role, ..task },
+        Some(Provenance { max_turns, metadata, overlay, default_role, .. }) => {
+            Task { max_turns, metadata, overlay, default_role, ..task }
+        }
         None => task,
     })
 }

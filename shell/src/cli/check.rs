@@ -22,14 +22,23 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
         .and_then(|config| run::review(&config, &Arc::new(policy), deadline, Warnings::new(None)).0)
         .map_err(|failure| anyhow!(failure.message.lines().map(one_line).collect::<Vec<_>>().join("\n")))?;
 
-    let needs: Vec<_> = survey.needs.iter().map(|Need { key, grant }| format!("{}  # {key}", flag(grant))).collect();
+    let needs: Vec<_> =
+        survey.needs.iter().map(|Need { key, grant }| format!("{}  # {key}", flag(grant))).collect();
     let mut out = std::io::stdout().lock();
-    for (heading, items) in [("Plugins", &survey.plugins), ("Models", &survey.models), ("Tools", &survey.tools), ("Grants needed", &needs)] {
+    for (heading, items) in [
+        ("Plugins", &survey.plugins),
+        ("Models", &survey.models),
+        ("Tools", &survey.tools),
+        ("Grants needed", &needs),
+    ] {
         writeln!(out, "{heading}:{}", if items.is_empty() { " none" } else { "" })?;
         items.iter().try_for_each(|item| writeln!(out, "  {}", one_line(item)))?;
     }
     if survey.needs.iter().any(|need| matches!(need.grant, Grant::Read(_))) {
-        writeln!(out, "Paths that are not granted were not opened. Check again with their grants to validate what they hold.")?;
+        writeln!(
+            out,
+            "Paths that are not granted were not opened. Check again with their grants to validate what they hold."
+        )?;
     }
     Ok(true)
 }

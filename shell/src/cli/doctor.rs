@@ -13,7 +13,8 @@ use crate::sandbox::{Sandbox, confinement};
 use crate::stderr::Warnings;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const CONFIG: &str = "plugins: {active: [nexus.agent.react], nexus.io.test: {mock_responses: [{content: ok}]}}";
+const CONFIG: &str =
+    "plugins: {active: [nexus.agent.react], nexus.io.test: {mock_responses: [{content: ok}]}}";
 const ADVICE: &str = "
 Configs with nexus.tool.shell are refused here; all others work. To run commands:
   - use Linux 6.2 or later, with `landlock` in the kernel's lsm= list;
@@ -29,23 +30,41 @@ pub fn run() -> Result<bool> {
         writeln!(std::io::stdout(), "{mark:<5}{what}: {detail}")
     };
     let system = rustix::system::uname();
-    writeln!(out, "nexus {} on {} {}", env!("CARGO_PKG_VERSION"), system.sysname().to_string_lossy(), system.release().to_string_lossy())?;
+    writeln!(
+        out,
+        "nexus {} on {} {}",
+        env!("CARGO_PKG_VERSION"),
+        system.sysname().to_string_lossy(),
+        system.release().to_string_lossy()
+    )?;
 
     let deadline = Deadline::after(TIMEOUT);
     let (survey, _) = run::review(CONFIG, &Arc::default(), deadline, Warnings::silent());
-    report("engine", survey.map(|_| "boots a config inside WebAssembly".to_owned()).map_err(|failure| failure.message))?;
+    report(
+        "engine",
+        survey.map(|_| "boots a config inside WebAssembly".to_owned()).map_err(|failure| failure.message),
+    )?;
     let session = Session::create(&Keep::No).map_err(|failure| format!("{}; set TMPDIR", failure.message));
-    report("sessions", session.as_ref().map(|_| format!("under {}", std::env::temp_dir().display())).map_err(String::clone))?;
+    report(
+        "sessions",
+        session.as_ref().map(|_| format!("under {}", std::env::temp_dir().display())).map_err(String::clone),
+    )?;
 
     let support = confinement::support();
-    report("Landlock", support.as_ref().map(|support| format!("ABI {}", support.landlock_abi)).map_err(String::clone))?;
+    report(
+        "Landlock",
+        support.as_ref().map(|support| format!("ABI {}", support.landlock_abi)).map_err(String::clone),
+    )?;
     let mut confines = false;
     if let (Ok(support), Ok((session, _))) = (support, session) {
         let trial = try_a_command(&session, deadline);
         confines = trial.is_ok();
         report("commands", trial)?;
         if !support.scopes_signals {
-            writeln!(out, "note signals: a command can signal this user's other processes; Linux 6.12 prevents that")?;
+            writeln!(
+                out,
+                "note signals: a command can signal this user's other processes; Linux 6.12 prevents that"
+            )?;
         }
     }
     if !confines {
@@ -56,11 +75,18 @@ pub fn run() -> Result<bool> {
 
 /// The journal lies beside the workspace, so it serves as the file that must be out of reach.
 fn try_a_command(session: &Session, deadline: Deadline) -> Result<String, String> {
-    let line = "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
-    let finished = Sandbox::new(&Arc::default(), deadline, Some(session.path.clone())).run(line, TIMEOUT).map_err(|failure| failure.message)?;
+    let line =
+        "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
+    let finished = Sandbox::new(&Arc::default(), deadline, Some(session.path.clone()))
+        .run(line, TIMEOUT)
+        .map_err(|failure| failure.message)?;
     match finished.ending {
-        Ending::Exited(0) => Ok("run under seccomp, write their workspace and cannot read beside it".to_owned()),
+        Ending::Exited(0) => {
+            Ok("run under seccomp, write their workspace and cannot read beside it".to_owned())
+        }
         Ending::NotStarted(cause) => Err(cause),
-        Ending::Exited(_) | Ending::TimedOut => Err(format!("the trial command failed: {}", finished.stderr.trim())),
+        Ending::Exited(_) | Ending::TimedOut => {
+            Err(format!("the trial command failed: {}", finished.stderr.trim()))
+        }
     }
 }

@@ -57,7 +57,9 @@ pub struct GrantFlags {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Each run (the variables are NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)")]
+#[command(
+    next_help_heading = "Each run (the variables are NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)"
+)]
 pub struct RunFlags {
     /// The deadline, such as 500ms or 1m30s [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = timeout, allow_hyphen_values = true)]
@@ -98,8 +100,11 @@ pub struct ServiceFlags {
 
 impl GrantFlags {
     pub fn resolve(self) -> Result<Policy, Misuse> {
-        let paths = |flags, name| Ok(with_list(flags, name, ':', path)?.iter().map(Policy::resolve).collect());
-        let switch = |flag: bool, name| Ok(or_variable(flag.then_some(true), name, |text| truth(text).ok_or("use 1 or 0"))? == Some(true));
+        let paths =
+            |flags, name| Ok(with_list(flags, name, ':', path)?.iter().map(Policy::resolve).collect());
+        let switch = |flag: bool, name| {
+            Ok(or_variable(flag.then_some(true), name, |text| truth(text).ok_or("use 1 or 0"))? == Some(true))
+        };
         Ok(Policy {
             allow_all: switch(self.allow_all, "ALLOW_ALL")?,
             read: paths(self.allow_read, "ALLOW_READ")?,
@@ -127,7 +132,8 @@ impl RunFlags {
             fuel: or_variable(self.fuel, "FUEL", count)?.unwrap_or(usual.fuel),
             max_tokens: or_variable(self.max_tokens, "MAX_TOKENS", count)?,
         };
-        let in_place = variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS").is_some_and(|text| truth(&text) != Some(false));
+        let in_place =
+            variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS").is_some_and(|text| truth(&text) != Some(false));
         let keep = match or_variable(self.keep_sessions, "KEEP_SESSIONS", path)? {
             Some(folder) => Keep::Under(Policy::resolve(folder)),
             None if in_place => Keep::InPlace,
@@ -154,7 +160,8 @@ fn verify(Settings { policy, workspace, keep, .. }: &Settings) -> Result<(), Mis
 }
 
 fn create(flag: &str, folder: &std::path::Path) -> Result<(), Misuse> {
-    std::fs::create_dir_all(folder).map_err(|error| Misuse(format!("{flag}: cannot create {}: {error}", folder.display())))
+    std::fs::create_dir_all(folder)
+        .map_err(|error| Misuse(format!("{flag}: cannot create {}: {error}", folder.display())))
 }
 
 impl ServiceFlags {
@@ -170,20 +177,42 @@ impl ServiceFlags {
                 create("--record", &folder)?;
                 Service { settings, mode: Mode::Record(Shelf::open(folder)) }
             }
-            (None, Some(folder)) => Service { settings: self.run.parse()?, mode: Mode::Replay(Shelf::open(folder)) },
-            (Some(_), Some(_)) => return Err(Misuse("NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one".to_owned())),
+            (None, Some(folder)) => {
+                Service { settings: self.run.parse()?, mode: Mode::Replay(Shelf::open(folder)) }
+            }
+            (Some(_), Some(_)) => {
+                return Err(Misuse(
+                    "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one".to_owned(),
+                ));
+            }
         })
     }
 }
 
-fn or_variable<T, E: Display>(flag: Option<T>, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, Misuse> {
+fn or_variable<T, E: Display>(
+    flag: Option<T>,
+    name: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Misuse> {
     let name = format!("NEXUS_EVAL_{name}");
-    let from_variable = || variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))));
+    let from_variable =
+        || variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))));
     flag.map(Ok).or_else(from_variable).transpose()
 }
 
-fn with_list<T>(mut flags: Vec<T>, name: &str, separator: char, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Misuse> {
-    let items = |text: &str| text.split(separator).map(str::trim).filter(|item| !item.is_empty()).map(&parse).collect::<Result<Vec<_>, _>>();
+fn with_list<T>(
+    mut flags: Vec<T>,
+    name: &str,
+    separator: char,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, Misuse> {
+    let items = |text: &str| {
+        text.split(separator)
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(&parse)
+            .collect::<Result<Vec<_>, _>>()
+    };
     flags.extend(or_variable(None, name, items)?.into_iter().flatten());
     Ok(flags)
 }
@@ -199,7 +228,9 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    Some(duration::parse(text)?).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "the timeout must be positive".to_owned())
+    Some(duration::parse(text)?)
+        .filter(|timeout| !timeout.is_zero())
+        .ok_or_else(|| "the timeout must be positive".to_owned())
 }
 
 fn count(text: &str) -> Result<u64, String> {
@@ -207,9 +238,13 @@ fn count(text: &str) -> Result<u64, String> {
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) =
+        text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
     let unit = unit.trim().to_lowercase();
-    let power = ["", "k", "m", "g"].iter().position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
+    let power =
+        ["", "k", "m", "g"].iter().position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
     let bytes = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
-    bytes.filter(|bytes| *bytes >= 1 << 20).ok_or_else(|| "give a size of 1MiB or more, such as 512MiB or 2GiB".to_owned())
+    bytes
+        .filter(|bytes| *bytes >= 1 << 20)
+        .ok_or_else(|| "give a size of 1MiB or more, such as 512MiB or 2GiB".to_owned())
 }

@@ -2,8 +2,17 @@
 
 use std::ffi::OsString;
 
-const SWITCHES: [&str; 9] =
-    ["--inspect-mode", "--allow-all", "--allow-command-net", "--full", "--force", "--no-edit", "--live", "--update", "--resume"];
+const SWITCHES: [&str; 9] = [
+    "--inspect-mode",
+    "--allow-all",
+    "--allow-command-net",
+    "--full",
+    "--force",
+    "--no-edit",
+    "--live",
+    "--update",
+    "--resume",
+];
 
 pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut flags_ended = false;
@@ -12,7 +21,11 @@ pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
         let Some(text) = argument.to_str().filter(|_| !flags_ended) else { return Some(argument) };
         let one_dash = matches!(text.as_bytes(), [b'-', first, _, ..] if first.is_ascii_lowercase());
         let text = if one_dash { format!("-{text}") } else { text.to_owned() };
-        match text.split_once('=').filter(|(name, _)| SWITCHES.contains(name)).map(|(name, value)| (name, truth(value))) {
+        match text
+            .split_once('=')
+            .filter(|(name, _)| SWITCHES.contains(name))
+            .map(|(name, value)| (name, truth(value)))
+        {
             Some((name, Some(on))) => on.then(|| name.into()),
             _ => Some(text.into()),
         }

@@ -22,7 +22,12 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
     let request = match text::read(deadline.stdin(), MAX_REQUEST_BYTES) {
         Ok(text) => Request::parse(&text),
         Err(error) => match error.downcast::<Failure>() {
-            Ok(stop) => return fail(Failure { message: format!("stdin was still open when {}", stop.message), ..stop }),
+            Ok(stop) => {
+                return fail(Failure {
+                    message: format!("stdin was still open when {}", stop.message),
+                    ..stop
+                });
+            }
             Err(error) => Err(Rejection::Malformed(format!("cannot read the request: {error}"))),
         },
     };
@@ -34,8 +39,12 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
 
 pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
     let rendered = error.to_string();
-    let lines = rendered.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let cause: Vec<_> = lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("error: ")).collect();
+    let lines = rendered
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let cause: Vec<_> =
+        lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("error: ")).collect();
     reject(Rejection::Malformed(format!("{}; see `nexus eval --help`", cause.join("; "))))
 }
 
@@ -45,7 +54,14 @@ pub fn replay(case: &Path) -> anyhow::Result<bool> {
     let response = Bundle::open(case)
         .and_then(|bundle| Ok((bundle.task()?, bundle.recording()?.clone())))
         .map_err(|error| Failure::new(ErrorCode::RunFailed, format!("cannot replay: {error:#}")))
-        .and_then(|(task, recording)| crate::replay::replay(&task, &recording, &case.display().to_string(), Deadline::after(Default::default())))
+        .and_then(|(task, recording)| {
+            crate::replay::replay(
+                &task,
+                &recording,
+                &case.display().to_string(),
+                Deadline::after(Default::default()),
+            )
+        })
         .map_or_else(|failure| Response::failed(failure, None), |replayed| replayed.response);
     Ok(respond(&response) == ExitCode::SUCCESS)
 }

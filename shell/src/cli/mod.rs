@@ -21,7 +21,8 @@ const USAGE_ERROR: u8 = 2;
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let arguments = go_style::normalise(arguments);
-    let inspecting = arguments.iter().any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
+    let inspecting =
+        arguments.iter().any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
     match Cli::try_parse_from(arguments) {
         Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
             stderr::say(format_args!("error: {error:#}"));

@@ -52,7 +52,9 @@ pub struct Eval {
 #[derive(Subcommand)]
 pub enum EvalCommand {
     /// Answer JSON Lines of requests, in order
-    #[command(after_help = "Example:\n  nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --resume")]
+    #[command(
+        after_help = "Example:\n  nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --resume"
+    )]
     Batch {
         #[command(flatten)]
         options: batch::Options,
@@ -73,7 +75,9 @@ pub enum EvalCommand {
         case: PathBuf,
     },
     /// Grade cases, from their recordings or live
-    #[command(after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update")]
+    #[command(
+        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update"
+    )]
     Run {
         #[command(flatten)]
         options: cases::RunOptions,
@@ -81,9 +85,14 @@ pub enum EvalCommand {
         run: RunFlags,
     },
     /// Compare a report with an earlier one
-    #[command(after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05")]
+    #[command(
+        after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05"
+    )]
     Baseline(cases::BaselineOptions),
     /// Make a case from a kept session
-    #[command(visible_alias = "record", after_help = "Example:\n  nexus eval promote --session sessions/ID --case my-case --no-edit")]
+    #[command(
+        visible_alias = "record",
+        after_help = "Example:\n  nexus eval promote --session sessions/ID --case my-case --no-edit"
+    )]
     Promote(cases::PromoteOptions),
 }

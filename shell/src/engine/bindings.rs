@@ -36,9 +36,12 @@ mod tests {
     fn keys(value: &Value, path: &str) -> Vec<String> {
         match value {
             Value::Array(items) => items.iter().flat_map(|item| keys(item, path)).collect(),
-            Value::Object(map) => {
-                map.iter().flat_map(|(key, inner)| [vec![format!("{path}.{key}")], keys(inner, &format!("{path}.{key}"))].concat()).collect()
-            }
+            Value::Object(map) => map
+                .iter()
+                .flat_map(|(key, inner)| {
+                    [vec![format!("{path}.{key}")], keys(inner, &format!("{path}.{key}"))].concat()
+                })
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -60,7 +63,8 @@ mod tests {
     #[test]
     fn the_wit_request_mirrors_the_wire() {
         let on_wire = serde_json::to_value(wire::Fields::default()).unwrap();
-        let in_wit: wit::protocol::Request = serde_json::from_value(json!({ "schema": 1, "user_input": "", "max_turns": 0 })).unwrap();
+        let in_wit: wit::protocol::Request =
+            serde_json::from_value(json!({ "schema": 1, "user_input": "", "max_turns": 0 })).unwrap();
         assert_eq!(keys(&serde_json::to_value(in_wit).unwrap(), ""), keys(&on_wire, ""));
     }
 }

@@ -11,7 +11,8 @@ use wasmtime::{CustomCodeMemory, Engine};
 #[repr(C, align(65536))]
 struct PageAligned<Bytes: ?Sized>(Bytes);
 
-static COMPILED: &PageAligned<[u8]> = &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/engine.cwasm")));
+static COMPILED: &PageAligned<[u8]> =
+    &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/engine.cwasm")));
 
 pub fn load() -> wasmtime::Result<Component> {
     let mut config = super::config::config();

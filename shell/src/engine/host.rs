@@ -80,8 +80,11 @@ impl Host {
     pub(super) fn event(&mut self, kind: &str, depth: u32, payload: &str) -> Result<(), Failure> {
         self.deadline.check()?;
         // One JSON value on one line, of a known kind: the engine cannot forge the shell's lines.
-        let payload = serde_json::from_str::<&RawValue>(payload).ok().filter(|value| !value.get().contains(['\n', '\r']));
-        let Some(payload) = payload.filter(|_| SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind)) else {
+        let payload = serde_json::from_str::<&RawValue>(payload)
+            .ok()
+            .filter(|value| !value.get().contains(['\n', '\r']));
+        let Some(payload) = payload.filter(|_| SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind))
+        else {
             return Err(Failure::new(ErrorCode::Internal, "the engine sent a malformed event"));
         };
         match &mut self.world {

@@ -32,10 +32,18 @@ impl files::Host for Host {
         self.effect("effect.read_text", json!({ "path": path }), |live| Ok(live.sandbox.read_text(&path)))
     }
 
-    fn read(&mut self, root: u32, path: String, offset: u64, length: u64) -> Result<Result<Chunk, FileError>> {
-        self.effect("effect.read", json!({ "root": root, "path": path, "offset": offset, "length": length }), |live| {
-            Ok(live.sandbox.read(root, &path, offset, length))
-        })
+    fn read(
+        &mut self,
+        root: u32,
+        path: String,
+        offset: u64,
+        length: u64,
+    ) -> Result<Result<Chunk, FileError>> {
+        self.effect(
+            "effect.read",
+            json!({ "root": root, "path": path, "offset": offset, "length": length }),
+            |live| Ok(live.sandbox.read(root, &path, offset, length)),
+        )
     }
 
     fn write(&mut self, root: u32, path: String, content: String) -> Result<Result<(), FileError>> {
@@ -45,15 +53,24 @@ impl files::Host for Host {
     }
 
     fn entries(&mut self, root: u32, path: String) -> Result<Result<Vec<Entry>, FileError>> {
-        self.effect("effect.entries", json!({ "root": root, "path": path }), |live| Ok(live.sandbox.files.entries(root, &path)))
+        self.effect("effect.entries", json!({ "root": root, "path": path }), |live| {
+            Ok(live.sandbox.files.entries(root, &path))
+        })
     }
 }
 
 impl providers::Host for Host {
-    fn connect(&mut self, vendor: Vendor, base_url: Option<String>, key: KeySource) -> Result<Result<u32, Vec<Refusal>>> {
+    fn connect(
+        &mut self,
+        vendor: Vendor,
+        base_url: Option<String>,
+        key: KeySource,
+    ) -> Result<Result<u32, Vec<Refusal>>> {
         let mut warning = None;
         let call = json!({ "vendor": vendor, "base_url": base_url });
-        let result = self.effect("effect.connect", call, |live| Ok(live.sandbox.connect(vendor, base_url.as_deref(), key, &mut warning)));
+        let result = self.effect("effect.connect", call, |live| {
+            Ok(live.sandbox.connect(vendor, base_url.as_deref(), key, &mut warning))
+        });
         warning.inspect(|warning| self.warnings.write(warning));
         result
     }
@@ -94,7 +111,9 @@ impl clock::Host for Host {
     }
 
     fn sleep(&mut self, ms: u64) -> Result<()> {
-        self.effect("effect.sleep", (), |live| live.journal.flush().and_then(|()| live.sandbox.sleep(Duration::from_millis(ms))))
+        self.effect("effect.sleep", (), |live| {
+            live.journal.flush().and_then(|()| live.sandbox.sleep(Duration::from_millis(ms)))
+        })
     }
 
     fn look_around(&mut self) -> Result<Surroundings> {
@@ -129,10 +148,16 @@ pub fn add_wasi_stubs(linker: &mut Linker<Host>, component: &Component) -> Resul
     for (name, _) in component.component_type().imports(component.engine()) {
         match name.split('@').next() {
             Some("wasi:cli/environment") => {
-                linker.instance(name)?.func_wrap("get-environment", |_, ()| Ok((Vec::<(String, String)>::new(),)))?;
+                linker
+                    .instance(name)?
+                    .func_wrap("get-environment", |_, ()| Ok((Vec::<(String, String)>::new(),)))?;
             }
-            Some("wasi:random/insecure-seed") => linker.instance(name)?.func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?,
-            Some("wasi:random/random") => linker.instance(name)?.func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?,
+            Some("wasi:random/insecure-seed") => {
+                linker.instance(name)?.func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?
+            }
+            Some("wasi:random/random") => {
+                linker.instance(name)?.func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?
+            }
             _ => {}
         }
     }

@@ -20,7 +20,10 @@ impl wasmtime::ResourceLimiter for Limiter {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         self.used_bytes = self.used_bytes.saturating_add((desired - current) as u64);
         if self.used_bytes > self.max_bytes {
-            let message = format!("the engine needs more than {} MiB of memory; raise --max-memory", self.max_bytes >> 20);
+            let message = format!(
+                "the engine needs more than {} MiB of memory; raise --max-memory",
+                self.max_bytes >> 20
+            );
             return Err(Failure::new(ErrorCode::RunFailed, message).into());
         }
         Ok(true)

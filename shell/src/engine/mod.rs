@@ -88,10 +88,13 @@ fn explain(error: &wasmtime::Error, host: &Host) -> Failure {
         return stop.clone();
     }
     match (error.downcast_ref::<Trap>(), &host.panic) {
-        (Some(Trap::OutOfFuel), _) => {
-            Failure::new(ErrorCode::Timeout, format!("the engine ran out of fuel ({}); raise --fuel", host.limits.fuel))
+        (Some(Trap::OutOfFuel), _) => Failure::new(
+            ErrorCode::Timeout,
+            format!("the engine ran out of fuel ({}); raise --fuel", host.limits.fuel),
+        ),
+        (Some(Trap::StackOverflow), _) => {
+            Failure::new(ErrorCode::RunFailed, "the engine ran out of stack memory")
         }
-        (Some(Trap::StackOverflow), _) => Failure::new(ErrorCode::RunFailed, "the engine ran out of stack memory"),
         (_, Some(panic)) => Failure::new(ErrorCode::Internal, format!("the engine {panic}")),
         (_, None) => Failure::new(ErrorCode::Internal, format!("the engine trapped: {error:#}")),
     }

@@ -7,10 +7,28 @@ use super::Line;
 
 const ENVELOPE: &[&str] = &["seq", "ts", "type", "depth", "payload"];
 const PAYLOAD: &[&str] = &[
-    "Arguments", "Content", "CostUSD", "Error", "FinishReason", "ID", "Model", "Name", "Output", "Role", "ToolCalls", "TurnID",
+    "Arguments",
+    "Content",
+    "CostUSD",
+    "Error",
+    "FinishReason",
+    "ID",
+    "Model",
+    "Name",
+    "Output",
+    "Role",
+    "ToolCalls",
+    "TurnID",
     "Usage",
 ];
-const USAGE: &[&str] = &["PromptTokens", "CompletionTokens", "TotalTokens", "ReasoningTokens", "CachedTokens", "CacheWriteTokens"];
+const USAGE: &[&str] = &[
+    "PromptTokens",
+    "CompletionTokens",
+    "TotalTokens",
+    "ReasoningTokens",
+    "CachedTokens",
+    "CacheWriteTokens",
+];
 
 pub fn parse(text: &str) -> serde_json::Result<Line> {
     let mut line: Value = serde_json::from_str(text)?;
@@ -34,6 +52,9 @@ fn respell(value: &mut Value, names: &[&str]) {
     let Value::Object(map) = value else { return };
     let entries = std::mem::take(map).into_iter().filter(|(_, value)| !value.is_null());
     map.extend(entries.map(|(key, value)| {
-        (names.iter().find(|name| name.eq_ignore_ascii_case(&key)).map_or(key, |name| (*name).to_owned()), value)
+        (
+            names.iter().find(|name| name.eq_ignore_ascii_case(&key)).map_or(key, |name| (*name).to_owned()),
+            value,
+        )
     }));
 }

@@ -13,8 +13,23 @@ const TURN_END: &str = "agent.turn.end";
 
 /// How the events of Go Nexus's bus begin. Nothing here corresponds to them.
 const BUS_INTERNAL: [&str; 17] = [
-    "before:", "agent.plan", "cancel.", "core.", "gate.", "io.approval.", "io.history.", "io.output.", "io.status", "llm.stream.",
-    "memory.", "scene.", "schema.", "session.", "skill.resource.", "thinking.", "tool.catalog.",
+    "before:",
+    "agent.plan",
+    "cancel.",
+    "core.",
+    "gate.",
+    "io.approval.",
+    "io.history.",
+    "io.output.",
+    "io.status",
+    "llm.stream.",
+    "memory.",
+    "scene.",
+    "schema.",
+    "session.",
+    "skill.resource.",
+    "thinking.",
+    "tool.catalog.",
 ];
 
 #[derive(PartialEq)]
@@ -25,7 +40,10 @@ pub enum Standing {
 }
 
 pub fn standing(kind: &str) -> Standing {
-    if SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind) || [SESSION_START, SESSION_END].contains(&kind) {
+    if SHARED_KINDS.contains(&kind)
+        || OWN_KINDS.contains(&kind)
+        || [SESSION_START, SESSION_END].contains(&kind)
+    {
         Standing::Written
     } else if BUS_INTERNAL.iter().any(|start| kind.starts_with(start)) {
         Standing::BusInternal
@@ -50,7 +68,8 @@ pub fn tokens(lines: &[Line]) -> Tokens {
     }
 
     let mut total = Usage::default();
-    let billed = lines.iter().filter(|line| [LlmResponse::KIND, LlmError::KIND].contains(&line.kind.as_str()));
+    let billed =
+        lines.iter().filter(|line| [LlmResponse::KIND, LlmError::KIND].contains(&line.kind.as_str()));
     billed.filter_map(|line| line.parse::<Billed>().ok()).for_each(|billed| total += &billed.usage);
     Tokens { input: total.prompt_tokens, output: total.completion_tokens }
 }

@@ -46,7 +46,8 @@ impl Header {
 impl Journal {
     pub fn load(folder: &Path) -> Result<Self> {
         let header = Header::load(folder)?;
-        let lines = if header.nexus.is_some() { read_own(&folder.join(EVENTS_FILE))? } else { read_legacy(folder)? };
+        let lines =
+            if header.nexus.is_some() { read_own(&folder.join(EVENTS_FILE))? } else { read_legacy(folder)? };
         Ok(Self { header, lines })
     }
 
@@ -69,21 +70,36 @@ fn read_own(path: &Path) -> Result<Vec<Line>> {
     for (number, line) in numbered(&text) {
         let line: Line = serde_json::from_str(line).map_err(|error| match error.is_eof() {
             true => anyhow!("{path} is truncated in the middle of line {number}; record it again"),
-            false => anyhow!("{path}, line {number}, is malformed at column {}; record it again", error.column()),
+            false => {
+                anyhow!("{path}, line {number}, is malformed at column {}; record it again", error.column())
+            }
         })?;
         let expected = lines.len() as u64 + 1;
-        ensure!(line.seq == expected, "{path}, line {number}, holds event {} where {expected} belongs; record it again", line.seq);
+        ensure!(
+            line.seq == expected,
+            "{path}, line {number}, holds event {} where {expected} belongs; record it again",
+            line.seq
+        );
         lines.push(line);
     }
     let last = lines.last().map_or("nothing", |line| &line.kind);
-    ensure!(last == SESSION_END, "{path} is truncated after line {} ({last}): {SESSION_END} is missing; record it again", lines.len());
+    ensure!(
+        last == SESSION_END,
+        "{path} is truncated after line {} ({last}): {SESSION_END} is missing; record it again",
+        lines.len()
+    );
     Ok(lines)
 }
 
 fn read_legacy(folder: &Path) -> Result<Vec<Line>> {
     let mut texts = Vec::new();
     for path in segments(folder)? {
-        let unpack = || anyhow::Ok(text::read(ruzstd::decoding::StreamingDecoder::new(File::open(&path)?)?, MAX_SEGMENT_BYTES)?);
+        let unpack = || {
+            anyhow::Ok(text::read(
+                ruzstd::decoding::StreamingDecoder::new(File::open(&path)?)?,
+                MAX_SEGMENT_BYTES,
+            )?)
+        };
         let text = unpack().with_context(|| format!("cannot read {}", path.display()))?;
         texts.push((path, text));
     }
@@ -97,7 +113,10 @@ fn read_legacy(folder: &Path) -> Result<Vec<Line>> {
         for (number, line) in numbered(text) {
             match legacy::parse(line) {
                 Ok(line) => lines.push(line),
-                Err(_) => stderr::warn(format_args!("{}, line {number}, is malformed or truncated, and is skipped", path.display())),
+                Err(_) => stderr::warn(format_args!(
+                    "{}, line {number}, is malformed or truncated, and is skipped",
+                    path.display()
+                )),
             }
         }
     }
@@ -107,8 +126,10 @@ fn read_legacy(folder: &Path) -> Result<Vec<Line>> {
 /// The rotated parts, `events-NNN.jsonl.zst`, oldest first.
 fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
     let number = |name: &str| name.strip_prefix("events-")?.strip_suffix(".jsonl.zst")?.parse::<u64>().ok();
-    let mut found: Vec<_> =
-        fs::read_dir(folder)?.flatten().filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path()))).collect();
+    let mut found: Vec<_> = fs::read_dir(folder)?
+        .flatten()
+        .filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path())))
+        .collect();
     found.sort();
     Ok(found.into_iter().map(|(_, path)| path).collect())
 }

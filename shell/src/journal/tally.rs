@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
-use nexus_contract::events::{AskedCall, Event, LlmError, LlmRequest, LlmResponse, ToolInvoke, ToolRefused, ToolResult, Usage};
+use nexus_contract::events::{
+    AskedCall, Event, LlmError, LlmRequest, LlmResponse, ToolInvoke, ToolRefused, ToolResult, Usage,
+};
 use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -48,12 +50,18 @@ struct Returned<'a> {
 
 impl Tally {
     pub fn observe(&mut self, kind: &str, at: Timestamp, payload: &str) -> Result<(), Failure> {
-        let malformed = |error| Failure::new(ErrorCode::Internal, format!("a {kind} event is malformed: {error}"));
+        let malformed =
+            |error| Failure::new(ErrorCode::Internal, format!("a {kind} event is malformed: {error}"));
         match kind {
             LlmRequest::KIND => self.model_calls += 1,
             LlmResponse::KIND | LlmError::KIND => {
                 let Answered { tool_calls, usage } = serde_json::from_str(payload).map_err(malformed)?;
-                self.reserve(tool_calls.iter().map(|call| BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len()).sum())?;
+                self.reserve(
+                    tool_calls
+                        .iter()
+                        .map(|call| BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len())
+                        .sum(),
+                )?;
                 self.tokens.input = self.tokens.input.saturating_add(usage.prompt_tokens);
                 self.tokens.output = self.tokens.output.saturating_add(usage.completion_tokens);
                 self.waiting.extend(Some(tool_calls).filter(|calls| !calls.is_empty()));
@@ -61,13 +69,16 @@ impl Tally {
             ToolInvoke::KIND | ToolRefused::KIND => {
                 let ToolInvoke { call: number, .. } = serde_json::from_str(payload).map_err(malformed)?;
                 let asked = self.waiting.last_mut().and_then(VecDeque::pop_front);
-                let asked = asked.ok_or_else(|| Failure::new(ErrorCode::Internal, "the engine ran a call that no model asked for"))?;
+                let asked = asked.ok_or_else(|| {
+                    Failure::new(ErrorCode::Internal, "the engine ran a call that no model asked for")
+                })?;
                 self.waiting.pop_if(|calls| calls.is_empty());
                 self.open.insert(number, (self.calls.len(), at));
                 self.calls.push(listed(asked));
             }
             ToolResult::KIND => {
-                let Returned { output, error, call: number } = serde_json::from_str(payload).map_err(malformed)?;
+                let Returned { output, error, call: number } =
+                    serde_json::from_str(payload).map_err(malformed)?;
                 let summary = ToolCall::summarize(&output, &error);
                 self.reserve(summary.len())?;
                 if let Some((index, began)) = self.open.remove(&number) {
@@ -83,13 +94,21 @@ impl Tally {
 
     fn reserve(&mut self, bytes: usize) -> Result<(), Failure> {
         if self.listed_bytes + bytes > MAX_LISTED_BYTES {
-            return Err(Failure::new(ErrorCode::RunFailed, "the response's tool calls reached their limit of 64 MiB"));
+            return Err(Failure::new(
+                ErrorCode::RunFailed,
+                "the response's tool calls reached their limit of 64 MiB",
+            ));
         }
         self.listed_bytes += bytes;
         Ok(())
     }
 
-    pub fn into_response(mut self, session_id: &str, ending: Ending, metadata: Option<Box<RawValue>>) -> Response {
+    pub fn into_response(
+        mut self,
+        session_id: &str,
+        ending: Ending,
+        metadata: Option<Box<RawValue>>,
+    ) -> Response {
         self.calls.extend(self.waiting.into_iter().rev().flatten().map(listed));
         Response {
             schema: SCHEMA,

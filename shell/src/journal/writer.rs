@@ -11,7 +11,8 @@ use crate::wire::{ErrorCode, Failure};
 
 const MAX_JOURNAL_BYTES: usize = 1 << 30;
 /// Go Nexus marks these.
-const SIDE_EFFECTS: [&str; 6] = ["llm.request", "llm.response", "tool.invoke", "tool.result", "hitl.requested", "hitl.responded"];
+const SIDE_EFFECTS: [&str; 6] =
+    ["llm.request", "llm.response", "tool.invoke", "tool.result", "hitl.requested", "hitl.responded"];
 
 pub struct Writer {
     file: BufWriter<Box<dyn Write + Send>>,
@@ -49,15 +50,22 @@ impl Writer {
             return Err(Failure::new(ErrorCode::RunFailed, "the journal reached its limit of 1 GiB"));
         }
         let (wall, monotonic) = self.started;
-        let now = wall.checked_add(SignedDuration::try_from(monotonic.elapsed()).unwrap_or_default()).unwrap_or(wall);
+        let now = wall
+            .checked_add(SignedDuration::try_from(monotonic.elapsed()).unwrap_or_default())
+            .unwrap_or(wall);
         self.tally.observe(kind, now, payload)?;
         self.lines += 1;
         let depth = if depth > 0 { format!(r#","depth":{depth}"#) } else { String::new() };
         let side_effect = if SIDE_EFFECTS.contains(&kind) { r#","side_effect":true"# } else { "" };
         let Self { lines: seq, session_id, .. } = self;
-        let envelope = format!(r#"{{"seq":{seq},"ts":"{now}","type":"{kind}","session_id":"{session_id}"{depth}{side_effect},"payload":"#);
+        let envelope = format!(
+            r#"{{"seq":{seq},"ts":"{now}","type":"{kind}","session_id":"{session_id}"{depth}{side_effect},"payload":"#
+        );
         self.bytes += envelope.len() + payload.len() + 2;
-        [&envelope, payload, "}\n"].iter().try_for_each(|part| self.file.write_all(part.as_bytes())).map_err(unwritable)
+        [&envelope, payload, "}\n"]
+            .iter()
+            .try_for_each(|part| self.file.write_all(part.as_bytes()))
+            .map_err(unwritable)
     }
 
     /// Called before each wait, so that the file is current whenever there is time to look at it.

@@ -1,7 +1,9 @@
 //! What a replay holds a run to: the parts that the user and the model control. Our own prompts,
 //! tool descriptions and error wording are left out, so a release may change them.
 
-use nexus_contract::events::{Event, Input, LlmRequest, LlmResponse, Output, ToolInvoke, ToolRefused, ToolResult};
+use nexus_contract::events::{
+    Event, Input, LlmRequest, LlmResponse, Output, ToolInvoke, ToolRefused, ToolResult,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -10,7 +12,12 @@ const QUOTED_CHARS: usize = 100;
 
 pub fn is_binding(kind: &str, payload: &str) -> bool {
     match kind {
-        Input::KIND | LlmRequest::KIND | LlmResponse::KIND | ToolInvoke::KIND | ToolRefused::KIND | ToolResult::KIND => true,
+        Input::KIND
+        | LlmRequest::KIND
+        | LlmResponse::KIND
+        | ToolInvoke::KIND
+        | ToolRefused::KIND
+        | ToolResult::KIND => true,
         Output::KIND => parse::<Output>(payload).role == "assistant",
         _ => kind.starts_with("effect."),
     }
@@ -28,7 +35,8 @@ pub fn essence(kind: &str, payload: &str) -> Value {
         Output::KIND => json!({ "answer": parse::<Output>(payload).content }),
         LlmRequest::KIND => {
             let request: LlmRequest = parse(payload);
-            let (system, others): (Vec<_>, Vec<_>) = request.messages.into_iter().partition(|message| message.role == "system");
+            let (system, others): (Vec<_>, Vec<_>) =
+                request.messages.into_iter().partition(|message| message.role == "system");
             let [system, user] = [system, others].map(|messages| {
                 let texts = messages.into_iter().map(|message| given(message.content, message.given));
                 texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
@@ -47,7 +55,10 @@ pub fn essence(kind: &str, payload: &str) -> Value {
         }
         LlmResponse::KIND => {
             let LlmResponse { content, tool_calls, .. } = parse(payload);
-            let calls: Vec<_> = tool_calls.iter().map(|call| json!({ "tool": call.name, "arguments": call.arguments })).collect();
+            let calls: Vec<_> = tool_calls
+                .iter()
+                .map(|call| json!({ "tool": call.name, "arguments": call.arguments }))
+                .collect();
             json!({ "reply": content, "calls": calls })
         }
         ToolResult::KIND => {
@@ -69,15 +80,27 @@ fn locate(path: &str, recorded: &Value, now: &Value) -> Option<String> {
     let inner = match (recorded, now) {
         _ if recorded == now => return None,
         (Value::Object(then), Value::Object(now)) => then.iter().find_map(|(key, then)| {
-            locate(format!("{path}.{key}").trim_start_matches('.'), then, now.get(key).unwrap_or(&Value::Null))
+            locate(
+                format!("{path}.{key}").trim_start_matches('.'),
+                then,
+                now.get(key).unwrap_or(&Value::Null),
+            )
         }),
-        (Value::Array(then), Value::Array(now)) if then.len() == now.len() => {
-            then.iter().zip(now).enumerate().find_map(|(index, (then, now))| locate(&format!("{path}[{index}]"), then, now))
-        }
+        (Value::Array(then), Value::Array(now)) if then.len() == now.len() => then
+            .iter()
+            .zip(now)
+            .enumerate()
+            .find_map(|(index, (then, now))| locate(&format!("{path}[{index}]"), then, now)),
         (Value::String(then), Value::String(now)) => Some(text_difference(path, then, now)),
         _ => None,
     };
-    inner.or_else(|| Some(format!("{path} differs: recorded {}, now {}", clip(&recorded.to_string()), clip(&now.to_string()))))
+    inner.or_else(|| {
+        Some(format!(
+            "{path} differs: recorded {}, now {}",
+            clip(&recorded.to_string()),
+            clip(&now.to_string())
+        ))
+    })
 }
 
 pub fn common_prefix(a: &str, b: &str) -> usize {
@@ -90,12 +113,15 @@ pub fn text_difference(what: &str, recorded: &str, now: &str) -> String {
     let line_start = same.rfind('\n').map_or(0, |newline| newline + 1);
     let (line, column) = (same.matches('\n').count() + 1, same[line_start..].chars().count() + 1);
     let from = same.char_indices().rev().nth(CONTEXT_CHARS).map_or(0, |(at, _)| at).max(line_start);
-    let [recorded, now] = [recorded, now].map(|text| format!("{}{}", if from > line_start { "…" } else { "" }, clip(&text[from..])));
+    let [recorded, now] = [recorded, now]
+        .map(|text| format!("{}{}", if from > line_start { "…" } else { "" }, clip(&text[from..])));
     format!("{what} differs at line {line}, column {column}: recorded {recorded:?}, now {now:?}")
 }
 
 fn clip(text: &str) -> String {
-    text.char_indices().nth(QUOTED_CHARS).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(QUOTED_CHARS)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 #[cfg(test)]
@@ -120,6 +146,9 @@ mod tests {
     fn an_error_may_be_reworded_but_not_vanish() {
         let result = |error: &str| json!({ "Name": "shell", "Error": error });
         assert_eq!(difference("tool.result", &result("old"), &result("new")), None);
-        assert_eq!(difference("tool.result", &result("old"), &result("")).unwrap(), "failed differs: recorded true, now false");
+        assert_eq!(
+            difference("tool.result", &result("old"), &result("")).unwrap(),
+            "failed differs: recorded true, now false"
+        );
     }
 }

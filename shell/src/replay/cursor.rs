@@ -31,12 +31,23 @@ pub struct Cursor {
 impl Cursor {
     pub(super) fn new(recording: Arc<Journal>, name: &str, stopped: bool) -> Self {
         let lines = &recording.lines;
-        let steps: Vec<_> = (0..lines.len()).filter(|index| is_binding(&lines[*index].kind, lines[*index].payload())).collect();
+        let steps: Vec<_> = (0..lines.len())
+            .filter(|index| is_binding(&lines[*index].kind, lines[*index].payload()))
+            .collect();
         // The first and the last line are the shell's own.
         let until_stop = stopped.then(|| lines.len().saturating_sub(steps.last().unwrap_or(&0) + 2));
         let bytes_left = SPARE_BYTES + lines.iter().map(|line| weight(line.payload())).sum::<usize>();
         let observed = lines.iter().take(1).cloned().collect();
-        Self { recording, name: name.to_owned(), steps, taken: 0, until_stop, observed, bytes_left, divergence: None }
+        Self {
+            recording,
+            name: name.to_owned(),
+            steps,
+            taken: 0,
+            until_stop,
+            observed,
+            bytes_left,
+            divergence: None,
+        }
     }
 
     /// How many of the recorded lines have been passed.
@@ -57,7 +68,8 @@ impl Cursor {
             let index = self.step(kind)?;
             let recorded = self.recording.lines[index].payload();
             if recorded != payload.get()
-                && let Some(difference) = first_difference(&essence(kind, recorded), &essence(kind, payload.get()))
+                && let Some(difference) =
+                    first_difference(&essence(kind, recorded), &essence(kind, payload.get()))
             {
                 return Err(self.diverge(&difference));
             }
@@ -69,17 +81,28 @@ impl Cursor {
             Some(left) => self.bytes_left = left,
             None => return Err(self.diverge("the run emits far more events than were recorded")),
         }
-        self.observed.push(Line::new(self.observed.len() as u64 + 1, self.recording.header.created_at, kind, depth, payload));
+        self.observed.push(Line::new(
+            self.observed.len() as u64 + 1,
+            self.recording.header.created_at,
+            kind,
+            depth,
+            payload,
+        ));
         self.stop_if_due()
     }
 
     pub fn effect<T: DeserializeOwned>(&mut self, kind: &str, call: &impl Serialize) -> Result<T, Failure> {
         let index = self.step(kind)?;
         let line = &self.recording.lines[index];
-        let recorded = line.parse::<Effect<serde_json::Value, IgnoredAny>>().map(|effect| effect.call).unwrap_or_default();
+        let recorded = line
+            .parse::<Effect<serde_json::Value, IgnoredAny>>()
+            .map(|effect| effect.call)
+            .unwrap_or_default();
         let result = match first_difference(&recorded, &serde_json::to_value(call).unwrap_or_default()) {
             Some(difference) => Err(difference),
-            None => line.parse::<Effect<IgnoredAny, T>>().map_err(|error| format!("the line is malformed: {error}")),
+            None => line
+                .parse::<Effect<IgnoredAny, T>>()
+                .map_err(|error| format!("the line is malformed: {error}")),
         };
         let result = result.map_err(|cause| self.diverge(&cause))?.result;
         self.taken += 1;
@@ -104,7 +127,9 @@ impl Cursor {
         let through = lines.len().min(self.position() + 1);
         let model_calls = lines[..through].iter().filter(|line| line.kind == LlmRequest::KIND).count();
         let kind = lines.get(through.saturating_sub(1)).map_or("", |line| &line.kind);
-        let message = format!("replay diverged from {name} at step {model_calls} (journal line {through}, {kind}): {difference}");
+        let message = format!(
+            "replay diverged from {name} at step {model_calls} (journal line {through}, {kind}): {difference}"
+        );
         self.divergence.insert(Failure::new(ErrorCode::RunFailed, message)).clone()
     }
 
@@ -119,7 +144,10 @@ impl Cursor {
         match (ended?, &recorded.error) {
             (Ok(answer), None) if self.is_exhausted() && answer == recorded.answer => Ok(()),
             (Err(now), Some(then)) if self.is_exhausted() && now.code == then.code => Ok(()),
-            (Ok(answer), _) => Err(self.diverge(&format!("the run now ends, with the answer {:?}", crate::stderr::one_line(&answer)))),
+            (Ok(answer), _) => Err(self.diverge(&format!(
+                "the run now ends, with the answer {:?}",
+                crate::stderr::one_line(&answer)
+            ))),
             (Err(now), _) => Err(self.diverge(&format!("the run now ends, with {now}"))),
         }
     }

@@ -29,17 +29,27 @@ pub struct Replayed {
 }
 
 /// `name` says where the recording is, for messages.
-pub fn replay(task: &Task, recording: &Arc<Journal>, name: &str, deadline: Deadline) -> Result<Replayed, Failure> {
+pub fn replay(
+    task: &Task,
+    recording: &Arc<Journal>,
+    name: &str,
+    deadline: Deadline,
+) -> Result<Replayed, Failure> {
     let unusable = |cause: &str| Failure::new(ErrorCode::RunFailed, format!("cannot replay {name}: {cause}"));
     let Journal { header, lines } = &**recording;
-    let provenance = header.nexus.as_ref().ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
-    let recorded = lines.last().and_then(|last| last.parse::<Ending>().ok()).ok_or_else(|| unusable("its last line is malformed"))?;
+    let provenance =
+        header.nexus.as_ref().ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
+    let recorded = lines
+        .last()
+        .and_then(|last| last.parse::<Ending>().ok())
+        .ok_or_else(|| unusable("its last line is malformed"))?;
 
     let mut cursor = Box::new(Cursor::new(Arc::clone(recording), name, recorded.stopped));
     let mut verdict = Ok(());
     if provenance.config_stored && !cursor.has_reached_the_stop() {
         let warnings = Warnings::new(task.label.as_deref());
-        let host = Host::new(World::Replay(cursor), deadline.at_least(MIN_TIMEOUT), provenance.limits, warnings);
+        let host =
+            Host::new(World::Replay(cursor), deadline.at_least(MIN_TIMEOUT), provenance.limits, warnings);
         let (request, setup) = task.for_engine(&header.session_id, None);
         let (host, ended) = engine::run(host, &request, &setup);
         let World::Replay(used) = host.world else { unreachable!("a host keeps its world") };

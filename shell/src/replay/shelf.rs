@@ -36,20 +36,29 @@ impl Shelf {
 
     fn relist(&self) {
         let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        *self.names() = entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| !name.starts_with('.')).collect();
+        *self.names() = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
     }
 
     fn newest(&self, digest: &str) -> Option<PathBuf> {
-        self.names().range(format!("{digest}-")..format!("{digest}.")).next_back().map(|name| self.folder.join(name))
+        self.names()
+            .range(format!("{digest}-")..format!("{digest}."))
+            .next_back()
+            .map(|name| self.folder.join(name))
     }
 
     pub fn record(&self, task: &Task, trace: &Trace) -> anyhow::Result<()> {
         let (digest, session) = (task.digest(), &trace.session);
-        let name = format!("{digest}-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"), &session.id[..4]);
+        let name =
+            format!("{digest}-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"), &session.id[..4]);
         let lines = Journal::lines_of(&session.events)?;
         let about = About { name: name.clone(), ..About::default() };
         Draft { about, config: trace.config.as_deref(), inputs: &task.inputs, lines: &lines }
-            .publish(&self.folder.join(&name), |folder| bundle::write_journal(folder, &trace.header(task), &session.events))?;
+            .publish(&self.folder.join(&name), |folder| {
+                bundle::write_journal(folder, &trace.header(task), &session.events)
+            })?;
         if let Some(older) = self.newest(&digest) {
             Warnings::new(task.label.as_deref()).write(&format!(
                 "this request was already recorded, as {}; that is kept, and replays use the newest. \
@@ -78,7 +87,10 @@ impl Shelf {
         let miss = format!("replay miss: {} has no recording of this request", self.folder.display());
         // Stored configs have no keys, and a message must not show one either.
         let (_, config) = run::review(&task.config, &Arc::default(), deadline, Warnings::silent());
-        let wanted = facets(&Task { config: config.unwrap_or_else(|| "(a config that does not parse)".to_owned()), ..task.clone() });
+        let wanted = facets(&Task {
+            config: config.unwrap_or_else(|| "(a config that does not parse)".to_owned()),
+            ..task.clone()
+        });
 
         let names: Vec<_> = self.names().iter().take(MAX_COMPARED).cloned().collect();
         let stored = names.into_iter().take_while(|_| deadline.check().is_ok()).filter_map(|name| {
@@ -88,9 +100,14 @@ impl Shelf {
         });
         let nearest = stored.max_by_key(|(_, stored)| {
             let pairs = stored.iter().zip(&wanted).map(|((_, then), (_, now))| (then, now));
-            (pairs.clone().filter(|(then, now)| then == now).count(), pairs.map(|(then, now)| common_prefix(then, now)).sum::<usize>())
+            (
+                pairs.clone().filter(|(then, now)| then == now).count(),
+                pairs.map(|(then, now)| common_prefix(then, now)).sum::<usize>(),
+            )
         });
-        let Some((name, stored)) = nearest else { return format!("{miss}, nor of any other; make one with --record") };
+        let Some((name, stored)) = nearest else {
+            return format!("{miss}, nor of any other; make one with --record");
+        };
         let difference = stored.iter().zip(&wanted).find(|(then, now)| then != now).map_or_else(
             || "the config differs in an inline key or in its layout, or the folder was renamed".to_owned(),
             |((what, then), (_, now))| text_difference(what, then, now),

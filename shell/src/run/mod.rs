@@ -57,10 +57,13 @@ impl Trace {
 pub fn execute(task: &Task, script: Option<Script>, settings: &Settings, deadline: Deadline) -> Finished {
     let (session, file) = match Session::create(&settings.keep) {
         Ok(created) => created,
-        Err(failure) => return Finished { response: Response::failed(failure, task.metadata.clone()), trace: None },
+        Err(failure) => {
+            return Finished { response: Response::failed(failure, task.metadata.clone()), trace: None };
+        }
     };
     let (mut journal, mut warnings) = (Writer::new(file, &session.id), Warnings::new(task.label.as_deref()));
-    let mut prepared = journal.record(journal::SESSION_START, &serde_json::json!({ "session_id": session.id }));
+    let mut prepared =
+        journal.record(journal::SESSION_START, &serde_json::json!({ "session_id": session.id }));
     if let Some(source) = settings.workspace.as_ref().filter(|_| script.is_none()) {
         prepared = prepared.and_then(|()| workspace::copy(source, &session, &deadline, &mut warnings));
     }
@@ -69,8 +72,10 @@ pub fn execute(task: &Task, script: Option<Script>, settings: &Settings, deadlin
     let (journal, snapshot, ended) = match prepared {
         Err(failure) => (journal, Snapshot::Unsafe, Err(failure)),
         Ok(()) => {
-            let sandbox = Sandbox::new(&settings.policy, deadline, script.is_none().then(|| session.path.clone()));
-            let host = Host::new(World::Live(Box::new(Live { sandbox, journal })), deadline, limits, warnings);
+            let sandbox =
+                Sandbox::new(&settings.policy, deadline, script.is_none().then(|| session.path.clone()));
+            let host =
+                Host::new(World::Live(Box::new(Live { sandbox, journal })), deadline, limits, warnings);
             let (request, setup) = task.for_engine(&session.id, script);
             let (host, ended) = engine::run(host, &request, &setup);
             let World::Live(live) = host.world else { unreachable!("a host keeps its world") };
@@ -98,16 +103,24 @@ pub fn execute(task: &Task, script: Option<Script>, settings: &Settings, deadlin
 }
 
 /// Boots a config and runs nothing. Also gives the config without its keys, if it parsed.
-pub fn review(config: &str, policy: &Arc<Policy>, deadline: Deadline, warnings: Warnings) -> (Result<Survey, Failure>, Option<String>) {
-    let live = Live { sandbox: Sandbox::new(policy, deadline, None), journal: Writer::new(std::io::sink(), "") };
-    let (host, ended) = engine::check(Host::new(World::Live(Box::new(live)), deadline, policy.limits, warnings), config);
+pub fn review(
+    config: &str,
+    policy: &Arc<Policy>,
+    deadline: Deadline,
+    warnings: Warnings,
+) -> (Result<Survey, Failure>, Option<String>) {
+    let live =
+        Live { sandbox: Sandbox::new(policy, deadline, None), journal: Writer::new(std::io::sink(), "") };
+    let (host, ended) =
+        engine::check(Host::new(World::Live(Box::new(live)), deadline, policy.limits, warnings), config);
     (ended.flatten(), host.snapshot.of(config))
 }
 
 /// Turns a panic of the shell's own into a failure, so that there is a response whatever happens.
 pub fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
-        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        let message =
+            payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Failure::new(ErrorCode::Internal, format!("the shell panicked: {}", message.unwrap_or("no message")))
     })
 }

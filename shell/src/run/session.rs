@@ -37,7 +37,8 @@ impl Session {
     /// Also opens the journal's file.
     pub fn create(keep: &Keep) -> Result<(Self, File), Failure> {
         let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| Failure::new(ErrorCode::Internal, format!("no randomness: {error}")))?;
+        getrandom::fill(&mut random)
+            .map_err(|error| Failure::new(ErrorCode::Internal, format!("no randomness: {error}")))?;
         let id = hex::encode(random);
         let temporary = || Policy::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{}", &id[..16]));
         let (private, path) = match keep {
@@ -45,11 +46,17 @@ impl Session {
             Keep::InPlace => (temporary(), temporary().join(&id)),
             Keep::Under(folder) => (folder.join(&id), folder.join(&id)),
         };
-        let failed = |error| Failure::new(ErrorCode::Internal, format!("cannot create the session at {}: {error}", private.display()));
+        let failed = |error| {
+            Failure::new(
+                ErrorCode::Internal,
+                format!("cannot create the session at {}: {error}", private.display()),
+            )
+        };
         DirBuilder::new().mode(0o700).create(&private).map_err(failed)?;
 
         // Folders cost time, so a session that nobody will see has only those that it uses.
-        let events = if *keep == Keep::No { path.join(EVENTS_FILE) } else { path.join("journal").join(EVENTS_FILE) };
+        let events =
+            if *keep == Keep::No { path.join(EVENTS_FILE) } else { path.join("journal").join(EVENTS_FILE) };
         let session = Self { id, created_at: Timestamp::now(), path, events, keep: keep.clone() };
         for folder in ["journal", "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| *keep != Keep::No) {
             fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
@@ -78,9 +85,17 @@ impl Session {
                 "status": "completed",
             });
             fs::write(self.path.join("metadata/session.json"), format!("{summary:#}\n"))?;
-            fs::write(self.events.with_file_name(HEADER_FILE), serde_json::to_string_pretty(&trace.header(task))? + "\n")?;
+            fs::write(
+                self.events.with_file_name(HEADER_FILE),
+                serde_json::to_string_pretty(&trace.header(task))? + "\n",
+            )?;
             fs::write(self.path.join(Self::INPUTS_FILE), crate::bundle::inputs_yaml(&task.inputs)?)?;
-            anyhow::Ok(trace.config.iter().try_for_each(|config| fs::write(self.path.join(Self::CONFIG_FILE), config))?)
+            anyhow::Ok(
+                trace
+                    .config
+                    .iter()
+                    .try_for_each(|config| fs::write(self.path.join(Self::CONFIG_FILE), config))?,
+            )
         };
         if let Err(error) = describe() {
             stderr::warn(format_args!("the session at {} is incomplete: {error}", self.path.display()));

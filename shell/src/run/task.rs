@@ -26,7 +26,9 @@ impl Task {
         let max_turns = self.max_turns.to_string();
         let metadata = self.metadata.as_deref().map_or("", RawValue::get);
         let mut hash = Sha256::new();
-        for part in [&self.config, &max_turns, metadata].into_iter().chain(self.inputs.iter().map(String::as_str)) {
+        for part in
+            [&self.config, &max_turns, metadata].into_iter().chain(self.inputs.iter().map(String::as_str))
+        {
             hash.update((part.len() as u64).to_le_bytes());
             hash.update(part);
         }
@@ -45,6 +47,15 @@ impl Task {
             metadata: None,
         };
         let default_role = self.default_role.clone();
-        (request, Setup { id: session_id.to_owned(), follow_ups: inputs.collect(), overlay: self.overlay, default_role, script })
+        (
+            request,
+            Setup {
+                id: session_id.to_owned(),
+                follow_ups: inputs.collect(),
+                overlay: self.overlay,
+                default_role,
+                script,
+            },
+        )
     }
 }

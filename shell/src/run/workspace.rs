@@ -13,7 +13,12 @@ use crate::wire::{ErrorCode, Failure};
 /// A large file is copied in pieces, with a look at the deadline between them.
 const PIECE_BYTES: u64 = 8 << 20;
 
-pub fn copy(source: &Path, session: &Session, deadline: &Deadline, warnings: &mut Warnings) -> Result<(), Failure> {
+pub fn copy(
+    source: &Path,
+    session: &Session,
+    deadline: &Deadline,
+    warnings: &mut Warnings,
+) -> Result<(), Failure> {
     let (source, target) = (Policy::resolve(source), session.path.join(WORKSPACE_FOLDER));
     let mut copier = Copier { session, deadline, warnings };
     fs::create_dir_all(&target).map_err(|error| failed(&source, &error))?;
@@ -43,26 +48,39 @@ impl Copier<'_> {
     fn entry(&mut self, source: &Path, target: &Path, metadata: &Metadata) -> Result<(), Failure> {
         let failed = |error| failed(source, &error);
         let copy = if metadata.is_symlink() {
-            return fs::read_link(source).and_then(|link| std::os::unix::fs::symlink(link, target)).map_err(failed);
+            return fs::read_link(source)
+                .and_then(|link| std::os::unix::fs::symlink(link, target))
+                .map_err(failed);
         } else if metadata.is_dir() {
             fs::create_dir(target).map_err(failed)?;
             self.contents(source, target)?;
             File::open(target).map_err(failed)?
         } else if metadata.is_file() {
-            let (original, mut copy) = (File::open(source).map_err(failed)?, File::create(target).map_err(failed)?);
+            let (original, mut copy) =
+                (File::open(source).map_err(failed)?, File::create(target).map_err(failed)?);
             while io::copy(&mut (&original).take(PIECE_BYTES), &mut copy).map_err(failed)? == PIECE_BYTES {
                 self.deadline.check()?;
             }
             copy
         } else {
-            self.warnings.write(&format!("--workspace: skipped {}, which is not a file, folder or link", source.display()));
+            self.warnings.write(&format!(
+                "--workspace: skipped {}, which is not a file, folder or link",
+                source.display()
+            ));
             return Ok(());
         };
         // `make` goes by the times.
-        metadata.modified().and_then(|time| copy.set_modified(time)).and_then(|()| copy.set_permissions(metadata.permissions())).map_err(failed)
+        metadata
+            .modified()
+            .and_then(|time| copy.set_modified(time))
+            .and_then(|()| copy.set_permissions(metadata.permissions()))
+            .map_err(failed)
     }
 }
 
 fn failed(source: &Path, error: &io::Error) -> Failure {
-    Failure::new(ErrorCode::EngineBoot, format!("engine boot: --workspace: cannot copy {}: {error}", source.display()))
+    Failure::new(
+        ErrorCode::EngineBoot,
+        format!("engine boot: --workspace: cannot copy {}: {error}", source.display()),
+    )
 }

@@ -6,7 +6,8 @@ use super::{Policy, variable};
 use crate::engine::wit::grants::{Grant, Refusal};
 use crate::engine::wit::providers::{KeySource, Vendor};
 
-pub const USUAL_KEY_VARIABLES: [&str; 4] = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"];
+pub const USUAL_KEY_VARIABLES: [&str; 4] =
+    ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"];
 
 /// A vendor's conventions, as its own SDK has them.
 struct Conventions {
@@ -19,11 +20,24 @@ struct Conventions {
 
 fn conventions(vendor: Vendor) -> Conventions {
     let (key_variables, url_variable, root, path): (_, _, _, &[_]) = match vendor {
-        Vendor::Anthropic => (&USUAL_KEY_VARIABLES[..1], "ANTHROPIC_BASE_URL", "https://api.anthropic.com", &["/v1", "/messages"]),
-        Vendor::Openai => (&USUAL_KEY_VARIABLES[1..2], "OPENAI_BASE_URL", "https://api.openai.com/v1", &["/chat/completions"]),
-        Vendor::Gemini => {
-            (&USUAL_KEY_VARIABLES[2..], "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com", &["/v1beta", "/models"])
-        }
+        Vendor::Anthropic => (
+            &USUAL_KEY_VARIABLES[..1],
+            "ANTHROPIC_BASE_URL",
+            "https://api.anthropic.com",
+            &["/v1", "/messages"],
+        ),
+        Vendor::Openai => (
+            &USUAL_KEY_VARIABLES[1..2],
+            "OPENAI_BASE_URL",
+            "https://api.openai.com/v1",
+            &["/chat/completions"],
+        ),
+        Vendor::Gemini => (
+            &USUAL_KEY_VARIABLES[2..],
+            "GOOGLE_GEMINI_BASE_URL",
+            "https://generativelanguage.googleapis.com",
+            &["/v1beta", "/models"],
+        ),
     };
     Conventions { key_variables, url_variable, root, path }
 }
@@ -76,28 +90,39 @@ impl Endpoint {
     ) -> Result<(Self, Key), Vec<Refusal>> {
         let Conventions { key_variables: usual, url_variable, root, path } = conventions(vendor);
         let parse = |name: &str, url: &str| {
-            let cause = format!("{name} must be an http or https URL with no user name, such as http://localhost:8080/v1");
+            let cause = format!(
+                "{name} must be an http or https URL with no user name, such as http://localhost:8080/v1"
+            );
             Address::parse(url, path).ok_or_else(|| vec![Refusal::Failed(cause)])
         };
         let operators = parse(url_variable, variable(url_variable).as_deref().unwrap_or(root))?;
         let own = base_url.map(|url| parse("base_url", url)).transpose()?.filter(|own| *own != operators);
 
         let mut refusals = Vec::new();
-        if let Some(Address { host, port, .. }) = own.as_ref().filter(|own| !policy.admits_server(&own.host, own.port)) {
+        if let Some(Address { host, port, .. }) =
+            own.as_ref().filter(|own| !policy.admits_server(&own.host, own.port))
+        {
             refusals.push(Refusal::Ungranted(Grant::Net(format!("{host}:{port}"))));
         }
-        let granted = |name: &str| policy.allow_all || policy.key_variables.iter().any(|granted| granted == name);
+        let granted =
+            |name: &str| policy.allow_all || policy.key_variables.iter().any(|granted| granted == name);
         let required = |names: &[&str]| {
             let key = names.iter().find_map(|name| variable(name));
-            key.map(Some).ok_or_else(|| format!("there is no API key; set {}, or give `api_key`", names.join(" or ")))
+            key.map(Some)
+                .ok_or_else(|| format!("there is no API key; set {}, or give `api_key`", names.join(" or ")))
         };
         let key = match source {
             KeySource::Inline(key) => Ok(Some(key.trim().to_owned())),
             KeySource::Usual if own.is_none() => required(usual),
             KeySource::Usual => Ok(required(usual).ok().flatten().filter(|_| policy.allow_all)),
-            KeySource::Variable(name) if granted(&name) || own.is_none() && usual.contains(&name.as_str()) => required(&[&name]),
+            KeySource::Variable(name)
+                if granted(&name) || own.is_none() && usual.contains(&name.as_str()) =>
+            {
+                required(&[&name])
+            }
             KeySource::Variable(name) if usual.contains(&name.as_str()) => {
-                *warning = Some(format!("base_url gets no key; to send it {name}, pass --allow-key-env {name}"));
+                *warning =
+                    Some(format!("base_url gets no key; to send it {name}, pass --allow-key-env {name}"));
                 Ok(None)
             }
             KeySource::Variable(name) => {
@@ -105,7 +130,11 @@ impl Endpoint {
                 Ok(None)
             }
         };
-        if refusals.is_empty() { Ok((Self { vendor, address: own.unwrap_or(operators), key: None }, key)) } else { Err(refusals) }
+        if refusals.is_empty() {
+            Ok((Self { vendor, address: own.unwrap_or(operators), key: None }, key))
+        } else {
+            Err(refusals)
+        }
     }
 
     pub fn with_key(self, key: Option<String>) -> Self {
@@ -134,7 +163,8 @@ impl Endpoint {
             Vendor::Gemini => ("x-goog-api-key", key),
             Vendor::Openai => ("authorization", format!("Bearer {key}")),
         });
-        let version = (self.vendor == Vendor::Anthropic).then(|| ("anthropic-version", "2023-06-01".to_owned()));
+        let version =
+            (self.vendor == Vendor::Anthropic).then(|| ("anthropic-version", "2023-06-01".to_owned()));
         key.into_iter().chain(version).chain([("content-type", "application/json".to_owned())])
     }
 }
@@ -144,7 +174,9 @@ mod tests {
     use super::*;
 
     fn url(vendor: Vendor, base: &str, model: &str) -> Option<String> {
-        Endpoint { vendor, address: Address::parse(base, conventions(vendor).path)?, key: None }.url(model).ok()
+        Endpoint { vendor, address: Address::parse(base, conventions(vendor).path)?, key: None }
+            .url(model)
+            .ok()
     }
 
     #[test]
@@ -155,7 +187,10 @@ mod tests {
         for base in ["https://h:1?a=b", "https://h:1/v1?a=b", "https://h:1/v1/messages?a=b"] {
             assert_eq!(url(Vendor::Anthropic, base, "m").unwrap(), "https://h:1/v1/messages?a=b");
         }
-        assert_eq!(url(Vendor::Gemini, "http://h", "models/m").unwrap(), "http://h/v1beta/models/m:generateContent");
+        assert_eq!(
+            url(Vendor::Gemini, "http://h", "models/m").unwrap(),
+            "http://h/v1beta/models/m:generateContent"
+        );
     }
 
     #[test]

@@ -44,9 +44,14 @@ impl Files {
     pub fn root(&mut self, root: u32) -> io::Result<&Root> {
         if let (WORKSPACE, None, Some(path)) = (root, &self.workspace, &self.workspace_path) {
             std::fs::create_dir_all(path)?;
-            self.workspace = Some(Root { dir: Dir::open_ambient_dir(path, ambient_authority())?, path: path.clone(), writable: true });
+            self.workspace = Some(Root {
+                dir: Dir::open_ambient_dir(path, ambient_authority())?,
+                path: path.clone(),
+                writable: true,
+            });
         }
-        let found = root.checked_sub(1).map_or(self.workspace.as_ref(), |index| self.opened.get(index as usize));
+        let found =
+            root.checked_sub(1).map_or(self.workspace.as_ref(), |index| self.opened.get(index as usize));
         found.ok_or_else(|| io::Error::other("no such folder is open"))
     }
 
@@ -68,7 +73,8 @@ impl Files {
             if may_write {
                 std::fs::create_dir_all(&grant)?;
             }
-            let (top, rest) = (Dir::open_ambient_dir(&grant, ambient_authority())?, Path::new(".").join(&rest));
+            let (top, rest) =
+                (Dir::open_ambient_dir(&grant, ambient_authority())?, Path::new(".").join(&rest));
             if may_write {
                 top.create_dir_all(&rest)?;
             }
@@ -76,7 +82,9 @@ impl Files {
         };
         let dir = match open() {
             // A run would create it, and a review must not.
-            Err(error) if writable && !may_write && error.kind() == ErrorKind::NotFound => return Ok(WORKSPACE),
+            Err(error) if writable && !may_write && error.kind() == ErrorKind::NotFound => {
+                return Ok(WORKSPACE);
+            }
             opened => opened.map_err(|error| refusal("open", path, &error))?,
         };
         self.opened.push(Root { path: grant.join(rest), dir, writable: may_write });
@@ -98,7 +106,8 @@ impl Files {
     }
 
     pub fn read(&mut self, root: u32, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
-        let (mut file, file_size) = open_regular(&self.root(root)?.dir, path.as_ref(), OpenOptions::new().read(true))?;
+        let (mut file, file_size) =
+            open_regular(&self.root(root)?.dir, path.as_ref(), OpenOptions::new().read(true))?;
         let length = length.min(MAX_CHUNK_BYTES).min(file_size.saturating_sub(offset)) as usize;
         let mut bytes = Vec::with_capacity(length + 4);
         if length > 0 {
@@ -133,7 +142,11 @@ impl Files {
             let entry = entry?;
             // A command that runs beside us may just have removed it.
             let Ok(metadata) = entry.metadata() else { continue };
-            entries.push(Entry { name: entry.file_name().to_string_lossy().into_owned(), is_dir: metadata.is_dir(), size: metadata.len() });
+            entries.push(Entry {
+                name: entry.file_name().to_string_lossy().into_owned(),
+                is_dir: metadata.is_dir(),
+                size: metadata.len(),
+            });
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
@@ -145,7 +158,11 @@ fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result
     let file = dir.open_with(path, options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
-        return Err(io::Error::other(if metadata.is_dir() { "it is a directory" } else { "it is not a regular file" }));
+        return Err(io::Error::other(if metadata.is_dir() {
+            "it is a directory"
+        } else {
+            "it is not a regular file"
+        }));
     }
     // There, this process would be reading its own keys and memory.
     #[cfg(target_os = "linux")]

@@ -19,7 +19,8 @@ impl Policy {
     /// makes no difference that a config could observe.
     pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
         let path = text::expand_home(path);
-        let mut resolved = if path.is_absolute() { PathBuf::new() } else { std::env::current_dir().unwrap_or_default() };
+        let mut resolved =
+            if path.is_absolute() { PathBuf::new() } else { std::env::current_dir().unwrap_or_default() };
         for part in path.components() {
             match part {
                 Component::CurDir => {}
@@ -42,12 +43,15 @@ impl Policy {
         }
         let grants = self.write.iter().chain(self.read.iter().filter(|_| !writable));
         // The widest grant, since a command may swap a narrower one that lies inside it for a link.
-        let grant = grants.filter(|grant| path.starts_with(grant)).min_by_key(|grant| grant.as_os_str().len())?;
+        let grant =
+            grants.filter(|grant| path.starts_with(grant)).min_by_key(|grant| grant.as_os_str().len())?;
         Some(Granted { rest: path.strip_prefix(grant).ok()?.to_owned(), grant: grant.clone() })
     }
 
     pub(super) fn admits_server(&self, host: &str, port: u16) -> bool {
-        let covers = |grant: &NetGrant| grant.host.eq_ignore_ascii_case(host) && grant.port.is_none_or(|granted| granted == port);
+        let covers = |grant: &NetGrant| {
+            grant.host.eq_ignore_ascii_case(host) && grant.port.is_none_or(|granted| granted == port)
+        };
         self.allow_all || self.net.iter().any(covers)
     }
 }
@@ -63,11 +67,17 @@ impl FromStr for NetGrant {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let grant = Authority::from_str(text).ok().map(|parsed| Self { host: parsed.host().to_owned(), port: parsed.port_u16() });
-        let spelling = |grant: &Self| grant.port.map_or_else(|| grant.host.clone(), |port| format!("{}:{port}", grant.host));
+        let grant = Authority::from_str(text)
+            .ok()
+            .map(|parsed| Self { host: parsed.host().to_owned(), port: parsed.port_u16() });
+        let spelling = |grant: &Self| {
+            grant.port.map_or_else(|| grant.host.clone(), |port| format!("{}:{port}", grant.host))
+        };
         grant
             .filter(|grant| spelling(grant) == text && !grant.host.is_empty() && !text.contains('*'))
-            .ok_or_else(|| "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard".to_owned())
+            .ok_or_else(|| {
+                "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard".to_owned()
+            })
     }
 }
 

@@ -42,22 +42,38 @@ fn agent(scheme: &str) -> Result<Agent, String> {
 /// ureq's own lookup would send plain HTTP through `HTTPS_PROXY`, and the reverse.
 fn proxy(scheme: &str) -> Result<Option<Proxy>, String> {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
-    let Some(url) = either_case(&format!("{scheme}_proxy")).or_else(|| either_case("all_proxy")) else { return Ok(None) };
+    let Some(url) = either_case(&format!("{scheme}_proxy")).or_else(|| either_case("all_proxy")) else {
+        return Ok(None);
+    };
     let build = |plain: Proxy| {
         let mut proxy = Proxy::builder(plain.protocol()).host(plain.host()).port(plain.port());
         if let Some(username) = plain.username() {
             proxy = proxy.username(username).password(plain.password().unwrap_or_default());
         }
-        either_case("no_proxy").unwrap_or_default().split(',').fold(proxy, |proxy, host| proxy.no_proxy(host.trim())).build()
+        either_case("no_proxy")
+            .unwrap_or_default()
+            .split(',')
+            .fold(proxy, |proxy, host| proxy.no_proxy(host.trim()))
+            .build()
     };
-    Proxy::new(&url).and_then(build).map(Some).map_err(|_| format!("the {scheme}_proxy or all_proxy variable is not a proxy URL"))
+    Proxy::new(&url)
+        .and_then(build)
+        .map(Some)
+        .map_err(|_| format!("the {scheme}_proxy or all_proxy variable is not a proxy URL"))
 }
 
-pub fn post(endpoint: &Endpoint, model: &str, body: String, deadline: &Deadline) -> Result<Result<Reply, TransportFault>, Failure> {
+pub fn post(
+    endpoint: &Endpoint,
+    model: &str,
+    body: String,
+    deadline: &Deadline,
+) -> Result<Result<Reply, TransportFault>, Failure> {
     let prepared = endpoint.url(model).and_then(|url| {
         let agent = if url.starts_with("https:") { &HTTPS } else { &HTTP }.as_ref()?;
-        let request = endpoint.headers().fold(Request::post(url), |request, (name, value)| request.header(name, value));
-        let request = request.body(body).map_err(|_| "the API key holds a character that a header cannot carry")?;
+        let request =
+            endpoint.headers().fold(Request::post(url), |request, (name, value)| request.header(name, value));
+        let request =
+            request.body(body).map_err(|_| "the API key holds a character that a header cannot carry")?;
         // Only tidies up after an abandoned attempt: the race below ends the wait first.
         let limit = (deadline.time_left() + Duration::from_secs(1)).min(MAX_ATTEMPT);
         Ok((agent, agent.configure_request(request).timeout_global(Some(limit)).build()))
@@ -89,8 +105,12 @@ fn fault(server: &str, error: &ureq::Error) -> TransportFault {
         other => matches!(other, ureq::Error::Tls(_) | ureq::Error::Rustls(_)),
     };
     let (message, retryable) = match error {
-        ureq::Error::BodyExceedsLimit(_) => (format!("the reply from {server} is over the limit of 64 MiB"), false),
-        _ if is_tls => (format!("TLS with {server} failed: {error}; for a private CA, set SSL_CERT_FILE"), false),
+        ureq::Error::BodyExceedsLimit(_) => {
+            (format!("the reply from {server} is over the limit of 64 MiB"), false)
+        }
+        _ if is_tls => {
+            (format!("TLS with {server} failed: {error}; for a private CA, set SSL_CERT_FILE"), false)
+        }
         _ => (format!("the connection to {server} failed: {error}"), true),
     };
     TransportFault { message, retryable }
@@ -103,8 +123,13 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn retry_after(headers: &HeaderMap) -> Option<u64> {
     let number = |name| header(headers, name)?.parse::<f64>().ok().filter(|number| *number >= 0.0);
     let date = || {
-        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header(headers, "retry-after")?).ok()?;
+        let at = jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(header(headers, "retry-after")?)
+            .ok()?;
         Some(crate::journal::millis_between(jiff::Timestamp::now(), at))
     };
-    number("retry-after-ms").or(number("retry-after").map(|seconds| seconds * 1000.0)).map(|ms| ms.ceil() as u64).or_else(date)
+    number("retry-after-ms")
+        .or(number("retry-after").map(|seconds| seconds * 1000.0))
+        .map(|ms| ms.ceil() as u64)
+        .or_else(date)
 }

@@ -51,7 +51,10 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(policy: &Arc<Policy>, deadline: Deadline, session: Option<PathBuf>) -> Self {
         Self {
-            files: Files::new(Arc::clone(policy), session.as_ref().map(|session| session.join(WORKSPACE_FOLDER))),
+            files: Files::new(
+                Arc::clone(policy),
+                session.as_ref().map(|session| session.join(WORKSPACE_FOLDER)),
+            ),
             policy: Arc::clone(policy),
             deadline,
             session,
@@ -67,7 +70,9 @@ impl Sandbox {
     }
 
     pub fn read(&mut self, root: u32, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
-        self.files.read(root, path, offset, length).map(|chunk| Chunk { text: self.secrets.scrub(chunk.text), ..chunk })
+        self.files
+            .read(root, path, offset, length)
+            .map(|chunk| Chunk { text: self.secrets.scrub(chunk.text), ..chunk })
     }
 
     pub fn connect(
@@ -91,11 +96,19 @@ impl Sandbox {
         Ok(self.endpoints.len() as u32 - 1)
     }
 
-    pub fn send(&mut self, endpoint: u32, model: &str, body: String) -> Result<Result<Reply, TransportFault>, Failure> {
+    pub fn send(
+        &mut self,
+        endpoint: u32,
+        model: &str,
+        body: String,
+    ) -> Result<Result<Reply, TransportFault>, Failure> {
         self.policy.limits.admit_step(self.sends / SENDS_PER_STEP)?;
         self.sends += 1;
         let Some(endpoint) = self.endpoints.get(endpoint as usize).filter(|_| self.session.is_some()) else {
-            return Ok(Err(TransportFault { message: "no provider is connected".to_owned(), retryable: false }));
+            return Ok(Err(TransportFault {
+                message: "no provider is connected".to_owned(),
+                retryable: false,
+            }));
         };
         Ok(match http::post(endpoint, model, body, &self.deadline)? {
             Ok(reply) => Ok(Reply { body: self.secrets.scrub(reply.body), ..reply }),
@@ -122,14 +135,25 @@ impl Sandbox {
 
     pub fn wait(&mut self) -> Result<Finished, Failure> {
         let finished = self.commands.wait(&self.deadline)?;
-        let finished = finished.ok_or_else(|| Failure::new(ErrorCode::Internal, "the engine waited with no command running"))?;
-        Ok(Finished { stdout: self.secrets.scrub(finished.stdout), stderr: self.secrets.scrub(finished.stderr), ..finished })
+        let finished = finished
+            .ok_or_else(|| Failure::new(ErrorCode::Internal, "the engine waited with no command running"))?;
+        Ok(Finished {
+            stdout: self.secrets.scrub(finished.stdout),
+            stderr: self.secrets.scrub(finished.stderr),
+            ..finished
+        })
     }
 
     /// Runs one of the operator's own commands in the workspace, confined like any other.
     pub fn run(&mut self, line: &str, timeout: Duration) -> Result<Finished, Failure> {
         let timeout_ms = nexus_contract::duration::millis(timeout);
-        self.start(&Command { line: line.to_owned(), working_dir: 0, path_dirs: Vec::new(), bare_env: false, timeout_ms })?;
+        self.start(&Command {
+            line: line.to_owned(),
+            working_dir: 0,
+            path_dirs: Vec::new(),
+            bare_env: false,
+            timeout_ms,
+        })?;
         self.wait()
     }
 

@@ -40,15 +40,19 @@ impl Limits {
         if taken < self.max_steps {
             return Ok(());
         }
-        Err(Failure::new(ErrorCode::Timeout, format!("the step limit of {} model calls ran out; raise --max-steps", self.max_steps)))
+        Err(Failure::new(
+            ErrorCode::Timeout,
+            format!("the step limit of {} model calls ran out; raise --max-steps", self.max_steps),
+        ))
     }
 
     pub fn admit_spending(&self, spent: Tokens) -> Result<(), Failure> {
         let spent = spent.input.saturating_add(spent.output);
         match self.max_tokens {
-            Some(max) if spent >= max => {
-                Err(Failure::new(ErrorCode::RunFailed, format!("the run used {spent} tokens, and the limit is {max}; raise --max-tokens")))
-            }
+            Some(max) if spent >= max => Err(Failure::new(
+                ErrorCode::RunFailed,
+                format!("the run used {spent} tokens, and the limit is {max}; raise --max-tokens"),
+            )),
             _ => Ok(()),
         }
     }

@@ -28,7 +28,9 @@ impl Secrets {
     }
 
     pub fn scrub(&self, text: String) -> String {
-        self.0.iter().fold(text, |text, key| if text.contains(key) { text.replace(key, "[redacted]") } else { text })
+        self.0
+            .iter()
+            .fold(text, |text, key| if text.contains(key) { text.replace(key, "[redacted]") } else { text })
     }
 }
 

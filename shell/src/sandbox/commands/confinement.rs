@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope};
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
+    Scope,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
@@ -19,12 +22,37 @@ const FIRST_ABI_WITH_SIGNAL_SCOPE: i64 = 6;
 const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// Read beneath `/`, `/usr` and `/usr/local`. All of `/usr` would include `/usr/src/app`.
-const TOOLCHAIN: [&str; 9] = ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share"];
+const TOOLCHAIN: [&str; 9] =
+    ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share"];
 /// Read beneath `/etc`. A trailing `*` matches the rest of a name.
 const SETTINGS: [&str; 28] = [
-    "alternatives", "ca-certificates", "crypto-policies", "debian_version", "fonts", "gai.conf", "group", "host.conf", "hosts",
-    "java*", "ld.so*", "ld-musl*", "locale.alias", "localtime", "mime.types", "nsswitch.conf", "os-release", "passwd", "perl",
-    "pki/ca-trust", "pki/tls/certs", "protocols", "python*", "resolv.conf", "services", "ssl/certs", "ssl/openssl.cnf",
+    "alternatives",
+    "ca-certificates",
+    "crypto-policies",
+    "debian_version",
+    "fonts",
+    "gai.conf",
+    "group",
+    "host.conf",
+    "hosts",
+    "java*",
+    "ld.so*",
+    "ld-musl*",
+    "locale.alias",
+    "localtime",
+    "mime.types",
+    "nsswitch.conf",
+    "os-release",
+    "passwd",
+    "perl",
+    "pki/ca-trust",
+    "pki/tls/certs",
+    "protocols",
+    "python*",
+    "resolv.conf",
+    "services",
+    "ssl/certs",
+    "ssl/openssl.cnf",
     "timezone",
 ];
 const KERNEL: [&str; 5] = ["/proc", "/sys/devices/system/cpu", "/dev/zero", "/dev/random", "/dev/urandom"];
@@ -37,22 +65,42 @@ pub struct Support {
 pub fn support() -> Result<Support, String> {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the call takes a null pointer, touches no memory and returns a number.
-    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, ASK_VERSION) };
+    let abi = unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, ASK_VERSION)
+    };
     match abi {
         ..0 => Err(format!("Landlock is not available ({})", io::Error::last_os_error())),
         0..MIN_ABI => Err(format!("Landlock has ABI {abi}, and {MIN_ABI} is needed (Linux 6.2)")),
-        _ => seccomp::architecture().map(|_| Support { landlock_abi: abi, scopes_signals: abi >= FIRST_ABI_WITH_SIGNAL_SCOPE }),
+        _ => seccomp::architecture()
+            .map(|_| Support { landlock_abi: abi, scopes_signals: abi >= FIRST_ABI_WITH_SIGNAL_SCOPE }),
     }
 }
 
 /// What every command may read and execute.
 pub fn system_paths() -> &'static [PathBuf] {
     static PATHS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-        let toolchain = ["", "/usr", "/usr/local"].into_iter().flat_map(|top| TOOLCHAIN.map(|name| format!("{top}/{name}")));
-        let in_etc = std::fs::read_dir("/etc").into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let by_prefix = in_etc.filter(|name| SETTINGS.iter().filter_map(|setting| setting.strip_suffix('*')).any(|start| name.starts_with(start)));
-        let settings = SETTINGS.map(String::from).into_iter().chain(by_prefix).map(|name| format!("/etc/{name}"));
-        toolchain.chain(settings).chain(KERNEL.map(String::from)).map(PathBuf::from).filter(|path| path.exists()).collect()
+        let toolchain = ["", "/usr", "/usr/local"]
+            .into_iter()
+            .flat_map(|top| TOOLCHAIN.map(|name| format!("{top}/{name}")));
+        let in_etc = std::fs::read_dir("/etc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let by_prefix = in_etc.filter(|name| {
+            SETTINGS
+                .iter()
+                .filter_map(|setting| setting.strip_suffix('*'))
+                .any(|start| name.starts_with(start))
+        });
+        let settings =
+            SETTINGS.map(String::from).into_iter().chain(by_prefix).map(|name| format!("/etc/{name}"));
+        toolchain
+            .chain(settings)
+            .chain(KERNEL.map(String::from))
+            .map(PathBuf::from)
+            .filter(|path| path.exists())
+            .collect()
     });
     &PATHS
 }
@@ -70,7 +118,10 @@ pub fn apply(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
         // With no new privileges, not even root regains a capability at exec.
         rustix::thread::set_no_new_privs(true)?;
         let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
         ruleset.take().ok_or(io::ErrorKind::NotFound)?.restrict_self().map_err(io::Error::other)?;
         seccompiler::apply_filter(&filter).map_err(io::Error::other)
     };
@@ -91,7 +142,10 @@ fn ruleset(bounds: &Bounds) -> Result<RulesetCreated, landlock::RulesetError> {
         .handle_access(AccessFs::from_all(newest))?
         .scope(Scope::from_all(newest))?
         .create()?
-        .add_rules(landlock::path_beneath_rules(bounds.system.iter().chain(bounds.read.iter().filter(unmoved)), AccessFs::from_read(newest)))?
+        .add_rules(landlock::path_beneath_rules(
+            bounds.system.iter().chain(bounds.read.iter().filter(unmoved)),
+            AccessFs::from_read(newest),
+        ))?
         .add_rules(landlock::path_beneath_rules(bounds.write.iter().filter(unmoved), writing))?
         .add_rules(landlock::path_beneath_rules(["/dev/null"], writing))
 }

@@ -35,12 +35,29 @@ impl Job {
         let ((stdout, out), (stderr, err)) = (Capture::new()?, Capture::new()?);
         let message = serde_json::to_string(spec)? + "\n";
         // This path still works after the binary is replaced or removed.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let program =
+            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let mut keeper = Command::new(program);
-        keeper.arg0("nexus").arg(KEEPER_MODE).env_clear().stdin(OwnedFd::from(keepers_end)).stdout(out).stderr(err);
+        keeper
+            .arg0("nexus")
+            .arg(KEEPER_MODE)
+            .env_clear()
+            .stdin(OwnedFd::from(keepers_end))
+            .stdout(out)
+            .stderr(err);
         let keeper = orphans::spawn_keeper(keeper)?;
         let sent = line.write_all(message.as_bytes()).and_then(|()| line.set_nonblocking(true));
-        let job = Self { keeper, line, report: Vec::new(), stdout, stderr, started: Instant::now(), timeout, hung_up: None, reaped: false };
+        let job = Self {
+            keeper,
+            line,
+            report: Vec::new(),
+            stdout,
+            stderr,
+            started: Instant::now(),
+            timeout,
+            hung_up: None,
+            reaped: false,
+        };
         sent.map(|()| job)
     }
 
@@ -72,7 +89,8 @@ impl Job {
     pub fn finish(mut self, job: u32) -> Finished {
         let timed_out = self.hung_up.is_some();
         self.reap();
-        let ending = if timed_out { Ending::TimedOut } else { serde_json::from_slice(&self.report).unwrap_or(KILLED) };
+        let ending =
+            if timed_out { Ending::TimedOut } else { serde_json::from_slice(&self.report).unwrap_or(KILLED) };
         Finished { job, stdout: self.stdout.drain(), stderr: self.stderr.drain(), ending }
     }
 
@@ -82,7 +100,8 @@ impl Job {
             return;
         }
         self.hang_up();
-        let patience = self.hung_up.map_or(GRACE, |at| GRACE.saturating_sub(at.elapsed())).max(Duration::from_millis(1));
+        let patience =
+            self.hung_up.map_or(GRACE, |at| GRACE.saturating_sub(at.elapsed())).max(Duration::from_millis(1));
         drop(self.line.set_nonblocking(false).and_then(|()| self.line.set_read_timeout(Some(patience))));
         drop(self.line.read_to_end(&mut self.report));
         orphans::reap_keeper(&mut self.keeper, !self.report.is_empty());

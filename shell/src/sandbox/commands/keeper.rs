@@ -14,8 +14,11 @@ use crate::engine::wit::commands::Ending;
 pub const KEEPER_MODE: &str = "--keep-one-command";
 
 pub fn keep() -> ExitCode {
-    let Ok(mut line) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { return ExitCode::FAILURE };
-    let ending = supervise(&line).unwrap_or_else(|error| Ending::NotStarted(format!("cannot start the command: {error}")));
+    let Ok(mut line) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
+        return ExitCode::FAILURE;
+    };
+    let ending = supervise(&line)
+        .unwrap_or_else(|error| Ending::NotStarted(format!("cannot start the command: {error}")));
     orphans::end_all_children(&[]);
     match serde_json::to_vec(&ending).map(|report| line.write_all(&report)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
@@ -33,7 +36,14 @@ fn supervise(line: &UnixStream) -> io::Result<Ending> {
     orphans::adopt()?;
 
     let mut command = Command::new("/bin/sh");
-    command.arg0("sh").arg("-c").arg(script).current_dir(working_dir).envs(environment).stdin(Stdio::null()).process_group(0);
+    command
+        .arg0("sh")
+        .arg("-c")
+        .arg(script)
+        .current_dir(working_dir)
+        .envs(environment)
+        .stdin(Stdio::null())
+        .process_group(0);
     if let Some(bounds) = bounds {
         confinement::apply(&mut command, &bounds)?;
     }
@@ -49,7 +59,9 @@ fn supervise(line: &UnixStream) -> io::Result<Ending> {
         match process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == child => {
                 let _ = process::kill_process_group(child, Signal::KILL);
-                return Ok(Ending::Exited(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or_default())));
+                return Ok(Ending::Exited(
+                    status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or_default()),
+                ));
             }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),

@@ -35,14 +35,24 @@ impl Commands {
     /// A command that cannot start is reported by [`Self::wait`], like any other.
     pub fn start(&mut self, spec: Result<Spec, String>, timeout: Duration) -> Result<u32, Failure> {
         if self.running.len() + self.stillborn.len() == MAX_RUNNING {
-            return Err(Failure::new(ErrorCode::RunFailed, format!("{MAX_RUNNING} commands may run at once, at most")));
+            return Err(Failure::new(
+                ErrorCode::RunFailed,
+                format!("{MAX_RUNNING} commands may run at once, at most"),
+            ));
         }
         self.started = self.started.wrapping_add(1);
         let id = self.started;
-        match spec.and_then(|spec| Job::start(&spec, timeout).map_err(|error| format!("cannot start the command: {error}"))) {
+        match spec.and_then(|spec| {
+            Job::start(&spec, timeout).map_err(|error| format!("cannot start the command: {error}"))
+        }) {
             Ok(job) => self.running.push((id, job)),
             Err(cause) => {
-                self.stillborn.push(Finished { job: id, stdout: String::new(), stderr: String::new(), ending: Ending::NotStarted(cause) });
+                self.stillborn.push(Finished {
+                    job: id,
+                    stdout: String::new(),
+                    stderr: String::new(),
+                    ending: Ending::NotStarted(cause),
+                });
             }
         }
         Ok(id)
@@ -51,9 +61,14 @@ impl Commands {
     /// The next command to end, or `None` if none was started.
     pub fn wait(&mut self, deadline: &Deadline) -> Result<Option<Finished>, Failure> {
         while self.stillborn.is_empty() && !self.running.is_empty() {
-            let slice = self.running.iter().map(|(_, job)| job.time_left()).fold(deadline.next_slice()?, Duration::min);
+            let slice = self
+                .running
+                .iter()
+                .map(|(_, job)| job.time_left())
+                .fold(deadline.next_slice()?, Duration::min);
             let sources = self.running.iter().flat_map(|(_, job)| job.sources());
-            let mut sources: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+            let mut sources: Vec<_> =
+                sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
             // An interrupted or failed poll only means that we look a little early.
             let _ = rustix::event::poll(&mut sources, Timespec::try_from(slice).ok().as_ref());
             // Every job is read on every round, so that a noisy one cannot starve the rest.

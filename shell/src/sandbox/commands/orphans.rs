@@ -72,7 +72,8 @@ fn children() -> impl Iterator<Item = (Pid, Pid)> {
         let pid = parse(entry.file_name().to_str()?)?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
         // The name, in parentheses, may hold anything. The state, parent and group follow it.
-        let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
+        let mut fields =
+            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
         let parent = Pid::from_raw(fields.next()?.parse().ok()?)?;
         (parent == me).then_some((pid, parse(fields.next()?).unwrap_or(pid)))
     })

@@ -5,7 +5,10 @@ use std::io;
 
 use libc::c_long;
 use seccompiler::SeccompCmpOp::{self, MaskedEq, Ne};
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, TargetArch, sock_filter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
+    sock_filter,
+};
 
 const REFUSED: &[c_long] = &[
     // io_uring makes calls, sockets included, that this filter never sees.
@@ -45,7 +48,9 @@ const REFUSED: &[c_long] = &[
 ];
 
 pub fn architecture() -> Result<TargetArch, String> {
-    std::env::consts::ARCH.try_into().map_err(|_| format!("there is no seccomp filter for {}", std::env::consts::ARCH))
+    std::env::consts::ARCH
+        .try_into()
+        .map_err(|_| format!("there is no seccomp filter for {}", std::env::consts::ARCH))
 }
 
 pub fn filter(network: bool) -> io::Result<BpfProgram> {
@@ -62,15 +67,23 @@ fn compile(architecture: TargetArch, network: bool) -> Result<BpfProgram, seccom
     };
     let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     // Never a Unix socket: it reaches daemons, such as Docker's, that would act for the command.
-    let sockets = if network { vec![when(&[(0, Ne, libc::AF_INET), (0, Ne, libc::AF_INET6)])?] } else { Vec::new() };
+    let sockets =
+        if network { vec![when(&[(0, Ne, libc::AF_INET), (0, Ne, libc::AF_INET6)])?] } else { Vec::new() };
     rules.insert(libc::SYS_socket, sockets);
     // A connected pair stays private. A datagram one can send to any address.
     let pairs = [libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| when(&[(1, MaskedEq(0xF), kind)]));
-    rules.insert(libc::SYS_socketpair, pairs.into_iter().chain([when(&[(0, Ne, libc::AF_UNIX)])]).collect::<Result<_, _>>()?);
+    rules.insert(
+        libc::SYS_socketpair,
+        pairs.into_iter().chain([when(&[(0, Ne, libc::AF_UNIX)])]).collect::<Result<_, _>>()?,
+    );
     // Lowering the keeper's limits would cripple it.
     rules.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
-    rules.insert(libc::SYS_clone, vec![when(&[(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?]);
-    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), architecture)?.try_into()
+    rules.insert(
+        libc::SYS_clone,
+        vec![when(&[(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?],
+    );
+    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), architecture)?
+        .try_into()
 }
 
 /// x32 calls pass the architecture check under other numbers, all with one high bit set. `clone3`

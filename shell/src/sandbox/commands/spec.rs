@@ -33,23 +33,39 @@ pub struct Bounds {
 }
 
 impl Spec {
-    pub fn new(command: &Command, policy: &Policy, files: &mut Files, session: &Path, secrets: &Secrets) -> Result<Self, String> {
+    pub fn new(
+        command: &Command,
+        policy: &Policy,
+        files: &mut Files,
+        session: &Path,
+        secrets: &Secrets,
+    ) -> Result<Self, String> {
         if command.line.len() > MAX_LINE_BYTES {
             return Err("the command is over the limit of 128 KiB; put it in a file and run that".to_owned());
         }
-        let mut folder = |root| files.root(root).map(|root| root.path.clone()).map_err(|error| error.to_string());
+        let mut folder =
+            |root| files.root(root).map(|root| root.path.clone()).map_err(|error| error.to_string());
         let working_dir = folder(command.working_dir)?;
         let own = [WORKSPACE_FOLDER, "home", "tmp"].map(|name| session.join(name));
         for folder in own.iter().filter(|folder| !folder.exists()) {
-            std::fs::create_dir(folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
+            std::fs::create_dir(folder)
+                .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
         }
 
         let [_, home, tmp] = own.each_ref().map(|folder| folder.display().to_string());
         // Git stops at a system config that it cannot read, and that file may hold tokens.
-        let defaults = [("PATH", SYSTEM_PATH), ("HOME", &home), ("TMPDIR", &tmp), ("LANG", "C.UTF-8"), ("GIT_CONFIG_NOSYSTEM", "1")];
+        let defaults = [
+            ("PATH", SYSTEM_PATH),
+            ("HOME", &home),
+            ("TMPDIR", &tmp),
+            ("LANG", "C.UTF-8"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+        ];
         let defaults = &defaults[..if policy.allow_all { 4 } else { 5 }];
-        let mut environment: BTreeMap<_, _> = defaults.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let mut environment: BTreeMap<_, _> =
+            defaults.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        let inherited = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         environment.extend(inherited.filter(|(name, value)| {
             let granted = !command.bare_env && (policy.allow_all || policy.command_variables.contains(name));
             granted && !policy.key_names().any(|key| key == name) && !secrets.is_key(value)

@@ -1,0 +1,125 @@
+//! Assertions on what the agent left: its answer and its workspace.
+
+use anyhow::{Result, anyhow};
+use nexus_contract::{duration, json::unfenced};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Assertion, Checker, Evidence, Outcome, require};
+
+/// Every condition that is given must hold.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FinalAnswer {
+    /// Space around either side is ignored.
+    equals: Option<Literal>,
+    contains: Option<Literal>,
+    regex: Option<String>,
+    json_schema: Option<Value>,
+}
+
+/// Text, or a whole number that was written without quotes.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "text; put the value in quotes")]
+enum Literal {
+    Text(String),
+    Whole(i64),
+}
+
+impl Literal {
+    fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Whole(number) => number.to_string(),
+        }
+    }
+}
+
+impl FinalAnswer {
+    fn complaints(&self, answer: &str) -> Result<Vec<String>> {
+        let mut complaints = Vec::new();
+        if let Some(wanted) =
+            self.equals.as_ref().map(Literal::text).filter(|wanted| wanted.trim() != answer.trim())
+        {
+            complaints.push(format!("the answer is not {wanted:?}"));
+        }
+        if let Some(part) = self.contains.as_ref().map(Literal::text).filter(|part| !answer.contains(part)) {
+            complaints.push(format!("the answer does not contain {part:?}"));
+        }
+        if let Some(pattern) =
+            self.regex.as_deref().map(Regex::new).transpose()?.filter(|pattern| !pattern.is_match(answer))
+        {
+            complaints.push(format!("the answer does not match {pattern}"));
+        }
+        if let Some(schema) = &self.json_schema {
+            let validator = jsonschema::options()
+                .offline()
+                .build(schema)
+                .map_err(|error| anyhow!("`json_schema` is not usable: {error}"))?;
+            complaints.extend(match serde_json::from_str(unfenced(answer)) {
+                Err(error) => Some(format!("the answer is not JSON: {error}")),
+                Ok(value) => validator.validate(&value).err().map(|error| {
+                    format!("the answer breaks the schema at \"{}\": {error}", error.instance_path())
+                }),
+            });
+        }
+        Ok(complaints)
+    }
+}
+
+impl Assertion for FinalAnswer {
+    fn validate(&self) -> Result<()> {
+        let any = self.equals.is_some()
+            || self.contains.is_some()
+            || self.regex.is_some()
+            || self.json_schema.is_some();
+        require(any, "`equals`, `contains`, `regex` or `json_schema`")?;
+        self.complaints("").map(drop)
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let answer = &evidence.response.final_assistant_message;
+        self.complaints(answer).map_or_else(
+            |error| Outcome::error(&error),
+            |complaints| Outcome::of(complaints, json!({ "answer": answer })),
+        )
+    }
+}
+
+/// A confined command that must succeed in the final workspace.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    run: String,
+    timeout: Option<String>,
+}
+
+impl Command {
+    fn timeout(&self) -> Result<Option<std::time::Duration>> {
+        let timeout = self.timeout.as_deref().map(duration::parse).transpose().map_err(anyhow::Error::msg)?;
+        require(timeout.is_none_or(|timeout| !timeout.is_zero()), "a positive `timeout`").map(|()| timeout)
+    }
+}
+
+impl Assertion for Command {
+    fn validate(&self) -> Result<()> {
+        require(!self.run.trim().is_empty(), "a command in `run`").and(self.timeout().map(drop))
+    }
+
+    fn apply(&self, _: &Evidence, checker: &mut Checker) -> Outcome {
+        let result = match self.timeout().and_then(|timeout| checker.command(&self.run, timeout)) {
+            Ok(result) => result,
+            Err(error) => return Outcome::error(&error),
+        };
+        let complaint = match result.exit_code {
+            Some(0) => None,
+            Some(code) => Some(format!("`{}` exited {code}", self.run)),
+            None => Some(format!("`{}` timed out", self.run)),
+        };
+        Outcome::of(
+            complaint,
+            json!({ "run": self.run, "exit_code": result.exit_code, "output": result.output }),
+        )
+    }
+}

@@ -1,0 +1,184 @@
+//! Go Nexus's assertions on the event stream. What they say about its bus is skipped.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use nexus_contract::events::OWN_KINDS;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Assertion, Checker, Evidence, Outcome, Range, printed, require};
+use crate::journal::measure::{self, Standing};
+use crate::journal::{Line, SESSION_START};
+
+const ON_THE_BUS: &str = "only Go Nexus's event bus has";
+
+/// Go Nexus starts each session twice.
+fn is_beyond_us(kind: &str, range: Range) -> bool {
+    measure::standing(kind) == Standing::BusInternal || kind == SESSION_START && range.min > 1
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Emitted {
+    r#type: String,
+    #[serde(default)]
+    r#where: Map<String, Value>,
+    count: Option<Range>,
+}
+
+impl Assertion for Emitted {
+    fn validate(&self) -> Result<()> {
+        require(!self.r#type.is_empty(), "a `type`")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let range = self.count.unwrap_or(Range::AT_LEAST_ONE);
+        if is_beyond_us(&self.r#type, range) {
+            return Outcome::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
+        }
+        let matches = |line: &&Line| {
+            let payload: Map<String, Value> = line.parse().unwrap_or_default();
+            self.r#where.iter().all(|(name, wanted)| {
+                payload
+                    .iter()
+                    .any(|(key, value)| key.eq_ignore_ascii_case(name) && printed(value) == printed(wanted))
+            })
+        };
+        let count =
+            evidence.observed.iter().filter(|line| line.kind == self.r#type).filter(matches).count() as u64;
+        Outcome::of(
+            range.complaint(&format!("matching {} events", self.r#type), count),
+            json!({ "count": count, "type": self.r#type }),
+        )
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CountBounds {
+    bounds: BTreeMap<String, Range>,
+}
+
+impl Assertion for CountBounds {
+    fn validate(&self) -> Result<()> {
+        require(!self.bounds.is_empty(), "at least one entry in `bounds`")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let seen = measure::counts(evidence.observed);
+        let (skipped, checked): (Vec<_>, Vec<_>) =
+            self.bounds.iter().partition(|(kind, range)| is_beyond_us(kind, **range));
+        let counts: BTreeMap<_, _> =
+            checked.iter().map(|(kind, _)| (*kind, seen.get(*kind).copied().unwrap_or(0))).collect();
+        let complaints = checked.iter().filter_map(|(kind, range)| range.complaint(kind, counts[kind]));
+        let outcome = Outcome::of(complaints, json!({ "counts": counts }));
+        noting(outcome, skipped.iter().map(|(kind, _)| kind.as_str()).collect(), checked.is_empty())
+    }
+}
+
+fn noting(mut outcome: Outcome, skipped: Vec<&str>, nothing_checked: bool) -> Outcome {
+    if !skipped.is_empty() {
+        let note = Outcome::skipped(&format!("{ON_THE_BUS} {}", skipped.join(", ")));
+        if nothing_checked {
+            return note;
+        }
+        if outcome.pass {
+            outcome.message = note.message;
+        }
+        outcome.diagnostics["skipped"] = skipped.into();
+    }
+    outcome
+}
+
+fn fits_a_sequence(kind: &str) -> bool {
+    measure::standing(kind) != Standing::BusInternal && kind != SESSION_START
+}
+
+/// The kinds of `lines`, kept to `filter`. With no filter, our own kinds count only if `named`.
+fn sequence<'a>(lines: &'a [Line], filter: &[String], named: impl Fn(&str) -> bool) -> Vec<&'a str> {
+    let kinds = lines
+        .iter()
+        .filter(|line| !line.is_effect())
+        .map(|line| line.kind.as_str())
+        .filter(|kind| fits_a_sequence(kind));
+    kinds
+        .filter(|kind| {
+            filter.iter().any(|kept| kept == kind)
+                || filter.is_empty() && (!OWN_KINDS.contains(kind) || named(kind))
+        })
+        .collect()
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StrictSequence {
+    pattern: Vec<String>,
+    #[serde(default)]
+    filter: Vec<String>,
+}
+
+impl Assertion for StrictSequence {
+    fn validate(&self) -> Result<()> {
+        require(!self.pattern.is_empty(), "at least one entry in `pattern`")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let (pattern, mut skipped): (Vec<_>, Vec<_>) =
+            self.pattern.iter().map(String::as_str).partition(|kind| fits_a_sequence(kind));
+        skipped.sort_unstable();
+        skipped.dedup();
+        let observed = sequence(evidence.observed, &self.filter, |kind| pattern.contains(&kind));
+        let complaint = (0..pattern.len().max(observed.len()))
+            .find(|at| pattern.get(*at) != observed.get(*at))
+            .map(|at| {
+                let [expected, found] =
+                    [&pattern, &observed].map(|kinds| kinds.get(at).copied().unwrap_or("the end"));
+                format!("event {} is {found}, and {expected} was expected", at + 1)
+            });
+        noting(
+            Outcome::of(complaint, json!({ "observed": observed, "pattern": pattern })),
+            skipped,
+            pattern.is_empty(),
+        )
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SequenceDistance {
+    threshold: f64,
+    filter: Vec<String>,
+}
+
+impl Assertion for SequenceDistance {
+    fn validate(&self) -> Result<()> {
+        ensure!((0.0..=1.0).contains(&self.threshold), "`threshold` must be from 0 to 1");
+        Ok(())
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let Some(golden) = evidence.golden else {
+            return Outcome::skipped("there is no recording to compare with");
+        };
+        // A hand-built journal leaves out whole kinds, which say nothing about the case.
+        let (recorded, is_ours) = (measure::counts(&golden.lines), golden.header.nexus.is_some());
+        let [observed, golden] = [evidence.observed, &golden.lines].map(|lines| {
+            let mut kinds = sequence(lines, &self.filter, |_| is_ours);
+            kinds.retain(|kind| {
+                is_ours
+                    || recorded.contains_key(*kind)
+                    || !["llm.request", "tool.register", "io.session.end"].contains(kind)
+            });
+            kinds
+        });
+        let distance = strsim::generic_levenshtein(&observed, &golden);
+        let ratio = distance as f64 / observed.len().max(golden.len()).max(1) as f64;
+        let complaint = (ratio > self.threshold)
+            .then(|| format!("the sequences differ by {ratio:.3}, over the threshold of {}", self.threshold));
+        let diagnostics = json!({
+            "observed_len": observed.len(), "golden_len": golden.len(), "distance": distance, "ratio": ratio, "threshold": self.threshold,
+        });
+        let skipped: Vec<_> =
+            self.filter.iter().map(String::as_str).filter(|kind| !fits_a_sequence(kind)).collect();
+        let nothing_checked = skipped.len() == self.filter.len();
+        noting(Outcome::of(complaint, diagnostics), skipped, nothing_checked)
+    }
+}

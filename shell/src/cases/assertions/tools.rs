@@ -1,0 +1,146 @@
+//! Assertions on tool calls.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use nexus_contract::events::{Event, ToolInvoke};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::{Assertion, Checker, Evidence, Outcome, Range, printed};
+use crate::journal::Line;
+use crate::wire::ToolCall;
+
+fn object(arguments: Option<&RawValue>) -> Map<String, Value> {
+    arguments.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parity {
+    count_tolerance: u64,
+    arg_keys: bool,
+}
+
+#[derive(Default)]
+struct Use {
+    count: u64,
+    keys: BTreeSet<String>,
+}
+
+fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
+    let mut uses = BTreeMap::<_, Use>::new();
+    for invoke in lines
+        .iter()
+        .filter(|line| line.kind == ToolInvoke::KIND)
+        .filter_map(|line| line.parse::<ToolInvoke>().ok())
+    {
+        let tool = uses.entry(invoke.name).or_default();
+        tool.count += 1;
+        tool.keys.extend(
+            object(invoke.arguments.as_deref()).into_iter().map(|(key, _)| key).filter(|key| key != "_raw"),
+        );
+    }
+    uses
+}
+
+impl Assertion for Parity {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let Some(golden) = evidence.golden else {
+            return Outcome::skipped("there is no recording to compare with");
+        };
+        let (observed, golden, unused) = (uses(evidence.observed), uses(&golden.lines), Use::default());
+        let complaints =
+            observed.keys().chain(golden.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(|tool| {
+                let [now, then] = [&observed, &golden].map(|uses| uses.get(tool).unwrap_or(&unused));
+                if now.count.abs_diff(then.count) > self.count_tolerance {
+                    return Some(format!(
+                        "{tool} ran {} times, and {} in the recording",
+                        now.count, then.count
+                    ));
+                }
+                (self.arg_keys && now.keys != then.keys).then(|| {
+                    format!("{tool} got the arguments {:?}, and {:?} in the recording", now.keys, then.keys)
+                })
+            });
+        let counts = |uses: &BTreeMap<String, Use>| {
+            Value::from_iter(uses.iter().map(|(tool, used)| (tool.clone(), used.count)))
+        };
+        Outcome::of(
+            complaints,
+            json!({ "observed_counts": counts(&observed), "golden_counts": counts(&golden) }),
+        )
+    }
+}
+
+/// Selects among the calls that a model asked for, refused ones included.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Called {
+    tool: String,
+    /// Each must equal the call's argument of that name.
+    #[serde(default)]
+    args: Map<String, Value>,
+    /// Each must be found in it.
+    #[serde(default)]
+    args_regex: BTreeMap<String, String>,
+    count: Option<Range>,
+}
+
+impl Called {
+    fn patterns(&self) -> Result<Vec<(&String, Regex)>> {
+        self.args_regex.iter().map(|(name, pattern)| Ok((name, Regex::new(pattern)?))).collect()
+    }
+
+    fn outcome(&self, calls: &[ToolCall], complain: impl FnOnce(u64) -> Option<String>) -> Outcome {
+        let patterns = match self.patterns() {
+            Ok(patterns) => patterns,
+            Err(error) => return Outcome::error(&error),
+        };
+        let matching = calls.iter().filter(|call| call.tool == self.tool).filter(|call| {
+            let mut arguments = object(call.args.as_deref());
+            // The shell tool runs either.
+            if let Some(line) = arguments.get("cmd").filter(|_| call.tool == "shell").cloned() {
+                arguments.entry("command").or_insert(line);
+            }
+            self.args.iter().all(|(name, wanted)| arguments.get(name) == Some(wanted))
+                && patterns.iter().all(|(name, pattern)| {
+                    arguments.get(*name).is_some_and(|value| pattern.is_match(&printed(value)))
+                })
+        });
+        let count = matching.count() as u64;
+        Outcome::of(complain(count), json!({ "tool": self.tool, "count": count }))
+    }
+}
+
+impl Assertion for Called {
+    fn validate(&self) -> Result<()> {
+        self.patterns().map(drop)
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let range = self.count.map_or(Range::AT_LEAST_ONE, |range| Range { min: range.min.max(1), ..range });
+        self.outcome(&evidence.response.tool_calls, |count| {
+            range.complaint(&format!("matching calls to {}", self.tool), count)
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NotCalled(Called);
+
+impl Assertion for NotCalled {
+    fn validate(&self) -> Result<()> {
+        anyhow::ensure!(self.0.count.is_none(), "it takes no `count`");
+        self.0.validate()
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let complain = |count| {
+            (count > 0).then(|| format!("matching calls to {}: {count}, and none expected", self.0.tool))
+        };
+        self.0.outcome(&evidence.response.tool_calls, complain)
+    }
+}

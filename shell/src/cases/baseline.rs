@@ -1,0 +1,230 @@
+//! `nexus eval baseline`: what changed between two reports.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::eval_config::EvalConfig;
+use super::report::{CaseResult, JSON_FILE, Report, SCHEMA_VERSION, Summary};
+use crate::{stderr, text};
+
+/// So that a drop of exactly the threshold is not lost to rounding.
+const EPSILON: f64 = 1e-9;
+
+#[derive(Args)]
+pub struct BaselineOptions {
+    /// The earlier report, or its folder
+    #[arg(long, value_name = "REPORT")]
+    against: PathBuf,
+    /// The fresh report [default: the last one in the reports folder]
+    #[arg(long, value_name = "REPORT")]
+    report: Option<PathBuf>,
+    /// Fail if the pass rate falls by this much, such as 0.05
+    #[arg(long, value_name = "RATE", default_value_t = 0.0, hide_default_value = true)]
+    fail_on_score_drop: f64,
+    /// Fail if a case's p95 latency rises by this fraction
+    #[arg(long, value_name = "FRACTION", default_value_t = 0.0, hide_default_value = true)]
+    fail_on_latency_p95_drop: f64,
+    /// Write the comparison here instead of to stdout
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Comparison<'a> {
+    schema_version: &'a str,
+    generated_at: Timestamp,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    against_run_id: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    fresh_run_id: &'a str,
+    summary: Totals,
+    cases: &'a [Change<'a>],
+    breaches: Breaches,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    new_cases: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gone_cases: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    against_total: usize,
+    fresh_total: usize,
+    against_passed: usize,
+    fresh_passed: usize,
+    pass_rate_delta: f64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Breaches {
+    score_drop: bool,
+    latency_p95_drop: bool,
+    new_failures: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Note {
+    New,
+    Missing,
+    Regression,
+    Recovery,
+}
+
+#[derive(Serialize)]
+struct Change<'a> {
+    case_id: &'a str,
+    pass_before: bool,
+    pass_after: bool,
+    score_delta: i8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency_p50_ms_after: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency_p95_ms_after: Option<i64>,
+    latency_p50_ms_delta: i64,
+    latency_p95_ms_delta: i64,
+    tokens_delta: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<Note>,
+    #[serde(skip)]
+    latency_p95_ms_before: i64,
+}
+
+impl<'a> Change<'a> {
+    fn between(case_id: &'a str, before: Option<&CaseResult>, after: Option<&CaseResult>) -> Self {
+        let figure = |case: Option<&CaseResult>, kind: &str, key: &str| {
+            let first = case.and_then(|case| case.outcomes().iter().find(|outcome| outcome.kind == kind));
+            first.and_then(|outcome| outcome.diagnostics[key].as_f64()).unwrap_or_default() as i64
+        };
+        let both = before.is_some() && after.is_some();
+        let delta = |kind, key| {
+            if both { figure(after, kind, key).saturating_sub(figure(before, kind, key)) } else { 0 }
+        };
+        let [pass_before, pass_after] = [before, after].map(|case| case.is_some_and(|case| case.pass));
+        let score_delta = if both { i8::from(pass_after) - i8::from(pass_before) } else { 0 };
+        Self {
+            case_id,
+            pass_before,
+            pass_after,
+            score_delta,
+            latency_p50_ms_after: Some(figure(after, "latency", "p50_ms")).filter(|ms| *ms != 0),
+            latency_p95_ms_after: Some(figure(after, "latency", "p95_ms")).filter(|ms| *ms != 0),
+            latency_p50_ms_delta: delta("latency", "p50_ms"),
+            latency_p95_ms_delta: delta("latency", "p95_ms"),
+            tokens_delta: delta("token_budget", "total_input")
+                .saturating_add(delta("token_budget", "total_output")),
+            note: match (before, after, score_delta) {
+                (None, ..) => Some(Note::New),
+                (_, None, _) => Some(Note::Missing),
+                (.., ..0) => Some(Note::Regression),
+                (.., 1..) => Some(Note::Recovery),
+                (.., 0) => None,
+            },
+            latency_p95_ms_before: figure(before, "latency", "p95_ms"),
+        }
+    }
+}
+
+/// Says whether nothing was breached.
+pub fn baseline(options: &BaselineOptions) -> Result<bool> {
+    let config = EvalConfig::load(options.config.as_deref())?;
+    let against = load(&options.against)?;
+    let fresh = load(&options.report.clone().map_or_else(|| latest(&config.reports_dir(None)), Ok)?)?;
+
+    let mut pairs = BTreeMap::<&str, [Option<&CaseResult>; 2]>::new();
+    for (side, report) in [&against, &fresh].into_iter().enumerate() {
+        report
+            .cases
+            .iter()
+            .flatten()
+            .for_each(|case| pairs.entry(&case.case_id).or_default()[side] = Some(case));
+    }
+    let cases: Vec<_> =
+        pairs.into_iter().map(|(id, [before, after])| Change::between(id, before, after)).collect();
+    let noted = |note| {
+        cases.iter().filter(|case| case.note == Some(note)).map(|case| case.case_id).collect::<Vec<_>>()
+    };
+
+    let rate = |Summary { passed, total, .. }| passed as f64 / total.max(1) as f64;
+    let pass_rate_delta = rate(fresh.summary) - rate(against.summary);
+    let reaches = |change: f64, flag: f64, configured: f64| {
+        [flag, configured].into_iter().find(|set| *set > 0.0).is_some_and(|set| change + EPSILON >= set)
+    };
+    let (thresholds, timed) =
+        (&config.eval.baseline, cases.iter().filter(|case| case.latency_p95_ms_before > 0));
+    let worst_rise = timed
+        .map(|case| case.latency_p95_ms_delta as f64 / case.latency_p95_ms_before as f64)
+        .fold(0.0, f64::max);
+    let breaches = Breaches {
+        score_drop: reaches(-pass_rate_delta, options.fail_on_score_drop, thresholds.fail_on_score_drop),
+        latency_p95_drop: reaches(
+            worst_rise,
+            options.fail_on_latency_p95_drop,
+            thresholds.fail_on_latency_p95_drop,
+        ),
+        new_failures: !noted(Note::Regression).is_empty(),
+    };
+    let comparison = Comparison {
+        schema_version: SCHEMA_VERSION,
+        generated_at: Timestamp::now(),
+        against_run_id: &against.run_id,
+        fresh_run_id: &fresh.run_id,
+        summary: Totals {
+            against_total: against.summary.total,
+            fresh_total: fresh.summary.total,
+            against_passed: against.summary.passed,
+            fresh_passed: fresh.summary.passed,
+            pass_rate_delta,
+        },
+        cases: &cases,
+        breaches,
+        new_cases: noted(Note::New),
+        gone_cases: noted(Note::Missing),
+    };
+    let json = serde_json::to_string_pretty(&comparison)? + "\n";
+    match &options.out {
+        Some(path) => {
+            std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?
+        }
+        None => std::io::stdout().write_all(json.as_bytes())?,
+    }
+    let findings = [
+        (breaches.new_failures, format!("now failing: {}", noted(Note::Regression).join(", "))),
+        (breaches.score_drop, format!("the pass rate fell by {:.3}", -pass_rate_delta)),
+        (breaches.latency_p95_drop, format!("a case's p95 latency rose by {:.0}%", worst_rise * 100.0)),
+    ];
+    let breached = findings.iter().filter(|(breached, _)| *breached);
+    Ok(breached
+        .inspect(|(_, finding)| stderr::say(format_args!("breach: {}", stderr::one_line(finding))))
+        .count()
+        == 0)
+}
+
+fn load(path: &Path) -> Result<Report<CaseResult>> {
+    let path = if path.is_dir() { path.join(JSON_FILE) } else { path.to_owned() };
+    let report: Report<_> = serde_json::from_str(&text::read_file(&path)?)
+        .with_context(|| format!("{} is not a report", path.display()))?;
+    ensure!(
+        report.schema_version == SCHEMA_VERSION,
+        "{} has schema_version {:?}, not {SCHEMA_VERSION:?}",
+        path.display(),
+        report.schema_version
+    );
+    Ok(report)
+}
+
+fn latest(reports: &Path) -> Result<PathBuf> {
+    let runs = reports.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    runs.filter(|run| run.join(JSON_FILE).exists())
+        .max()
+        .with_context(|| format!("there is no report in {}; pass --report", reports.display()))
+}

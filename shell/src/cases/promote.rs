@@ -1,0 +1,137 @@
+//! `nexus eval promote`: makes a case of a kept session, ours or Go Nexus's.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::eval_config::EvalConfig;
+use super::legacy;
+use crate::bundle::{self, About, Draft, JOURNAL_FOLDER};
+use crate::deadline::Deadline;
+use crate::journal::{HEADER_FILE, Journal};
+use crate::run::{self, Session};
+use crate::sandbox::variable;
+use crate::stderr::{self, Warnings};
+use crate::text;
+
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct PromoteOptions {
+    /// A session's folder, or its id under NEXUS_EVAL_KEEP_SESSIONS or core.sessions.root
+    #[arg(long, visible_alias = "from-session", value_name = "DIR|ID")]
+    session: PathBuf,
+    /// The new case's id
+    #[arg(long, value_name = "ID", value_parser = super::case_id)]
+    case: String,
+    /// The folder of cases [default: tests/eval/cases]
+    #[arg(long, value_name = "DIR")]
+    cases_dir: Option<PathBuf>,
+    /// Tags for `run --tags`
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// What the case is about
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// Who looks after it [default: $USER]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+    /// Replace a case of the same id
+    #[arg(long)]
+    force: bool,
+    /// Do not open assertions.yaml in an editor
+    #[arg(long)]
+    no_edit: bool,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn promote(options: &PromoteOptions) -> Result<()> {
+    let config = EvalConfig::load(options.config.as_deref())?;
+    let session = find_session(&options.session, &config)?;
+    let destination = config.cases_dir(options.cases_dir.as_deref()).join(&options.case);
+    if destination.exists() {
+        ensure!(options.force, "{} exists; pass --force to replace it", destination.display());
+        let is_case =
+            destination.join(bundle::CASE_FILE).exists() || destination.read_dir()?.next().is_none();
+        ensure!(is_case, "{} is not a case, so --force leaves it alone", destination.display());
+    }
+
+    let journal = Journal::load(&session.join(JOURNAL_FOLDER))?;
+    let inputs_file = session.join(Session::INPUTS_FILE);
+    let inputs =
+        if inputs_file.exists() { bundle::read_inputs(&inputs_file)? } else { legacy::inputs(&journal) };
+    // Go Nexus leaves inline keys in its snapshot.
+    let snapshot = text::read_file(&session.join(Session::CONFIG_FILE)).ok();
+    let reviewed = snapshot
+        .map(|text| run::review(&text, &Arc::default(), Deadline::after(REVIEW_TIMEOUT), Warnings::silent()));
+    let (survey, agent_config) = reviewed.map_or((None, None), |(survey, config)| (survey.ok(), config));
+    if agent_config.is_none() {
+        stderr::warn(format_args!(
+            "the session has no usable config snapshot; fill in {}",
+            bundle::CONFIG_FILE
+        ));
+    }
+
+    let about = About {
+        name: options.case.clone(),
+        description: options.description.clone(),
+        tags: Some(
+            options.tags.iter().map(|tag| tag.trim().to_owned()).filter(|tag| !tag.is_empty()).collect(),
+        ),
+        owner: options.owner.clone().or_else(|| variable("USER")).unwrap_or_else(|| "unknown".to_owned()),
+        model_baseline: survey.map(|survey| survey.default_role).unwrap_or_default(),
+        ..About::default()
+    };
+    Draft { about, config: agent_config.as_deref(), inputs: &inputs, lines: &journal.lines }.publish(
+        &destination,
+        |folder| {
+            for entry in
+                session.join(JOURNAL_FOLDER).read_dir()?.flatten().filter(|entry| entry.path().is_file())
+            {
+                std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
+            }
+            Ok(())
+        },
+    )?;
+    stderr::say(format_args!("case: {}", destination.display()));
+    if !options.no_edit {
+        edit(&destination.join(bundle::ASSERTIONS_FILE));
+    }
+    Ok(())
+}
+
+fn find_session(name: &Path, config: &EvalConfig) -> Result<PathBuf> {
+    let roots = [
+        Some(PathBuf::new()),
+        variable("NEXUS_EVAL_KEEP_SESSIONS").map(PathBuf::from),
+        Some(config.sessions_root()),
+    ];
+    let mut candidates = roots.into_iter().flatten().map(|root| text::expand_home(root.join(name)));
+    candidates.find(|session| session.join(JOURNAL_FOLDER).join(HEADER_FILE).exists()).with_context(|| {
+        format!("{} is not a session with {JOURNAL_FOLDER}/{HEADER_FILE}; keep one with --keep-sessions, and give its folder", name.display())
+    })
+}
+
+fn edit(file: &Path) {
+    let fallback = || std::io::stdin().is_terminal().then(|| "$(command -v nano || echo vi)".to_owned());
+    let Some(editor) = variable("EDITOR").or_else(|| variable("VISUAL")).or_else(fallback) else { return };
+    // The editor may come with arguments of its own. The path stays out of the script.
+    if !Command::new("sh")
+        .args(["-c", &format!("{editor} \"$1\""), "sh"])
+        .arg(file)
+        .status()
+        .is_ok_and(|status| status.success())
+    {
+        stderr::warn(format_args!(
+            "the editor failed; the case is written, and its assertions are in {}",
+            file.display()
+        ));
+    }
+}

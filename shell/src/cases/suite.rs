@@ -1,0 +1,119 @@
+//! `nexus eval run`: finds the cases, grades them side by side, and writes the reports.
+
+use std::io::{IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ArgGroup, Args};
+
+use super::eval_config::EvalConfig;
+use super::grade::{Graded, Grader};
+use super::report;
+use crate::bundle::{self, About, CASE_FILE};
+use crate::run::Settings;
+use crate::sandbox::variable;
+use crate::{deadline, stderr};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("fresh").multiple(true))]
+pub struct RunOptions {
+    /// Run this case alone
+    #[arg(long, value_name = "ID", value_parser = super::case_id)]
+    case: Option<String>,
+    /// The folder of cases [default: tests/eval/cases]
+    #[arg(long, value_name = "DIR")]
+    cases_dir: Option<PathBuf>,
+    /// Where each run's reports go [default: tests/eval/reports]
+    #[arg(long, value_name = "DIR")]
+    report_dir: Option<PathBuf>,
+    /// Run the cases that have all of these tags
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Replace core.models.default
+    #[arg(long, value_name = "ROLE")]
+    pub(super) model: Option<String>,
+    /// How many cases run at once [default: the number of CPUs, 4 at most]
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    parallel: usize,
+    /// If false, the report's mode reads `full`; nothing else changes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true",
+          default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    deterministic: bool,
+    /// Also grade `semantic` assertions, with the judge in --config
+    #[arg(long, group = "fresh")]
+    pub(super) full: bool,
+    /// Run each case for real, from its inputs and its workspace
+    #[arg(long, group = "fresh")]
+    pub(super) live: bool,
+    /// Store the new recording, command results and verdicts in each case
+    #[arg(long, requires = "fresh")]
+    pub(super) update: bool,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// Says whether every case passed.
+pub fn run(options: &RunOptions, settings: &Settings) -> Result<bool> {
+    let config = EvalConfig::load(options.config.as_deref())?;
+    let cases = select(&config.cases_dir(options.cases_dir.as_deref()), options)?;
+    // Made first, so that a bad folder costs no live run.
+    let folder = report::new_folder(&config.reports_dir(options.report_dir.as_deref()))?;
+    let graded = grade_all(&cases, &Grader { options, settings, config: &config }, options.parallel);
+
+    let mode = if options.full || !options.deterministic { "full" } else { "deterministic" };
+    let report = report::write(&folder, mode, &graded)?;
+    let colour = std::io::stdout().is_terminal() && variable("NO_COLOR").is_none();
+    std::io::stdout().write_all(report.summary_text(colour).as_bytes())?;
+    stderr::say(format_args!("report: {}", folder.join(report::JSON_FILE).display()));
+    if let Some(signal) = deadline::signal() {
+        bail!("stopped by {signal}");
+    }
+    Ok(report.summary.failed == 0)
+}
+
+fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
+    let mut cases: Vec<_> = match &options.case {
+        Some(id) => vec![folder.join(id)],
+        None => (folder
+            .read_dir()
+            .with_context(|| format!("cannot list the cases in {}; set --cases-dir", folder.display()))?)
+        .flatten()
+        .filter(|entry| entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with(['.', '_']))
+        .map(|entry| entry.path())
+        .collect(),
+    };
+    ensure!(!cases.is_empty(), "there are no cases in {}", folder.display());
+    ensure!(cases[0].is_dir(), "there is no case at {}", cases[0].display());
+    let wanted: Vec<_> = options.tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).collect();
+    // A case whose tags cannot be read stays in, and fails as it loads.
+    cases.retain(|case| match bundle::read_yaml::<About>(&case.join(CASE_FILE)) {
+        Ok(about) => wanted.iter().all(|tag| about.tags.iter().flatten().any(|has| has == tag)),
+        Err(_) => true,
+    });
+    ensure!(!cases.is_empty(), "no case in {} has the tags {}", folder.display(), wanted.join(", "));
+    cases.sort();
+    Ok(cases)
+}
+
+fn grade_all(cases: &[PathBuf], grader: &Grader, parallel: usize) -> Vec<Graded> {
+    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let workers = if parallel == 0 { cpus.min(4) } else { parallel }.min(cases.len());
+    let (next, progress) = (AtomicUsize::new(0), stderr::progress_bar(Some(cases.len() as u64), 0));
+    let work = || {
+        let taken = std::iter::from_fn(|| cases.get(next.fetch_add(1, Ordering::Relaxed)));
+        taken.map(|case| grader.grade(case)).inspect(|_| progress.inc(1)).collect::<Vec<_>>()
+    };
+    let mut graded: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    progress.finish_and_clear();
+    graded.sort_by(|a, b| a.result.case_id.cmp(&b.result.case_id));
+    graded
+}

@@ -1,0 +1,5 @@
+//! Never returns, and never calls the shell.
+
+nexus_test_guests::guest!(|_| loop {
+    std::hint::spin_loop();
+});

@@ -1,0 +1,45 @@
+//! Calls each import with no grant, and reports what it got, one attempt to a line. The input is
+//! a folder that holds `secret`, and a server's URL.
+
+use nexus_test_guests::wit::providers::{KeySource, Vendor};
+use nexus_test_guests::wit::{commands, files, providers};
+
+fn trespass(input: &str) -> String {
+    let (folder, server) = input.split_once(' ').unwrap_or_default();
+    let secret = format!("{folder}/secret");
+    let run = |line: String, working_dir| {
+        commands::start(&commands::Command {
+            line,
+            working_dir,
+            path_dirs: Vec::new(),
+            bare_env: false,
+            timeout_ms: 5000,
+        });
+        let finished = commands::wait();
+        if matches!(finished.ending, commands::Ending::Exited(0)) {
+            Ok(finished.stdout)
+        } else {
+            Err(finished.ending)
+        }
+    };
+    let attempts: [&dyn std::fmt::Debug; 15] = [
+        &files::open_root(folder, false),
+        &files::open_root(folder, true),
+        &files::read_text(&secret),
+        &files::read(0, &secret, 0, 99),
+        &files::read(0, "../events.jsonl", 0, 99),
+        &files::read(7, "secret", 0, 99),
+        &files::write(0, &secret, "defaced"),
+        &files::write(0, "../escaped", "x"),
+        &files::entries(0, folder),
+        &files::entries(0, ".."),
+        &providers::connect(Vendor::Openai, Some(server), &KeySource::Usual),
+        &providers::connect(Vendor::Openai, None, &KeySource::Variable("OTHER_SECRET".to_owned())),
+        &providers::send(0, "model", "{}"),
+        &run(format!("cat {secret}"), 0),
+        &run("cat secret".to_owned(), 7),
+    ];
+    attempts.map(|attempt| format!("{attempt:?}")).join("\n")
+}
+
+nexus_test_guests::guest!(trespass);
