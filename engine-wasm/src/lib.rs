@@ -17,6 +17,7 @@ mod tools;
 
 use std::rc::Rc;
 
+pub use host::{Guest, Shell};
 use host::{ErrorCode, Failure, Host, Request, Response, Setup, Survey, Tokens};
 
 fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {

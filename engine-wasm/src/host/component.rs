@@ -15,8 +15,7 @@ wit_bindgen::generate!({ path: "../wit", world: "engine" });
 #[cfg(target_arch = "wasm32")]
 export!(Shell);
 
-#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
-struct Shell;
+pub struct Shell;
 
 impl Guest for Shell {
     fn run(request: Request, setup: Setup) -> Response {

@@ -2,6 +2,7 @@
 
 mod component;
 
+pub use component::{Guest, Shell};
 pub use component::nexus::engine::clock::Surroundings;
 pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};
 pub use component::nexus::engine::files::{Chunk, Entry, FileError, Root};

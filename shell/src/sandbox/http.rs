@@ -22,6 +22,7 @@ const MAX_IDLE_CONNECTIONS: usize = 1024;
 static HTTP: LazyLock<Result<Agent, String>> = LazyLock::new(|| agent("http"));
 static HTTPS: LazyLock<Result<Agent, String>> = LazyLock::new(|| agent("https"));
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange; its successor adds a long C build")]
 fn agent(scheme: &str) -> Result<Agent, String> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)

@@ -162,7 +162,7 @@ impl Sandbox {
     }
 
     pub fn look_around(&self) -> Surroundings {
-        let now = jiff::Zoned::now();
+        let now = jiff::ZonedDateTime::now();
         // Go's names, which prompts written for Go Nexus expect.
         let os = std::env::consts::OS.replace("macos", "darwin");
         let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");

@@ -1,13 +1,16 @@
 //! What the hostile guests share: the engine's world, and a way to be one in a few lines.
 
-wit_bindgen::generate!({
-    path: "../../wit",
-    world: "engine",
-    pub_export_macro: true,
-    default_bindings_module: "nexus_test_guests",
-});
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "engine",
+        pub_export_macro: true,
+        default_bindings_module: "nexus_test_guests::bindings",
+    });
+}
 
-pub use nexus::engine as wit;
+pub use bindings::nexus::engine as wit;
+pub use bindings::{Failure, Guest, Request, Response, Setup, Survey};
 
 /// Exports `run` from a function of the user's input, whose result becomes the answer.
 #[macro_export]
@@ -35,6 +38,6 @@ macro_rules! guest {
             }
         }
 
-        $crate::export!(Hostile);
+        $crate::bindings::export!(Hostile);
     };
 }
