@@ -20,4 +20,6 @@ pub use gemini::Gemini;
 pub use models::{Catalog, Fallback, Models};
 pub use openai::OpenAi;
 pub use pricing::{Prices, price_of};
+#[cfg(test)]
+pub use roles::Role;
 pub use roles::Roles;

@@ -79,7 +79,7 @@ impl Grader<'_> {
 
         let checks_file = path.join(bundle::CHECKS_FILE);
         let stored = if live { Checks::default() } else { Checks::load(&checks_file)? };
-        let judge = full.then(|| Judge { config: self.config, settings: self.settings, task: &task });
+        let judge = full.then_some(Judge { config: self.config, settings: self.settings, task: &task });
         let mut checker =
             Checker::new(stored, attempt.trace.as_ref().map(|trace| &trace.session), self.settings, judge);
         let evidence = Evidence { observed: &attempt.observed, golden, timed, response: &attempt.response };

@@ -26,6 +26,8 @@ pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
             .filter(|(name, _)| SWITCHES.contains(name))
             .map(|(name, value)| (name, truth(value)))
         {
+            // Go Nexus answers `--inspect-mode=false` as a bad flag, and so will the parser.
+            Some(("--inspect-mode", Some(false))) => Some(text.into()),
             Some((name, Some(on))) => on.then(|| name.into()),
             _ => Some(text.into()),
         }

@@ -1,0 +1,164 @@
+//! `run`, `promote` and `baseline`, and their reports.
+
+use crate::prelude::*;
+
+impl Lab {
+    /// Writes a case that has never been recorded.
+    pub fn case(&self, id: &str, agent: &Agent, inputs: &[&str], assertions: Value) -> &Self {
+        self.write(&format!("cases/{id}/case.yaml"), json!({ "name": id, "tags": [id, "all"] }).to_string());
+        self.write(&format!("cases/{id}/input/config.yaml"), agent.0.to_string());
+        self.write(&format!("cases/{id}/input/inputs.yaml"), json!({ "inputs": inputs }).to_string());
+        self.write(&format!("cases/{id}/assertions.yaml"), assertions.to_string())
+    }
+
+    /// The run, and its `report.json` if it wrote one.
+    pub fn grade(&self, flags: &[&str]) -> (Ran, Value) {
+        let ran = self.nexus(&[&["eval", "run", "--cases-dir=cases", "--report-dir=reports"], flags].concat());
+        let report = ran.stderr.lines().find_map(|line| line.strip_prefix("report: "));
+        let report = report.map(|path| serde_json::from_str(&self.read(path)).unwrap()).unwrap_or_default();
+        (ran, report)
+    }
+
+    fn last_report(&self, file: &str) -> String {
+        self.read(self.list("reports").pop().unwrap().join(file))
+    }
+}
+
+fn answering(answer: &str, wanted: &str) -> (Agent, Value) {
+    (Agent::react().mocks([says(answer)]), json!({ "deterministic": [{ "kind": "final_answer", "equals": wanted }, { "kind": "latency" }] }))
+}
+
+#[test]
+fn a_freshly_promoted_case_passes() {
+    let server = Server::start([Reply::calls("list_files", json!({ "path": "." })), Reply::says("Empty.")]);
+    let lab = Lab::served_by(&server).env("NEXUS_EVAL_KEEP_SESSIONS", "kept").env("EDITOR", "echo '# edited' >>");
+    let id = lab.run(&[], &Agent::react().files().live()).session_id();
+    let promote = |command, flags: &[&str]| lab.nexus(&[&["eval", command, "--cases-dir=cases", "-case", "pantry"], flags].concat());
+    promote("promote", &["--session", &id, "--tags=a,b", "--owner=me", "--description=Looks."]).exits(0);
+    assert_has(lab.read("cases/pantry/case.yaml"), &["owner: me", "- b", "Looks.", "model_baseline: main", "freshness_days: 30"]);
+    assert_has(lab.read("cases/pantry/assertions.yaml"), &["tool.invoke: {min: 1, max: 1}", "max_input_tokens: 22", "# edited"]);
+
+    promote("record", &["--from-session", &id]).exits(1).warns(&["--force"]);
+    promote("record", &["--from-session", &format!("kept/{id}"), "--force", "--no-edit"]).exits(0);
+    assert!(!lab.holds("cases", "# edited"));
+    promote("promote", &["--session=absent"]).exits(1);
+    promote("promote", &["--session", &id, "--force", "--case=../kept"]).exits(2);
+    assert_eq!(lab.without_variables().grade(&[]).1["summary"], json!({ "total": 1, "passed": 1, "failed": 0 }));
+}
+
+#[test]
+fn a_case_that_does_not_load_or_an_empty_selection_fails() {
+    let (lab, (agent, assertions)) = (Lab::new(), answering("a", "a"));
+    lab.grade(&[]).0.exits(1).warns(&["--cases-dir"]);
+    lab.case("good", &agent, &["Hi"], assertions).case("_draft", &agent, &[], json!(7));
+    assert_has(&lab.grade(&[]).0.exits(1).stdout, &["no recording", "--live --update"]);
+    lab.grade(&["--live", "--tags=all,good", "--parallel=1"]).0.exits(0);
+    lab.grade(&["--live", "--tags=all,other"]).0.exits(1).warns(&["has the tags"]);
+    lab.grade(&["--live", "--case=absent"]).0.exits(1).warns(&["no case at"]);
+    lab.grade(&["--update"]).0.exits(2);
+
+    lab.case("bad", &agent, &["Hi"], json!({ "deterministic": [{ "kind": "vibes" }] }));
+    let (ran, report) = lab.grade(&["--live", "--deterministic=false"]);
+    assert_has(&ran.exits(1).stdout, &["FAIL bad", "unknown kind \"vibes\"", "PASS good"]);
+    assert_eq!([&report["mode"], &report["cases"][0]["assertions"][0]["kind"]], ["full", "runner"]);
+    lab.grade(&["--live", "--case=good"]).0.exits(0);
+}
+
+#[test]
+fn a_cases_config_and_workspace_are_untrusted() {
+    let lab = Lab::new();
+    let agent = Agent::react().with("tool.file", json!({ "base_dir": "private" })).mocks([says("a")]);
+    lab.write("private/key", "").case("one", &agent, &["Hi"], json!({}));
+    assert_has(&lab.grade(&["--live"]).0.exits(1).stdout, &["--allow-read"]);
+    lab.grade(&["--live", "--allow-read=private"]).0.exits(0);
+    std::os::unix::fs::symlink(lab.path("private"), lab.path("cases/one/input/workspace")).unwrap();
+    assert_has(&lab.grade(&["--live", "--allow-read=private"]).0.exits(1).stdout, &["behind a link"]);
+}
+
+#[test]
+fn several_inputs_share_a_history_and_model_picks_the_role() {
+    let server = Server::start([Reply::says("One."), Reply::says("Two.")]);
+    let lab = Lab::served_by(&server);
+    let agent = Agent::react().live().models(json!({ "default": "a", "a": { "model": "usual" }, "b": { "model": "other" } }));
+    lab.case("chat", &agent, &["First", "Second"], answering("", "Two.").1);
+    lab.grade(&["--live", "--update", "--model=b"]).0.exits(0);
+    let last = server.bodies().remove(1);
+    assert_eq!([&last["model"], &last["messages"][1]["content"], &last["messages"][2]["content"]], ["other", "One.", "Second"]);
+    lab.grade(&[]).0.exits(0);
+    assert_has(&lab.grade(&["--model=a"]).0.exits(1).stdout, &["model differs"]);
+    assert_eq!(server.received().len(), 2);
+}
+
+#[test]
+fn a_case_keeps_its_own_approval_mode() {
+    let planned = Agent::new("agent.react", json!({ "planning": true })).mocks([says("Went ahead.")]);
+    let planned = planned.with("planner.static", json!({ "approval": "always", "steps": [{ "description": "Delete it all" }] }));
+    let by_rule = |text: &str| {
+        planned.clone().test_setting("approval_mode", json!("per-prompt")).test_setting("approval_rules", json!([{ "match": text, "action": "deny" }]))
+    };
+    let lab = Lab::new();
+    lab.case("denied", &planned.clone().test_setting("approval_mode", json!("deny")), &["Go"], answering("", "").1);
+    lab.case("matched", &by_rule("DELETE"), &["Go"], answering("", "").1).case("unmatched", &by_rule("copy"), &["Go"], answering("", "Went ahead.").1);
+    lab.grade(&["--live"]).0.exits(0);
+}
+
+#[test]
+fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
+    let lab = Lab::new();
+    lab.import("tests/fixtures/go-cases", "cases");
+    let (ran, report) = lab.grade(&[]);
+    assert_has(&ran.exits(0).stdout, &["PASS rotated", "PASS hand-built", "skipped: ", "before:llm.request", "io.session.start"]);
+    assert_eq!(report["cases"][1]["assertions"][2]["diagnostics"]["durations_ms"], json!([1500, 250]), "latency is the recorded one");
+
+    lab.edit("cases/hand-built/journal/events.jsonl", |text| text.lines().take(4).collect::<Vec<_>>().join("\n"));
+    assert_has(&lab.grade(&["--case=hand-built"]).0.exits(1).stdout, &["no further model response"]);
+}
+
+#[test]
+fn a_go_nexus_session_is_promoted_without_its_keys() {
+    let lab = Lab::new();
+    lab.write("sessions/abc/metadata/config-snapshot.yaml", std::fs::read(repository().join("tests/fixtures/go-cases/rotated/input/config.yaml")).unwrap());
+    lab.import("tests/fixtures/go-cases/rotated/journal", "sessions/abc/journal");
+    lab.write("eval.yaml", "core: {sessions: {root: sessions}}\neval: {cases_dir: mine, reports_dir: out}");
+    lab.nexus(&["eval", "promote", "--session=abc", "--case=new", "--config=eval.yaml"]).exits(0);
+    assert!(lab.holds("sessions", "inline-key") && !lab.holds("mine", "inline-key"));
+    lab.nexus(&["eval", "run", "--config=eval.yaml"]).exits(0).warns(&["report: out/"]);
+}
+
+#[test]
+fn reports_put_failures_first_and_keep_text_as_text() {
+    let markup = "<script>alert(1)</script> ]]> & \u{1b}[31m \u{0} \u{ffff}";
+    let (lab, (passing, passes), (_, fails)) = (Lab::new(), answering("a", "a"), answering("", "<b>"));
+    let hostile = Agent::react().mocks([call(markup, json!({ "x": markup })), says(markup)]);
+    lab.case("a-passes", &passing, &["Hi"], passes).case("z-fails", &hostile, &[markup], fails).grade(&["--live"]).0.exits(1);
+
+    let (page, xml) = (lab.last_report("report.html"), lab.last_report("junit.xml"));
+    assert!(page.find("z-fails").unwrap() < page.find("a-passes").unwrap());
+    assert_has(&page, &["alert(1)", "class=\"track\"", "tokens in"]);
+    assert_has(&xml, &["tests=\"4\"", "failures=\"1\"", "&lt;script&gt;"]);
+    assert!(!page.contains("<script") && !xml.contains("<script") && !xml.contains(['\u{1b}', '\0', '\u{ffff}']));
+    assert_has(lab.last_report("summary.txt"), &["1 passed, 1 failed"]);
+}
+
+#[test]
+fn baseline_finds_each_breach() {
+    let report = |cases: &[(&str, bool, u64)]| {
+        let passed = cases.iter().filter(|case| case.1).count();
+        let case = |&(id, pass, p95): &(&str, bool, u64)| json!({ "case_id": id, "pass": pass, "assertions": [{ "kind": "latency", "diagnostics": { "p95_ms": p95 } }] });
+        json!({ "schema_version": "1", "summary": { "total": cases.len(), "passed": passed }, "cases": cases.iter().map(case).collect::<Value>() }).to_string()
+    };
+    let lab = Lab::new();
+    lab.write("old/report.json", report(&[("a", true, 100), ("gone", true, 1)]));
+    lab.write("tests/eval/reports/1/report.json", report(&[("a", false, 100)])).write("tests/eval/reports/2/report.json", report(&[("a", true, 150), ("new", false, 1)]));
+    lab.write("eval.yaml", "eval: {baseline: {fail_on_score_drop: 0.5}}");
+    let compare = |flags: &[&str]| lab.nexus(&[&["eval", "baseline", "--against=old"], flags].concat());
+
+    let diff: Value = serde_json::from_str(&compare(&[]).exits(0).stdout).unwrap();
+    assert_eq!([&diff["new_cases"], &diff["gone_cases"], &diff["cases"][0]["latency_p95_ms_delta"]], [&json!(["new"]), &json!(["gone"]), &json!(50)]);
+    compare(&["--config=eval.yaml"]).exits(1).warns(&["pass rate"]);
+    compare(&["--config=eval.yaml", "--fail-on-score-drop=0.6", "--fail-on-latency-p95-drop=0.6"]).exits(0);
+    compare(&["--fail-on-latency-p95-drop=0.5"]).exits(1).warns(&["p95"]);
+    compare(&["--report=tests/eval/reports/1", "--out=diff.json"]).exits(1).warns(&["now failing: a"]);
+    assert_has(lab.read("diff.json"), &["\"regression\""]);
+    lab.nexus(&["eval", "baseline"]).exits(2);
+}

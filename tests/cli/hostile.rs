@@ -1,0 +1,54 @@
+//! The shell holds even if the engine is taken over. The guests are in `tests/guests`, and only a
+//! debug build can load them.
+
+use crate::prelude::*;
+
+fn guest(name: &str, flags: &[&str], input: &str) -> Ran {
+    Lab::new().env("NEXUS_TEST_GUEST", name).inspect(flags, &Agent::react().asked(input))
+}
+
+#[test]
+fn a_spinning_engine_meets_the_deadline_or_its_fuel() {
+    guest("spin", &["--timeout=300ms"], "x").fails("TIMEOUT", &["deadline"]);
+    guest("spin", &["--fuel=1000000"], "x").fails("TIMEOUT", &["fuel"]);
+}
+
+#[test]
+fn an_allocating_engine_meets_the_memory_limit() {
+    guest("allocate", &["--max-memory=32MiB"], "x").fails("RUN_FAILED", &["--max-memory"]);
+}
+
+#[test]
+fn a_recursing_engine_meets_the_stack_limit() {
+    guest("recurse", &[], "x").fails("RUN_FAILED", &["stack"]);
+}
+
+#[test]
+fn every_import_refuses_an_engine_with_no_grant() {
+    let (vendor, other) = (Server::start([]), Server::start([]));
+    let lab = Lab::served_by(&vendor).env("NEXUS_TEST_GUEST", "trespass").env("OTHER_SECRET", "classified");
+    lab.write("private/secret", "classified");
+    let ran = lab.inspect(&[], &Agent::react().asked(&format!("{} {}", lab.path("private").display(), other.url())));
+    let report = ran.exits(0).response()["final_assistant_message"].as_str().unwrap().to_owned();
+    assert_eq!(report.lines().filter(|attempt| attempt.starts_with("Err(")).count(), 15, "{report}");
+    assert_eq!(lab.read("private/secret"), "classified");
+    assert!(vendor.received().is_empty() && other.received().is_empty());
+}
+
+#[test]
+fn a_panic_a_trap_or_a_forgery_still_gives_one_response() {
+    guest("misbehave", &[], "panic").fails("INTERNAL", &["panicked at the disco"]);
+    guest("misbehave", &[], "use wasi").fails("INTERNAL", &["trapped"]);
+    guest("misbehave", &[], "forge a line").fails("INTERNAL", &["malformed event"]);
+    guest("misbehave", &[], "forge an effect").fails("INTERNAL", &["malformed event"]);
+    guest("misbehave", &[], "wait for nothing").fails("INTERNAL", &["no command"]);
+}
+
+#[test]
+fn floods_are_bounded() {
+    let ran = guest("misbehave", &[], "flood stderr");
+    assert!(ran.answers("survived").stderr.len() < 40_000 && !ran.stderr.contains('\x1b'));
+    assert!(ran.stderr.lines().all(|line| line.starts_with("warning: ")));
+    guest("misbehave", &[], "flood calls").fails("RUN_FAILED", &["64 MiB"]);
+    guest("misbehave", &[], "flood commands").fails("RUN_FAILED", &["64 commands"]);
+}

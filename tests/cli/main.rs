@@ -1,0 +1,41 @@
+//! Tests of the real binary, on real files and loopback servers.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/agent.rs"]
+mod agent;
+#[path = "../support/lab.rs"]
+mod lab;
+#[path = "../support/server.rs"]
+mod server;
+
+mod agents;
+mod assertions;
+mod batch;
+mod cases;
+#[cfg(target_os = "linux")]
+mod commands;
+mod config;
+#[cfg(target_os = "linux")]
+mod confinement;
+mod docs;
+mod faults;
+mod files;
+mod gates;
+mod grants;
+#[cfg(debug_assertions)]
+mod hostile;
+mod limits;
+mod properties;
+mod protocol;
+mod providers;
+mod react;
+mod replay;
+
+mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use crate::agent::*;
+    pub use crate::lab::*;
+    pub use crate::server::*;
+}

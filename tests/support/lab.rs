@@ -1,0 +1,234 @@
+//! Runs the real binary in an empty folder, with a clean environment and a temp folder of its own.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::agent::Agent;
+use crate::server::Server;
+
+pub const KEY: &str = "sk-test-5e1f0c7a9b";
+/// Catches a hang. It measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Lab {
+    root: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        ["work", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
+        Self { root, variables: Vec::new() }
+    }
+
+    /// Points every provider at the server.
+    pub fn served_by(server: &Server) -> Self {
+        let lab = Self::new().env("OPENAI_BASE_URL", server.url() + "/v1");
+        let lab = lab.env("ANTHROPIC_BASE_URL", server.url()).env("GOOGLE_GEMINI_BASE_URL", server.url());
+        lab.env("OPENAI_API_KEY", KEY).env("ANTHROPIC_API_KEY", KEY).env("GEMINI_API_KEY", KEY)
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.variables.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn without_variables(self) -> Self {
+        Self { variables: Vec::new(), ..self }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join("work").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn edit(&self, name: impl AsRef<Path>, change: impl FnOnce(String) -> String) {
+        fs::write(self.path(&name), change(self.read(&name))).unwrap();
+    }
+
+    /// Copies a folder of the repository here.
+    pub fn import(&self, source: &str, name: &str) -> &Self {
+        assert!(Command::new("cp").arg("-R").arg(repository().join(source)).arg(self.path(name)).status().unwrap().success());
+        self
+    }
+
+    pub fn list(&self, name: &str) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = fs::read_dir(self.path(name)).unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Whether any file beneath the folder holds the text.
+    pub fn holds(&self, folder: &str, text: &str) -> bool {
+        let status = Command::new("grep").args(["-rqF", "--", text]).arg(self.path(folder)).status().unwrap();
+        assert_ne!(status.code(), Some(2), "cannot search {folder}");
+        status.success()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nexus"));
+        command.args(arguments).current_dir(self.path("")).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.path(""));
+        // A test that forgets its server fails, instead of reaching a vendor.
+        command.envs(["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, "unset")));
+        command.env("TMPDIR", self.path("../tmp")).envs(self.variables.iter().cloned());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Starts the binary, and feeds it all of its input.
+    pub fn spawn(&self, arguments: &[&str], stdin: impl Into<Vec<u8>>) -> Child {
+        let mut child = self.command(arguments).spawn().unwrap();
+        let (mut pipe, stdin) = (child.stdin.take().unwrap(), stdin.into());
+        std::thread::spawn(move || pipe.write_all(&stdin));
+        child
+    }
+
+    /// Also checks that the run left nothing in the temp folder.
+    pub fn finish(&self, child: Child) -> Ran {
+        let ran = Ran::of(child);
+        assert_eq!(self.list("../tmp"), [] as [PathBuf; 0], "{ran}");
+        ran
+    }
+
+    pub fn nexus(&self, arguments: &[&str]) -> Ran {
+        self.finish(self.spawn(arguments, ""))
+    }
+
+    pub fn start(&self, flags: &[&str], request: &Value) -> Child {
+        self.spawn(&[&["eval", "--inspect-mode"], flags].concat(), request.to_string())
+    }
+
+    pub fn inspect(&self, flags: &[&str], request: &Value) -> Ran {
+        self.finish(self.start(flags, request))
+    }
+
+    pub fn run(&self, flags: &[&str], agent: &Agent) -> Ran {
+        self.inspect(flags, &agent.request())
+    }
+
+    /// Runs an agent, and gives its journal's lines too.
+    pub fn journaled(&self, flags: &[&str], agent: &Agent) -> (Ran, Vec<Value>) {
+        let ran = self.run(&[flags, &["--keep-sessions", "kept"]].concat(), agent);
+        let journal = self.read(format!("kept/{}/journal/events.jsonl", ran.session_id()));
+        (ran, journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    }
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Runs an agent that needs no files and no server.
+pub fn run(agent: &Agent) -> Ran {
+    Lab::new().run(&[], agent)
+}
+
+pub fn payloads<'a>(journal: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    journal.iter().filter(|line| line["type"] == kind).map(|line| &line["payload"]).collect()
+}
+
+#[track_caller]
+pub fn wait_until(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn signal(child: &Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
+    let text = text.as_ref();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
+}
+
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl std::fmt::Display for Ran {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "exit {}\nstdout: {:.3000}\nstderr: {:.3000}", self.status, self.stdout, self.stderr)
+    }
+}
+
+impl Ran {
+    pub fn of(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+
+    /// Also checks that it is one line, and that it agrees with the exit status.
+    #[track_caller]
+    pub fn response(&self) -> Value {
+        assert!(self.stdout.ends_with('\n') && self.stdout.lines().count() == 1, "{self}");
+        let response: Value = serde_json::from_str(&self.stdout).unwrap();
+        assert_eq!(response["error"].is_null(), self.status == 0, "{self}");
+        response
+    }
+
+    pub fn session_id(&self) -> String {
+        self.response()["session_id"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn exits(&self, status: i32) -> &Self {
+        assert_eq!(self.status, status, "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn answers(&self, answer: &str) -> &Self {
+        assert_eq!(self.exits(0).response()["final_assistant_message"], answer, "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(&self, code: &str, parts: &[&str]) -> &Self {
+        let response = self.response();
+        assert_eq!(response["error"]["code"], code, "{self}");
+        assert_eq!(response["final_assistant_message"], "", "{self}");
+        assert_has(response["error"]["message"].as_str().unwrap(), parts);
+        self
+    }
+
+    #[track_caller]
+    pub fn warns(&self, parts: &[&str]) -> &Self {
+        assert_has(&self.stderr, parts);
+        self
+    }
+
+    #[track_caller]
+    pub fn is_quiet(&self) -> &Self {
+        assert_eq!(self.stderr, "");
+        self
+    }
+
+    #[track_caller]
+    pub fn results(&self) -> Vec<String> {
+        let response = self.response();
+        response["tool_calls"].as_array().unwrap().iter().map(|call| call["result_summary"].as_str().unwrap().to_owned()).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! A model server on loopback that gives scripted replies over real HTTP, and keeps what it was sent.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+#[derive(Clone, Default)]
+pub struct Reply {
+    /// 0 drops the connection instead.
+    status: u16,
+    headers: String,
+    body: String,
+    delay: Duration,
+}
+
+impl Reply {
+    pub fn status(status: u16, body: impl ToString) -> Self {
+        Self { status, body: body.to_string(), ..Self::default() }
+    }
+
+    pub fn ok(body: impl ToString) -> Self {
+        Self::status(200, body)
+    }
+
+    pub fn hang_up() -> Self {
+        Self::default()
+    }
+
+    /// An OpenAI reply that costs 10 tokens in and 3 out.
+    pub fn message(message: Value, finish_reason: &str) -> Self {
+        let usage = json!({ "prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13 });
+        Self::ok(json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }))
+    }
+
+    pub fn says(text: impl ToString) -> Self {
+        Self::message(json!({ "role": "assistant", "content": text.to_string() }), "stop")
+    }
+
+    pub fn calls(tool: &str, arguments: Value) -> Self {
+        let call = json!({ "id": "call_1", "type": "function", "function": { "name": tool, "arguments": arguments.to_string() } });
+        Self::message(json!({ "role": "assistant", "content": null, "tool_calls": [call] }), "tool_calls")
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers += &format!("{name}: {value}\r\n");
+        self
+    }
+
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    pub fn stalled() -> Self {
+        Self::says("too late").after(Duration::from_secs(120))
+    }
+}
+
+#[derive(Clone)]
+pub struct Received {
+    pub target: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Value,
+    /// Which connection carried it.
+    pub connection: usize,
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    script: Arc<Script>,
+}
+
+struct Script {
+    replies: Vec<Reply>,
+    received: Mutex<Vec<Received>>,
+    tunnels: Mutex<Vec<String>>,
+}
+
+impl Server {
+    /// The last reply repeats.
+    pub fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
+        Self::start_with(replies, None)
+    }
+
+    pub fn start_with(replies: impl IntoIterator<Item = Reply>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        // The default backlog is too short for hundreds of jobs that connect at once.
+        // SAFETY: the descriptor is open, and the call takes plain numbers.
+        unsafe { libc::listen(std::os::fd::AsRawFd::as_raw_fd(&listener), 1024) };
+        let script = Arc::new(Script { replies: replies.into_iter().collect(), received: Mutex::default(), tunnels: Mutex::default() });
+        let server = Self { address: listener.local_addr().unwrap(), script: Arc::clone(&script) };
+        std::thread::spawn(move || {
+            for (connection, stream) in listener.incoming().flatten().enumerate() {
+                let (script, tls) = (Arc::clone(&script), tls.clone());
+                std::thread::spawn(move || match tls {
+                    Some(tls) => script.serve(rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream), connection),
+                    None => script.serve(stream, connection),
+                });
+            }
+        });
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.script.received.lock().unwrap().clone()
+    }
+
+    pub fn bodies(&self) -> Vec<Value> {
+        self.received().into_iter().map(|request| request.body).collect()
+    }
+
+    /// The destinations that it was asked for as a proxy. It answers for them itself.
+    pub fn tunnels(&self) -> Vec<String> {
+        self.script.tunnels.lock().unwrap().clone()
+    }
+}
+
+impl Script {
+    fn serve(&self, stream: impl Read + Write, connection: usize) -> Option<()> {
+        let mut stream = BufReader::new(stream);
+        loop {
+            let head: Vec<_> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let target = head.first()?.split(' ').nth(1)?.to_owned();
+            if head[0].starts_with("CONNECT") {
+                self.tunnels.lock().unwrap().push(target);
+                stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
+                continue;
+            }
+            let headers: BTreeMap<_, _> =
+                head.iter().filter_map(|line| line.split_once(": ")).map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+            let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+            stream.read_exact(&mut body).ok()?;
+
+            let mut received = self.received.lock().unwrap();
+            let Reply { status, headers: extra, body: answer, delay } = self.replies.get(received.len()).or(self.replies.last())?;
+            received.push(Received { target, headers, body: serde_json::from_slice(&body).unwrap_or_default(), connection });
+            drop(received);
+            std::thread::sleep(*delay);
+            if *status == 0 {
+                return None;
+            }
+            let length = if extra.contains("content-length") { String::new() } else { format!("content-length: {}\r\n", answer.len()) };
+            stream.get_mut().write_all(format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes()).ok()?;
+        }
+    }
+}
