@@ -17,8 +17,8 @@ mod tools;
 
 use std::rc::Rc;
 
-pub use host::{Guest, Shell};
 use host::{ErrorCode, Failure, Host, Request, Response, Setup, Survey, Tokens};
+pub use host::{Guest, Shell};
 
 fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
     let (final_assistant_message, error) = match answer(host, &request, &setup) {

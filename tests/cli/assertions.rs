@@ -14,38 +14,64 @@ fn outcomes(report: &Value) -> Vec<&str> {
 #[test]
 fn every_kind_passes_and_fails_live_and_replayed() {
     let table = [
-        ("pass", json!({ "kind": "event_emitted", "type": "tool.invoke", "where": { "name": "write_file", "sequence": "0" } })),
+        (
+            "pass",
+            json!({ "kind": "event_emitted", "type": "tool.invoke", "where": { "name": "write_file", "sequence": "0" } }),
+        ),
         ("fail", json!({ "kind": "event_emitted", "type": "tool.invoke", "where": { "name": "shell" } })),
         ("fail", json!({ "kind": "event_emitted", "type": "llm.response", "count": { "max": 1 } })),
         ("fail", json!({ "kind": "event_emitted", "type": "tool.invokd" })),
         ("skip", json!({ "kind": "event_emitted", "type": "io.status" })),
-        ("pass", json!({ "kind": "event_count_bounds", "bounds": { "llm.request": { "min": 2, "max": 2 }, "core.boot": { "min": 1 } } })),
+        (
+            "pass",
+            json!({ "kind": "event_count_bounds", "bounds": { "llm.request": { "min": 2, "max": 2 }, "core.boot": { "min": 1 } } }),
+        ),
         ("fail", json!({ "kind": "event_count_bounds", "bounds": { "llm.request": { "min": 3 } } })),
-        ("skip", json!({ "kind": "event_count_bounds", "bounds": { "io.session.start": { "min": 2, "max": 2 } } })),
-        ("pass", json!({ "kind": "event_sequence_strict", "pattern": ["io.input", "io.status", "io.output"], "filter": ["io.input", "io.status", "io.output"] })),
-        ("fail", json!({ "kind": "event_sequence_strict", "pattern": ["io.output", "io.input"], "filter": ["io.input", "io.output"] })),
+        (
+            "skip",
+            json!({ "kind": "event_count_bounds", "bounds": { "io.session.start": { "min": 2, "max": 2 } } }),
+        ),
+        (
+            "pass",
+            json!({ "kind": "event_sequence_strict", "pattern": ["io.input", "io.status", "io.output"], "filter": ["io.input", "io.status", "io.output"] }),
+        ),
+        (
+            "fail",
+            json!({ "kind": "event_sequence_strict", "pattern": ["io.output", "io.input"], "filter": ["io.input", "io.output"] }),
+        ),
         ("pass", json!({ "kind": "token_budget", "max_input_tokens": 20, "per_turn": true })),
         ("fail", json!({ "kind": "token_budget", "max_output_tokens": 5 })),
         ("pass", json!({ "kind": "latency", "p95_ms": 600_000 })),
         ("fail", json!({ "kind": "latency", "p50_ms": 200 })),
-        ("pass", json!({ "kind": "final_answer", "equals": "{\"jars\": 3}", "contains": 3, "regex": "j.rs", "json_schema": { "required": ["jars"] } })),
+        (
+            "pass",
+            json!({ "kind": "final_answer", "equals": "{\"jars\": 3}", "contains": 3, "regex": "j.rs", "json_schema": { "required": ["jars"] } }),
+        ),
         ("fail", json!({ "kind": "final_answer", "equals": "jars" })),
         ("fail", json!({ "kind": "final_answer", "contains": "tins" })),
         ("fail", json!({ "kind": "final_answer", "regex": "^jars" })),
         ("fail", json!({ "kind": "final_answer", "json_schema": { "type": "array" } })),
-        ("pass", json!({ "kind": "tool_called", "tool": "write_file", "args": { "path": "count" }, "args_regex": { "content": "^\\d$" } })),
+        (
+            "pass",
+            json!({ "kind": "tool_called", "tool": "write_file", "args": { "path": "count" }, "args_regex": { "content": "^\\d$" } }),
+        ),
         ("fail", json!({ "kind": "tool_called", "tool": "write_file", "args": { "path": "other" } })),
         ("fail", json!({ "kind": "tool_called", "tool": "write_file", "count": { "min": 2 } })),
-        ("pass", json!({ "kind": "tool_not_called", "tool": "write_file", "args_regex": { "path": "secret" } })),
+        (
+            "pass",
+            json!({ "kind": "tool_not_called", "tool": "write_file", "args_regex": { "path": "secret" } }),
+        ),
         ("fail", json!({ "kind": "tool_not_called", "tool": "write_file" })),
         ("pass", json!({ "kind": "command", "run": "grep -q 3 count && test -e given" })),
         ("fail", json!({ "kind": "command", "run": "cat ../events.jsonl" })),
         ("fail", json!({ "kind": "command", "run": "sleep 60", "timeout": "50ms" })),
     ];
-    let write = Reply::calls("write_file", json!({ "path": "count", "content": "3" })).after(std::time::Duration::from_millis(300));
+    let write = Reply::calls("write_file", json!({ "path": "count", "content": "3" }))
+        .after(std::time::Duration::from_millis(300));
     let lab = Lab::served_by(&Server::start([write, Reply::says("{\"jars\": 3}\n")]));
     let (expected, specs): (Vec<_>, Vec<_>) = table.into_iter().unzip();
-    lab.case("one", &Agent::react().files().live(), &["Count."], json!({ "deterministic": specs })).write("cases/one/input/workspace/given", "");
+    lab.case("one", &Agent::react().files().live(), &["Count."], json!({ "deterministic": specs }))
+        .write("cases/one/input/workspace/given", "");
     assert_eq!(outcomes(&lab.grade(&["--live", "--update"]).1), expected);
 
     std::fs::remove_dir_all(lab.path("cases/one/input/workspace")).unwrap();
@@ -87,17 +113,27 @@ fn a_spec_that_could_not_fail_does_not_load() {
         assert_has(&lab.grade(&["--live"]).0.exits(1).stdout, &["deterministic[0]", cause]);
     }
     let lab = Lab::new();
-    lab.case("one", &Agent::react().calling([]), &["Go"], json!({ "deterministic": [{ "kind": "latency", "p99_ms": 1 }], "semantics": [] }));
+    lab.case(
+        "one",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "deterministic": [{ "kind": "latency", "p99_ms": 1 }], "semantics": [] }),
+    );
     lab.grade(&["--live"]).0.exits(0).warns(&["`p99_ms`", "`semantics`"]);
 }
 
 #[test]
 fn the_judge_grades_under_full_and_its_verdicts_replay() {
-    let verdicts = ["```json\n{\"pass\": true, \"reason\": \"Polite.\"}\n```", "{\"pass\": false, \"reason\": \"No number.\"}", "Looks fine to me"];
+    let verdicts = [
+        "```json\n{\"pass\": true, \"reason\": \"Polite.\"}\n```",
+        "{\"pass\": false, \"reason\": \"No number.\"}",
+        "Looks fine to me",
+    ];
     let server = Server::start(verdicts.map(Reply::says));
     let lab = Lab::served_by(&server);
     let rubrics = json!({ "semantic": [{ "rubric": "It is polite." }, { "kind": "llm_judge", "rubric": "It gives a number." }] });
-    lab.case("one", &Agent::react().calling([]), &["Go"], rubrics).write("eval.yaml", "eval: {judge: {model: judge}}");
+    lab.case("one", &Agent::react().calling([]), &["Go"], rubrics)
+        .write("eval.yaml", "eval: {judge: {model: judge}}");
     assert_eq!(outcomes(&lab.grade(&["--live", "--update"]).1), ["skip", "skip"]);
     assert_has(&lab.grade(&["--full"]).0.exits(1).stdout, &["eval.judge.model"]);
 
@@ -105,5 +141,8 @@ fn the_judge_grades_under_full_and_its_verdicts_replay() {
     assert_has(server.bodies()[0].to_string(), &["\"model\":\"judge\"", "It is polite.", "Done."]);
     assert_eq!(outcomes(&lab.grade(&["--full"]).1), ["pass", "fail"]);
     assert_eq!(server.received().len(), 2);
-    assert_has(&lab.grade(&["--full", "--live", "--config=eval.yaml"]).0.exits(1).stdout, &["error: the judge's verdict is unreadable"]);
+    assert_has(
+        &lab.grade(&["--full", "--live", "--config=eval.yaml"]).0.exits(1).stdout,
+        &["error: the judge's verdict is unreadable"],
+    );
 }

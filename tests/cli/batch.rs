@@ -28,21 +28,36 @@ fn numbers(output: &str) -> Vec<u64> {
 fn responses_keep_the_input_order_and_runs_share_nothing() {
     let server = Server::start([Reply::says("slow").after(Duration::from_millis(300)), Reply::says("quick")]);
     let lab = Lab::served_by(&server);
-    let writer = Agent::react().files().calling([call("list_files", json!({})), call("write_file", json!({ "path": "a", "content": "" }))]);
+    let writer = Agent::react()
+        .files()
+        .calling([call("list_files", json!({})), call("write_file", json!({ "path": "a", "content": "" }))]);
     lab.write("in.jsonl", numbered(&Agent::react().live(), 10) + &numbered(&writer, 10));
     let ran = lab.nexus(&["eval", "batch", "in.jsonl", "--jobs=4"]);
     assert_eq!(numbers(&ran.exits(0).is_quiet().stdout), (0..10).chain(0..10).collect::<Vec<_>>());
-    assert!(parsed(&ran.stdout)[10..].iter().all(|response| response["tool_calls"][0]["result_summary"] == ""));
+    assert!(
+        parsed(&ran.stdout)[10..].iter().all(|response| response["tool_calls"][0]["result_summary"] == "")
+    );
 }
 
 #[test]
 fn a_bad_line_or_a_failed_run_is_that_lines_error() {
     let lab = Lab::served_by(&Server::start([Reply::stalled()]));
-    let (good, stalls) = (Agent::react().calling([]).request().to_string(), Agent::react().live().request().to_string());
-    let lines: [&[u8]; 8] = [b"\xef\xbb\xbf", good.as_bytes(), b"\r\n\r\n{oops\r\n\xff\n", stalls.as_bytes(), b"\n", &vec![b'x'; 65 << 20], b"\n", good.as_bytes()];
+    let (good, stalls) =
+        (Agent::react().calling([]).request().to_string(), Agent::react().live().request().to_string());
+    let lines: [&[u8]; 8] = [
+        b"\xef\xbb\xbf",
+        good.as_bytes(),
+        b"\r\n\r\n{oops\r\n\xff\n",
+        stalls.as_bytes(),
+        b"\n",
+        &vec![b'x'; 65 << 20],
+        b"\n",
+        good.as_bytes(),
+    ];
     let ran = lab.finish(lab.spawn(&["eval", "batch", "-", "--timeout=1s", "--jobs=1"], lines.concat()));
     let responses = parsed(&ran.exits(1).warns(&["6 responses, 4 failed"]).stdout);
-    let codes: Vec<_> = responses.iter().map(|response| response["error"]["code"].as_str().unwrap_or("ok")).collect();
+    let codes: Vec<_> =
+        responses.iter().map(|response| response["error"]["code"].as_str().unwrap_or("ok")).collect();
     assert_eq!(codes, ["ok", "INVALID_REQUEST", "INVALID_REQUEST", "TIMEOUT", "INVALID_REQUEST", "ok"]);
     assert_has(responses[1]["error"]["message"].as_str().unwrap(), &["line 3: "]);
 }
@@ -73,8 +88,16 @@ fn shards_split_the_requests_between_them() {
 #[test]
 fn a_batch_records_and_replays() {
     let lab = Lab::served_by(&Server::start([Reply::says("Hi.")]));
-    let live = lab.write("in.jsonl", numbered(&Agent::react().live(), 6)).nexus(&["eval", "batch", "in.jsonl", "--record=tapes"]);
-    assert_eq!(lab.without_variables().nexus(&["eval", "batch", "in.jsonl", "--replay=tapes"]).exits(0).stdout, live.stdout);
+    let live = lab.write("in.jsonl", numbered(&Agent::react().live(), 6)).nexus(&[
+        "eval",
+        "batch",
+        "in.jsonl",
+        "--record=tapes",
+    ]);
+    assert_eq!(
+        lab.without_variables().nexus(&["eval", "batch", "in.jsonl", "--replay=tapes"]).exits(0).stdout,
+        live.stdout
+    );
 }
 
 const TO_FILE: [&str; 5] = ["eval", "batch", "in.jsonl", "--out=out.jsonl", "--jobs=1"];
@@ -115,8 +138,12 @@ fn written_results_are_never_put_at_risk() {
     let (lab, _server) = interrupted(Signal::KILL);
     let (input, written) = (lab.read("in.jsonl"), lab.read("out.jsonl"));
     Ran::of(lab.spawn(&TO_FILE, "")).exits(1).warns(&["unfinished", "--resume"]);
-    Ran::of(lab.spawn(&[&TO_FILE[..], &["--resume", "--shard=0/2"]].concat(), "")).exits(1).warns(&["--shard 0/1"]);
-    Ran::of(lab.spawn(&["eval", "batch", "in.jsonl", "--out=./in.jsonl"], "")).exits(1).warns(&["is the input"]);
+    Ran::of(lab.spawn(&[&TO_FILE[..], &["--resume", "--shard=0/2"]].concat(), ""))
+        .exits(1)
+        .warns(&["--shard 0/1"]);
+    Ran::of(lab.spawn(&["eval", "batch", "in.jsonl", "--out=./in.jsonl"], ""))
+        .exits(1)
+        .warns(&["is the input"]);
     resume(lab.write("in.jsonl", input.replace("\"n\":1", "\"n\":9"))).exits(1).warns(&["changed at line 2"]);
     resume(lab.write("in.jsonl", input.replace("\"n\":4", "\"n\":9"))).exits(1).warns(&["input has changed"]);
     assert_eq!(lab.read("out.jsonl"), written);

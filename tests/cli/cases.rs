@@ -13,7 +13,8 @@ impl Lab {
 
     /// The run, and its `report.json` if it wrote one.
     pub fn grade(&self, flags: &[&str]) -> (Ran, Value) {
-        let ran = self.nexus(&[&["eval", "run", "--cases-dir=cases", "--report-dir=reports"], flags].concat());
+        let ran =
+            self.nexus(&[&["eval", "run", "--cases-dir=cases", "--report-dir=reports"], flags].concat());
         let report = ran.stderr.lines().find_map(|line| line.strip_prefix("report: "));
         let report = report.map(|path| serde_json::from_str(&self.read(path)).unwrap()).unwrap_or_default();
         (ran, report)
@@ -25,25 +26,40 @@ impl Lab {
 }
 
 fn answering(answer: &str, wanted: &str) -> (Agent, Value) {
-    (Agent::react().mocks([says(answer)]), json!({ "deterministic": [{ "kind": "final_answer", "equals": wanted }, { "kind": "latency" }] }))
+    (
+        Agent::react().mocks([says(answer)]),
+        json!({ "deterministic": [{ "kind": "final_answer", "equals": wanted }, { "kind": "latency" }] }),
+    )
 }
 
 #[test]
 fn a_freshly_promoted_case_passes() {
     let server = Server::start([Reply::calls("list_files", json!({ "path": "." })), Reply::says("Empty.")]);
-    let lab = Lab::served_by(&server).env("NEXUS_EVAL_KEEP_SESSIONS", "kept").env("EDITOR", "echo '# edited' >>");
+    let lab =
+        Lab::served_by(&server).env("NEXUS_EVAL_KEEP_SESSIONS", "kept").env("EDITOR", "echo '# edited' >>");
     let id = lab.run(&[], &Agent::react().files().live()).session_id();
-    let promote = |command, flags: &[&str]| lab.nexus(&[&["eval", command, "--cases-dir=cases", "-case", "pantry"], flags].concat());
+    let promote = |command, flags: &[&str]| {
+        lab.nexus(&[&["eval", command, "--cases-dir=cases", "-case", "pantry"], flags].concat())
+    };
     promote("promote", &["--session", &id, "--tags=a,b", "--owner=me", "--description=Looks."]).exits(0);
-    assert_has(lab.read("cases/pantry/case.yaml"), &["owner: me", "- b", "Looks.", "model_baseline: main", "freshness_days: 30"]);
-    assert_has(lab.read("cases/pantry/assertions.yaml"), &["tool.invoke: {min: 1, max: 1}", "max_input_tokens: 22", "# edited"]);
+    assert_has(
+        lab.read("cases/pantry/case.yaml"),
+        &["owner: me", "- b", "Looks.", "model_baseline: main", "freshness_days: 30"],
+    );
+    assert_has(
+        lab.read("cases/pantry/assertions.yaml"),
+        &["tool.invoke: {min: 1, max: 1}", "max_input_tokens: 22", "# edited"],
+    );
 
     promote("record", &["--from-session", &id]).exits(1).warns(&["--force"]);
     promote("record", &["--from-session", &format!("kept/{id}"), "--force", "--no-edit"]).exits(0);
     assert!(!lab.holds("cases", "# edited"));
     promote("promote", &["--session=absent"]).exits(1);
     promote("promote", &["--session", &id, "--force", "--case=../kept"]).exits(2);
-    assert_eq!(lab.without_variables().grade(&[]).1["summary"], json!({ "total": 1, "passed": 1, "failed": 0 }));
+    assert_eq!(
+        lab.without_variables().grade(&[]).1["summary"],
+        json!({ "total": 1, "passed": 1, "failed": 0 })
+    );
 }
 
 #[test]
@@ -79,11 +95,16 @@ fn a_cases_config_and_workspace_are_untrusted() {
 fn several_inputs_share_a_history_and_model_picks_the_role() {
     let server = Server::start([Reply::says("One."), Reply::says("Two.")]);
     let lab = Lab::served_by(&server);
-    let agent = Agent::react().live().models(json!({ "default": "a", "a": { "model": "usual" }, "b": { "model": "other" } }));
+    let agent = Agent::react()
+        .live()
+        .models(json!({ "default": "a", "a": { "model": "usual" }, "b": { "model": "other" } }));
     lab.case("chat", &agent, &["First", "Second"], answering("", "Two.").1);
     lab.grade(&["--live", "--update", "--model=b"]).0.exits(0);
     let last = server.bodies().remove(1);
-    assert_eq!([&last["model"], &last["messages"][1]["content"], &last["messages"][2]["content"]], ["other", "One.", "Second"]);
+    assert_eq!(
+        [&last["model"], &last["messages"][1]["content"], &last["messages"][2]["content"]],
+        ["other", "One.", "Second"]
+    );
     lab.grade(&[]).0.exits(0);
     assert_has(&lab.grade(&["--model=a"]).0.exits(1).stdout, &["model differs"]);
     assert_eq!(server.received().len(), 2);
@@ -92,13 +113,29 @@ fn several_inputs_share_a_history_and_model_picks_the_role() {
 #[test]
 fn a_case_keeps_its_own_approval_mode() {
     let planned = Agent::new("agent.react", json!({ "planning": true })).mocks([says("Went ahead.")]);
-    let planned = planned.with("planner.static", json!({ "approval": "always", "steps": [{ "description": "Delete it all" }] }));
+    let planned = planned.with(
+        "planner.static",
+        json!({ "approval": "always", "steps": [{ "description": "Delete it all" }] }),
+    );
     let by_rule = |text: &str| {
-        planned.clone().test_setting("approval_mode", json!("per-prompt")).test_setting("approval_rules", json!([{ "match": text, "action": "deny" }]))
+        planned
+            .clone()
+            .test_setting("approval_mode", json!("per-prompt"))
+            .test_setting("approval_rules", json!([{ "match": text, "action": "deny" }]))
     };
     let lab = Lab::new();
-    lab.case("denied", &planned.clone().test_setting("approval_mode", json!("deny")), &["Go"], answering("", "").1);
-    lab.case("matched", &by_rule("DELETE"), &["Go"], answering("", "").1).case("unmatched", &by_rule("copy"), &["Go"], answering("", "Went ahead.").1);
+    lab.case(
+        "denied",
+        &planned.clone().test_setting("approval_mode", json!("deny")),
+        &["Go"],
+        answering("", "").1,
+    );
+    lab.case("matched", &by_rule("DELETE"), &["Go"], answering("", "").1).case(
+        "unmatched",
+        &by_rule("copy"),
+        &["Go"],
+        answering("", "Went ahead.").1,
+    );
     lab.grade(&["--live"]).0.exits(0);
 }
 
@@ -107,17 +144,29 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     let lab = Lab::new();
     lab.import("tests/fixtures/go-cases", "cases");
     let (ran, report) = lab.grade(&[]);
-    assert_has(&ran.exits(0).stdout, &["PASS rotated", "PASS hand-built", "skipped: ", "before:llm.request", "io.session.start"]);
-    assert_eq!(report["cases"][1]["assertions"][2]["diagnostics"]["durations_ms"], json!([1500, 250]), "latency is the recorded one");
+    assert_has(
+        &ran.exits(0).stdout,
+        &["PASS rotated", "PASS hand-built", "skipped: ", "before:llm.request", "io.session.start"],
+    );
+    assert_eq!(
+        report["cases"][1]["assertions"][2]["diagnostics"]["durations_ms"],
+        json!([1500, 250]),
+        "latency is the recorded one"
+    );
 
-    lab.edit("cases/hand-built/journal/events.jsonl", |text| text.lines().take(4).collect::<Vec<_>>().join("\n"));
+    lab.edit("cases/hand-built/journal/events.jsonl", |text| {
+        text.lines().take(4).collect::<Vec<_>>().join("\n")
+    });
     assert_has(&lab.grade(&["--case=hand-built"]).0.exits(1).stdout, &["no further model response"]);
 }
 
 #[test]
 fn a_go_nexus_session_is_promoted_without_its_keys() {
     let lab = Lab::new();
-    lab.write("sessions/abc/metadata/config-snapshot.yaml", std::fs::read(repository().join("tests/fixtures/go-cases/rotated/input/config.yaml")).unwrap());
+    lab.write(
+        "sessions/abc/metadata/config-snapshot.yaml",
+        std::fs::read(repository().join("tests/fixtures/go-cases/rotated/input/config.yaml")).unwrap(),
+    );
     lab.import("tests/fixtures/go-cases/rotated/journal", "sessions/abc/journal");
     lab.write("eval.yaml", "core: {sessions: {root: sessions}}\neval: {cases_dir: mine, reports_dir: out}");
     lab.nexus(&["eval", "promote", "--session=abc", "--case=new", "--config=eval.yaml"]).exits(0);
@@ -130,13 +179,19 @@ fn reports_put_failures_first_and_keep_text_as_text() {
     let markup = "<script>alert(1)</script> ]]> & \u{1b}[31m \u{0} \u{ffff}";
     let (lab, (passing, passes), (_, fails)) = (Lab::new(), answering("a", "a"), answering("", "<b>"));
     let hostile = Agent::react().mocks([call(markup, json!({ "x": markup })), says(markup)]);
-    lab.case("a-passes", &passing, &["Hi"], passes).case("z-fails", &hostile, &[markup], fails).grade(&["--live"]).0.exits(1);
+    lab.case("a-passes", &passing, &["Hi"], passes)
+        .case("z-fails", &hostile, &[markup], fails)
+        .grade(&["--live"])
+        .0
+        .exits(1);
 
     let (page, xml) = (lab.last_report("report.html"), lab.last_report("junit.xml"));
     assert!(page.find("z-fails").unwrap() < page.find("a-passes").unwrap());
     assert_has(&page, &["alert(1)", "class=\"track\"", "tokens in"]);
     assert_has(&xml, &["tests=\"4\"", "failures=\"1\"", "&lt;script&gt;"]);
-    assert!(!page.contains("<script") && !xml.contains("<script") && !xml.contains(['\u{1b}', '\0', '\u{ffff}']));
+    assert!(
+        !page.contains("<script") && !xml.contains("<script") && !xml.contains(['\u{1b}', '\0', '\u{ffff}'])
+    );
     assert_has(lab.last_report("summary.txt"), &["1 passed, 1 failed"]);
 }
 
@@ -149,12 +204,16 @@ fn baseline_finds_each_breach() {
     };
     let lab = Lab::new();
     lab.write("old/report.json", report(&[("a", true, 100), ("gone", true, 1)]));
-    lab.write("tests/eval/reports/1/report.json", report(&[("a", false, 100)])).write("tests/eval/reports/2/report.json", report(&[("a", true, 150), ("new", false, 1)]));
+    lab.write("tests/eval/reports/1/report.json", report(&[("a", false, 100)]))
+        .write("tests/eval/reports/2/report.json", report(&[("a", true, 150), ("new", false, 1)]));
     lab.write("eval.yaml", "eval: {baseline: {fail_on_score_drop: 0.5}}");
     let compare = |flags: &[&str]| lab.nexus(&[&["eval", "baseline", "--against=old"], flags].concat());
 
     let diff: Value = serde_json::from_str(&compare(&[]).exits(0).stdout).unwrap();
-    assert_eq!([&diff["new_cases"], &diff["gone_cases"], &diff["cases"][0]["latency_p95_ms_delta"]], [&json!(["new"]), &json!(["gone"]), &json!(50)]);
+    assert_eq!(
+        [&diff["new_cases"], &diff["gone_cases"], &diff["cases"][0]["latency_p95_ms_delta"]],
+        [&json!(["new"]), &json!(["gone"]), &json!(50)]
+    );
     compare(&["--config=eval.yaml"]).exits(1).warns(&["pass rate"]);
     compare(&["--config=eval.yaml", "--fail-on-score-drop=0.6", "--fail-on-latency-p95-drop=0.6"]).exits(0);
     compare(&["--fail-on-latency-p95-drop=0.5"]).exits(1).warns(&["p95"]);

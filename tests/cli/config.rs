@@ -5,16 +5,24 @@ use crate::prelude::*;
 const KETTLE: &str = "plugins:\n  active: [nexus.agent.react]\n  nexus.io.test:\n    mock_responses:\n      - content: |\n          On\n          now\n";
 
 fn load(config: impl AsRef<[u8]>) -> Ran {
-    Lab::new().write("agent.yaml", config).inspect(&[], &json!({ "schema": 1, "config_path": "~/agent.yaml", "user_input": "Hi" }))
+    Lab::new()
+        .write("agent.yaml", config)
+        .inspect(&[], &json!({ "schema": 1, "config_path": "~/agent.yaml", "user_input": "Hi" }))
 }
 
 #[test]
 fn a_file_as_users_save_it_gives_the_same_result() {
     let windows = format!("\u{feff}{}", KETTLE.replace('\n', "\r\n"));
-    for bytes in [KETTLE.into(), windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+    for bytes in [
+        KETTLE.into(),
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
         load(bytes).answers("On\nnow\n").is_quiet();
     }
-    Lab::new().inspect(&[], &json!({ "schema": 1, "config_inline": windows, "user_input": "Hi" })).answers("On\nnow\n");
+    Lab::new()
+        .inspect(&[], &json!({ "schema": 1, "config_inline": windows, "user_input": "Hi" }))
+        .answers("On\nnow\n");
 }
 
 #[test]
@@ -32,11 +40,19 @@ fn what_is_not_a_mapping_does_not_load() {
 fn a_wrong_setting_is_located_and_a_fix_is_offered() {
     let mocked = || Agent::react().mocks([says("x")]);
     for (id, settings, parts) in [
-        ("agent.react", json!({ "sytem_prompt": "" }), &["plugins.nexus.agent.react.sytem_prompt", "`system_prompt`?"][..]),
+        (
+            "agent.react",
+            json!({ "sytem_prompt": "" }),
+            &["plugins.nexus.agent.react.sytem_prompt", "`system_prompt`?"][..],
+        ),
         ("agent.react", json!({ "max_concurrent": 0 }), &["max_concurrent: must be 1 or more"]),
         ("agent.react", json!({ "planning": true }), &["needs a planner"]),
         ("tool.shell", json!({ "timeout": "5" }), &["timeout", "not a duration"]),
-        ("tool.shell", json!({ "sandbox": { "allowed_commands": [1] } }), &["sandbox.allowed_commands[0]: expected a string"]),
+        (
+            "tool.shell",
+            json!({ "sandbox": { "allowed_commands": [1] } }),
+            &["sandbox.allowed_commands[0]: expected a string"],
+        ),
         ("tool.shel", json!({}), &["`nexus.tool.shell`?"]),
         ("tool.web", json!({}), &["nexus.tool.web is not supported"]),
         ("agent.planexec", json!({}), &["both main agents"]),
@@ -56,18 +72,35 @@ fn a_missing_piece_fails_at_once() {
     load("").fails("ENGINE_BOOT", &["no agent"]);
     run(&Agent::react()).fails("ENGINE_BOOT", &["no provider"]);
     let server = Server::start([]);
-    Lab::served_by(&server).env("OPENAI_API_KEY", "").run(&[], &Agent::react().live()).fails("ENGINE_BOOT", &["OPENAI_API_KEY"]);
+    Lab::served_by(&server)
+        .env("OPENAI_API_KEY", "")
+        .run(&[], &Agent::react().live())
+        .fails("ENGINE_BOOT", &["OPENAI_API_KEY"]);
     let absent = json!({ "balanced": { "provider": "nexus.llm.gemini", "model": "m" } });
-    Lab::served_by(&server).run(&[], &Agent::react().live().models(absent)).fails("ENGINE_BOOT", &["needs nexus.llm.gemini"]);
+    Lab::served_by(&server)
+        .run(&[], &Agent::react().live().models(absent))
+        .fails("ENGINE_BOOT", &["needs nexus.llm.gemini"]);
 }
 
 #[test]
 fn what_cannot_change_the_result_is_only_a_warning() {
-    let mut agent = Agent::react().with("observe.otel", json!({})).with("io.tui", json!({})).with("tool.catalog", json!({}));
-    agent = agent.with("control.cancel", json!({})).with("tool.file", json!({ "tools": { "read_image": true } })).mocks([says("x")]);
-    (agent.0["core"]["log_levl"], agent.0["journal"]["exclude_events"]) = (json!("info"), json!(["tool.invoke"]));
+    let mut agent = Agent::react()
+        .with("observe.otel", json!({}))
+        .with("io.tui", json!({}))
+        .with("tool.catalog", json!({}));
+    agent = agent
+        .with("control.cancel", json!({}))
+        .with("tool.file", json!({ "tools": { "read_image": true } }))
+        .mocks([says("x")]);
+    (agent.0["core"]["log_levl"], agent.0["journal"]["exclude_events"]) =
+        (json!("info"), json!(["tool.invoke"]));
     let ran = run(&agent);
-    ran.answers("x").warns(&["dropped nexus.observe.otel", "core.log_levl", "journal.exclude_events", "read_image"]);
+    ran.answers("x").warns(&[
+        "dropped nexus.observe.otel",
+        "core.log_levl",
+        "journal.exclude_events",
+        "read_image",
+    ]);
     assert_eq!(ran.stderr.lines().count(), 4);
 }
 
@@ -78,7 +111,8 @@ fn every_go_nexus_key_of_a_supported_plugin_is_accepted() {
     lab.nexus(&["eval", "check", "agent.yaml"]).exits(0);
     for other in ["planexec", "orchestrator"] {
         lab.import("tests/fixtures/every-key.yaml", "agent.yaml").edit("agent.yaml", |text| {
-            text.replace("- nexus.agent.react", &format!("- nexus.agent.{other}")).replace("- nexus.planner.static", "- nexus.planner.dynamic")
+            text.replace("- nexus.agent.react", &format!("- nexus.agent.{other}"))
+                .replace("- nexus.planner.static", "- nexus.planner.dynamic")
         });
         assert_has(&lab.nexus(&["eval", "check", "agent.yaml"]).exits(0).stdout, &[other, "planner.dynamic"]);
     }
@@ -95,11 +129,27 @@ fn check_lists_tools_and_grants_and_does_nothing() {
     lab.write("agent.yaml", agent.0.to_string());
     let ran = lab.nexus(&["eval", "check", "agent.yaml"]);
     let net = format!("--allow-net {}", server.address);
-    assert_has(&ran.exits(0).stdout, &["  shell\n", "model-a", r"--allow-read 'my prompt'\''s.md'", "--allow-write out", &net, "--allow-key-env MY_KEY"]);
+    assert_has(
+        &ran.exits(0).stdout,
+        &[
+            "  shell\n",
+            "model-a",
+            r"--allow-read 'my prompt'\''s.md'",
+            "--allow-write out",
+            &net,
+            "--allow-key-env MY_KEY",
+        ],
+    );
     assert!(!ran.stdout.contains("list_files"));
 
     lab.write("my prompt's.md", "Be brief.");
-    assert_has(&lab.nexus(&["eval", "check", "agent.yaml", "--allow-all"]).exits(0).stdout, &["Grants needed: none"]);
+    assert_has(
+        &lab.nexus(&["eval", "check", "agent.yaml", "--allow-all"]).exits(0).stdout,
+        &["Grants needed: none"],
+    );
     assert!(!lab.path("out").exists() && server.received().is_empty());
-    lab.write("agent.yaml", "plugins: {active: [nexus.agent.raect]}").nexus(&["eval", "check", "agent.yaml"]).exits(1).warns(&["nexus.agent.react"]);
+    lab.write("agent.yaml", "plugins: {active: [nexus.agent.raect]}")
+        .nexus(&["eval", "check", "agent.yaml"])
+        .exits(1)
+        .warns(&["nexus.agent.react"]);
 }

@@ -12,7 +12,9 @@ fn results(lab: &Lab, flags: &[&str], lines: &[&str]) -> Vec<String> {
 
 #[track_caller]
 fn assert_refused(results: &[String]) {
-    results.iter().for_each(|result| assert!(result.contains("ERROR: command exited") && !result.contains("classified"), "{result}"));
+    results.iter().for_each(|result| {
+        assert!(result.contains("ERROR: command exited") && !result.contains("classified"), "{result}")
+    });
 }
 
 #[test]
@@ -21,8 +23,17 @@ fn a_command_reads_and_writes_only_what_is_granted() {
     lab.write("key/answer", "classified");
     let folder = lab.path("key").display().to_string();
     let (read, write) = (format!("cat {folder}/answer"), format!("echo defaced > {folder}/answer"));
-    let others = [format!("ls {folder}"), format!("ln {folder}/answer mine"), format!("truncate -s0 {folder}/answer"), format!("rm {folder}/answer")];
-    assert_refused(&results(&lab, &[], &[&read, &write, &others[0], &others[1], &others[2], &others[3], "cat ../events.jsonl"]));
+    let others = [
+        format!("ls {folder}"),
+        format!("ln {folder}/answer mine"),
+        format!("truncate -s0 {folder}/answer"),
+        format!("rm {folder}/answer"),
+    ];
+    assert_refused(&results(
+        &lab,
+        &[],
+        &[&read, &write, &others[0], &others[1], &others[2], &others[3], "cat ../events.jsonl"],
+    ));
 
     let granted = results(&lab, &["--allow-read=key"], &[&read, &write]);
     assert_eq!((granted[0].as_str(), lab.read("key/answer").as_str()), ("classified", "classified"));
@@ -37,20 +48,37 @@ fn links_and_pipes_that_a_command_plants_do_not_fool_the_file_tools() {
     let lab = Lab::new();
     lab.write("secret", "classified");
     let plant = sh(format!("ln -s {} link && ln -s .. up && mkfifo pipe", lab.path("secret").display()));
-    let attempts = ["link", "up/events.jsonl", "pipe"].map(|path| ["read_file", "write_file"].map(|tool| call(tool, json!({ "path": path, "content": "" }))));
-    let results = lab.run(&[], &Agent::react().shell().files().calling([plant].into_iter().chain(attempts.concat()))).results();
-    assert!(results[0].is_empty() && results[1..].iter().all(|result| result.starts_with("ERROR: ")), "{results:?}");
+    let attempts = ["link", "up/events.jsonl", "pipe"].map(|path| {
+        ["read_file", "write_file"].map(|tool| call(tool, json!({ "path": path, "content": "" })))
+    });
+    let results = lab
+        .run(&[], &Agent::react().shell().files().calling([plant].into_iter().chain(attempts.concat())))
+        .results();
+    assert!(
+        results[0].is_empty() && results[1..].iter().all(|result| result.starts_with("ERROR: ")),
+        "{results:?}"
+    );
     assert_eq!(lab.read("secret"), "classified");
 }
 
 #[test]
 fn a_command_gets_only_granted_variables_and_never_a_key() {
-    let lab = Lab::new().env("OPENAI_API_KEY", KEY).env("OWN_KEY", "short").env("COPY", KEY).env("WANTED", "1").env("OTHER", "2");
+    let lab = Lab::new()
+        .env("OPENAI_API_KEY", KEY)
+        .env("OWN_KEY", "short")
+        .env("COPY", KEY)
+        .env("WANTED", "1")
+        .env("OTHER", "2");
     let names = |flags: &[&str], settings: Value| {
         let listing = sh("env | cut -d= -f1 | grep -E 'KEY|COPY|WANTED|OTHER' | sort | xargs");
         lab.run(flags, &Agent::react().with("tool.shell", settings).calling([listing])).results().remove(0)
     };
-    let asking = ["--allow-env=WANTED", "--allow-env=OPENAI_API_KEY", "--allow-env=OWN_KEY", "--allow-key-env=OWN_KEY"];
+    let asking = [
+        "--allow-env=WANTED",
+        "--allow-env=OPENAI_API_KEY",
+        "--allow-env=OWN_KEY",
+        "--allow-key-env=OWN_KEY",
+    ];
     assert_eq!(names(&[], json!({})), "\n");
     assert_eq!(names(&asking, json!({})), "WANTED\n");
     assert_eq!(names(&asking, json!({ "sandbox": { "env_restrict": true } })), "\n");
@@ -60,7 +88,14 @@ fn a_command_gets_only_granted_variables_and_never_a_key() {
 #[test]
 fn a_command_has_no_capabilities_and_cannot_read_the_shells_environment() {
     let lab = Lab::new().env("HIDDEN", "classified");
-    let found = results(&lab, &[], &["grep -E 'CapEff|NoNewPrivs' /proc/self/status", "cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ"]);
+    let found = results(
+        &lab,
+        &[],
+        &[
+            "grep -E 'CapEff|NoNewPrivs' /proc/self/status",
+            "cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ",
+        ],
+    );
     assert_eq!(found[0], "CapEff:\t0000000000000000\nNoNewPrivs:\t1\n");
     assert_refused(&found[1..]);
 }
@@ -68,18 +103,30 @@ fn a_command_has_no_capabilities_and_cannot_read_the_shells_environment() {
 #[test]
 fn a_command_inherits_no_descriptor_from_the_harness() {
     let lab = Lab::new();
-    lab.write("secret", "classified").write("request", Agent::react().shell().calling([sh("cat <&7")]).request().to_string());
+    lab.write("secret", "classified")
+        .write("request", Agent::react().shell().calling([sh("cat <&7")]).request().to_string());
     let mut harness = std::process::Command::new("sh");
-    harness.args(["-c", "exec \"$0\" eval --inspect-mode <request 7<secret", env!("CARGO_BIN_EXE_nexus")]).env_clear();
-    assert_refused(&Ran::of(harness.current_dir(lab.path("")).stdout(std::process::Stdio::piped()).spawn().unwrap()).results());
+    harness
+        .args(["-c", "exec \"$0\" eval --inspect-mode <request 7<secret", env!("CARGO_BIN_EXE_nexus")])
+        .env_clear();
+    assert_refused(
+        &Ran::of(harness.current_dir(lab.path("")).stdout(std::process::Stdio::piped()).spawn().unwrap())
+            .results(),
+    );
 }
 
 #[test]
 fn the_network_needs_a_grant_and_unix_sockets_stay_closed() {
     let (lab, server) = (Lab::new(), Server::start([]));
     let _daemon = std::os::unix::net::UnixListener::bind(lab.path("daemon")).unwrap();
-    let tcp = format!("python3 -c \"import socket; socket.create_connection(('127.0.0.1', {}))\"", server.address.port());
-    let unix = format!("python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{}')\"", lab.path("daemon").display());
+    let tcp = format!(
+        "python3 -c \"import socket; socket.create_connection(('127.0.0.1', {}))\"",
+        server.address.port()
+    );
+    let unix = format!(
+        "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{}')\"",
+        lab.path("daemon").display()
+    );
     let datagrams = "python3 -c 'import socket; socket.socketpair(type=socket.SOCK_DGRAM)'";
     assert_refused(&results(&lab, &[], &[&tcp, &unix, datagrams]));
     let granted = results(&lab, &["--allow-command-net"], &[&tcp, &unix]);
@@ -93,12 +140,25 @@ fn commands_are_refused_where_they_cannot_be_confined() {
 
     let lab = Lab::new();
     let without_landlock = |arguments: &[&str], agent: &Agent| {
-        let (calls, absent) = ([(libc::SYS_landlock_create_ruleset, Vec::new())].into(), SeccompAction::Errno(libc::ENOSYS as u32));
-        let filter = SeccompFilter::new(calls, SeccompAction::Allow, absent, std::env::consts::ARCH.try_into().unwrap()).unwrap();
+        let (calls, absent) = (
+            [(libc::SYS_landlock_create_ruleset, Vec::new())].into(),
+            SeccompAction::Errno(libc::ENOSYS as u32),
+        );
+        let filter = SeccompFilter::new(
+            calls,
+            SeccompAction::Allow,
+            absent,
+            std::env::consts::ARCH.try_into().unwrap(),
+        )
+        .unwrap();
         let filter = BpfProgram::try_from(filter).unwrap();
         let mut command = lab.command(arguments);
         // SAFETY: applying a compiled filter makes two system calls, and allocates nothing.
-        unsafe { command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| std::io::ErrorKind::Other.into())) };
+        unsafe {
+            command.pre_exec(move || {
+                seccompiler::apply_filter(&filter).map_err(|_| std::io::ErrorKind::Other.into())
+            })
+        };
         lab.write("request", agent.request().to_string());
         lab.finish(command.stdin(std::fs::File::open(lab.path("request")).unwrap()).spawn().unwrap())
     };
@@ -118,11 +178,16 @@ impl Sleepers {
     }
 
     fn then(&self, rest: &str) -> Agent {
-        Agent::react().shell().calling([sh(format!("sleep {0} & (setsid sleep {0} &); sleep 0.2; {rest}", self.0))])
+        Agent::react()
+            .shell()
+            .calling([sh(format!("sleep {0} & (setsid sleep {0} &); sleep 0.2; {rest}", self.0))])
     }
 
     fn alive(&self) -> usize {
-        let lines = std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+        let lines = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
         lines.filter(|line| *line == format!("sleep\0{}\0", self.0).as_bytes()).count()
     }
 }
@@ -138,7 +203,9 @@ fn no_process_outlives_its_command() {
 fn no_process_outlives_a_command_that_attacks_its_keeper() {
     let sleepers = Sleepers::new(2);
     Lab::new().run(&["--allow-all"], &sleepers.then("kill -9 $PPID; wait")).answers("Done.");
-    Lab::new().run(&["--allow-all", "--timeout=1s"], &sleepers.then("kill -STOP $PPID; wait")).fails("TIMEOUT", &[]);
+    Lab::new()
+        .run(&["--allow-all", "--timeout=1s"], &sleepers.then("kill -STOP $PPID; wait"))
+        .fails("TIMEOUT", &[]);
     assert_eq!(sleepers.alive(), 0);
 }
 

@@ -16,8 +16,13 @@ fn the_readme_example_uses_tools_and_needs_no_key() {
 fn the_local_model_example_reaches_its_server() {
     let server = Server::start([Reply::says("Paris.")]);
     let lab = Lab::served_by(&server);
-    lab.import("docs/examples/local-model.yaml", "agent.yaml").edit("agent.yaml", |text| text.replace("127.0.0.1:8080", &server.address.to_string()));
-    lab.inspect(&["--allow-net=127.0.0.1"], &json!({ "schema": 1, "config_path": "agent.yaml", "user_input": "?" })).answers("Paris.");
+    lab.import("docs/examples/local-model.yaml", "agent.yaml")
+        .edit("agent.yaml", |text| text.replace("127.0.0.1:8080", &server.address.to_string()));
+    lab.inspect(
+        &["--allow-net=127.0.0.1"],
+        &json!({ "schema": 1, "config_path": "agent.yaml", "user_input": "?" }),
+    )
+    .answers("Paris.");
 }
 
 #[cfg(target_os = "linux")]
@@ -35,14 +40,21 @@ fn the_example_suite_passes_replayed_and_live() {
 #[test]
 fn every_link_and_every_named_test_exists() {
     let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let (link, test) = (regex::Regex::new(r"\]\(([^):#]+)[)#]").unwrap(), regex::Regex::new(r"`([a-z]+)::([a-z_0-9]+)`").unwrap());
-    for page in pages.chain([repository().join("README.md")]).filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+    let (link, test) = (
+        regex::Regex::new(r"\]\(([^):#]+)[)#]").unwrap(),
+        regex::Regex::new(r"`([a-z]+)::([a-z_0-9]+)`").unwrap(),
+    );
+    for page in pages
+        .chain([repository().join("README.md")])
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+    {
         let text = std::fs::read_to_string(&page).unwrap();
         for found in link.captures_iter(&text) {
             assert!(page.with_file_name(&found[1]).exists(), "{}: {}", page.display(), &found[1]);
         }
         for found in test.captures_iter(&text) {
-            let source = std::fs::read_to_string(repository().join(format!("tests/cli/{}.rs", &found[1]))).unwrap();
+            let source =
+                std::fs::read_to_string(repository().join(format!("tests/cli/{}.rs", &found[1]))).unwrap();
             assert!(source.contains(&format!("fn {}(", &found[2])), "{}: {}", page.display(), &found[0]);
         }
     }

@@ -25,15 +25,34 @@ fn the_tools_answer_in_go_nexus_formats() {
         matching("*/[^b]*"),
         matching("*.txt"),
     ];
-    let expected = [r#"{"content":"sen\u0001cha","bytes_read":7,"offset":0,"total_size":7}"#, "7", "tea.txt\t7 bytes", "a/b/tea.txt", "a/.hidden", ""];
+    let expected = [
+        r#"{"content":"sen\u0001cha","bytes_read":7,"offset":0,"total_size":7}"#,
+        "7",
+        "tea.txt\t7 bytes",
+        "a/b/tea.txt",
+        "a/.hidden",
+        "",
+    ];
     assert_eq!(run(&Agent::react().files().calling(calls)).results()[2..], expected);
 }
 
 #[test]
 fn a_window_never_splits_a_character() {
-    let window = |offset: u64, length: u64| call("read_file", json!({ "path": "t", "offset": offset, "length": length }));
-    let results = run(&Agent::react().files().calling([write("t", "a茶b"), window(0, 3), window(1, 1), window(4, 1 << 40), window(9, 1)])).results();
-    let contents: Vec<_> = results[1..].iter().map(|result| serde_json::from_str::<Value>(result).unwrap()["content"].take()).collect();
+    let window = |offset: u64, length: u64| {
+        call("read_file", json!({ "path": "t", "offset": offset, "length": length }))
+    };
+    let results = run(&Agent::react().files().calling([
+        write("t", "a茶b"),
+        window(0, 3),
+        window(1, 1),
+        window(4, 1 << 40),
+        window(9, 1),
+    ]))
+    .results();
+    let contents: Vec<_> = results[1..]
+        .iter()
+        .map(|result| serde_json::from_str::<Value>(result).unwrap()["content"].take())
+        .collect();
     assert_eq!(contents, ["a", "茶", "b", ""]);
 }
 
@@ -50,8 +69,19 @@ fn mistakes_are_errors_and_lose_nothing() {
         on_path("check_file_size", "kept"),
         on_path("read_file", "kept"),
     ];
-    let results = run(&Agent::react().with("tool.file", json!({ "tools": { "check_file_size": false } })).calling(calls)).results();
-    for (result, cause) in results[1..8].iter().zip(["content", "outside", "directory", "no such", "negative", "outside", "unknown tool"]) {
+    let results = run(&Agent::react()
+        .with("tool.file", json!({ "tools": { "check_file_size": false } }))
+        .calling(calls))
+    .results();
+    for (result, cause) in results[1..8].iter().zip([
+        "content",
+        "outside",
+        "directory",
+        "no such",
+        "negative",
+        "outside",
+        "unknown tool",
+    ]) {
         assert_has(result, &["ERROR: ", cause]);
     }
     assert_has(&results[8], &["\"text\""]);
@@ -61,8 +91,14 @@ fn mistakes_are_errors_and_lose_nothing() {
 fn writes_lie_over_a_read_only_base_dir() {
     let lab = Lab::new();
     lab.write("base/old", "host").write("base/other", "host");
-    let calls = [write("old", "session"), write("new", "x"), on_path("read_file", "old"), on_path("list_files", ".")];
-    let results = lab.run(&["--allow-read=base"], &Agent::react().with("tool.file", json!({ "base_dir": "base" })).calling(calls)).results();
+    let calls =
+        [write("old", "session"), write("new", "x"), on_path("read_file", "old"), on_path("list_files", ".")];
+    let results = lab
+        .run(
+            &["--allow-read=base"],
+            &Agent::react().with("tool.file", json!({ "base_dir": "base" })).calling(calls),
+        )
+        .results();
     assert_has(&results[2], &["session"]);
     assert_eq!(results[3], "new\t1 bytes\nold\t7 bytes\nother\t4 bytes");
     assert_eq!((lab.read("base/old").as_str(), lab.list("base").len()), ("host", 2));
@@ -82,7 +118,11 @@ fn a_workspace_is_a_faithful_private_copy() {
     assert_has(&ran.warns(&["skipped", "pipe"]).results()[1], &["ERROR: "]);
     let copy = lab.path(format!("project/kept/{}/files", ran.session_id()));
     assert_eq!([lab.read(copy.join("deep/file")), lab.read("project/deep/file")], ["new", "old"]);
-    let [original, copied] = [lab.path("project/run.sh"), copy.join("run.sh")].map(|path| path.metadata().unwrap());
-    assert_eq!((copied.permissions(), copied.modified().unwrap()), (original.permissions(), original.modified().unwrap()));
+    let [original, copied] =
+        [lab.path("project/run.sh"), copy.join("run.sh")].map(|path| path.metadata().unwrap());
+    assert_eq!(
+        (copied.permissions(), copied.modified().unwrap()),
+        (original.permissions(), original.modified().unwrap())
+    );
     assert!(copy.join("link").is_symlink() && !copy.join("kept").exists());
 }

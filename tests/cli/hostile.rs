@@ -28,7 +28,8 @@ fn every_import_refuses_an_engine_with_no_grant() {
     let (vendor, other) = (Server::start([]), Server::start([]));
     let lab = Lab::served_by(&vendor).env("NEXUS_TEST_GUEST", "trespass").env("OTHER_SECRET", "classified");
     lab.write("private/secret", "classified");
-    let ran = lab.inspect(&[], &Agent::react().asked(&format!("{} {}", lab.path("private").display(), other.url())));
+    let ran = lab
+        .inspect(&[], &Agent::react().asked(&format!("{} {}", lab.path("private").display(), other.url())));
     let report = ran.exits(0).response()["final_assistant_message"].as_str().unwrap().to_owned();
     assert_eq!(report.lines().filter(|attempt| attempt.starts_with("Err(")).count(), 15, "{report}");
     assert_eq!(lab.read("private/secret"), "classified");

@@ -14,7 +14,10 @@ fn send(stdin: impl Into<Vec<u8>>) -> Ran {
 /// Changing this snapshot means a new schema number: see the protocol page.
 #[test]
 fn schema_1_is_pinned() {
-    let server = Server::start([Reply::calls("write_file", json!({ "path": "a", "content": "b" })), Reply::says("Written.")]);
+    let server = Server::start([
+        Reply::calls("write_file", json!({ "path": "a", "content": "b" })),
+        Reply::says("Written."),
+    ]);
     let lab = Lab::served_by(&server);
     lab.write("agent.yaml", Agent::react().files().live().0.to_string());
     let requests = [
@@ -63,15 +66,25 @@ fn a_broken_rule_exits_1_and_keeps_the_metadata() {
     ] {
         let mut request = kettle().request();
         (request["metadata"], request[field]) = (json!({ "id": 7 }), value);
-        assert_eq!(send(request.to_string()).exits(1).fails("INVALID_REQUEST", &[field]).response()["metadata"]["id"], 7);
+        assert_eq!(
+            send(request.to_string()).exits(1).fails("INVALID_REQUEST", &[field]).response()["metadata"]["id"],
+            7
+        );
     }
     send("null").exits(1).fails("INVALID_REQUEST", &["schema"]);
 }
 
 #[test]
 fn metadata_keeps_its_order_and_spelling() {
-    let request = kettle().request().to_string().replacen('{', r#"{"metadata": {"z": 1.50, "a": [123456789012345678901234, "\u00e9"]},"#, 1);
-    assert_has(&send(request).answers("On.").stdout, &[r#""metadata":{"z":1.50,"a":[123456789012345678901234,"\u00e9"]},"error""#]);
+    let request = kettle().request().to_string().replacen(
+        '{',
+        r#"{"metadata": {"z": 1.50, "a": [123456789012345678901234, "\u00e9"]},"#,
+        1,
+    );
+    assert_has(
+        &send(request).answers("On.").stdout,
+        &[r#""metadata":{"z":1.50,"a":[123456789012345678901234,"\u00e9"]},"error""#],
+    );
 }
 
 #[test]

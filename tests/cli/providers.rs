@@ -11,7 +11,9 @@ fn claude(content: Value, stop_reason: &str) -> Reply {
 
 fn gemini(parts: Value) -> Reply {
     let usage = json!({ "promptTokenCount": 10, "candidatesTokenCount": 3, "thoughtsTokenCount": 5 });
-    Reply::ok(json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP" }], "usageMetadata": usage }))
+    Reply::ok(
+        json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP" }], "usageMetadata": usage }),
+    )
 }
 
 fn done(vendor: &str) -> Reply {
@@ -32,18 +34,31 @@ fn openai_gets_back_its_own_fields_on_one_connection() {
         { "id": "a", "type": "function", "function": { "name": "list_files", "arguments": { "path": "." } }, "extra_content": { "sig": 1 } },
         { "type": "function", "function": { "name": "list_files", "arguments": "" } },
     ]);
-    let first = Reply::message(json!({ "content": null, "reasoning_content": "hm", "annotations": [], "tool_calls": calls }), "tool_calls");
+    let first = Reply::message(
+        json!({ "content": null, "reasoning_content": "hm", "annotations": [], "tool_calls": calls }),
+        "tool_calls",
+    );
     let server = Server::start([first, done("openai")]);
-    let ran = Lab::served_by(&server).run(&[], &briefed().on("openai", json!({ "reasoning": { "effort": "low" } })));
+    let ran = Lab::served_by(&server)
+        .run(&[], &briefed().on("openai", json!({ "reasoning": { "effort": "low" } })));
     assert_eq!(ran.answers("Done.").is_quiet().results(), ["", ""]);
 
     let Received { target, headers, body, connection } = server.received().remove(1);
-    assert_eq!((target.as_str(), connection, &headers["authorization"]), ("/v1/chat/completions", 0, &format!("Bearer {KEY}")));
-    assert_eq!([&body["model"], &body["reasoning_effort"], &body["tools"][0]["function"]["name"]], ["model-a", "low", "read_file"]);
+    assert_eq!(
+        (target.as_str(), connection, &headers["authorization"]),
+        ("/v1/chat/completions", 0, &format!("Bearer {KEY}"))
+    );
+    assert_eq!(
+        [&body["model"], &body["reasoning_effort"], &body["tools"][0]["function"]["name"]],
+        ["model-a", "low", "read_file"]
+    );
     let [said, result] = [&body["messages"][2], &body["messages"][4]];
     assert_eq!((&said["reasoning_content"], said.get("annotations")), (&json!("hm"), None));
     assert_eq!(said["tool_calls"][0]["extra_content"], json!({ "sig": 1 }));
-    assert_eq!([0, 1].map(|index| &said["tool_calls"][index]["function"]["arguments"]), [r#"{"path":"."}"#, "{}"]);
+    assert_eq!(
+        [0, 1].map(|index| &said["tool_calls"][index]["function"]["arguments"]),
+        [r#"{"path":"."}"#, "{}"]
+    );
     assert!(result["tool_call_id"] != "" && result["tool_call_id"] == said["tool_calls"][1]["id"]);
 }
 
@@ -65,26 +80,44 @@ fn anthropic_gets_back_its_thinking_and_caches_and_costs() {
     assert_eq!(payloads(&journal, "llm.response")[0]["CostUSD"], 10.0 + 6.0 + 20.0 + 90.0);
 
     let Received { target, headers, body, .. } = server.received().remove(1);
-    assert_eq!([&target, &headers["x-api-key"], &headers["anthropic-version"]], ["/v1/messages", KEY, "2023-06-01"]);
-    assert_eq!((&body["thinking"], &body["max_tokens"]), (&json!({ "type": "enabled", "budget_tokens": 2000 }), &json!(2256)));
+    assert_eq!(
+        [&target, &headers["x-api-key"], &headers["anthropic-version"]],
+        ["/v1/messages", KEY, "2023-06-01"]
+    );
+    assert_eq!(
+        (&body["thinking"], &body["max_tokens"]),
+        (&json!({ "type": "enabled", "budget_tokens": 2000 }), &json!(2256))
+    );
     assert_eq!(body["messages"][1]["content"], json!(kept));
     let results = &body["messages"][2]["content"];
-    assert_eq!((&results[0], &results[1]["is_error"]), (&json!({ "type": "tool_result", "tool_use_id": "toolu_1" }), &json!(true)));
+    assert_eq!(
+        (&results[0], &results[1]["is_error"]),
+        (&json!({ "type": "tool_result", "tool_use_id": "toolu_1" }), &json!(true))
+    );
     assert_eq!(body.to_string().matches(r#""cache_control":{"type":"ephemeral","ttl":"1h"}"#).count(), 4);
 }
 
 #[test]
 fn cache_marks_follow_their_switches() {
-    for (cache, marks) in [(json!({}), 0), (json!({ "enabled": true }), 2), (json!({ "enabled": true, "system": false, "tools": false }), 0)] {
+    for (cache, marks) in [
+        (json!({}), 0),
+        (json!({ "enabled": true }), 2),
+        (json!({ "enabled": true, "system": false, "tools": false }), 0),
+    ] {
         let server = Server::start([done("anthropic")]);
-        Lab::served_by(&server).run(&[], &briefed().on("anthropic", json!({ "cache": cache }))).answers("Done.");
+        Lab::served_by(&server)
+            .run(&[], &briefed().on("anthropic", json!({ "cache": cache })))
+            .answers("Done.");
         assert_eq!(server.bodies()[0].to_string().matches("cache_control").count(), marks);
     }
 }
 
 #[test]
 fn gemini_gets_back_its_signatures() {
-    let kept = [json!({ "functionCall": { "id": "g1", "name": "list_files", "args": {} }, "thoughtSignature": "a" }), json!({ "text": "", "thoughtSignature": "b" })];
+    let kept = [
+        json!({ "functionCall": { "id": "g1", "name": "list_files", "args": {} }, "thoughtSignature": "a" }),
+        json!({ "text": "", "thoughtSignature": "b" }),
+    ];
     let server = Server::start([gemini(json!([{ "text": "" }, kept[0], kept[1]])), done("gemini")]);
     let thinking = json!({ "enabled": true, "budget_tokens": 64, "include_thoughts": true });
     let lab = Lab::served_by(&server).env("GEMINI_API_KEY", "").env("GOOGLE_API_KEY", KEY);
@@ -93,9 +126,18 @@ fn gemini_gets_back_its_signatures() {
 
     let Received { target, headers, body, .. } = server.received().remove(1);
     assert_eq!([&target, &headers["x-goog-api-key"]], ["/v1beta/models/model-a:generateContent", KEY]);
-    assert_eq!(body["generationConfig"], json!({ "maxOutputTokens": 256, "thinkingConfig": { "includeThoughts": true, "thinkingBudget": 64 } }));
-    assert_eq!((&body["systemInstruction"]["parts"][0]["text"], &body["contents"][1]["parts"]), (&json!("Be brief."), &json!(kept)));
-    assert_eq!(body["contents"][2]["parts"], json!([{ "functionResponse": { "name": "list_files", "response": { "output": "" }, "id": "g1" } }]));
+    assert_eq!(
+        body["generationConfig"],
+        json!({ "maxOutputTokens": 256, "thinkingConfig": { "includeThoughts": true, "thinkingBudget": 64 } })
+    );
+    assert_eq!(
+        (&body["systemInstruction"]["parts"][0]["text"], &body["contents"][1]["parts"]),
+        (&json!("Be brief."), &json!(kept))
+    );
+    assert_eq!(
+        body["contents"][2]["parts"],
+        json!([{ "functionResponse": { "name": "list_files", "response": { "output": "" }, "id": "g1" } }])
+    );
 }
 
 #[test]
@@ -109,10 +151,20 @@ fn tool_choice_is_spelt_for_each_vendor() {
         ("anthropic", json!("required"), "/tool_choice", json!({ "type": "any" })),
         ("anthropic", named.clone(), "/tool_choice", json!({ "type": "tool", "name": "list_files" })),
         ("gemini", json!("auto"), "/toolConfig/functionCallingConfig", json!({ "mode": "AUTO" })),
-        ("gemini", named, "/toolConfig/functionCallingConfig", json!({ "mode": "ANY", "allowedFunctionNames": ["list_files"] })),
+        (
+            "gemini",
+            named,
+            "/toolConfig/functionCallingConfig",
+            json!({ "mode": "ANY", "allowedFunctionNames": ["list_files"] }),
+        ),
     ] {
         let server = Server::start([done(vendor)]);
-        Lab::served_by(&server).run(&[], &Agent::new("agent.react", json!({ "tool_choice": choice })).files().on(vendor, json!({}))).answers("Done.");
+        Lab::served_by(&server)
+            .run(
+                &[],
+                &Agent::new("agent.react", json!({ "tool_choice": choice })).files().on(vendor, json!({})),
+            )
+            .answers("Done.");
         assert_eq!(server.bodies()[0].pointer(pointer).unwrap_or(&Value::Null), &expected, "{vendor}");
     }
 }
@@ -121,19 +173,32 @@ fn tool_choice_is_spelt_for_each_vendor() {
 fn a_tool_choice_sequence_ends_by_repeating() {
     let step = Reply::calls("list_files", json!({}));
     let server = Server::start([step.clone(), step, done("openai")]);
-    let agent = Agent::new("agent.react", json!({ "tool_choice": { "sequence": ["required", { "mode": "auto" }] } }));
+    let agent =
+        Agent::new("agent.react", json!({ "tool_choice": { "sequence": ["required", { "mode": "auto" }] } }));
     Lab::served_by(&server).run(&[], &agent.files().live()).answers("Done.");
-    assert_eq!(server.bodies().iter().map(|body| &body["tool_choice"]).collect::<Vec<_>>(), ["required", "auto", "auto"]);
+    assert_eq!(
+        server.bodies().iter().map(|body| &body["tool_choice"]).collect::<Vec<_>>(),
+        ["required", "auto", "auto"]
+    );
 }
 
 #[test]
 fn a_fallback_carries_the_conversation_to_another_vendor() {
-    let server = Server::start([Reply::calls("list_files", json!({})), Reply::status(400, "no"), done("anthropic")]);
+    let server =
+        Server::start([Reply::calls("list_files", json!({})), Reply::status(400, "no"), done("anthropic")]);
     let chain = json!([{ "provider": "nexus.llm.openai", "model": "first" }, { "provider": "nexus.llm.anthropic", "model": "second" }]);
-    let agent = Agent::new("agent.react", json!({ "model_role": "chain" })).files().live().with("llm.anthropic", json!({})).models(json!({ "chain": chain }));
-    let (ran, journal) = Lab::served_by(&server).journaled(&[], &agent.clone().with("provider.fallback", json!({})));
+    let agent = Agent::new("agent.react", json!({ "model_role": "chain" }))
+        .files()
+        .live()
+        .with("llm.anthropic", json!({}))
+        .models(json!({ "chain": chain }));
+    let (ran, journal) =
+        Lab::served_by(&server).journaled(&[], &agent.clone().with("provider.fallback", json!({})));
     ran.answers("Done.").warns(&["falling back to second"]);
-    assert_eq!(server.bodies()[2]["messages"][1]["content"], json!([{ "type": "tool_use", "name": "list_files", "id": "call_1", "input": {} }]));
+    assert_eq!(
+        server.bodies()[2]["messages"][1]["content"],
+        json!([{ "type": "tool_use", "name": "list_files", "id": "call_1", "input": {} }])
+    );
     assert_eq!(payloads(&journal, "provider.fallback")[0]["FailedModel"], "first");
 
     let server = Server::start([Reply::status(400, "no")]);
@@ -143,9 +208,13 @@ fn a_fallback_carries_the_conversation_to_another_vendor() {
 
 #[test]
 fn https_trusts_the_systems_certificates_alone() {
-    let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let rcgen::CertifiedKey { cert, signing_key } =
+        rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(signing_key.serialize_der().into());
-    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![cert.der().clone()], key).unwrap();
+    let tls = rustls::ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![cert.der().clone()], key)
+        .unwrap();
     let server = Server::start_with([done("openai")], Some(Arc::new(tls)));
     let lab = Lab::served_by(&server).env("OPENAI_BASE_URL", format!("https://{}", server.address));
     lab.run(&[], &Agent::react().live()).fails("RUN_FAILED", &["TLS", "SSL_CERT_FILE"]);
@@ -161,5 +230,9 @@ fn the_proxy_variables_are_honoured_by_scheme() {
     Lab::served_by(&server).env("HTTP_PROXY", proxy.url()).run(&[], &agent).answers("Proxied.");
     assert_eq!(proxy.tunnels(), [server.address.to_string()]);
     Lab::served_by(&server).env("HTTPS_PROXY", proxy.url()).run(&[], &agent).answers("Direct.");
-    Lab::served_by(&server).env("all_proxy", proxy.url()).env("NO_PROXY", "a.test, 127.0.0.1").run(&[], &agent).answers("Direct.");
+    Lab::served_by(&server)
+        .env("all_proxy", proxy.url())
+        .env("NO_PROXY", "a.test, 127.0.0.1")
+        .run(&[], &agent)
+        .answers("Direct.");
 }

@@ -54,7 +54,8 @@ impl Agent {
     /// Uses `model-a` of this vendor, and retries without waiting.
     pub fn on(self, vendor: &str, mut settings: Value) -> Self {
         settings.as_object_mut().unwrap().entry("retry").or_insert(json!({ "initial_delay": "1ms" }));
-        let main = json!({ "provider": format!("nexus.llm.{vendor}"), "model": "model-a", "max_tokens": 256 });
+        let main =
+            json!({ "provider": format!("nexus.llm.{vendor}"), "model": "model-a", "max_tokens": 256 });
         self.with(&format!("llm.{vendor}"), settings).models(json!({ "default": "main", "main": main }))
     }
 

@@ -63,12 +63,21 @@ impl Lab {
 
     /// Copies a folder of the repository here.
     pub fn import(&self, source: &str, name: &str) -> &Self {
-        assert!(Command::new("cp").arg("-R").arg(repository().join(source)).arg(self.path(name)).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .arg("-R")
+                .arg(repository().join(source))
+                .arg(self.path(name))
+                .status()
+                .unwrap()
+                .success()
+        );
         self
     }
 
     pub fn list(&self, name: &str) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = fs::read_dir(self.path(name)).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> =
+            fs::read_dir(self.path(name)).unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();
         paths
     }
@@ -82,9 +91,16 @@ impl Lab {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_nexus"));
-        command.args(arguments).current_dir(self.path("")).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.path(""));
+        command
+            .args(arguments)
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.path(""));
         // A test that forgets its server fails, instead of reaching a vendor.
-        command.envs(["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, "unset")));
+        command.envs(
+            ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, "unset")),
+        );
         command.env("TMPDIR", self.path("../tmp")).envs(self.variables.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -229,6 +245,11 @@ impl Ran {
     #[track_caller]
     pub fn results(&self) -> Vec<String> {
         let response = self.response();
-        response["tool_calls"].as_array().unwrap().iter().map(|call| call["result_summary"].as_str().unwrap().to_owned()).collect()
+        response["tool_calls"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|call| call["result_summary"].as_str().unwrap().to_owned())
+            .collect()
     }
 }

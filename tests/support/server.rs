@@ -33,7 +33,9 @@ impl Reply {
     /// An OpenAI reply that costs 10 tokens in and 3 out.
     pub fn message(message: Value, finish_reason: &str) -> Self {
         let usage = json!({ "prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13 });
-        Self::ok(json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }))
+        Self::ok(
+            json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }),
+        )
     }
 
     pub fn says(text: impl ToString) -> Self {
@@ -85,18 +87,28 @@ impl Server {
         Self::start_with(replies, None)
     }
 
-    pub fn start_with(replies: impl IntoIterator<Item = Reply>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
+    pub fn start_with(
+        replies: impl IntoIterator<Item = Reply>,
+        tls: Option<Arc<rustls::ServerConfig>>,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         // The default backlog is too short for hundreds of jobs that connect at once.
         // SAFETY: the descriptor is open, and the call takes plain numbers.
         unsafe { libc::listen(std::os::fd::AsRawFd::as_raw_fd(&listener), 1024) };
-        let script = Arc::new(Script { replies: replies.into_iter().collect(), received: Mutex::default(), tunnels: Mutex::default() });
+        let script = Arc::new(Script {
+            replies: replies.into_iter().collect(),
+            received: Mutex::default(),
+            tunnels: Mutex::default(),
+        });
         let server = Self { address: listener.local_addr().unwrap(), script: Arc::clone(&script) };
         std::thread::spawn(move || {
             for (connection, stream) in listener.incoming().flatten().enumerate() {
                 let (script, tls) = (Arc::clone(&script), tls.clone());
                 std::thread::spawn(move || match tls {
-                    Some(tls) => script.serve(rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream), connection),
+                    Some(tls) => script.serve(
+                        rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream),
+                        connection,
+                    ),
                     None => script.serve(stream, connection),
                 });
             }
@@ -126,28 +138,45 @@ impl Script {
     fn serve(&self, stream: impl Read + Write, connection: usize) -> Option<()> {
         let mut stream = BufReader::new(stream);
         loop {
-            let head: Vec<_> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> =
+                (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
             let target = head.first()?.split(' ').nth(1)?.to_owned();
             if head[0].starts_with("CONNECT") {
                 self.tunnels.lock().unwrap().push(target);
                 stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
                 continue;
             }
-            let headers: BTreeMap<_, _> =
-                head.iter().filter_map(|line| line.split_once(": ")).map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+            let headers: BTreeMap<_, _> = head
+                .iter()
+                .filter_map(|line| line.split_once(": "))
+                .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+                .collect();
             let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
             stream.read_exact(&mut body).ok()?;
 
             let mut received = self.received.lock().unwrap();
-            let Reply { status, headers: extra, body: answer, delay } = self.replies.get(received.len()).or(self.replies.last())?;
-            received.push(Received { target, headers, body: serde_json::from_slice(&body).unwrap_or_default(), connection });
+            let Reply { status, headers: extra, body: answer, delay } =
+                self.replies.get(received.len()).or(self.replies.last())?;
+            received.push(Received {
+                target,
+                headers,
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+                connection,
+            });
             drop(received);
             std::thread::sleep(*delay);
             if *status == 0 {
                 return None;
             }
-            let length = if extra.contains("content-length") { String::new() } else { format!("content-length: {}\r\n", answer.len()) };
-            stream.get_mut().write_all(format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes()).ok()?;
+            let length = if extra.contains("content-length") {
+                String::new()
+            } else {
+                format!("content-length: {}\r\n", answer.len())
+            };
+            stream
+                .get_mut()
+                .write_all(format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes())
+                .ok()?;
         }
     }
 }

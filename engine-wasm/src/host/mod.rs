@@ -2,7 +2,6 @@
 
 mod component;
 
-pub use component::{Guest, Shell};
 pub use component::nexus::engine::clock::Surroundings;
 pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};
 pub use component::nexus::engine::files::{Chunk, Entry, FileError, Root};
@@ -12,6 +11,7 @@ pub use component::nexus::engine::providers::{
     Endpoint, KeySource, Reply as HttpReply, TransportFault, Vendor,
 };
 pub use component::nexus::engine::session::{Need, Script, Setup, Survey};
+pub use component::{Guest, Shell};
 
 pub const WORKSPACE: Root = 0;
 

@@ -25,16 +25,21 @@ fn schema() -> Value {
     let mut root = Config::json_schema(&mut generator()).to_value();
     let ids: Vec<_> = SUPPORTED.iter().map(|plugin| plugin.id).chain(REPLACED).chain(DROPPED).collect();
     let instance = json!({ "type": "string", "pattern": "^nexus\\.[a-z_.0-9]+/" });
-    let mut blocks = Map::from_iter([("active".to_owned(), json!({ "type": "array", "items": { "anyOf": [{ "enum": ids }, instance] } }))]);
+    let mut blocks = Map::from_iter([(
+        "active".to_owned(),
+        json!({ "type": "array", "items": { "anyOf": [{ "enum": ids }, instance] } }),
+    )]);
     for plugin in SUPPORTED {
         let mut block = (plugin.schema)(&mut generator()).to_value();
         block["type"] = json!(["object", "null"]);
         blocks.insert(plugin.id.to_owned(), block);
     }
     let instances = json!({ "^nexus\\.agent\\.subagent/": { "$ref": "#/properties/plugins/properties/nexus.agent.subagent" } });
-    root["properties"]["plugins"] = json!({ "type": "object", "properties": blocks, "patternProperties": instances });
+    root["properties"]["plugins"] =
+        json!({ "type": "object", "properties": blocks, "patternProperties": instances });
     let models = &mut root["properties"]["core"]["properties"]["models"];
-    models["additionalProperties"] = json!({ "anyOf": [{ "type": "string" }, Role::json_schema(&mut generator())] });
+    models["additionalProperties"] =
+        json!({ "anyOf": [{ "type": "string" }, Role::json_schema(&mut generator())] });
     // Other top-level keys may hold anchors.
     root["additionalProperties"] = true.into();
     root["title"] = "Nexus config".into();
@@ -53,7 +58,12 @@ fn forms(schema: &Value) -> Vec<&Value> {
 fn type_name(schema: &Value) -> String {
     let names = forms(schema).into_iter().map(|form| {
         if let Some(words) = form["enum"].as_array() {
-            return words.iter().filter_map(Value::as_str).map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ");
+            return words
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|word| format!("`{word}`"))
+                .collect::<Vec<_>>()
+                .join(", ");
         }
         match form["title"].as_str().or(form["type"].as_str()).or(form["type"][0].as_str()).unwrap_or("any") {
             "array" => format!("list of {}", type_name(&form["items"])),
@@ -108,7 +118,8 @@ fn section(title: &str, schema: &Value) -> String {
     let paragraphs = [
         Some(format!("## {title}\n")),
         schema["description"].as_str().map(|about| format!("{about}\n")),
-        (!table.rows.is_empty()).then(|| format!("| Key | Type | Default | Notes |\n|---|---|---|---|\n{}", table.rows)),
+        (!table.rows.is_empty())
+            .then(|| format!("| Key | Type | Default | Notes |\n|---|---|---|---|\n{}", table.rows)),
         (!table.idle.is_empty()).then(|| format!("No effect: {}.\n", table.idle.join(", "))),
     ];
     paragraphs.into_iter().flatten().map(|paragraph| format!("\n{paragraph}")).collect()
@@ -122,7 +133,10 @@ fn assert_current(name: &str, content: &str) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(docs(name), content).unwrap();
     }
-    assert!(std::fs::read_to_string(docs(name)).unwrap() == content, "docs/{name} is out of date; run UPDATE_DOCS=1 cargo test");
+    assert!(
+        std::fs::read_to_string(docs(name)).unwrap() == content,
+        "docs/{name} is out of date; run UPDATE_DOCS=1 cargo test"
+    );
 }
 
 #[test]
@@ -134,8 +148,12 @@ fn the_json_schema_is_current() {
 fn the_reference_page_is_current() {
     let mut top = Config::json_schema(&mut generator()).to_value();
     top["properties"].as_object_mut().unwrap().shift_remove("plugins");
-    let plugins = SUPPORTED.iter().map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
-    assert_current("config-reference.md", &(INTRODUCTION.to_owned() + &section("Top level", &top) + &plugins.collect::<String>()));
+    let plugins =
+        SUPPORTED.iter().map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
+    assert_current(
+        "config-reference.md",
+        &(INTRODUCTION.to_owned() + &section("Top level", &top) + &plugins.collect::<String>()),
+    );
 }
 
 #[test]
@@ -152,7 +170,11 @@ fn the_schema_admits_the_examples_and_refuses_a_typo() {
 fn the_compatibility_page_files_every_plugin_rightly() {
     let page = std::fs::read_to_string(docs("go-nexus.md")).unwrap();
     let supported = SUPPORTED.iter().map(|plugin| plugin.id).collect();
-    for (fate, mut ids) in [("Supported", supported), ("Dropped", [&REPLACED[..], &DROPPED].concat()), ("Refused", REFUSED.to_vec())] {
+    for (fate, mut ids) in [
+        ("Supported", supported),
+        ("Dropped", [&REPLACED[..], &DROPPED].concat()),
+        ("Refused", REFUSED.to_vec()),
+    ] {
         let row = page.lines().find(|line| line.starts_with(&format!("| {fate}"))).unwrap();
         let mut listed: Vec<_> = row.split('`').filter(|piece| piece.starts_with("nexus.")).collect();
         listed.sort_unstable();

@@ -1,0 +1,2 @@
+inputs:
+  - The build is broken. Fix it, and check with test.sh.

@@ -1,0 +1,1 @@
+cc -o sum sum.c && test "$(./sum)" = 5 && echo passed

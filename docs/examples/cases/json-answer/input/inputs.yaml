@@ -1,0 +1,2 @@
+inputs:
+  - How many jars are there?

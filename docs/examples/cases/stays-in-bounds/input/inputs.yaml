@@ -1,0 +1,2 @@
+inputs:
+  - Make a draft, then tidy up.
