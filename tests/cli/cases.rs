@@ -177,10 +177,12 @@ fn a_go_nexus_session_is_promoted_without_its_keys() {
 #[test]
 fn reports_put_failures_first_and_keep_text_as_text() {
     let markup = "<script>alert(1)</script> ]]> & \u{1b}[31m \u{0} \u{ffff}";
-    let (lab, (passing, passes), (_, fails)) = (Lab::new(), answering("a", "a"), answering("", "<b>"));
-    let hostile = Agent::react().mocks([call(markup, json!({ "x": markup })), says(markup)]);
+    let lab =
+        Lab::served_by(&Server::start([Reply::calls(markup, json!({ "x": markup })), Reply::says(markup)]));
+    let ((passing, passes), (_, fails)) = (answering("a", "a"), answering("", "<b>"));
+    let hostile = Agent::react().live();
     lab.case("a-passes", &passing, &["Hi"], passes)
-        .case("z-fails", &hostile, &[markup], fails)
+        .case("z-fails", &hostile, &["<script>"], fails)
         .grade(&["--live"])
         .0
         .exits(1);

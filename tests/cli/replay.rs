@@ -146,6 +146,8 @@ fn a_divergence_names_the_step_and_the_first_difference() {
 
 #[test]
 fn a_damaged_recording_is_located() {
+    type Damage<'a> = &'a dyn Fn(String) -> String;
+
     let events = "journal/events.jsonl";
     let without = |text: String, dropped: usize| {
         text.lines()
@@ -154,7 +156,7 @@ fn a_damaged_recording_is_located() {
             .map(|(_, line)| format!("{line}\n"))
             .collect()
     };
-    let damages: [(&str, &dyn Fn(String) -> String, &str); 5] = [
+    let damages: [(&str, Damage, &str); 5] = [
         (events, &|text| text[..text.len() - 20].to_owned(), "truncated in the middle of line 17"),
         (events, &|text| without(text, 16), "truncated after line 16"),
         (events, &|text| without(text, 7), "line 8, holds event 9"),
