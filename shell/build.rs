@@ -40,8 +40,10 @@ fn build() -> Result<()> {
         Ok(fs::write(out.join(name).with_extension("cwasm"), engine.precompile_component(&fs::read(wasm)?)?)?)
     };
 
-    cargo(&["--package=nexus-engine"], profile, &target_dir)?;
-    precompile(&built.join("nexus_engine.wasm"), "engine")?;
+    cargo(&["--package=nexus-engine", "--package=nexus-patterns"], profile, &target_dir)?;
+    for name in ["nexus_engine", "nexus_patterns"] {
+        precompile(&built.join(name).with_extension("wasm"), name)?;
+    }
 
     if debug {
         println!("cargo::rustc-cfg=test_guests");

@@ -194,18 +194,9 @@ fn waiting() {
 
 fn deadline() {
     const TIMEOUT_MS: f64 = 500.0;
-    // Each level doubles the work of validation, in which the engine makes no call to the shell.
-    let level = |n: u32| {
-        (
-            format!("d{n}"),
-            json!({ "anyOf": [{ "$ref": format!("#/$defs/d{}", n + 1) }, { "$ref": format!("#/$defs/d{}", n + 1) }] }),
-        )
-    };
-    let levels =
-        Value::from_iter((0..60).map(level).chain([("d60".to_owned(), json!({ "type": "string" }))]));
-    let spinning = Agent::react()
-        .with("gate.json_schema", json!({ "schema": { "$defs": levels, "not": { "$ref": "#/$defs/d0" } } }))
-        .mocks([says("1")]);
+    // Each search scans the rest of the text and finds one letter, all inside one call.
+    let quadratic = json!({ "action": "redact", "custom_patterns": [".*[^A-Z]|[A-Z]"] });
+    let spinning = Agent::react().with("gate.content_safety", quadratic).mocks([says("A".repeat(200_000))]);
     let hanging = Agent::react().shell().calling([sh("sleep 60")]);
     let lab = Lab::served_by(&Server::start([Reply::stalled()]));
     for (what, agent) in [

@@ -1,9 +1,9 @@
-use jsonschema::Validator;
 use nexus_contract::json::unfenced;
 use serde_json::{Map, Value};
 
 use super::{Gate, Review};
 use crate::context::Context;
+use crate::host::Schema;
 use crate::plugins::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
@@ -27,7 +27,7 @@ shapes! { enum Source { Text(String), Map(Map<String, Value>) } }
 
 struct SchemaGate {
     schema: Text,
-    validator: Validator,
+    compiled: Schema,
     prompt: Text,
     max_retries: u64,
     retries: u64,
@@ -42,17 +42,14 @@ impl Plugin for AnswerSchema {
             ("schema_file", Source::Text(text))
         };
         let schema = match source {
-            Source::Map(map) => Value::Object(map),
-            Source::Text(text) => serde_json::from_str(&text)
-                .map_err(|error| Invalid::new(key, format!("is not JSON: {error}")))?,
+            Source::Map(map) => Value::Object(map).to_string(),
+            Source::Text(text) => text,
         };
-        let validator = jsonschema::options().offline().build(&schema);
-        let validator =
-            validator.map_err(|error| Invalid::new(key, format!("is not a usable JSON Schema: {error}")))?;
+        let compiled = boot.host.compile_schema(&schema).map_err(|cause| Invalid::new(key, cause))?;
         let prompt = Text::given_or(self.retry_prompt, RETRY_PROMPT);
         boot.add_gate(SchemaGate {
-            schema: Text::given(schema.to_string()),
-            validator,
+            schema: Text::given(schema),
+            compiled,
             prompt,
             max_retries: self.max_retries,
             retries: 0,
@@ -61,23 +58,15 @@ impl Plugin for AnswerSchema {
     }
 }
 
-impl SchemaGate {
-    fn check(&self, answer: &str) -> Result<(), String> {
-        let value =
-            serde_json::from_str(unfenced(answer)).map_err(|error| format!("it is not JSON ({error})"))?;
-        self.validator
-            .validate(&value)
-            .map_err(|error| format!("at \"{}\": {}", error.instance_path(), error.masked()))
-    }
-}
-
 impl Gate for SchemaGate {
     fn begin_turn(&mut self) {
         self.retries = 0;
     }
 
-    fn review(&mut self, _: &Context, answer: &mut String) -> Review {
-        let Err(error) = self.check(answer) else { return Review::Pass };
+    fn review(&mut self, context: &Context, answer: &mut String) -> Review {
+        let Some(error) = context.host.violation(self.compiled, unfenced(answer)) else {
+            return Review::Pass;
+        };
         if self.retries == self.max_retries {
             return Review::Block(format!(
                 "the answer does not fit the schema after {} retries: {error}",

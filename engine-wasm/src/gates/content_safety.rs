@@ -1,6 +1,5 @@
-use regex::Regex;
-
-use super::{Gate, Review, Verdict, patterns};
+use super::patterns::Regex;
+use super::{Gate, Review, Verdict};
 use crate::config::Strings;
 use crate::context::Context;
 use crate::plugins::{Boot, Invalid, Plugin};
@@ -58,12 +57,12 @@ impl Plugin for ContentSafety {
             (self.check_ip_internal, "internal_ip", INTERNAL_IP),
         ];
         for (_, name, pattern) in built_in.into_iter().filter(|(enabled, ..)| *enabled) {
-            self.checks.push((name.to_owned(), patterns::compile(name, pattern)?));
+            self.checks.push((name.to_owned(), Regex::new(boot, name, pattern)?));
         }
         for (index, pattern) in self.custom_patterns.as_slice().iter().enumerate() {
             self.checks.push((
                 format!("custom:{pattern}"),
-                patterns::compile(&format!("custom_patterns[{index}]"), pattern)?,
+                Regex::new(boot, &format!("custom_patterns[{index}]"), pattern)?,
             ));
         }
         if self.message.is_empty() {
@@ -87,9 +86,7 @@ impl ContentSafety {
 
     /// All checks see the original text, so that one's replacement cannot hide a part from another.
     fn redact(&self, text: &str) -> String {
-        let matches =
-            self.checks.iter().flat_map(|(_, regex)| regex.find_iter(text)).filter(|found| !found.is_empty());
-        let mut spans: Vec<_> = matches.map(|found| (found.start(), found.end())).collect();
+        let mut spans: Vec<_> = self.checks.iter().flat_map(|(_, regex)| regex.find_all(text)).collect();
         spans.sort_unstable();
         let (mut clean, mut done) = (String::new(), 0);
         for (start, end) in spans {

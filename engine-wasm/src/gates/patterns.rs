@@ -1,15 +1,26 @@
 //! Patterns from a config.
 
-use regex::Regex;
+use std::rc::Rc;
 
-use crate::plugins::Invalid;
+use crate::host::{self, Host};
+use crate::plugins::{Boot, Invalid};
 
-pub fn compile(key: &str, pattern: &str) -> Result<Regex, Invalid> {
-    Regex::new(pattern).map_err(|error| {
-        let message = error.to_string();
-        let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Invalid::new(key, format!("the pattern does not compile: {cause}"))
-    })
+pub struct Regex(Rc<dyn Host>, host::Regex);
+
+impl Regex {
+    pub fn new(boot: &Boot, key: &str, source: &str) -> Result<Self, Invalid> {
+        let compiled = boot.host.compile_regex(source).map_err(|cause| Invalid::new(key, cause))?;
+        Ok(Self(Rc::clone(&boot.host), compiled))
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(self.1, text)
+    }
+
+    /// The start and end of each match.
+    pub fn find_all(&self, text: &str) -> impl Iterator<Item = (usize, usize)> + use<> {
+        self.0.find_all(self.1, text).into_iter().map(|(start, end)| (start as usize, end as usize))
+    }
 }
 
 /// Matches a whole value. `*` and `?` match any character, and a backslash escapes the next.

@@ -1,6 +1,5 @@
-use regex::Regex;
-
-use super::{Gate, Verdict, explain, patterns};
+use super::patterns::Regex;
+use super::{Gate, Verdict, explain};
 use crate::config::Strings;
 use crate::context::Context;
 use crate::plugins::{Boot, Invalid, Plugin};
@@ -53,7 +52,7 @@ impl Plugin for PromptInjection {
             );
         }
         for (name, pattern) in named {
-            let regex = patterns::compile(&name, &pattern)?;
+            let regex = Regex::new(boot, &name, &pattern)?;
             self.compiled.push((name, regex));
         }
         boot.add_gate(self);

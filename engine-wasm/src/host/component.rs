@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use nexus::engine::{clock, commands, files, journal, providers};
+use nexus::engine::{clock, commands, files, journal, patterns, providers};
 
 use super::{
-    Chunk, Command, Endpoint, Entry, FileError, Finished, Host, HttpReply, Job, KeySource, Refusal, Root,
-    Surroundings, TransportFault, Vendor,
+    Chunk, Command, Endpoint, Entry, FileError, Finished, Host, HttpReply, Job, KeySource, Refusal, Regex,
+    Root, Schema, Surroundings, TransportFault, Vendor,
 };
 
 wit_bindgen::generate!({ path: "../wit", world: "engine" });
@@ -88,6 +88,26 @@ impl Host for Shell {
 
     fn wait(&self) -> Finished {
         commands::wait()
+    }
+
+    fn compile_regex(&self, source: &str) -> Result<Regex, String> {
+        patterns::compile_regex(source)
+    }
+
+    fn is_match(&self, regex: Regex, text: &str) -> bool {
+        patterns::is_match(regex, text)
+    }
+
+    fn find_all(&self, regex: Regex, text: &str) -> Vec<(u32, u32)> {
+        patterns::find_all(regex, text)
+    }
+
+    fn compile_schema(&self, source: &str) -> Result<Schema, String> {
+        patterns::compile_schema(source)
+    }
+
+    fn violation(&self, schema: Schema, text: &str) -> Option<String> {
+        patterns::violation(schema, text)
     }
 
     fn elapsed(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! The engine's whole view of the world. `wit/effects.wit` documents each call.
+//! The engine's whole view of the world. `wit/` documents each call.
 
 mod component;
 
@@ -6,6 +6,7 @@ pub use component::nexus::engine::clock::Surroundings;
 pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};
 pub use component::nexus::engine::files::{Chunk, Entry, FileError, Root};
 pub use component::nexus::engine::grants::{Grant, Refusal};
+pub use component::nexus::engine::patterns::{Regex, Schema};
 pub use component::nexus::engine::protocol::{ErrorCode, Failure, Request, Response, Tokens};
 pub use component::nexus::engine::providers::{
     Endpoint, KeySource, Reply as HttpReply, TransportFault, Vendor,
@@ -37,6 +38,12 @@ pub trait Host {
     fn commands_available(&self) -> Result<(), String>;
     fn start(&self, command: &Command) -> Job;
     fn wait(&self) -> Finished;
+
+    fn compile_regex(&self, source: &str) -> Result<Regex, String>;
+    fn is_match(&self, regex: Regex, text: &str) -> bool;
+    fn find_all(&self, regex: Regex, text: &str) -> Vec<(u32, u32)>;
+    fn compile_schema(&self, source: &str) -> Result<Schema, String>;
+    fn violation(&self, schema: Schema, text: &str) -> Option<String>;
 
     fn elapsed(&self) -> u64;
     fn time_left(&self) -> u64;

@@ -1,36 +1,82 @@
-//! The precompiled engine, run where it lies in our own executable. Nothing is copied, and only
-//! the pages that a run touches are read from disk.
+//! The precompiled components, run where they lie in our own executable. Nothing is copied, and
+//! only the pages that a run touches are read from disk.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use wasmtime::component::Component;
-use wasmtime::{CustomCodeMemory, Engine};
+use wasmtime::component::{Component, Linker};
+use wasmtime::{CustomCodeMemory, Engine, Result, format_err};
 
-/// The largest page size of any platform we run on.
+/// How often spinning code looks at the deadline.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Aligned to the largest page size of any platform we run on.
 #[repr(C, align(65536))]
-struct PageAligned<Bytes: ?Sized>(Bytes);
+pub struct Compiled<Bytes: ?Sized = [u8]>(Bytes);
 
-static COMPILED: &PageAligned<[u8]> =
-    &PageAligned(*include_bytes!(concat!(env!("OUT_DIR"), "/engine.cwasm")));
+pub static AGENT: &Compiled = &Compiled(*include_bytes!(concat!(env!("OUT_DIR"), "/nexus_engine.cwasm")));
+pub static PATTERNS: &Compiled =
+    &Compiled(*include_bytes!(concat!(env!("OUT_DIR"), "/nexus_patterns.cwasm")));
 
-pub fn load() -> wasmtime::Result<Component> {
+static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
     let mut config = super::config::config();
+    if cfg!(target_os = "linux") {
+        config.with_custom_code_memory(Some(Arc::new(InPlace)));
+    }
+    let runtime = Engine::new(&config)?;
+    let ticking = runtime.clone();
+    std::thread::Builder::new().spawn(move || {
+        loop {
+            std::thread::sleep(TICK);
+            ticking.increment_epoch();
+        }
+    })?;
+    Ok(runtime)
+});
+
+pub fn load(compiled: &'static Compiled) -> Result<Component> {
+    let runtime = RUNTIME.as_ref().map_err(|error| format_err!("{error:#}"))?;
     #[cfg(test_guests)]
-    if let Ok(name) = std::env::var("NEXUS_TEST_GUEST") {
+    if let (Ok(name), true) = (std::env::var("NEXUS_TEST_GUEST"), std::ptr::eq(compiled, AGENT)) {
         let path = format!("{}/{}.cwasm", env!("OUT_DIR"), name.replace(['/', '.'], ""));
         // SAFETY: the build script wrote this file with the same configuration.
-        return unsafe { Component::deserialize_file(&Engine::new(&config)?, path) };
+        return unsafe { Component::deserialize_file(runtime, path) };
     }
     // Elsewhere, signed executables may not change the protection of their own pages.
     if !cfg!(target_os = "linux") {
         // SAFETY: the build script produced these bytes with the same configuration.
-        return unsafe { Component::deserialize(&Engine::new(&config)?, &COMPILED.0) };
+        return unsafe { Component::deserialize(runtime, &compiled.0) };
     }
-    config.with_custom_code_memory(Some(Arc::new(InPlace)));
     // SAFETY: the build script produced these bytes with the same configuration, and being static
     // they outlive the component and never change.
-    unsafe { Component::deserialize_raw(&Engine::new(&config)?, NonNull::from(&COMPILED.0)) }
+    unsafe { Component::deserialize_raw(runtime, NonNull::from(&compiled.0)) }
+}
+
+/// A linker in which every import traps: a component has no WASI files, sockets or clocks.
+///
+/// Rust's standard library does ask WASI for variables and for hash seeds. It gets none and
+/// constants, so that the same input takes the same path on every run.
+pub fn bare_linker<T>(component: &Component) -> Result<Linker<T>> {
+    let mut linker = Linker::new(component.engine());
+    linker.allow_shadowing(true).define_unknown_imports_as_traps(component)?;
+    for (name, _) in component.component_type().imports(component.engine()) {
+        match name.split('@').next() {
+            Some("wasi:cli/environment") => {
+                linker
+                    .instance(name)?
+                    .func_wrap("get-environment", |_, ()| Ok((Vec::<(String, String)>::new(),)))?;
+            }
+            Some("wasi:random/insecure-seed") => {
+                linker.instance(name)?.func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?
+            }
+            Some("wasi:random/random") => {
+                linker.instance(name)?.func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?
+            }
+            _ => {}
+        }
+    }
+    Ok(linker)
 }
 
 struct InPlace;
@@ -40,15 +86,15 @@ impl CustomCodeMemory for InPlace {
         rustix::param::page_size()
     }
 
-    fn publish_executable(&self, start: *const u8, length: usize) -> wasmtime::Result<()> {
-        // SAFETY: wasmtime passes whole pages of `COMPILED`. They stay readable and were never writable.
+    fn publish_executable(&self, start: *const u8, length: usize) -> Result<()> {
+        // SAFETY: wasmtime passes whole pages of a component's code. They stay readable, and nothing writes them.
         match unsafe { libc::mprotect(start.cast_mut().cast(), length, libc::PROT_READ | libc::PROT_EXEC) } {
             0 => Ok(()),
             _ => Err(std::io::Error::last_os_error().into()),
         }
     }
 
-    fn unpublish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
+    fn unpublish_executable(&self, _: *const u8, _: usize) -> Result<()> {
         Ok(())
     }
 }

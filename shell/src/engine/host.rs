@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::limiter::Limiter;
+use super::{Bounds, Patterns};
 use crate::deadline::Deadline;
 use crate::journal::{self, Effect};
 use crate::replay::Cursor;
@@ -16,9 +16,8 @@ use crate::wire::{ErrorCode, Failure};
 pub struct Host {
     pub world: World,
     pub snapshot: Snapshot,
-    pub(super) deadline: Deadline,
-    pub(super) limits: Limits,
-    pub(super) limiter: Limiter,
+    pub(super) bounds: Bounds,
+    pub(super) patterns: Patterns,
     pub(super) warnings: Warnings,
     pub(super) panic: Option<String>,
 }
@@ -54,8 +53,9 @@ impl Snapshot {
 
 impl Host {
     pub fn new(world: World, deadline: Deadline, limits: Limits, warnings: Warnings) -> Self {
-        let limiter = Limiter::new(limits.max_memory);
-        Self { world, snapshot: Snapshot::Unsafe, deadline, limits, limiter, warnings, panic: None }
+        let bounds = Bounds::new(deadline, limits);
+        let patterns = Patterns::new(bounds.clone());
+        Self { world, snapshot: Snapshot::Unsafe, bounds, patterns, warnings, panic: None }
     }
 
     /// Performs an effect and journals it, or answers from the recording. `call` is what the
@@ -66,7 +66,7 @@ impl Host {
         call: impl Serialize,
         perform: impl FnOnce(&mut Live) -> Result<T, Failure>,
     ) -> wasmtime::Result<T> {
-        self.deadline.check()?;
+        self.bounds.deadline.check()?;
         match &mut self.world {
             World::Replay(cursor) => Ok(cursor.effect(kind, &call)?),
             World::Live(live) => {
@@ -78,7 +78,7 @@ impl Host {
     }
 
     pub(super) fn event(&mut self, kind: &str, depth: u32, payload: &str) -> Result<(), Failure> {
-        self.deadline.check()?;
+        self.bounds.deadline.check()?;
         // One JSON value on one line, of a known kind: the engine cannot forge the shell's lines.
         let payload = serde_json::from_str::<&RawValue>(payload)
             .ok()
@@ -91,8 +91,8 @@ impl Host {
             World::Replay(cursor) => cursor.event(kind, depth, payload),
             World::Live(live) => {
                 if kind == LlmRequest::KIND {
-                    self.limits.admit_step(live.journal.tally().model_calls)?;
-                    self.limits.admit_spending(live.journal.tally().tokens)?;
+                    self.bounds.limits.admit_step(live.journal.tally().model_calls)?;
+                    self.bounds.limits.admit_spending(live.journal.tally().tokens)?;
                 }
                 live.journal.append(kind, depth, payload.get())
             }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use nexus_contract::duration::millis;
 use serde_json::json;
 use wasmtime::Result;
-use wasmtime::component::{Component, Linker};
 
 use super::host::{Host, Snapshot};
 use super::wit::clock::Surroundings;
@@ -76,7 +75,7 @@ impl providers::Host for Host {
     }
 
     fn send(&mut self, endpoint: u32, model: String, body: String) -> Result<Result<Reply, TransportFault>> {
-        let limits = self.limits;
+        let limits = self.bounds.limits;
         self.effect("effect.send", json!({ "endpoint": endpoint, "model": model }), |live| {
             limits.admit_spending(live.journal.tally().tokens)?;
             live.journal.flush()?;
@@ -101,12 +100,12 @@ impl commands::Host for Host {
 
 impl clock::Host for Host {
     fn elapsed(&mut self) -> Result<u64> {
-        let deadline = self.deadline;
+        let deadline = self.bounds.deadline;
         self.effect("effect.elapsed", (), |_| Ok(millis(deadline.elapsed())))
     }
 
     fn time_left(&mut self) -> Result<u64> {
-        let deadline = self.deadline;
+        let deadline = self.bounds.deadline;
         self.effect("effect.time_left", (), |_| Ok(millis(deadline.time_left())))
     }
 
@@ -140,26 +139,4 @@ impl journal::Host for Host {
         self.panic = Some(stderr::one_line(&message));
         Ok(())
     }
-}
-
-/// Rust's standard library asks WASI for variables and for hash seeds. It gets none and
-/// constants, so that the same input takes the same path on every run.
-pub fn add_wasi_stubs(linker: &mut Linker<Host>, component: &Component) -> Result<()> {
-    for (name, _) in component.component_type().imports(component.engine()) {
-        match name.split('@').next() {
-            Some("wasi:cli/environment") => {
-                linker
-                    .instance(name)?
-                    .func_wrap("get-environment", |_, ()| Ok((Vec::<(String, String)>::new(),)))?;
-            }
-            Some("wasi:random/insecure-seed") => {
-                linker.instance(name)?.func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?
-            }
-            Some("wasi:random/random") => {
-                linker.instance(name)?.func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?
-            }
-            _ => {}
-        }
-    }
-    Ok(())
 }

@@ -118,6 +118,9 @@ impl Drop for Session {
 }
 
 fn remove(root: &Path) -> io::Result<()> {
+    // The disk then frees the folder when this closes, and not while `rmdir` holds the temp
+    // folder's lock, which every other job needs.
+    let _held = File::open(root);
     fs::remove_dir_all(root).or_else(|_| flatten(root).and_then(|()| fs::remove_dir_all(root)))
 }
 

@@ -1,12 +1,12 @@
 //! Assertions on what the agent left: its answer and its workspace.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use nexus_contract::{duration, json::unfenced};
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Assertion, Checker, Evidence, Outcome, require};
+use crate::engine::Patterns;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]
@@ -47,22 +47,14 @@ impl FinalAnswer {
         if let Some(part) = self.contains.as_ref().map(Literal::text).filter(|part| !answer.contains(part)) {
             complaints.push(format!("the answer does not contain {part:?}"));
         }
-        if let Some(pattern) =
-            self.regex.as_deref().map(Regex::new).transpose()?.filter(|pattern| !pattern.is_match(answer))
+        if let Some(regex) = &self.regex
+            && Patterns::search(regex, &[answer])? == [false]
         {
-            complaints.push(format!("the answer does not match {pattern}"));
+            complaints.push(format!("the answer does not match {regex}"));
         }
         if let Some(schema) = &self.json_schema {
-            let validator = jsonschema::options()
-                .offline()
-                .build(schema)
-                .map_err(|error| anyhow!("`json_schema` is not usable: {error}"))?;
-            complaints.extend(match serde_json::from_str(unfenced(answer)) {
-                Err(error) => Some(format!("the answer is not JSON: {error}")),
-                Ok(value) => validator.validate(&value).err().map(|error| {
-                    format!("the answer breaks the schema at \"{}\": {error}", error.instance_path())
-                }),
-            });
+            let violation = Patterns::validate(&schema.to_string(), unfenced(answer))?;
+            complaints.extend(violation.map(|cause| format!("the answer does not fit the schema: {cause}")));
         }
         Ok(complaints)
     }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use nexus_contract::events::{Event, ToolInvoke};
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::{Assertion, Checker, Evidence, Outcome, Range, printed};
+use crate::engine::Patterns;
 use crate::journal::Line;
 use crate::wire::ToolCall;
 
@@ -90,34 +90,42 @@ pub struct Called {
 }
 
 impl Called {
-    fn patterns(&self) -> Result<Vec<(&String, Regex)>> {
-        self.args_regex.iter().map(|(name, pattern)| Ok((name, Regex::new(pattern)?))).collect()
+    fn count_among(&self, calls: &[ToolCall]) -> Result<u64> {
+        let mut matching: Vec<_> =
+            calls.iter().filter(|call| call.tool == self.tool).map(arguments_of).collect();
+        matching
+            .retain(|arguments| self.args.iter().all(|(name, wanted)| arguments.get(name) == Some(wanted)));
+        for (name, regex) in &self.args_regex {
+            matching.retain(|arguments| arguments.contains_key(name));
+            let values: Vec<_> = matching.iter().map(|arguments| printed(&arguments[name])).collect();
+            let mut found =
+                Patterns::search(regex, &values.iter().map(String::as_str).collect::<Vec<_>>())?.into_iter();
+            matching.retain(|_| found.next() == Some(true));
+        }
+        Ok(matching.len() as u64)
     }
 
     fn outcome(&self, calls: &[ToolCall], complain: impl FnOnce(u64) -> Option<String>) -> Outcome {
-        let patterns = match self.patterns() {
-            Ok(patterns) => patterns,
-            Err(error) => return Outcome::error(&error),
-        };
-        let matching = calls.iter().filter(|call| call.tool == self.tool).filter(|call| {
-            let mut arguments = object(call.args.as_deref());
-            // The shell tool runs either.
-            if let Some(line) = arguments.get("cmd").filter(|_| call.tool == "shell").cloned() {
-                arguments.entry("command").or_insert(line);
-            }
-            self.args.iter().all(|(name, wanted)| arguments.get(name) == Some(wanted))
-                && patterns.iter().all(|(name, pattern)| {
-                    arguments.get(*name).is_some_and(|value| pattern.is_match(&printed(value)))
-                })
-        });
-        let count = matching.count() as u64;
-        Outcome::of(complain(count), json!({ "tool": self.tool, "count": count }))
+        match self.count_among(calls) {
+            Ok(count) => Outcome::of(complain(count), json!({ "tool": self.tool, "count": count })),
+            Err(error) => Outcome::error(&error),
+        }
     }
+}
+
+/// The shell tool runs `cmd` when it has no `command`, so an assertion on the one covers the other.
+fn arguments_of(call: &ToolCall) -> Map<String, Value> {
+    let mut arguments = object(call.args.as_deref());
+    let given = |name| arguments.get(name).filter(|line| line.as_str().is_some_and(|line| !line.is_empty()));
+    if let Some(line) = given("command").or(given("cmd")).filter(|_| call.tool == "shell").cloned() {
+        arguments.insert("command".to_owned(), line);
+    }
+    arguments
 }
 
 impl Assertion for Called {
     fn validate(&self) -> Result<()> {
-        self.patterns().map(drop)
+        self.count_among(&[]).map(drop)
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
