@@ -78,6 +78,9 @@ fn an_agent_fixes_a_broken_build_in_a_copy() {
 
 #[test]
 fn git_and_python_work() {
+    if lacks(&["git", "python3"]) {
+        return;
+    }
     let git = "git init -q && echo a > a && git add a && git -c user.name=n -c user.email=n@example.com commit -qm first && git log --format=%s";
     let python = "python3 -c \"
 import asyncio, subprocess, tempfile
@@ -145,7 +148,7 @@ fn calls_that_the_deadline_cut_off_are_still_listed() {
 
 #[test]
 fn a_session_is_removed_whatever_a_command_left_in_it() {
-    let deep = "python3 -c \"import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\"";
+    let deep = format!("mkdir -p {}", "d/".repeat(3000));
     assert_eq!(
         run(&with_shell(json!({}), [sh(deep), sh("mkdir -p a/b && touch a/b/c && chmod 0 a/b a")]))
             .is_quiet()

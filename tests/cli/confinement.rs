@@ -117,6 +117,9 @@ fn a_command_inherits_no_descriptor_from_the_harness() {
 
 #[test]
 fn the_network_needs_a_grant_and_unix_sockets_stay_closed() {
+    if lacks(&["python3"]) {
+        return;
+    }
     let (lab, server) = (Lab::new(), Server::start([]));
     let _daemon = std::os::unix::net::UnixListener::bind(lab.path("daemon")).unwrap();
     let tcp = format!(

@@ -154,6 +154,14 @@ pub fn run(agent: &Agent) -> Ran {
     Lab::new().run(&[], agent)
 }
 
+/// Whether a confined command would miss one of these programs. In CI that is a failure.
+pub fn lacks(programs: &[&str]) -> bool {
+    let is_installed = |name: &str| ["/usr/local/bin", "/usr/bin"].iter().any(|folder| Path::new(folder).join(name).exists());
+    let missing = programs.iter().find(|name| !is_installed(name));
+    assert!(missing.is_none() || std::env::var_os("CI").is_none(), "{missing:?} is not installed");
+    missing.inspect(|name| eprintln!("skipped: {name} is not installed")).is_some()
+}
+
 pub fn payloads<'a>(journal: &'a [Value], kind: &str) -> Vec<&'a Value> {
     journal.iter().filter(|line| line["type"] == kind).map(|line| &line["payload"]).collect()
 }
