@@ -213,6 +213,17 @@ fn no_process_outlives_a_command_that_attacks_its_keeper() {
 }
 
 #[test]
+fn the_sweep_spares_children_that_a_wrapper_left_to_the_shell() {
+    let (lab, sleepers) = (Lab::new(), Sleepers::new(5));
+    lab.write("request", sleepers.then("kill -9 $PPID; wait").request().to_string());
+    let script = "mkfifo pipe; cat pipe & exec \"$0\" eval --inspect-mode --allow-all <request >pipe";
+    let mut wrapper = std::process::Command::new("sh");
+    wrapper.args(["-c", script, env!("CARGO_BIN_EXE_nexus")]).current_dir(lab.path(""));
+    Ran::of(wrapper.stdout(std::process::Stdio::piped()).spawn().unwrap()).answers("Done.");
+    assert_eq!(sleepers.alive(), 0);
+}
+
+#[test]
 fn after_sigterm_there_is_a_response_and_nothing_else() {
     let (lab, sleepers) = (Lab::new(), Sleepers::new(3));
     let child = lab.start(&[], &sleepers.then("trap '' TERM; wait").request());

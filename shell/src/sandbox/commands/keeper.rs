@@ -19,7 +19,7 @@ pub fn keep() -> ExitCode {
     };
     let ending = supervise(&line)
         .unwrap_or_else(|error| Ending::NotStarted(format!("cannot start the command: {error}")));
-    orphans::end_all_children(&[]);
+    orphans::end_all_children();
     match serde_json::to_vec(&ending).map(|report| line.write_all(&report)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,

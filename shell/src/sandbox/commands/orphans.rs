@@ -37,25 +37,33 @@ pub fn reap_keeper(keeper: &mut Child, reported: bool) {
     let mut keepers = keepers();
     keepers.retain(|pid| *pid != Pid::from_child(keeper));
     if !reported {
-        end_all_children(&keepers);
+        // A wrapper such as `server & exec nexus` leaves us children of its own. They share our
+        // session, which no command does.
+        end_children(|me, child| child.session != me.session && !keepers.contains(&child.pid));
     }
 }
 
-pub fn end_all_children(spared: &[Pid]) {
+pub fn end_all_children() {
+    // The common case is settled without reading /proc.
+    if !matches!(process::wait(WaitOptions::NOHANG), Err(rustix::io::Errno::CHILD)) {
+        end_children(|_, _| true);
+    }
+}
+
+fn end_children(is_orphan: impl Fn(&Process, &Process) -> bool) {
+    let Some(me) = Process::read(process::getpid()) else { return };
     loop {
-        // The common case, settled without reading /proc.
-        if spared.is_empty() && matches!(process::wait(WaitOptions::NOHANG), Err(rustix::io::Errno::CHILD)) {
-            return;
-        }
-        let (ours, mut ended_any) = (process::getpgrp(), false);
-        let orphans: Vec<_> = children().filter(|(pid, _)| !spared.contains(pid)).collect();
-        for (pid, group) in &orphans {
-            // A whole group dies at once, which a process that keeps forking cannot outrun.
-            if *group != ours {
-                let _ = process::kill_process_group(*group, Signal::KILL);
+        let orphans: Vec<_> =
+            Process::all().filter(|other| other.parent == Some(me.pid) && is_orphan(&me, other)).collect();
+        let mut ended_any = false;
+        for Process { pid, group, .. } in orphans {
+            // A whole group dies at once, which a process that keeps forking cannot outrun. To
+            // `kill`, group 1 means everyone.
+            if let Some(group) = group.filter(|group| Some(*group) != me.group && !group.is_init()) {
+                let _ = process::kill_process_group(group, Signal::KILL);
             }
-            if process::kill_process(*pid, Signal::KILL).is_ok() {
-                ended_any |= process::waitpid(Some(*pid), WaitOptions::empty()).is_ok();
+            if process::kill_process(pid, Signal::KILL).is_ok() {
+                ended_any |= process::waitpid(Some(pid), WaitOptions::empty()).is_ok();
             }
         }
         if !ended_any {
@@ -64,17 +72,29 @@ pub fn end_all_children(spared: &[Pid]) {
     }
 }
 
-/// Each child of this process, with its process group.
-fn children() -> impl Iterator<Item = (Pid, Pid)> {
-    let me = process::getpid();
-    let parse = |text: &str| Pid::from_raw(text.parse().ok().filter(|pid| *pid > 1)?);
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = parse(entry.file_name().to_str()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The name, in parentheses, may hold anything. The state, parent and group follow it.
-        let mut fields =
-            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
-        let parent = Pid::from_raw(fields.next()?.parse().ok()?)?;
-        (parent == me).then_some((pid, parse(fields.next()?).unwrap_or(pid)))
-    })
+/// `None` stands for a process outside our PID namespace.
+struct Process {
+    pid: Pid,
+    parent: Option<Pid>,
+    group: Option<Pid>,
+    session: Option<Pid>,
+}
+
+impl Process {
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(parse_pid(entry.file_name().to_str()?)?))
+    }
+
+    fn read(pid: Pid) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name, in parentheses, may hold anything. The state and these three follow it.
+        let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let mut ids = fields.split_whitespace().skip(1).map(parse_pid);
+        Some(Self { pid, parent: ids.next()?, group: ids.next()?, session: ids.next()? })
+    }
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok().filter(|pid| *pid > 0)?)
 }
