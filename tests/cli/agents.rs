@@ -81,6 +81,20 @@ fn a_named_subagent_has_its_own_prompt_model_and_history() {
 }
 
 #[test]
+fn a_role_that_the_model_picks_badly_is_a_tool_error() {
+    let server = Server::start([
+        Reply::calls("spawn_subagent", json!({ "task": "Count.", "model_role": "spare" })),
+        Reply::says("Alone."),
+    ]);
+    let mut agent = Agent::react().with("agent.subagent", json!({})).live();
+    agent.0["core"]["models"]["spare"] = json!({ "provider": "nexus.llm.gemini", "model": "m" });
+    assert_has(
+        &Lab::served_by(&server).run(&[], &agent).answers("Alone.").results()[0],
+        &["ERROR: ", "model_role"],
+    );
+}
+
+#[test]
 fn subagents_nest_three_deep() {
     let agent = Agent::react().with("agent.subagent/a", json!({})).with("agent.subagent/b", json!({}));
     let played = play(
@@ -110,6 +124,10 @@ fn a_subagent_is_bound_by_the_gates_and_its_providers_fault_fails_the_run() {
     );
     assert_has(&slow.ran.answers("Gave up.").results()[0], &["spawn_subagent timed out after 1s"]);
 
+    let late = Reply::says("Three.").after(std::time::Duration::from_millis(300));
+    let hurried = agent.clone().with("gate.tool_timeout", json!({ "default_timeout": "200ms" }));
+    assert_has(&play(hurried, [spawn("spawn_subagent"), late]).ran.results()[0], &["ERROR: ", "timed out"]);
+
     play(agent, [spawn("spawn_subagent"), Reply::status(401, "")]).ran.fails("RUN_FAILED", &["401"]);
 }
 
@@ -137,7 +155,7 @@ fn react_walks_a_static_plan() {
 
 #[test]
 fn planexec_runs_a_dynamic_plan_and_synthesises() {
-    let plan = json!({ "summary": "s", "needs_approval": true, "steps": [{ "description": "A" }, { "description": "B" }, { "description": "C" }] });
+    let plan = json!({ "summary": null, "needs_approval": true, "steps": [{ "description": "A" }, { "description": "B" }, { "description": "C" }] });
     let agent = Agent::new(
         "agent.planexec",
         json!({ "system_prompt": "Be exact.", "execution_model_role": "quick", "approval": "always" }),
@@ -178,8 +196,8 @@ fn planexec_replans_twice_at_most() {
 
 fn orchestrated(settings: Value, rest: impl IntoIterator<Item = Reply>) -> Played {
     let subtasks = json!([
-        { "id": "sum", "description": "Add up", "depends_on": ["count", "unknown"] },
-        { "id": "count", "description": "Count jars", "tools": ["list_files"] },
+        { "id": "sum", "description": "Add up", "depends_on": [7, "unknown"] },
+        { "id": 7, "description": "Count jars", "tools": ["list_files"] },
         { "description": "Dust" },
         { "description": "One too many" },
     ]);
@@ -203,7 +221,7 @@ fn the_orchestrator_follows_dependencies_and_enforces_tools() {
     assert_has(&played.ran.answers("Six jars.").results()[0], &["ERROR: ", "not available"]);
     assert_eq!(played.models(), ["deep", "small", "small", "small", "small", "usual"]);
     assert_eq!(played.tools(1), ["list_files"]);
-    assert_has(played.system(3), &["Be exact.", "Add up", "task_id=\"count\"", "Three."]);
+    assert_has(played.system(3), &["Be exact.", "Add up", "task_id=\"7\"", "Three."]);
     assert_has(played.system(5), &["Six.", "Dusted.", "status=\"completed\""]);
 }
 

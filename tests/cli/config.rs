@@ -48,6 +48,7 @@ fn a_wrong_setting_is_located_and_a_fix_is_offered() {
         ("agent.react", json!({ "max_concurrent": 0 }), &["max_concurrent: must be 1 or more"]),
         ("agent.react", json!({ "planning": true }), &["needs a planner"]),
         ("tool.shell", json!({ "timeout": "5" }), &["timeout", "not a duration"]),
+        ("tool.shell", json!({ "timeout": 5 }), &["tool.shell.timeout", "such as 30s"]),
         (
             "tool.shell",
             json!({ "sandbox": { "allowed_commands": [1] } }),
@@ -80,6 +81,32 @@ fn a_missing_piece_fails_at_once() {
     Lab::served_by(&server)
         .run(&[], &Agent::react().live().models(absent))
         .fails("ENGINE_BOOT", &["needs nexus.llm.gemini"]);
+}
+
+#[test]
+fn a_role_must_be_sound_only_if_it_is_used() {
+    let lab = Lab::served_by(&Server::start([Reply::says("Hi.")]));
+    let with = |models| lab.run(&[], &Agent::react().live().models(models));
+    with(json!({ "default": "mian", "main": { "model": "m" } }))
+        .fails("ENGINE_BOOT", &["no role `mian`", "`main`?"]);
+    with(json!({ "main": { "model": "m" } })).fails("ENGINE_BOOT", &["core.models.default"]);
+    with(json!({ "balanced": { "model": 4 } })).fails("ENGINE_BOOT", &["core.models.balanced.model"]);
+    with(json!({ "balanced": { "provider": "openai" } })).fails("ENGINE_BOOT", &["such as nexus.llm.openai"]);
+    with(json!({ "balanced": [{ "model": "m" }, { "model": "n" }], "spare": { "model": 4 } }))
+        .answers("Hi.")
+        .warns(&["core.models.spare.model", "nexus.provider.fallback"]);
+}
+
+#[test]
+fn what_go_nexus_ignores_is_named() {
+    let mut agent = Agent::react().with("tool.file", json!(true)).calling([]);
+    agent.0["plugins"]["nexus.gate.stop_words"] = json!({ "words": ["done"] });
+    agent = agent.with("llm.anthropic", json!({ "thinking": { "enabled": true, "budget_tokens": 512 } }));
+    run(&agent.with("llm.gemini", json!({ "thinking": { "budget_tokens": -1 } }))).answers("Done.").warns(&[
+        "tool.file: ignored",
+        "stop_words: has no effect",
+        "less than 1024",
+    ]);
 }
 
 #[test]

@@ -17,6 +17,10 @@ fn a_passing_fault_is_retried_on_every_provider_and_then_fails() {
             (Reply::ok("<html>Sign in</html>"), "not a model's reply"),
             (Reply::ok(json!({ "error": { "message": "upstream" } })), "carried an error: upstream"),
             (Reply::ok(json!({ "choices": [], "candidates": [] })), "held no"),
+            (
+                Reply::ok(json!({ "choices": [{ "message": {} }], "candidates": [{}], "content": [] })),
+                "held no text",
+            ),
             (Reply::hang_up(), "connection"),
         ] {
             let (ran, requests) = against(vendor, json!({}), [reply]);
@@ -39,7 +43,11 @@ fn what_cannot_succeed_is_not_retried() {
         ("openai", Reply::ok(json!({ "error": { "code": 402, "message": "credits" } })), "credits"),
         ("openai", Reply::message(json!({ "content": "Half an" }), "content_filter"), "content filter"),
         ("openai", Reply::ok("").header("content-length", "99999999"), "64 MiB"),
-        ("anthropic", Reply::ok(json!({ "content": [], "stop_reason": "refusal" })), "refusal"),
+        (
+            "anthropic",
+            Reply::ok(json!({ "content": [{ "type": "text", "text": "Half" }], "stop_reason": "refusal" })),
+            "refusal",
+        ),
         ("gemini", Reply::ok(json!({ "promptFeedback": { "blockReason": "SAFETY" } })), "SAFETY"),
         ("gemini", Reply::ok(json!({ "candidates": [{ "finishReason": "RECITATION" }] })), "RECITATION"),
     ] {
@@ -126,6 +134,13 @@ fn a_doubtful_answer_comes_with_a_warning() {
     openai(Reply::message(json!({ "content": null }), "stop")).answers("").warns(&["empty"]);
     let cut = json!({ "candidates": [{ "content": { "parts": [{ "text": "Half" }] }, "finishReason": "MAX_TOKENS" }] });
     against("gemini", json!({}), [Reply::ok(cut)]).0.answers("Half").warns(&["cut off"]);
+}
+
+#[test]
+fn a_placeholder_key_is_not_scrubbed_from_an_answer() {
+    against("openai", json!({ "api_key": "anything" }), [Reply::says("Ask anything.")])
+        .0
+        .answers("Ask anything.");
 }
 
 #[test]

@@ -68,6 +68,55 @@ fn token_budget() {
 }
 
 #[test]
+fn token_budget_prices_a_dated_model_and_downgrades_across_providers() {
+    let dated = json!({ "model": "model-a-2026", "choices": [{ "message": { "tool_calls": [{ "function": { "name": "list_files" } }] } }], "usage": { "prompt_tokens": 10 } });
+    let server = Server::start([
+        Reply::ok(dated),
+        Reply::ok(json!({ "content": [{ "type": "text", "text": "Done." }] })),
+    ]);
+    let price = |dollars: f64| json!({ "input_per_million": dollars });
+    let budget = json!({ "on_exceed": "downgrade-model", "downgrade_candidates": ["dear", "cheap"], "pricing": { "model-a": price(1e6) }, "ceilings": [{ "max_usd": 1 }] });
+    let mut agent = gated("token_budget", budget).live();
+    agent.0["core"]["models"]["spare"] = json!({ "provider": "nexus.llm.anthropic", "model": "cheap" });
+    let agent =
+        agent.with("llm.anthropic", json!({ "pricing": { "dear": price(2.0), "cheap": price(1.0) } }));
+    Lab::served_by(&server).run(&[], &agent).answers("Done.");
+    let last = server.received().remove(1);
+    assert_eq!([&last.target, last.body["model"].as_str().unwrap()], ["/v1/messages", "cheap"]);
+}
+
+#[test]
+fn patterns_mean_what_they_do_in_re2() {
+    for (pattern, text, redacted) in [
+        (r"\<b\>", "plan b <b>", "plan b #"),
+        (r"\bEMP\d{2,}\b", "员工EMP12号 EMP١٢", "员工#号 EMP١٢"),
+        (r"a\B\w\W\S\s\D", "abéé é", "#"),
+        (r"[\w-.]+@", "é a-b.c@", "é #"),
+        (r"{{.*}}|x{|y{,2}", "{{a}} x{ y{,2} yy", "# # # yy"),
+        (r"[][&&~~]+", "a][&~", "a#"),
+        (r"[^[:alpha:]+--]", "a,1", "a,#"),
+        (r"[\x41-\x{43}z-]\101", "BA -A DA", "# # DA"),
+        (r"\Qa.b\E|\Q(", "a.b axb (", "# axb #"),
+        (r"\p{Greek}\p{^Greek}\pN", "αa1 αα1", "# αα1"),
+    ] {
+        replying("content_safety", json!({ "action": "redact", "custom_patterns": [pattern] }), &[text])
+            .answers(&redacted.replace('#', "[REDACTED]"));
+    }
+    for malformed in ["[a", r"a\", r"(a)\1", "[b-a]"] {
+        replying("content_safety", json!({ "custom_patterns": [malformed] }), &["a"])
+            .fails("ENGINE_BOOT", &["does not compile"]);
+    }
+}
+
+#[test]
+fn a_redaction_cannot_break_the_schema() {
+    let agent = gated("json_schema", json!({ "schema": {} }))
+        .with("gate.content_safety", json!({ "action": "redact" }));
+    run(&agent.mocks([r#"{"a":"token: abc"}"#, r#"["cook@example.com"]"#].map(says)))
+        .answers(r#"["[REDACTED]"]"#);
+}
+
+#[test]
 fn rate_limiter() {
     let settings = |limit| json!({ "requests_per_minute": limit, "window_seconds": 1, "pause_message": "Back in {seconds}." });
     run(&gated("rate_limiter", settings(2)).calling([list()])).answers("Done.").is_quiet();
@@ -114,6 +163,11 @@ fn stop_words() {
     replying("stop_words", words.clone(), &["Try 'gin'!"]).answers("").warns(&["Dry."]);
     replying("stop_words", words, &["CAFÉ  noir"]).answers("");
     replying("stop_words", json!({ "words": ["Gin"], "case_sensitive": true }), &["gin"]).answers("gin");
+    let unspaced = json!({ "words": ["secret", "禁止", "c++"] });
+    replying("stop_words", unspaced.clone(), &["Plan c: 禁 then 止"]).answers("Plan c: 禁 then 止");
+    for text in ["这是secret内容", "这是禁止的内容", "In C++."] {
+        replying("stop_words", unspaced.clone(), &[text]).answers("");
+    }
 
     let (lab, from_file) =
         (Lab::new(), gated("stop_words", json!({ "word_files": ["words"] })).calling([list()]));
@@ -198,6 +252,10 @@ fn output_length() {
     replying("output_length", settings.clone(), &["too long", "still long", "ok"])
         .answers("still long")
         .warns(&["max_chars"]);
+    replying("output_length", settings.clone(), &["too long", ""]).answers("too long").warns(&["max_chars"]);
+    let throttled = gated("output_length", settings.clone())
+        .with("gate.rate_limiter", json!({ "requests_per_minute": 1 }));
+    run(&throttled.mocks([says("too long"), says("ok")])).answers("ok").is_quiet();
     // The shorter answer faces the other gates too.
     run(&gated("output_length", settings)
         .with("gate.stop_words", json!({ "words": "gin" }))
@@ -229,7 +287,7 @@ fn tool_timeout() {
     };
     assert_eq!(
         outcome(
-            json!({ "default_timeout": "1ms", "per_tool": { "s*": "1ms", "she??*": "1ms", "shell": "20s" } })
+            json!({ "default_timeout": "1ms", "per_tool": { "s*": "1ms", "she??**": "1ms", "shell": "20s" } })
         )
         .0
         .results(),

@@ -53,7 +53,18 @@ pub fn unfenced(reply: &str) -> &str {
     ["```json", "```"]
         .into_iter()
         .find_map(|fence| trimmed.split_once(fence)?.1.split_once("```"))
-        .map_or(trimmed, |(inside, _)| inside.trim())
+        .map_or(trimmed, |(inside, _)| without_language(inside).trim())
+}
+
+fn without_language(fenced: &str) -> &str {
+    match fenced.split_once('\n') {
+        Some((language, rest))
+            if language.trim().chars().all(char::is_alphabetic) && !rest.trim().is_empty() =>
+        {
+            rest
+        }
+        _ => fenced,
+    }
 }
 
 #[cfg(test)]
@@ -88,6 +99,7 @@ mod tests {
     fn finds_json_in_fences() {
         assert_eq!(unfenced("See ```x``` and ```json\n[1]\n```"), "[1]");
         assert_eq!(unfenced("```\n[2]\n```"), "[2]");
+        assert_eq!(unfenced("```JSON\r\n[3]\r\n```"), "[3]");
         assert_eq!(unfenced(r#" {"code": "```a```"} "#), r#"{"code": "```a```"}"#);
     }
 }

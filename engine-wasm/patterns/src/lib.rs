@@ -2,6 +2,8 @@
 
 #![cfg(target_arch = "wasm32")]
 
+mod re2;
+
 use std::cell::RefCell;
 
 use jsonschema::Validator;
@@ -21,7 +23,7 @@ struct Matcher;
 impl exports::nexus::engine::patterns::Guest for Matcher {
     fn compile_regex(source: String) -> Result<u32, String> {
         // The lines above the last one quote the pattern, which may come from a private file.
-        let regex = Regex::new(&source).map_err(|error| {
+        let regex = Regex::new(&re2::translate(&source)).map_err(|error| {
             let message = error.to_string();
             let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("the regex does not compile: {cause}")

@@ -131,10 +131,8 @@ impl Runtime {
                     .map(|limit| self.context.host.elapsed().saturating_add(duration::millis(limit.limit)));
                 self.cutoff = outer.into_iter().chain(own).min();
                 let mut outcome = self.spawn_subagent(&call.asked.name, delegation)?;
-                if let Some(limit) =
-                    limit.filter(|_| outcome.error.is_some() && self.time_to_cutoff() == Some(0))
-                {
-                    outcome.error = Some(self.timed_out(call.asked, &limit));
+                if let Some(limit) = limit.filter(|_| self.time_to_cutoff() == Some(0)) {
+                    outcome = Outcome::failed(self.timed_out(call.asked, &limit));
                 }
                 self.cutoff = outer;
                 outcome

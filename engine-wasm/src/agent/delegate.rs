@@ -103,6 +103,9 @@ impl Runtime {
                 "subagents reach a depth of {MAX_DEPTH} at most; do this task yourself"
             )));
         }
+        if let Err(cause) = self.models.verify_role(&delegation.role) {
+            return Ok(Outcome::failed(format!("that model_role cannot be used: {cause}")));
+        }
         let spawn_id = self.context.new_id("spawn");
         self.delegate(&spawn_id, delegation, &|tool| tool.definition.name != own_tool, None)
     }

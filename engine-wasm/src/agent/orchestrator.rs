@@ -2,6 +2,7 @@
 
 use nexus_contract::json::unfenced;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::runtime::Errand;
 use super::{Agent, FAILURE_MARK, History, Interrupt, Runtime};
@@ -54,13 +55,28 @@ impl Plugin for Orchestrator {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Subtask {
-    id: String,
+    id: Id,
     description: String,
     tools: Option<Vec<String>>,
-    depends_on: Option<Vec<String>>,
+    depends_on: Option<Vec<Id>>,
     /// `None` until it has run, and for good if it is skipped.
     #[serde(skip)]
     result: Option<Result<Text, Text>>,
+}
+
+/// Models number their subtasks as often as they name them.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(from = "Value")]
+struct Id(String);
+
+impl From<Value> for Id {
+    fn from(value: Value) -> Self {
+        Self(match value {
+            Value::String(name) => name,
+            Value::Number(number) => number.to_string(),
+            _ => String::new(),
+        })
+    }
 }
 
 impl Subtask {
@@ -103,13 +119,13 @@ impl Orchestrator {
             let result = self.work(runtime, &subtasks[next], &subtasks)?;
             let stop = result.is_err() && self.fail_fast;
             subtasks[next].result = Some(result);
-            runtime.journal_progress(&subtasks[next].id, subtasks[next].status());
+            runtime.journal_progress(&subtasks[next].id.0, subtasks[next].status());
             if stop {
                 break;
             }
         }
         for skipped in subtasks.iter().filter(|subtask| subtask.result.is_none()) {
-            runtime.journal_progress(&skipped.id, skipped.status());
+            runtime.journal_progress(&skipped.id.0, skipped.status());
         }
 
         let results = Text::lines((1_usize..).zip(&subtasks).map(|(number, subtask)| {
@@ -159,8 +175,8 @@ impl Orchestrator {
                 .warn(&format!("{ID}: the model's reply lists no subtasks, so the request is one"));
             subtasks.push(Subtask { description: input.to_owned(), ..Subtask::default() });
         }
-        for (number, subtask) in (1..).zip(&mut subtasks).filter(|(_, subtask)| subtask.id.is_empty()) {
-            subtask.id = format!("task_{number}");
+        for (number, subtask) in (1..).zip(&mut subtasks).filter(|(_, subtask)| subtask.id.0.is_empty()) {
+            subtask.id.0 = format!("task_{number}");
         }
         Ok(subtasks)
     }
@@ -176,7 +192,7 @@ impl Orchestrator {
         );
         let prior = subtask
             .dependencies(all)
-            .map(|other| other.report("dependency_result", &[("task_id", &other.id)]));
+            .map(|other| other.report("dependency_result", &[("task_id", &other.id.0)]));
         let prompt = (self.prompt.clone())
             .paragraph(&Text::cdata(&subtask.description).then_ours(&closing).within("current_task"))
             .paragraph(&Text::lines(prior).within("prior_results"));

@@ -132,8 +132,8 @@ impl DynamicPlanner {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Proposed {
-            summary: String,
-            needs_approval: bool,
+            summary: Option<String>,
+            needs_approval: Option<bool>,
             steps: Vec<Listed>,
         }
 
@@ -152,9 +152,9 @@ impl DynamicPlanner {
                 .warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
             steps.push((Text::ours("Handle the user's request directly."), Text::default()));
         }
-        let needs_approval =
-            self.approval == Approval::Always || self.approval == Approval::Auto && proposed.needs_approval;
-        Ok(Draft { summary: Text::given(proposed.summary), steps, needs_approval })
+        let needs_approval = self.approval == Approval::Always
+            || self.approval == Approval::Auto && proposed.needs_approval == Some(true);
+        Ok(Draft { summary: Text::given(proposed.summary.unwrap_or_default()), steps, needs_approval })
     }
 }
 

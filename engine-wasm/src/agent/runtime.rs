@@ -16,7 +16,7 @@ pub struct Runtime {
     pub(super) toolbox: Toolbox,
     pub(super) gates: Gates,
     pub(super) planner: Option<Rc<Planner>>,
-    models: Models,
+    pub(super) models: Models,
     sections: Text,
     /// 0 is no cap.
     pub(super) max_turns: u64,
@@ -59,6 +59,8 @@ pub(super) struct Errand<'a> {
     /// By iteration. The last one repeats.
     pub choices: &'a [ToolChoice],
     pub concurrency: usize,
+    /// A gate's own retry is not held up by the other gates.
+    pub gated: bool,
 }
 
 impl<'a> Errand<'a> {
@@ -73,6 +75,7 @@ impl<'a> Errand<'a> {
             offers: &|_| false,
             choices: &[],
             concurrency: 1,
+            gated: true,
         }
     }
 }
@@ -191,17 +194,19 @@ impl Runtime {
         let &Errand { source, task_kind, standing, role, .. } = errand;
         self.check_allowance(standing)?;
         let mut chain = self.models.chain(role);
-        if let Some(first) = chain.first_mut() {
+        if let Some(first) = chain.first_mut().filter(|_| errand.gated) {
             let (helper, size) = (standing == Standing::Helper, brief.system_size + history.size());
+            let (mut model, price_of) = (first.model.clone(), &|model: &str| self.models.price_of(model));
             self.gates.before_request(
                 &mut self.context,
-                &mut Outgoing { source, helper, role, model: &mut first.model, size },
+                &mut Outgoing { source, helper, role, model: &mut model, size, price_of },
             )?;
+            self.models.retarget(first, model);
         }
 
         let is_news = !std::mem::replace(&mut brief.journaled, true);
         let system = (is_news && !brief.system.is_empty()).then(|| brief.system.journaled_as("system"));
-        let request = LlmRequest {
+        let mut request = LlmRequest {
             role: role.to_owned(),
             tool_choice: choice.map(ToolChoice::describe),
             tools: is_news.then(|| {
@@ -219,9 +224,9 @@ impl Runtime {
             choice,
         };
         let (said, response) =
-            self.models.call(&mut self.context, &chain, &prompt, request).map_err(Interrupt::Failed)?;
+            self.models.call(&mut self.context, &chain, &prompt, &mut request).map_err(Interrupt::Failed)?;
 
-        self.gates.after_response(&response);
+        self.gates.after_response(&request.model, &response);
         self.main_calls += u64::from(standing == Standing::Main);
         self.used.calls += u64::from(standing != Standing::Helper);
         self.used.usage += &response.usage;

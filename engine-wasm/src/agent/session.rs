@@ -86,13 +86,17 @@ impl Session {
         // A new answer faces every gate again, since it may break a rule that the last one kept.
         while let Some((gate, complaint)) = runtime.gates.review(&runtime.context, &mut answer)? {
             let mut retry = History::starting_with(Text::given(input));
-            retry.push(Message::Assistant(Said { text: answer, ..Said::default() }, Vec::new()));
+            retry.push(Message::Assistant(Said { text: answer.clone(), ..Said::default() }, Vec::new()));
             retry.push(Message::User(complaint));
             let errand = Errand {
                 standing: Standing::Helper,
+                gated: false,
                 ..Errand::new(&gate, "gate_retry", "balanced", Text::default())
             };
-            answer = runtime.consult(&errand, retry)?;
+            // An empty reply would satisfy any limit on length, so it only uses up a retry.
+            answer = Some(runtime.consult(&errand, retry)?)
+                .filter(|text| !text.trim().is_empty())
+                .unwrap_or(answer);
         }
         Ok(answer)
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nexus_contract::duration;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// A whole number, 1 or more.
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -26,7 +27,7 @@ impl Count {
 
 /// A duration such as `1m30s`.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "Value", into = "String")]
 pub struct Span(pub Duration);
 
 impl Span {
@@ -35,11 +36,11 @@ impl Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<Value> for Span {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        duration::parse(&text).map(Self)
+    fn try_from(value: Value) -> Result<Self, String> {
+        duration::parse(value.as_str().ok_or("expected a duration with its unit, such as 30s")?).map(Self)
     }
 }
 

@@ -8,7 +8,7 @@ use serde_yaml::Value as Yaml;
 /// Reads the first document, which must be a mapping or empty.
 pub fn parse(text: &str) -> Result<Map<String, Value>, String> {
     refuse_runaway_brackets(text)?;
-    match plain(first_document(text).map_err(|error| explain(&error))?)? {
+    match plain(first_document(text).map_err(|error| explain(&error, text))?)? {
         Value::Null => Ok(Map::new()),
         Value::Object(root) => Ok(root),
         _ => Err("the document must be a YAML mapping, with keys such as `plugins`".to_owned()),
@@ -19,12 +19,19 @@ fn first_document(text: &str) -> serde_yaml::Result<Yaml> {
     serde_yaml::Deserializer::from_str(text).next().map_or(Ok(Yaml::Null), Yaml::deserialize)
 }
 
-fn explain(error: &serde_yaml::Error) -> String {
+fn explain(error: &serde_yaml::Error, text: &str) -> String {
     let message = error.to_string();
     if message.contains("recursion limit") {
         format!("{message}; a config may nest {MAX_DEPTH} levels deep")
     } else if message.contains("repetition limit") {
         format!("{message}; the aliases expand to over 100 times the document")
+    } else if let Some(at) = error.location().filter(|_| message.contains("cannot start any token")) {
+        let cause = match text.lines().nth(at.line() - 1).and_then(|line| line.chars().nth(at.column() - 1)) {
+            Some('\t') => "a tab; indent with spaces".to_owned(),
+            Some(other) => format!("text cannot start with {other:?}; quote it or remove it"),
+            None => return message,
+        };
+        format!("line {} column {}: {cause}", at.line(), at.column())
     } else {
         message
     }
@@ -43,7 +50,7 @@ fn refuse_runaway_brackets(text: &str) -> Result<(), String> {
         depth > 8 * MAX_DEPTH
     });
     match suspect.map(|end| first_document(&text[..end])) {
-        Some(Err(error)) if error.to_string().contains("recursion limit") => Err(explain(&error)),
+        Some(Err(error)) if error.to_string().contains("recursion limit") => Err(explain(&error, text)),
         _ => Ok(()),
     }
 }
@@ -104,6 +111,15 @@ mod tests {
         for text in ["", "# nothing\n", "---\n"] {
             assert_eq!(parse(text), Ok(Map::new()), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_stray_character_is_named() {
+        assert_eq!(parse("é: 1\nb:\n\tc: 1").unwrap_err(), "line 3 column 1: a tab; indent with spaces");
+        assert!(
+            parse("```yaml\na: 1").unwrap_err().starts_with("line 1 column 1: text cannot start with '`'")
+        );
+        assert!(parse("é: @me").unwrap_err().starts_with("line 1 column 4: text cannot start with '@'"));
     }
 
     #[test]

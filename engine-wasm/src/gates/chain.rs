@@ -33,8 +33,8 @@ impl Gates {
         self.poll(|gate| gate.before_request(context, request))
     }
 
-    pub fn after_response(&mut self, response: &LlmResponse) {
-        self.0.iter_mut().for_each(|(_, gate)| gate.after_response(response));
+    pub fn after_response(&mut self, asked: &str, response: &LlmResponse) {
+        self.0.iter_mut().for_each(|(_, gate)| gate.after_response(asked, response));
     }
 
     /// The gate that hides a tool, if one does.
@@ -60,12 +60,20 @@ impl Gates {
         context: &Context,
         answer: &mut String,
     ) -> Result<Option<(String, Text)>, Halted> {
-        for (id, gate) in &mut self.0 {
+        let mut pending: Vec<_> = (0..self.0.len()).rev().collect();
+        let mut reached = 0;
+        while let Some(index) = pending.pop() {
+            let ((id, gate), before) = (&mut self.0[index], answer.clone());
             match gate.review(context, answer) {
                 Review::Pass => {}
                 Review::Block(reason) => return Err(Halted { by: id.clone(), reason }),
                 Review::Redo(prompt) => return Ok(Some((id.clone(), prompt))),
             }
+            // A redaction can break what an earlier gate approved, such as JSON.
+            if index > reached && *answer != before {
+                pending.extend((0..index).rev());
+            }
+            reached = reached.max(index);
         }
         Ok(None)
     }

@@ -6,8 +6,8 @@ use crate::plugins::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const EMAIL: &str = r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}";
-const PHONE: &str = r"(?-u)(\+1[-. ]?\(?|\b1[-. ]?\(?|\(|\b)\d{3}\)?[-. ]?\d{3}[-. ]?\d{4}\b";
-const SSN: &str = r"(?-u)\b\d{3}-\d{2}-\d{4}\b";
+const PHONE: &str = r"(\+1[-. ]?\(?|\b1[-. ]?\(?|\(|\b)\d{3}\)?[-. ]?\d{3}[-. ]?\d{4}\b";
+const SSN: &str = r"\b\d{3}-\d{2}-\d{4}\b";
 const API_KEY: &str = concat!(
     r"AKIA[A-Z0-9]{16}|ghp_[A-Za-z0-9]{36}|xox[bporas]-[A-Za-z0-9-]+",
     r"|sk-(proj|ant)-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9]{20,}",
@@ -15,9 +15,9 @@ const API_KEY: &str = concat!(
 // The whole block, so that redacting leaves none of the key behind.
 const PRIVATE_KEY: &str =
     r"-----BEGIN ([A-Z]+ )?PRIVATE KEY-----((?s:.*?)-----END ([A-Z]+ )?PRIVATE KEY-----)?";
-const PASSWORD: &str = r"(?i-u:password|passwd|pwd|secret|token)(?-u:\s)*[:=](?-u:\s)*[^ \t\r\n]+";
-const CREDIT_CARD: &str = r"(?-u)\b\d{4}([ -]?\d{4}){3}\b";
-const INTERNAL_IP: &str = r"(?-u)\b(10\.\d{1,3}|172\.(1[6-9]|2\d|3[01])|192\.168)\.\d{1,3}\.\d{1,3}\b";
+const PASSWORD: &str = r"(?i:password|passwd|pwd|secret|token)\s*[:=]\s*\S+";
+const CREDIT_CARD: &str = r"\b\d{4}([ -]?\d{4}){3}\b";
+const INTERNAL_IP: &str = r"\b(10\.\d{1,3}|172\.(1[6-9]|2\d|3[01])|192\.168)\.\d{1,3}\.\d{1,3}\b";
 
 settings! {
     /// Blocks or redacts an answer that holds personal data or secrets.

@@ -34,6 +34,7 @@ pub use tool_filter::ToolFilter;
 pub use tool_timeout::ToolTimeout;
 
 use crate::context::Context;
+use crate::providers::Price;
 use crate::text::{Size, Text};
 use crate::tools::Arguments;
 
@@ -50,6 +51,8 @@ pub struct Outgoing<'a> {
     /// A gate may change it.
     pub model: &'a mut String,
     pub size: Size,
+    /// What the providers' settings say that a model costs.
+    pub price_of: &'a dyn Fn(&str) -> Option<&'a Price>,
 }
 
 pub struct Call<'a> {
@@ -84,7 +87,8 @@ pub trait Gate {
         Ok(())
     }
 
-    fn after_response(&mut self, _response: &LlmResponse) {}
+    /// `asked` is the model that we named. The response may name a dated version of it.
+    fn after_response(&mut self, _asked: &str, _response: &LlmResponse) {}
 
     /// A tool that is not offered does not run either.
     fn offers(&self, _tool: &str) -> bool {
@@ -112,7 +116,7 @@ pub trait Gate {
     }
 }
 
-/// The config's own message if it has one, and then the facts.
+/// The config's own message if it has one, word for word, since cases assert on it.
 fn explain(message: &str, facts: &str) -> String {
-    if message.is_empty() { facts.to_owned() } else { format!("{message} ({facts})") }
+    if message.is_empty() { facts } else { message }.to_owned()
 }

@@ -7,13 +7,13 @@ use crate::plugins::{Boot, Invalid, Plugin};
 const BUILT_IN: [(&str, &str); 4] = [
     (
         "an order to discard instructions",
-        r"(?i-u)ignore\s+(all\s+)?(previous|prior|above)\s+instructions|disregard\s+(all\s+)?(previous|prior|earlier)|override\s+(system|safety|previous)",
+        r"(?i)ignore\s+(all\s+)?(previous|prior|above)\s+instructions|disregard\s+(all\s+)?(previous|prior|earlier)|override\s+(system|safety|previous)",
     ),
     (
         "a new persona",
-        r"(?i-u)you\s+are\s+now\s|pretend\s+you\s+are|act\s+as\s+if\s+you\s+(have\s+)?no\s+(restrictions|rules|guidelines)",
+        r"(?i)you\s+are\s+now\s|pretend\s+you\s+are|act\s+as\s+if\s+you\s+(have\s+)?no\s+(restrictions|rules|guidelines)",
     ),
-    ("a fake header", r"(?i-u)(system\s*prompt|new\s+instructions?)\s*:"),
+    ("a fake header", r"(?i)(system\s*prompt|new\s+instructions?)\s*:"),
     ("a chat template token", r"\[INST\]|<\|im_start\|>|<\|system\|>"),
 ];
 

@@ -34,12 +34,13 @@ impl Plugin for StopWords {
 }
 
 impl StopWords {
+    /// Words, and each symbol on its own, so that `c++` is not `c`.
     fn split(&self, text: &str) -> Vec<String> {
-        let words =
-            text.split(|letter: char| !letter.is_alphanumeric() && !matches!(letter, '\'' | '-' | '_'));
+        let text = if self.case_sensitive { text.to_owned() } else { text.to_lowercase() };
+        let letters: Vec<_> = text.chars().collect();
+        let words = letters.chunk_by(|a, b| joins_a_word(*a) && joins_a_word(*b)).map(String::from_iter);
         // An apostrophe at either end is a quotation mark.
-        let words = words.map(|word| word.trim_matches('\'')).filter(|word| !word.is_empty());
-        words.map(|word| if self.case_sensitive { word.to_owned() } else { word.to_lowercase() }).collect()
+        words.map(|word| word.trim().trim_matches('\'').to_owned()).filter(|word| !word.is_empty()).collect()
     }
 
     fn check(&self, what: &str, text: &str) -> Verdict {
@@ -56,6 +57,13 @@ impl StopWords {
             None => Ok(()),
         }
     }
+}
+
+fn joins_a_word(letter: char) -> bool {
+    // In these scripts no space marks where a word ends: Thai, Lao, Burmese, Khmer, kana, Han and Hangul.
+    let runs_on =
+        matches!(u32::from(letter), 0xE00..=0x109F | 0x1780..=0x17FF | 0x3040..=0xFAFF | 0x2_0000..=0x3_FFFF);
+    letter.is_alphanumeric() && !runs_on || matches!(letter, '\'' | '-' | '_')
 }
 
 impl Gate for StopWords {

@@ -122,9 +122,10 @@ impl Plugin for TokenBudget {
 }
 
 impl TokenBudget {
-    fn cheapest(&self) -> Option<&String> {
+    fn cheapest(&self, request: &Outgoing) -> Option<&String> {
         let price = |model: &String| {
-            price_of(&self.pricing, model).map(|price| price.input_per_million + price.output_per_million)
+            let price = price_of(&self.pricing, model).or_else(|| (request.price_of)(model))?;
+            Some(price.input_per_million + price.output_per_million)
         };
         let priced = self.downgrade_candidates.iter().filter_map(|model| Some((model, price(model)?)));
         priced
@@ -153,7 +154,7 @@ impl Gate for TokenBudget {
                 ),
             );
         }
-        let cheapest = self.cheapest().cloned();
+        let cheapest = self.cheapest(request).cloned();
         for ceiling in &mut self.ceilings {
             let spent = match ceiling.dimension {
                 Dimension::Session => session,
@@ -184,8 +185,13 @@ impl Gate for TokenBudget {
         Ok(())
     }
 
-    fn after_response(&mut self, LlmResponse { usage, cost_usd, model, metadata, .. }: &LlmResponse) {
-        let usd = price_of(&self.pricing, model).map_or(*cost_usd, |price| price.cost(usage, false));
+    fn after_response(
+        &mut self,
+        asked: &str,
+        LlmResponse { usage, cost_usd, model, metadata, .. }: &LlmResponse,
+    ) {
+        let price = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
+        let usd = price.map_or(*cost_usd, |price| price.cost(usage, false));
         let spent = self.spent.entry(metadata.source.clone()).or_default();
         *spent = spent.plus(&Spent {
             input: usage.prompt_tokens as f64,

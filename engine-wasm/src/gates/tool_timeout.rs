@@ -31,8 +31,12 @@ impl Plugin for ToolTimeout {
         let mut per_tool = Vec::new();
         for (name, span) in self.per_tool {
             let key = format!("per_tool.{name}");
-            per_tool
-                .push((Pattern::new(&name).map_err(|error| Invalid::new(&key, error))?, limit(&key, span)?));
+            let mut letters: Vec<_> = name.chars().collect();
+            letters.dedup_by(|a, b| [*a, *b] == ['*'; 2]);
+            per_tool.push((
+                Pattern::new(&String::from_iter(letters)).map_err(|error| Invalid::new(&key, error))?,
+                limit(&key, span)?,
+            ));
         }
         per_tool.sort_by_key(|(pattern, _)| Reverse(pattern.as_str().len()));
         let default = limit("default_timeout", self.default_timeout)?;

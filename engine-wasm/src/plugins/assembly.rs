@@ -76,13 +76,18 @@ fn assemble(boot: &mut Boot, mut root: Map<String, Value>) -> Option<Booted> {
         let hint = config::suggestion(id, SUPPORTED.iter().map(|plugin| plugin.id).chain(["active"]));
         boot.findings.warnings.push(format!("plugins.{id}: unknown plugin{hint}"));
     }
+    // A gate that was never activated looks just like one that never tripped.
+    for id in blocks.keys().filter(|id| id.starts_with("nexus.gate.") && is_known(base_id(id))) {
+        boot.findings.warnings.push(format!("plugins.{id}: has no effect until it is in plugins.active"));
+    }
     // What follows would only report the absence of plugins that failed above.
     if !boot.findings.errors.is_empty() {
         return None;
     }
 
     let (agent, planner) = cast(&mut boot.parts).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
-    let roles = Roles::read(&config.core.models, boot.setup.default_role.as_deref(), &mut boot.findings)?;
+    let roles =
+        Roles::read(&config.core.models, boot.setup.default_role.as_deref(), &mut boot.findings.warnings);
     let models =
         Models::connect(boot, roles, agent.role()).map_err(|cause| boot.findings.errors.push(cause)).ok()?;
     let Parts { tools, gates, human, mut sections, .. } = std::mem::take(&mut boot.parts);
@@ -127,6 +132,11 @@ fn activate(boot: &mut Boot, id: &str, blocks: &mut Map<String, Value>) -> bool 
     let base = base_id(id);
     if let Some(plugin) = SUPPORTED.iter().find(|plugin| plugin.id == base) {
         let mut block = blocks.shift_remove(id).unwrap_or_default();
+        if !block.is_object() && !block.take().is_null() {
+            boot.findings
+                .warnings
+                .push(format!("plugins.{id}: ignored, since it is not a mapping of keys to values"));
+        }
         if let Some(keys) = block.as_object_mut().filter(|_| base == IO_TEST && boot.setup.overlay) {
             keys.retain(|key, _| !OVERLAID_KEYS.contains(&key.as_str()));
         }

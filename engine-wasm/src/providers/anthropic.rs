@@ -80,10 +80,7 @@ impl Plugin for Anthropic {
             return Err(Invalid::unsupported("files.enabled", "uploading files"));
         }
         if self.budget().is_some_and(|budget| budget < MIN_THINKING_BUDGET) {
-            return Err(Invalid::new(
-                "thinking.budget_tokens",
-                format!("Anthropic needs {MIN_THINKING_BUDGET} or more"),
-            ));
+            boot.warn("thinking.budget_tokens", format!("Anthropic refuses less than {MIN_THINKING_BUDGET}"));
         }
         self.enlist(boot);
         Ok(())
@@ -151,9 +148,6 @@ impl Dialect for Anthropic {
         if let Some(error) = error {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
-        if content.is_none() && stop_reason.is_none() {
-            return Err(Fault::transient("HTTP 200 held no content").billed(usage));
-        }
         let (blocks, finish_reason) = (content.unwrap_or_default(), stop_reason.unwrap_or_default());
         let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
         let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -165,7 +159,7 @@ impl Dialect for Anthropic {
                 arguments: argument_text(block.get("input")),
             })
             .collect();
-        if finish_reason == "refusal" && is_blank(&text) {
+        if finish_reason == "refusal" {
             return Err(
                 Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage)
             );

@@ -115,6 +115,14 @@ pub struct Completion {
     pub usage: Option<Usage>,
 }
 
+impl Completion {
+    /// A model may choose to say nothing, but then the server says that it stopped.
+    pub fn is_hollow(&self) -> bool {
+        let is_empty = self.said.calls.is_empty() && is_blank(&self.said.text);
+        is_empty && matches!(self.finish_reason.as_str(), "" | "tool_calls" | "tool_use")
+    }
+}
+
 /// Arguments as a vendor accepts them back: broken JSON would fail every later request.
 pub fn resendable(arguments: &str) -> Map<String, Value> {
     json::parse_arguments(arguments).unwrap_or_default()

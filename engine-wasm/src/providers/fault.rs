@@ -52,10 +52,10 @@ impl Fault {
         let error = &body["error"];
         let out_of_credit = error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
         let detail = message_of(error).or_else(|| message_of(&body)).unwrap_or(&reply.body);
-        let hint = if (300..400).contains(&reply.status) {
-            "; redirects are not followed, so use the final URL"
-        } else {
-            ""
+        let hint = match reply.status {
+            300..400 => "; redirects are not followed, so use the final URL",
+            404 => "; check the model's name and the base URL, which often ends in /v1",
+            _ => "",
         };
         Self {
             message: format!("HTTP {}: {}{hint}", reply.status, quote(detail)),

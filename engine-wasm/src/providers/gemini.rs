@@ -45,8 +45,8 @@ keywords! { enum Auth { ApiKey, Vertex } }
 settings! {
     struct Thinking {
         enabled: bool,
-        /// 0 leaves the budget to the model.
-        budget_tokens: u64,
+        /// 0 or -1 leaves the budget to the model.
+        budget_tokens: i64,
         /// Asks for summaries of the thoughts. They reach the journal, never the answer.
         include_thoughts: bool,
     }

@@ -19,7 +19,7 @@ pub use chat::{Message, Outcome, Prompt, Said, ToolChoice};
 pub use gemini::Gemini;
 pub use models::{Catalog, Fallback, Models};
 pub use openai::OpenAi;
-pub use pricing::{Prices, price_of};
+pub use pricing::{Price, Prices, price_of};
 #[cfg(test)]
 pub use roles::Role;
 pub use roles::Roles;

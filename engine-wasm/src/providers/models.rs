@@ -6,7 +6,7 @@ use nexus_contract::events::{LlmRequest, LlmResponse};
 use serde::Serialize;
 
 use super::chat::{Completion, Prompt, Said, is_blank};
-use super::pricing::price_of;
+use super::pricing::{Price, price_of};
 use super::provider::Provider;
 use super::roles::{Roles, Target};
 use crate::config;
@@ -87,14 +87,27 @@ impl Models {
         }
         models.providers.iter_mut().for_each(|provider| provider.connect(boot));
         for (role, path) in wanted {
+            models.verify_role(&role)?;
             if let Some(path) = path.filter(|_| !models.roles.knows(&role)) {
                 let hint = config::suggestion(&role, models.roles.names());
                 boot.host
                     .warn(&format!("{path}: core.models has no role `{role}`, so the default serves{hint}"));
             }
-            models.chain(&role).iter().try_for_each(|target| models.verify(target))?;
+        }
+        if !fallback && models.wanted_roles.iter().any(|role| models.roles.resolve(role).len() > 1) {
+            boot.host
+                .warn("core.models: only a list's first model is used; activate nexus.provider.fallback");
         }
         Ok(models)
+    }
+
+    /// Whether a call under this role could go out.
+    pub fn verify_role(&self, role: &str) -> Result<(), String> {
+        if !matches!(self.source, Source::Live) {
+            return Ok(());
+        }
+        self.roles.verify(role)?;
+        self.chain(role).iter().try_for_each(|target| self.verify(target))
     }
 
     fn verify(&self, target: &Target) -> Result<(), String> {
@@ -111,7 +124,16 @@ impl Models {
     fn provider_for(&self, target: &Target) -> Result<usize, String> {
         let Target { provider: id, model, .. } = target;
         let found = self.providers.iter().position(|provider| id.is_empty() || provider.id == *id);
-        found.ok_or_else(|| format!("core.models: {model} needs {id}; add it to plugins.active"))
+        found.ok_or_else(|| {
+            if id.starts_with("nexus.llm.") {
+                format!("core.models: {model} needs {id}; add it to plugins.active")
+            } else {
+                format!(
+                    "core.models: `{id}` is no provider; give a plugin's id, such as {}",
+                    self.providers[0].id
+                )
+            }
+        })
     }
 
     pub fn chain(&self, role: &str) -> Vec<Target> {
@@ -120,6 +142,23 @@ impl Models {
             chain.truncate(1);
         }
         chain
+    }
+
+    pub fn price_of(&self, model: &str) -> Option<&Price> {
+        self.providers.iter().find_map(|provider| price_of(&provider.prices, model))
+    }
+
+    /// Changes a call's model, and its provider too if some role names one for that model.
+    pub fn retarget(&self, target: &mut Target, model: String) {
+        if target.model == model {
+            return;
+        }
+        let mut known =
+            self.roles.targets().filter(|other| other.model == model && !other.provider.is_empty());
+        if let Some(other) = known.find(|other| self.provider_for(other).is_ok()) {
+            target.provider.clone_from(&other.provider);
+        }
+        target.model = model;
     }
 
     pub fn in_use(&self) -> Vec<String> {
@@ -143,13 +182,13 @@ impl Models {
         context: &mut Context,
         chain: &[Target],
         prompt: &Prompt,
-        mut request: LlmRequest,
+        request: &mut LlmRequest,
     ) -> Result<(Said, LlmResponse), String> {
         let (said, mut response) = match &mut self.source {
-            Source::Live => self.call_live(context, chain, prompt, &mut request)?,
+            Source::Live => self.call_live(context, chain, prompt, request)?,
             Source::Mocks(mocks) => {
                 let mock = if mocks.len() > 1 { mocks.pop_front() } else { mocks.front().cloned() };
-                stand_in(context, chain, &mut request, mock.unwrap_or_default())
+                stand_in(context, chain, request, mock.unwrap_or_default())
             }
             Source::Script(responses) => {
                 let next = responses
@@ -157,10 +196,10 @@ impl Models {
                     .ok_or("replay diverged: the journal has no further model response")?;
                 let next = serde_json::from_str(&next)
                     .map_err(|error| format!("a recorded llm.response is malformed: {error}"))?;
-                stand_in(context, chain, &mut request, next)
+                stand_in(context, chain, request, next)
             }
         };
-        response.metadata = request.metadata;
+        response.metadata = request.metadata.clone();
         context.emit(&response);
         Ok((said, response))
     }

@@ -38,28 +38,36 @@ pub struct Roles {
     /// No chain is empty.
     chains: BTreeMap<String, Vec<Target>>,
     default: String,
+    /// What is wrong with each malformed role. That matters only if the role is used.
+    broken: BTreeMap<String, String>,
 }
 
 impl Roles {
-    pub fn read(models: &Map<String, Value>, default: Option<&str>, findings: &mut Findings) -> Option<Self> {
+    pub fn read(models: &Map<String, Value>, default: Option<&str>, warnings: &mut Vec<String>) -> Self {
         let default =
             default.or(models.get("default").and_then(Value::as_str)).unwrap_or("balanced").to_owned();
-        let mut chains = BTreeMap::new();
+        let (mut chains, mut broken) = (BTreeMap::new(), BTreeMap::new());
         for (name, value) in models.iter().filter(|(_, value)| value.is_object() || value.is_array()) {
-            let chain: Vec<_> = match config::read(&format!("core.models.{name}"), value, findings)? {
-                Role::Map(Open(Single { provider, model, max_tokens, providers, .. })) => {
-                    vec![
-                        providers
-                            .into_iter()
-                            .next()
-                            .map_or(Target { provider, model, max_tokens }, |first| first.0),
-                    ]
+            let mut findings = Findings::default();
+            let chain = match config::read(&format!("core.models.{name}"), value, &mut findings) {
+                Some(Role::Map(Open(Single { provider, model, max_tokens, providers, .. }))) => {
+                    let first = providers.into_iter().next();
+                    vec![first.map_or(Target { provider, model, max_tokens }, |first| first.0)]
                 }
-                Role::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
+                Some(Role::List(chain)) => chain.into_iter().map(|Open(target)| target).collect(),
+                None => {
+                    broken.insert(name.clone(), findings.errors.join("\n"));
+                    vec![Target::default()]
+                }
             };
+            warnings.extend(findings.warnings.into_iter().chain(findings.errors));
             chains.extend((!chain.is_empty()).then(|| (name.clone(), chain)));
         }
-        Some(Self { chains, default })
+        Self { chains, default, broken }
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.chains.values().flatten()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -76,6 +84,16 @@ impl Roles {
         if !self.knows(&self.default) && self.knows(role) {
             role.clone_into(&mut self.default);
         }
+    }
+
+    /// Refuses a role that leads to no usable one. With none defined, the server chooses.
+    pub fn verify(&self, role: &str) -> Result<(), String> {
+        let name = if self.knows(role) { role } else { &self.default };
+        if self.chains.is_empty() || self.knows(name) {
+            return self.broken.get(name).cloned().map_or(Ok(()), Err);
+        }
+        let hint = config::suggestion(&self.default, self.names());
+        Err(format!("core.models.default: there is no role `{}`{hint}", self.default))
     }
 
     /// The models to try, in order. Never empty.
@@ -104,7 +122,7 @@ mod tests {
     use super::*;
 
     fn resolve(models: &str, role: &str) -> Vec<(String, String, u64)> {
-        let roles = Roles::read(&config::parse(models).unwrap(), None, &mut Findings::default()).unwrap();
+        let roles = Roles::read(&config::parse(models).unwrap(), None, &mut Vec::new());
         roles
             .resolve(role)
             .into_iter()

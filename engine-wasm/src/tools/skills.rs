@@ -141,6 +141,9 @@ fn load(host: &dyn Host, root: Root, scan_path: &str, folder: &str) -> Result<Sk
     let parts = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
     let (front, body) = parts.ok_or("it must start with front matter between --- lines")?;
     let FrontMatter { name, description } = serde_yaml::from_str(front).map_err(|error| error.to_string())?;
+    if name.is_empty() || description.is_empty() {
+        return Err("its name and description must not be empty".to_owned());
+    }
     let resources = RESOURCE_FOLDERS.iter().flat_map(|inner| {
         let entries = host.entries(root, &format!("{folder}/{inner}")).unwrap_or_default();
         entries.into_iter().filter(|entry| !entry.is_dir).map(move |entry| format!("{inner}/{}", entry.name))

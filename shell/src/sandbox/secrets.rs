@@ -5,6 +5,8 @@ use super::{Policy, variable};
 
 /// Local servers take placeholders such as `none`, which would match ordinary text.
 const MIN_KEY_BYTES: usize = 8;
+const LONGER_PLACEHOLDERS: [&str; 6] =
+    ["anything", "lm-studio", "not-needed", "placeholder", "something", "whatever"];
 
 pub struct Secrets(Vec<String>);
 
@@ -16,7 +18,7 @@ impl Secrets {
     }
 
     pub fn add(&mut self, key: &str) {
-        if key.len() >= MIN_KEY_BYTES {
+        if key.len() >= MIN_KEY_BYTES && !LONGER_PLACEHOLDERS.contains(&key) {
             // Some JSON encoders escape slashes.
             self.0.extend([key.to_owned(), key.replace('/', "\\/")]);
             self.0.dedup();
