@@ -42,3 +42,11 @@ pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
         _ => path.as_ref().to_owned(),
     }
 }
+
+/// The start of a text, for quoting in a message.
+pub fn clip(text: &str) -> String {
+    const QUOTED_CHARS: usize = 100;
+    text.char_indices()
+        .nth(QUOTED_CHARS)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}

@@ -21,7 +21,13 @@ fn every_kind_passes_and_fails_live_and_replayed() {
         ("fail", json!({ "kind": "event_emitted", "type": "tool.invoke", "where": { "name": "shell" } })),
         ("fail", json!({ "kind": "event_emitted", "type": "llm.response", "count": { "max": 1 } })),
         ("fail", json!({ "kind": "event_emitted", "type": "tool.invokd" })),
+        (
+            "pass",
+            json!({ "<<": { "kind": "event_emitted", "type": "llm.response" }, "where": { "CostUSD": 0 } }),
+        ),
         ("skip", json!({ "kind": "event_emitted", "type": "io.status" })),
+        ("pass", json!({ "kind": "event_not_emitted", "type": "tool.invoke", "where": { "name": "shell" } })),
+        ("fail", json!({ "kind": "event_not_emitted", "type": "tool.invoke" })),
         (
             "pass",
             json!({ "kind": "event_count_bounds", "bounds": { "llm.request": { "min": 2, "max": 2 }, "core.boot": { "min": 1 } } }),
@@ -76,7 +82,9 @@ fn every_kind_passes_and_fails_live_and_replayed() {
 
     std::fs::remove_dir_all(lab.path("cases/one/input/workspace")).unwrap();
     let lab = lab.without_variables();
-    assert_eq!(outcomes(&lab.grade(&[]).1), expected);
+    let (ran, report) = lab.grade(&[]);
+    assert_eq!(outcomes(&report), expected);
+    assert_has(&ran.stdout, &[r#"contain "tins"; it is "{\"jars"#, "exited 1; it last printed \"cat: "]);
     lab.write("cases/one/assertions.yaml", "deterministic: [{kind: command, run: 'true'}]");
     assert_has(&lab.grade(&[]).0.exits(1).stdout, &["no recorded result"]);
 }
@@ -105,6 +113,8 @@ fn a_spec_that_could_not_fail_does_not_load() {
         (json!({ "kind": "final_answer", "regex": "a", "contain": "b" }), "unknown field `contain`"),
         (json!({ "kind": "final_answer", "regex": "(" }), "regex"),
         (json!({ "kind": "tool_not_called", "tool": "a", "arg": {} }), "unknown field `arg`"),
+        (json!({ "kind": "event_not_emitted", "type": "tool.invok" }), "no event has the type"),
+        (json!({ "kind": "tool_called", "tool": "a", "count": 1 }), "such as {min: 1, max: 1}"),
         (json!({ "kind": "event_count_bounds", "bounds": {} }), "`bounds`"),
         (json!({ "kind": "event_sequence_distance", "threshold": 2 }), "`threshold`"),
     ] {

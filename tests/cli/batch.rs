@@ -55,7 +55,7 @@ fn a_bad_line_or_a_failed_run_is_that_lines_error() {
         good.as_bytes(),
     ];
     let ran = lab.finish(lab.spawn(&["eval", "batch", "-", "--timeout=1s", "--jobs=1"], lines.concat()));
-    let responses = parsed(&ran.exits(1).warns(&["6 responses, 4 failed"]).stdout);
+    let responses = parsed(&ran.exits(1).warns(&["6 written, 4 failed"]).stdout);
     let codes: Vec<_> =
         responses.iter().map(|response| response["error"]["code"].as_str().unwrap_or("ok")).collect();
     assert_eq!(codes, ["ok", "INVALID_REQUEST", "INVALID_REQUEST", "TIMEOUT", "INVALID_REQUEST", "ok"]);
@@ -152,8 +152,8 @@ fn written_results_are_never_put_at_risk() {
 #[test]
 fn the_exit_status_counts_failures_from_before_a_resume() {
     let lab = Lab::new();
-    resume(lab.write("in.jsonl", "{}\n")).exits(1);
-    resume(&lab).exits(1).warns(&["1 responses, 1 failed"]);
-    lab.write("in.jsonl", "").nexus(&TO_FILE).exits(0);
+    resume(lab.write("in.jsonl", "{}\n")).exits(1).warns(&["response 1 is the first", "schema is required"]);
+    resume(&lab).exits(1).warns(&["1 written, 1 failed"]);
+    lab.write("in.jsonl", "").nexus(&TO_FILE).exits(0).warns(&["no request"]);
     assert_eq!(lab.read("out.jsonl"), "");
 }

@@ -41,7 +41,8 @@ fn a_freshly_promoted_case_passes() {
     let promote = |command, flags: &[&str]| {
         lab.nexus(&[&["eval", command, "--cases-dir=cases", "-case", "pantry"], flags].concat())
     };
-    promote("promote", &["--session", &id, "--tags=a,b", "--owner=me", "--description=Looks."]).exits(0);
+    promote("promote", &["--session", &id, "--tags=a,b", "--owner=me", "--description", "-it Looks."])
+        .exits(0);
     assert_has(
         lab.read("cases/pantry/case.yaml"),
         &["owner: me", "- b", "Looks.", "model_baseline: main", "freshness_days: 30"],
@@ -63,6 +64,23 @@ fn a_freshly_promoted_case_passes() {
 }
 
 #[test]
+fn a_recording_is_promoted_too() {
+    let lab = Lab::new();
+    lab.run(&["--record=tapes"], &Agent::react().calling([])).exits(0);
+    let recording = lab.list("tapes").remove(0);
+    lab.nexus(&[
+        "eval",
+        "promote",
+        "--cases-dir=cases",
+        "--case=new",
+        "--session",
+        recording.to_str().unwrap(),
+    ])
+    .exits(0);
+    lab.grade(&[]).0.exits(0);
+}
+
+#[test]
 fn a_case_that_does_not_load_or_an_empty_selection_fails() {
     let (lab, (agent, assertions)) = (Lab::new(), answering("a", "a"));
     lab.grade(&[]).0.exits(1).warns(&["--cases-dir"]);
@@ -78,6 +96,8 @@ fn a_case_that_does_not_load_or_an_empty_selection_fails() {
     assert_has(&ran.exits(1).stdout, &["FAIL bad", "unknown kind \"vibes\"", "PASS good"]);
     assert_eq!([&report["mode"], &report["cases"][0]["assertions"][0]["kind"]], ["full", "runner"]);
     lab.grade(&["--live", "--case=good"]).0.exits(0);
+    assert_has(&lab.grade(&["--live", "--case=bad", "--case=good"]).0.exits(1).stdout, &["2 in all"]);
+    lab.grade(&["--cases-dir=cases/good"]).0.exits(1).warns(&["is one case"]);
 }
 
 #[test]
@@ -155,6 +175,15 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     );
 
     lab.edit("cases/hand-built/journal/events.jsonl", |text| {
+        text.replace(r#""payload":{"#, r#""payload":{"Files":[],"#)
+    });
+    for (field, status, said) in [("files", 0, "has the field files"), ("filez", 1, "at least 1")] {
+        let spec = json!({ "kind": "event_emitted", "type": "io.input", "where": { field: [] } });
+        lab.write("cases/hand-built/assertions.yaml", json!({ "deterministic": [spec] }).to_string());
+        assert_has(&lab.grade(&["--case=hand-built"]).0.exits(status).stdout, &[said]);
+    }
+
+    lab.edit("cases/hand-built/journal/events.jsonl", |text| {
         text.lines().take(4).collect::<Vec<_>>().join("\n")
     });
     assert_has(&lab.grade(&["--case=hand-built"]).0.exits(1).stdout, &["no further model response"]);
@@ -218,7 +247,10 @@ fn baseline_finds_each_breach() {
     );
     compare(&["--config=eval.yaml"]).exits(1).warns(&["pass rate"]);
     compare(&["--config=eval.yaml", "--fail-on-score-drop=0.6", "--fail-on-latency-p95-drop=0.6"]).exits(0);
-    compare(&["--fail-on-latency-p95-drop=0.5"]).exits(1).warns(&["p95"]);
+    compare(&["--report=tests/eval/reports", "--fail-on-latency-p95-drop=0.5"])
+        .exits(1)
+        .warns(&["p95", "report: gone"]);
+    compare(&["--fail-on-score-drop=5"]).exits(1).warns(&["0.05"]);
     compare(&["--report=tests/eval/reports/1", "--out=diff.json"]).exits(1).warns(&["now failing: a"]);
     assert_has(lab.read("diff.json"), &["\"regression\""]);
     lab.nexus(&["eval", "baseline"]).exits(2);

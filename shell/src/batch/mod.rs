@@ -83,10 +83,12 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
         let hint = if options.out.is_some() { "; go on with --resume" } else { "" };
         bail!("stopped by {signal} after {written} responses{hint}");
     }
-    if failed > 0 || io::stderr().is_terminal() {
+    if written == 0 {
+        stderr::warn(format_args!("there was no request to answer"));
+    } else if failed > 0 || io::stderr().is_terminal() {
         let seconds = started.elapsed().as_secs_f64();
         stderr::say(format_args!(
-            "{written} responses, {failed} failed, {} tokens in and {} out, {seconds:.1}s",
+            "{written} written, {failed} failed, {} tokens in and {} out, {seconds:.1}s",
             tokens.input, tokens.output
         ));
     }

@@ -9,7 +9,8 @@ use indicatif::ProgressBar;
 
 use super::input::Digest;
 use super::ledger::Ledger;
-use crate::wire::{Response, Tokens};
+use crate::stderr;
+use crate::wire::{Failure, Response, Tokens};
 
 /// How far each job may run ahead of a slow request. This bounds the memory that waits behind it.
 const LEAD_PER_JOB: u64 = 64;
@@ -39,7 +40,7 @@ struct Ready {
     line: Vec<u8>,
     request: Digest,
     tokens: Tokens,
-    failed: bool,
+    failure: Option<Failure>,
 }
 
 struct State {
@@ -94,11 +95,11 @@ impl Order {
             line: response.to_line(),
             request,
             tokens: response.tokens,
-            failed: response.error.is_some(),
+            failure: response.error.clone(),
         };
         let state = &mut *self.state();
         state.ready.insert(position, ready);
-        while let Some(Ready { line, request, tokens, failed }) = state.ready.remove(&state.next) {
+        while let Some(Ready { line, request, tokens, failure }) = state.ready.remove(&state.next) {
             let written = match &mut state.sink {
                 Sink::Stdout => io::stdout().write_all(&line),
                 Sink::File(ledger) => ledger.write(&line, request),
@@ -108,9 +109,16 @@ impl Order {
                 break;
             }
             state.next += 1;
-            state.totals.add(tokens, failed);
+            state.totals.add(tokens, failure.is_some());
             self.progress.inc(1);
-            if failed {
+            if let Some(failure) = failure {
+                // A wrong key fails every request, and nobody is watching the file.
+                if state.totals.failed == 1 && matches!(state.sink, Sink::File(_)) {
+                    let number = state.totals.written;
+                    self.progress.suspend(|| {
+                        stderr::warn(format_args!("response {number} is the first to fail: {failure}"))
+                    });
+                }
                 self.progress.set_message(format!("{} failed", state.totals.failed));
             }
         }

@@ -44,6 +44,7 @@ pub struct About {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(expecting = "a mapping, such as `inputs: [Hello]`")]
 struct Inputs {
     inputs: Option<Vec<String>>,
 }
@@ -70,6 +71,11 @@ pub struct Bundle {
 impl Bundle {
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(path.is_dir(), "there is no case at {}", path.display());
+        ensure!(
+            path.join(CONFIG_FILE).exists(),
+            "{} has no {CONFIG_FILE}; if it is a folder of cases, name one of them",
+            path.display()
+        );
         let folder = path.join(JOURNAL_FOLDER);
         let journal = folder.join(HEADER_FILE).exists().then(|| Journal::load(&folder)).transpose()?;
         Ok(Self { path: path.to_owned(), journal: journal.map(Arc::new) })

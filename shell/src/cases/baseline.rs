@@ -18,10 +18,10 @@ const EPSILON: f64 = 1e-9;
 
 #[derive(Args)]
 pub struct BaselineOptions {
-    /// The earlier report, or its folder
+    /// The earlier report, its folder, or a folder of runs of which it is the last
     #[arg(long, value_name = "REPORT")]
     against: PathBuf,
-    /// The fresh report [default: the last one in the reports folder]
+    /// The fresh report, likewise [default: tests/eval/reports]
     #[arg(long, value_name = "REPORT")]
     report: Option<PathBuf>,
     /// Fail if the pass rate falls by this much, such as 0.05
@@ -139,6 +139,10 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let against = load(&options.against)?;
     let fresh = load(&options.report.clone().map_or_else(|| latest(&config.reports_dir(None)), Ok)?)?;
+    ensure!(
+        options.fail_on_score_drop.max(config.eval.baseline.fail_on_score_drop) <= 1.0,
+        "the pass rate cannot fall by more than 1; write 5% as 0.05"
+    );
 
     let mut pairs = BTreeMap::<&str, [Option<&CaseResult>; 2]>::new();
     for (side, report) in [&against, &fresh].into_iter().enumerate() {
@@ -197,6 +201,9 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         }
         None => std::io::stdout().write_all(json.as_bytes())?,
     }
+    if !comparison.gone_cases.is_empty() {
+        stderr::warn(format_args!("no longer in the report: {}", comparison.gone_cases.join(", ")));
+    }
     let findings = [
         (breaches.new_failures, format!("now failing: {}", noted(Note::Regression).join(", "))),
         (breaches.score_drop, format!("the pass rate fell by {:.3}", -pass_rate_delta)),
@@ -210,7 +217,11 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
 }
 
 fn load(path: &Path) -> Result<Report<CaseResult>> {
-    let path = if path.is_dir() { path.join(JSON_FILE) } else { path.to_owned() };
+    let path = match path.join(JSON_FILE) {
+        inside if inside.exists() => inside,
+        _ if path.is_dir() => latest(path)?.join(JSON_FILE),
+        _ => path.to_owned(),
+    };
     let report: Report<_> = serde_json::from_str(&text::read_file(&path)?)
         .with_context(|| format!("{} is not a report", path.display()))?;
     ensure!(

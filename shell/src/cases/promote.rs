@@ -23,7 +23,7 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct PromoteOptions {
-    /// A session's folder, or its id under NEXUS_EVAL_KEEP_SESSIONS or core.sessions.root
+    /// A kept session or a recording, or a session's id under NEXUS_EVAL_KEEP_SESSIONS or core.sessions.root
     #[arg(long, visible_alias = "from-session", value_name = "DIR|ID")]
     session: PathBuf,
     /// The new case's id
@@ -36,7 +36,7 @@ pub struct PromoteOptions {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     tags: Vec<String>,
     /// What the case is about
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     description: Option<String>,
     /// Who looks after it [default: $USER]
     #[arg(long, value_name = "NAME")]
@@ -68,7 +68,9 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     let inputs =
         if inputs_file.exists() { bundle::read_inputs(&inputs_file)? } else { legacy::inputs(&journal) };
     // Go Nexus leaves inline keys in its snapshot.
-    let snapshot = text::read_file(&session.join(Session::CONFIG_FILE)).ok();
+    let snapshot = [Session::CONFIG_FILE, bundle::CONFIG_FILE]
+        .into_iter()
+        .find_map(|name| text::read_file(&session.join(name)).ok());
     let reviewed = snapshot
         .map(|text| run::review(&text, &Arc::default(), Deadline::after(REVIEW_TIMEOUT), Warnings::silent()));
     let (survey, agent_config) = reviewed.map_or((None, None), |(survey, config)| (survey.ok(), config));

@@ -19,9 +19,9 @@ use crate::{deadline, stderr};
 #[derive(Args)]
 #[command(group = ArgGroup::new("fresh").multiple(true))]
 pub struct RunOptions {
-    /// Run this case alone
+    /// Run only this case; may be repeated
     #[arg(long, value_name = "ID", value_parser = super::case_id)]
-    case: Option<String>,
+    case: Vec<String>,
     /// The folder of cases [default: tests/eval/cases]
     #[arg(long, value_name = "DIR")]
     cases_dir: Option<PathBuf>,
@@ -75,9 +75,14 @@ pub fn run(options: &RunOptions, settings: &Settings) -> Result<bool> {
 }
 
 fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
-    let mut cases: Vec<_> = match &options.case {
-        Some(id) => vec![folder.join(id)],
-        None => (folder
+    ensure!(
+        !folder.join(CASE_FILE).exists(),
+        "{} is one case; give the folder above it as --cases-dir, and its name as --case",
+        folder.display()
+    );
+    let mut cases: Vec<_> = match &options.case[..] {
+        ids @ [_, ..] => ids.iter().map(|id| folder.join(id)).collect(),
+        [] => (folder
             .read_dir()
             .with_context(|| format!("cannot list the cases in {}; set --cases-dir", folder.display()))?)
         .flatten()
@@ -86,7 +91,9 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
         .collect(),
     };
     ensure!(!cases.is_empty(), "there are no cases in {}", folder.display());
-    ensure!(cases[0].is_dir(), "there is no case at {}", cases[0].display());
+    for case in &cases {
+        ensure!(case.is_dir(), "there is no case at {}", case.display());
+    }
     let wanted: Vec<_> = options.tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).collect();
     // A case whose tags cannot be read stays in, and fails as it loads.
     cases.retain(|case| match bundle::read_yaml::<About>(&case.join(CASE_FILE)) {
@@ -95,6 +102,7 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
     });
     ensure!(!cases.is_empty(), "no case in {} has the tags {}", folder.display(), wanted.join(", "));
     cases.sort();
+    cases.dedup();
     Ok(cases)
 }
 

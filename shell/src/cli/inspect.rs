@@ -1,6 +1,6 @@
 //! Inspect mode: stdout carries one response, whatever happens.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -18,6 +18,9 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
         Ok(service) => service,
         Err(misuse) => return reject(Rejection::Malformed(misuse.0)),
     };
+    if io::stdin().is_terminal() {
+        stderr::say("Reading one JSON request from stdin; end it with Ctrl-D.");
+    }
     let deadline = Deadline::after(service.settings.timeout);
     let request = match text::read(deadline.stdin(), MAX_REQUEST_BYTES) {
         Ok(text) => Request::parse(&text),
@@ -45,7 +48,10 @@ pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
     let cause: Vec<_> =
         lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("error: ")).collect();
-    reject(Rejection::Malformed(format!("{}; see `nexus eval --help`", cause.join("; "))))
+    reject(Rejection::Malformed(format!(
+        "{}; run `nexus eval --inspect-mode < request.json`, or see `nexus eval --help`",
+        cause.join("; ")
+    )))
 }
 
 /// Prints the recorded response, and says whether that was a success.

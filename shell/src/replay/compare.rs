@@ -7,8 +7,9 @@ use nexus_contract::events::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::text::clip;
+
 const CONTEXT_CHARS: usize = 30;
-const QUOTED_CHARS: usize = 100;
 
 pub fn is_binding(kind: &str, payload: &str) -> bool {
     match kind {
@@ -116,12 +117,6 @@ pub fn text_difference(what: &str, recorded: &str, now: &str) -> String {
     let [recorded, now] = [recorded, now]
         .map(|text| format!("{}{}", if from > line_start { "…" } else { "" }, clip(&text[from..])));
     format!("{what} differs at line {line}, column {column}: recorded {recorded:?}, now {now:?}")
-}
-
-fn clip(text: &str) -> String {
-    text.char_indices()
-        .nth(QUOTED_CHARS)
-        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 #[cfg(test)]

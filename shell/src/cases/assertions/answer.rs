@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Assertion, Checker, Evidence, Outcome, require};
 use crate::engine::Patterns;
+use crate::text::clip;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub struct FinalAnswer {
 
 /// Text, or a whole number that was written without quotes.
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "text; put the value in quotes")]
+#[serde(untagged, expecting = "`equals` and `contains` each take one string; put it in quotes")]
 enum Literal {
     Text(String),
     Whole(i64),
@@ -55,6 +56,9 @@ impl FinalAnswer {
         if let Some(schema) = &self.json_schema {
             let violation = Patterns::validate(&schema.to_string(), unfenced(answer))?;
             complaints.extend(violation.map(|cause| format!("the answer does not fit the schema: {cause}")));
+        }
+        if !complaints.is_empty() {
+            complaints.push(format!("it is {:?}", clip(answer)));
         }
         Ok(complaints)
     }
@@ -109,8 +113,9 @@ impl Assertion for Command {
             Some(code) => Some(format!("`{}` exited {code}", self.run)),
             None => Some(format!("`{}` timed out", self.run)),
         };
+        let last_words = complaint.as_ref().and(result.output.trim_end().lines().last());
         Outcome::of(
-            complaint,
+            complaint.into_iter().chain(last_words.map(|line| format!("it last printed {:?}", clip(line)))),
             json!({ "run": self.run, "exit_code": result.exit_code, "output": result.output }),
         )
     }

@@ -26,6 +26,45 @@ pub struct Emitted {
     count: Option<Range>,
 }
 
+impl Emitted {
+    fn outcome(
+        &self,
+        evidence: &Evidence,
+        range: Range,
+        complain: impl FnOnce(u64) -> Option<String>,
+    ) -> Outcome {
+        if is_beyond_us(&self.r#type, range) {
+            return Outcome::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
+        }
+        let payloads = |lines: &[Line]| -> Vec<Map<String, Value>> {
+            lines
+                .iter()
+                .filter(|line| line.kind == self.r#type)
+                .map(|line| line.parse().unwrap_or_default())
+                .collect()
+        };
+        let legacy = evidence.golden.filter(|golden| golden.header.nexus.is_none());
+        let (ours, theirs) =
+            (payloads(evidence.observed), legacy.map(|golden| payloads(&golden.lines)).unwrap_or_default());
+        let has = |payloads: &[_], name: &str| payloads.iter().any(|payload| field(payload, name).is_some());
+        let is_theirs_alone = |name: &&String| !ours.is_empty() && !has(&ours, name) && has(&theirs, name);
+        if let Some(name) = self.r#where.keys().find(is_theirs_alone) {
+            return Outcome::skipped(&format!("only Go Nexus's {} has the field {name}", self.r#type));
+        }
+        let matches = |payload: &&Map<String, Value>| {
+            self.r#where
+                .iter()
+                .all(|(name, wanted)| field(payload, name).map(printed) == Some(printed(wanted)))
+        };
+        let count = ours.iter().filter(matches).count() as u64;
+        Outcome::of(complain(count), json!({ "count": count, "type": self.r#type }))
+    }
+}
+
+fn field<'a>(payload: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    payload.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
 impl Assertion for Emitted {
     fn validate(&self) -> Result<()> {
         require(!self.r#type.is_empty(), "a `type`")
@@ -33,23 +72,28 @@ impl Assertion for Emitted {
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
         let range = self.count.unwrap_or(Range::AT_LEAST_ONE);
-        if is_beyond_us(&self.r#type, range) {
-            return Outcome::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
-        }
-        let matches = |line: &&Line| {
-            let payload: Map<String, Value> = line.parse().unwrap_or_default();
-            self.r#where.iter().all(|(name, wanted)| {
-                payload
-                    .iter()
-                    .any(|(key, value)| key.eq_ignore_ascii_case(name) && printed(value) == printed(wanted))
-            })
+        let complain = |count| range.complaint(&format!("matching {} events", self.r#type), count);
+        self.outcome(evidence, range, complain)
+    }
+}
+
+/// A range cannot say "never", since its `max` of 0 is no limit.
+#[derive(Serialize, Deserialize)]
+pub struct NotEmitted(Emitted);
+
+impl Assertion for NotEmitted {
+    fn validate(&self) -> Result<()> {
+        let Emitted { r#type: kind, count, .. } = &self.0;
+        ensure!(count.is_none(), "it takes no `count`");
+        ensure!(measure::standing(kind) == Standing::Written, "no event has the type {kind:?}");
+        Ok(())
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+        let complain = |count| {
+            (count > 0).then(|| format!("matching {} events: {count}, and none expected", self.0.r#type))
         };
-        let count =
-            evidence.observed.iter().filter(|line| line.kind == self.r#type).filter(matches).count() as u64;
-        Outcome::of(
-            range.complaint(&format!("matching {} events", self.r#type), count),
-            json!({ "count": count, "type": self.r#type }),
-        )
+        self.0.outcome(evidence, Range::default(), complain)
     }
 }
 

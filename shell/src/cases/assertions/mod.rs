@@ -72,7 +72,7 @@ trait Assertion {
 /// Also gives the keys that the kind does not have.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
 
-const KINDS: [(&str, Parser); 11] = [
+const KINDS: [(&str, Parser); 12] = [
     ("event_emitted", parse::<events::Emitted>),
     ("event_count_bounds", parse::<events::CountBounds>),
     ("event_sequence_strict", parse::<events::StrictSequence>),
@@ -81,6 +81,7 @@ const KINDS: [(&str, Parser); 11] = [
     ("token_budget", parse::<budgets::TokenBudget>),
     ("latency", parse::<budgets::Latency>),
     ("final_answer", parse::<answer::FinalAnswer>),
+    ("event_not_emitted", parse::<events::NotEmitted>),
     ("tool_called", parse::<tools::Called>),
     ("tool_not_called", parse::<tools::NotCalled>),
     ("command", parse::<answer::Command>),
@@ -97,7 +98,7 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
 
 /// A range in which a `max` of 0 means no limit.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, expecting = "a range, such as {min: 1, max: 1}")]
 struct Range {
     min: u64,
     max: u64,
@@ -125,6 +126,7 @@ pub struct Assertions {
 impl Assertions {
     pub fn load(path: &Path) -> Result<Self> {
         #[derive(Default, Deserialize)]
+        #[serde(expecting = "a mapping with the lists `deterministic` and `semantic`")]
         struct File {
             deterministic: Option<Vec<Map<String, Value>>>,
             semantic: Option<Vec<Value>>,
@@ -136,7 +138,9 @@ impl Assertions {
         let ignore = |place: &str, key: &String| {
             stderr::warn(format_args!("{place}: the unknown key `{key}` is ignored"))
         };
-        let file: File = bundle::read_yaml::<Option<_>>(path)?.unwrap_or_default();
+        let mut tree: serde_yaml::Value = bundle::read_yaml(path)?;
+        let file = tree.apply_merge().and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
+        let file = file.with_context(|| path.display().to_string())?.unwrap_or_default();
         file.others.keys().for_each(|key| ignore(&path.display().to_string(), key));
         let mut deterministic = Vec::new();
         for (index, mut spec) in file.deterministic.into_iter().flatten().enumerate() {
@@ -189,5 +193,11 @@ fn require(condition: bool, what: &str) -> Result<()> {
 
 /// A value as Go Nexus compares it.
 fn printed(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::String(text) => text.clone(),
+        _ => value
+            .as_f64()
+            .filter(|_| value.is_f64())
+            .map_or_else(|| value.to_string(), |number| number.to_string()),
+    }
 }
