@@ -17,6 +17,14 @@ pub struct Service {
 }
 
 impl Service {
+    /// Makes sessions cheaper for a process that will answer many requests.
+    pub fn for_many(mut self) -> Result<Self, Failure> {
+        if !matches!(self.mode, Mode::Replay(_)) {
+            self.settings.keep = self.settings.keep.pooled()?;
+        }
+        Ok(self)
+    }
+
     /// Never panics. Print the response before dropping the result, which removes the session.
     pub fn answer(&self, request: Request, deadline: Deadline, label: Option<String>) -> Finished {
         let metadata = request.metadata.clone();

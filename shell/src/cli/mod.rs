@@ -60,7 +60,7 @@ fn evaluate(command: EvalCommand) -> Result<bool> {
     match command {
         EvalCommand::Batch { options, service } => {
             deadline::catch_signals()?;
-            batch::run(&options, &service.resolve()?)
+            batch::run(&options, &service.resolve()?.for_many()?)
         }
         EvalCommand::Run { options, run } => {
             deadline::catch_signals()?;

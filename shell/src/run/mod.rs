@@ -1,5 +1,6 @@
 //! The one path from a task to a response. Inspect mode, batches and cases all come through here.
 
+mod scratch;
 mod session;
 mod task;
 mod workspace;

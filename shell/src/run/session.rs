@@ -1,24 +1,37 @@
 //! A run's private folder, which is removed when the run is over unless the operator keeps it.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::scratch::{self, Scratch};
 use super::{Task, Trace};
 use crate::journal::{EVENTS_FILE, HEADER_FILE};
-use crate::sandbox::{Policy, WORKSPACE_FOLDER};
+use crate::sandbox::WORKSPACE_FOLDER;
 use crate::stderr;
-use crate::wire::{ErrorCode, Failure, Response};
+use crate::wire::{Failure, Response};
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub enum Keep {
     No,
+    /// Not kept either. The folder above it is private already, so its own can wait until a tool needs it.
+    Pooled(Arc<Scratch>),
     /// In the temp folder, as Go Nexus does.
     InPlace,
     Under(PathBuf),
+}
+
+impl Keep {
+    /// The same choice, for many sessions.
+    pub fn pooled(self) -> Result<Self, Failure> {
+        Ok(if let Self::No = self { Self::Pooled(Arc::new(Scratch::create()?)) } else { self })
+    }
+
+    fn is_kept(&self) -> bool {
+        matches!(self, Self::InPlace | Self::Under(_))
+    }
 }
 
 pub struct Session {
@@ -36,43 +49,40 @@ impl Session {
 
     /// Also opens the journal's file.
     pub fn create(keep: &Keep) -> Result<(Self, File), Failure> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random)
-            .map_err(|error| Failure::new(ErrorCode::Internal, format!("no randomness: {error}")))?;
-        let id = hex::encode(random);
-        let temporary = || Policy::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{}", &id[..16]));
-        let (private, path) = match keep {
-            Keep::No => (temporary(), temporary()),
-            Keep::InPlace => (temporary(), temporary().join(&id)),
-            Keep::Under(folder) => (folder.join(&id), folder.join(&id)),
+        let id = scratch::random_id()?;
+        let path = match keep {
+            Keep::No => scratch::create_private(scratch::temporary_path(&id))?,
+            Keep::Pooled(pool) => pool.path().join(&id),
+            Keep::InPlace => scratch::create_private(scratch::temporary_path(&id))?.join(&id),
+            Keep::Under(folder) => scratch::create_private(folder.join(&id))?,
         };
-        let failed = |error| {
-            Failure::new(
-                ErrorCode::Internal,
-                format!("cannot create the session at {}: {error}", private.display()),
-            )
-        };
-        DirBuilder::new().mode(0o700).create(&private).map_err(failed)?;
-
         // Folders cost time, so a session that nobody will see has only those that it uses.
-        let events =
-            if *keep == Keep::No { path.join(EVENTS_FILE) } else { path.join("journal").join(EVENTS_FILE) };
+        let events = match keep {
+            Keep::No => path.join(EVENTS_FILE),
+            Keep::Pooled(_) => path.with_extension(EVENTS_FILE),
+            Keep::InPlace | Keep::Under(_) => path.join("journal").join(EVENTS_FILE),
+        };
         let session = Self { id, created_at: Timestamp::now(), path, events, keep: keep.clone() };
-        for folder in ["journal", "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| *keep != Keep::No) {
+        let failed = |error| scratch::uncreatable(&session.path, &error);
+        for folder in ["journal", "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| keep.is_kept()) {
             fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
         }
         let file = File::create(&session.events).map_err(failed)?;
         Ok((session, file))
     }
 
-    /// The folder that holds kept sessions, which a workspace copy must skip.
+    /// The folder that holds this session and others like it, which a workspace copy must skip.
     pub(super) fn shelf(&self) -> &Path {
-        if let Keep::Under(folder) = &self.keep { folder } else { &self.path }
+        match &self.keep {
+            Keep::Pooled(pool) => pool.path(),
+            Keep::Under(folder) => folder,
+            Keep::No | Keep::InPlace => &self.path,
+        }
     }
 
     /// Adds what `promote` needs to make a case of the session.
     pub(super) fn describe_if_kept(&self, trace: &Trace, task: &Task, response: &Response) {
-        if self.keep == Keep::No {
+        if !self.keep.is_kept() {
             return;
         }
         let describe = || {
@@ -106,39 +116,14 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         match self.keep {
-            Keep::No => {
-                if let Err(error) = remove(&self.path) {
-                    stderr::warn(format_args!("cannot remove {}: {error}", self.path.display()));
-                }
+            Keep::No => scratch::remove(&self.path),
+            Keep::Pooled(_) => {
+                // If this fails, the shared folder's own removal tries again, and warns.
+                let _ = fs::remove_file(&self.events);
+                scratch::remove(&self.path);
             }
             Keep::InPlace => stderr::say(format_args!("session kept at {}", self.path.display())),
             Keep::Under(_) => {}
         }
     }
-}
-
-fn remove(root: &Path) -> io::Result<()> {
-    // The disk then frees the folder when this closes, and not while `rmdir` holds the temp
-    // folder's lock, which every other job needs.
-    let _held = File::open(root);
-    fs::remove_dir_all(root).or_else(|_| flatten(root).and_then(|()| fs::remove_dir_all(root)))
-}
-
-/// Commands leave folders that are read-only, or nested too deep to open. This unlocks each and
-/// moves it up to the root. No command is alive to swap one for a link.
-fn flatten(root: &Path) -> io::Result<()> {
-    let unlock = |folder: &Path| fs::set_permissions(folder, Permissions::from_mode(0o700));
-    unlock(root)?;
-    let (mut pending, mut moved) = (vec![root.to_owned()], 0_u64);
-    while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()? {
-            if entry.file_type()?.is_dir() {
-                moved += 1;
-                let shallow = root.join(moved.to_string());
-                unlock(&entry.path()).and_then(|()| fs::rename(entry.path(), &shallow))?;
-                pending.push(shallow);
-            }
-        }
-    }
-    Ok(())
 }

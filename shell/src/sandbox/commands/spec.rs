@@ -48,7 +48,7 @@ impl Spec {
         let working_dir = folder(command.working_dir)?;
         let own = [WORKSPACE_FOLDER, "home", "tmp"].map(|name| session.join(name));
         for folder in own.iter().filter(|folder| !folder.exists()) {
-            std::fs::create_dir(folder)
+            std::fs::create_dir_all(folder)
                 .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
         }
 
