@@ -68,12 +68,10 @@ fn cargo(selection: &[&str], profile: &str, target_dir: &Path) -> Result<()> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["build", "--locked", "--target", WASI, "--profile", profile]).args(selection);
     cargo.arg("--target-dir").arg(target_dir);
+    // A short run then never grows its memory. This also displaces the native build's flags.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Clink-arg=--initial-heap=262144");
     // These are meant for the native build.
-    for variable in
-        ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"]
-    {
-        cargo.env_remove(variable);
-    }
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_BUILD_DIR");
     let output = cargo.output()?;
     for line in String::from_utf8_lossy(&output.stderr).lines().filter(|_| !output.status.success()) {
         println!("cargo::warning={line}");

@@ -1,6 +1,7 @@
 //! `nexus eval batch`.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -60,6 +61,37 @@ fn a_bad_line_or_a_failed_run_is_that_lines_error() {
         responses.iter().map(|response| response["error"]["code"].as_str().unwrap_or("ok")).collect();
     assert_eq!(codes, ["ok", "INVALID_REQUEST", "INVALID_REQUEST", "TIMEOUT", "INVALID_REQUEST", "ok"]);
     assert_has(responses[1]["error"]["message"].as_str().unwrap(), &["line 3: "]);
+}
+
+#[test]
+fn a_job_outlasts_runs_that_use_patterns_commands_or_too_much_memory() {
+    let lab = Lab::new();
+    let gated = Agent::react().shell().with("gate.content_safety", json!({})).calling([sh("echo hi")]);
+    let greedy = gated.clone().mocks([says("x".repeat(7 << 20))]);
+    lab.write("in.jsonl", (numbered(&greedy, 1) + &numbered(&gated, 1)).repeat(3));
+    let ran = lab.nexus(&["eval", "batch", "in.jsonl", "--jobs=1", "--max-memory=16MiB", "--record=tapes"]);
+    let responses = parsed(&ran.exits(1).stdout);
+    assert_eq!(responses.len(), 6);
+    for pair in responses.chunks(2) {
+        assert_has(pair[0]["error"].to_string(), &["--max-memory"]);
+        assert_eq!(pair[1]["tool_calls"][0]["result_summary"], "hi\n", "{}", pair[1]);
+    }
+}
+
+#[test]
+fn sessions_are_private_hidden_from_each_other_and_removed_one_by_one() {
+    let lab = Lab::new();
+    let mut child = lab.command(&["eval", "batch", "--workspace=.."]).spawn().unwrap();
+    let agent = Agent::react().shell().calling([sh("ls tmp"), sh("ls ../..")]);
+    writeln!(child.stdin.as_ref().unwrap(), "{}", agent.request()).unwrap();
+    let response = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let calls = &parsed(&response)[0]["tool_calls"];
+    assert_eq!(calls[0]["result_summary"], "", "the workspace's copy leaves the sessions out");
+    assert_has(calls[1].to_string(), &["Permission denied"]);
+    let [shared] = &lab.list("../tmp")[..] else { panic!("a batch has one folder") };
+    assert_eq!(shared.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    wait_until(|| shared.read_dir().unwrap().next().is_none());
+    lab.finish(child).exits(0);
 }
 
 #[test]

@@ -37,6 +37,14 @@ fn every_import_refuses_an_engine_with_no_grant() {
 }
 
 #[test]
+fn a_request_finds_nothing_of_an_earlier_one_in_its_memory() {
+    let lab = Lab::new().env("NEXUS_TEST_GUEST", "snoop");
+    lab.write("in.jsonl", format!("{}\n", Agent::react().request()).repeat(3));
+    let ran = lab.nexus(&["eval", "batch", "in.jsonl", "--jobs=1"]);
+    assert_eq!(ran.exits(0).stdout.matches("found 0, left some: true").count(), 3, "{ran}");
+}
+
+#[test]
 fn a_panic_a_trap_or_a_forgery_still_gives_one_response() {
     guest("misbehave", &[], "panic").fails("INTERNAL", &["panicked at the disco"]);
     guest("misbehave", &[], "use wasi").fails("INTERNAL", &["trapped"]);

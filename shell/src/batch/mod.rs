@@ -5,7 +5,6 @@ mod ledger;
 mod order;
 
 use std::io::{self, IsTerminal};
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
@@ -21,8 +20,8 @@ use self::order::{Order, Sink, Totals};
 use crate::deadline::{self, Deadline};
 use crate::run::Finished;
 use crate::service::Service;
-use crate::stderr;
 use crate::wire::{Rejection, Request};
+use crate::{engine, stderr};
 
 const SIGNAL_POLL: Duration = Duration::from_millis(25);
 const WANTED_DESCRIPTORS: u64 = 65_536;
@@ -62,9 +61,14 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     } else {
         stderr::progress_bar(total, earlier.written)
     };
-    let jobs = options
-        .jobs
-        .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from);
+    let cpus =
+        std::thread::available_parallelism().map_or(1, |cpus| cpus.get().try_into().unwrap_or(u16::MAX));
+    let jobs = options.jobs.unwrap_or(cpus);
+    // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
+    if jobs <= cpus {
+        engine::pool_for(jobs);
+    }
+    let jobs = usize::from(jobs);
     let order = Order::new(sink, earlier, jobs, progress);
     raise_descriptor_limit();
 

@@ -21,6 +21,7 @@ pub static PATTERNS: &Compiled =
 
 static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
     let mut config = super::config::config();
+    config.allocation_strategy(super::pool::strategy());
     if cfg!(target_os = "linux") {
         config.with_custom_code_memory(Some(Arc::new(InPlace)));
     }

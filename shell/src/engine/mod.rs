@@ -7,12 +7,14 @@ mod config;
 mod host;
 mod imports;
 mod patterns;
+mod pool;
 
 use std::sync::LazyLock;
 
 pub use bindings::{Script, Setup, Survey, wit};
 pub use host::{Host, Live, Snapshot, World};
 pub use patterns::Patterns;
+pub use pool::pool_for;
 use wasmtime::Store;
 use wasmtime::component::HasSelf;
 
