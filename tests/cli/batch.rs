@@ -95,6 +95,16 @@ fn sessions_are_private_hidden_from_each_other_and_removed_one_by_one() {
 }
 
 #[test]
+fn without_a_temp_folder_a_batch_stops_before_it_writes() {
+    let lab = Lab::new().env("TMPDIR", "missing");
+    lab.write("in.jsonl", numbered(&Agent::react().calling([]), 2))
+        .nexus(&TO_FILE)
+        .exits(1)
+        .warns(&["set TMPDIR"]);
+    assert!(!lab.path("out.jsonl").exists());
+}
+
+#[test]
 fn a_harness_may_keep_one_process_open() {
     let lab = Lab::new();
     let mut child = lab.command(&["eval", "batch"]).spawn().unwrap();

@@ -44,7 +44,7 @@ pub fn run() -> Result<bool> {
         "engine",
         survey.map(|_| "boots a config inside WebAssembly".to_owned()).map_err(|failure| failure.message),
     )?;
-    let session = Session::create(&Keep::No).map_err(|failure| format!("{}; set TMPDIR", failure.message));
+    let session = Session::create(&Keep::No).map_err(|failure| failure.message);
     report(
         "sessions",
         session.as_ref().map(|_| format!("under {}", std::env::temp_dir().display())).map_err(String::clone),

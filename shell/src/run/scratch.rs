@@ -14,7 +14,7 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn create() -> Result<Self, Failure> {
-        create_private(temporary_path(&random_id()?)).map(Self)
+        create_temporary(&random_id()?).map(Self)
     }
 
     pub fn path(&self) -> &Path {
@@ -35,8 +35,11 @@ pub fn random_id() -> Result<String, Failure> {
     Ok(hex::encode(random))
 }
 
-pub fn temporary_path(id: &str) -> PathBuf {
-    Policy::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{id:.16}"))
+pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
+    let path = Policy::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{id:.16}"));
+    create_private(path).map_err(|Failure { code, message }| {
+        Failure::new(code, format!("{message}; set TMPDIR to a folder that you can write"))
+    })
 }
 
 pub fn create_private(path: PathBuf) -> Result<PathBuf, Failure> {

@@ -51,9 +51,9 @@ impl Session {
     pub fn create(keep: &Keep) -> Result<(Self, File), Failure> {
         let id = scratch::random_id()?;
         let path = match keep {
-            Keep::No => scratch::create_private(scratch::temporary_path(&id))?,
+            Keep::No => scratch::create_temporary(&id)?,
             Keep::Pooled(pool) => pool.path().join(&id),
-            Keep::InPlace => scratch::create_private(scratch::temporary_path(&id))?.join(&id),
+            Keep::InPlace => scratch::create_temporary(&id)?.join(&id),
             Keep::Under(folder) => scratch::create_private(folder.join(&id))?,
         };
         // Folders cost time, so a session that nobody will see has only those that it uses.
