@@ -1,12 +1,10 @@
 //! Anthropic's Messages API.
 
-use nexus_contract::events::{AskedCall, Usage};
+use nexus_contract::events::Usage;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{
-    Completion, Message, Native, Prompt, Said, ToolChoice, argument_text, is_blank, resendable,
-};
+use super::chat::{Completion, Message, Native, Prompt, Said, ToolChoice, asked_call, is_blank, resendable};
 use super::fault::{self, Fault};
 use super::provider::Dialect;
 use super::roles::Target;
@@ -150,15 +148,8 @@ impl Dialect for Anthropic {
         }
         let (blocks, finish_reason) = (content.unwrap_or_default(), stop_reason.unwrap_or_default());
         let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
-        let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let text: String = of_type("text").filter_map(|block| block["text"].as_str()).collect();
-        let calls = of_type("tool_use")
-            .map(|block| AskedCall {
-                id: string(&block["id"]),
-                name: string(&block["name"]),
-                arguments: argument_text(block.get("input")),
-            })
-            .collect();
+        let calls = of_type("tool_use").map(|block| asked_call(block, "input")).collect();
         if finish_reason == "refusal" {
             return Err(
                 Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage)

@@ -137,6 +137,12 @@ pub fn argument_text(arguments: Option<&Value>) -> String {
     }
 }
 
+/// A call that a vendor sends as an object with `id`, `name`, and its arguments under `arguments_key`.
+pub fn asked_call(call: &Value, arguments_key: &str) -> AskedCall {
+    let [id, name] = ["id", "name"].map(|key| call[key].as_str().unwrap_or_default().to_owned());
+    AskedCall { id, name, arguments: argument_text(call.get(arguments_key)) }
+}
+
 pub fn is_blank(text: &str) -> bool {
     text.trim().is_empty()
 }

@@ -1,11 +1,11 @@
 //! Gemini's `generateContent`.
 
-use nexus_contract::events::{AskedCall, Usage};
+use nexus_contract::events::Usage;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat::{
-    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, argument_text, is_blank, resendable,
+    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, asked_call, is_blank, resendable,
 };
 use super::fault::{self, Fault};
 use super::provider::Dialect;
@@ -122,14 +122,7 @@ impl Dialect for Gemini {
             .filter(|part| part["thought"] != true)
             .filter_map(|part| part["text"].as_str())
             .collect();
-        let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let calls = (parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object()))
-            .map(|call| AskedCall {
-                id: string(&call["id"]),
-                name: string(&call["name"]),
-                arguments: argument_text(call.get("args")),
-            })
-            .collect();
+        let calls = function_calls(&parts).map(|call| asked_call(call, "args")).collect();
         let said =
             Said { text, calls, cut_off: finish_reason == "MAX_TOKENS", native: Native::GeminiParts(parts) };
         Ok(Completion { said, finish_reason, model: model_version, usage })
@@ -138,6 +131,10 @@ impl Dialect for Gemini {
     fn reasoning(&self) -> Option<String> {
         self.thinking.enabled.then(|| format!("{} tokens", self.thinking.budget_tokens))
     }
+}
+
+fn function_calls(parts: &[Value]) -> impl Iterator<Item = &Value> {
+    parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object())
 }
 
 fn contents(prompt: &Prompt) -> Vec<Value> {
@@ -150,7 +147,7 @@ fn contents(prompt: &Prompt) -> Vec<Value> {
             Message::User(text) => add("user", vec![json!({ "text": text.as_str() })]),
             Message::Assistant(said, outcomes) => {
                 let parts = model_parts(said);
-                let calls = parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object());
+                let calls = function_calls(&parts);
                 let results =
                     calls.zip(outcomes).map(|(call, outcome)| function_response(call, outcome)).collect();
                 add("model", parts);

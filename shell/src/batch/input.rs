@@ -51,6 +51,7 @@ pub struct Input {
     reader: BufReader<Box<dyn Read + Send>>,
     /// Set if it is a file that can be read twice.
     path: Option<PathBuf>,
+    census: Option<Census>,
     identity: (u64, u64),
     pub shard: Shard,
     lines: u64,
@@ -72,6 +73,7 @@ impl Input {
         Ok(Self {
             reader: BufReader::with_capacity(64 << 10, Box::new(text::decoded(file))),
             path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
+            census: None,
             identity: (metadata.dev(), metadata.ino()),
             shard,
             lines: 0,
@@ -84,15 +86,17 @@ impl Input {
         other.metadata().is_ok_and(|other| other.is_file() && (other.dev(), other.ino()) == self.identity)
     }
 
-    /// `None` for a stream.
-    pub fn census(&self) -> Result<Option<Census>> {
-        let Some(path) = &self.path else { return Ok(None) };
-        let (mut requests, mut hash) = (0, Sha256::new());
-        for entry in Self::open(path, self.shard)? {
-            hash.update(entry?.digest);
-            requests += 1;
+    /// `None` for a stream. The first call reads the whole file.
+    pub fn census(&mut self) -> Result<Option<&Census>> {
+        if let (None, Some(path)) = (&self.census, &self.path) {
+            let (mut requests, mut hash) = (0, Sha256::new());
+            for entry in Self::open(path, self.shard)? {
+                hash.update(entry?.digest);
+                requests += 1;
+            }
+            self.census = Some(Census { requests, digest: hex::encode(&hash.finalize()[..16]) });
         }
-        Ok(Some(Census { requests, digest: hex::encode(&hash.finalize()[..16]) }))
+        Ok(self.census.as_ref())
     }
 
     fn read_entry(&mut self) -> io::Result<Option<Entry>> {

@@ -60,7 +60,7 @@ impl Ledger {
         let header = Header {
             format: FORMAT,
             shard: (input.shard.index, input.shard.count),
-            input: input.census()?.map(|all| all.digest),
+            input: input.census()?.map(|all| all.digest.clone()),
         };
         let has_responses = responses.metadata()?.len() > 0;
         if resume && has_responses {

@@ -49,17 +49,16 @@ pub struct Options {
 pub fn run(options: &Options, service: &Service) -> Result<bool> {
     let started = Instant::now();
     let mut input = Input::open(&options.file, options.shard)?;
+    let shows_bar = io::stderr().is_terminal() && (options.out.is_some() || !io::stdout().is_terminal());
     let (sink, earlier) = match &options.out {
         Some(out) => Ledger::open(out, &mut input, options.resume)
             .map(|(ledger, totals)| (Sink::File(ledger), totals))?,
         None => (Sink::Stdout, Totals::default()),
     };
-    let on_screen = options.out.is_none() && io::stdout().is_terminal();
-    let total = if io::stderr().is_terminal() { input.census()?.map(|census| census.requests) } else { None };
-    let progress = if on_screen {
-        indicatif::ProgressBar::hidden()
+    let progress = if shows_bar {
+        stderr::progress_bar(input.census()?.map(|census| census.requests), earlier.written)
     } else {
-        stderr::progress_bar(total, earlier.written)
+        indicatif::ProgressBar::hidden()
     };
     let cpus =
         std::thread::available_parallelism().map_or(1, |cpus| cpus.get().try_into().unwrap_or(u16::MAX));

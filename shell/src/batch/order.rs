@@ -31,8 +31,7 @@ impl Totals {
     pub fn add(&mut self, tokens: Tokens, failed: bool) {
         self.written += 1;
         self.failed += u64::from(failed);
-        self.tokens.input = self.tokens.input.saturating_add(tokens.input);
-        self.tokens.output = self.tokens.output.saturating_add(tokens.output);
+        self.tokens += tokens;
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER, baseline_assertions,
     inputs_yaml,
 };
-use crate::journal::{EVENTS_FILE, Ending, HEADER_FILE, Header, Line};
+use crate::journal::{EVENTS_FILE, Ending, Header, Line};
 
 const NO_CONFIG: &str = "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
 
@@ -44,7 +44,7 @@ impl Draft<'_> {
 }
 
 pub fn write_journal(folder: &Path, header: &Header, events: &Path) -> Result<()> {
-    fs::write(folder.join(HEADER_FILE), serde_json::to_string_pretty(header)? + "\n")?;
+    header.store(folder)?;
     fs::copy(events, folder.join(EVENTS_FILE))?;
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::report::{CaseResult, Transcript};
 use super::{RunOptions, legacy};
 use crate::bundle::{self, About, Bundle};
 use crate::deadline::Deadline;
-use crate::journal::{Journal, Line, measure};
+use crate::journal::{self, Line, measure};
 use crate::run::{self, Finished, Settings, Task, Trace};
 use crate::wire::{ErrorCode, Response};
 use crate::{replay, stderr};
@@ -134,7 +134,7 @@ impl Grader<'_> {
 
 fn attempt(Finished { response, trace }: Finished) -> Result<Attempt> {
     let observed =
-        trace.as_ref().map(|trace| Journal::lines_of(&trace.session.events)).transpose()?.unwrap_or_default();
+        trace.as_ref().map(|trace| journal::read_own(&trace.session.events)).transpose()?.unwrap_or_default();
     Ok(Attempt { response, observed, trace, diverged: false })
 }
 

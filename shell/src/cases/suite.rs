@@ -96,10 +96,9 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
     }
     let wanted: Vec<_> = options.tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).collect();
     // A case whose tags cannot be read stays in, and fails as it loads.
-    cases.retain(|case| match bundle::read_yaml::<About>(&case.join(CASE_FILE)) {
-        Ok(about) => wanted.iter().all(|tag| about.tags.iter().flatten().any(|has| has == tag)),
-        Err(_) => true,
-    });
+    let is_tagged = |about: About| wanted.iter().all(|tag| about.tags.iter().flatten().any(|has| has == tag));
+    cases
+        .retain(|case| wanted.is_empty() || bundle::read_yaml(&case.join(CASE_FILE)).map_or(true, is_tagged));
     ensure!(!cases.is_empty(), "no case in {} has the tags {}", folder.display(), wanted.join(", "));
     cases.sort();
     cases.dedup();

@@ -1,9 +1,12 @@
 //! `header.json`: Go Nexus's fields, and under `nexus` what an exact replay needs beside the events.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::HEADER_FILE;
 use crate::sandbox::Limits;
 
 /// The version of our own part of a recording.
@@ -18,6 +21,12 @@ pub struct Header {
     pub session_id: String,
     /// Absent if Go Nexus wrote the journal.
     pub nexus: Option<Provenance>,
+}
+
+impl Header {
+    pub fn store(&self, folder: &Path) -> anyhow::Result<()> {
+        Ok(std::fs::write(folder.join(HEADER_FILE), serde_json::to_string_pretty(self)? + "\n")?)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

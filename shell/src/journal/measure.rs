@@ -67,11 +67,11 @@ pub fn tokens(lines: &[Line]) -> Tokens {
         usage: Usage,
     }
 
-    let mut total = Usage::default();
+    let mut total = Tokens::default();
     let billed =
         lines.iter().filter(|line| [LlmResponse::KIND, LlmError::KIND].contains(&line.kind.as_str()));
-    billed.filter_map(|line| line.parse::<Billed>().ok()).for_each(|billed| total += &billed.usage);
-    Tokens { input: total.prompt_tokens, output: total.completion_tokens }
+    billed.filter_map(|line| line.parse::<Billed>().ok()).for_each(|billed| total += billed.usage.into());
+    total
 }
 
 pub fn tokens_by_turn(lines: &[Line]) -> Vec<Tokens> {

@@ -10,7 +10,7 @@ mod writer;
 
 pub use header::{FORMAT, Header, Provenance};
 use jiff::Timestamp;
-pub use reader::Journal;
+pub use reader::{Journal, read_own};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

@@ -50,18 +50,14 @@ impl Journal {
             if header.nexus.is_some() { read_own(&folder.join(EVENTS_FILE))? } else { read_legacy(folder)? };
         Ok(Self { header, lines })
     }
-
-    /// Every line of a journal that this program wrote.
-    pub fn lines_of(path: &Path) -> Result<Vec<Line>> {
-        read_own(path)
-    }
 }
 
 fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
 }
 
-fn read_own(path: &Path) -> Result<Vec<Line>> {
+/// Every line of a journal that this program wrote.
+pub fn read_own(path: &Path) -> Result<Vec<Line>> {
     let mut lines: Vec<Line> = Vec::new();
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     // Lossy, so that a cut inside a character is reported as the truncation that it is.

@@ -62,8 +62,7 @@ impl Tally {
                         .map(|call| BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len())
                         .sum(),
                 )?;
-                self.tokens.input = self.tokens.input.saturating_add(usage.prompt_tokens);
-                self.tokens.output = self.tokens.output.saturating_add(usage.completion_tokens);
+                self.tokens += usage.into();
                 self.waiting.extend(Some(tool_calls).filter(|calls| !calls.is_empty()));
             }
             ToolInvoke::KIND | ToolRefused::KIND => {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::compare::{common_prefix, text_difference};
 use crate::bundle::{self, About, Bundle, Draft, JOURNAL_FOLDER};
 use crate::deadline::Deadline;
-use crate::journal::{Header, Journal};
+use crate::journal::{self, Header};
 use crate::run::{self, Task, Trace};
 use crate::stderr::Warnings;
 use crate::wire::{ErrorCode, Failure, Response};
@@ -53,7 +53,7 @@ impl Shelf {
         let (digest, session) = (task.digest(), &trace.session);
         let name =
             format!("{digest}-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"), &session.id[..4]);
-        let lines = Journal::lines_of(&session.events)?;
+        let lines = journal::read_own(&session.events)?;
         let about = About { name: name.clone(), ..About::default() };
         Draft { about, config: trace.config.as_deref(), inputs: &task.inputs, lines: &lines }
             .publish(&self.folder.join(&name), |folder| {

@@ -16,7 +16,7 @@ pub use task::Task;
 use crate::deadline::Deadline;
 use crate::engine::{self, Host, Live, Script, Snapshot, Survey, World};
 use crate::journal::{self, Ending, Header, Provenance, Writer};
-use crate::sandbox::{Policy, Sandbox};
+use crate::sandbox::{Limits, Policy, Sandbox};
 use crate::stderr::Warnings;
 use crate::wire::{ErrorCode, Failure, Response};
 
@@ -40,7 +40,7 @@ pub struct Trace {
     pub session: Session,
     /// The config without its keys, if it parsed.
     pub config: Option<String>,
-    provenance: Provenance,
+    limits: Limits,
 }
 
 impl Trace {
@@ -49,7 +49,16 @@ impl Trace {
             schema_version: "1".to_owned(),
             created_at: self.session.created_at,
             session_id: self.session.id.clone(),
-            nexus: Some(Provenance { digest: task.digest(), ..self.provenance.clone() }),
+            nexus: Some(Provenance {
+                format: journal::FORMAT,
+                digest: task.digest(),
+                max_turns: task.max_turns,
+                metadata: task.metadata.clone(),
+                overlay: task.overlay,
+                default_role: task.default_role.clone(),
+                limits: self.limits,
+                config_stored: self.config.is_some(),
+            }),
         }
     }
 }
@@ -87,18 +96,7 @@ pub fn execute(task: &Task, script: Option<Script>, settings: &Settings, deadlin
     let mut ending = Ending::from(ended);
     let response = journal.finish(&mut ending).into_response(&session.id, ending, task.metadata.clone());
 
-    let config = snapshot.of(&task.config);
-    let provenance = Provenance {
-        format: journal::FORMAT,
-        digest: String::new(),
-        max_turns: task.max_turns,
-        metadata: task.metadata.clone(),
-        overlay: task.overlay,
-        default_role: task.default_role.clone(),
-        limits,
-        config_stored: config.is_some(),
-    };
-    let trace = Trace { session, config, provenance };
+    let trace = Trace { session, config: snapshot.of(&task.config), limits };
     trace.session.describe_if_kept(&trace, task, &response);
     Finished { response, trace: Some(trace) }
 }

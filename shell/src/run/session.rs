@@ -8,7 +8,8 @@ use jiff::Timestamp;
 
 use super::scratch::{self, Scratch};
 use super::{Task, Trace};
-use crate::journal::{EVENTS_FILE, HEADER_FILE};
+use crate::bundle::{self, JOURNAL_FOLDER};
+use crate::journal::EVENTS_FILE;
 use crate::sandbox::WORKSPACE_FOLDER;
 use crate::stderr;
 use crate::wire::{Failure, Response};
@@ -60,11 +61,11 @@ impl Session {
         let events = match keep {
             Keep::No => path.join(EVENTS_FILE),
             Keep::Pooled(_) => path.with_extension(EVENTS_FILE),
-            Keep::InPlace | Keep::Under(_) => path.join("journal").join(EVENTS_FILE),
+            Keep::InPlace | Keep::Under(_) => path.join(JOURNAL_FOLDER).join(EVENTS_FILE),
         };
         let session = Self { id, created_at: Timestamp::now(), path, events, keep: keep.clone() };
         let failed = |error| scratch::uncreatable(&session.path, &error);
-        for folder in ["journal", "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| keep.is_kept()) {
+        for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| keep.is_kept()) {
             fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
         }
         let file = File::create(&session.events).map_err(failed)?;
@@ -95,11 +96,8 @@ impl Session {
                 "status": "completed",
             });
             fs::write(self.path.join("metadata/session.json"), format!("{summary:#}\n"))?;
-            fs::write(
-                self.events.with_file_name(HEADER_FILE),
-                serde_json::to_string_pretty(&trace.header(task))? + "\n",
-            )?;
-            fs::write(self.path.join(Self::INPUTS_FILE), crate::bundle::inputs_yaml(&task.inputs)?)?;
+            trace.header(task).store(&self.path.join(JOURNAL_FOLDER))?;
+            fs::write(self.path.join(Self::INPUTS_FILE), bundle::inputs_yaml(&task.inputs)?)?;
             anyhow::Ok(
                 trace
                     .config

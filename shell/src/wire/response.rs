@@ -1,7 +1,9 @@
 //! The response.
 
 use std::fmt;
+use std::ops::AddAssign;
 
+use nexus_contract::events::Usage;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -89,6 +91,20 @@ impl ToolCall {
             summary.push('…');
         }
         summary
+    }
+}
+
+impl AddAssign for Tokens {
+    /// Saturates, because a server may claim any number.
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+    }
+}
+
+impl From<Usage> for Tokens {
+    fn from(usage: Usage) -> Self {
+        Self { input: usage.prompt_tokens, output: usage.completion_tokens }
     }
 }
 
