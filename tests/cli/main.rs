@@ -30,6 +30,7 @@ mod properties;
 mod protocol;
 mod providers;
 mod react;
+mod released;
 mod replay;
 
 mod prelude {

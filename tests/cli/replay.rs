@@ -186,13 +186,3 @@ fn our_own_wording_and_line_endings_do_not_bind_a_recording() {
     });
     assert_has(&replay_bundle(&lab, &bundle).answers("Done.").results()[0], &["OLDER WORDING"]);
 }
-
-/// These were recorded with format 1, and must never be recorded again.
-#[test]
-fn released_recordings_still_replay() {
-    let lab = Lab::new();
-    lab.import("tests/fixtures/format-1", "released");
-    let replayed = lab.nexus(&["eval", "batch", "released/requests.jsonl", "--replay=released/recordings"]);
-    assert_eq!(replayed.stdout, lab.read("released/responses.jsonl"));
-    lab.nexus(&["eval", "run", "--cases-dir=released/recordings"]).exits(0);
-}
