@@ -6,15 +6,21 @@ use rustix::process::Signal;
 
 use crate::prelude::*;
 
+const DENIED: &str = "Permission denied";
+const NOT_PERMITTED: &str = "Operation not permitted";
+
 fn results(lab: &Lab, flags: &[&str], lines: &[&str]) -> Vec<String> {
     lab.run(flags, &Agent::react().shell().calling(lines.iter().map(sh))).answers("Done.").results()
 }
 
+/// Checks the cause too, since a typo or a missing program also exits non-zero.
 #[track_caller]
-fn assert_refused(results: &[String]) {
-    results.iter().for_each(|result| {
-        assert!(result.contains("ERROR: command exited") && !result.contains("classified"), "{result}")
-    });
+fn assert_refused(results: &[String], cause: &str) {
+    assert!(!results.is_empty());
+    for result in results {
+        assert_has(result, &[cause, "ERROR: command exited"]);
+        assert!(!result.contains("classified"), "{result}");
+    }
 }
 
 #[test]
@@ -23,21 +29,18 @@ fn a_command_reads_and_writes_only_what_is_granted() {
     lab.write("key/answer", "classified");
     let folder = lab.path("key").display().to_string();
     let (read, write) = (format!("cat {folder}/answer"), format!("echo defaced > {folder}/answer"));
-    let others = [
-        format!("ls {folder}"),
-        format!("ln {folder}/answer mine"),
-        format!("truncate -s0 {folder}/answer"),
-        format!("rm {folder}/answer"),
-    ];
-    assert_refused(&results(
-        &lab,
-        &[],
-        &[&read, &write, &others[0], &others[1], &others[2], &others[3], "cat ../events.jsonl"],
-    ));
+    let others =
+        [format!("ls {folder}"), format!("truncate -s0 {folder}/answer"), format!("rm {folder}/answer")];
+    assert_refused(
+        &results(&lab, &[], &[&read, &write, &others[0], &others[1], &others[2], "cat ../events.jsonl"]),
+        DENIED,
+    );
+    // Landlock refuses a link with EXDEV, so that programs fall back to copying.
+    assert_refused(&results(&lab, &[], &[&format!("ln {folder}/answer mine")]), "cross-device link");
 
     let granted = results(&lab, &["--allow-read=key"], &[&read, &write]);
     assert_eq!((granted[0].as_str(), lab.read("key/answer").as_str()), ("classified", "classified"));
-    assert_refused(&granted[1..]);
+    assert_refused(&granted[1..], DENIED);
     for flag in ["--allow-write=key", "--allow-all"] {
         assert_eq!(results(lab.write("key/answer", ""), &[flag], &[&write, &read]), ["", "defaced\n"]);
     }
@@ -97,7 +100,7 @@ fn a_command_has_no_capabilities_and_cannot_read_the_shells_environment() {
         ],
     );
     assert_eq!(found[0], "CapEff:\t0000000000000000\nNoNewPrivs:\t1\n");
-    assert_refused(&found[1..]);
+    assert_refused(&found[1..], DENIED);
 }
 
 #[test]
@@ -112,6 +115,7 @@ fn a_command_inherits_no_descriptor_from_the_harness() {
     assert_refused(
         &Ran::of(harness.current_dir(lab.path("")).stdout(std::process::Stdio::piped()).spawn().unwrap())
             .results(),
+        "Bad file descriptor",
     );
 }
 
@@ -131,10 +135,10 @@ fn the_network_needs_a_grant_and_unix_sockets_stay_closed() {
         lab.path("daemon").display()
     );
     let datagrams = "python3 -c 'import socket; socket.socketpair(type=socket.SOCK_DGRAM)'";
-    assert_refused(&results(&lab, &[], &[&tcp, &unix, datagrams]));
+    assert_refused(&results(&lab, &[], &[&tcp, &unix, datagrams]), NOT_PERMITTED);
     let granted = results(&lab, &["--allow-command-net"], &[&tcp, &unix]);
     assert_eq!(granted[0], "");
-    assert_refused(&granted[1..]);
+    assert_refused(&granted[1..], NOT_PERMITTED);
 }
 
 #[test]

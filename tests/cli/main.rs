@@ -32,6 +32,8 @@ mod providers;
 mod react;
 mod released;
 mod replay;
+#[cfg(target_os = "linux")]
+mod seccomp;
 
 mod prelude {
     pub use serde_json::{Value, json};
