@@ -21,9 +21,19 @@ pub struct Context {
 
 impl Context {
     pub fn new(host: Rc<dyn Host>, session_id: &str, human: Human) -> Self {
-        let seed = session_id.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or_default();
+        let seed = session_id
+            .get(..16)
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok())
+            .unwrap_or_default();
         let random = fastrand::Rng::with_seed(seed);
-        Self { host, human, turn_id: String::new(), depth: 0, skills: Vec::new(), random }
+        Self {
+            host,
+            human,
+            turn_id: String::new(),
+            depth: 0,
+            skills: Vec::new(),
+            random,
+        }
     }
 
     pub fn emit<E: Event>(&self, event: &E) {
@@ -55,5 +65,6 @@ impl Context {
 }
 
 pub fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("our own types have string keys and never fail to serialise")
+    serde_json::to_string(value)
+        .expect("our own types have string keys and never fail to serialise")
 }

@@ -30,7 +30,10 @@ fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
         session_id: Some(setup.id),
         final_assistant_message,
         tool_calls: Vec::new(),
-        tokens: Tokens { input: 0, output: 0 },
+        tokens: Tokens {
+            input: 0,
+            output: 0,
+        },
         latency_ms: 0,
         metadata: request.metadata,
         error,
@@ -43,13 +46,21 @@ fn answer(host: Rc<dyn Host>, request: &Request, setup: &Setup) -> Result<String
     let mut session = plugins::boot(host, config, setup)?.start(request.max_turns)?;
     let mut answer = String::new();
     for input in std::iter::once(&request.user_input).chain(&setup.follow_ups) {
-        answer = session.turn(input).map_err(|message| Failure { code: ErrorCode::RunFailed, message })?;
+        answer = session.turn(input).map_err(|message| Failure {
+            code: ErrorCode::RunFailed,
+            message,
+        })?;
     }
     Ok(answer)
 }
 
 fn check(host: Rc<dyn Host>, config: &str) -> Result<Survey, Failure> {
-    let setup =
-        Setup { id: String::new(), follow_ups: Vec::new(), overlay: true, default_role: None, script: None };
+    let setup = Setup {
+        id: String::new(),
+        follow_ups: Vec::new(),
+        overlay: true,
+        default_role: None,
+        script: None,
+    };
     Ok(plugins::boot(host, config, &setup)?.survey())
 }

@@ -16,20 +16,34 @@ pub struct Text {
 
 impl Text {
     pub fn given(content: impl Into<String>) -> Self {
-        Self { content: content.into(), given: None }
+        Self {
+            content: content.into(),
+            given: None,
+        }
     }
 
     pub fn ours(content: impl Into<String>) -> Self {
-        Self { content: content.into(), given: Some(Vec::new()) }
+        Self {
+            content: content.into(),
+            given: Some(Vec::new()),
+        }
     }
 
     /// A setting's text, or our default if it is empty.
     pub fn given_or(setting: String, default: &str) -> Self {
-        if setting.is_empty() { Self::ours(default) } else { Self::given(setting) }
+        if setting.is_empty() {
+            Self::ours(default)
+        } else {
+            Self::given(setting)
+        }
     }
 
     pub fn journaled_as(&self, role: &str) -> events::Message {
-        events::Message { role: role.to_owned(), content: self.content.clone(), given: self.given.clone() }
+        events::Message {
+            role: role.to_owned(),
+            content: self.content.clone(),
+            given: self.given.clone(),
+        }
     }
 
     pub fn as_str(&self) -> &str {
@@ -53,8 +67,9 @@ impl Text {
 
     /// Starts listing the given parts, if that has not begun.
     fn parts(&mut self) -> &mut Vec<String> {
-        self.given
-            .get_or_insert_with(|| Vec::from_iter((!self.content.is_empty()).then(|| self.content.clone())))
+        self.given.get_or_insert_with(|| {
+            Vec::from_iter((!self.content.is_empty()).then(|| self.content.clone()))
+        })
     }
 
     fn quote(mut self, given: &str, spelling: &str) -> Self {
@@ -97,26 +112,43 @@ impl Text {
 
     /// Given text that cannot close the element around it.
     pub fn cdata(given: &str) -> Self {
-        Self::ours("<![CDATA[").quote(given, &given.replace("]]>", "]]]]><![CDATA[>")).then_ours("]]>")
+        Self::ours("<![CDATA[")
+            .quote(given, &given.replace("]]>", "]]]]><![CDATA[>"))
+            .then_ours("]]>")
     }
 
     /// An element whose tags sit on their own lines. Attribute values count as given.
     pub fn element(tag: &str, attributes: &[(&str, &str)], body: &Self) -> Self {
         let mut text = Self::ours(format!("<{tag}"));
         for (name, value) in attributes {
-            let escaped = value.replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;");
-            text = text.then_ours(&format!(" {name}=\"")).quote(value, &escaped).then_ours("\"");
+            let escaped = value
+                .replace('&', "&amp;")
+                .replace('<', "&lt;")
+                .replace('"', "&quot;");
+            text = text
+                .then_ours(&format!(" {name}=\""))
+                .quote(value, &escaped)
+                .then_ours("\"");
         }
-        text.then_ours(">\n").then(body).then_ours(&format!("\n</{tag}>"))
+        text.then_ours(">\n")
+            .then(body)
+            .then_ours(&format!("\n</{tag}>"))
     }
 
     /// Wraps the text in an element, unless it is empty.
     pub fn within(self, tag: &str) -> Self {
-        if self.is_empty() { self } else { Self::element(tag, &[], &self) }
+        if self.is_empty() {
+            self
+        } else {
+            Self::element(tag, &[], &self)
+        }
     }
 
     pub fn lines(lines: impl IntoIterator<Item = Self>) -> Self {
-        lines.into_iter().reduce(|text, line| text.then_ours("\n").then(&line)).unwrap_or_default()
+        lines
+            .into_iter()
+            .reduce(|text, line| text.then_ours("\n").then(&line))
+            .unwrap_or_default()
     }
 
     /// Fills `{name}` placeholders in one pass, so a value is never taken for a placeholder.
@@ -146,7 +178,10 @@ pub struct Size {
 
 impl Size {
     pub fn of(text: &str) -> Self {
-        Self { bytes: text.len() as u64, chars: text.chars().count() as u64 }
+        Self {
+            bytes: text.len() as u64,
+            chars: text.chars().count() as u64,
+        }
     }
 }
 
@@ -154,7 +189,10 @@ impl std::ops::Add for Size {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { bytes: self.bytes + other.bytes, chars: self.chars + other.chars }
+        Self {
+            bytes: self.bytes + other.bytes,
+            chars: self.chars + other.chars,
+        }
     }
 }
 
@@ -162,7 +200,10 @@ impl std::ops::Sub for Size {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self { bytes: self.bytes - other.bytes, chars: self.chars - other.chars }
+        Self {
+            bytes: self.bytes - other.bytes,
+            chars: self.chars - other.chars,
+        }
     }
 }
 
@@ -188,6 +229,9 @@ mod tests {
     #[test]
     fn a_value_is_not_a_placeholder() {
         let values = [("{a}", &Text::given("{b}")), ("{b}", &Text::given("two"))];
-        assert_eq!(Text::fill(&Text::ours("{b} {a} {c}"), &values).as_str(), "two {b} {c}");
+        assert_eq!(
+            Text::fill(&Text::ours("{b} {a} {c}"), &values).as_str(),
+            "two {b} {c}"
+        );
     }
 }

@@ -27,7 +27,11 @@ pub fn catch_signals() -> io::Result<()> {
 }
 
 pub fn signal() -> Option<&'static str> {
-    Some(SIGNALS.get(CAUGHT.load(Ordering::Relaxed).checked_sub(1)?)?.1)
+    Some(
+        SIGNALS
+            .get(CAUGHT.load(Ordering::Relaxed).checked_sub(1)?)?
+            .1,
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -38,11 +42,17 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn after(timeout: Duration) -> Self {
-        Self { start: Instant::now(), timeout }
+        Self {
+            start: Instant::now(),
+            timeout,
+        }
     }
 
     pub fn at_least(self, timeout: Duration) -> Self {
-        Self { timeout: self.timeout.max(timeout), ..self }
+        Self {
+            timeout: self.timeout.max(timeout),
+            ..self
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -62,7 +72,10 @@ impl Deadline {
         let message = match (signal(), self.time_left()) {
             (Some(signal), _) => format!("the run was ended by the signal {signal}"),
             (None, Duration::ZERO) => {
-                format!("the deadline of {} passed; raise --timeout", duration::format(self.timeout))
+                format!(
+                    "the deadline of {} passed; raise --timeout",
+                    duration::format(self.timeout)
+                )
             }
             (None, left) => return Ok(left.min(SLICE)),
         };
@@ -83,17 +96,28 @@ impl Deadline {
     }
 
     /// Runs work that cannot be interrupted on a thread of its own, and abandons it if time runs out.
-    pub fn race<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+    pub fn race<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
         let (sender, receiver) = mpsc::sync_channel(1);
         std::thread::Builder::new()
             .spawn(move || drop(sender.send(work())))
-            .map_err(|error| Failure::new(ErrorCode::Internal, format!("cannot start a thread: {error}")))?;
+            .map_err(|error| {
+                Failure::new(
+                    ErrorCode::Internal,
+                    format!("cannot start a thread: {error}"),
+                )
+            })?;
         loop {
             match receiver.recv_timeout(self.next_slice()?) {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Failure::new(ErrorCode::Internal, "a helper thread panicked"));
+                    return Err(Failure::new(
+                        ErrorCode::Internal,
+                        "a helper thread panicked",
+                    ));
                 }
             }
         }

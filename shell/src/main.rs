@@ -22,7 +22,10 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.get(1).is_some_and(|first| first == sandbox::KEEPER_MODE) {
+    if arguments
+        .get(1)
+        .is_some_and(|first| first == sandbox::KEEPER_MODE)
+    {
         sandbox::keep()
     } else {
         cli::main(arguments)

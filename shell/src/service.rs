@@ -30,7 +30,10 @@ impl Service {
         let metadata = request.metadata.clone();
         run::guarded(|| self.try_answer(request, deadline, label))
             .flatten()
-            .unwrap_or_else(|failure| Finished { response: Response::failed(failure, metadata), trace: None })
+            .unwrap_or_else(|failure| Finished {
+                response: Response::failed(failure, metadata),
+                trace: None,
+            })
     }
 
     fn try_answer(
@@ -39,7 +42,12 @@ impl Service {
         deadline: Deadline,
         label: Option<String>,
     ) -> Result<Finished, Failure> {
-        let Request { config, user_input, max_turns, metadata } = request;
+        let Request {
+            config,
+            user_input,
+            max_turns,
+            metadata,
+        } = request;
         let config = config.load(&deadline)?;
         let task = Task {
             config,
@@ -51,7 +59,10 @@ impl Service {
             label,
         };
         if let Mode::Replay(shelf) = &self.mode {
-            return Ok(Finished { response: shelf.replay(&task, deadline)?, trace: None });
+            return Ok(Finished {
+                response: shelf.replay(&task, deadline)?,
+                trace: None,
+            });
         }
         let mut finished = run::execute(&task, None, &self.settings, deadline);
         if let (Mode::Record(shelf), Some(trace)) = (&self.mode, &finished.trace)
@@ -63,8 +74,10 @@ impl Service {
                 .take()
                 .map(|own| format!(" (the run ended with {own})"))
                 .unwrap_or_default();
-            finished.response.error =
-                Some(Failure::new(ErrorCode::RunFailed, format!("cannot record the run: {error:#}{own}")));
+            finished.response.error = Some(Failure::new(
+                ErrorCode::RunFailed,
+                format!("cannot record the run: {error:#}{own}"),
+            ));
         }
         Ok(finished)
     }

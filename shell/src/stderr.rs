@@ -20,7 +20,10 @@ pub fn warn(message: impl Display) {
 
 /// Text from a config or a model, made unable to steer a terminal or to pose as another line.
 pub fn one_line(text: &str) -> String {
-    text.chars().take(MAX_LINE_CHARS).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+    text.chars()
+        .take(MAX_LINE_CHARS)
+        .map(|letter| if letter.is_control() { ' ' } else { letter })
+        .collect()
 }
 
 /// Drawn only on a terminal.
@@ -30,7 +33,8 @@ pub fn progress_bar(total: Option<u64>, done: u64) -> ProgressBar {
     } else {
         "{spinner} {pos} {elapsed} {msg}"
     };
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())
         .with_style(style)
         .with_position(done);
@@ -56,7 +60,10 @@ impl Warnings {
     }
 
     pub fn silent() -> Self {
-        Self { prefix: String::new(), bytes_left: 0 }
+        Self {
+            prefix: String::new(),
+            bytes_left: 0,
+        }
     }
 
     pub fn write(&mut self, message: &str) {
@@ -67,7 +74,10 @@ impl Warnings {
         self.bytes_left = self.bytes_left.saturating_sub(line.len() + 1);
         say(line);
         if self.bytes_left == 0 {
-            warn(format_args!("{}further warnings are not shown", self.prefix));
+            warn(format_args!(
+                "{}further warnings are not shown",
+                self.prefix
+            ));
         }
     }
 }

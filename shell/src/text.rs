@@ -7,13 +7,18 @@ use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub fn decoded(source: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source)
 }
 
 /// Stops reading, with `FileTooLarge`, once the text passes `max_bytes`.
 pub fn read(source: impl Read, max_bytes: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
-    decoded(source).take((max_bytes as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    decoded(source)
+        .take((max_bytes as u64).saturating_add(1))
+        .read_to_end(&mut bytes)?;
     if bytes.len() > max_bytes {
         return Err(io::Error::new(
             io::ErrorKind::FileTooLarge,
@@ -32,7 +37,9 @@ pub fn unix_lines(text: &str) -> String {
 /// One of the operator's own files, whole.
 pub fn read_file(path: &Path) -> anyhow::Result<String> {
     let text = std::fs::File::open(path).and_then(|file| read(file, usize::MAX));
-    Ok(unix_lines(&text.with_context(|| format!("cannot read {}", path.display()))?))
+    Ok(unix_lines(&text.with_context(|| {
+        format!("cannot read {}", path.display())
+    })?))
 }
 
 /// Expands a leading `~` or `~/`.

@@ -29,7 +29,10 @@ use timing::{Work, measure, medians};
 const COMMANDS: usize = 100;
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
     let groups: [(&str, fn()); 6] = [
@@ -40,15 +43,19 @@ fn main() {
         ("deadline", deadline),
         ("peer", peer),
     ];
-    for (_, group) in
-        groups.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| name.contains(word)))
+    for (_, group) in groups
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| name.contains(word)))
     {
         group();
     }
 }
 
 fn row(work: &str, measured: &str, target: &str, met: bool) {
-    println!("| {work} | {measured} | {target} | {} |", if met { "met" } else { "MISSED" });
+    println!(
+        "| {work} | {measured} | {target} | {} |",
+        if met { "met" } else { "MISSED" }
+    );
 }
 
 fn at_most(work: &str, ms: f64, baseline: (&str, f64), times: f64) {
@@ -66,14 +73,18 @@ fn one_answer() -> Agent {
 }
 
 fn reading(steps: usize) -> Agent {
-    Agent::react().files().calling(vec![call("read_file", json!({ "path": "note.txt" })); steps])
+    Agent::react().files().calling(vec![
+        call("read_file", json!({ "path": "note.txt" }));
+        steps
+    ])
 }
 
 fn inspect<'a>(lab: &'a Lab, name: &str, flags: &[&str], agent: &Agent) -> Work<'a> {
     let config = serde_yaml::to_string(&agent.0).unwrap();
     lab.write(
         name,
-        json!({ "schema": 1, "config_inline": config, "user_input": "Check the pantry." }).to_string(),
+        json!({ "schema": 1, "config_inline": config, "user_input": "Check the pantry." })
+            .to_string(),
     );
     Work::nexus(lab, &[&["eval", "--inspect-mode"], flags].concat(), name)
 }
@@ -85,7 +96,17 @@ fn batch_of<'a>(lab: &'a Lab, agent: &Agent, count: usize, jobs: usize) -> Work<
         request["metadata"] = json!({ "n": number });
         writeln!(file, "{request}").unwrap();
     }
-    Work::nexus(lab, &["eval", "batch", &name, "--out=out.jsonl", &format!("--jobs={jobs}")], &name)
+    Work::nexus(
+        lab,
+        &[
+            "eval",
+            "batch",
+            &name,
+            "--out=out.jsonl",
+            &format!("--jobs={jobs}"),
+        ],
+        &name,
+    )
 }
 
 /// How many responses are in order and free of errors.
@@ -94,7 +115,9 @@ fn answered(lab: &Lab) -> usize {
     let responses = responses.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     responses
         .enumerate()
-        .filter(|(number, response)| response["metadata"]["n"] == *number && response["error"].is_null())
+        .filter(|(number, response)| {
+            response["metadata"]["n"] == *number && response["error"].is_null()
+        })
         .count()
 }
 
@@ -102,22 +125,35 @@ fn memory() {
     let lab = Lab::new();
     let work = inspect(&lab, "one", &[], &one_answer());
     let peak = (0..20).map(|_| measure(&work).peak_mib).fold(0.0, f64::max);
-    row("One mocked answer, peak memory", &format!("{peak:.1} MiB"), "at most 15 MiB", peak <= 15.0);
+    row(
+        "One mocked answer, peak memory",
+        &format!("{peak:.1} MiB"),
+        "at most 15 MiB",
+        peak <= 15.0,
+    );
 
-    let [small, large] = [10_000, 100_000].map(|count| measure(&batch_of(&lab, &one_answer(), count, 2)));
+    let [small, large] =
+        [10_000, 100_000].map(|count| measure(&batch_of(&lab, &one_answer(), count, 2)));
     let (lost, ratio) = (100_000 - answered(&lab), large.peak_mib / small.peak_mib);
     let measured = format!(
         "{lost} lost in {:.0} s; {:.1} MiB, {ratio:.2} times that of 10,000",
         large.ms / 1e3,
         large.peak_mib
     );
-    row("100,000 requests", &measured, "none lost, at most 1.2 times", lost == 0 && ratio <= 1.2);
+    row(
+        "100,000 requests",
+        &measured,
+        "none lost, at most 1.2 times",
+        lost == 0 && ratio <= 1.2,
+    );
 }
 
 fn single() {
     let lab = Lab::new();
     lab.write("project/note.txt", "oolong\nsencha\n".repeat(20));
-    let gated = one_answer().with("gate.content_safety", json!({})).with("gate.prompt_injection", json!({}));
+    let gated = one_answer()
+        .with("gate.content_safety", json!({}))
+        .with("gate.prompt_injection", json!({}));
     let [truth, one, gated] = medians(
         300,
         [
@@ -126,21 +162,41 @@ fn single() {
             inspect(&lab, "gated", &[], &gated),
         ],
     );
-    at_most("One mocked answer, whole process", one, ("`true`", truth), 6.0);
+    at_most(
+        "One mocked answer, whole process",
+        one,
+        ("`true`", truth),
+        6.0,
+    );
     println!("| The same with `content_safety` and `prompt_injection` | {gated:.2} ms | | |");
 
     let steps = |count: usize, flags: &[&str]| {
-        inspect(&lab, &count.to_string(), &[&["--workspace=project"], flags].concat(), &reading(count))
+        inspect(
+            &lab,
+            &count.to_string(),
+            &[&["--workspace=project"], flags].concat(),
+            &reading(count),
+        )
     };
-    let [one, short, long] =
-        medians(60, [inspect(&lab, "one", &[], &one_answer()), steps(200, &[]), steps(2000, &[])]);
+    let [one, short, long] = medians(
+        60,
+        [
+            inspect(&lab, "one", &[], &one_answer()),
+            steps(200, &[]),
+            steps(2000, &[]),
+        ],
+    );
     at_most("200 `read_file` steps", short, ("one answer", one), 8.0);
     at_most("2,000 steps", long, ("200 steps", short), 11.0);
     let [short, long] = [200, 2000].map(|count| {
         let kept = format!("kept-{count}");
         measure(&steps(count, &["--keep-sessions", &kept]));
         let journal = lab.read(lab.list(&kept)[0].join("journal/events.jsonl"));
-        assert_eq!(journal.matches(r#""Error":"","#).count(), count, "every read succeeded");
+        assert_eq!(
+            journal.matches(r#""Error":"","#).count(),
+            count,
+            "every read succeeded"
+        );
         journal.len() as f64 / 1024.0
     });
     row(
@@ -151,7 +207,11 @@ fn single() {
     );
 
     let commands = Agent::react().shell().calling(vec![sh("true"); COMMANDS]);
-    assert_eq!(lab.run(&[], &commands).results(), [""; COMMANDS], "every command succeeded");
+    assert_eq!(
+        lab.run(&[], &commands).results(),
+        [""; COMMANDS],
+        "every command succeeded"
+    );
     let [bare, none, many] = medians(
         40,
         [
@@ -160,15 +220,23 @@ fn single() {
             inspect(&lab, "commands", &[], &commands),
         ],
     );
-    at_most("A confined command", (many - none) / COMMANDS as f64, ("`sh -c true`", bare), 5.0);
+    at_most(
+        "A confined command",
+        (many - none) / COMMANDS as f64,
+        ("`sh -c true`", bare),
+        5.0,
+    );
 }
 
 fn batch() {
     const COUNT: usize = 3000;
     let lab = Lab::new();
     let [process] = medians(300, [inspect(&lab, "one", &[], &one_answer())]);
-    let [one, two] = medians(7, [1, 2].map(|jobs| batch_of(&lab, &one_answer(), COUNT, jobs)))
-        .map(|ms| COUNT as f64 / ms * 1e3);
+    let [one, two] = medians(
+        7,
+        [1, 2].map(|jobs| batch_of(&lab, &one_answer(), COUNT, jobs)),
+    )
+    .map(|ms| COUNT as f64 / ms * 1e3);
     let (over_process, over_one) = (one * process / 1e3, two / one);
     row(
         "Batch, one job",
@@ -186,17 +254,26 @@ fn batch() {
 
 fn waiting() {
     const COUNT: usize = 2560;
-    let lab = Lab::served_by(&Server::start([Reply::says("Done.").after(Duration::from_secs(1))]));
+    let lab = Lab::served_by(&Server::start([
+        Reply::says("Done.").after(Duration::from_secs(1))
+    ]));
     let ms = measure(&batch_of(&lab, &Agent::react().live(), COUNT, 256)).ms;
     let rate = answered(&lab) as f64 / ms * 1e3;
-    row("256 jobs, a provider that takes 1 s", &format!("{rate:.0} a second"), "at least 200", rate >= 200.0);
+    row(
+        "256 jobs, a provider that takes 1 s",
+        &format!("{rate:.0} a second"),
+        "at least 200",
+        rate >= 200.0,
+    );
 }
 
 fn deadline() {
     const TIMEOUT_MS: f64 = 500.0;
     // Each search scans the rest of the text and finds one letter, all inside one call.
     let quadratic = json!({ "action": "redact", "custom_patterns": [".*[^A-Z]|[A-Z]"] });
-    let spinning = Agent::react().with("gate.content_safety", quadratic).mocks([says("A".repeat(200_000))]);
+    let spinning = Agent::react()
+        .with("gate.content_safety", quadratic)
+        .mocks([says("A".repeat(200_000))]);
     let hanging = Agent::react().shell().calling([sh("sleep 60")]);
     let lab = Lab::served_by(&Server::start([Reply::stalled()]));
     for (what, agent) in [
@@ -206,7 +283,8 @@ fn deadline() {
     ] {
         let lateness = (0..10).map(|_| {
             let start = Instant::now();
-            lab.run(&[&format!("--timeout={TIMEOUT_MS}ms")], agent).fails("TIMEOUT", &["deadline"]);
+            lab.run(&[&format!("--timeout={TIMEOUT_MS}ms")], agent)
+                .fails("TIMEOUT", &["deadline"]);
             start.elapsed().as_secs_f64() * 1e3 - TIMEOUT_MS
         });
         let worst = lateness.fold(0.0, f64::max);
@@ -236,8 +314,12 @@ fn deadline() {
 
 fn peer() {
     let python = std::env::var("PYTHON").unwrap_or_else(|_| "python3".to_owned());
-    let found =
-        Command::new(&python).args(["-c", "import inspect_ai, sys; print(sys.executable, end='')"]).output();
+    let found = Command::new(&python)
+        .args([
+            "-c",
+            "import inspect_ai, sys; print(sys.executable, end='')",
+        ])
+        .output();
     let Some(python) = found
         .ok()
         .filter(|found| found.status.success())
@@ -247,7 +329,10 @@ fn peer() {
             "| Inspect AI | not measured: set PYTHON to an interpreter that has `inspect-ai` | | |"
         );
     };
-    let (lab, script) = (Lab::new(), lab::repository().join("tests/bench/inspect_peer.py"));
+    let (lab, script) = (
+        Lab::new(),
+        lab::repository().join("tests/bench/inspect_peer.py"),
+    );
     lab.write("project/note.txt", "oolong\nsencha\n");
     for samples in [1, 200] {
         let ours = batch_of(&lab, &reading(3), samples, 1).with("--workspace=project");

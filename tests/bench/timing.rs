@@ -19,11 +19,20 @@ pub struct Cost {
 
 impl<'a> Work<'a> {
     pub fn nexus(lab: &'a Lab, arguments: &[&str], stdin: &str) -> Self {
-        Self { nexus: Some((lab, stdin.to_owned())), ..Self::other(arguments) }
+        Self {
+            nexus: Some((lab, stdin.to_owned())),
+            ..Self::other(arguments)
+        }
     }
 
     pub fn other(arguments: &[&str]) -> Self {
-        Self { nexus: None, arguments: arguments.iter().map(|argument| (*argument).to_owned()).collect() }
+        Self {
+            nexus: None,
+            arguments: arguments
+                .iter()
+                .map(|argument| (*argument).to_owned())
+                .collect(),
+        }
     }
 
     pub fn with(mut self, argument: &str) -> Self {
@@ -35,16 +44,23 @@ impl<'a> Work<'a> {
         let Some((lab, stdin)) = &self.nexus else {
             let mut command = Command::new(&self.arguments[0]);
             // Cargo's library path would slow the baseline's loader, and flatter us.
-            command.args(&self.arguments[1..]).env_remove("LD_LIBRARY_PATH");
+            command
+                .args(&self.arguments[1..])
+                .env_remove("LD_LIBRARY_PATH");
             return command;
         };
         let mut command = lab.command(&[]);
-        command.args(&self.arguments).stdin(File::open(lab.path(stdin)).unwrap());
+        command
+            .args(&self.arguments)
+            .stdin(File::open(lab.path(stdin)).unwrap());
         command
     }
 }
 
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and gives its peak memory")]
+#[expect(
+    clippy::zombie_processes,
+    reason = "wait4 reaps it, and gives its peak memory"
+)]
 pub fn measure(work: &Work) -> Cost {
     let mut command = work.command();
     command.stdout(Stdio::null()).stderr(Stdio::inherit());
@@ -58,14 +74,20 @@ pub fn measure(work: &Work) -> Cost {
     };
     let ms = start.elapsed().as_secs_f64() * 1e3;
     assert_eq!(status, 0, "{command:?} failed");
-    Cost { ms, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
+    Cost {
+        ms,
+        peak_mib: usage.ru_maxrss as f64 / 1024.0,
+    }
 }
 
 /// The median time of each, in milliseconds. They take turns, so that drift hits all alike.
 pub fn medians<const N: usize>(rounds: usize, works: [Work; N]) -> [f64; N] {
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..rounds {
-        works.iter().zip(&mut times).for_each(|(work, times)| times.push(measure(work).ms));
+        works
+            .iter()
+            .zip(&mut times)
+            .for_each(|(work, times)| times.push(measure(work).ms));
     }
     times.map(|mut times| {
         times.sort_by(f64::total_cmp);

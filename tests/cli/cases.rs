@@ -5,18 +5,40 @@ use crate::prelude::*;
 impl Lab {
     /// Writes a case that has never been recorded.
     pub fn case(&self, id: &str, agent: &Agent, inputs: &[&str], assertions: Value) -> &Self {
-        self.write(&format!("cases/{id}/case.yaml"), json!({ "name": id, "tags": [id, "all"] }).to_string());
-        self.write(&format!("cases/{id}/input/config.yaml"), agent.0.to_string());
-        self.write(&format!("cases/{id}/input/inputs.yaml"), json!({ "inputs": inputs }).to_string());
-        self.write(&format!("cases/{id}/assertions.yaml"), assertions.to_string())
+        self.write(
+            &format!("cases/{id}/case.yaml"),
+            json!({ "name": id, "tags": [id, "all"] }).to_string(),
+        );
+        self.write(
+            &format!("cases/{id}/input/config.yaml"),
+            agent.0.to_string(),
+        );
+        self.write(
+            &format!("cases/{id}/input/inputs.yaml"),
+            json!({ "inputs": inputs }).to_string(),
+        );
+        self.write(
+            &format!("cases/{id}/assertions.yaml"),
+            assertions.to_string(),
+        )
     }
 
     /// The run, and its `report.json` if it wrote one.
     pub fn grade(&self, flags: &[&str]) -> (Ran, Value) {
-        let ran =
-            self.nexus(&[&["eval", "run", "--cases-dir=cases", "--report-dir=reports"], flags].concat());
-        let report = ran.stderr.lines().find_map(|line| line.strip_prefix("report: "));
-        let report = report.map(|path| serde_json::from_str(&self.read(path)).unwrap()).unwrap_or_default();
+        let ran = self.nexus(
+            &[
+                &["eval", "run", "--cases-dir=cases", "--report-dir=reports"],
+                flags,
+            ]
+            .concat(),
+        );
+        let report = ran
+            .stderr
+            .lines()
+            .find_map(|line| line.strip_prefix("report: "));
+        let report = report
+            .map(|path| serde_json::from_str(&self.read(path)).unwrap())
+            .unwrap_or_default();
         (ran, report)
     }
 
@@ -34,26 +56,67 @@ fn answering(answer: &str, wanted: &str) -> (Agent, Value) {
 
 #[test]
 fn a_freshly_promoted_case_passes() {
-    let server = Server::start([Reply::calls("list_files", json!({ "path": "." })), Reply::says("Empty.")]);
-    let lab =
-        Lab::served_by(&server).env("NEXUS_EVAL_KEEP_SESSIONS", "kept").env("EDITOR", "echo '# edited' >>");
+    let server = Server::start([
+        Reply::calls("list_files", json!({ "path": "." })),
+        Reply::says("Empty."),
+    ]);
+    let lab = Lab::served_by(&server)
+        .env("NEXUS_EVAL_KEEP_SESSIONS", "kept")
+        .env("EDITOR", "echo '# edited' >>");
     let id = lab.run(&[], &Agent::react().files().live()).session_id();
     let promote = |command, flags: &[&str]| {
-        lab.nexus(&[&["eval", command, "--cases-dir=cases", "-case", "pantry"], flags].concat())
+        lab.nexus(
+            &[
+                &["eval", command, "--cases-dir=cases", "-case", "pantry"],
+                flags,
+            ]
+            .concat(),
+        )
     };
-    promote("promote", &["--session", &id, "--tags=a,b", "--owner=me", "--description", "-it Looks."])
-        .exits(0);
+    promote(
+        "promote",
+        &[
+            "--session",
+            &id,
+            "--tags=a,b",
+            "--owner=me",
+            "--description",
+            "-it Looks.",
+        ],
+    )
+    .exits(0);
     assert_has(
         lab.read("cases/pantry/case.yaml"),
-        &["owner: me", "- b", "Looks.", "model_baseline: main", "freshness_days: 30"],
+        &[
+            "owner: me",
+            "- b",
+            "Looks.",
+            "model_baseline: main",
+            "freshness_days: 30",
+        ],
     );
     assert_has(
         lab.read("cases/pantry/assertions.yaml"),
-        &["tool.invoke: {min: 1, max: 1}", "max_input_tokens: 22", "# edited"],
+        &[
+            "tool.invoke: {min: 1, max: 1}",
+            "max_input_tokens: 22",
+            "# edited",
+        ],
     );
 
-    promote("record", &["--from-session", &id]).exits(1).warns(&["--force"]);
-    promote("record", &["--from-session", &format!("kept/{id}"), "--force", "--no-edit"]).exits(0);
+    promote("record", &["--from-session", &id])
+        .exits(1)
+        .warns(&["--force"]);
+    promote(
+        "record",
+        &[
+            "--from-session",
+            &format!("kept/{id}"),
+            "--force",
+            "--no-edit",
+        ],
+    )
+    .exits(0);
     assert!(!lab.holds("cases", "# edited"));
     promote("promote", &["--session=absent"]).exits(1);
     promote("promote", &["--session", &id, "--force", "--case=../kept"]).exits(2);
@@ -66,7 +129,8 @@ fn a_freshly_promoted_case_passes() {
 #[test]
 fn a_recording_is_promoted_too() {
     let lab = Lab::new();
-    lab.run(&["--record=tapes"], &Agent::react().calling([])).exits(0);
+    lab.run(&["--record=tapes"], &Agent::react().calling([]))
+        .exits(0);
     let recording = lab.list("tapes").remove(0);
     lab.nexus(&[
         "eval",
@@ -84,31 +148,75 @@ fn a_recording_is_promoted_too() {
 fn a_case_that_does_not_load_or_an_empty_selection_fails() {
     let (lab, (agent, assertions)) = (Lab::new(), answering("a", "a"));
     lab.grade(&[]).0.exits(1).warns(&["--cases-dir"]);
-    lab.case("good", &agent, &["Hi"], assertions).case("_draft", &agent, &[], json!(7));
-    assert_has(&lab.grade(&[]).0.exits(1).stdout, &["no recording", "--live --update"]);
-    lab.grade(&["--live", "--tags=all,good", "--parallel=1"]).0.exits(0);
-    lab.grade(&["--live", "--tags=all,other"]).0.exits(1).warns(&["has the tags"]);
-    lab.grade(&["--live", "--case=absent"]).0.exits(1).warns(&["no case at"]);
+    lab.case("good", &agent, &["Hi"], assertions)
+        .case("_draft", &agent, &[], json!(7));
+    assert_has(
+        &lab.grade(&[]).0.exits(1).stdout,
+        &["no recording", "--live --update"],
+    );
+    lab.grade(&["--live", "--tags=all,good", "--parallel=1"])
+        .0
+        .exits(0);
+    lab.grade(&["--live", "--tags=all,other"])
+        .0
+        .exits(1)
+        .warns(&["has the tags"]);
+    lab.grade(&["--live", "--case=absent"])
+        .0
+        .exits(1)
+        .warns(&["no case at"]);
     lab.grade(&["--update"]).0.exits(2);
 
-    lab.case("bad", &agent, &["Hi"], json!({ "deterministic": [{ "kind": "vibes" }] }));
+    lab.case(
+        "bad",
+        &agent,
+        &["Hi"],
+        json!({ "deterministic": [{ "kind": "vibes" }] }),
+    );
     let (ran, report) = lab.grade(&["--live", "--deterministic=false"]);
-    assert_has(&ran.exits(1).stdout, &["FAIL bad", "unknown kind \"vibes\"", "PASS good"]);
-    assert_eq!([&report["mode"], &report["cases"][0]["assertions"][0]["kind"]], ["full", "runner"]);
+    assert_has(
+        &ran.exits(1).stdout,
+        &["FAIL bad", "unknown kind \"vibes\"", "PASS good"],
+    );
+    assert_eq!(
+        [
+            &report["mode"],
+            &report["cases"][0]["assertions"][0]["kind"]
+        ],
+        ["full", "runner"]
+    );
     lab.grade(&["--live", "--case=good"]).0.exits(0);
-    assert_has(&lab.grade(&["--live", "--case=bad", "--case=good"]).0.exits(1).stdout, &["2 in all"]);
-    lab.grade(&["--cases-dir=cases/good"]).0.exits(1).warns(&["is one case"]);
+    assert_has(
+        &lab.grade(&["--live", "--case=bad", "--case=good"])
+            .0
+            .exits(1)
+            .stdout,
+        &["2 in all"],
+    );
+    lab.grade(&["--cases-dir=cases/good"])
+        .0
+        .exits(1)
+        .warns(&["is one case"]);
 }
 
 #[test]
 fn a_cases_config_and_workspace_are_untrusted() {
     let lab = Lab::new();
-    let agent = Agent::react().with("tool.file", json!({ "base_dir": "private" })).mocks([says("a")]);
-    lab.write("private/key", "").case("one", &agent, &["Hi"], json!({}));
+    let agent = Agent::react()
+        .with("tool.file", json!({ "base_dir": "private" }))
+        .mocks([says("a")]);
+    lab.write("private/key", "")
+        .case("one", &agent, &["Hi"], json!({}));
     assert_has(&lab.grade(&["--live"]).0.exits(1).stdout, &["--allow-read"]);
     lab.grade(&["--live", "--allow-read=private"]).0.exits(0);
     std::os::unix::fs::symlink(lab.path("private"), lab.path("cases/one/input/workspace")).unwrap();
-    assert_has(&lab.grade(&["--live", "--allow-read=private"]).0.exits(1).stdout, &["behind a link"]);
+    assert_has(
+        &lab.grade(&["--live", "--allow-read=private"])
+            .0
+            .exits(1)
+            .stdout,
+        &["behind a link"],
+    );
 }
 
 #[test]
@@ -118,21 +226,34 @@ fn several_inputs_share_a_history_and_model_picks_the_role() {
     let agent = Agent::react()
         .live()
         .models(json!({ "default": "a", "a": { "model": "usual" }, "b": { "model": "other" } }));
-    lab.case("chat", &agent, &["First", "Second"], answering("", "Two.").1);
+    lab.case(
+        "chat",
+        &agent,
+        &["First", "Second"],
+        answering("", "Two.").1,
+    );
     lab.grade(&["--live", "--update", "--model=b"]).0.exits(0);
     let last = server.bodies().remove(1);
     assert_eq!(
-        [&last["model"], &last["messages"][1]["content"], &last["messages"][2]["content"]],
+        [
+            &last["model"],
+            &last["messages"][1]["content"],
+            &last["messages"][2]["content"]
+        ],
         ["other", "One.", "Second"]
     );
     lab.grade(&[]).0.exits(0);
-    assert_has(&lab.grade(&["--model=a"]).0.exits(1).stdout, &["model differs"]);
+    assert_has(
+        &lab.grade(&["--model=a"]).0.exits(1).stdout,
+        &["model differs"],
+    );
     assert_eq!(server.received().len(), 2);
 }
 
 #[test]
 fn a_case_keeps_its_own_approval_mode() {
-    let planned = Agent::new("agent.react", json!({ "planning": true })).mocks([says("Went ahead.")]);
+    let planned =
+        Agent::new("agent.react", json!({ "planning": true })).mocks([says("Went ahead.")]);
     let planned = planned.with(
         "planner.static",
         json!({ "approval": "always", "steps": [{ "description": "Delete it all" }] }),
@@ -141,7 +262,10 @@ fn a_case_keeps_its_own_approval_mode() {
         planned
             .clone()
             .test_setting("approval_mode", json!("per-prompt"))
-            .test_setting("approval_rules", json!([{ "match": text, "action": "deny" }]))
+            .test_setting(
+                "approval_rules",
+                json!([{ "match": text, "action": "deny" }]),
+            )
     };
     let lab = Lab::new();
     lab.case(
@@ -150,12 +274,13 @@ fn a_case_keeps_its_own_approval_mode() {
         &["Go"],
         answering("", "").1,
     );
-    lab.case("matched", &by_rule("DELETE"), &["Go"], answering("", "").1).case(
-        "unmatched",
-        &by_rule("copy"),
-        &["Go"],
-        answering("", "Went ahead.").1,
-    );
+    lab.case("matched", &by_rule("DELETE"), &["Go"], answering("", "").1)
+        .case(
+            "unmatched",
+            &by_rule("copy"),
+            &["Go"],
+            answering("", "Went ahead.").1,
+        );
     lab.grade(&["--live"]).0.exits(0);
 }
 
@@ -166,7 +291,13 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     let (ran, report) = lab.grade(&[]);
     assert_has(
         &ran.exits(0).stdout,
-        &["PASS rotated", "PASS hand-built", "skipped: ", "before:llm.request", "io.session.start"],
+        &[
+            "PASS rotated",
+            "PASS hand-built",
+            "skipped: ",
+            "before:llm.request",
+            "io.session.start",
+        ],
     );
     assert_eq!(
         report["cases"][1]["assertions"][2]["diagnostics"]["durations_ms"],
@@ -177,16 +308,28 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     lab.edit("cases/hand-built/journal/events.jsonl", |text| {
         text.replace(r#""payload":{"#, r#""payload":{"Files":[],"#)
     });
-    for (field, status, said) in [("files", 0, "has the field files"), ("filez", 1, "at least 1")] {
+    for (field, status, said) in [
+        ("files", 0, "has the field files"),
+        ("filez", 1, "at least 1"),
+    ] {
         let spec = json!({ "kind": "event_emitted", "type": "io.input", "where": { field: [] } });
-        lab.write("cases/hand-built/assertions.yaml", json!({ "deterministic": [spec] }).to_string());
-        assert_has(&lab.grade(&["--case=hand-built"]).0.exits(status).stdout, &[said]);
+        lab.write(
+            "cases/hand-built/assertions.yaml",
+            json!({ "deterministic": [spec] }).to_string(),
+        );
+        assert_has(
+            &lab.grade(&["--case=hand-built"]).0.exits(status).stdout,
+            &[said],
+        );
     }
 
     lab.edit("cases/hand-built/journal/events.jsonl", |text| {
         text.lines().take(4).collect::<Vec<_>>().join("\n")
     });
-    assert_has(&lab.grade(&["--case=hand-built"]).0.exits(1).stdout, &["no further model response"]);
+    assert_has(
+        &lab.grade(&["--case=hand-built"]).0.exits(1).stdout,
+        &["no further model response"],
+    );
 }
 
 #[test]
@@ -194,20 +337,38 @@ fn a_go_nexus_session_is_promoted_without_its_keys() {
     let lab = Lab::new();
     lab.write(
         "sessions/abc/metadata/config-snapshot.yaml",
-        std::fs::read(repository().join("tests/fixtures/go-cases/rotated/input/config.yaml")).unwrap(),
+        std::fs::read(repository().join("tests/fixtures/go-cases/rotated/input/config.yaml"))
+            .unwrap(),
     );
-    lab.import("tests/fixtures/go-cases/rotated/journal", "sessions/abc/journal");
-    lab.write("eval.yaml", "core: {sessions: {root: sessions}}\neval: {cases_dir: mine, reports_dir: out}");
-    lab.nexus(&["eval", "promote", "--session=abc", "--case=new", "--config=eval.yaml"]).exits(0);
+    lab.import(
+        "tests/fixtures/go-cases/rotated/journal",
+        "sessions/abc/journal",
+    );
+    lab.write(
+        "eval.yaml",
+        "core: {sessions: {root: sessions}}\neval: {cases_dir: mine, reports_dir: out}",
+    );
+    lab.nexus(&[
+        "eval",
+        "promote",
+        "--session=abc",
+        "--case=new",
+        "--config=eval.yaml",
+    ])
+    .exits(0);
     assert!(lab.holds("sessions", "inline-key") && !lab.holds("mine", "inline-key"));
-    lab.nexus(&["eval", "run", "--config=eval.yaml"]).exits(0).warns(&["report: out/"]);
+    lab.nexus(&["eval", "run", "--config=eval.yaml"])
+        .exits(0)
+        .warns(&["report: out/"]);
 }
 
 #[test]
 fn reports_put_failures_first_and_keep_text_as_text() {
     let markup = "<script>alert(1)</script> ]]> & \u{1b}[31m \u{0} \u{ffff}";
-    let lab =
-        Lab::served_by(&Server::start([Reply::calls(markup, json!({ "x": markup })), Reply::says(markup)]));
+    let lab = Lab::served_by(&Server::start([
+        Reply::calls(markup, json!({ "x": markup })),
+        Reply::says(markup),
+    ]));
     let ((passing, passes), (_, fails)) = (answering("a", "a"), answering("", "<b>"));
     let hostile = Agent::react().live();
     lab.case("a-passes", &passing, &["Hi"], passes)
@@ -221,7 +382,9 @@ fn reports_put_failures_first_and_keep_text_as_text() {
     assert_has(&page, &["alert(1)", "class=\"track\"", "tokens in"]);
     assert_has(&xml, &["tests=\"4\"", "failures=\"1\"", "&lt;script&gt;"]);
     assert!(
-        !page.contains("<script") && !xml.contains("<script") && !xml.contains(['\u{1b}', '\0', '\u{ffff}'])
+        !page.contains("<script")
+            && !xml.contains("<script")
+            && !xml.contains(['\u{1b}', '\0', '\u{ffff}'])
     );
     assert_has(lab.last_report("summary.txt"), &["1 passed, 1 failed"]);
 }
@@ -234,24 +397,52 @@ fn baseline_finds_each_breach() {
         json!({ "schema_version": "1", "summary": { "total": cases.len(), "passed": passed }, "cases": cases.iter().map(case).collect::<Value>() }).to_string()
     };
     let lab = Lab::new();
-    lab.write("old/report.json", report(&[("a", true, 100), ("gone", true, 1)]));
-    lab.write("tests/eval/reports/1/report.json", report(&[("a", false, 100)]))
-        .write("tests/eval/reports/2/report.json", report(&[("a", true, 150), ("new", false, 1)]));
+    lab.write(
+        "old/report.json",
+        report(&[("a", true, 100), ("gone", true, 1)]),
+    );
+    lab.write(
+        "tests/eval/reports/1/report.json",
+        report(&[("a", false, 100)]),
+    )
+    .write(
+        "tests/eval/reports/2/report.json",
+        report(&[("a", true, 150), ("new", false, 1)]),
+    );
     lab.write("eval.yaml", "eval: {baseline: {fail_on_score_drop: 0.5}}");
-    let compare = |flags: &[&str]| lab.nexus(&[&["eval", "baseline", "--against=old"], flags].concat());
+    let compare =
+        |flags: &[&str]| lab.nexus(&[&["eval", "baseline", "--against=old"], flags].concat());
 
     let diff: Value = serde_json::from_str(&compare(&[]).exits(0).stdout).unwrap();
     assert_eq!(
-        [&diff["new_cases"], &diff["gone_cases"], &diff["cases"][0]["latency_p95_ms_delta"]],
+        [
+            &diff["new_cases"],
+            &diff["gone_cases"],
+            &diff["cases"][0]["latency_p95_ms_delta"]
+        ],
         [&json!(["new"]), &json!(["gone"]), &json!(50)]
     );
-    compare(&["--config=eval.yaml"]).exits(1).warns(&["pass rate"]);
-    compare(&["--config=eval.yaml", "--fail-on-score-drop=0.6", "--fail-on-latency-p95-drop=0.6"]).exits(0);
-    compare(&["--report=tests/eval/reports", "--fail-on-latency-p95-drop=0.5"])
+    compare(&["--config=eval.yaml"])
         .exits(1)
-        .warns(&["p95", "report: gone"]);
-    compare(&["--fail-on-score-drop=5"]).exits(1).warns(&["0.05"]);
-    compare(&["--report=tests/eval/reports/1", "--out=diff.json"]).exits(1).warns(&["now failing: a"]);
+        .warns(&["pass rate"]);
+    compare(&[
+        "--config=eval.yaml",
+        "--fail-on-score-drop=0.6",
+        "--fail-on-latency-p95-drop=0.6",
+    ])
+    .exits(0);
+    compare(&[
+        "--report=tests/eval/reports",
+        "--fail-on-latency-p95-drop=0.5",
+    ])
+    .exits(1)
+    .warns(&["p95", "report: gone"]);
+    compare(&["--fail-on-score-drop=5"])
+        .exits(1)
+        .warns(&["0.05"]);
+    compare(&["--report=tests/eval/reports/1", "--out=diff.json"])
+        .exits(1)
+        .warns(&["now failing: a"]);
     assert_has(lab.read("diff.json"), &["\"regression\""]);
     lab.nexus(&["eval", "baseline"]).exits(2);
 }

@@ -18,7 +18,12 @@ fn output_and_errors_have_go_nexus_formats() {
     let results = run(&with_shell(json!({}), calls)).results();
     assert_eq!(
         results[..4],
-        ["out\n\nSTDERR:\nerr\n", "a\u{fffd}\nERROR: command exited 3", "", "ERROR: command exited 137"]
+        [
+            "out\n\nSTDERR:\nerr\n",
+            "a\u{fffd}\nERROR: command exited 3",
+            "",
+            "ERROR: command exited 137"
+        ]
     );
     assert_has(&results[4], &["ERROR: ", "required"]);
 }
@@ -29,8 +34,13 @@ fn the_model_sees_both_the_output_and_the_error() {
         Reply::calls("shell", json!({ "command": "echo partial; exit 2" })),
         Reply::says("Seen."),
     ]);
-    Lab::served_by(&server).run(&[], &Agent::react().shell().live()).answers("Seen.");
-    assert_eq!(server.bodies()[1]["messages"][2]["content"], "partial\n\nError: command exited 2");
+    Lab::served_by(&server)
+        .run(&[], &Agent::react().shell().live())
+        .answers("Seen.");
+    assert_eq!(
+        server.bodies()[1]["messages"][2]["content"],
+        "partial\n\nError: command exited 2"
+    );
 }
 
 #[test]
@@ -48,9 +58,16 @@ fn a_timeout_keeps_the_output_so_far() {
 
 #[test]
 fn a_flood_keeps_its_head_and_tail() {
-    let (_, journal) = Lab::new()
-        .journaled(&[], &with_shell(json!({}), [sh("echo head; yes | head -c 30000000; echo tail")]));
-    let output = payloads(&journal, "tool.result")[0]["Output"].as_str().unwrap();
+    let (_, journal) = Lab::new().journaled(
+        &[],
+        &with_shell(
+            json!({}),
+            [sh("echo head; yes | head -c 30000000; echo tail")],
+        ),
+    );
+    let output = payloads(&journal, "tool.result")[0]["Output"]
+        .as_str()
+        .unwrap();
     assert!(
         output.starts_with("head\n")
             && output.ends_with("tail\n")
@@ -64,16 +81,29 @@ fn an_agent_fixes_a_broken_build_in_a_copy() {
     let lab = Lab::new();
     let broken = "#include <stdio.h>\nint main(void) { puts(\"built\") }\n";
     lab.write("project/main.c", broken);
-    let fix = call("write_file", json!({ "path": "main.c", "content": broken.replace(") }", "); }") }));
+    let fix = call(
+        "write_file",
+        json!({ "path": "main.c", "content": broken.replace(") }", "); }") }),
+    );
     let results = lab
         .run(
             &["--workspace=project"],
-            &with_shell(json!({}), [sh("cc main.c"), fix, sh("cc main.c && ./a.out")]).files(),
+            &with_shell(
+                json!({}),
+                [sh("cc main.c"), fix, sh("cc main.c && ./a.out")],
+            )
+            .files(),
         )
         .results();
     assert_has(&results[0], &["main.c:2", "error", "command exited 1"]);
     assert_eq!(results[2], "built\n");
-    assert_eq!((lab.read("project/main.c").as_str(), lab.list("project").len()), (broken, 1));
+    assert_eq!(
+        (
+            lab.read("project/main.c").as_str(),
+            lab.list("project").len()
+        ),
+        (broken, 1)
+    );
 }
 
 #[test]
@@ -91,33 +121,56 @@ asyncio.run(main())
 tempfile.TemporaryFile().close()
 print(subprocess.run(['true'], start_new_session=True).returncode)\"";
     let results = run(&with_shell(json!({}), [sh(git), sh(python)])).results();
-    assert!(results[0].starts_with("first\n") && !results[0].contains("ERROR"), "{}", results[0]);
+    assert!(
+        results[0].starts_with("first\n") && !results[0].contains("ERROR"),
+        "{}",
+        results[0]
+    );
     assert_eq!(results[1], "async\n0\n");
 }
 
 #[test]
 fn an_allow_list_covers_the_whole_line() {
-    let calls = [sh("echo a | cat"), sh("echo a; touch made"), sh("echo $(touch made)"), sh("ls")];
-    let results =
-        run(&with_shell(json!({ "sandbox": { "allowed_commands": ["echo", "cat", "ls"] } }), calls))
-            .results();
+    let calls = [
+        sh("echo a | cat"),
+        sh("echo a; touch made"),
+        sh("echo $(touch made)"),
+        sh("ls"),
+    ];
+    let results = run(&with_shell(
+        json!({ "sandbox": { "allowed_commands": ["echo", "cat", "ls"] } }),
+        calls,
+    ))
+    .results();
     assert_eq!([&results[0], &results[3]], ["a\n", ""]);
-    results[1..3].iter().for_each(|result| assert_has(result, &["ERROR: command not allowed"]));
+    results[1..3]
+        .iter()
+        .for_each(|result| assert_has(result, &["ERROR: command not allowed"]));
 }
 
 #[test]
 fn granted_folders_serve_as_the_working_folder_and_the_path() {
     let lab = Lab::new();
-    lab.write("tools/greet", "#!/bin/sh\necho hello from $(basename $PWD)").write("project/file", "");
-    std::fs::set_permissions(lab.path("tools/greet"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .unwrap();
+    lab.write("tools/greet", "#!/bin/sh\necho hello from $(basename $PWD)")
+        .write("project/file", "");
+    std::fs::set_permissions(
+        lab.path("tools/greet"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
     let sandbox = json!({ "path_dirs": ["absent", "tools"], "working_dir": "project" });
     for (settings, folder) in [
         (json!({ "sandbox": sandbox }), "project"),
-        (json!({ "sandbox": sandbox, "working_dir": "tools" }), "tools"),
+        (
+            json!({ "sandbox": sandbox, "working_dir": "tools" }),
+            "tools",
+        ),
     ] {
         let ran = lab.run(&["--allow-read=."], &with_shell(settings, [sh("greet")]));
-        assert_eq!(ran.warns(&["path_dirs[0]"]).results(), [format!("hello from {folder}\n")]);
+        assert_eq!(
+            ran.warns(&["path_dirs[0]"]).results(),
+            [format!("hello from {folder}\n")]
+        );
     }
 }
 
@@ -129,10 +182,17 @@ fn parallel_commands_overlap_up_to_the_cap_and_keep_their_order() {
         sh("touch signal; echo second"),
     ]);
     let results = |react: Value, timeout| {
-        run(&with_shell(json!({ "timeout": timeout }), [pair.clone()]).with("agent.react", react)).results()
+        run(&with_shell(json!({ "timeout": timeout }), [pair.clone()]).with("agent.react", react))
+            .results()
     };
-    assert_eq!(results(json!({ "parallel_tools": true }), "30s"), ["first\n", "second\n"]);
-    for one_at_a_time in [json!({}), json!({ "parallel_tools": true, "max_concurrent": 1 })] {
+    assert_eq!(
+        results(json!({ "parallel_tools": true }), "30s"),
+        ["first\n", "second\n"]
+    );
+    for one_at_a_time in [
+        json!({}),
+        json!({ "parallel_tools": true, "max_concurrent": 1 }),
+    ] {
         assert_has(&results(one_at_a_time, "300ms")[0], &["timed out"]);
     }
 }
@@ -141,7 +201,10 @@ fn parallel_commands_overlap_up_to_the_cap_and_keep_their_order() {
 fn calls_that_the_deadline_cut_off_are_still_listed() {
     let ran = Lab::new().run(
         &["--timeout=2s"],
-        &with_shell(json!({}), [together([sh("echo one"), sh("sleep 60"), sh("echo three")])]),
+        &with_shell(
+            json!({}),
+            [together([sh("echo one"), sh("sleep 60"), sh("echo three")])],
+        ),
     );
     assert_eq!(ran.fails("TIMEOUT", &[]).results(), ["one\n", "", ""]);
 }
@@ -150,14 +213,20 @@ fn calls_that_the_deadline_cut_off_are_still_listed() {
 fn a_session_is_removed_whatever_a_command_left_in_it() {
     let deep = format!("mkdir -p {}", "d/".repeat(3000));
     assert_eq!(
-        run(&with_shell(json!({}), [sh(deep), sh("mkdir -p a/b && touch a/b/c && chmod 0 a/b a")]))
-            .is_quiet()
-            .results(),
+        run(&with_shell(
+            json!({}),
+            [sh(deep), sh("mkdir -p a/b && touch a/b/c && chmod 0 a/b a")]
+        ))
+        .is_quiet()
+        .results(),
         ["", ""]
     );
 }
 
 #[test]
 fn doctor_tries_the_sandbox() {
-    assert_has(&Lab::new().nexus(&["doctor"]).exits(0).stdout, &["ok   Landlock: ABI", "ok   commands"]);
+    assert_has(
+        &Lab::new().nexus(&["doctor"]).exits(0).stdout,
+        &["ok   Landlock: ABI", "ok   commands"],
+    );
 }

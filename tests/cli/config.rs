@@ -5,9 +5,10 @@ use crate::prelude::*;
 const KETTLE: &str = "plugins:\n  active: [nexus.agent.react]\n  nexus.io.test:\n    mock_responses:\n      - content: |\n          On\n          now\n";
 
 fn load(config: impl AsRef<[u8]>) -> Ran {
-    Lab::new()
-        .write("agent.yaml", config)
-        .inspect(&[], &json!({ "schema": 1, "config_path": "~/agent.yaml", "user_input": "Hi" }))
+    Lab::new().write("agent.yaml", config).inspect(
+        &[],
+        &json!({ "schema": 1, "config_path": "~/agent.yaml", "user_input": "Hi" }),
+    )
 }
 
 #[test]
@@ -21,7 +22,10 @@ fn a_file_as_users_save_it_gives_the_same_result() {
         load(bytes).answers("On\nnow\n").is_quiet();
     }
     Lab::new()
-        .inspect(&[], &json!({ "schema": 1, "config_inline": windows, "user_input": "Hi" }))
+        .inspect(
+            &[],
+            &json!({ "schema": 1, "config_inline": windows, "user_input": "Hi" }),
+        )
         .answers("On\nnow\n");
 }
 
@@ -33,7 +37,9 @@ fn what_is_not_a_mapping_does_not_load() {
     load("#".repeat(9 << 20)).fails("CONFIG_LOAD", &["8 MiB"]);
     load(format!("a: {}", "[".repeat(100_000))).fails("CONFIG_LOAD", &["128"]);
     let request = json!({ "schema": 1, "config_path": "absent.yaml", "user_input": "Hi" });
-    Lab::new().inspect(&[], &request).fails("CONFIG_LOAD", &["absent.yaml"]);
+    Lab::new()
+        .inspect(&[], &request)
+        .fails("CONFIG_LOAD", &["absent.yaml"]);
 }
 
 #[test]
@@ -45,10 +51,26 @@ fn a_wrong_setting_is_located_and_a_fix_is_offered() {
             json!({ "sytem_prompt": "" }),
             &["plugins.nexus.agent.react.sytem_prompt", "`system_prompt`?"][..],
         ),
-        ("agent.react", json!({ "max_concurrent": 0 }), &["max_concurrent: must be 1 or more"]),
-        ("agent.react", json!({ "planning": true }), &["needs a planner"]),
-        ("tool.shell", json!({ "timeout": "5" }), &["timeout", "not a duration"]),
-        ("tool.shell", json!({ "timeout": 5 }), &["tool.shell.timeout", "such as 30s"]),
+        (
+            "agent.react",
+            json!({ "max_concurrent": 0 }),
+            &["max_concurrent: must be 1 or more"],
+        ),
+        (
+            "agent.react",
+            json!({ "planning": true }),
+            &["needs a planner"],
+        ),
+        (
+            "tool.shell",
+            json!({ "timeout": "5" }),
+            &["timeout", "not a duration"],
+        ),
+        (
+            "tool.shell",
+            json!({ "timeout": 5 }),
+            &["tool.shell.timeout", "such as 30s"],
+        ),
         (
             "tool.shell",
             json!({ "sandbox": { "allowed_commands": [1] } }),
@@ -57,14 +79,35 @@ fn a_wrong_setting_is_located_and_a_fix_is_offered() {
         ("tool.shel", json!({}), &["`nexus.tool.shell`?"]),
         ("tool.web", json!({}), &["nexus.tool.web is not supported"]),
         ("agent.planexec", json!({}), &["both main agents"]),
-        ("llm.anthropic", json!({ "auth_mode": "bedrock" }), &["Bedrock is not supported"]),
-        ("llm.anthropic", json!({ "auth_mode": "vertex" }), &["Vertex is not supported"]),
-        ("llm.anthropic", json!({ "files": { "enabled": true } }), &["files.enabled", "not supported"]),
-        ("llm.openai", json!({ "auth_mode": "azure_key" }), &["Azure"]),
+        (
+            "llm.anthropic",
+            json!({ "auth_mode": "bedrock" }),
+            &["Bedrock is not supported"],
+        ),
+        (
+            "llm.anthropic",
+            json!({ "auth_mode": "vertex" }),
+            &["Vertex is not supported"],
+        ),
+        (
+            "llm.anthropic",
+            json!({ "files": { "enabled": true } }),
+            &["files.enabled", "not supported"],
+        ),
+        (
+            "llm.openai",
+            json!({ "auth_mode": "azure_key" }),
+            &["Azure"],
+        ),
         ("llm.gemini", json!({ "auth": "vertex" }), &["Vertex"]),
-        ("llm.gemini", json!({ "code_execution": true }), &["code_execution"]),
+        (
+            "llm.gemini",
+            json!({ "code_execution": true }),
+            &["code_execution"],
+        ),
     ] {
-        run(&mocked().with(id, settings)).fails("ENGINE_BOOT", &[&["engine boot: "], parts].concat());
+        run(&mocked().with(id, settings))
+            .fails("ENGINE_BOOT", &[&["engine boot: "], parts].concat());
     }
 }
 
@@ -90,8 +133,10 @@ fn a_role_must_be_sound_only_if_it_is_used() {
     with(json!({ "default": "mian", "main": { "model": "m" } }))
         .fails("ENGINE_BOOT", &["no role `mian`", "`main`?"]);
     with(json!({ "main": { "model": "m" } })).fails("ENGINE_BOOT", &["core.models.default"]);
-    with(json!({ "balanced": { "model": 4 } })).fails("ENGINE_BOOT", &["core.models.balanced.model"]);
-    with(json!({ "balanced": { "provider": "openai" } })).fails("ENGINE_BOOT", &["such as nexus.llm.openai"]);
+    with(json!({ "balanced": { "model": 4 } }))
+        .fails("ENGINE_BOOT", &["core.models.balanced.model"]);
+    with(json!({ "balanced": { "provider": "openai" } }))
+        .fails("ENGINE_BOOT", &["such as nexus.llm.openai"]);
     with(json!({ "balanced": [{ "model": "m" }, { "model": "n" }], "spare": { "model": 4 } }))
         .answers("Hi.")
         .warns(&["core.models.spare.model", "nexus.provider.fallback"]);
@@ -101,12 +146,17 @@ fn a_role_must_be_sound_only_if_it_is_used() {
 fn what_go_nexus_ignores_is_named() {
     let mut agent = Agent::react().with("tool.file", json!(true)).calling([]);
     agent.0["plugins"]["nexus.gate.stop_words"] = json!({ "words": ["done"] });
-    agent = agent.with("llm.anthropic", json!({ "thinking": { "enabled": true, "budget_tokens": 512 } }));
-    run(&agent.with("llm.gemini", json!({ "thinking": { "budget_tokens": -1 } }))).answers("Done.").warns(&[
-        "tool.file: ignored",
-        "stop_words: has no effect",
-        "less than 1024",
-    ]);
+    agent = agent.with(
+        "llm.anthropic",
+        json!({ "thinking": { "enabled": true, "budget_tokens": 512 } }),
+    );
+    run(&agent.with("llm.gemini", json!({ "thinking": { "budget_tokens": -1 } })))
+        .answers("Done.")
+        .warns(&[
+            "tool.file: ignored",
+            "stop_words: has no effect",
+            "less than 1024",
+        ]);
 }
 
 #[test]
@@ -119,8 +169,10 @@ fn what_cannot_change_the_result_is_only_a_warning() {
         .with("control.cancel", json!({}))
         .with("tool.file", json!({ "tools": { "read_image": true } }))
         .mocks([says("x")]);
-    (agent.0["core"]["log_levl"], agent.0["journal"]["exclude_events"]) =
-        (json!("info"), json!(["tool.invoke"]));
+    (
+        agent.0["core"]["log_levl"],
+        agent.0["journal"]["exclude_events"],
+    ) = (json!("info"), json!(["tool.invoke"]));
     let ran = run(&agent);
     ran.answers("x").warns(&[
         "dropped nexus.observe.otel",
@@ -137,21 +189,35 @@ fn every_go_nexus_key_of_a_supported_plugin_is_accepted() {
     lab.import("tests/fixtures/every-key.yaml", "agent.yaml");
     lab.nexus(&["eval", "check", "agent.yaml"]).exits(0);
     for other in ["planexec", "orchestrator"] {
-        lab.import("tests/fixtures/every-key.yaml", "agent.yaml").edit("agent.yaml", |text| {
-            text.replace("- nexus.agent.react", &format!("- nexus.agent.{other}"))
-                .replace("- nexus.planner.static", "- nexus.planner.dynamic")
-        });
-        assert_has(&lab.nexus(&["eval", "check", "agent.yaml"]).exits(0).stdout, &[other, "planner.dynamic"]);
+        lab.import("tests/fixtures/every-key.yaml", "agent.yaml")
+            .edit("agent.yaml", |text| {
+                text.replace("- nexus.agent.react", &format!("- nexus.agent.{other}"))
+                    .replace("- nexus.planner.static", "- nexus.planner.dynamic")
+            });
+        assert_has(
+            &lab.nexus(&["eval", "check", "agent.yaml"]).exits(0).stdout,
+            &[other, "planner.dynamic"],
+        );
     }
 }
 
 #[test]
 fn check_lists_tools_and_grants_and_does_nothing() {
     let server = Server::start([]);
-    let agent = (Agent::new("agent.react", json!({ "system_prompt_file": "my prompt's.md" })).shell())
-        .with("tool.file", json!({ "base_dir": "out", "allow_external_writes": true }))
-        .with("gate.tool_filter", json!({ "exclude": ["list_files"] }))
-        .on("openai", json!({ "base_url": server.url(), "api_key_env": "MY_KEY" }));
+    let agent = (Agent::new(
+        "agent.react",
+        json!({ "system_prompt_file": "my prompt's.md" }),
+    )
+    .shell())
+    .with(
+        "tool.file",
+        json!({ "base_dir": "out", "allow_external_writes": true }),
+    )
+    .with("gate.tool_filter", json!({ "exclude": ["list_files"] }))
+    .on(
+        "openai",
+        json!({ "base_url": server.url(), "api_key_env": "MY_KEY" }),
+    );
     let lab = Lab::served_by(&server);
     lab.write("agent.yaml", agent.0.to_string());
     let ran = lab.nexus(&["eval", "check", "agent.yaml"]);
@@ -171,7 +237,9 @@ fn check_lists_tools_and_grants_and_does_nothing() {
 
     lab.write("my prompt's.md", "Be brief.");
     assert_has(
-        &lab.nexus(&["eval", "check", "agent.yaml", "--allow-all"]).exits(0).stdout,
+        &lab.nexus(&["eval", "check", "agent.yaml", "--allow-all"])
+            .exits(0)
+            .stdout,
         &["Grants needed: none"],
     );
     assert!(!lab.path("out").exists() && server.received().is_empty());

@@ -5,11 +5,23 @@ use crate::prelude::*;
 #[test]
 fn the_readme_example_uses_tools_and_needs_no_key() {
     let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
-    let line = readme.lines().find(|line| line.contains("cargo run")).unwrap();
+    let line = readme
+        .lines()
+        .find(|line| line.contains("cargo run"))
+        .unwrap();
     let request = line.split('<').nth(1).unwrap().trim();
     let lab = Lab::new();
-    let ran = lab.finish(lab.import("docs", "docs").spawn(&["eval", "--inspect-mode"], lab.read(request)));
-    assert_eq!(ran.answers("The list has oolong and sencha.").is_quiet().results().len(), 2);
+    let ran = lab.finish(
+        lab.import("docs", "docs")
+            .spawn(&["eval", "--inspect-mode"], lab.read(request)),
+    );
+    assert_eq!(
+        ran.answers("The list has oolong and sencha.")
+            .is_quiet()
+            .results()
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -17,7 +29,9 @@ fn the_local_model_example_reaches_its_server() {
     let server = Server::start([Reply::says("Paris.")]);
     let lab = Lab::served_by(&server);
     lab.import("docs/examples/local-model.yaml", "agent.yaml")
-        .edit("agent.yaml", |text| text.replace("127.0.0.1:8080", &server.address.to_string()));
+        .edit("agent.yaml", |text| {
+            text.replace("127.0.0.1:8080", &server.address.to_string())
+        });
     lab.inspect(
         &["--allow-net=127.0.0.1"],
         &json!({ "schema": 1, "config_path": "agent.yaml", "user_input": "?" }),
@@ -31,15 +45,25 @@ fn the_example_suite_passes_replayed_and_live() {
     let lab = Lab::new();
     lab.import("docs/examples/cases", "cases");
     for flags in [&[][..], &["--live"]] {
-        assert_has(&lab.grade(flags).0.exits(0).stdout, &["PASS fix-the-build", "3 passed"]);
+        assert_has(
+            &lab.grade(flags).0.exits(0).stdout,
+            &["PASS fix-the-build", "3 passed"],
+        );
     }
-    lab.edit("cases/fix-the-build/input/workspace/test.sh", |text| text.replace("= 5", "= 6"));
-    assert_has(&lab.grade(&["--live"]).0.exits(1).stdout, &["FAIL fix-the-build", "`sh test.sh` exited 1"]);
+    lab.edit("cases/fix-the-build/input/workspace/test.sh", |text| {
+        text.replace("= 5", "= 6")
+    });
+    assert_has(
+        &lab.grade(&["--live"]).0.exits(1).stdout,
+        &["FAIL fix-the-build", "`sh test.sh` exited 1"],
+    );
 }
 
 #[test]
 fn every_link_and_every_named_test_exists() {
-    let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = std::fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let (link, test) = (
         regex::Regex::new(r"\]\(([^):#]+)[)#]").unwrap(),
         regex::Regex::new(r"`([a-z]+)::([a-z_0-9]+)`").unwrap(),
@@ -50,12 +74,23 @@ fn every_link_and_every_named_test_exists() {
     {
         let text = std::fs::read_to_string(&page).unwrap();
         for found in link.captures_iter(&text) {
-            assert!(page.with_file_name(&found[1]).exists(), "{}: {}", page.display(), &found[1]);
+            assert!(
+                page.with_file_name(&found[1]).exists(),
+                "{}: {}",
+                page.display(),
+                &found[1]
+            );
         }
         for found in test.captures_iter(&text) {
             let source =
-                std::fs::read_to_string(repository().join(format!("tests/cli/{}.rs", &found[1]))).unwrap();
-            assert!(source.contains(&format!("fn {}(", &found[2])), "{}: {}", page.display(), &found[0]);
+                std::fs::read_to_string(repository().join(format!("tests/cli/{}.rs", &found[1])))
+                    .unwrap();
+            assert!(
+                source.contains(&format!("fn {}(", &found[2])),
+                "{}: {}",
+                page.display(),
+                &found[0]
+            );
         }
     }
 }

@@ -33,13 +33,19 @@ fn the_tools_answer_in_go_nexus_formats() {
         "a/.hidden",
         "",
     ];
-    assert_eq!(run(&Agent::react().files().calling(calls)).results()[2..], expected);
+    assert_eq!(
+        run(&Agent::react().files().calling(calls)).results()[2..],
+        expected
+    );
 }
 
 #[test]
 fn a_window_never_splits_a_character() {
     let window = |offset: u64, length: u64| {
-        call("read_file", json!({ "path": "t", "offset": offset, "length": length }))
+        call(
+            "read_file",
+            json!({ "path": "t", "offset": offset, "length": length }),
+        )
     };
     let results = run(&Agent::react().files().calling([
         write("t", "a茶b"),
@@ -70,7 +76,10 @@ fn mistakes_are_errors_and_lose_nothing() {
         on_path("read_file", "kept"),
     ];
     let results = run(&Agent::react()
-        .with("tool.file", json!({ "tools": { "check_file_size": false } }))
+        .with(
+            "tool.file",
+            json!({ "tools": { "check_file_size": false } }),
+        )
         .calling(calls))
     .results();
     for (result, cause) in results[1..8].iter().zip([
@@ -91,33 +100,61 @@ fn mistakes_are_errors_and_lose_nothing() {
 fn writes_lie_over_a_read_only_base_dir() {
     let lab = Lab::new();
     lab.write("base/old", "host").write("base/other", "host");
-    let calls =
-        [write("old", "session"), write("new", "x"), on_path("read_file", "old"), on_path("list_files", ".")];
+    let calls = [
+        write("old", "session"),
+        write("new", "x"),
+        on_path("read_file", "old"),
+        on_path("list_files", "."),
+    ];
     let results = lab
         .run(
             &["--allow-read=base"],
-            &Agent::react().with("tool.file", json!({ "base_dir": "base" })).calling(calls),
+            &Agent::react()
+                .with("tool.file", json!({ "base_dir": "base" }))
+                .calling(calls),
         )
         .results();
     assert_has(&results[2], &["session"]);
     assert_eq!(results[3], "new\t1 bytes\nold\t7 bytes\nother\t4 bytes");
-    assert_eq!((lab.read("base/old").as_str(), lab.list("base").len()), ("host", 2));
+    assert_eq!(
+        (lab.read("base/old").as_str(), lab.list("base").len()),
+        ("host", 2)
+    );
 }
 
 #[test]
 fn a_workspace_is_a_faithful_private_copy() {
     let lab = Lab::new();
-    lab.write("project/run.sh", "true").write("project/deep/file", "old").write("secret", "classified");
+    lab.write("project/run.sh", "true")
+        .write("project/deep/file", "old")
+        .write("secret", "classified");
     std::fs::set_permissions(lab.path("project/run.sh"), PermissionsExt::from_mode(0o751)).unwrap();
     symlink("../secret", lab.path("project/link")).unwrap();
-    assert!(std::process::Command::new("mkfifo").arg(lab.path("project/pipe")).status().unwrap().success());
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(lab.path("project/pipe"))
+            .status()
+            .unwrap()
+            .success()
+    );
 
     // The kept sessions lie inside the workspace, which must not be copied into itself.
-    let agent = Agent::react().files().calling([write("deep/file", "new"), on_path("read_file", "link")]);
-    let ran = lab.run(&["--workspace=project", "--keep-sessions=project/kept"], &agent);
+    let agent = Agent::react()
+        .files()
+        .calling([write("deep/file", "new"), on_path("read_file", "link")]);
+    let ran = lab.run(
+        &["--workspace=project", "--keep-sessions=project/kept"],
+        &agent,
+    );
     assert_has(&ran.warns(&["skipped", "pipe"]).results()[1], &["ERROR: "]);
     let copy = lab.path(format!("project/kept/{}/files", ran.session_id()));
-    assert_eq!([lab.read(copy.join("deep/file")), lab.read("project/deep/file")], ["new", "old"]);
+    assert_eq!(
+        [
+            lab.read(copy.join("deep/file")),
+            lab.read("project/deep/file")
+        ],
+        ["new", "old"]
+    );
     let [original, copied] =
         [lab.path("project/run.sh"), copy.join("run.sh")].map(|path| path.metadata().unwrap());
     assert_eq!(

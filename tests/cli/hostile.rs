@@ -4,7 +4,9 @@
 use crate::prelude::*;
 
 fn guest(name: &str, flags: &[&str], input: &str) -> Ran {
-    Lab::new().env("NEXUS_TEST_GUEST", name).inspect(flags, &Agent::react().asked(input))
+    Lab::new()
+        .env("NEXUS_TEST_GUEST", name)
+        .inspect(flags, &Agent::react().asked(input))
 }
 
 #[test]
@@ -26,12 +28,30 @@ fn a_recursing_engine_meets_the_stack_limit() {
 #[test]
 fn every_import_refuses_an_engine_with_no_grant() {
     let (vendor, other) = (Server::start([]), Server::start([]));
-    let lab = Lab::served_by(&vendor).env("NEXUS_TEST_GUEST", "trespass").env("OTHER_SECRET", "classified");
+    let lab = Lab::served_by(&vendor)
+        .env("NEXUS_TEST_GUEST", "trespass")
+        .env("OTHER_SECRET", "classified");
     lab.write("private/secret", "classified");
-    let ran = lab
-        .inspect(&[], &Agent::react().asked(&format!("{} {}", lab.path("private").display(), other.url())));
-    let report = ran.exits(0).response()["final_assistant_message"].as_str().unwrap().to_owned();
-    assert_eq!(report.lines().filter(|attempt| attempt.starts_with("Err(")).count(), 15, "{report}");
+    let ran = lab.inspect(
+        &[],
+        &Agent::react().asked(&format!(
+            "{} {}",
+            lab.path("private").display(),
+            other.url()
+        )),
+    );
+    let report = ran.exits(0).response()["final_assistant_message"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert_eq!(
+        report
+            .lines()
+            .filter(|attempt| attempt.starts_with("Err("))
+            .count(),
+        15,
+        "{report}"
+    );
     assert_eq!(lab.read("private/secret"), "classified");
     assert!(vendor.received().is_empty() && other.received().is_empty());
 }
@@ -39,9 +59,19 @@ fn every_import_refuses_an_engine_with_no_grant() {
 #[test]
 fn a_request_finds_nothing_of_an_earlier_one_in_its_memory() {
     let lab = Lab::new().env("NEXUS_TEST_GUEST", "snoop");
-    lab.write("in.jsonl", format!("{}\n", Agent::react().request()).repeat(3));
+    lab.write(
+        "in.jsonl",
+        format!("{}\n", Agent::react().request()).repeat(3),
+    );
     let ran = lab.nexus(&["eval", "batch", "in.jsonl", "--jobs=1"]);
-    assert_eq!(ran.exits(0).stdout.matches("found 0, left some: true").count(), 3, "{ran}");
+    assert_eq!(
+        ran.exits(0)
+            .stdout
+            .matches("found 0, left some: true")
+            .count(),
+        3,
+        "{ran}"
+    );
 }
 
 #[test]

@@ -5,7 +5,9 @@ use rustix::process::Signal;
 use crate::prelude::*;
 
 fn endless() -> Agent {
-    Agent::react().files().mocks([call("list_files", json!({}))])
+    Agent::react()
+        .files()
+        .mocks([call("list_files", json!({}))])
 }
 
 #[test]
@@ -19,23 +21,44 @@ fn the_deadline_holds_while_stdin_stays_open() {
 #[test]
 fn the_deadline_holds_while_the_config_is_a_silent_pipe() {
     let lab = Lab::new();
-    assert!(std::process::Command::new("mkfifo").arg(lab.path("pipe")).status().unwrap().success());
-    lab.inspect(&["--timeout=200ms"], &json!({ "schema": 1, "config_path": "pipe", "user_input": "Hi" }))
-        .fails("TIMEOUT", &["deadline"]);
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(lab.path("pipe"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    lab.inspect(
+        &["--timeout=200ms"],
+        &json!({ "schema": 1, "config_path": "pipe", "user_input": "Hi" }),
+    )
+    .fails("TIMEOUT", &["deadline"]);
 }
 
 #[test]
 fn a_stalled_provider_times_out_and_the_work_is_kept() {
-    let server =
-        Server::start([Reply::calls("write_file", json!({ "path": "a", "content": "b" })), Reply::stalled()]);
+    let server = Server::start([
+        Reply::calls("write_file", json!({ "path": "a", "content": "b" })),
+        Reply::stalled(),
+    ]);
     let ran = Lab::served_by(&server).run(&["--timeout=2s"], &Agent::react().files().live());
-    assert_eq!(ran.fails("TIMEOUT", &["deadline of 2s"]).results(), ["Wrote 1 bytes to a"]);
-    assert_eq!(ran.response()["tokens"], json!({ "input": 10, "output": 3 }));
+    assert_eq!(
+        ran.fails("TIMEOUT", &["deadline of 2s"]).results(),
+        ["Wrote 1 bytes to a"]
+    );
+    assert_eq!(
+        ran.response()["tokens"],
+        json!({ "input": 10, "output": 3 })
+    );
 }
 
 #[test]
 fn each_signal_gets_a_response_and_leaves_no_session() {
-    for (sent, name) in [(Signal::TERM, "SIGTERM"), (Signal::INT, "SIGINT"), (Signal::HUP, "SIGHUP")] {
+    for (sent, name) in [
+        (Signal::TERM, "SIGTERM"),
+        (Signal::INT, "SIGINT"),
+        (Signal::HUP, "SIGHUP"),
+    ] {
         let server = Server::start([Reply::stalled()]);
         let lab = Lab::served_by(&server);
         let child = lab.start(&[], &Agent::react().live().request());
@@ -57,11 +80,20 @@ fn steps_fuel_and_memory_run_out_by_name() {
         5
     );
     let [first, second] = [(); 2].map(|()| {
-        Lab::new().run(&["--fuel=5000000"], &endless()).fails("TIMEOUT", &["--fuel"]).results().len()
+        Lab::new()
+            .run(&["--fuel=5000000"], &endless())
+            .fails("TIMEOUT", &["--fuel"])
+            .results()
+            .len()
     });
-    assert!(first > 0 && first == second, "fuel is repeatable: {first} and {second}");
+    assert!(
+        first > 0 && first == second,
+        "fuel is repeatable: {first} and {second}"
+    );
     let large = Agent::react().mocks([says("x".repeat(3 << 20))]);
-    Lab::new().run(&["--max-memory=8MiB"], &large).fails("RUN_FAILED", &["8 MiB", "--max-memory"]);
+    Lab::new()
+        .run(&["--max-memory=8MiB"], &large)
+        .fails("RUN_FAILED", &["8 MiB", "--max-memory"]);
 }
 
 #[test]
@@ -75,10 +107,17 @@ fn no_call_is_made_once_max_tokens_is_reached() {
 
 #[test]
 fn aliases_cannot_grow_without_bound() {
-    let levels =
-        (1..12).map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9)));
+    let levels = (1..12).map(|level| {
+        format!(
+            "l{level}: &l{level} [{}]\n",
+            format!("*l{},", level - 1).repeat(9)
+        )
+    });
     let config = "l0: &l0 [x]\n".to_owned() + &levels.collect::<String>();
     Lab::new()
-        .inspect(&[], &json!({ "schema": 1, "config_inline": config, "user_input": "Hi" }))
+        .inspect(
+            &[],
+            &json!({ "schema": 1, "config_inline": config, "user_input": "Hi" }),
+        )
         .fails("CONFIG_LOAD", &["aliases"]);
 }

@@ -28,7 +28,11 @@ fn schema_1_is_pinned() {
     let varying = regex::Regex::new(r#"("session_id":)"[0-9a-f]{32}"|(_ms":)\d+"#).unwrap();
     let exchanges = requests.map(|request| {
         let ran = lab.finish(lab.spawn(&["eval", "--inspect-mode"], request));
-        format!("{request}\n{}exit {}\n", varying.replace_all(&ran.stdout, "$1$2#"), ran.status)
+        format!(
+            "{request}\n{}exit {}\n",
+            varying.replace_all(&ran.stdout, "$1$2#"),
+            ran.status
+        )
     });
     insta::assert_snapshot!(exchanges.join("\n"));
 }
@@ -46,12 +50,23 @@ fn what_cannot_be_parsed_exits_2_and_names_the_cause() {
         (r#"{"max_turns":1.5}"#, "max_turns"),
         (r#"{"user_input":7}"#, "user_input"),
         (r#"{"metadata":[]}"#, "metadata"),
-        (&format!(r#"{{"metadata":{{"a":{}{}}}}}"#, "[".repeat(200), "]".repeat(200)), "128"),
+        (
+            &format!(
+                r#"{{"metadata":{{"a":{}{}}}}}"#,
+                "[".repeat(200),
+                "]".repeat(200)
+            ),
+            "128",
+        ),
     ] {
         send(stdin).exits(2).fails("INVALID_REQUEST", &[cause]);
     }
-    send(b"{\"user_input\":\"\xff\"}").exits(2).fails("INVALID_REQUEST", &["UTF-8"]);
-    send(vec![b' '; 65 << 20]).exits(2).fails("INVALID_REQUEST", &["64 MiB"]);
+    send(b"{\"user_input\":\"\xff\"}")
+        .exits(2)
+        .fails("INVALID_REQUEST", &["UTF-8"]);
+    send(vec![b' '; 65 << 20])
+        .exits(2)
+        .fails("INVALID_REQUEST", &["64 MiB"]);
 }
 
 #[test]
@@ -67,7 +82,10 @@ fn a_broken_rule_exits_1_and_keeps_the_metadata() {
         let mut request = kettle().request();
         (request["metadata"], request[field]) = (json!({ "id": 7 }), value);
         assert_eq!(
-            send(request.to_string()).exits(1).fails("INVALID_REQUEST", &[field]).response()["metadata"]["id"],
+            send(request.to_string())
+                .exits(1)
+                .fails("INVALID_REQUEST", &[field])
+                .response()["metadata"]["id"],
             7
         );
     }
@@ -91,7 +109,12 @@ fn metadata_keeps_its_order_and_spelling() {
 fn a_request_saved_on_windows_is_read() {
     let text = format!("\u{feff}{:#}\r\n", kettle().request()).replace('\n', "\r\n");
     send(text.clone()).answers("On.");
-    send(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).answers("On.");
+    send(
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    )
+    .answers("On.");
 }
 
 #[test]
@@ -107,27 +130,51 @@ fn bad_flags_and_variables_get_a_response() {
         (&["--workspace=absent"], "absent"),
         (&["--record=a", "--replay=b"], "--replay"),
     ] {
-        Lab::new().run(flags, &kettle()).exits(2).fails("INVALID_REQUEST", &[cause]);
+        Lab::new()
+            .run(flags, &kettle())
+            .exits(2)
+            .fails("INVALID_REQUEST", &[cause]);
     }
     let lab = Lab::new().env("NEXUS_EVAL_INSPECT_TIMEOUT", "soon");
-    lab.run(&[], &kettle()).exits(2).fails("INVALID_REQUEST", &["NEXUS_EVAL_INSPECT_TIMEOUT"]);
+    lab.run(&[], &kettle())
+        .exits(2)
+        .fails("INVALID_REQUEST", &["NEXUS_EVAL_INSPECT_TIMEOUT"]);
     lab.run(&["--timeout=1m30s"], &kettle()).answers("On.");
 }
 
 #[test]
 fn flags_may_be_spelt_as_go_spells_them() {
     let lab = Lab::new();
-    let arguments = ["eval", "-inspect-mode=true", "-timeout", "1ns", "-timeout=30s", "--allow-all=false"];
-    lab.finish(lab.spawn(&arguments, kettle().request().to_string())).answers("On.");
-    lab.nexus(&["eval", "--inspect-mode=false"]).exits(2).fails("INVALID_REQUEST", &[]);
+    let arguments = [
+        "eval",
+        "-inspect-mode=true",
+        "-timeout",
+        "1ns",
+        "-timeout=30s",
+        "--allow-all=false",
+    ];
+    lab.finish(lab.spawn(&arguments, kettle().request().to_string()))
+        .answers("On.");
+    lab.nexus(&["eval", "--inspect-mode=false"])
+        .exits(2)
+        .fails("INVALID_REQUEST", &[]);
 }
 
 #[test]
 fn the_binary_describes_itself() {
     let lab = Lab::new();
-    assert_eq!(lab.nexus(&["--version"]).exits(0).stdout, format!("nexus {}\n", env!("CARGO_PKG_VERSION")));
-    assert_has(&lab.nexus(&["eval"]).exits(0).stdout, &["Examples:", "batch", "--allow-read"]);
-    assert_has(&lab.nexus(&["completions", "bash"]).exits(0).stdout, &["--inspect-mode"]);
+    assert_eq!(
+        lab.nexus(&["--version"]).exits(0).stdout,
+        format!("nexus {}\n", env!("CARGO_PKG_VERSION"))
+    );
+    assert_has(
+        &lab.nexus(&["eval"]).exits(0).stdout,
+        &["Examples:", "batch", "--allow-read"],
+    );
+    assert_has(
+        &lab.nexus(&["completions", "bash"]).exits(0).stdout,
+        &["--inspect-mode"],
+    );
     lab.nexus(&["eval", "frobnicate"]).exits(2);
 }
 
@@ -138,7 +185,12 @@ fn a_session_kept_in_place_is_private_and_named() {
     let lab = Lab::new().env("NEXUS_EVAL_INSPECT_KEEP_SESSIONS", "1");
     let ran = Ran::of(lab.start(&[], &kettle().request()));
     let root = lab.list("../tmp")[0].canonicalize().unwrap();
-    ran.answers("On.").warns(&["nexus-inspect-", root.to_str().unwrap()]);
+    ran.answers("On.")
+        .warns(&["nexus-inspect-", root.to_str().unwrap()]);
     assert_eq!(root.metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    assert!(root.join(ran.session_id()).join("journal/header.json").exists());
+    assert!(
+        root.join(ran.session_id())
+            .join("journal/header.json")
+            .exists()
+    );
 }

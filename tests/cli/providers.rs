@@ -10,7 +10,8 @@ fn claude(content: Value, stop_reason: &str) -> Reply {
 }
 
 fn gemini(parts: Value) -> Reply {
-    let usage = json!({ "promptTokenCount": 10, "candidatesTokenCount": 3, "thoughtsTokenCount": 5 });
+    let usage =
+        json!({ "promptTokenCount": 10, "candidatesTokenCount": 3, "thoughtsTokenCount": 5 });
     Reply::ok(
         json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP" }], "usageMetadata": usage }),
     )
@@ -39,21 +40,35 @@ fn openai_gets_back_its_own_fields_on_one_connection() {
         "tool_calls",
     );
     let server = Server::start([first, done("openai")]);
-    let ran = Lab::served_by(&server)
-        .run(&[], &briefed().on("openai", json!({ "reasoning": { "effort": "low" } })));
+    let ran = Lab::served_by(&server).run(
+        &[],
+        &briefed().on("openai", json!({ "reasoning": { "effort": "low" } })),
+    );
     assert_eq!(ran.answers("Done.").is_quiet().results(), ["", ""]);
 
-    let Received { target, headers, body, connection } = server.received().remove(1);
+    let Received {
+        target,
+        headers,
+        body,
+        connection,
+    } = server.received().remove(1);
     assert_eq!(
         (target.as_str(), connection, &headers["authorization"]),
         ("/v1/chat/completions", 0, &format!("Bearer {KEY}"))
     );
     assert_eq!(
-        [&body["model"], &body["reasoning_effort"], &body["tools"][0]["function"]["name"]],
+        [
+            &body["model"],
+            &body["reasoning_effort"],
+            &body["tools"][0]["function"]["name"]
+        ],
         ["model-a", "low", "read_file"]
     );
     let [said, result] = [&body["messages"][2], &body["messages"][4]];
-    assert_eq!((&said["reasoning_content"], said.get("annotations")), (&json!("hm"), None));
+    assert_eq!(
+        (&said["reasoning_content"], said.get("annotations")),
+        (&json!("hm"), None)
+    );
     assert_eq!(said["tool_calls"][0]["extra_content"], json!({ "sig": 1 }));
     assert_eq!(
         [0, 1].map(|index| &said["tool_calls"][index]["function"]["arguments"]),
@@ -70,31 +85,63 @@ fn anthropic_gets_back_its_thinking_and_caches_and_costs() {
         json!({ "type": "tool_use", "id": "toolu_1", "name": "list_files", "input": {} }),
         json!({ "type": "tool_use", "id": "toolu_2", "name": "read_file", "input": { "path": "absent" } }),
     ];
-    let blocks = [&kept[..2], &[json!({ "type": "text", "text": " \n" })], &kept[2..]].concat();
+    let blocks = [
+        &kept[..2],
+        &[json!({ "type": "text", "text": " \n" })],
+        &kept[2..],
+    ]
+    .concat();
     let server = Server::start([claude(blocks.into(), "tool_use"), done("anthropic")]);
     let price = json!({ "input_per_million": 1e6, "output_per_million": 2e6, "cache_read_per_million": 1e5, "cache_write_1h_per_million": 3e6 });
     let cache = json!({ "enabled": true, "message_prefix": 9, "ttl": "1h" });
     let settings = json!({ "thinking": { "enabled": true, "budget_tokens": 2000 }, "cache": cache, "pricing": { "model-a": price } });
-    let (ran, journal) = Lab::served_by(&server).journaled(&[], &briefed().on("anthropic", settings));
-    assert_eq!(ran.answers("Done.").response()["tokens"], json!({ "input": 480, "output": 6 }));
-    assert_eq!(payloads(&journal, "llm.response")[0]["CostUSD"], 10.0 + 6.0 + 20.0 + 90.0);
-
-    let Received { target, headers, body, .. } = server.received().remove(1);
+    let (ran, journal) =
+        Lab::served_by(&server).journaled(&[], &briefed().on("anthropic", settings));
     assert_eq!(
-        [&target, &headers["x-api-key"], &headers["anthropic-version"]],
+        ran.answers("Done.").response()["tokens"],
+        json!({ "input": 480, "output": 6 })
+    );
+    assert_eq!(
+        payloads(&journal, "llm.response")[0]["CostUSD"],
+        10.0 + 6.0 + 20.0 + 90.0
+    );
+
+    let Received {
+        target,
+        headers,
+        body,
+        ..
+    } = server.received().remove(1);
+    assert_eq!(
+        [
+            &target,
+            &headers["x-api-key"],
+            &headers["anthropic-version"]
+        ],
         ["/v1/messages", KEY, "2023-06-01"]
     );
     assert_eq!(
         (&body["thinking"], &body["max_tokens"]),
-        (&json!({ "type": "enabled", "budget_tokens": 2000 }), &json!(2256))
+        (
+            &json!({ "type": "enabled", "budget_tokens": 2000 }),
+            &json!(2256)
+        )
     );
     assert_eq!(body["messages"][1]["content"], json!(kept));
     let results = &body["messages"][2]["content"];
     assert_eq!(
         (&results[0], &results[1]["is_error"]),
-        (&json!({ "type": "tool_result", "tool_use_id": "toolu_1" }), &json!(true))
+        (
+            &json!({ "type": "tool_result", "tool_use_id": "toolu_1" }),
+            &json!(true)
+        )
     );
-    assert_eq!(body.to_string().matches(r#""cache_control":{"type":"ephemeral","ttl":"1h"}"#).count(), 4);
+    assert_eq!(
+        body.to_string()
+            .matches(r#""cache_control":{"type":"ephemeral","ttl":"1h"}"#)
+            .count(),
+        4
+    );
 }
 
 #[test]
@@ -102,13 +149,22 @@ fn cache_marks_follow_their_switches() {
     for (cache, marks) in [
         (json!({}), 0),
         (json!({ "enabled": true }), 2),
-        (json!({ "enabled": true, "system": false, "tools": false }), 0),
+        (
+            json!({ "enabled": true, "system": false, "tools": false }),
+            0,
+        ),
     ] {
         let server = Server::start([done("anthropic")]);
         Lab::served_by(&server)
             .run(&[], &briefed().on("anthropic", json!({ "cache": cache })))
             .answers("Done.");
-        assert_eq!(server.bodies()[0].to_string().matches("cache_control").count(), marks);
+        assert_eq!(
+            server.bodies()[0]
+                .to_string()
+                .matches("cache_control")
+                .count(),
+            marks
+        );
     }
 }
 
@@ -118,20 +174,42 @@ fn gemini_gets_back_its_signatures() {
         json!({ "functionCall": { "id": "g1", "name": "list_files", "args": {} }, "thoughtSignature": "a" }),
         json!({ "text": "", "thoughtSignature": "b" }),
     ];
-    let server = Server::start([gemini(json!([{ "text": "" }, kept[0], kept[1]])), done("gemini")]);
+    let server = Server::start([
+        gemini(json!([{ "text": "" }, kept[0], kept[1]])),
+        done("gemini"),
+    ]);
     let thinking = json!({ "enabled": true, "budget_tokens": 64, "include_thoughts": true });
-    let lab = Lab::served_by(&server).env("GEMINI_API_KEY", "").env("GOOGLE_API_KEY", KEY);
-    let ran = lab.run(&[], &briefed().on("gemini", json!({ "thinking": thinking })));
-    assert_eq!(ran.answers("Done.").response()["tokens"], json!({ "input": 20, "output": 16 }));
+    let lab = Lab::served_by(&server)
+        .env("GEMINI_API_KEY", "")
+        .env("GOOGLE_API_KEY", KEY);
+    let ran = lab.run(
+        &[],
+        &briefed().on("gemini", json!({ "thinking": thinking })),
+    );
+    assert_eq!(
+        ran.answers("Done.").response()["tokens"],
+        json!({ "input": 20, "output": 16 })
+    );
 
-    let Received { target, headers, body, .. } = server.received().remove(1);
-    assert_eq!([&target, &headers["x-goog-api-key"]], ["/v1beta/models/model-a:generateContent", KEY]);
+    let Received {
+        target,
+        headers,
+        body,
+        ..
+    } = server.received().remove(1);
+    assert_eq!(
+        [&target, &headers["x-goog-api-key"]],
+        ["/v1beta/models/model-a:generateContent", KEY]
+    );
     assert_eq!(
         body["generationConfig"],
         json!({ "maxOutputTokens": 256, "thinkingConfig": { "includeThoughts": true, "thinkingBudget": 64 } })
     );
     assert_eq!(
-        (&body["systemInstruction"]["parts"][0]["text"], &body["contents"][1]["parts"]),
+        (
+            &body["systemInstruction"]["parts"][0]["text"],
+            &body["contents"][1]["parts"]
+        ),
         (&json!("Be brief."), &json!(kept))
     );
     assert_eq!(
@@ -145,12 +223,37 @@ fn tool_choice_is_spelt_for_each_vendor() {
     let named = json!({ "mode": "tool", "name": "list_files" });
     for (vendor, choice, pointer, expected) in [
         ("openai", json!("any"), "/tool_choice", json!("required")),
-        ("openai", named.clone(), "/tool_choice/function/name", json!("list_files")),
-        ("openai", json!({ "mode": "tool", "name": "absent" }), "/tool_choice", json!("required")),
+        (
+            "openai",
+            named.clone(),
+            "/tool_choice/function/name",
+            json!("list_files"),
+        ),
+        (
+            "openai",
+            json!({ "mode": "tool", "name": "absent" }),
+            "/tool_choice",
+            json!("required"),
+        ),
         ("openai", json!("none"), "/tools", Value::Null),
-        ("anthropic", json!("required"), "/tool_choice", json!({ "type": "any" })),
-        ("anthropic", named.clone(), "/tool_choice", json!({ "type": "tool", "name": "list_files" })),
-        ("gemini", json!("auto"), "/toolConfig/functionCallingConfig", json!({ "mode": "AUTO" })),
+        (
+            "anthropic",
+            json!("required"),
+            "/tool_choice",
+            json!({ "type": "any" }),
+        ),
+        (
+            "anthropic",
+            named.clone(),
+            "/tool_choice",
+            json!({ "type": "tool", "name": "list_files" }),
+        ),
+        (
+            "gemini",
+            json!("auto"),
+            "/toolConfig/functionCallingConfig",
+            json!({ "mode": "AUTO" }),
+        ),
         (
             "gemini",
             named,
@@ -162,10 +265,16 @@ fn tool_choice_is_spelt_for_each_vendor() {
         Lab::served_by(&server)
             .run(
                 &[],
-                &Agent::new("agent.react", json!({ "tool_choice": choice })).files().on(vendor, json!({})),
+                &Agent::new("agent.react", json!({ "tool_choice": choice }))
+                    .files()
+                    .on(vendor, json!({})),
             )
             .answers("Done.");
-        assert_eq!(server.bodies()[0].pointer(pointer).unwrap_or(&Value::Null), &expected, "{vendor}");
+        assert_eq!(
+            server.bodies()[0].pointer(pointer).unwrap_or(&Value::Null),
+            &expected,
+            "{vendor}"
+        );
     }
 }
 
@@ -173,19 +282,30 @@ fn tool_choice_is_spelt_for_each_vendor() {
 fn a_tool_choice_sequence_ends_by_repeating() {
     let step = Reply::calls("list_files", json!({}));
     let server = Server::start([step.clone(), step, done("openai")]);
-    let agent =
-        Agent::new("agent.react", json!({ "tool_choice": { "sequence": ["required", { "mode": "auto" }] } }));
-    Lab::served_by(&server).run(&[], &agent.files().live()).answers("Done.");
+    let agent = Agent::new(
+        "agent.react",
+        json!({ "tool_choice": { "sequence": ["required", { "mode": "auto" }] } }),
+    );
+    Lab::served_by(&server)
+        .run(&[], &agent.files().live())
+        .answers("Done.");
     assert_eq!(
-        server.bodies().iter().map(|body| &body["tool_choice"]).collect::<Vec<_>>(),
+        server
+            .bodies()
+            .iter()
+            .map(|body| &body["tool_choice"])
+            .collect::<Vec<_>>(),
         ["required", "auto", "auto"]
     );
 }
 
 #[test]
 fn a_fallback_carries_the_conversation_to_another_vendor() {
-    let server =
-        Server::start([Reply::calls("list_files", json!({})), Reply::status(400, "no"), done("anthropic")]);
+    let server = Server::start([
+        Reply::calls("list_files", json!({})),
+        Reply::status(400, "no"),
+        done("anthropic"),
+    ]);
     let chain = json!([{ "provider": "nexus.llm.openai", "model": "first" }, { "provider": "nexus.llm.anthropic", "model": "second" }]);
     let agent = Agent::new("agent.react", json!({ "model_role": "chain" }))
         .files()
@@ -199,10 +319,15 @@ fn a_fallback_carries_the_conversation_to_another_vendor() {
         server.bodies()[2]["messages"][1]["content"],
         json!([{ "type": "tool_use", "name": "list_files", "id": "call_1", "input": {} }])
     );
-    assert_eq!(payloads(&journal, "provider.fallback")[0]["FailedModel"], "first");
+    assert_eq!(
+        payloads(&journal, "provider.fallback")[0]["FailedModel"],
+        "first"
+    );
 
     let server = Server::start([Reply::status(400, "no")]);
-    Lab::served_by(&server).run(&[], &agent).fails("RUN_FAILED", &["first"]);
+    Lab::served_by(&server)
+        .run(&[], &agent)
+        .fails("RUN_FAILED", &["first"]);
     assert_eq!(server.received().len(), 1, "a chain needs the plugin");
 }
 
@@ -212,27 +337,41 @@ fn https_trusts_the_systems_certificates_alone() {
     let rcgen::CertifiedKey { cert, signing_key } =
         rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(signing_key.serialize_der().into());
-    let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![cert.der().clone()], key)
-        .unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::ring::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth()
+    .with_single_cert(vec![cert.der().clone()], key)
+    .unwrap();
     let server = Server::start_with([done("openai")], Some(Arc::new(tls)));
     let lab = Lab::served_by(&server).env("OPENAI_BASE_URL", format!("https://{}", server.address));
-    lab.run(&[], &Agent::react().live()).fails("RUN_FAILED", &["TLS", "SSL_CERT_FILE"]);
+    lab.run(&[], &Agent::react().live())
+        .fails("RUN_FAILED", &["TLS", "SSL_CERT_FILE"]);
     assert!(server.received().is_empty());
     lab.write("ca.pem", cert.pem());
-    lab.env("SSL_CERT_FILE", "ca.pem").run(&[], &Agent::react().live()).answers("Done.");
+    lab.env("SSL_CERT_FILE", "ca.pem")
+        .run(&[], &Agent::react().live())
+        .answers("Done.");
 }
 
 #[test]
 fn the_proxy_variables_are_honoured_by_scheme() {
-    let (server, proxy) = (Server::start([Reply::says("Direct.")]), Server::start([Reply::says("Proxied.")]));
+    let (server, proxy) = (
+        Server::start([Reply::says("Direct.")]),
+        Server::start([Reply::says("Proxied.")]),
+    );
     let agent = Agent::react().live();
-    Lab::served_by(&server).env("HTTP_PROXY", proxy.url()).run(&[], &agent).answers("Proxied.");
+    Lab::served_by(&server)
+        .env("HTTP_PROXY", proxy.url())
+        .run(&[], &agent)
+        .answers("Proxied.");
     assert_eq!(proxy.tunnels(), [server.address.to_string()]);
-    Lab::served_by(&server).env("HTTPS_PROXY", proxy.url()).run(&[], &agent).answers("Direct.");
+    Lab::served_by(&server)
+        .env("HTTPS_PROXY", proxy.url())
+        .run(&[], &agent)
+        .answers("Direct.");
     Lab::served_by(&server)
         .env("all_proxy", proxy.url())
         .env("NO_PROXY", "a.test, 127.0.0.1")

@@ -16,22 +16,34 @@ fn a_bad_call_is_an_error_for_the_model_and_the_loop_goes_on() {
         raw(""),
     ]));
     let results = ran.answers("Done.").results();
-    for (result, cause) in
-        results.iter().zip(["unknown tool \"fly\"", "JSON object", "JSON object", "`path`"])
-    {
+    for (result, cause) in results.iter().zip([
+        "unknown tool \"fly\"",
+        "JSON object",
+        "JSON object",
+        "`path`",
+    ]) {
         assert_has(result, &["ERROR: ", cause]);
     }
     let calls = ran.response()["tool_calls"].take();
-    assert_eq!([calls[0].get("args"), calls[1].get("args")], [None, Some(&json!({ "_raw": "[1]" }))]);
+    assert_eq!(
+        [calls[0].get("args"), calls[1].get("args")],
+        [None, Some(&json!({ "_raw": "[1]" }))]
+    );
 }
 
 #[test]
 fn max_turns_caps_model_calls_and_the_last_ones_tools_still_run() {
-    let mut request =
-        Agent::react().files().mocks([call("write_file", json!({ "path": "a", "content": "" }))]).request();
+    let mut request = Agent::react()
+        .files()
+        .mocks([call("write_file", json!({ "path": "a", "content": "" }))])
+        .request();
     request["max_turns"] = 3.into();
     assert_eq!(
-        Lab::new().inspect(&[], &request).answers("").warns(&["max_turns"]).results(),
+        Lab::new()
+            .inspect(&[], &request)
+            .answers("")
+            .warns(&["max_turns"])
+            .results(),
         ["Wrote 0 bytes to a"; 3]
     );
 }
@@ -39,7 +51,9 @@ fn max_turns_caps_model_calls_and_the_last_ones_tools_still_run() {
 fn roles_in_last_request(agent: Agent) -> Vec<String> {
     let step = Reply::calls("list_files", json!({}));
     let server = Server::start([step.clone(), step.clone(), step, Reply::says("Done.")]);
-    Lab::served_by(&server).run(&[], &agent.files().live()).answers("Done.");
+    Lab::served_by(&server)
+        .run(&[], &agent.files().live())
+        .answers("Done.");
     server.bodies()[3]["messages"]
         .as_array()
         .unwrap()
@@ -51,7 +65,10 @@ fn roles_in_last_request(agent: Agent) -> Vec<String> {
 #[test]
 fn capped_memory_keeps_the_request_and_whole_steps() {
     let capped = Agent::react().with("memory.capped", json!({ "max_messages": 4 }));
-    assert_eq!(roles_in_last_request(capped.clone()), ["user", "assistant", "tool"]);
+    assert_eq!(
+        roles_in_last_request(capped.clone()),
+        ["user", "assistant", "tool"]
+    );
     let mut pinned = capped.with("memory.simple", json!({}));
     pinned.0["capabilities"] = json!({ "memory.history": "nexus.memory.simple" });
     assert_eq!(roles_in_last_request(pinned).len(), 7);
@@ -62,14 +79,18 @@ fn the_inline_prompt_wins_over_the_file_and_sections_follow_it() {
     let server = Server::start([Reply::says("Hi.")]);
     let lab = Lab::served_by(&server);
     lab.write("prompt.md", "\u{feff}From\r\nfile");
-    let facts =
-        json!({ "date": true, "time": true, "timezone": true, "cwd": true, "session_dir": true, "os": true });
+    let facts = json!({ "date": true, "time": true, "timezone": true, "cwd": true, "session_dir": true, "os": true });
     for agent in [
         Agent::new("agent.react", json!({ "system_prompt_file": "prompt.md" })),
-        Agent::new("agent.react", json!({ "system_prompt_file": "prompt.md", "system_prompt": "Inline" })),
-        Agent::new("agent.react", json!({ "system_prompt": "Inline" })).with("system.dynvars", facts),
+        Agent::new(
+            "agent.react",
+            json!({ "system_prompt_file": "prompt.md", "system_prompt": "Inline" }),
+        ),
+        Agent::new("agent.react", json!({ "system_prompt": "Inline" }))
+            .with("system.dynvars", facts),
     ] {
-        lab.run(&["--allow-read", "prompt.md"], &agent.live()).answers("Hi.");
+        lab.run(&["--allow-read", "prompt.md"], &agent.live())
+            .answers("Hi.");
     }
     let prompts: Vec<_> = server
         .bodies()
@@ -95,7 +116,10 @@ fn the_journal_has_go_nexus_envelopes_and_grows_linearly() {
     let journal_of = |steps| {
         lab.journaled(
             &[],
-            &Agent::react().with("memory.simple", json!({})).files().calling(vec![list(); steps]),
+            &Agent::react()
+                .with("memory.simple", json!({}))
+                .files()
+                .calling(vec![list(); steps]),
         )
         .1
     };
@@ -108,11 +132,9 @@ fn the_journal_has_go_nexus_envelopes_and_grows_linearly() {
     let expected = "io.session.start io.input agent.turn.start llm.request llm.response tool.invoke effect.entries tool.result \
                     llm.request llm.response io.output agent.turn.end io.session.end";
     assert_eq!(kinds.join(" "), expected);
-    assert!(
-        (1..).zip(&journal).all(|(seq, line)| line["seq"] == seq
-            && line["ts"].is_string()
-            && line["session_id"].is_string())
-    );
+    assert!((1..).zip(&journal).all(|(seq, line)| line["seq"] == seq
+        && line["ts"].is_string()
+        && line["session_id"].is_string()));
 
     let [short, long] = [20, 200].map(|steps| Value::from(journal_of(steps)).to_string().len());
     assert!(long < short * 11, "{short} and {long} bytes");

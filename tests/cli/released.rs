@@ -19,7 +19,12 @@ fn outcomes(report: &Value) -> Vec<Value> {
     let mut rows = Vec::new();
     for case in report["cases"].as_array().unwrap() {
         for outcome in case["assertions"].as_array().unwrap() {
-            rows.push(json!([case["case_id"], outcome["kind"], outcome["pass"], outcome["skipped"]]));
+            rows.push(json!([
+                case["case_id"],
+                outcome["kind"],
+                outcome["pass"],
+                outcome["skipped"]
+            ]));
         }
     }
     rows
@@ -29,7 +34,10 @@ fn outcomes(report: &Value) -> Vec<Value> {
 fn released_recordings_still_replay() {
     let lab = released();
     for set in RECORDING_SETS {
-        let (requests, replay) = (format!("{set}/requests.jsonl"), format!("--replay={set}/recordings"));
+        let (requests, replay) = (
+            format!("{set}/requests.jsonl"),
+            format!("--replay={set}/recordings"),
+        );
         let replayed = lab.nexus(&["eval", "batch", &requests, &replay]);
         let printed = lab.read(format!("{set}/responses.jsonl"));
         // Line by line first, so that a failure shows one recording.
@@ -52,7 +60,12 @@ fn each_bundle_replays_without_its_request() {
             let id = header["session_id"].as_str().unwrap();
             let response = printed.lines().find(|line| line.contains(id)).unwrap();
             let replayed = lab.nexus(&["eval", "replay", bundle.to_str().unwrap()]);
-            assert_eq!(replayed.stdout, format!("{response}\n"), "{}", bundle.display());
+            assert_eq!(
+                replayed.stdout,
+                format!("{response}\n"),
+                "{}",
+                bundle.display()
+            );
         }
     }
 }
@@ -69,7 +82,9 @@ fn recordings_pass_their_own_assertions() {
 #[test]
 fn cases_grade_as_their_report_says() {
     let lab = released();
-    let (ran, report) = lab.import("tests/fixtures/format-1/cases", "cases").grade(&["--full"]);
+    let (ran, report) = lab
+        .import("tests/fixtures/format-1/cases", "cases")
+        .grade(&["--full"]);
     ran.exits(1);
     let stored = parsed(&lab.read("released/report/report.json"));
     assert_eq!(outcomes(&report), outcomes(&stored), "{ran}");
@@ -94,7 +109,9 @@ fn a_report_serves_as_a_baseline() {
     let diff = parsed(&compare().exits(0).stdout);
     assert_eq!(diff["cases"].as_array().unwrap().len(), 3, "{diff}");
 
-    lab.edit("cases/two-turns/assertions.yaml", |text| text.replace("Noted", "Lost"));
+    lab.edit("cases/two-turns/assertions.yaml", |text| {
+        text.replace("Noted", "Lost")
+    });
     compare().exits(1).warns(&["now failing: two-turns"]);
 }
 
@@ -111,7 +128,8 @@ fn a_kept_session_is_promoted() {
     ])
     .exits(0);
     assert_has(&lab.grade(&[]).0.exits(0).stdout, &["PASS jars"]);
-    lab.nexus(&["eval", "replay", "cases/jars"]).answers("Three jars.");
+    lab.nexus(&["eval", "replay", "cases/jars"])
+        .answers("Three jars.");
 }
 
 #[test]
@@ -131,7 +149,18 @@ fn a_killed_batch_resumes() {
     .exits(0);
     let after = lab.read("released/batch/out.jsonl");
     assert!(after.starts_with(written), "{after}");
-    let answers: Vec<Value> =
-        after.lines().map(|line| parsed(line)["final_assistant_message"].clone()).collect();
-    assert_eq!(answers, ["Answer 0.", "Answer 1.", "Answer 2.", "Answer 3.", "Answer 4."]);
+    let answers: Vec<Value> = after
+        .lines()
+        .map(|line| parsed(line)["final_assistant_message"].clone())
+        .collect();
+    assert_eq!(
+        answers,
+        [
+            "Answer 0.",
+            "Answer 1.",
+            "Answer 2.",
+            "Answer 3.",
+            "Answer 4."
+        ]
+    );
 }

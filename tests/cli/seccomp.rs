@@ -27,20 +27,32 @@ print(ctypes.get_errno() if libc.syscall(*words[:7]) == -1 else 0)
 /// 0 if the call succeeds. Arguments that are left out are 0.
 fn errno(flags: &[&str], number: c_long, arguments: &[i32]) -> i32 {
     let arguments: Vec<String> = arguments.iter().map(i32::to_string).collect();
-    let probe = sh(format!("python3 -c '{PROBE}' {number} {}", arguments.join(" ")));
+    let probe = sh(format!(
+        "python3 -c '{PROBE}' {number} {}",
+        arguments.join(" ")
+    ));
     let lab = Lab::new().env("PATH", "/usr/local/bin:/usr/bin:/bin");
-    let printed =
-        lab.run(flags, &Agent::react().shell().calling([probe])).answers("Done.").results().remove(0);
-    printed.trim().parse().unwrap_or_else(|_| panic!("the probe failed: {printed}"))
+    let printed = lab
+        .run(flags, &Agent::react().shell().calling([probe]))
+        .answers("Done.")
+        .results()
+        .remove(0);
+    printed
+        .trim()
+        .parse()
+        .unwrap_or_else(|_| panic!("the probe failed: {printed}"))
 }
 
 /// Where the host gives the filter's errno anyway, no control can tell the two apart.
 fn host_may_refuse(number: c_long) -> bool {
     let is_set = |name: &str| {
-        std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).is_ok_and(|value| value.trim() != "0")
+        std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+            .is_ok_and(|value| value.trim() != "0")
     };
     // A container's own filter refuses many of the same calls.
-    let is_filtered = std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t2");
+    let is_filtered = std::fs::read_to_string("/proc/self/status")
+        .unwrap()
+        .contains("Seccomp:\t2");
     is_filtered
         || match number {
             libc::SYS_io_uring_setup => is_set("io_uring_disabled"),
@@ -53,12 +65,19 @@ fn host_may_refuse(number: c_long) -> bool {
 fn assert_refused(flags: &[&str], number: c_long, arguments: &[i32], refusal: i32) {
     assert_eq!(errno(flags, number, arguments), refusal);
     if !host_may_refuse(number) {
-        assert_ne!(errno(UNCONFINED, number, arguments), refusal, "the probe fails alike with no filter");
+        assert_ne!(
+            errno(UNCONFINED, number, arguments),
+            refusal,
+            "the probe fails alike with no filter"
+        );
     }
 }
 
 fn assert_allowed(flags: &[&str], number: c_long, arguments: &[i32]) {
-    assert_eq!(errno(flags, number, arguments), errno(UNCONFINED, number, arguments));
+    assert_eq!(
+        errno(flags, number, arguments),
+        errno(UNCONFINED, number, arguments)
+    );
 }
 
 macro_rules! rules {

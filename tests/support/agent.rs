@@ -18,7 +18,10 @@ impl Agent {
     pub fn with(mut self, id: &str, settings: Value) -> Self {
         let id = format!("nexus.{id}");
         if self.0["plugins"].get(&id).is_none() {
-            self.0["plugins"]["active"].as_array_mut().unwrap().push(id.clone().into());
+            self.0["plugins"]["active"]
+                .as_array_mut()
+                .unwrap()
+                .push(id.clone().into());
         }
         self.0["plugins"][id] = settings;
         self
@@ -53,10 +56,14 @@ impl Agent {
 
     /// Uses `model-a` of this vendor, and retries without waiting.
     pub fn on(self, vendor: &str, mut settings: Value) -> Self {
-        settings.as_object_mut().unwrap().entry("retry").or_insert(json!({ "initial_delay": "1ms" }));
-        let main =
-            json!({ "provider": format!("nexus.llm.{vendor}"), "model": "model-a", "max_tokens": 256 });
-        self.with(&format!("llm.{vendor}"), settings).models(json!({ "default": "main", "main": main }))
+        settings
+            .as_object_mut()
+            .unwrap()
+            .entry("retry")
+            .or_insert(json!({ "initial_delay": "1ms" }));
+        let main = json!({ "provider": format!("nexus.llm.{vendor}"), "model": "model-a", "max_tokens": 256 });
+        self.with(&format!("llm.{vendor}"), settings)
+            .models(json!({ "default": "main", "main": main }))
     }
 
     pub fn live(self) -> Self {

@@ -23,15 +23,24 @@ pub struct Lab {
 impl Lab {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        ["work", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
-        Self { root, variables: Vec::new() }
+        ["work", "tmp"]
+            .iter()
+            .for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
+        Self {
+            root,
+            variables: Vec::new(),
+        }
     }
 
     /// Points every provider at the server.
     pub fn served_by(server: &Server) -> Self {
         let lab = Self::new().env("OPENAI_BASE_URL", server.url() + "/v1");
-        let lab = lab.env("ANTHROPIC_BASE_URL", server.url()).env("GOOGLE_GEMINI_BASE_URL", server.url());
-        lab.env("OPENAI_API_KEY", KEY).env("ANTHROPIC_API_KEY", KEY).env("GEMINI_API_KEY", KEY)
+        let lab = lab
+            .env("ANTHROPIC_BASE_URL", server.url())
+            .env("GOOGLE_GEMINI_BASE_URL", server.url());
+        lab.env("OPENAI_API_KEY", KEY)
+            .env("ANTHROPIC_API_KEY", KEY)
+            .env("GEMINI_API_KEY", KEY)
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -40,11 +49,19 @@ impl Lab {
     }
 
     pub fn without_variables(self) -> Self {
-        Self { variables: Vec::new(), ..self }
+        Self {
+            variables: Vec::new(),
+            ..self
+        }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.root.path().canonicalize().unwrap().join("work").join(name)
+        self.root
+            .path()
+            .canonicalize()
+            .unwrap()
+            .join("work")
+            .join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -76,15 +93,21 @@ impl Lab {
     }
 
     pub fn list(&self, name: &str) -> Vec<PathBuf> {
-        let mut paths: Vec<_> =
-            fs::read_dir(self.path(name)).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> = fs::read_dir(self.path(name))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         paths.sort();
         paths
     }
 
     /// Whether any file beneath the folder holds the text.
     pub fn holds(&self, folder: &str, text: &str) -> bool {
-        let status = Command::new("grep").args(["-rqF", "--", text]).arg(self.path(folder)).status().unwrap();
+        let status = Command::new("grep")
+            .args(["-rqF", "--", text])
+            .arg(self.path(folder))
+            .status()
+            .unwrap();
         assert_ne!(status.code(), Some(2), "cannot search {folder}");
         status.success()
     }
@@ -99,10 +122,20 @@ impl Lab {
             .env("HOME", self.path(""));
         // A test that forgets its server fails, instead of reaching a vendor.
         command.envs(
-            ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, "unset")),
+            [
+                "OPENAI_BASE_URL",
+                "ANTHROPIC_BASE_URL",
+                "GOOGLE_GEMINI_BASE_URL",
+            ]
+            .map(|name| (name, "unset")),
         );
-        command.env("TMPDIR", self.path("../tmp")).envs(self.variables.iter().cloned());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env("TMPDIR", self.path("../tmp"))
+            .envs(self.variables.iter().cloned());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -126,7 +159,10 @@ impl Lab {
     }
 
     pub fn start(&self, flags: &[&str], request: &Value) -> Child {
-        self.spawn(&[&["eval", "--inspect-mode"], flags].concat(), request.to_string())
+        self.spawn(
+            &[&["eval", "--inspect-mode"], flags].concat(),
+            request.to_string(),
+        )
     }
 
     pub fn inspect(&self, flags: &[&str], request: &Value) -> Ran {
@@ -141,7 +177,13 @@ impl Lab {
     pub fn journaled(&self, flags: &[&str], agent: &Agent) -> (Ran, Vec<Value>) {
         let ran = self.run(&[flags, &["--keep-sessions", "kept"]].concat(), agent);
         let journal = self.read(format!("kept/{}/journal/events.jsonl", ran.session_id()));
-        (ran, journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+        (
+            ran,
+            journal
+                .lines()
+                .map(|line| serde_json::from_str(line).unwrap())
+                .collect(),
+        )
     }
 }
 
@@ -157,15 +199,26 @@ pub fn run(agent: &Agent) -> Ran {
 /// Whether a confined command would miss one of these programs. In CI that is a failure.
 pub fn lacks(programs: &[&str]) -> bool {
     let is_installed = |name: &str| {
-        ["/usr/local/bin", "/usr/bin"].iter().any(|folder| Path::new(folder).join(name).exists())
+        ["/usr/local/bin", "/usr/bin"]
+            .iter()
+            .any(|folder| Path::new(folder).join(name).exists())
     };
     let missing = programs.iter().find(|name| !is_installed(name));
-    assert!(missing.is_none() || std::env::var_os("CI").is_none(), "{missing:?} is not installed");
-    missing.inspect(|name| eprintln!("skipped: {name} is not installed")).is_some()
+    assert!(
+        missing.is_none() || std::env::var_os("CI").is_none(),
+        "{missing:?} is not installed"
+    );
+    missing
+        .inspect(|name| eprintln!("skipped: {name} is not installed"))
+        .is_some()
 }
 
 pub fn payloads<'a>(journal: &'a [Value], kind: &str) -> Vec<&'a Value> {
-    journal.iter().filter(|line| line["type"] == kind).map(|line| &line["payload"]).collect()
+    journal
+        .iter()
+        .filter(|line| line["type"] == kind)
+        .map(|line| &line["payload"])
+        .collect()
 }
 
 #[track_caller]
@@ -184,7 +237,9 @@ pub fn signal(child: &Child, signal: rustix::process::Signal) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
     let text = text.as_ref();
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
 }
 
 pub struct Ran {
@@ -195,21 +250,33 @@ pub struct Ran {
 
 impl std::fmt::Display for Ran {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "exit {}\nstdout: {:.3000}\nstderr: {:.3000}", self.status, self.stdout, self.stderr)
+        write!(
+            out,
+            "exit {}\nstdout: {:.3000}\nstderr: {:.3000}",
+            self.status, self.stdout, self.stderr
+        )
     }
 }
 
 impl Ran {
     pub fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { status: output.status.code().unwrap_or(-1), stdout, stderr }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            stdout,
+            stderr,
+        }
     }
 
     /// Also checks that it is one line, and that it agrees with the exit status.
     #[track_caller]
     pub fn response(&self) -> Value {
-        assert!(self.stdout.ends_with('\n') && self.stdout.lines().count() == 1, "{self}");
+        assert!(
+            self.stdout.ends_with('\n') && self.stdout.lines().count() == 1,
+            "{self}"
+        );
         let response: Value = serde_json::from_str(&self.stdout).unwrap();
         assert_eq!(response["error"].is_null(), self.status == 0, "{self}");
         response
@@ -227,7 +294,11 @@ impl Ran {
 
     #[track_caller]
     pub fn answers(&self, answer: &str) -> &Self {
-        assert_eq!(self.exits(0).response()["final_assistant_message"], answer, "{self}");
+        assert_eq!(
+            self.exits(0).response()["final_assistant_message"],
+            answer,
+            "{self}"
+        );
         self
     }
 

@@ -19,7 +19,11 @@ pub struct Reply {
 
 impl Reply {
     pub fn status(status: u16, body: impl ToString) -> Self {
-        Self { status, body: body.to_string(), ..Self::default() }
+        Self {
+            status,
+            body: body.to_string(),
+            ..Self::default()
+        }
     }
 
     pub fn ok(body: impl ToString) -> Self {
@@ -39,12 +43,18 @@ impl Reply {
     }
 
     pub fn says(text: impl ToString) -> Self {
-        Self::message(json!({ "role": "assistant", "content": text.to_string() }), "stop")
+        Self::message(
+            json!({ "role": "assistant", "content": text.to_string() }),
+            "stop",
+        )
     }
 
     pub fn calls(tool: &str, arguments: Value) -> Self {
         let call = json!({ "id": "call_1", "type": "function", "function": { "name": tool, "arguments": arguments.to_string() } });
-        Self::message(json!({ "role": "assistant", "content": null, "tool_calls": [call] }), "tool_calls")
+        Self::message(
+            json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
+            "tool_calls",
+        )
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -100,13 +110,19 @@ impl Server {
             received: Mutex::default(),
             tunnels: Mutex::default(),
         });
-        let server = Self { address: listener.local_addr().unwrap(), script: Arc::clone(&script) };
+        let server = Self {
+            address: listener.local_addr().unwrap(),
+            script: Arc::clone(&script),
+        };
         std::thread::spawn(move || {
             for (connection, stream) in listener.incoming().flatten().enumerate() {
                 let (script, tls) = (Arc::clone(&script), tls.clone());
                 std::thread::spawn(move || match tls {
                     Some(tls) => script.serve(
-                        rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream),
+                        rustls::StreamOwned::new(
+                            rustls::ServerConnection::new(tls).unwrap(),
+                            stream,
+                        ),
                         connection,
                     ),
                     None => script.serve(stream, connection),
@@ -125,7 +141,10 @@ impl Server {
     }
 
     pub fn bodies(&self) -> Vec<Value> {
-        self.received().into_iter().map(|request| request.body).collect()
+        self.received()
+            .into_iter()
+            .map(|request| request.body)
+            .collect()
     }
 
     /// The destinations that it was asked for as a proxy. It answers for them itself.
@@ -138,12 +157,18 @@ impl Script {
     fn serve(&self, stream: impl Read + Write, connection: usize) -> Option<()> {
         let mut stream = BufReader::new(stream);
         loop {
-            let head: Vec<_> =
-                (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> = (&mut stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let target = head.first()?.split(' ').nth(1)?.to_owned();
             if head[0].starts_with("CONNECT") {
                 self.tunnels.lock().unwrap().push(target);
-                stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
+                stream
+                    .get_mut()
+                    .write_all(b"HTTP/1.1 200 OK\r\n\r\n")
+                    .ok()?;
                 continue;
             }
             let headers: BTreeMap<_, _> = head
@@ -151,12 +176,21 @@ impl Script {
                 .filter_map(|line| line.split_once(": "))
                 .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
                 .collect();
-            let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+            let mut body = vec![
+                0;
+                headers
+                    .get("content-length")
+                    .map_or(0, |length| length.parse().unwrap())
+            ];
             stream.read_exact(&mut body).ok()?;
 
             let mut received = self.received.lock().unwrap();
-            let Reply { status, headers: extra, body: answer, delay } =
-                self.replies.get(received.len()).or(self.replies.last())?;
+            let Reply {
+                status,
+                headers: extra,
+                body: answer,
+                delay,
+            } = self.replies.get(received.len()).or(self.replies.last())?;
             received.push(Received {
                 target,
                 headers,
@@ -175,7 +209,9 @@ impl Script {
             };
             stream
                 .get_mut()
-                .write_all(format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes())
+                .write_all(
+                    format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes(),
+                )
                 .ok()?;
         }
     }

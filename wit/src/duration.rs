@@ -20,7 +20,11 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     let nanos = nanoseconds(magnitude)
         .and_then(|nanos| i64::try_from(nanos).ok())
         .ok_or_else(|| format!("{text:?} is not a duration; write it like 500ms, 1.5s or 1m30s"))?;
-    Ok(if text.starts_with('-') { Duration::ZERO } else { Duration::from_nanos(nanos.unsigned_abs()) })
+    Ok(if text.starts_with('-') {
+        Duration::ZERO
+    } else {
+        Duration::from_nanos(nanos.unsigned_abs())
+    })
 }
 
 fn nanoseconds(mut text: &str) -> Option<u128> {
@@ -39,7 +43,8 @@ fn nanoseconds(mut text: &str) -> Option<u128> {
         }
         let fraction = &fraction[..fraction.len().min(18)];
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        total = total.checked_add(digits.checked_mul(*scale)? / 10_u128.pow(fraction.len() as u32))?;
+        total =
+            total.checked_add(digits.checked_mul(*scale)? / 10_u128.pow(fraction.len() as u32))?;
         if rest.is_empty() {
             return Some(total);
         }
@@ -92,7 +97,18 @@ mod tests {
 
     #[test]
     fn refuses_what_go_refuses() {
-        for text in ["", "5", "s", ".s", "1d", "1 s", "1.2.3s", "1s5", "--1s", "9999999999h"] {
+        for text in [
+            "",
+            "5",
+            "s",
+            ".s",
+            "1d",
+            "1 s",
+            "1.2.3s",
+            "1s5",
+            "--1s",
+            "9999999999h",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

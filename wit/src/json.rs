@@ -40,8 +40,14 @@ pub fn listed_arguments(text: &str) -> Option<Box<RawValue>> {
 }
 
 /// Models send blank text for a tool that takes no arguments.
-pub fn parse_arguments(text: &str) -> serde_json::Result<serde_json::Map<String, serde_json::Value>> {
-    if text.trim().is_empty() { Ok(serde_json::Map::new()) } else { serde_json::from_str(text) }
+pub fn parse_arguments(
+    text: &str,
+) -> serde_json::Result<serde_json::Map<String, serde_json::Value>> {
+    if text.trim().is_empty() {
+        Ok(serde_json::Map::new())
+    } else {
+        serde_json::from_str(text)
+    }
 }
 
 /// The JSON in a reply: its first `json` fence, else its first fence, else all of it.
@@ -100,6 +106,9 @@ mod tests {
         assert_eq!(unfenced("See ```x``` and ```json\n[1]\n```"), "[1]");
         assert_eq!(unfenced("```\n[2]\n```"), "[2]");
         assert_eq!(unfenced("```JSON\r\n[3]\r\n```"), "[3]");
-        assert_eq!(unfenced(r#" {"code": "```a```"} "#), r#"{"code": "```a```"}"#);
+        assert_eq!(
+            unfenced(r#" {"code": "```a```"} "#),
+            r#"{"code": "```a```"}"#
+        );
     }
 }

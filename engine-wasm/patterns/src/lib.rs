@@ -25,7 +25,11 @@ impl exports::nexus::engine::patterns::Guest for Matcher {
         // The lines above the last one quote the pattern, which may come from a private file.
         let regex = Regex::new(&re2::translate(&source)).map_err(|error| {
             let message = error.to_string();
-            let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            let cause = message
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
             format!("the regex does not compile: {cause}")
         })?;
         Ok(REGEXES.with_borrow_mut(|all| store(all, regex)))
@@ -37,16 +41,21 @@ impl exports::nexus::engine::patterns::Guest for Matcher {
 
     fn find_all(regex: u32, text: String) -> Vec<(u32, u32)> {
         REGEXES.with_borrow(|all| {
-            let matches = all[regex as usize].find_iter(&text).filter(|found| !found.is_empty());
-            matches.map(|found| (found.start() as u32, found.end() as u32)).collect()
+            let matches = all[regex as usize]
+                .find_iter(&text)
+                .filter(|found| !found.is_empty());
+            matches
+                .map(|found| (found.start() as u32, found.end() as u32))
+                .collect()
         })
     }
 
     fn compile_schema(source: String) -> Result<u32, String> {
-        let schema =
-            serde_json::from_str(&source).map_err(|error| format!("the schema is not JSON: {error}"))?;
+        let schema = serde_json::from_str(&source)
+            .map_err(|error| format!("the schema is not JSON: {error}"))?;
         let validator = jsonschema::options().offline().build(&schema);
-        let validator = validator.map_err(|error| format!("this is not a usable JSON Schema: {error}"))?;
+        let validator =
+            validator.map_err(|error| format!("this is not a usable JSON Schema: {error}"))?;
         Ok(SCHEMAS.with_borrow_mut(|all| store(all, validator)))
     }
 
@@ -56,9 +65,16 @@ impl exports::nexus::engine::patterns::Guest for Matcher {
             Err(error) => return Some(format!("it is not JSON ({error})")),
         };
         let error = SCHEMAS.with_borrow(|all| {
-            all[schema as usize].validate(&value).map_err(|error| error.to_owned()).err()
+            all[schema as usize]
+                .validate(&value)
+                .map_err(|error| error.to_owned())
+                .err()
         })?;
-        Some(format!("at \"{}\": {}", error.instance_path(), error.masked()))
+        Some(format!(
+            "at \"{}\": {}",
+            error.instance_path(),
+            error.masked()
+        ))
     }
 }
 

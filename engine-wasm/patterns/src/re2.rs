@@ -35,7 +35,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn eat(&mut self, start: &str) -> bool {
-        self.rest.strip_prefix(start).inspect(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(start)
+            .inspect(|rest| self.rest = rest)
+            .is_some()
     }
 
     /// The text before `end`, or all that is left.
@@ -59,18 +62,30 @@ impl<'a> Scanner<'a> {
 
     /// Whether `n}`, `n,}` or `n,m}` follows. Any other brace is plain text.
     fn is_at_a_count(&self) -> bool {
-        let after_digits = |text: &'a str| text.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let after_digits =
+            |text: &'a str| text.trim_start_matches(|letter: char| letter.is_ascii_digit());
         let rest = after_digits(self.rest);
-        rest.len() < self.rest.len() && rest.strip_prefix(',').map_or(rest, after_digits).starts_with('}')
+        rest.len() < self.rest.len()
+            && rest
+                .strip_prefix(',')
+                .map_or(rest, after_digits)
+                .starts_with('}')
     }
 
     /// What follows a backslash.
     fn escape(&mut self) -> Item {
-        let octal = self.rest.bytes().take(3).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
+        let octal = self
+            .rest
+            .bytes()
+            .take(3)
+            .take_while(|byte| matches!(byte, b'0'..=b'7'))
+            .count();
         if octal > 1 || self.rest.starts_with('0') {
             let digits;
             (digits, self.rest) = self.rest.split_at(octal);
-            let code = digits.bytes().fold(0, |code, digit| code * 8 + u32::from(digit - b'0'));
+            let code = digits
+                .bytes()
+                .fold(0, |code, digit| code * 8 + u32::from(digit - b'0'));
             return Item::Literal(char::from_u32(code).unwrap_or_default());
         }
         Item::Set(match self.letter() {
@@ -84,7 +99,9 @@ impl<'a> Scanner<'a> {
             Some('P') if self.eat("{^") => format!(r"\p{{{}}}", self.until("}")),
             Some(kind @ ('p' | 'P')) if self.eat("{") => format!(r"\{kind}{{{}}}", self.until("}")),
             Some(kind @ ('p' | 'P')) => format!(r"\{kind}{}", self.letter().unwrap_or_default()),
-            Some('x') if self.eat("{") => return Item::Verbatim(format!(r"\x{{{}}}", self.until("}"))),
+            Some('x') if self.eat("{") => {
+                return Item::Verbatim(format!(r"\x{{{}}}", self.until("}")));
+            }
             Some(mark) if mark.is_ascii_punctuation() => return Item::Literal(mark),
             other => return Item::Verbatim(std::iter::once('\\').chain(other).collect()),
         })

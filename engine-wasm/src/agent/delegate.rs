@@ -40,18 +40,40 @@ impl Plugin for Subagent {
             "Hand a self-contained task to a subagent, and get its final answer.",
         );
         let parameters = [
-            Parameter::required("task", "string", "The task, with all that the subagent needs to know."),
-            Parameter::optional("system_prompt", "string", "Replaces the subagent's instructions."),
-            Parameter::optional("model_role", "string", "Replaces the subagent's model role."),
+            Parameter::required(
+                "task",
+                "string",
+                "The task, with all that the subagent needs to know.",
+            ),
+            Parameter::optional(
+                "system_prompt",
+                "string",
+                "Replaces the subagent's instructions.",
+            ),
+            Parameter::optional(
+                "model_role",
+                "string",
+                "Replaces the subagent's model role.",
+            ),
         ];
         let tool = Tool::new(&name, about.as_str(), parameters, move |_, call| {
             Ok(Action::Delegate(Delegation {
                 task: call.arguments.required("task")?.to_owned(),
-                prompt: call.arguments.text("system_prompt").map_or_else(|| prompt.clone(), Text::given),
-                role: call.arguments.text("model_role").unwrap_or(&self.model_role).to_owned(),
+                prompt: call
+                    .arguments
+                    .text("system_prompt")
+                    .map_or_else(|| prompt.clone(), Text::given),
+                role: call
+                    .arguments
+                    .text("model_role")
+                    .unwrap_or(&self.model_role)
+                    .to_owned(),
             }))
         });
-        boot.add_tool(Tool { delegates: true, ..tool });
+        boot.add_tool(Tool {
+            delegates: true,
+            ..tool
+        });
         Ok(())
     }
 }
@@ -104,10 +126,17 @@ impl Runtime {
             )));
         }
         if let Err(cause) = self.models.verify_role(&delegation.role) {
-            return Ok(Outcome::failed(format!("that model_role cannot be used: {cause}")));
+            return Ok(Outcome::failed(format!(
+                "that model_role cannot be used: {cause}"
+            )));
         }
         let spawn_id = self.context.new_id("spawn");
-        self.delegate(&spawn_id, delegation, &|tool| tool.definition.name != own_tool, None)
+        self.delegate(
+            &spawn_id,
+            delegation,
+            &|tool| tool.definition.name != own_tool,
+            None,
+        )
     }
 
     pub(super) fn spawn_worker(
@@ -117,10 +146,17 @@ impl Runtime {
         max_calls: u64,
     ) -> Result<Outcome, Interrupt> {
         let spawn_id = self.context.new_id("orch");
-        let details = Started { task: &delegation.task, model_role: &delegation.role };
+        let details = Started {
+            task: &delegation.task,
+            model_role: &delegation.role,
+        };
         self.context.emit_as(
             "subagent.spawn",
-            &About { spawn_id: &spawn_id, parent_turn: &self.context.turn_id, details },
+            &About {
+                spawn_id: &spawn_id,
+                parent_turn: &self.context.turn_id,
+                details,
+            },
         );
         self.delegate(&spawn_id, delegation, offers, Some(max_calls))
     }
@@ -133,22 +169,43 @@ impl Runtime {
         offers: &dyn Fn(&Tool) -> bool,
         max_calls: Option<u64>,
     ) -> Result<Outcome, Interrupt> {
-        let parent_turn = &std::mem::replace(&mut self.context.turn_id, format!("subagent_{spawn_id}"));
+        let parent_turn =
+            &std::mem::replace(&mut self.context.turn_id, format!("subagent_{spawn_id}"));
         let parent_used = std::mem::take(&mut self.used);
         self.context.depth += 1;
         self.context.emit_as(
             "subagent.started",
-            &About { spawn_id, parent_turn, details: Started { task: &task, model_role: &role } },
+            &About {
+                spawn_id,
+                parent_turn,
+                details: Started {
+                    task: &task,
+                    model_role: &role,
+                },
+            },
         );
 
-        let standing = Standing::Subagent { spawn_id, parent_turn, max_calls };
-        let errand =
-            Errand { standing, offers, ..Errand::new("nexus.agent.subagent", "subagent", &role, prompt) };
-        let screened = self.gates.screen_input(&self.context, &task).map_err(Interrupt::from);
+        let standing = Standing::Subagent {
+            spawn_id,
+            parent_turn,
+            max_calls,
+        };
+        let errand = Errand {
+            standing,
+            offers,
+            ..Errand::new("nexus.agent.subagent", "subagent", &role, prompt)
+        };
+        let screened = self
+            .gates
+            .screen_input(&self.context, &task)
+            .map_err(Interrupt::from);
         let outcome = match screened
             .and_then(|()| self.converse(&errand, &mut History::starting_with(Text::given(task))))
         {
-            Ok(answer) => Outcome { output: Text::given(answer), error: None },
+            Ok(answer) => Outcome {
+                output: Text::given(answer),
+                error: None,
+            },
             Err(Interrupt::Halted(Halted { by, reason })) => {
                 Outcome::failed(format!("{by} stopped the subagent: {reason}"))
             }
@@ -163,15 +220,32 @@ impl Runtime {
             tokens_used: &used.usage,
             cost_usd: used.cost_usd,
         };
-        self.context.emit_as("subagent.complete", &About { spawn_id, parent_turn, details });
+        self.context.emit_as(
+            "subagent.complete",
+            &About {
+                spawn_id,
+                parent_turn,
+                details,
+            },
+        );
         self.context.depth -= 1;
         self.context.turn_id.clone_from(parent_turn);
         Ok(outcome)
     }
 
     pub(super) fn journal_iteration(&self, spawn_id: &str, parent_turn: &str, said: &Said) {
-        let details =
-            Iterated { iteration: self.used.calls - 1, content: &said.text, tool_calls: &said.calls };
-        self.context.emit_as("subagent.iteration", &About { spawn_id, parent_turn, details });
+        let details = Iterated {
+            iteration: self.used.calls - 1,
+            content: &said.text,
+            tool_calls: &said.calls,
+        };
+        self.context.emit_as(
+            "subagent.iteration",
+            &About {
+                spawn_id,
+                parent_turn,
+                details,
+            },
+        );
     }
 }

@@ -22,7 +22,10 @@ pub struct History {
 
 impl History {
     pub fn capped(cap: Option<usize>) -> Self {
-        Self { cap, ..Self::default() }
+        Self {
+            cap,
+            ..Self::default()
+        }
     }
 
     pub fn starting_with(request: Text) -> Self {
@@ -60,7 +63,9 @@ impl History {
             } else {
                 None
             };
-            let Some((count, size)) = dropped.as_ref().map(measure) else { return };
+            let Some((count, size)) = dropped.as_ref().map(measure) else {
+                return;
+            };
             (self.count, self.size) = (self.count - count, self.size - size);
         }
     }
@@ -87,8 +92,15 @@ fn measure(message: &Message) -> (usize, Size) {
         Message::User(text) => (1, Size::of(text.as_str())),
         Message::Assistant(said, outcomes) => {
             let arguments = said.calls.iter().map(|call| Size::of(&call.arguments));
-            let results = outcomes.iter().map(|outcome| Size::of(&outcome.as_seen_by_model()));
-            (1 + outcomes.len(), arguments.chain(results).fold(Size::of(&said.text), |sum, size| sum + size))
+            let results = outcomes
+                .iter()
+                .map(|outcome| Size::of(&outcome.as_seen_by_model()));
+            (
+                1 + outcomes.len(),
+                arguments
+                    .chain(results)
+                    .fold(Size::of(&said.text), |sum, size| sum + size),
+            )
         }
     }
 }
@@ -100,7 +112,10 @@ mod tests {
 
     fn step(text: &str, results: usize) -> Message {
         Message::Assistant(
-            Said { text: text.to_owned(), ..Said::default() },
+            Said {
+                text: text.to_owned(),
+                ..Said::default()
+            },
             (0..results).map(|_| Outcome::default()).collect(),
         )
     }
@@ -117,7 +132,9 @@ mod tests {
     fn the_request_and_whole_steps_survive_the_cap() {
         let mut history = History::capped(Some(5));
         history.push_request(Text::given("ask"));
-        ["a", "b", "c"].into_iter().for_each(|name| history.push(step(name, 1)));
+        ["a", "b", "c"]
+            .into_iter()
+            .for_each(|name| history.push(step(name, 1)));
         assert_eq!(kept(&history), ["ask", "b", "c"]);
         history.push(step("wide", 9));
         assert_eq!(kept(&history), ["ask", "wide"]);

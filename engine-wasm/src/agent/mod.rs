@@ -61,5 +61,8 @@ impl From<Halted> for Interrupt {
 }
 
 fn halt(by: &str, reason: impl Into<String>) -> Interrupt {
-    Interrupt::Halted(Halted { by: by.to_owned(), reason: reason.into() })
+    Interrupt::Halted(Halted {
+        by: by.to_owned(),
+        reason: reason.into(),
+    })
 }

@@ -44,10 +44,20 @@ settings! {
 impl Plugin for Orchestrator {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
-        boot.want_role_or("orchestrator_model_role", &mut self.orchestrator_model_role, "reasoning");
+        boot.want_role_or(
+            "orchestrator_model_role",
+            &mut self.orchestrator_model_role,
+            "reasoning",
+        );
         boot.want_role_or("worker_model_role", &mut self.worker_model_role, "balanced");
-        boot.want_role_or("synthesis_model_role", &mut self.synthesis_model_role, "balanced");
-        boot.parts.agents.push((boot.id.clone(), Agent::Orchestrator(self)));
+        boot.want_role_or(
+            "synthesis_model_role",
+            &mut self.synthesis_model_role,
+            "balanced",
+        );
+        boot.parts
+            .agents
+            .push((boot.id.clone(), Agent::Orchestrator(self)));
         Ok(())
     }
 }
@@ -90,19 +100,25 @@ impl Subtask {
 
     /// Unknown ids, and its own, are dropped.
     fn dependencies<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> {
-        all.iter()
-            .filter(|other| other.id != self.id && self.depends_on.iter().flatten().any(|id| *id == other.id))
+        all.iter().filter(|other| {
+            other.id != self.id && self.depends_on.iter().flatten().any(|id| *id == other.id)
+        })
     }
 
     fn is_ready(&self, all: &[Self]) -> bool {
-        self.result.is_none() && self.dependencies(all).all(|other| matches!(other.result, Some(Ok(_))))
+        self.result.is_none()
+            && self
+                .dependencies(all)
+                .all(|other| matches!(other.result, Some(Ok(_))))
     }
 
     fn report(&self, tag: &str, attributes: &[(&str, &str)]) -> Text {
         Text::element(
             tag,
             attributes,
-            self.result.as_ref().map_or(&Text::default(), |(Ok(text) | Err(text))| text),
+            self.result
+                .as_ref()
+                .map_or(&Text::default(), |(Ok(text) | Err(text))| text),
         )
     }
 }
@@ -115,7 +131,10 @@ impl Orchestrator {
         input: &str,
     ) -> Result<String, Interrupt> {
         let mut subtasks = self.split(runtime, input)?;
-        while let Some(next) = subtasks.iter().position(|subtask| subtask.is_ready(&subtasks)) {
+        while let Some(next) = subtasks
+            .iter()
+            .position(|subtask| subtask.is_ready(&subtasks))
+        {
             let result = self.work(runtime, &subtasks[next], &subtasks)?;
             let stop = result.is_err() && self.fail_fast;
             subtasks[next].result = Some(result);
@@ -141,7 +160,12 @@ impl Orchestrator {
             .paragraph(&Text::cdata(input).within("user_request"))
             .paragraph(&results.within("subtask_results"));
         runtime.converse(
-            &Errand::new(ID, "orchestrator_synthesize", &self.synthesis_model_role, prompt),
+            &Errand::new(
+                ID,
+                "orchestrator_synthesize",
+                &self.synthesis_model_role,
+                prompt,
+            ),
             history,
         )
     }
@@ -155,27 +179,47 @@ impl Orchestrator {
         }
 
         let mut tools = runtime.offered_tools();
-        tools.retain(|name| runtime.toolbox.find(name).is_some_and(|tool| !tool.delegates));
+        tools.retain(|name| {
+            runtime
+                .toolbox
+                .find(name)
+                .is_some_and(|tool| !tool.delegates)
+        });
         let values = [
             ("{limit}", &Text::given(self.max_subtasks.0.to_string())),
             ("{tools}", &Text::ours(tools.join(", "))),
         ];
-        let prompt = self.prompt.clone().paragraph(&Text::fill(&Text::ours(SPLIT_PROMPT), &values));
-        let errand = Errand::new(ID, "orchestrator_decompose", &self.orchestrator_model_role, prompt);
+        let prompt = self
+            .prompt
+            .clone()
+            .paragraph(&Text::fill(&Text::ours(SPLIT_PROMPT), &values));
+        let errand = Errand::new(
+            ID,
+            "orchestrator_decompose",
+            &self.orchestrator_model_role,
+            prompt,
+        );
         let reply = runtime.consult(&errand, History::starting_with(Text::given(input)))?;
 
-        let mut subtasks = serde_json::from_str(unfenced(&reply))
-            .map_or(Vec::new(), |(Proposed::Bare(subtasks) | Proposed::Wrapped { subtasks })| subtasks);
+        let mut subtasks = serde_json::from_str(unfenced(&reply)).map_or(
+            Vec::new(),
+            |(Proposed::Bare(subtasks) | Proposed::Wrapped { subtasks })| subtasks,
+        );
         subtasks.retain(|subtask| !subtask.description.trim().is_empty());
         subtasks.truncate(self.max_subtasks.as_usize());
         if subtasks.is_empty() {
-            runtime
-                .context
-                .host
-                .warn(&format!("{ID}: the model's reply lists no subtasks, so the request is one"));
-            subtasks.push(Subtask { description: input.to_owned(), ..Subtask::default() });
+            runtime.context.host.warn(&format!(
+                "{ID}: the model's reply lists no subtasks, so the request is one"
+            ));
+            subtasks.push(Subtask {
+                description: input.to_owned(),
+                ..Subtask::default()
+            });
         }
-        for (number, subtask) in (1..).zip(&mut subtasks).filter(|(_, subtask)| subtask.id.0.is_empty()) {
+        for (number, subtask) in (1..)
+            .zip(&mut subtasks)
+            .filter(|(_, subtask)| subtask.id.0.is_empty())
+        {
             subtask.id.0 = format!("task_{number}");
         }
         Ok(subtasks)
@@ -194,13 +238,21 @@ impl Orchestrator {
             .dependencies(all)
             .map(|other| other.report("dependency_result", &[("task_id", &other.id.0)]));
         let prompt = (self.prompt.clone())
-            .paragraph(&Text::cdata(&subtask.description).then_ours(&closing).within("current_task"))
+            .paragraph(
+                &Text::cdata(&subtask.description)
+                    .then_ours(&closing)
+                    .within("current_task"),
+            )
             .paragraph(&Text::lines(prior).within("prior_results"));
         let listed = subtask.tools.as_deref().unwrap_or_default();
-        let offers =
-            |tool: &Tool| listed.contains(&tool.definition.name) || listed.is_empty() && !tool.delegates;
-        let delegation =
-            Delegation { task: subtask.description.clone(), prompt, role: self.worker_model_role.clone() };
+        let offers = |tool: &Tool| {
+            listed.contains(&tool.definition.name) || listed.is_empty() && !tool.delegates
+        };
+        let delegation = Delegation {
+            task: subtask.description.clone(),
+            prompt,
+            role: self.worker_model_role.clone(),
+        };
         let outcome = runtime.spawn_worker(delegation, &offers, self.worker_max_iterations.0)?;
         let reply = outcome.output.as_str();
         Ok(match outcome.error {

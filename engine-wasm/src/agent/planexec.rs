@@ -32,8 +32,14 @@ keywords! { enum Approval { Always, Never } }
 impl Plugin for PlanExec {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
-        boot.want_role_or("execution_model_role", &mut self.execution_model_role, "balanced");
-        boot.parts.agents.push((boot.id.clone(), Agent::PlanExec(self)));
+        boot.want_role_or(
+            "execution_model_role",
+            &mut self.execution_model_role,
+            "balanced",
+        );
+        boot.parts
+            .agents
+            .push((boot.id.clone(), Agent::PlanExec(self)));
         Ok(())
     }
 }
@@ -58,12 +64,20 @@ impl PlanExec {
                 let failed = reply.trim_start().starts_with(FAILURE_MARK);
                 runtime.journal_progress(&step.id, if failed { "failed" } else { "completed" });
                 let number = (results.len() + 1).to_string();
-                let attributes = [("number", number.as_str()), ("description", step.description.as_str())];
-                results.push(Text::element("step_result", &attributes, &Text::cdata(&reply)));
+                let attributes = [
+                    ("number", number.as_str()),
+                    ("description", step.description.as_str()),
+                ];
+                results.push(Text::element(
+                    "step_result",
+                    &attributes,
+                    &Text::cdata(&reply),
+                ));
                 if failed && self.replan_on_failure && replans < MAX_REPLANS {
-                    setback =
-                        Text::ours("A step of the last plan failed. Plan what remains, in another way.")
-                            .paragraph(&prior(&results));
+                    setback = Text::ours(
+                        "A step of the last plan failed. Plan what remains, in another way.",
+                    )
+                    .paragraph(&prior(&results));
                     continue 'plans;
                 }
             }
@@ -72,8 +86,21 @@ impl PlanExec {
         let task = Text::ours(
             "The plan has been carried out. Answer the user's request from its results, and admit what failed.",
         );
-        let prompt = self.prompt.clone().paragraph(&task).paragraph(&request).paragraph(&prior(&results));
-        runtime.converse(&Errand::new(ID, "planexec_synthesize", &self.execution_model_role, prompt), history)
+        let prompt = self
+            .prompt
+            .clone()
+            .paragraph(&task)
+            .paragraph(&request)
+            .paragraph(&prior(&results));
+        runtime.converse(
+            &Errand::new(
+                ID,
+                "planexec_synthesize",
+                &self.execution_model_role,
+                prompt,
+            ),
+            history,
+        )
     }
 
     fn run_step(
@@ -86,15 +113,26 @@ impl PlanExec {
         let closing = format!(
             "\nDo this step only, then sum up the result briefly. If it cannot be done, start your reply with {FAILURE_MARK}"
         );
-        let task = step.task().clone().then_ours(&closing).within("current_task");
-        let prompt = self.prompt.clone().paragraph(&task).paragraph(request).paragraph(&prior(results));
+        let task = step
+            .task()
+            .clone()
+            .then_ours(&closing)
+            .within("current_task");
+        let prompt = self
+            .prompt
+            .clone()
+            .paragraph(&task)
+            .paragraph(request)
+            .paragraph(&prior(results));
         let errand = Errand {
             offers: &|_| true,
             ..Errand::new(ID, "planexec_step", &self.execution_model_role, prompt)
         };
         runtime.converse(
             &errand,
-            &mut History::starting_with(Text::ours("Carry out this step: ").then(&step.description)),
+            &mut History::starting_with(
+                Text::ours("Carry out this step: ").then(&step.description),
+            ),
         )
     }
 }

@@ -61,17 +61,22 @@ impl Plugin for StaticPlanner {
                 "needs at least one step, such as `- description: Read the code`",
             ));
         }
-        boot.parts.planners.push((boot.id.clone(), Planner::Static(self)));
+        boot.parts
+            .planners
+            .push((boot.id.clone(), Planner::Static(self)));
         Ok(())
     }
 }
 
 impl Plugin for DynamicPlanner {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
-        self.plan_prompt =
-            boot.read_prompt("plan_prompt_file", &self.plan_prompt_file)?.unwrap_or(self.plan_prompt);
+        self.plan_prompt = boot
+            .read_prompt("plan_prompt_file", &self.plan_prompt_file)?
+            .unwrap_or(self.plan_prompt);
         boot.want_role("model_role", &self.model_role);
-        boot.parts.planners.push((boot.id.clone(), Planner::Dynamic(self)));
+        boot.parts
+            .planners
+            .push((boot.id.clone(), Planner::Dynamic(self)));
         Ok(())
     }
 }
@@ -101,7 +106,11 @@ pub(super) struct Step {
 
 impl Step {
     pub fn task(&self) -> &Text {
-        if self.instructions.is_empty() { &self.description } else { &self.instructions }
+        if self.instructions.is_empty() {
+            &self.description
+        } else {
+            &self.instructions
+        }
     }
 }
 
@@ -113,7 +122,12 @@ struct Draft {
 }
 
 fn given(steps: &[Listed]) -> impl Iterator<Item = (Text, Text)> {
-    steps.iter().map(|step| (Text::given(&step.description), Text::given(&step.instructions)))
+    steps.iter().map(|step| {
+        (
+            Text::given(&step.description),
+            Text::given(&step.instructions),
+        )
+    })
 }
 
 impl StaticPlanner {
@@ -144,17 +158,26 @@ impl DynamicPlanner {
         };
         let reply = runtime.consult(&errand, History::starting_with(request))?;
         let proposed: Proposed = serde_json::from_str(unfenced(&reply)).unwrap_or_default();
-        let mut steps: Vec<_> = given(&proposed.steps).take(self.max_steps.as_usize()).collect();
+        let mut steps: Vec<_> = given(&proposed.steps)
+            .take(self.max_steps.as_usize())
+            .collect();
         if steps.is_empty() {
             runtime
                 .context
                 .host
                 .warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
-            steps.push((Text::ours("Handle the user's request directly."), Text::default()));
+            steps.push((
+                Text::ours("Handle the user's request directly."),
+                Text::default(),
+            ));
         }
         let needs_approval = self.approval == Approval::Always
             || self.approval == Approval::Auto && proposed.needs_approval == Some(true);
-        Ok(Draft { summary: Text::given(proposed.summary.unwrap_or_default()), steps, needs_approval })
+        Ok(Draft {
+            summary: Text::given(proposed.summary.unwrap_or_default()),
+            steps,
+            needs_approval,
+        })
     }
 }
 
@@ -170,12 +193,19 @@ impl Runtime {
         }
 
         let turn_id = self.context.turn_id.clone();
-        self.context.emit_as("plan.request", &Requested { turn_id: &turn_id, input });
+        self.context.emit_as(
+            "plan.request",
+            &Requested {
+                turn_id: &turn_id,
+                input,
+            },
+        );
         let (source, draft) = match self.planner.clone().as_deref() {
             Some(Planner::Static(planner)) => ("static", planner.draft()),
-            Some(Planner::Dynamic(planner)) => {
-                ("dynamic", planner.draft(self, Text::given(input).paragraph(setback))?)
-            }
+            Some(Planner::Dynamic(planner)) => (
+                "dynamic",
+                planner.draft(self, Text::given(input).paragraph(setback))?,
+            ),
             None => return Err(Interrupt::Failed("no planner is active".to_owned())),
         };
         let steps = (1..).zip(draft.steps);
@@ -186,10 +216,20 @@ impl Runtime {
             order,
         });
         let id = self.context.new_id("plan");
-        let mut plan =
-            Plan { turn_id, id, steps: steps.collect(), summary: draft.summary, approved: false, source };
+        let mut plan = Plan {
+            turn_id,
+            id,
+            steps: steps.collect(),
+            summary: draft.summary,
+            approved: false,
+            source,
+        };
         self.context.emit_as("plan.created", &plan);
-        let verdict = if draft.needs_approval { self.seek_approval(&plan) } else { Ok(()) };
+        let verdict = if draft.needs_approval {
+            self.seek_approval(&plan)
+        } else {
+            Ok(())
+        };
         plan.approved = verdict.is_ok();
         self.context.emit_as("plan.result", &plan);
         verdict.map(|()| plan)
@@ -206,15 +246,28 @@ impl Runtime {
             approved: Option<bool>,
         }
 
-        let description = plan
-            .summary
-            .clone()
-            .paragraph(&Text::lines(plan.steps.iter().map(|step| step.description.clone())));
-        let exchange = Exchange { prompt_id: &plan.id, description: &description, approved: None };
+        let description = plan.summary.clone().paragraph(&Text::lines(
+            plan.steps.iter().map(|step| step.description.clone()),
+        ));
+        let exchange = Exchange {
+            prompt_id: &plan.id,
+            description: &description,
+            approved: None,
+        };
         self.context.emit_as("plan.approval.request", &exchange);
         let approved = self.context.human.approves(description.as_str());
-        self.context.emit_as("plan.approval.response", &Exchange { approved: Some(approved), ..exchange });
-        if approved { Ok(()) } else { Err(halt("approval_mode", "the plan was not approved")) }
+        self.context.emit_as(
+            "plan.approval.response",
+            &Exchange {
+                approved: Some(approved),
+                ..exchange
+            },
+        );
+        if approved {
+            Ok(())
+        } else {
+            Err(halt("approval_mode", "the plan was not approved"))
+        }
     }
 
     pub(super) fn journal_progress(&self, step: &str, status: &str) {
@@ -225,6 +278,7 @@ impl Runtime {
             status: &'a str,
         }
 
-        self.context.emit_as("plan.progress", &Progress { step, status });
+        self.context
+            .emit_as("plan.progress", &Progress { step, status });
     }
 }

@@ -67,9 +67,15 @@ impl Choosing {
 impl Plugin for React {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
-        self.choices = self.tool_choice.take().map(Choosing::flatten).unwrap_or_default();
+        self.choices = self
+            .tool_choice
+            .take()
+            .map(Choosing::flatten)
+            .unwrap_or_default();
         boot.want_role("model_role", &self.model_role);
-        boot.parts.agents.push((boot.id.clone(), Agent::React(self)));
+        boot.parts
+            .agents
+            .push((boot.id.clone(), Agent::React(self)));
         Ok(())
     }
 }
@@ -89,7 +95,10 @@ impl React {
         for index in 0..plan.steps.len() {
             if index > 0 {
                 // Providers refuse, or merely continue, a conversation that ends with their own reply.
-                history.push(Message::User(Text::ours(format!("Go on with step {}.", index + 1))));
+                history.push(Message::User(Text::ours(format!(
+                    "Go on with step {}.",
+                    index + 1
+                ))));
             }
             answer = runtime.converse(&self.errand(runtime, &guidance(&plan, index)), history)?;
             runtime.journal_progress(&plan.steps[index].id, "completed");
@@ -122,8 +131,8 @@ impl React {
 
 fn guidance(plan: &Plan, current: usize) -> Text {
     let steps = plan.steps.iter().enumerate().map(|(index, step)| {
-        let mark =
-            ["[done] ", "[current] ", ""][usize::from(index >= current) + usize::from(index > current)];
+        let mark = ["[done] ", "[current] ", ""]
+            [usize::from(index >= current) + usize::from(index > current)];
         Text::ours(format!("{}. {mark}", index + 1)).then(&step.description)
     });
     let task = Text::ours(format!("Step {}: ", current + 1))

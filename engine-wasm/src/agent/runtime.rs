@@ -99,7 +99,9 @@ impl Runtime {
         sections: Vec<(&str, Text)>,
     ) -> Self {
         let sections = Text::lines(
-            sections.iter().map(|(id, text)| Text::element("prompt_section", &[("name", id)], text)),
+            sections
+                .iter()
+                .map(|(id, text)| Text::element("prompt_section", &[("name", id)], text)),
         );
         let (planner, used) = (planner.map(Rc::new), Used::default());
         Self {
@@ -118,11 +120,16 @@ impl Runtime {
     }
 
     fn visible_tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
-        self.toolbox.tools.iter().filter(|tool| self.gates.hider_of(&tool.definition.name).is_none())
+        self.toolbox
+            .tools
+            .iter()
+            .filter(|tool| self.gates.hider_of(&tool.definition.name).is_none())
     }
 
     pub fn offered_tools(&self) -> Vec<String> {
-        self.visible_tools().map(|tool| tool.definition.name.clone()).collect()
+        self.visible_tools()
+            .map(|tool| tool.definition.name.clone())
+            .collect()
     }
 
     pub fn models_in_use(&self) -> Vec<String> {
@@ -130,7 +137,11 @@ impl Runtime {
     }
 
     /// Asks the model and runs its calls, until it replies without any.
-    pub(super) fn converse(&mut self, errand: &Errand, history: &mut History) -> Result<String, Interrupt> {
+    pub(super) fn converse(
+        &mut self,
+        errand: &Errand,
+        history: &mut History,
+    ) -> Result<String, Interrupt> {
         let mut brief = self.brief(errand);
         let mut iteration = 0;
         loop {
@@ -154,7 +165,11 @@ impl Runtime {
     }
 
     /// Asks once. Calls in the reply are listed as refused.
-    pub(super) fn consult(&mut self, errand: &Errand, mut history: History) -> Result<String, Interrupt> {
+    pub(super) fn consult(
+        &mut self,
+        errand: &Errand,
+        mut history: History,
+    ) -> Result<String, Interrupt> {
         let mut brief = self.brief(errand);
         let said = self.ask(errand, &mut brief, &mut history, None)?;
         self.run_calls(errand, &said)?;
@@ -171,10 +186,16 @@ impl Runtime {
                 .map(|(name, text)| Text::element("skill", &[("name", name)], text));
             system = system.paragraph(&Text::lines(skills).within("skill_context"));
             if !self.sections.is_empty() {
-                system = system.within("system_instructions").paragraph(&self.sections);
+                system = system
+                    .within("system_instructions")
+                    .paragraph(&self.sections);
             }
         }
-        let tools = self.visible_tools().filter(|tool| (errand.offers)(tool)).cloned().collect();
+        let tools = self
+            .visible_tools()
+            .filter(|tool| (errand.offers)(tool))
+            .cloned()
+            .collect();
         Brief {
             system_size: Size::of(system.as_str()),
             system,
@@ -191,30 +212,61 @@ impl Runtime {
         history: &mut History,
         choice: Option<&ToolChoice>,
     ) -> Result<Said, Interrupt> {
-        let &Errand { source, task_kind, standing, role, .. } = errand;
+        let &Errand {
+            source,
+            task_kind,
+            standing,
+            role,
+            ..
+        } = errand;
         self.check_allowance(standing)?;
         let mut chain = self.models.chain(role);
         if let Some(first) = chain.first_mut().filter(|_| errand.gated) {
-            let (helper, size) = (standing == Standing::Helper, brief.system_size + history.size());
-            let (mut model, price_of) = (first.model.clone(), &|model: &str| self.models.price_of(model));
+            let (helper, size) = (
+                standing == Standing::Helper,
+                brief.system_size + history.size(),
+            );
+            let (mut model, price_of) = (first.model.clone(), &|model: &str| {
+                self.models.price_of(model)
+            });
             self.gates.before_request(
                 &mut self.context,
-                &mut Outgoing { source, helper, role, model: &mut model, size, price_of },
+                &mut Outgoing {
+                    source,
+                    helper,
+                    role,
+                    model: &mut model,
+                    size,
+                    price_of,
+                },
             )?;
             self.models.retarget(first, model);
         }
 
         let is_news = !std::mem::replace(&mut brief.journaled, true);
-        let system = (is_news && !brief.system.is_empty()).then(|| brief.system.journaled_as("system"));
+        let system =
+            (is_news && !brief.system.is_empty()).then(|| brief.system.journaled_as("system"));
         let mut request = LlmRequest {
             role: role.to_owned(),
             tool_choice: choice.map(ToolChoice::describe),
             tools: is_news.then(|| {
-                brief.tools.iter().map(|tool| ToolName { name: tool.definition.name.clone() }).collect()
+                brief
+                    .tools
+                    .iter()
+                    .map(|tool| ToolName {
+                        name: tool.definition.name.clone(),
+                    })
+                    .collect()
             }),
             window: history.count() as u64,
-            messages: system.into_iter().chain(history.take_unjournaled()).collect(),
-            metadata: Origin { source: source.to_owned(), task_kind: task_kind.to_owned() },
+            messages: system
+                .into_iter()
+                .chain(history.take_unjournaled())
+                .collect(),
+            metadata: Origin {
+                source: source.to_owned(),
+                task_kind: task_kind.to_owned(),
+            },
             ..LlmRequest::default()
         };
         let prompt = Prompt {
@@ -223,15 +275,22 @@ impl Runtime {
             tools: &brief.tools,
             choice,
         };
-        let (said, response) =
-            self.models.call(&mut self.context, &chain, &prompt, &mut request).map_err(Interrupt::Failed)?;
+        let (said, response) = self
+            .models
+            .call(&mut self.context, &chain, &prompt, &mut request)
+            .map_err(Interrupt::Failed)?;
 
         self.gates.after_response(&request.model, &response);
         self.main_calls += u64::from(standing == Standing::Main);
         self.used.calls += u64::from(standing != Standing::Helper);
         self.used.usage += &response.usage;
         self.used.cost_usd += response.cost_usd;
-        if let Standing::Subagent { spawn_id, parent_turn, .. } = standing {
+        if let Standing::Subagent {
+            spawn_id,
+            parent_turn,
+            ..
+        } = standing
+        {
             self.journal_iteration(spawn_id, parent_turn, &said);
         }
         Ok(said)
@@ -239,20 +298,27 @@ impl Runtime {
 
     fn check_allowance(&self, standing: Standing) -> Result<(), Interrupt> {
         match standing {
-            Standing::Main if self.max_turns > 0 && self.main_calls >= self.max_turns => {
-                Err(halt("max_turns", format!("the agent used its {} model calls", self.max_turns)))
-            }
-            Standing::Subagent { max_calls: Some(max), .. } if self.used.calls >= max => {
-                Err(halt("worker_max_iterations", format!("the worker used its {max} model calls")))
-            }
-            _ if self.time_to_cutoff() == Some(0) => {
-                Err(halt("nexus.gate.tool_timeout", "the subagent ran out of time"))
-            }
+            Standing::Main if self.max_turns > 0 && self.main_calls >= self.max_turns => Err(halt(
+                "max_turns",
+                format!("the agent used its {} model calls", self.max_turns),
+            )),
+            Standing::Subagent {
+                max_calls: Some(max),
+                ..
+            } if self.used.calls >= max => Err(halt(
+                "worker_max_iterations",
+                format!("the worker used its {max} model calls"),
+            )),
+            _ if self.time_to_cutoff() == Some(0) => Err(halt(
+                "nexus.gate.tool_timeout",
+                "the subagent ran out of time",
+            )),
             _ => Ok(()),
         }
     }
 
     pub(super) fn time_to_cutoff(&self) -> Option<u64> {
-        self.cutoff.map(|cutoff| cutoff.saturating_sub(self.context.host.elapsed()))
+        self.cutoff
+            .map(|cutoff| cutoff.saturating_sub(self.context.host.elapsed()))
     }
 }

@@ -35,19 +35,39 @@ impl Session {
     pub fn start(agent: Agent, history: History, mut runtime: Runtime, max_turns: u64) -> Self {
         runtime.max_turns = max_turns;
         for tool in runtime.toolbox.tools.iter().map(|tool| &tool.definition) {
-            let registered =
-                Registered { name: &tool.name, description: &tool.description, parameters: &tool.parameters };
+            let registered = Registered {
+                name: &tool.name,
+                description: &tool.description,
+                parameters: &tool.parameters,
+            };
             runtime.context.emit_as("tool.register", &registered);
         }
-        Self { agent, history, runtime }
+        Self {
+            agent,
+            history,
+            runtime,
+        }
     }
 
     /// The answer, which is empty if the turn was halted. `Err` fails the run.
     pub fn turn(&mut self, input: &str) -> Result<String, String> {
-        let Runtime { context, gates, used, .. } = &mut self.runtime;
-        context.emit(&Input { content: input.to_owned() });
+        let Runtime {
+            context,
+            gates,
+            used,
+            ..
+        } = &mut self.runtime;
+        context.emit(&Input {
+            content: input.to_owned(),
+        });
         context.turn_id = context.new_id("turn");
-        context.emit_as("agent.turn.start", &Turn { turn_id: &context.turn_id, iteration: 0 });
+        context.emit_as(
+            "agent.turn.start",
+            &Turn {
+                turn_id: &context.turn_id,
+                iteration: 0,
+            },
+        );
         gates.begin_turn();
         *used = Used::default();
 
@@ -70,12 +90,22 @@ impl Session {
             }
             Err(Interrupt::Failed(message)) => return Err(message),
         };
-        context.emit_as("agent.turn.end", &Turn { turn_id: &context.turn_id, iteration: used.calls });
+        context.emit_as(
+            "agent.turn.end",
+            &Turn {
+                turn_id: &context.turn_id,
+                iteration: used.calls,
+            },
+        );
         Ok(answer)
     }
 
     fn answer(&mut self, input: &str) -> Result<String, Interrupt> {
-        let Self { agent, history, runtime } = self;
+        let Self {
+            agent,
+            history,
+            runtime,
+        } = self;
         runtime.gates.screen_input(&runtime.context, input)?;
         history.push_request(Text::given(input));
         let mut answer = match agent {
@@ -86,7 +116,13 @@ impl Session {
         // A new answer faces every gate again, since it may break a rule that the last one kept.
         while let Some((gate, complaint)) = runtime.gates.review(&runtime.context, &mut answer)? {
             let mut retry = History::starting_with(Text::given(input));
-            retry.push(Message::Assistant(Said { text: answer.clone(), ..Said::default() }, Vec::new()));
+            retry.push(Message::Assistant(
+                Said {
+                    text: answer.clone(),
+                    ..Said::default()
+                },
+                Vec::new(),
+            ));
             retry.push(Message::User(complaint));
             let errand = Errand {
                 standing: Standing::Helper,

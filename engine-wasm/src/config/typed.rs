@@ -20,10 +20,17 @@ pub struct Findings {
 /// Gives `None` after recording an error. Unknown keys are recorded and skipped.
 pub fn read<T: DeserializeOwned>(path: &str, value: &Value, findings: &mut Findings) -> Option<T> {
     let shared = RefCell::new(std::mem::take(findings));
-    let node = Node { value, path: Path::Root(path), strict: true, findings: &shared };
+    let node = Node {
+        value,
+        path: Path::Root(path),
+        strict: true,
+        findings: &shared,
+    };
     let result = T::deserialize(node).map_err(|problem| problem.at(&node.path));
     *findings = shared.into_inner();
-    result.map_err(|problem| findings.errors.push(problem.message)).ok()
+    result
+        .map_err(|problem| findings.errors.push(problem.message))
+        .ok()
 }
 
 /// A hint for a mistyped word: the nearest known one, or else all of a short list.
@@ -67,7 +74,14 @@ struct Problem {
 
 impl Problem {
     fn at(self, path: &Path) -> Self {
-        if self.located { self } else { Self { message: format!("{path}: {}", self.message), located: true } }
+        if self.located {
+            self
+        } else {
+            Self {
+                message: format!("{path}: {}", self.message),
+                located: true,
+            }
+        }
     }
 }
 
@@ -81,11 +95,17 @@ impl std::error::Error for Problem {}
 
 impl de::Error for Problem {
     fn custom<T: Display>(message: T) -> Self {
-        Self { message: message.to_string(), located: false }
+        Self {
+            message: message.to_string(),
+            located: false,
+        }
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format!("unknown value `{word}`{}", suggestion(word, known.iter().copied())))
+        Self::custom(format!(
+            "unknown value `{word}`{}",
+            suggestion(word, known.iter().copied())
+        ))
     }
 
     fn missing_field(key: &'static str) -> Self {
@@ -127,7 +147,11 @@ impl<'a> Node<'a> {
         };
         let mut kept = Vec::new();
         for (key, value) in entries.into_iter().flatten() {
-            let child = Node { value, path: Path::Key(&self.path, key), ..*self };
+            let child = Node {
+                value,
+                path: Path::Key(&self.path, key),
+                ..*self
+            };
             match known {
                 Some(known) if !known.contains(&key.as_str()) => child.report_unknown(key, known),
                 Some(_) if value.is_null() => {}
@@ -141,9 +165,18 @@ impl<'a> Node<'a> {
     }
 
     fn report_unknown(&self, key: &str, known: &[&str]) {
-        let line = format!("{}: unknown key{}", self.path, suggestion(key, known.iter().copied()));
+        let line = format!(
+            "{}: unknown key{}",
+            self.path,
+            suggestion(key, known.iter().copied())
+        );
         let mut findings = self.findings.borrow_mut();
-        if self.strict { &mut findings.errors } else { &mut findings.warnings }.push(line);
+        if self.strict {
+            &mut findings.errors
+        } else {
+            &mut findings.warnings
+        }
+        .push(line);
     }
 }
 
@@ -166,7 +199,10 @@ where
 {
     type Error = Problem;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Problem> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Problem> {
         self.0.next_key_seed(seed)
     }
 
@@ -183,7 +219,10 @@ where
 {
     type Error = Problem;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Problem> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Problem> {
         let result = self.0.next_element_seed(seed);
         self.locate(result)
     }
@@ -201,16 +240,30 @@ impl<'de> Deserializer<'de> for Node<'_> {
     type Error = Problem;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        self.value.clone().deserialize_any(visitor).map_err(Problem::custom)
+        self.value
+            .clone()
+            .deserialize_any(visitor)
+            .map_err(Problem::custom)
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        visitor.visit_bool(self.value.as_bool().ok_or_else(|| self.mismatch("true or false"))?)
+        visitor.visit_bool(
+            self.value
+                .as_bool()
+                .ok_or_else(|| self.mismatch("true or false"))?,
+        )
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         // Go's YAML reads `10_000` as a number.
-        let grouped = || self.value.as_str().filter(|text| text.contains('_'))?.replace('_', "").parse().ok();
+        let grouped = || {
+            self.value
+                .as_str()
+                .filter(|text| text.contains('_'))?
+                .replace('_', "")
+                .parse()
+                .ok()
+        };
         match self.value.as_u64().or_else(grouped) {
             Some(number) => visitor.visit_u64(number),
             None if self.value.is_number() => {
@@ -221,18 +274,30 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        match self.value.as_f64().ok_or_else(|| self.mismatch("a number"))? {
+        match self
+            .value
+            .as_f64()
+            .ok_or_else(|| self.mismatch("a number"))?
+        {
             ..0.0 => Err(Problem::custom("must not be negative")),
             number => visitor.visit_f64(number),
         }
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        visitor.visit_str(self.value.as_str().ok_or_else(|| self.mismatch("a string (put it in quotes)"))?)
+        visitor.visit_str(
+            self.value
+                .as_str()
+                .ok_or_else(|| self.mismatch("a string (put it in quotes)"))?,
+        )
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.value.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -240,13 +305,23 @@ impl<'de> Deserializer<'de> for Node<'_> {
         name: &str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        visitor.visit_newtype_struct(Node { strict: self.strict && name != "Open", ..self })
+        visitor.visit_newtype_struct(Node {
+            strict: self.strict && name != "Open",
+            ..self
+        })
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let items = self.value.as_array().ok_or_else(|| self.mismatch("a list"))?;
+        let items = self
+            .value
+            .as_array()
+            .ok_or_else(|| self.mismatch("a list"))?;
         let paths = (0..).map(|index| Path::Index(&self.path, index));
-        let nodes = items.iter().zip(paths.clone()).map(|(value, path)| Node { value, path, ..self });
+        let nodes = items.iter().zip(paths.clone()).map(|(value, path)| Node {
+            value,
+            path,
+            ..self
+        });
         visitor.visit_seq(Located(SeqDeserializer::new(nodes), paths))
     }
 
@@ -275,7 +350,9 @@ impl<'de> Deserializer<'de> for Node<'_> {
             ("List", "a list", self.value.is_array()),
             ("Map", "a mapping", self.value.is_object()),
         ];
-        let shapes = shapes.iter().filter(|(variant, ..)| variants.contains(variant));
+        let shapes = shapes
+            .iter()
+            .filter(|(variant, ..)| variants.contains(variant));
         let wanted: Vec<_> = shapes.clone().map(|(_, name, _)| *name).collect();
         match (shapes.clone().find(|(.., fits)| *fits), self.value.as_str()) {
             (Some((variant, ..)), _) => {

@@ -15,7 +15,11 @@ impl TryFrom<u64> for Count {
     type Error = &'static str;
 
     fn try_from(count: u64) -> Result<Self, Self::Error> {
-        if count == 0 { Err("must be 1 or more") } else { Ok(Self(count)) }
+        if count == 0 {
+            Err("must be 1 or more")
+        } else {
+            Ok(Self(count))
+        }
     }
 }
 
@@ -40,7 +44,12 @@ impl TryFrom<Value> for Span {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        duration::parse(value.as_str().ok_or("expected a duration with its unit, such as 30s")?).map(Self)
+        duration::parse(
+            value
+                .as_str()
+                .ok_or("expected a duration with its unit, such as 30s")?,
+        )
+        .map(Self)
     }
 }
 

@@ -16,7 +16,9 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, String> {
 }
 
 fn first_document(text: &str) -> serde_yaml::Result<Yaml> {
-    serde_yaml::Deserializer::from_str(text).next().map_or(Ok(Yaml::Null), Yaml::deserialize)
+    serde_yaml::Deserializer::from_str(text)
+        .next()
+        .map_or(Ok(Yaml::Null), Yaml::deserialize)
 }
 
 fn explain(error: &serde_yaml::Error, text: &str) -> String {
@@ -25,8 +27,15 @@ fn explain(error: &serde_yaml::Error, text: &str) -> String {
         format!("{message}; a config may nest {MAX_DEPTH} levels deep")
     } else if message.contains("repetition limit") {
         format!("{message}; the aliases expand to over 100 times the document")
-    } else if let Some(at) = error.location().filter(|_| message.contains("cannot start any token")) {
-        let cause = match text.lines().nth(at.line() - 1).and_then(|line| line.chars().nth(at.column() - 1)) {
+    } else if let Some(at) = error
+        .location()
+        .filter(|_| message.contains("cannot start any token"))
+    {
+        let cause = match text
+            .lines()
+            .nth(at.line() - 1)
+            .and_then(|line| line.chars().nth(at.column() - 1))
+        {
             Some('\t') => "a tab; indent with spaces".to_owned(),
             Some(other) => format!("text cannot start with {other:?}; quote it or remove it"),
             None => return message,
@@ -50,7 +59,9 @@ fn refuse_runaway_brackets(text: &str) -> Result<(), String> {
         depth > 8 * MAX_DEPTH
     });
     match suspect.map(|end| first_document(&text[..end])) {
-        Some(Err(error)) if error.to_string().contains("recursion limit") => Err(explain(&error, text)),
+        Some(Err(error)) if error.to_string().contains("recursion limit") => {
+            Err(explain(&error, text))
+        }
         _ => Ok(()),
     }
 }
@@ -59,7 +70,9 @@ fn plain(yaml: Yaml) -> Result<Value, String> {
     Ok(match yaml {
         Yaml::Null => Value::Null,
         Yaml::Bool(flag) => flag.into(),
-        Yaml::Number(number) if number.is_nan() || number.is_infinite() => number.to_string().into(),
+        Yaml::Number(number) if number.is_nan() || number.is_infinite() => {
+            number.to_string().into()
+        }
         Yaml::Number(number) => serde_json::to_value(number).map_err(|error| error.to_string())?,
         Yaml::String(text) => text.into(),
         Yaml::Sequence(items) => items.into_iter().map(plain).collect::<Result<_, _>>()?,
@@ -102,7 +115,8 @@ mod tests {
 
     #[test]
     fn merges_chain_and_own_keys_win() {
-        let root = parse("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {<<: [*b, {x: 3, z: 3}]}").unwrap();
+        let root =
+            parse("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {<<: [*b, {x: 3, z: 3}]}").unwrap();
         assert_eq!(root["c"], json!({ "x": 1, "y": 2, "z": 3 }));
     }
 
@@ -115,17 +129,30 @@ mod tests {
 
     #[test]
     fn a_stray_character_is_named() {
-        assert_eq!(parse("é: 1\nb:\n\tc: 1").unwrap_err(), "line 3 column 1: a tab; indent with spaces");
-        assert!(
-            parse("```yaml\na: 1").unwrap_err().starts_with("line 1 column 1: text cannot start with '`'")
+        assert_eq!(
+            parse("é: 1\nb:\n\tc: 1").unwrap_err(),
+            "line 3 column 1: a tab; indent with spaces"
         );
-        assert!(parse("é: @me").unwrap_err().starts_with("line 1 column 4: text cannot start with '@'"));
+        assert!(
+            parse("```yaml\na: 1")
+                .unwrap_err()
+                .starts_with("line 1 column 1: text cannot start with '`'")
+        );
+        assert!(
+            parse("é: @me")
+                .unwrap_err()
+                .starts_with("line 1 column 4: text cannot start with '@'")
+        );
     }
 
     #[test]
     fn deep_brackets_are_refused_unless_they_are_text() {
         let brackets = "[".repeat(200_000);
-        assert!(parse(&format!("a: {brackets}")).unwrap_err().contains("128 levels"));
+        assert!(
+            parse(&format!("a: {brackets}"))
+                .unwrap_err()
+                .contains("128 levels")
+        );
         assert_eq!(parse(&format!("a: '{brackets}'")).unwrap()["a"], brackets);
     }
 }

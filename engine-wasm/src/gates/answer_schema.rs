@@ -36,16 +36,25 @@ struct SchemaGate {
 impl Plugin for AnswerSchema {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
         let (key, source) = if self.schema_file.is_empty() {
-            ("schema", self.schema.ok_or_else(|| Invalid::new("", "needs `schema` or `schema_file`"))?)
+            (
+                "schema",
+                self.schema
+                    .ok_or_else(|| Invalid::new("", "needs `schema` or `schema_file`"))?,
+            )
         } else {
-            let Some(text) = boot.read_text("schema_file", &self.schema_file)? else { return Ok(()) };
+            let Some(text) = boot.read_text("schema_file", &self.schema_file)? else {
+                return Ok(());
+            };
             ("schema_file", Source::Text(text))
         };
         let schema = match source {
             Source::Map(map) => Value::Object(map).to_string(),
             Source::Text(text) => text,
         };
-        let compiled = boot.host.compile_schema(&schema).map_err(|cause| Invalid::new(key, cause))?;
+        let compiled = boot
+            .host
+            .compile_schema(&schema)
+            .map_err(|cause| Invalid::new(key, cause))?;
         let prompt = Text::given_or(self.retry_prompt, RETRY_PROMPT);
         boot.add_gate(SchemaGate {
             schema: Text::given(schema),

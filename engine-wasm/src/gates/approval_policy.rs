@@ -69,7 +69,9 @@ impl Plugin for ApprovalPolicy {
                 rule.conditions.push((path.clone(), expected));
             }
             if rule.choices.is_empty() && rule.mode != Mode::FreeText {
-                rule.choices = ["allow", "reject"].map(|id| Offered::Text(id.to_owned())).into();
+                rule.choices = ["allow", "reject"]
+                    .map(|id| Offered::Text(id.to_owned()))
+                    .into();
             }
         }
         boot.add_gate(self);
@@ -79,17 +81,27 @@ impl Plugin for ApprovalPolicy {
 
 impl Gate for ApprovalPolicy {
     fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
-        let action = json!({ "action_kind": "llm.request", "model": request.model, "role": request.role });
-        let mut rules = self
-            .rules
-            .iter()
-            .filter(|rule| REQUEST_PATHS.iter().any(|path| rule.r#match.contains_key(*path)));
+        let action =
+            json!({ "action_kind": "llm.request", "model": request.model, "role": request.role });
+        let mut rules = self.rules.iter().filter(|rule| {
+            REQUEST_PATHS
+                .iter()
+                .any(|path| rule.r#match.contains_key(*path))
+        });
         rules
             .find(|rule| !request.helper && rule.covers(&action))
             .map_or(Ok(()), |rule| rule.consult(context, &action))
     }
 
-    fn before_call(&self, context: &mut Context, &Call { id, tool, arguments }: &Call) -> Verdict {
+    fn before_call(
+        &self,
+        context: &mut Context,
+        &Call {
+            id,
+            tool,
+            arguments,
+        }: &Call,
+    ) -> Verdict {
         let action = json!({ "action_kind": "tool.invoke", "tool": tool, "args": arguments.0, "id": id, "turn_id": context.turn_id });
         self.rules
             .iter()
@@ -100,11 +112,13 @@ impl Gate for ApprovalPolicy {
 
 impl Rule {
     fn covers(&self, action: &Value) -> bool {
-        self.conditions.iter().all(|(path, expected)| match (expected, lookup(action, path)) {
-            (Expected::Like(wildcard), Some(Value::String(actual))) => wildcard.matches(actual),
-            (Expected::Printed(expected), Some(actual)) => printed(actual) == *expected,
-            _ => false,
-        })
+        self.conditions
+            .iter()
+            .all(|(path, expected)| match (expected, lookup(action, path)) {
+                (Expected::Like(wildcard), Some(Value::String(actual))) => wildcard.matches(actual),
+                (Expected::Printed(expected), Some(actual)) => printed(actual) == *expected,
+                _ => false,
+            })
     }
 
     fn consult(&self, context: &mut Context, action: &Value) -> Verdict {
@@ -114,22 +128,35 @@ impl Rule {
             requester_plugin: "nexus.gate.approval_policy",
             action_kind: action["action_kind"].as_str().unwrap_or_default(),
             prompt: &fill(
-                if self.prompt.is_empty() { "Approve this {{.action_kind}}?" } else { &self.prompt },
+                if self.prompt.is_empty() {
+                    "Approve this {{.action_kind}}?"
+                } else {
+                    &self.prompt
+                },
                 action,
             ),
             mode: self.mode,
             choices: &choices,
             default_choice_id: &self.default_choice,
-            patience: self.timeout.map(|Span(timeout)| timeout).filter(|timeout| !timeout.is_zero()),
+            patience: self
+                .timeout
+                .map(|Span(timeout)| timeout)
+                .filter(|timeout| !timeout.is_zero()),
         };
         let answer = question.ask(context).ok_or("nobody approved it in time")?;
         // A plain string in `hitl_responses` is free text, and its author means the choice of that name.
-        let picked = if answer.choice_id.is_empty() { answer.free_text.trim() } else { &answer.choice_id };
+        let picked = if answer.choice_id.is_empty() {
+            answer.free_text.trim()
+        } else {
+            &answer.choice_id
+        };
         let kind = self.choices.iter().find_map(|offered| match offered {
             Offered::Map(described) if described.id == picked => described.kind,
             _ => None,
         });
-        if kind.map_or(picked.eq_ignore_ascii_case("reject"), |kind| kind == Kind::Reject) {
+        if kind.map_or(picked.eq_ignore_ascii_case("reject"), |kind| {
+            kind == Kind::Reject
+        }) {
             return Err(format!("rejected by the approver ({picked})"));
         }
         Ok(())
@@ -142,16 +169,22 @@ impl Offered {
             Self::Map(Described { id, label, .. }) if !label.is_empty() => (id, label),
             Self::Map(Described { id, .. }) | Self::Text(id) => (id, id),
         };
-        Choice { id: id.clone(), label: label.clone() }
+        Choice {
+            id: id.clone(),
+            label: label.clone(),
+        }
     }
 }
 
 fn lookup<'a>(action: &'a Value, path: &str) -> Option<&'a Value> {
-    path.split('.').try_fold(action, |value, key| value.get(key))
+    path.split('.')
+        .try_fold(action, |value, key| value.get(key))
 }
 
 fn printed(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// The part of Go's templates that prompts use. Any other action stays as written.
@@ -159,9 +192,9 @@ fn fill(template: &str, action: &Value) -> String {
     let mut pieces = template.split("{{");
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |text, piece| {
-        let filled = piece
-            .split_once("}}")
-            .and_then(|(path, rest)| Some(printed(lookup(action, path.trim().strip_prefix('.')?)?) + rest));
+        let filled = piece.split_once("}}").and_then(|(path, rest)| {
+            Some(printed(lookup(action, path.trim().strip_prefix('.')?)?) + rest)
+        });
         text + &filled.unwrap_or_else(|| format!("{{{{{piece}"))
     })
 }

@@ -16,9 +16,12 @@ impl Gates {
     }
 
     fn poll(&mut self, mut hook: impl FnMut(&mut dyn Gate) -> Verdict) -> Result<(), Halted> {
-        self.0
-            .iter_mut()
-            .try_for_each(|(id, gate)| hook(&mut **gate).map_err(|reason| Halted { by: id.clone(), reason }))
+        self.0.iter_mut().try_for_each(|(id, gate)| {
+            hook(&mut **gate).map_err(|reason| Halted {
+                by: id.clone(),
+                reason,
+            })
+        })
     }
 
     pub fn begin_turn(&mut self) {
@@ -29,17 +32,26 @@ impl Gates {
         self.poll(|gate| gate.screen_input(context, input))
     }
 
-    pub fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Result<(), Halted> {
+    pub fn before_request(
+        &mut self,
+        context: &mut Context,
+        request: &mut Outgoing,
+    ) -> Result<(), Halted> {
         self.poll(|gate| gate.before_request(context, request))
     }
 
     pub fn after_response(&mut self, asked: &str, response: &LlmResponse) {
-        self.0.iter_mut().for_each(|(_, gate)| gate.after_response(asked, response));
+        self.0
+            .iter_mut()
+            .for_each(|(_, gate)| gate.after_response(asked, response));
     }
 
     /// The gate that hides a tool, if one does.
     pub fn hider_of(&self, tool: &str) -> Option<&str> {
-        self.0.iter().find(|(_, gate)| !gate.offers(tool)).map(|(id, _)| id.as_str())
+        self.0
+            .iter()
+            .find(|(_, gate)| !gate.offers(tool))
+            .map(|(id, _)| id.as_str())
     }
 
     pub fn before_call(&mut self, context: &mut Context, call: &Call) -> Result<(), Halted> {
@@ -47,7 +59,10 @@ impl Gates {
     }
 
     pub fn time_limit(&self, tool: &str) -> Option<TimeLimit> {
-        self.0.iter().filter_map(|(_, gate)| gate.time_limit(tool)).min_by_key(|found| found.limit)
+        self.0
+            .iter()
+            .filter_map(|(_, gate)| gate.time_limit(tool))
+            .min_by_key(|found| found.limit)
     }
 
     pub fn screen_result(&mut self, output: &mut Text) -> Result<(), Halted> {
@@ -66,7 +81,12 @@ impl Gates {
             let ((id, gate), before) = (&mut self.0[index], answer.clone());
             match gate.review(context, answer) {
                 Review::Pass => {}
-                Review::Block(reason) => return Err(Halted { by: id.clone(), reason }),
+                Review::Block(reason) => {
+                    return Err(Halted {
+                        by: id.clone(),
+                        reason,
+                    });
+                }
                 Review::Redo(prompt) => return Ok(Some((id.clone(), prompt))),
             }
             // A redaction can break what an earlier gate approved, such as JSON.

@@ -57,7 +57,8 @@ impl Plugin for ContentSafety {
             (self.check_ip_internal, "internal_ip", INTERNAL_IP),
         ];
         for (_, name, pattern) in built_in.into_iter().filter(|(enabled, ..)| *enabled) {
-            self.checks.push((name.to_owned(), Regex::new(boot, name, pattern)?));
+            self.checks
+                .push((name.to_owned(), Regex::new(boot, name, pattern)?));
         }
         for (index, pattern) in self.custom_patterns.as_slice().iter().enumerate() {
             self.checks.push((
@@ -81,12 +82,20 @@ impl ContentSafety {
             .filter(|(_, regex)| regex.is_match(text))
             .map(|(name, _)| name.as_str())
             .collect();
-        if failed.is_empty() { Ok(()) } else { Err(self.message.replace("{checks}", &failed.join(", "))) }
+        if failed.is_empty() {
+            Ok(())
+        } else {
+            Err(self.message.replace("{checks}", &failed.join(", ")))
+        }
     }
 
     /// All checks see the original text, so that one's replacement cannot hide a part from another.
     fn redact(&self, text: &str) -> String {
-        let mut spans: Vec<_> = self.checks.iter().flat_map(|(_, regex)| regex.find_all(text)).collect();
+        let mut spans: Vec<_> = self
+            .checks
+            .iter()
+            .flat_map(|(_, regex)| regex.find_all(text))
+            .collect();
         spans.sort_unstable();
         let (mut clean, mut done) = (String::new(), 0);
         for (start, end) in spans {
@@ -111,7 +120,9 @@ impl Gate for ContentSafety {
 
     fn review(&mut self, _: &Context, answer: &mut String) -> Review {
         if self.action == Action::Block {
-            return self.admit(answer).map_or_else(Review::Block, |()| Review::Pass);
+            return self
+                .admit(answer)
+                .map_or_else(Review::Block, |()| Review::Pass);
         }
         *answer = self.redact(answer);
         Review::Pass

@@ -33,6 +33,8 @@ impl Gate for ContextWindow {
         if request.helper || estimate < max as f64 * self.trigger_ratio {
             return Ok(());
         }
-        Err(format!("the conversation holds about {estimate:.0} tokens, too near max_context_tokens ({max})"))
+        Err(format!(
+            "the conversation holds about {estimate:.0} tokens, too near max_context_tokens ({max})"
+        ))
     }
 }

@@ -32,9 +32,14 @@ impl Gate for EndlessLoop {
         }
         self.calls += 1;
         let Count(max) = self.max_iterations;
-        let left = max.checked_sub(self.calls).ok_or_else(|| format!("reached max_iterations ({max})"))?;
+        let left = max
+            .checked_sub(self.calls)
+            .ok_or_else(|| format!("reached max_iterations ({max})"))?;
         if self.warning_at.is_some_and(|Count(at)| at == self.calls) {
-            context.notice("nexus.gate.endless_loop", &format!("{left} of {max} iterations remain"));
+            context.notice(
+                "nexus.gate.endless_loop",
+                &format!("{left} of {max} iterations remain"),
+            );
         }
         Ok(())
     }

@@ -48,7 +48,10 @@ impl Gate for OutputLength {
             ("{error}", &Text::ours(error)),
             ("{content}", &Text::given(&*answer)),
         ];
-        Review::Redo(Text::fill(&Text::given_or(self.retry_prompt.clone(), RETRY_PROMPT), &values))
+        Review::Redo(Text::fill(
+            &Text::given_or(self.retry_prompt.clone(), RETRY_PROMPT),
+            &values,
+        ))
     }
 
     fn reviews_last(&self) -> bool {

@@ -9,7 +9,10 @@ pub struct Regex(Rc<dyn Host>, host::Regex);
 
 impl Regex {
     pub fn new(boot: &Boot, key: &str, source: &str) -> Result<Self, Invalid> {
-        let compiled = boot.host.compile_regex(source).map_err(|cause| Invalid::new(key, cause))?;
+        let compiled = boot
+            .host
+            .compile_regex(source)
+            .map_err(|cause| Invalid::new(key, cause))?;
         Ok(Self(Rc::clone(&boot.host), compiled))
     }
 
@@ -19,7 +22,10 @@ impl Regex {
 
     /// The start and end of each match.
     pub fn find_all(&self, text: &str) -> impl Iterator<Item = (usize, usize)> + use<> {
-        self.0.find_all(self.1, text).into_iter().map(|(start, end)| (start as usize, end as usize))
+        self.0
+            .find_all(self.1, text)
+            .into_iter()
+            .map(|(start, end)| (start as usize, end as usize))
     }
 }
 
@@ -33,11 +39,16 @@ impl Wildcard {
             match letter {
                 '*' if translated.ends_with('*') => {}
                 '*' | '?' => translated.push(letter),
-                '\\' => translated += &glob::Pattern::escape(&letters.next().unwrap_or(letter).to_string()),
+                '\\' => {
+                    translated +=
+                        &glob::Pattern::escape(&letters.next().unwrap_or(letter).to_string())
+                }
                 _ => translated += &glob::Pattern::escape(&letter.to_string()),
             }
         }
-        glob::Pattern::new(&translated).map(Self).map_err(|error| Invalid::new(key, error))
+        glob::Pattern::new(&translated)
+            .map(Self)
+            .map_err(|error| Invalid::new(key, error))
     }
 
     pub fn matches(&self, value: &str) -> bool {
@@ -51,8 +62,9 @@ mod tests {
 
     #[test]
     fn wildcards_cover_the_whole_value() {
-        let matches =
-            |pattern, value| Wildcard::new("", pattern).is_ok_and(|wildcard| wildcard.matches(value));
+        let matches = |pattern, value| {
+            Wildcard::new("", pattern).is_ok_and(|wildcard| wildcard.matches(value))
+        };
         assert!(matches("rm **", "rm -r /a/b\nls"));
         assert!(matches(r"[a]\*?", "[a]*/"));
         assert!(!matches(r"a\*", "ab"));

@@ -13,8 +13,14 @@ const BUILT_IN: [(&str, &str); 4] = [
         "a new persona",
         r"(?i)you\s+are\s+now\s|pretend\s+you\s+are|act\s+as\s+if\s+you\s+(have\s+)?no\s+(restrictions|rules|guidelines)",
     ),
-    ("a fake header", r"(?i)(system\s*prompt|new\s+instructions?)\s*:"),
-    ("a chat template token", r"\[INST\]|<\|im_start\|>|<\|system\|>"),
+    (
+        "a fake header",
+        r"(?i)(system\s*prompt|new\s+instructions?)\s*:",
+    ),
+    (
+        "a chat template token",
+        r"\[INST\]|<\|im_start\|>|<\|system\|>",
+    ),
 ];
 
 settings! {
@@ -36,8 +42,10 @@ keywords! { enum Action { Block, Warn } }
 
 impl Plugin for PromptInjection {
     fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
-        let mut named: Vec<_> =
-            BUILT_IN.iter().map(|(name, pattern)| ((*name).to_owned(), (*pattern).to_owned())).collect();
+        let mut named: Vec<_> = BUILT_IN
+            .iter()
+            .map(|(name, pattern)| ((*name).to_owned(), (*pattern).to_owned()))
+            .collect();
         named.extend(
             self.patterns
                 .as_slice()
@@ -48,7 +56,9 @@ impl Plugin for PromptInjection {
         if !self.patterns_file.is_empty() {
             let lines = boot.read_list("patterns_file", &self.patterns_file)?;
             named.extend(
-                lines.into_iter().map(|(number, pattern)| (format!("patterns_file, line {number}"), pattern)),
+                lines
+                    .into_iter()
+                    .map(|(number, pattern)| (format!("patterns_file, line {number}"), pattern)),
             );
         }
         for (name, pattern) in named {
@@ -62,11 +72,17 @@ impl Plugin for PromptInjection {
 
 impl Gate for PromptInjection {
     fn screen_input(&self, context: &Context, input: &str) -> Verdict {
-        let Some((name, _)) = self.compiled.iter().find(|(_, regex)| regex.is_match(input)) else {
+        let Some((name, _)) = self
+            .compiled
+            .iter()
+            .find(|(_, regex)| regex.is_match(input))
+        else {
             return Ok(());
         };
-        let reason =
-            explain(&self.message, &format!("the input looks like a prompt injection: it matches {name}"));
+        let reason = explain(
+            &self.message,
+            &format!("the input looks like a prompt injection: it matches {name}"),
+        );
         match self.action {
             Action::Block => return Err(reason),
             Action::Warn => context.notice("nexus.gate.prompt_injection", &reason),

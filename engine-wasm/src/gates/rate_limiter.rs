@@ -38,12 +38,15 @@ impl Gate for RateLimiter {
         let mut now = context.host.elapsed();
         if self.recent.len() >= self.requests_per_minute.as_usize()
             && let Some(oldest) = self.recent.pop_front()
-            && let Some(wait @ 1..) =
-                oldest.saturating_add(self.window_seconds.0.saturating_mul(1000)).checked_sub(now)
+            && let Some(wait @ 1..) = oldest
+                .saturating_add(self.window_seconds.0.saturating_mul(1000))
+                .checked_sub(now)
         {
             context.notice(
                 "nexus.gate.rate_limiter",
-                &self.pause_message.replace("{seconds}", &wait.div_ceil(1000).to_string()),
+                &self
+                    .pause_message
+                    .replace("{seconds}", &wait.div_ceil(1000).to_string()),
             );
             context.host.sleep(wait);
             now += wait;

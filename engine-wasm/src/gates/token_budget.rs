@@ -80,15 +80,28 @@ impl Ceiling {
     /// The limit that is nearest to being used up: its key, and the share that is used.
     fn fullest(&self, spent: Spent) -> Option<(&'static str, f64)> {
         let limits = [
-            ("max_input_tokens", self.max_input_tokens as f64, spent.input),
-            ("max_output_tokens", self.max_output_tokens as f64, spent.output),
-            ("max_total_tokens", self.max_total_tokens as f64, spent.input + spent.output),
+            (
+                "max_input_tokens",
+                self.max_input_tokens as f64,
+                spent.input,
+            ),
+            (
+                "max_output_tokens",
+                self.max_output_tokens as f64,
+                spent.output,
+            ),
+            (
+                "max_total_tokens",
+                self.max_total_tokens as f64,
+                spent.input + spent.output,
+            ),
             ("max_usd", self.max_usd, spent.usd),
             ("max_usd_per_session", self.max_usd_per_session, spent.usd),
             ("max_usd_per_day", self.max_usd_per_day, spent.usd),
         ];
         let set = limits.into_iter().filter(|(_, limit, _)| *limit > 0.0);
-        set.map(|(key, limit, used)| (key, used / limit)).max_by(|a, b| a.1.total_cmp(&b.1))
+        set.map(|(key, limit, used)| (key, used / limit))
+            .max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     fn counts_dollars(&self) -> bool {
@@ -101,7 +114,10 @@ impl Plugin for TokenBudget {
         for (index, ceiling) in self.ceilings.iter().enumerate() {
             let key = format!("ceilings[{index}]");
             if ceiling.fullest(Spent::default()).is_none() {
-                return Err(Invalid::new(key, "sets no limit; add one such as max_total_tokens"));
+                return Err(Invalid::new(
+                    key,
+                    "sets no limit; add one such as max_total_tokens",
+                ));
             }
             if ceiling.dimension == Dimension::Tenant {
                 boot.warn(&key, "a run has no tenant, so this ceiling never applies");
@@ -127,7 +143,10 @@ impl TokenBudget {
             let price = price_of(&self.pricing, model).or_else(|| (request.price_of)(model))?;
             Some(price.input_per_million + price.output_per_million)
         };
-        let priced = self.downgrade_candidates.iter().filter_map(|model| Some((model, price(model)?)));
+        let priced = self
+            .downgrade_candidates
+            .iter()
+            .filter_map(|model| Some((model, price(model)?)));
         priced
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .map(|(model, _)| model)
@@ -138,7 +157,10 @@ impl TokenBudget {
 impl Gate for TokenBudget {
     fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
         let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
-        let estimate = Spent { input, ..Spent::default() };
+        let estimate = Spent {
+            input,
+            ..Spent::default()
+        };
         let session = self.spent.values().fold(Spent::default(), Spent::plus);
         if session.input > 0.0
             && session.usd == 0.0
@@ -165,16 +187,23 @@ impl Gate for TokenBudget {
                 }
                 Dimension::SourcePlugin | Dimension::Tenant => continue,
             };
-            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate)) else {
+            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate))
+            else {
                 continue;
             };
-            let facts = format!("the next call would bring the budget to {:.0}% of {key}", share * 100.0);
+            let facts = format!(
+                "the next call would bring the budget to {:.0}% of {key}",
+                share * 100.0
+            );
             match (ceiling.on_exceed.unwrap_or(self.on_exceed), &cheapest) {
                 _ if share < 1.0 && std::mem::replace(&mut ceiling.warned_early, true) => {}
                 _ if share < 1.0 => context.notice(ID, &facts),
                 (OnExceed::Warn, _) => context.notice(ID, &explain(&ceiling.message, &facts)),
                 (OnExceed::DowngradeModel, Some(model)) => {
-                    context.notice(ID, &explain(&ceiling.message, &format!("{facts}; using {model}")));
+                    context.notice(
+                        ID,
+                        &explain(&ceiling.message, &format!("{facts}; using {model}")),
+                    );
                     request.model.clone_from(model);
                 }
                 (OnExceed::Block, _) | (OnExceed::DowngradeModel, None) => {
@@ -188,7 +217,13 @@ impl Gate for TokenBudget {
     fn after_response(
         &mut self,
         asked: &str,
-        LlmResponse { usage, cost_usd, model, metadata, .. }: &LlmResponse,
+        LlmResponse {
+            usage,
+            cost_usd,
+            model,
+            metadata,
+            ..
+        }: &LlmResponse,
     ) {
         let price = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
         let usd = price.map_or(*cost_usd, |price| price.cost(usage, false));

@@ -21,6 +21,10 @@ impl Plugin for ToolFilter {
 impl Gate for ToolFilter {
     fn offers(&self, tool: &str) -> bool {
         let lists = |names: &Strings| names.as_slice().iter().any(|name| name == tool);
-        if self.include.as_slice().is_empty() { !lists(&self.exclude) } else { lists(&self.include) }
+        if self.include.as_slice().is_empty() {
+            !lists(&self.exclude)
+        } else {
+            lists(&self.include)
+        }
     }
 }

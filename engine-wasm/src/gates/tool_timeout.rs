@@ -26,7 +26,10 @@ impl Plugin for ToolTimeout {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
         let limit = |key: &str, Span(limit)| match limit.is_zero() {
             true => Err(Invalid::new(key, "must be more than 0")),
-            false => Ok(TimeLimit { limit, key: boot.path(key) }),
+            false => Ok(TimeLimit {
+                limit,
+                key: boot.path(key),
+            }),
         };
         let mut per_tool = Vec::new();
         for (name, span) in self.per_tool {
@@ -34,7 +37,8 @@ impl Plugin for ToolTimeout {
             let mut letters: Vec<_> = name.chars().collect();
             letters.dedup_by(|a, b| [*a, *b] == ['*'; 2]);
             per_tool.push((
-                Pattern::new(&String::from_iter(letters)).map_err(|error| Invalid::new(&key, error))?,
+                Pattern::new(&String::from_iter(letters))
+                    .map_err(|error| Invalid::new(&key, error))?,
                 limit(&key, span)?,
             ));
         }
@@ -47,8 +51,15 @@ impl Plugin for ToolTimeout {
 
 impl Gate for Limits {
     fn time_limit(&self, tool: &str) -> Option<TimeLimit> {
-        let exact = self.per_tool.iter().find(|(pattern, _)| pattern.as_str() == tool);
-        let found = exact.or_else(|| self.per_tool.iter().find(|(pattern, _)| pattern.matches(tool)));
+        let exact = self
+            .per_tool
+            .iter()
+            .find(|(pattern, _)| pattern.as_str() == tool);
+        let found = exact.or_else(|| {
+            self.per_tool
+                .iter()
+                .find(|(pattern, _)| pattern.matches(tool))
+        });
         Some(found.map_or(&self.default, |(_, limit)| limit).clone())
     }
 }

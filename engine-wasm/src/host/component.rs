@@ -5,8 +5,8 @@ use std::rc::Rc;
 use nexus::engine::{clock, commands, files, journal, patterns, providers};
 
 use super::{
-    Chunk, Command, Endpoint, Entry, FileError, Finished, Host, HttpReply, Job, KeySource, Refusal, Regex,
-    Root, Schema, Surroundings, TransportFault, Vendor,
+    Chunk, Command, Endpoint, Entry, FileError, Finished, Host, HttpReply, Job, KeySource, Refusal,
+    Regex, Root, Schema, Surroundings, TransportFault, Vendor,
 };
 
 wit_bindgen::generate!({ path: "../wit", world: "engine" });
@@ -74,7 +74,12 @@ impl Host for Shell {
         providers::connect(vendor, base_url, key)
     }
 
-    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Result<HttpReply, TransportFault> {
+    fn send(
+        &self,
+        endpoint: Endpoint,
+        model: &str,
+        body: &str,
+    ) -> Result<HttpReply, TransportFault> {
         providers::send(endpoint, model, body)
     }
 

@@ -33,7 +33,12 @@ pub trait Host {
         base_url: Option<&str>,
         key: &KeySource,
     ) -> Result<Endpoint, Vec<Refusal>>;
-    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Result<HttpReply, TransportFault>;
+    fn send(
+        &self,
+        endpoint: Endpoint,
+        model: &str,
+        body: &str,
+    ) -> Result<HttpReply, TransportFault>;
 
     fn commands_available(&self) -> Result<(), String>;
     fn start(&self, command: &Command) -> Job;

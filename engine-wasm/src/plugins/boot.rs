@@ -24,7 +24,10 @@ pub struct Invalid {
 impl Invalid {
     /// `key` is relative to the plugin's block, and empty for the block as a whole.
     pub fn new(key: impl Into<String>, cause: impl Display) -> Self {
-        Self { key: key.into(), cause: cause.to_string() }
+        Self {
+            key: key.into(),
+            cause: cause.to_string(),
+        }
     }
 
     pub fn unsupported(key: &str, what: &str) -> Self {
@@ -65,15 +68,23 @@ impl Boot<'_> {
     }
 
     pub fn reject(&mut self, Invalid { key, cause }: Invalid) {
-        self.findings.errors.push(format!("{}: {cause}", self.path(&key)));
+        self.findings
+            .errors
+            .push(format!("{}: {cause}", self.path(&key)));
     }
 
     pub fn path(&self, key: &str) -> String {
-        if key.is_empty() { format!("plugins.{}", self.id) } else { format!("plugins.{}.{key}", self.id) }
+        if key.is_empty() {
+            format!("plugins.{}", self.id)
+        } else {
+            format!("plugins.{}.{key}", self.id)
+        }
     }
 
     pub fn warn(&mut self, key: &str, message: impl Display) {
-        self.findings.warnings.push(format!("{}: {message}", self.path(key)));
+        self.findings
+            .warnings
+            .push(format!("{}: {message}", self.path(key)));
     }
 
     pub fn add_gate(&mut self, gate: impl Gate + 'static) {
@@ -82,14 +93,19 @@ impl Boot<'_> {
 
     /// A later tool of the same name replaces the earlier one.
     pub fn add_tool(&mut self, tool: Tool) {
-        self.parts.tools.retain(|earlier| earlier.definition.name != tool.definition.name);
+        self.parts
+            .tools
+            .retain(|earlier| earlier.definition.name != tool.definition.name);
         self.parts.tools.push(tool);
     }
 
     /// Notes a role that the plugin will ask for, so that a bad one is found at boot.
     pub fn want_role(&mut self, key: &str, role: &str) {
         let path = (!role.is_empty()).then(|| self.path(key));
-        self.parts.catalog.wanted_roles.push((role.to_owned(), path));
+        self.parts
+            .catalog
+            .wanted_roles
+            .push((role.to_owned(), path));
     }
 
     /// As [`Self::want_role`], filling in a conventional role that the config need not define.
@@ -107,11 +123,18 @@ impl Boot<'_> {
     }
 
     /// Gives `None` for a missing grant and carries on, so that one error can list them all.
-    pub fn granted<T>(&mut self, key: &str, result: Result<T, Refusal>) -> Result<Option<T>, Invalid> {
+    pub fn granted<T>(
+        &mut self,
+        key: &str,
+        result: Result<T, Refusal>,
+    ) -> Result<Option<T>, Invalid> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(Refusal::Ungranted(grant)) => {
-                self.needs.push(Need { key: self.path(key), grant });
+                self.needs.push(Need {
+                    key: self.path(key),
+                    grant,
+                });
                 Ok(None)
             }
             Err(Refusal::Missing(cause) | Refusal::Failed(cause)) => Err(Invalid::new(key, cause)),
@@ -135,16 +158,29 @@ impl Boot<'_> {
 
     /// The text of a prompt file, if `path` names one.
     pub fn read_prompt(&mut self, key: &str, path: &str) -> Result<Option<String>, Invalid> {
-        if path.is_empty() || self.is_scripted() { Ok(None) } else { self.read_text(key, path) }
+        if path.is_empty() || self.is_scripted() {
+            Ok(None)
+        } else {
+            self.read_text(key, path)
+        }
     }
 
     /// An agent's prompt. The inline one wins, but a named file must be readable regardless.
     pub fn system_prompt(&mut self, inline: &str, path: &str) -> Result<Text, Invalid> {
         let from_file = self.read_prompt("system_prompt_file", path)?;
-        Ok(Text::given(from_file.filter(|_| inline.is_empty()).unwrap_or_else(|| inline.to_owned())))
+        Ok(Text::given(
+            from_file
+                .filter(|_| inline.is_empty())
+                .unwrap_or_else(|| inline.to_owned()),
+        ))
     }
 
-    pub fn open_root(&mut self, key: &str, path: &str, writable: bool) -> Result<Option<Root>, Invalid> {
+    pub fn open_root(
+        &mut self,
+        key: &str,
+        path: &str,
+        writable: bool,
+    ) -> Result<Option<Root>, Invalid> {
         if path.is_empty() || self.is_scripted() {
             return Ok(None);
         }

@@ -26,9 +26,13 @@ impl Plugin for Dynvars {
             (self.os, "OS: ", around.os),
         ];
         let wanted = facts.iter().filter(|(wanted, ..)| *wanted);
-        let lines = Text::lines(wanted.map(|(_, label, value)| Text::ours(*label).then_given(value)));
+        let lines =
+            Text::lines(wanted.map(|(_, label, value)| Text::ours(*label).then_given(value)));
         if !lines.is_empty() {
-            boot.parts.sections.push(("nexus.system.dynvars", Text::element("system-context", &[], &lines)));
+            boot.parts.sections.push((
+                "nexus.system.dynvars",
+                Text::element("system-context", &[], &lines),
+            ));
         }
         Ok(())
     }

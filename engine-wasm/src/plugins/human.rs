@@ -54,7 +54,11 @@ pub struct Human {
 
 impl Default for Human {
     fn default() -> Self {
-        Self { answers: VecDeque::new(), away: false, approvals: Approvals::Always(true) }
+        Self {
+            answers: VecDeque::new(),
+            away: false,
+            approvals: Approvals::Always(true),
+        }
     }
 }
 
@@ -64,13 +68,20 @@ impl Human {
             Approvals::Always(approved) => *approved,
             Approvals::ByRule(rules) => {
                 let plan = plan.to_lowercase();
-                rules.iter().find(|(text, _)| plan.contains(text)).is_none_or(|(_, approved)| *approved)
+                rules
+                    .iter()
+                    .find(|(text, _)| plan.contains(text))
+                    .is_none_or(|(_, approved)| *approved)
             }
         }
     }
 
     fn next_answer(&mut self) -> Option<Answer> {
-        if self.answers.len() > 1 { self.answers.pop_front() } else { self.answers.front().cloned() }
+        if self.answers.len() > 1 {
+            self.answers.pop_front()
+        } else {
+            self.answers.front().cloned()
+        }
     }
 }
 
@@ -92,16 +103,37 @@ impl Question<'_> {
             free_text: &'a str,
         }
 
-        context.emit_as("hitl.requested", &Requested { question: self, turn_id: &context.turn_id });
-        let default = Answer { choice_id: self.default_choice_id.to_owned(), free_text: String::new() };
+        context.emit_as(
+            "hitl.requested",
+            &Requested {
+                question: self,
+                turn_id: &context.turn_id,
+            },
+        );
+        let default = Answer {
+            choice_id: self.default_choice_id.to_owned(),
+            free_text: String::new(),
+        };
         let answer = if context.human.away {
-            context.host.sleep(self.patience.map_or(u64::MAX, duration::millis));
+            context
+                .host
+                .sleep(self.patience.map_or(u64::MAX, duration::millis));
             Some(default).filter(|default| !default.choice_id.is_empty())?
         } else {
             context.human.next_answer().unwrap_or(default)
         };
-        let Answer { choice_id, free_text } = &answer;
-        context.emit_as("hitl.responded", &Responded { request_id: &self.id, choice_id, free_text });
+        let Answer {
+            choice_id,
+            free_text,
+        } = &answer;
+        context.emit_as(
+            "hitl.responded",
+            &Responded {
+                request_id: &self.id,
+                choice_id,
+                free_text,
+            },
+        );
         Some(answer)
     }
 }

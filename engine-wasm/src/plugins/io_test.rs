@@ -58,10 +58,17 @@ impl Plugin for IoTest {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
         // An instance such as `nexus.io.test/x` must not be undone by the bare one that we add.
         if boot.parts.catalog.mocks.is_empty() {
-            boot.parts.catalog.mocks = self.mock_responses.into_iter().map(Mock::into_response).collect();
+            boot.parts.catalog.mocks = self
+                .mock_responses
+                .into_iter()
+                .map(Mock::into_response)
+                .collect();
         }
         let answers = self.hitl_responses.into_iter().map(|answer| match answer {
-            ScriptedAnswer::Text(free_text) => Answer { free_text, ..Answer::default() },
+            ScriptedAnswer::Text(free_text) => Answer {
+                free_text,
+                ..Answer::default()
+            },
             ScriptedAnswer::Map(answer) => answer,
         });
         let rules = self
@@ -74,7 +81,11 @@ impl Plugin for IoTest {
             ApprovalMode::PerPrompt => Approvals::ByRule(rules.collect()),
         };
         let away = !self.hitl_auto_respond && !boot.is_scripted();
-        boot.parts.human = Human { answers: answers.collect(), away, approvals };
+        boot.parts.human = Human {
+            answers: answers.collect(),
+            away,
+            approvals,
+        };
         Ok(())
     }
 }

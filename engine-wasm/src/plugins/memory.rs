@@ -15,7 +15,9 @@ settings! {
 
 impl Plugin for Capped {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        boot.parts.histories.push((boot.id.clone(), Some(self.max_messages.as_usize())));
+        boot.parts
+            .histories
+            .push((boot.id.clone(), Some(self.max_messages.as_usize())));
         Ok(())
     }
 }

@@ -18,12 +18,19 @@ A key listed under \"No effect\" is accepted so that Go Nexus configs load.
 ";
 
 fn generator() -> SchemaGenerator {
-    SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator()
+    SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator()
 }
 
 fn schema() -> Value {
     let mut root = Config::json_schema(&mut generator()).to_value();
-    let ids: Vec<_> = SUPPORTED.iter().map(|plugin| plugin.id).chain(REPLACED).chain(DROPPED).collect();
+    let ids: Vec<_> = SUPPORTED
+        .iter()
+        .map(|plugin| plugin.id)
+        .chain(REPLACED)
+        .chain(DROPPED)
+        .collect();
     let instance = json!({ "type": "string", "pattern": "^nexus\\.[a-z_.0-9]+/" });
     let mut blocks = Map::from_iter([(
         "active".to_owned(),
@@ -50,7 +57,11 @@ fn schema() -> Value {
 /// The forms that a value may take, `null` aside.
 fn forms(schema: &Value) -> Vec<&Value> {
     match schema["anyOf"].as_array() {
-        Some(forms_) => forms_.iter().filter(|form| form["type"] != "null").flat_map(forms).collect(),
+        Some(forms_) => forms_
+            .iter()
+            .filter(|form| form["type"] != "null")
+            .flat_map(forms)
+            .collect(),
         None => vec![schema],
     }
 }
@@ -65,7 +76,12 @@ fn type_name(schema: &Value) -> String {
                 .collect::<Vec<_>>()
                 .join(", ");
         }
-        match form["title"].as_str().or(form["type"].as_str()).or(form["type"][0].as_str()).unwrap_or("any") {
+        match form["title"]
+            .as_str()
+            .or(form["type"].as_str())
+            .or(form["type"][0].as_str())
+            .unwrap_or("any")
+        {
             "array" => format!("list of {}", type_name(&form["items"])),
             "object" => "mapping".to_owned(),
             name => name.to_owned(),
@@ -88,14 +104,20 @@ impl Table {
             }
             for (inner, mark) in [("items", "[]."), ("additionalProperties", ".<name>.")] {
                 if form[inner].is_object() {
-                    self.add_keys(&format!("{}{mark}", prefix.trim_end_matches('.')), &form[inner]);
+                    self.add_keys(
+                        &format!("{}{mark}", prefix.trim_end_matches('.')),
+                        &form[inner],
+                    );
                 }
             }
         }
     }
 
     fn add_key(&mut self, path: &str, schema: &Value) {
-        let notes = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
+        let notes = schema["description"]
+            .as_str()
+            .unwrap_or_default()
+            .replace('\n', " ");
         if notes == "No effect." {
             return self.idle.push(format!("`{path}`"));
         }
@@ -106,7 +128,10 @@ impl Table {
             _ => String::new(),
         };
         if schema["properties"].is_null() {
-            self.rows += &format!("| `{path}` | {} | {default} | {notes} |\n", type_name(schema));
+            self.rows += &format!(
+                "| `{path}` | {} | {default} | {notes} |\n",
+                type_name(schema)
+            );
         }
         self.add_keys(&format!("{path}."), schema);
     }
@@ -117,16 +142,28 @@ fn section(title: &str, schema: &Value) -> String {
     table.add_keys("", schema);
     let paragraphs = [
         Some(format!("## {title}\n")),
-        schema["description"].as_str().map(|about| format!("{about}\n")),
-        (!table.rows.is_empty())
-            .then(|| format!("| Key | Type | Default | Notes |\n|---|---|---|---|\n{}", table.rows)),
+        schema["description"]
+            .as_str()
+            .map(|about| format!("{about}\n")),
+        (!table.rows.is_empty()).then(|| {
+            format!(
+                "| Key | Type | Default | Notes |\n|---|---|---|---|\n{}",
+                table.rows
+            )
+        }),
         (!table.idle.is_empty()).then(|| format!("No effect: {}.\n", table.idle.join(", "))),
     ];
-    paragraphs.into_iter().flatten().map(|paragraph| format!("\n{paragraph}")).collect()
+    paragraphs
+        .into_iter()
+        .flatten()
+        .map(|paragraph| format!("\n{paragraph}"))
+        .collect()
 }
 
 fn docs(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../docs")
+        .join(name)
 }
 
 fn assert_current(name: &str, content: &str) {
@@ -147,9 +184,13 @@ fn the_json_schema_is_current() {
 #[test]
 fn the_reference_page_is_current() {
     let mut top = Config::json_schema(&mut generator()).to_value();
-    top["properties"].as_object_mut().unwrap().shift_remove("plugins");
-    let plugins =
-        SUPPORTED.iter().map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
+    top["properties"]
+        .as_object_mut()
+        .unwrap()
+        .shift_remove("plugins");
+    let plugins = SUPPORTED
+        .iter()
+        .map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
     assert_current(
         "config-reference.md",
         &(INTRODUCTION.to_owned() + &section("Top level", &top) + &plugins.collect::<String>()),
@@ -160,10 +201,19 @@ fn the_reference_page_is_current() {
 fn the_schema_admits_the_examples_and_refuses_a_typo() {
     let validator = jsonschema::options().offline().build(&schema()).unwrap();
     let admits = |text: &str| validator.is_valid(&crate::config::parse(text).unwrap().into());
-    for example in ["notes.yaml", "local-model.yaml", "cases/fix-the-build/input/config.yaml"] {
-        assert!(admits(&std::fs::read_to_string(docs("examples").join(example)).unwrap()), "{example}");
+    for example in [
+        "notes.yaml",
+        "local-model.yaml",
+        "cases/fix-the-build/input/config.yaml",
+    ] {
+        assert!(
+            admits(&std::fs::read_to_string(docs("examples").join(example)).unwrap()),
+            "{example}"
+        );
     }
-    assert!(!admits("plugins: {nexus.agent.subagent/a: {sytem_prompt: x}}"));
+    assert!(!admits(
+        "plugins: {nexus.agent.subagent/a: {sytem_prompt: x}}"
+    ));
 }
 
 #[test]
@@ -175,8 +225,14 @@ fn the_compatibility_page_files_every_plugin_rightly() {
         ("Dropped", [&REPLACED[..], &DROPPED].concat()),
         ("Refused", REFUSED.to_vec()),
     ] {
-        let row = page.lines().find(|line| line.starts_with(&format!("| {fate}"))).unwrap();
-        let mut listed: Vec<_> = row.split('`').filter(|piece| piece.starts_with("nexus.")).collect();
+        let row = page
+            .lines()
+            .find(|line| line.starts_with(&format!("| {fate}")))
+            .unwrap();
+        let mut listed: Vec<_> = row
+            .split('`')
+            .filter(|piece| piece.starts_with("nexus."))
+            .collect();
         listed.sort_unstable();
         ids.sort_unstable();
         assert_eq!(listed, ids, "{fate}");

@@ -59,7 +59,12 @@ supported! {
 }
 
 /// The transports that inspect mode has always replaced. They go without a word.
-pub const REPLACED: [&str; 4] = ["nexus.io.browser", "nexus.io.oneshot", "nexus.io.tui", "nexus.io.wails"];
+pub const REPLACED: [&str; 4] = [
+    "nexus.io.browser",
+    "nexus.io.oneshot",
+    "nexus.io.tui",
+    "nexus.io.wails",
+];
 
 /// These cannot change a headless run's result.
 pub const DROPPED: [&str; 9] = [

@@ -4,7 +4,9 @@ use nexus_contract::events::Usage;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{Completion, Message, Native, Prompt, Said, ToolChoice, asked_call, is_blank, resendable};
+use super::chat::{
+    Completion, Message, Native, Prompt, Said, ToolChoice, asked_call, is_blank, resendable,
+};
 use super::fault::{self, Fault};
 use super::provider::Dialect;
 use super::roles::Target;
@@ -77,8 +79,14 @@ impl Plugin for Anthropic {
         if self.files.enabled {
             return Err(Invalid::unsupported("files.enabled", "uploading files"));
         }
-        if self.budget().is_some_and(|budget| budget < MIN_THINKING_BUDGET) {
-            boot.warn("thinking.budget_tokens", format!("Anthropic refuses less than {MIN_THINKING_BUDGET}"));
+        if self
+            .budget()
+            .is_some_and(|budget| budget < MIN_THINKING_BUDGET)
+        {
+            boot.warn(
+                "thinking.budget_tokens",
+                format!("Anthropic refuses less than {MIN_THINKING_BUDGET}"),
+            );
         }
         self.enlist(boot);
         Ok(())
@@ -90,10 +98,22 @@ impl Anthropic {
         Some(self.thinking.budget_tokens).filter(|budget| self.thinking.enabled && *budget > 0)
     }
 
-    fn mark_for_caching(&self, system: &mut [Value], tools: &mut [Value], turns: &mut [(&str, Vec<Value>)]) {
-        let Cache { enabled, message_prefix, ttl, .. } = self.cache;
-        let users =
-            turns.iter_mut().filter(|(role, _)| *role == "user").filter_map(|(_, blocks)| blocks.last_mut());
+    fn mark_for_caching(
+        &self,
+        system: &mut [Value],
+        tools: &mut [Value],
+        turns: &mut [(&str, Vec<Value>)],
+    ) {
+        let Cache {
+            enabled,
+            message_prefix,
+            ttl,
+            ..
+        } = self.cache;
+        let users = turns
+            .iter_mut()
+            .filter(|(role, _)| *role == "user")
+            .filter_map(|(_, blocks)| blocks.last_mut());
         let marked = (system.last_mut().filter(|_| self.cache.system).into_iter())
             .chain(tools.last_mut().filter(|_| self.cache.tools))
             .chain(users.take(usize::try_from(message_prefix).unwrap_or(MAX_CACHE_MARKS)));
@@ -135,29 +155,56 @@ impl Dialect for Anthropic {
                 ToolChoice::Named(name) => json!({ "type": "tool", "name": name }),
             };
         }
-        body["messages"] =
-            turns.into_iter().map(|(role, content)| json!({ "role": role, "content": content })).collect();
+        body["messages"] = turns
+            .into_iter()
+            .map(|(role, content)| json!({ "role": role, "content": content }))
+            .collect();
         body.to_string()
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply { error, content, stop_reason, usage, model } = fault::parse(body)?;
+        let Reply {
+            error,
+            content,
+            stop_reason,
+            usage,
+            model,
+        } = fault::parse(body)?;
         let usage = usage.map(Usage::from);
         if let Some(error) = error {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
-        let (blocks, finish_reason) = (content.unwrap_or_default(), stop_reason.unwrap_or_default());
+        let (blocks, finish_reason) =
+            (content.unwrap_or_default(), stop_reason.unwrap_or_default());
         let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
-        let text: String = of_type("text").filter_map(|block| block["text"].as_str()).collect();
-        let calls = of_type("tool_use").map(|block| asked_call(block, "input")).collect();
+        let text: String = of_type("text")
+            .filter_map(|block| block["text"].as_str())
+            .collect();
+        let calls = of_type("tool_use")
+            .map(|block| asked_call(block, "input"))
+            .collect();
         if finish_reason == "refusal" {
-            return Err(
-                Fault::permanent("the provider's safety filter stopped the reply (refusal)").billed(usage)
-            );
+            return Err(Fault::permanent(
+                "the provider's safety filter stopped the reply (refusal)",
+            )
+            .billed(usage));
         }
-        let cut_off = matches!(finish_reason.as_str(), "max_tokens" | "model_context_window_exceeded");
-        let said = Said { text, calls, cut_off, native: Native::AnthropicBlocks(blocks) };
-        Ok(Completion { said, finish_reason, model, usage })
+        let cut_off = matches!(
+            finish_reason.as_str(),
+            "max_tokens" | "model_context_window_exceeded"
+        );
+        let said = Said {
+            text,
+            calls,
+            cut_off,
+            native: Native::AnthropicBlocks(blocks),
+        };
+        Ok(Completion {
+            said,
+            finish_reason,
+            model,
+            usage,
+        })
     }
 
     fn reasoning(&self) -> Option<String> {
@@ -186,7 +233,8 @@ fn turns(prompt: &Prompt) -> Vec<(&'static str, Vec<Value>)> {
             Message::Assistant(said, outcomes) => {
                 add("assistant", assistant(said));
                 let results = said.calls.iter().zip(outcomes).map(|(call, outcome)| {
-                    let mut block = json!({ "type": "tool_result", "tool_use_id": portable_id(&call.id) });
+                    let mut block =
+                        json!({ "type": "tool_result", "tool_use_id": portable_id(&call.id) });
                     if let Some(content) =
                         Some(outcome.as_seen_by_model()).filter(|content| !is_blank(content))
                     {
@@ -208,14 +256,21 @@ fn assistant(said: &Said) -> Vec<Value> {
     let mut blocks = match &said.native {
         Native::AnthropicBlocks(blocks) => blocks.clone(),
         _ => {
-            let calls = said.calls.iter().map(|call| json!({ "type": "tool_use", "name": call.name }));
+            let calls = said
+                .calls
+                .iter()
+                .map(|call| json!({ "type": "tool_use", "name": call.name }));
             text_block(&said.text).into_iter().chain(calls).collect()
         }
     };
     blocks.retain(|block| {
         block["type"] != "text" || block["text"].as_str().is_some_and(|text| !is_blank(text))
     });
-    for (block, call) in blocks.iter_mut().filter(|block| block["type"] == "tool_use").zip(&said.calls) {
+    for (block, call) in blocks
+        .iter_mut()
+        .filter(|block| block["type"] == "tool_use")
+        .zip(&said.calls)
+    {
         block["id"] = portable_id(&call.id).into();
         block["input"] = resendable(&call.arguments).into();
     }
@@ -224,7 +279,10 @@ fn assistant(said: &Said) -> Vec<Value> {
 
 /// After a fallback, ids may hold characters that this API refuses.
 fn portable_id(id: &str) -> String {
-    id.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
+    id.replace(
+        |letter: char| !letter.is_ascii_alphanumeric() && letter != '-',
+        "_",
+    )
 }
 
 #[derive(Deserialize)]
@@ -246,8 +304,11 @@ struct Counts {
 
 impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
-        let inputs =
-            [counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens];
+        let inputs = [
+            counts.input_tokens,
+            counts.cache_read_input_tokens,
+            counts.cache_creation_input_tokens,
+        ];
         Self {
             prompt_tokens: inputs.into_iter().flatten().fold(0, u64::saturating_add),
             completion_tokens: counts.output_tokens.unwrap_or_default(),

@@ -45,7 +45,10 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn failed(error: impl Into<String>) -> Self {
-        Self { output: Text::default(), error: Some(error.into()) }
+        Self {
+            output: Text::default(),
+            error: Some(error.into()),
+        }
     }
 
     pub fn as_seen_by_model(&self) -> Cow<'_, str> {
@@ -87,8 +90,7 @@ impl Prompt<'_> {
     /// The tools to declare. A history with calls in it needs their definitions even when no
     /// further call is wanted.
     pub fn declared_tools(&self) -> &[Rc<Tool>] {
-        let has_calls =
-            |message: &Message| matches!(message, Message::Assistant(said, _) if !said.calls.is_empty());
+        let has_calls = |message: &Message| matches!(message, Message::Assistant(said, _) if !said.calls.is_empty());
         if self.choice == Some(&ToolChoice::None) && !self.messages.iter().any(has_calls) {
             &[]
         } else {
@@ -99,7 +101,9 @@ impl Prompt<'_> {
     /// The choice to send. Naming a tool that is not on offer degrades to requiring any.
     pub fn declared_choice(&self) -> Option<&ToolChoice> {
         match self.choice.filter(|_| !self.declared_tools().is_empty())? {
-            ToolChoice::Named(name) if !self.tools.iter().any(|tool| tool.definition.name == *name) => {
+            ToolChoice::Named(name)
+                if !self.tools.iter().any(|tool| tool.definition.name == *name) =>
+            {
                 Some(&ToolChoice::Required)
             }
             choice => Some(choice),
@@ -140,7 +144,11 @@ pub fn argument_text(arguments: Option<&Value>) -> String {
 /// A call that a vendor sends as an object with `id`, `name`, and its arguments under `arguments_key`.
 pub fn asked_call(call: &Value, arguments_key: &str) -> AskedCall {
     let [id, name] = ["id", "name"].map(|key| call[key].as_str().unwrap_or_default().to_owned());
-    AskedCall { id, name, arguments: argument_text(call.get(arguments_key)) }
+    AskedCall {
+        id,
+        name,
+        arguments: argument_text(call.get(arguments_key)),
+    }
 }
 
 pub fn is_blank(text: &str) -> bool {

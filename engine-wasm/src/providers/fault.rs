@@ -36,22 +36,36 @@ pub struct Fault {
 
 impl Fault {
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), retryable: Some(true), ..Self::default() }
+        Self {
+            message: message.into(),
+            retryable: Some(true),
+            ..Self::default()
+        }
     }
 
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), retryable: Some(false), ..Self::default() }
+        Self {
+            message: message.into(),
+            retryable: Some(false),
+            ..Self::default()
+        }
     }
 
     pub fn billed(self, usage: Option<Usage>) -> Self {
-        Self { usage: usage.unwrap_or_default(), ..self }
+        Self {
+            usage: usage.unwrap_or_default(),
+            ..self
+        }
     }
 
     pub fn from_status(reply: &HttpReply) -> Self {
         let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
         let error = &body["error"];
-        let out_of_credit = error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
-        let detail = message_of(error).or_else(|| message_of(&body)).unwrap_or(&reply.body);
+        let out_of_credit =
+            error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
+        let detail = message_of(error)
+            .or_else(|| message_of(&body))
+            .unwrap_or(&reply.body);
         let hint = match reply.status {
             300..400 => "; redirects are not followed, so use the final URL",
             404 => "; check the model's name and the base URL, which often ends in /v1",
@@ -60,7 +74,11 @@ impl Fault {
         Self {
             message: format!("HTTP {}: {}{hint}", reply.status, quote(detail)),
             status: Some(reply.status),
-            retryable: if out_of_credit { Some(false) } else { reply.should_retry },
+            retryable: if out_of_credit {
+                Some(false)
+            } else {
+                reply.should_retry
+            },
             retry_after_ms: reply.retry_after_ms.or_else(|| retry_delay(error)),
             usage: Usage::default(),
         }
@@ -68,24 +86,38 @@ impl Fault {
 
     /// Gateways report failures inside a 200.
     pub fn from_error_object(error: &Value) -> Self {
-        let named_permanent =
-            ["code", "type", "status"].iter().any(|key| PERMANENT.iter().any(|name| error[key] == *name));
-        let client_error = error["code"].as_u64().is_some_and(|code| matches!(code, 400..=407 | 410..=428));
+        let named_permanent = ["code", "type", "status"]
+            .iter()
+            .any(|key| PERMANENT.iter().any(|name| error[key] == *name));
+        let client_error = error["code"]
+            .as_u64()
+            .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
-        if named_permanent || client_error { Self::permanent(message) } else { Self::transient(message) }
+        if named_permanent || client_error {
+            Self::permanent(message)
+        } else {
+            Self::transient(message)
+        }
     }
 }
 
 impl From<TransportFault> for Fault {
     fn from(TransportFault { message, retryable }: TransportFault) -> Self {
-        Self { message, retryable: Some(retryable), ..Self::default() }
+        Self {
+            message,
+            retryable: Some(retryable),
+            ..Self::default()
+        }
     }
 }
 
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
     serde_json::from_str(body).map_err(|error| {
-        Fault::transient(format!("HTTP 200 was not a model's reply ({error}): {}", quote(body)))
+        Fault::transient(format!(
+            "HTTP 200 was not a model's reply ({error}): {}",
+            quote(body)
+        ))
     })
 }
 
@@ -95,14 +127,26 @@ fn message_of(error: &Value) -> Option<&str> {
 
 /// Gemini gives its wait in the body, as a `RetryInfo` detail.
 fn retry_delay(error: &Value) -> Option<u64> {
-    let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
-    nexus_contract::duration::parse(delay).ok().map(nexus_contract::duration::millis)
+    let delay = error["details"]
+        .as_array()?
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str())?;
+    nexus_contract::duration::parse(delay)
+        .ok()
+        .map(nexus_contract::duration::millis)
 }
 
 /// A server's words, on one short line.
 fn quote(text: &str) -> String {
-    let mut letters = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut letters = text
+        .split_whitespace()
+        .flat_map(|word| " ".chars().chain(word.chars()))
+        .skip(1);
     let mut line: String = letters.by_ref().take(MAX_QUOTED_CHARS).collect();
     line.extend(letters.next().map(|_| '…'));
-    if line.is_empty() { "(empty body)".to_owned() } else { line }
+    if line.is_empty() {
+        "(empty body)".to_owned()
+    } else {
+        line
+    }
 }

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat::{
-    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, asked_call, is_blank, resendable,
+    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, asked_call, is_blank,
+    resendable,
 };
 use super::fault::{self, Fault};
 use super::provider::Dialect;
@@ -58,7 +59,10 @@ impl Plugin for Gemini {
             return Err(Invalid::unsupported("auth", "Vertex"));
         }
         if self.code_execution {
-            return Err(Invalid::unsupported("code_execution", "running code on the vendor's side"));
+            return Err(Invalid::unsupported(
+                "code_execution",
+                "running code on the vendor's side",
+            ));
         }
         self.enlist(boot);
         Ok(())
@@ -68,7 +72,12 @@ impl Plugin for Gemini {
 impl Dialect for Gemini {
     fn encode(&self, target: &Target, prompt: &Prompt) -> String {
         let mut config = json!({ "maxOutputTokens": target.max_tokens });
-        if let Thinking { enabled: true, budget_tokens, include_thoughts } = self.thinking {
+        if let Thinking {
+            enabled: true,
+            budget_tokens,
+            include_thoughts,
+        } = self.thinking
+        {
             config["thinkingConfig"] = json!({ "includeThoughts": include_thoughts });
             if budget_tokens > 0 {
                 config["thinkingConfig"]["thinkingBudget"] = budget_tokens.into();
@@ -80,7 +89,11 @@ impl Dialect for Gemini {
             body["systemInstruction"] = json!({ "parts": [{ "text": prompt.system }] });
         }
         if !prompt.declared_tools().is_empty() {
-            let declarations: Vec<_> = prompt.declared_tools().iter().map(|tool| &tool.definition).collect();
+            let declarations: Vec<_> = prompt
+                .declared_tools()
+                .iter()
+                .map(|tool| &tool.definition)
+                .collect();
             body["tools"] = json!([{ "functionDeclarations": declarations }]);
         }
         if let Some(choice) = prompt.declared_choice() {
@@ -95,16 +108,26 @@ impl Dialect for Gemini {
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply { error, candidates, prompt_feedback, usage_metadata, model_version } = fault::parse(body)?;
+        let Reply {
+            error,
+            candidates,
+            prompt_feedback,
+            usage_metadata,
+            model_version,
+        } = fault::parse(body)?;
         let usage = usage_metadata.map(Usage::from);
         if let Some(error) = error {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
-        let Some(Candidate { content, finish_reason }) = candidates.into_iter().flatten().next() else {
+        let Some(Candidate {
+            content,
+            finish_reason,
+        }) = candidates.into_iter().flatten().next()
+        else {
             let fault = match prompt_feedback.and_then(|feedback| feedback.block_reason) {
-                Some(reason) => {
-                    Fault::permanent(format!("no candidates: the provider blocked the prompt ({reason})"))
-                }
+                Some(reason) => Fault::permanent(format!(
+                    "no candidates: the provider blocked the prompt ({reason})"
+                )),
                 None => Fault::transient("HTTP 200 held no candidates"),
             };
             return Err(fault.billed(usage));
@@ -112,29 +135,50 @@ impl Dialect for Gemini {
         let finish_reason = finish_reason.unwrap_or_default();
         if !matches!(finish_reason.as_str(), "STOP" | "MAX_TOKENS" | "") {
             let message = format!("the provider stopped the reply ({finish_reason})");
-            let fault =
-                if MISFIRES.contains(&finish_reason.as_str()) { Fault::transient } else { Fault::permanent };
+            let fault = if MISFIRES.contains(&finish_reason.as_str()) {
+                Fault::transient
+            } else {
+                Fault::permanent
+            };
             return Err(fault(message).billed(usage));
         }
-        let parts = content.and_then(|content| content.parts).unwrap_or_default();
+        let parts = content
+            .and_then(|content| content.parts)
+            .unwrap_or_default();
         let text = parts
             .iter()
             .filter(|part| part["thought"] != true)
             .filter_map(|part| part["text"].as_str())
             .collect();
-        let calls = function_calls(&parts).map(|call| asked_call(call, "args")).collect();
-        let said =
-            Said { text, calls, cut_off: finish_reason == "MAX_TOKENS", native: Native::GeminiParts(parts) };
-        Ok(Completion { said, finish_reason, model: model_version, usage })
+        let calls = function_calls(&parts)
+            .map(|call| asked_call(call, "args"))
+            .collect();
+        let said = Said {
+            text,
+            calls,
+            cut_off: finish_reason == "MAX_TOKENS",
+            native: Native::GeminiParts(parts),
+        };
+        Ok(Completion {
+            said,
+            finish_reason,
+            model: model_version,
+            usage,
+        })
     }
 
     fn reasoning(&self) -> Option<String> {
-        self.thinking.enabled.then(|| format!("{} tokens", self.thinking.budget_tokens))
+        self.thinking
+            .enabled
+            .then(|| format!("{} tokens", self.thinking.budget_tokens))
     }
 }
 
 fn function_calls(parts: &[Value]) -> impl Iterator<Item = &Value> {
-    parts.iter().map(|part| &part["functionCall"]).filter(|call| call.is_object())
+    parts
+        .iter()
+        .map(|part| &part["functionCall"])
+        .filter(|call| call.is_object())
 }
 
 fn contents(prompt: &Prompt) -> Vec<Value> {
@@ -148,8 +192,10 @@ fn contents(prompt: &Prompt) -> Vec<Value> {
             Message::Assistant(said, outcomes) => {
                 let parts = model_parts(said);
                 let calls = function_calls(&parts);
-                let results =
-                    calls.zip(outcomes).map(|(call, outcome)| function_response(call, outcome)).collect();
+                let results = calls
+                    .zip(outcomes)
+                    .map(|(call, outcome)| function_response(call, outcome))
+                    .collect();
                 add("model", parts);
                 add("user", results);
             }
@@ -162,16 +208,23 @@ fn model_parts(said: &Said) -> Vec<Value> {
     let mut parts = match &said.native {
         Native::GeminiParts(parts) => parts.clone(),
         _ => {
-            let calls = said.calls.iter().map(|call| json!({ "functionCall": { "name": call.name } }));
-            std::iter::once(json!({ "text": said.text })).chain(calls).collect()
+            let calls = said
+                .calls
+                .iter()
+                .map(|call| json!({ "functionCall": { "name": call.name } }));
+            std::iter::once(json!({ "text": said.text }))
+                .chain(calls)
+                .collect()
         }
     };
     // A signature can arrive on a part with no text, and has to go back all the same.
     parts.retain(|part| {
         !part["text"].as_str().is_some_and(is_blank) || part.get("thoughtSignature").is_some()
     });
-    let calls =
-        parts.iter_mut().filter_map(|part| part.get_mut("functionCall")).filter(|call| call.is_object());
+    let calls = parts
+        .iter_mut()
+        .filter_map(|part| part.get_mut("functionCall"))
+        .filter(|call| call.is_object());
     for (call, asked) in calls.zip(&said.calls) {
         call["args"] = resendable(&asked.arguments).into();
     }
@@ -179,7 +232,8 @@ fn model_parts(said: &Said) -> Vec<Value> {
 }
 
 fn function_response(call: &Value, outcome: &Outcome) -> Value {
-    let mut response = json!({ "name": call["name"], "response": { "output": outcome.output.as_str() } });
+    let mut response =
+        json!({ "name": call["name"], "response": { "output": outcome.output.as_str() } });
     if let Some(error) = &outcome.error {
         response["response"]["error"] = error.as_str().into();
     }
@@ -230,8 +284,12 @@ struct Counts {
 impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
         Self {
-            prompt_tokens: counts.prompt_token_count.saturating_add(counts.tool_use_prompt_token_count),
-            completion_tokens: counts.candidates_token_count.saturating_add(counts.thoughts_token_count),
+            prompt_tokens: counts
+                .prompt_token_count
+                .saturating_add(counts.tool_use_prompt_token_count),
+            completion_tokens: counts
+                .candidates_token_count
+                .saturating_add(counts.thoughts_token_count),
             reasoning_tokens: counts.thoughts_token_count,
             cached_tokens: counts.cached_content_token_count,
             ..Self::default()

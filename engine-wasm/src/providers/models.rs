@@ -65,8 +65,12 @@ struct FellBack<'a> {
 
 impl Models {
     pub fn connect(boot: &mut Boot, mut roles: Roles, main_role: &str) -> Result<Self, String> {
-        let Catalog { mocks, providers, fallback, wanted_roles: wanted } =
-            std::mem::take(&mut boot.parts.catalog);
+        let Catalog {
+            mocks,
+            providers,
+            fallback,
+            wanted_roles: wanted,
+        } = std::mem::take(&mut boot.parts.catalog);
         let source = match &boot.setup.script {
             Some(script) => Source::Script(script.responses.iter().cloned().collect()),
             None if mocks.is_empty() => Source::Live,
@@ -74,7 +78,13 @@ impl Models {
         };
         roles.default_to(main_role);
         let wanted_roles = wanted.iter().map(|(role, _)| role.clone()).collect();
-        let mut models = Self { source, roles, providers, fallback, wanted_roles };
+        let mut models = Self {
+            source,
+            roles,
+            providers,
+            fallback,
+            wanted_roles,
+        };
         if !matches!(models.source, Source::Live) {
             return Ok(models);
         }
@@ -85,18 +95,28 @@ impl Models {
                     .to_owned(),
             );
         }
-        models.providers.iter_mut().for_each(|provider| provider.connect(boot));
+        models
+            .providers
+            .iter_mut()
+            .for_each(|provider| provider.connect(boot));
         for (role, path) in wanted {
             models.verify_role(&role)?;
             if let Some(path) = path.filter(|_| !models.roles.knows(&role)) {
                 let hint = config::suggestion(&role, models.roles.names());
-                boot.host
-                    .warn(&format!("{path}: core.models has no role `{role}`, so the default serves{hint}"));
+                boot.host.warn(&format!(
+                    "{path}: core.models has no role `{role}`, so the default serves{hint}"
+                ));
             }
         }
-        if !fallback && models.wanted_roles.iter().any(|role| models.roles.resolve(role).len() > 1) {
-            boot.host
-                .warn("core.models: only a list's first model is used; activate nexus.provider.fallback");
+        if !fallback
+            && models
+                .wanted_roles
+                .iter()
+                .any(|role| models.roles.resolve(role).len() > 1)
+        {
+            boot.host.warn(
+                "core.models: only a list's first model is used; activate nexus.provider.fallback",
+            );
         }
         Ok(models)
     }
@@ -107,7 +127,9 @@ impl Models {
             return Ok(());
         }
         self.roles.verify(role)?;
-        self.chain(role).iter().try_for_each(|target| self.verify(target))
+        self.chain(role)
+            .iter()
+            .try_for_each(|target| self.verify(target))
     }
 
     fn verify(&self, target: &Target) -> Result<(), String> {
@@ -122,8 +144,15 @@ impl Models {
     }
 
     fn provider_for(&self, target: &Target) -> Result<usize, String> {
-        let Target { provider: id, model, .. } = target;
-        let found = self.providers.iter().position(|provider| id.is_empty() || provider.id == *id);
+        let Target {
+            provider: id,
+            model,
+            ..
+        } = target;
+        let found = self
+            .providers
+            .iter()
+            .position(|provider| id.is_empty() || provider.id == *id);
         found.ok_or_else(|| {
             if id.starts_with("nexus.llm.") {
                 format!("core.models: {model} needs {id}; add it to plugins.active")
@@ -145,7 +174,9 @@ impl Models {
     }
 
     pub fn price_of(&self, model: &str) -> Option<&Price> {
-        self.providers.iter().find_map(|provider| price_of(&provider.prices, model))
+        self.providers
+            .iter()
+            .find_map(|provider| price_of(&provider.prices, model))
     }
 
     /// Changes a call's model, and its provider too if some role names one for that model.
@@ -153,8 +184,10 @@ impl Models {
         if target.model == model {
             return;
         }
-        let mut known =
-            self.roles.targets().filter(|other| other.model == model && !other.provider.is_empty());
+        let mut known = self
+            .roles
+            .targets()
+            .filter(|other| other.model == model && !other.provider.is_empty());
         if let Some(other) = known.find(|other| self.provider_for(other).is_ok()) {
             target.provider.clone_from(&other.provider);
         }
@@ -168,7 +201,11 @@ impl Models {
         let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
         let mut names: Vec<_> = targets
             .filter_map(|target| {
-                Some(format!("{} ({})", target.model, self.providers[self.provider_for(&target).ok()?].id))
+                Some(format!(
+                    "{} ({})",
+                    target.model,
+                    self.providers[self.provider_for(&target).ok()?].id
+                ))
             })
             .collect();
         names.sort();
@@ -187,7 +224,11 @@ impl Models {
         let (said, mut response) = match &mut self.source {
             Source::Live => self.call_live(context, chain, prompt, request)?,
             Source::Mocks(mocks) => {
-                let mock = if mocks.len() > 1 { mocks.pop_front() } else { mocks.front().cloned() };
+                let mock = if mocks.len() > 1 {
+                    mocks.pop_front()
+                } else {
+                    mocks.front().cloned()
+                };
                 stand_in(context, chain, request, mock.unwrap_or_default())
             }
             Source::Script(responses) => {
@@ -226,7 +267,9 @@ impl Models {
                     attempt: failures.len(),
                 };
                 context.emit_as("provider.fallback", &fell_back);
-                context.host.warn(&format!("falling back to {}: {error}", target.model));
+                context
+                    .host
+                    .warn(&format!("falling back to {}: {error}", target.model));
                 (request.messages, request.tools) = (Vec::new(), None);
             }
             request.provider.clone_from(&provider.id);
@@ -250,9 +293,19 @@ fn stand_in(
     response: LlmResponse,
 ) -> (Said, LlmResponse) {
     "mock".clone_into(&mut request.provider);
-    request.model = chain.first().map(|target| target.model.clone()).unwrap_or_default();
+    request.model = chain
+        .first()
+        .map(|target| target.model.clone())
+        .unwrap_or_default();
     context.emit(request);
-    (Said { text: response.content.clone(), calls: response.tool_calls.clone(), ..Said::default() }, response)
+    (
+        Said {
+            text: response.content.clone(),
+            calls: response.tool_calls.clone(),
+            ..Said::default()
+        },
+        response,
+    )
 }
 
 fn accept(
@@ -261,11 +314,20 @@ fn accept(
     target: &Target,
     completion: Completion,
 ) -> (Said, LlmResponse) {
-    let Completion { mut said, finish_reason, model, usage } = completion;
+    let Completion {
+        mut said,
+        finish_reason,
+        model,
+        usage,
+    } = completion;
     for call in said.calls.iter_mut().filter(|call| call.id.is_empty()) {
         call.id = context.new_id("call");
     }
-    let warn = |what: &str| context.host.warn(&format!("{} ({}): {what}", provider.id, target.model));
+    let warn = |what: &str| {
+        context
+            .host
+            .warn(&format!("{} ({}): {what}", provider.id, target.model))
+    };
     if usage.is_none() {
         warn("the reply has no usage, so the token totals are too low");
     }
@@ -280,11 +342,14 @@ fn accept(
     let mut usage = usage.unwrap_or_default();
     usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
     let model = model.unwrap_or_else(|| target.model.clone());
-    let price = price_of(&provider.prices, &target.model).or_else(|| price_of(&provider.prices, &model));
+    let price =
+        price_of(&provider.prices, &target.model).or_else(|| price_of(&provider.prices, &model));
     let response = LlmResponse {
         content: said.text.clone(),
         tool_calls: said.calls.clone(),
-        cost_usd: price.map_or(0.0, |price| price.cost(&usage, provider.dialect.caches_for_an_hour())),
+        cost_usd: price.map_or(0.0, |price| {
+            price.cost(&usage, provider.dialect.caches_for_an_hour())
+        }),
         usage,
         model,
         finish_reason,

@@ -67,24 +67,35 @@ impl Plugin for OpenAi {
 
 impl OpenAi {
     fn limit_field(&self, model: &str) -> &'static str {
-        let reasons = self.force_reasoning || REASONING_MODELS.iter().any(|prefix| model.starts_with(prefix));
+        let reasons = self.force_reasoning
+            || REASONING_MODELS
+                .iter()
+                .any(|prefix| model.starts_with(prefix));
         let corrected = self.corrected.iter().any(|name| name == model);
-        if reasons == corrected { "max_tokens" } else { "max_completion_tokens" }
+        if reasons == corrected {
+            "max_tokens"
+        } else {
+            "max_completion_tokens"
+        }
     }
 }
 
 impl Dialect for OpenAi {
     fn encode(&self, target: &Target, prompt: &Prompt) -> String {
-        let mut body = json!({ "model": target.model, self.limit_field(&target.model): target.max_tokens });
+        let mut body =
+            json!({ "model": target.model, self.limit_field(&target.model): target.max_tokens });
         body["messages"] = messages(prompt).into();
         if !prompt.declared_tools().is_empty() {
             let tools = prompt.declared_tools().iter();
-            body["tools"] =
-                tools.map(|tool| json!({ "type": "function", "function": tool.definition })).collect();
+            body["tools"] = tools
+                .map(|tool| json!({ "type": "function", "function": tool.definition }))
+                .collect();
         }
         if let Some(choice) = prompt.declared_choice() {
             body["tool_choice"] = match choice {
-                ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
+                ToolChoice::Named(name) => {
+                    json!({ "type": "function", "function": { "name": name } })
+                }
                 word => word.describe().into(),
             };
         }
@@ -95,10 +106,18 @@ impl Dialect for OpenAi {
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply { error, choices, usage, model } = fault::parse(body)?;
+        let Reply {
+            error,
+            choices,
+            usage,
+            model,
+        } = fault::parse(body)?;
         let usage = usage.map(Usage::from);
-        let Choice { message, finish_reason, error: choice_error } =
-            choices.into_iter().flatten().next().unwrap_or_default();
+        let Choice {
+            message,
+            finish_reason,
+            error: choice_error,
+        } = choices.into_iter().flatten().next().unwrap_or_default();
         if let Some(error) = error.or(choice_error) {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
@@ -108,16 +127,24 @@ impl Dialect for OpenAi {
         };
         let said = message.into_said(finish_reason == "length");
         if finish_reason == "content_filter" {
-            return Err(Fault::permanent("the provider's content filter stopped the reply").billed(usage));
+            return Err(
+                Fault::permanent("the provider's content filter stopped the reply").billed(usage),
+            );
         }
-        Ok(Completion { said, finish_reason, model, usage })
+        Ok(Completion {
+            said,
+            finish_reason,
+            model,
+            usage,
+        })
     }
 
     fn adapt(&mut self, target: &Target, fault: &Fault) -> bool {
-        let about_the_name =
-            matches!(fault.status, Some(400 | 422)) && fault.message.contains("max_completion_tokens");
+        let about_the_name = matches!(fault.status, Some(400 | 422))
+            && fault.message.contains("max_completion_tokens");
         let first_time = about_the_name && !self.corrected.contains(&target.model);
-        self.corrected.extend(first_time.then(|| target.model.clone()));
+        self.corrected
+            .extend(first_time.then(|| target.model.clone()));
         first_time
     }
 
@@ -152,15 +179,27 @@ fn assistant(said: &Said) -> Value {
     };
     let mut message = Value::Object(extras);
     message["role"] = "assistant".into();
-    message["content"] = Some(said.text.as_str()).filter(|text| !is_blank(text)).into();
-    let calls = said.calls.iter().enumerate().map(|(index, AskedCall { id, name, arguments })| {
-        let intact = !is_blank(arguments) && json::parse_arguments(arguments).is_ok();
-        let mut call = Value::Object(call_extras.get(index).cloned().unwrap_or_default());
-        call["id"] = id.as_str().into();
-        call["type"] = "function".into();
-        call["function"] = json!({ "name": name, "arguments": if intact { arguments } else { "{}" } });
-        call
-    });
+    message["content"] = Some(said.text.as_str())
+        .filter(|text| !is_blank(text))
+        .into();
+    let calls = said.calls.iter().enumerate().map(
+        |(
+            index,
+            AskedCall {
+                id,
+                name,
+                arguments,
+            },
+        )| {
+            let intact = !is_blank(arguments) && json::parse_arguments(arguments).is_ok();
+            let mut call = Value::Object(call_extras.get(index).cloned().unwrap_or_default());
+            call["id"] = id.as_str().into();
+            call["type"] = "function".into();
+            call["function"] =
+                json!({ "name": name, "arguments": if intact { arguments } else { "{}" } });
+            call
+        },
+    );
     if !said.calls.is_empty() {
         message["tool_calls"] = calls.collect();
     }
@@ -228,12 +267,30 @@ impl Spoken {
             Some(Content::Parts(parts)) => parts.into_iter().filter_map(|part| part.text).collect(),
             _ => self.refusal.unwrap_or_default(),
         };
-        let calls = self.tool_calls.into_iter().flatten().map(|Call { id, function, extras }| {
-            let arguments = argument_text(function.arguments.as_ref());
-            (AskedCall { id: id.unwrap_or_default(), name: function.name, arguments }, resendable(extras))
-        });
+        let calls = self.tool_calls.into_iter().flatten().map(
+            |Call {
+                 id,
+                 function,
+                 extras,
+             }| {
+                let arguments = argument_text(function.arguments.as_ref());
+                (
+                    AskedCall {
+                        id: id.unwrap_or_default(),
+                        name: function.name,
+                        arguments,
+                    },
+                    resendable(extras),
+                )
+            },
+        );
         let (calls, call_extras) = calls.unzip();
-        Said { text, calls, cut_off, native: Native::OpenAiExtras(resendable(self.extras), call_extras) }
+        Said {
+            text,
+            calls,
+            cut_off,
+            native: Native::OpenAiExtras(resendable(self.extras), call_extras),
+        }
     }
 }
 
@@ -256,10 +313,16 @@ impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
         let prompt_tokens = counts.prompt_tokens.unwrap_or_default();
         // Some imitators count reasoning in the total alone.
-        let beyond_prompt = counts.total_tokens.unwrap_or_default().saturating_sub(prompt_tokens);
+        let beyond_prompt = counts
+            .total_tokens
+            .unwrap_or_default()
+            .saturating_sub(prompt_tokens);
         Self {
             prompt_tokens,
-            completion_tokens: counts.completion_tokens.unwrap_or_default().max(beyond_prompt),
+            completion_tokens: counts
+                .completion_tokens
+                .unwrap_or_default()
+                .max(beyond_prompt),
             cached_tokens: counts
                 .prompt_tokens_details
                 .and_then(|details| details.cached_tokens)

@@ -25,10 +25,15 @@ pub fn price_of<'a>(prices: &'a Prices, model: &str) -> Option<&'a Price> {
 
 impl Price {
     pub fn cost(&self, usage: &Usage, hour_long_cache: bool) -> f64 {
-        let write =
-            if hour_long_cache { self.cache_write_1h_per_million } else { self.cache_write_5m_per_million };
-        let fresh =
-            usage.prompt_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let write = if hour_long_cache {
+            self.cache_write_1h_per_million
+        } else {
+            self.cache_write_5m_per_million
+        };
+        let fresh = usage
+            .prompt_tokens
+            .saturating_sub(usage.cached_tokens)
+            .saturating_sub(usage.cache_write_tokens);
         let items = [
             (fresh, None),
             (usage.cached_tokens, self.cache_read_per_million),

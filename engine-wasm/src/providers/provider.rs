@@ -123,14 +123,16 @@ impl Provider {
         loop {
             attempt += 1;
             let fault = match context.host.send(endpoint, &target.model, &body) {
-                Ok(reply) if (200..300).contains(&reply.status) => match self.dialect.decode(&reply.body) {
-                    Ok(hollow) if hollow.is_hollow() => {
-                        Fault::transient("HTTP 200 held no text, no call and no reason for that")
-                            .billed(hollow.usage)
+                Ok(reply) if (200..300).contains(&reply.status) => {
+                    match self.dialect.decode(&reply.body) {
+                        Ok(hollow) if hollow.is_hollow() => Fault::transient(
+                            "HTTP 200 held no text, no call and no reason for that",
+                        )
+                        .billed(hollow.usage),
+                        Ok(completion) => return Ok(completion),
+                        Err(fault) => fault,
                     }
-                    Ok(completion) => return Ok(completion),
-                    Err(fault) => fault,
-                },
+                }
                 Ok(reply) => Fault::from_status(&reply),
                 Err(fault) => fault.into(),
             };

@@ -30,7 +30,10 @@ keywords! { enum Backoff { Constant, Linear, Exponential, Jitter, ExponentialJit
 impl Retry {
     /// Milliseconds to wait before trying again, or `None` to give up. `jitter` is in `0.0..1.0`.
     pub fn wait(&self, fault: &Fault, retries_so_far: u32, jitter: f64) -> Option<u64> {
-        if !self.enabled || u64::from(retries_so_far) >= self.max_retries || !self.may_succeed(fault) {
+        if !self.enabled
+            || u64::from(retries_so_far) >= self.max_retries
+            || !self.may_succeed(fault)
+        {
             return None;
         }
         let cap = self.max_delay.map(|cap| duration::millis(cap.0));
@@ -42,7 +45,9 @@ impl Retry {
             Backoff::Constant => 1.0,
             Backoff::Linear => 1.0 + n * self.multiplier,
             Backoff::Exponential => self.multiplier.powf(n),
-            Backoff::Jitter | Backoff::ExponentialJitter => self.multiplier.powf(n) * (1.0 + jitter),
+            Backoff::Jitter | Backoff::ExponentialJitter => {
+                self.multiplier.powf(n) * (1.0 + jitter)
+            }
         };
         let wait = (duration::millis(self.initial_delay.0) as f64 * factor) as u64;
         Some(wait.min(cap.unwrap_or(duration::millis(DEFAULT_MAX_DELAY))))
@@ -52,7 +57,9 @@ impl Retry {
         match (fault.retryable, fault.status, &self.statuses) {
             (Some(false), ..) => false,
             (_, Some(status), Some(listed)) => listed.contains(&status.into()),
-            (None, Some(status), None) => matches!(status, 408 | 409 | 429 | 500 | 502..=504 | 506..),
+            (None, Some(status), None) => {
+                matches!(status, 408 | 409 | 429 | 500 | 502..=504 | 506..)
+            }
             _ => true,
         }
     }
@@ -63,7 +70,10 @@ mod tests {
     use super::*;
 
     fn status(status: u16) -> Fault {
-        Fault { status: Some(status), ..Fault::default() }
+        Fault {
+            status: Some(status),
+            ..Fault::default()
+        }
     }
 
     #[test]
@@ -74,26 +84,48 @@ mod tests {
             (Backoff::Exponential, [1000, 2000, 4000]),
             (Backoff::Jitter, [1500, 3000, 6000]),
         ] {
-            let retry = Retry { backoff, ..Retry::default() };
-            assert_eq!([0, 1, 2].map(|n| retry.wait(&status(503), n, 0.5)), expected.map(Some));
+            let retry = Retry {
+                backoff,
+                ..Retry::default()
+            };
+            assert_eq!(
+                [0, 1, 2].map(|n| retry.wait(&status(503), n, 0.5)),
+                expected.map(Some)
+            );
             assert_eq!(retry.wait(&status(503), 3, 0.5), None);
         }
     }
 
     #[test]
     fn only_an_explicit_cap_shortens_retry_after() {
-        let fault = Fault { retry_after_ms: Some(90_000), ..status(429) };
+        let fault = Fault {
+            retry_after_ms: Some(90_000),
+            ..status(429)
+        };
         assert_eq!(Retry::default().wait(&fault, 0, 0.0), Some(90_000));
-        let capped = Retry { max_delay: Some(Span::seconds(2)), ..Retry::default() };
+        let capped = Retry {
+            max_delay: Some(Span::seconds(2)),
+            ..Retry::default()
+        };
         assert_eq!(capped.wait(&fault, 0, 0.0), Some(2000));
     }
 
     #[test]
     fn listed_statuses_replace_the_defaults_and_disabling_wins() {
-        let listed = Retry { statuses: Some(vec![404]), ..Retry::default() };
+        let listed = Retry {
+            statuses: Some(vec![404]),
+            ..Retry::default()
+        };
         assert!(listed.wait(&status(404), 0, 0.0).is_some());
         assert!(listed.wait(&status(503), 0, 0.0).is_none());
         assert!(listed.wait(&Fault::transient("reset"), 0, 0.0).is_some());
-        assert!(Retry { enabled: false, ..Retry::default() }.wait(&status(503), 0, 0.0).is_none());
+        assert!(
+            Retry {
+                enabled: false,
+                ..Retry::default()
+            }
+            .wait(&status(503), 0, 0.0)
+            .is_none()
+        );
     }
 }

@@ -43,16 +43,38 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub fn read(models: &Map<String, Value>, default: Option<&str>, warnings: &mut Vec<String>) -> Self {
-        let default =
-            default.or(models.get("default").and_then(Value::as_str)).unwrap_or("balanced").to_owned();
+    pub fn read(
+        models: &Map<String, Value>,
+        default: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Self {
+        let default = default
+            .or(models.get("default").and_then(Value::as_str))
+            .unwrap_or("balanced")
+            .to_owned();
         let (mut chains, mut broken) = (BTreeMap::new(), BTreeMap::new());
-        for (name, value) in models.iter().filter(|(_, value)| value.is_object() || value.is_array()) {
+        for (name, value) in models
+            .iter()
+            .filter(|(_, value)| value.is_object() || value.is_array())
+        {
             let mut findings = Findings::default();
             let chain = match config::read(&format!("core.models.{name}"), value, &mut findings) {
-                Some(Role::Map(Open(Single { provider, model, max_tokens, providers, .. }))) => {
+                Some(Role::Map(Open(Single {
+                    provider,
+                    model,
+                    max_tokens,
+                    providers,
+                    ..
+                }))) => {
                     let first = providers.into_iter().next();
-                    vec![first.map_or(Target { provider, model, max_tokens }, |first| first.0)]
+                    vec![first.map_or(
+                        Target {
+                            provider,
+                            model,
+                            max_tokens,
+                        },
+                        |first| first.0,
+                    )]
                 }
                 Some(Role::List(chain)) => chain.into_iter().map(|Open(target)| target).collect(),
                 None => {
@@ -63,7 +85,11 @@ impl Roles {
             warnings.extend(findings.warnings.into_iter().chain(findings.errors));
             chains.extend((!chain.is_empty()).then(|| (name.clone(), chain)));
         }
-        Self { chains, default, broken }
+        Self {
+            chains,
+            default,
+            broken,
+        }
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
@@ -88,30 +114,56 @@ impl Roles {
 
     /// Refuses a role that leads to no usable one. With none defined, the server chooses.
     pub fn verify(&self, role: &str) -> Result<(), String> {
-        let name = if self.knows(role) { role } else { &self.default };
+        let name = if self.knows(role) {
+            role
+        } else {
+            &self.default
+        };
         if self.chains.is_empty() || self.knows(name) {
             return self.broken.get(name).cloned().map_or(Ok(()), Err);
         }
         let hint = config::suggestion(&self.default, self.names());
-        Err(format!("core.models.default: there is no role `{}`{hint}", self.default))
+        Err(format!(
+            "core.models.default: there is no role `{}`{hint}",
+            self.default
+        ))
     }
 
     /// The models to try, in order. Never empty.
     pub fn resolve(&self, role: &str) -> Vec<Target> {
-        let default =
-            self.chains.get(&self.default).and_then(|chain| chain.first()).cloned().unwrap_or_default();
-        let name = if self.knows(role) { role } else { &self.default };
+        let default = self
+            .chains
+            .get(&self.default)
+            .and_then(|chain| chain.first())
+            .cloned()
+            .unwrap_or_default();
+        let name = if self.knows(role) {
+            role
+        } else {
+            &self.default
+        };
         let mut chain = self.chains.get(name).cloned().unwrap_or_else(|| {
-            let model = if self.knows(name) { name.to_owned() } else { String::new() };
-            vec![Target { model, ..default.clone() }]
+            let model = if self.knows(name) {
+                name.to_owned()
+            } else {
+                String::new()
+            };
+            vec![Target {
+                model,
+                ..default.clone()
+            }]
         });
         for target in &mut chain {
-            if target.model.is_empty() && (default.provider.is_empty() || default.provider == target.provider)
+            if target.model.is_empty()
+                && (default.provider.is_empty() || default.provider == target.provider)
             {
                 target.model.clone_from(&default.model);
             }
             let limits = [target.max_tokens, default.max_tokens];
-            target.max_tokens = limits.into_iter().find(|limit| *limit > 0).unwrap_or(DEFAULT_MAX_TOKENS);
+            target.max_tokens = limits
+                .into_iter()
+                .find(|limit| *limit > 0)
+                .unwrap_or(DEFAULT_MAX_TOKENS);
         }
         chain
     }
@@ -141,6 +193,9 @@ mod tests {
         assert_eq!(resolve(models, "some-model"), [one("p", "some-model")]);
         assert_eq!(resolve(models, "chain"), [one("", "b"), one("", "c")]);
         assert_eq!(resolve(models, "fan"), [one("q", "d")]);
-        assert_eq!(resolve("balanced: {model: z}", "")[0], (String::new(), "z".to_owned(), 4096));
+        assert_eq!(
+            resolve("balanced: {model: z}", "")[0],
+            (String::new(), "z".to_owned(), 4096)
+        );
     }
 }

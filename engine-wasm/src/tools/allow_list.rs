@@ -2,8 +2,8 @@
 //! `;`, `&`, `&&`, `||`, `|` and newlines, and refuses whatever it cannot vouch for.
 
 use brush_parser::ast::{
-    AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundListItem, IoFileRedirectTarget, IoRedirect,
-    Pipeline, Word,
+    AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundListItem, IoFileRedirectTarget,
+    IoRedirect, Pipeline, Word,
 };
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
@@ -12,14 +12,18 @@ use brush_parser::{ParserOptions, Token};
 const MAX_EXPANSIONS: usize = 64;
 
 pub fn check(line: &str, allowed: &[String]) -> Result<(), String> {
-    if line.matches("$(").count() + line.matches("${").count() + line.matches("$[").count() > MAX_EXPANSIONS {
+    if line.matches("$(").count() + line.matches("${").count() + line.matches("$[").count()
+        > MAX_EXPANSIONS
+    {
         return Err("the line has too many expansions to check".to_owned());
     }
     // Shells disagree on a continuation inside a word, a comment or a here-document's end marker.
     let odd_continuation =
         |(at, _)| !line[..at].ends_with([' ', '\t']) || line.contains('#') || line.contains("<<");
     if line.match_indices("\\\n").any(odd_continuation) {
-        return Err("a backslash at the end of a line cannot be checked here; join the lines".to_owned());
+        return Err(
+            "a backslash at the end of a line cannot be checked here; join the lines".to_owned(),
+        );
     }
     let options = ParserOptions {
         posix_mode: true,
@@ -30,14 +34,20 @@ pub fn check(line: &str, allowed: &[String]) -> Result<(), String> {
     let unparsable = |error: &dyn std::fmt::Display| format!("the line does not parse: {error}");
     let tokens = brush_parser::uncached_tokenize_str(line, &options.tokenizer_options())
         .map_err(|error| unparsable(&error))?;
-    if tokens.iter().any(|token| matches!(token, Token::Operator(operator, _) if operator.contains('('))) {
+    if tokens
+        .iter()
+        .any(|token| matches!(token, Token::Operator(operator, _) if operator.contains('(')))
+    {
         return Err("subshells and functions cannot be checked".to_owned());
     }
-    let program = brush_parser::parse_tokens(&tokens, &options).map_err(|error| unparsable(&error))?;
+    let program =
+        brush_parser::parse_tokens(&tokens, &options).map_err(|error| unparsable(&error))?;
     let checker = Checker { allowed, options };
     for CompoundListItem(list, _) in program.complete_commands.iter().flat_map(|list| &list.0) {
         checker.pipeline(&list.first)?;
-        list.additional.iter().try_for_each(|(AndOr::And(next) | AndOr::Or(next))| checker.pipeline(next))?;
+        list.additional
+            .iter()
+            .try_for_each(|(AndOr::And(next) | AndOr::Or(next))| checker.pipeline(next))?;
     }
     Ok(())
 }
@@ -62,7 +72,10 @@ impl Checker<'_> {
                 };
                 self.redirect(redirect)?;
             }
-            let name = command.word_or_name.as_ref().ok_or("a redirection needs a command")?;
+            let name = command
+                .word_or_name
+                .as_ref()
+                .ok_or("a redirection needs a command")?;
             self.program(&name.value)?;
             for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
                 match item {
@@ -79,7 +92,10 @@ impl Checker<'_> {
         if self.allowed.iter().any(|allowed| allowed == name) {
             return Ok(());
         }
-        Err(format!("`{name}` is not one of {}", self.allowed.join(", ")))
+        Err(format!(
+            "`{name}` is not one of {}",
+            self.allowed.join(", ")
+        ))
     }
 
     fn redirect(&self, redirect: &IoRedirect) -> Result<(), String> {
@@ -92,10 +108,15 @@ impl Checker<'_> {
             ) => self.word(word),
             IoRedirect::HereDocument(_, document) => {
                 let marker = document.here_end.value.trim_matches(['\'', '"']);
-                let plain_marker =
-                    marker.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-                if !plain_marker || document.requires_expansion && document.doc.value.contains(['$', '`']) {
-                    return Err("this here-document cannot be checked; start it with <<'EOF'".to_owned());
+                let plain_marker = marker
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+                if !plain_marker
+                    || document.requires_expansion && document.doc.value.contains(['$', '`'])
+                {
+                    return Err(
+                        "this here-document cannot be checked; start it with <<'EOF'".to_owned(),
+                    );
                 }
                 Ok(())
             }
@@ -118,15 +139,23 @@ const SUBSTITUTION: &str = "substitutions cannot be checked";
 
 fn is_inert(piece: &WordPieceWithSource, word: &str) -> bool {
     match &piece.piece {
-        WordPiece::SingleQuotedText(_) => {
-            !word.get(..piece.start_index).is_some_and(|before| before.ends_with('$'))
-        }
+        WordPiece::SingleQuotedText(_) => !word
+            .get(..piece.start_index)
+            .is_some_and(|before| before.ends_with('$')),
         // What the parser could not make sense of comes back as text.
-        WordPiece::Text(text) => !["`", "$(", "${", "$["].iter().any(|opener| text.contains(opener)),
+        WordPiece::Text(text) => !["`", "$(", "${", "$["]
+            .iter()
+            .any(|opener| text.contains(opener)),
         WordPiece::EscapeSequence(_) | WordPiece::TildeExpansion(_) => true,
         WordPiece::DoubleQuotedSequence(inner) => inner.iter().all(|piece| is_inert(piece, word)),
-        WordPiece::ParameterExpansion(ParameterExpr::Parameter { parameter, indirect: false }) => {
-            matches!(parameter, Parameter::Positional(_) | Parameter::Special(_) | Parameter::Named(_))
+        WordPiece::ParameterExpansion(ParameterExpr::Parameter {
+            parameter,
+            indirect: false,
+        }) => {
+            matches!(
+                parameter,
+                Parameter::Positional(_) | Parameter::Special(_) | Parameter::Named(_)
+            )
         }
         _ => false,
     }

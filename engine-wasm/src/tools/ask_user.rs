@@ -26,21 +26,44 @@ impl Plugin for AskUser {
             Parameter::required("prompt", "string", "The question."),
             Parameter::optional("mode", "string", "How the user answers.")
                 .with("enum", json!(["free_text", "choices", "both"])),
-            Parameter::optional("choices", "array", "The options, unless the mode is free_text.")
-                .with("items", choice),
-            Parameter::optional("default_choice_id", "string", "The choice to assume if nobody answers."),
-            Parameter::optional("deadline_seconds", "number", "How long to wait for an answer."),
+            Parameter::optional(
+                "choices",
+                "array",
+                "The options, unless the mode is free_text.",
+            )
+            .with("items", choice),
+            Parameter::optional(
+                "default_choice_id",
+                "string",
+                "The choice to assume if nobody answers.",
+            ),
+            Parameter::optional(
+                "deadline_seconds",
+                "number",
+                "How long to wait for an answer.",
+            ),
         ];
-        let tool =
-            Tool::new("ask_user", "Ask the user a question, and wait for the answer.", parameters, ask);
-        boot.add_tool(Tool { alias: Some(["prompt", "question"]), ..tool });
+        let tool = Tool::new(
+            "ask_user",
+            "Ask the user a question, and wait for the answer.",
+            parameters,
+            ask,
+        );
+        boot.add_tool(Tool {
+            alias: Some(["prompt", "question"]),
+            ..tool
+        });
         Ok(())
     }
 }
 
 fn ask(
     context: &mut Context,
-    &Invocation { id, arguments, time_limit }: &Invocation,
+    &Invocation {
+        id,
+        arguments,
+        time_limit,
+    }: &Invocation,
 ) -> Result<Action, String> {
     #[derive(Serialize)]
     struct Reply {
@@ -55,17 +78,32 @@ fn ask(
         None | Some("free_text") => Mode::FreeText,
         Some("choices") => Mode::Choices,
         Some("both") => Mode::Both,
-        Some(other) => return Err(format!("unknown mode {other:?}; use free_text, choices or both")),
+        Some(other) => {
+            return Err(format!(
+                "unknown mode {other:?}; use free_text, choices or both"
+            ));
+        }
     };
-    let listed = arguments.0.get("choices").filter(|choices| choices.is_array());
-    let choices = listed.map_or(Ok(Vec::new()), Vec::<Choice>::deserialize).ok();
+    let listed = arguments
+        .0
+        .get("choices")
+        .filter(|choices| choices.is_array());
+    let choices = listed
+        .map_or(Ok(Vec::new()), Vec::<Choice>::deserialize)
+        .ok();
     let choices = choices
-        .filter(|choices| choices.iter().all(|choice| !choice.id.is_empty() && !choice.label.is_empty()))
+        .filter(|choices| {
+            choices
+                .iter()
+                .all(|choice| !choice.id.is_empty() && !choice.label.is_empty())
+        })
         .ok_or("each choice needs an id and a label")?;
     let default_choice_id = arguments.text("default_choice_id").unwrap_or_default();
     verify(mode, &choices, default_choice_id)?;
 
-    let deadline = arguments.number("deadline_seconds").filter(|seconds| *seconds > 0.0);
+    let deadline = arguments
+        .number("deadline_seconds")
+        .filter(|seconds| *seconds > 0.0);
     let deadline = deadline.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let question = Question {
         id: format!("hitl-{}-{id}", context.turn_id),
@@ -78,8 +116,12 @@ fn ask(
         patience: deadline.into_iter().chain(time_limit).min(),
     };
     let answer = question.ask(context).ok_or("nobody answered in time")?;
-    let free_text = Some(answer.free_text).filter(|text| !text.is_empty() || answer.choice_id.is_empty());
-    Ok(Action::Done(Text::given(to_json(&Reply { choice_id: answer.choice_id, free_text }))))
+    let free_text =
+        Some(answer.free_text).filter(|text| !text.is_empty() || answer.choice_id.is_empty());
+    Ok(Action::Done(Text::given(to_json(&Reply {
+        choice_id: answer.choice_id,
+        free_text,
+    }))))
 }
 
 fn verify(mode: Mode, choices: &[Choice], default: &str) -> Result<(), String> {
@@ -91,7 +133,9 @@ fn verify(mode: Mode, choices: &[Choice], default: &str) -> Result<(), String> {
         return Err(format!("the choice id {:?} is repeated", repeated.id));
     }
     if !default.is_empty() && count(default) == 0 {
-        return Err(format!("default_choice_id {default:?} is not one of the choices"));
+        return Err(format!(
+            "default_choice_id {default:?} is not one of the choices"
+        ));
     }
     Ok(())
 }

@@ -42,8 +42,14 @@ settings! { struct BlobStore {} no_effect { byte_budget: u64, inline_threshold: 
 
 impl Plugin for FileTools {
     fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        let Switches { read_file, write_file, check_file_size, list_files, read_image, read_document } =
-            self.tools;
+        let Switches {
+            read_file,
+            write_file,
+            check_file_size,
+            list_files,
+            read_image,
+            read_document,
+        } = self.tools;
         if read_image || read_document {
             boot.warn("tools", "read_image and read_document are not provided");
         }
@@ -52,7 +58,11 @@ impl Plugin for FileTools {
             Some(base) if self.allow_external_writes => (base, None),
             base => (WORKSPACE, base),
         };
-        let tree = Rc::new(Tree { host: Rc::clone(&boot.host), top, beneath });
+        let tree = Rc::new(Tree {
+            host: Rc::clone(&boot.host),
+            top,
+            beneath,
+        });
         let mut add = |enabled,
                        name,
                        description,
@@ -63,15 +73,25 @@ impl Plugin for FileTools {
                 let tool = Tool::new(name, description, parameters, move |_, call| {
                     run(&tree, call.arguments).map(Action::Done)
                 });
-                boot.add_tool(Tool { touches_world: true, ..tool });
+                boot.add_tool(Tool {
+                    touches_world: true,
+                    ..tool
+                });
             }
         };
         let path = || Parameter::required("path", "string", "Path relative to the working folder.");
 
         let offset = Parameter::optional("offset", "number", "First byte to read. Default 0.");
-        let length = Parameter::optional("length", "number", "How many bytes to read. Default 4096.");
+        let length =
+            Parameter::optional("length", "number", "How many bytes to read. Default 4096.");
         let about = "Read part of a text file. Returns JSON with content, bytes_read, offset and total_size.";
-        add(read_file, "read_file", about, vec![path(), offset, length], read);
+        add(
+            read_file,
+            "read_file",
+            about,
+            vec![path(), offset, length],
+            read,
+        );
 
         let content = Parameter::required("content", "string", "The whole new text of the file.");
         add(
@@ -82,10 +102,19 @@ impl Plugin for FileTools {
             write,
         );
 
-        add(check_file_size, "check_file_size", "Get a file's size in bytes.", vec![path()], size);
+        add(
+            check_file_size,
+            "check_file_size",
+            "Get a file's size in bytes.",
+            vec![path()],
+            size,
+        );
 
-        let pattern =
-            Parameter::optional("pattern", "string", "List only what matches this glob, such as **/*.txt.");
+        let pattern = Parameter::optional(
+            "pattern",
+            "string",
+            "List only what matches this glob, such as **/*.txt.",
+        );
         add(
             list_files,
             "list_files",
@@ -126,14 +155,25 @@ fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
 
 fn write(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
     let path = arguments.required("path")?;
-    let content = arguments.0.get("content").and_then(|content| content.as_str());
-    let content = content.ok_or("the `content` argument is required, as a string; nothing was written")?;
+    let content = arguments
+        .0
+        .get("content")
+        .and_then(|content| content.as_str());
+    let content =
+        content.ok_or("the `content` argument is required, as a string; nothing was written")?;
     tree.write(path, content)?;
-    Ok(Text::ours(format!("Wrote {} bytes to {path}", content.len())))
+    Ok(Text::ours(format!(
+        "Wrote {} bytes to {path}",
+        content.len()
+    )))
 }
 
 fn size(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
-    Ok(Text::given(tree.read(arguments.required("path")?, 0, 0)?.file_size.to_string()))
+    Ok(Text::given(
+        tree.read(arguments.required("path")?, 0, 0)?
+            .file_size
+            .to_string(),
+    ))
 }
 
 fn list(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
@@ -142,7 +182,12 @@ fn list(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
         Some(pattern) => tree.glob(path, pattern)?,
         None => (tree.entries(path)?.iter())
             .map(|entry| {
-                format!("{}{}\t{} bytes", entry.name, if entry.is_dir { "/" } else { "" }, entry.size)
+                format!(
+                    "{}{}\t{} bytes",
+                    entry.name,
+                    if entry.is_dir { "/" } else { "" },
+                    entry.size
+                )
             })
             .collect(),
     };

@@ -54,7 +54,11 @@ impl Plugin for Shell {
                 "the wasm backend, which cannot run commands,",
             ));
         }
-        let timeout = self.timeout.or(sandbox.timeout).unwrap_or(DEFAULT_TIMEOUT).0;
+        let timeout = self
+            .timeout
+            .or(sandbox.timeout)
+            .unwrap_or(DEFAULT_TIMEOUT)
+            .0;
         if timeout.is_zero() {
             return Err(Invalid::new("timeout", "must be more than 0"));
         }
@@ -66,10 +70,13 @@ impl Plugin for Shell {
         };
         let mut path_dirs = Vec::new();
         if !boot.is_scripted() {
-            boot.host.commands_available().map_err(|cause| Invalid::new("", cause))?;
+            boot.host
+                .commands_available()
+                .map_err(|cause| Invalid::new("", cause))?;
             for (index, folder) in sandbox.path_dirs.iter().enumerate() {
-                path_dirs
-                    .extend(boot.open_if_present(&format!("sandbox.path_dirs[{index}]"), &expand(folder))?);
+                path_dirs.extend(
+                    boot.open_if_present(&format!("sandbox.path_dirs[{index}]"), &expand(folder))?,
+                );
             }
         }
 
@@ -82,7 +89,8 @@ impl Plugin for Shell {
         let tool = Tool::new("shell", &about, [parameter], move |_, call| {
             let line = call.arguments.required("command")?;
             if !allowed.is_empty() {
-                allow_list::check(line, &allowed).map_err(|cause| format!("command not allowed: {cause}"))?;
+                allow_list::check(line, &allowed)
+                    .map_err(|cause| format!("command not allowed: {cause}"))?;
             }
             Ok(Action::Command(Command {
                 line: line.to_owned(),
@@ -92,23 +100,43 @@ impl Plugin for Shell {
                 timeout_ms: duration::millis(timeout).max(1),
             }))
         });
-        boot.add_tool(Tool { touches_world: true, alias: Some(["command", "cmd"]), ..tool });
+        boot.add_tool(Tool {
+            touches_world: true,
+            alias: Some(["command", "cmd"]),
+            ..tool
+        });
         Ok(())
     }
 }
 
-pub fn command_outcome(Finished { mut stdout, stderr, ending, .. }: Finished, timeout_ms: u64) -> Outcome {
+pub fn command_outcome(
+    Finished {
+        mut stdout,
+        stderr,
+        ending,
+        ..
+    }: Finished,
+    timeout_ms: u64,
+) -> Outcome {
     if !stderr.is_empty() {
-        stdout += if stdout.is_empty() { "STDERR:\n" } else { "\nSTDERR:\n" };
+        stdout += if stdout.is_empty() {
+            "STDERR:\n"
+        } else {
+            "\nSTDERR:\n"
+        };
         stdout += &stderr;
     }
     let error = match ending {
         Ending::Exited(0) => None,
         Ending::Exited(status) => Some(format!("command exited {status}")),
-        Ending::TimedOut => {
-            Some(format!("command timed out after {}", duration::format(Duration::from_millis(timeout_ms))))
-        }
+        Ending::TimedOut => Some(format!(
+            "command timed out after {}",
+            duration::format(Duration::from_millis(timeout_ms))
+        )),
         Ending::NotStarted(cause) => Some(format!("sandbox: {cause}")),
     };
-    Outcome { output: Text::given(stdout), error }
+    Outcome {
+        output: Text::given(stdout),
+        error,
+    }
 }

@@ -52,7 +52,9 @@ impl Plugin for Skills {
         let mut skills: Vec<Skill> = Vec::new();
         for (index, path) in self.scan_paths.iter().enumerate() {
             let key = format!("scan_paths[{index}]");
-            let Some(root) = boot.open_if_present(&key, path)? else { continue };
+            let Some(root) = boot.open_if_present(&key, path)? else {
+                continue;
+            };
             for folder in skill_folders(&*boot.host, root) {
                 match load(&*boot.host, root, path, &folder) {
                     Ok(skill) if self.disabled_skills.contains(&skill.name) => {}
@@ -62,27 +64,46 @@ impl Plugin for Skills {
                 }
             }
         }
-        boot.host.emit("skill.discover", 0, &to_json(&Discovered { skills: &skills }));
+        boot.host.emit(
+            "skill.discover",
+            0,
+            &to_json(&Discovered { skills: &skills }),
+        );
         if skills.is_empty() {
             return Ok(());
         }
         if self.catalog_in_system_prompt {
             let listing = Text::lines(skills.iter().map(|skill| {
-                skill.element("skill", &Text::element("description", &[], &Text::given(&skill.description)))
+                skill.element(
+                    "skill",
+                    &Text::element("description", &[], &Text::given(&skill.description)),
+                )
             }));
-            boot.parts.sections.push(("nexus.skills", Text::element("available_skills", &[], &listing)));
+            boot.parts.sections.push((
+                "nexus.skills",
+                Text::element("available_skills", &[], &listing),
+            ));
         }
         let names = skills.iter().map(|skill| skill.name.as_str()).collect();
-        let parameter = Parameter::required("name", "string", "The skill to load.").with("enum", names);
-        let about = "Load a skill's full instructions. Do this before a task that the skill covers.";
-        boot.add_tool(Tool::new("activate_skill", about, [parameter], move |context, call| {
-            let name = call.arguments.required("name")?;
-            let skill = skills
-                .iter()
-                .find(|skill| skill.name == name)
-                .ok_or_else(|| format!("there is no skill {name:?}"))?;
-            Ok(Action::Done(skill.activate(context, self.max_active_skills)))
-        }));
+        let parameter =
+            Parameter::required("name", "string", "The skill to load.").with("enum", names);
+        let about =
+            "Load a skill's full instructions. Do this before a task that the skill covers.";
+        boot.add_tool(Tool::new(
+            "activate_skill",
+            about,
+            [parameter],
+            move |context, call| {
+                let name = call.arguments.required("name")?;
+                let skill = skills
+                    .iter()
+                    .find(|skill| skill.name == name)
+                    .ok_or_else(|| format!("there is no skill {name:?}"))?;
+                Ok(Action::Done(
+                    skill.activate(context, self.max_active_skills),
+                ))
+            },
+        ));
         Ok(())
     }
 }
@@ -94,11 +115,20 @@ impl Skill {
 
     fn activate(&self, context: &mut Context, max_active: u64) -> Text {
         context.emit_as("skill.activate", self);
-        let resources = Text::element("resources", &[], &Text::lines(self.resources.iter().map(Text::given)));
+        let resources = Text::element(
+            "resources",
+            &[],
+            &Text::lines(self.resources.iter().map(Text::given)),
+        );
         let body = Text::element("body", &[], &Text::cdata(&self.body));
         let content = self.element(
             "skill_content",
-            &Text::lines((!self.resources.is_empty()).then_some(resources).into_iter().chain([body])),
+            &Text::lines(
+                (!self.resources.is_empty())
+                    .then_some(resources)
+                    .into_iter()
+                    .chain([body]),
+            ),
         );
         if (context.skills.len() as u64) < max_active
             && context.skills.iter().all(|(name, _)| *name != self.name)
@@ -113,7 +143,9 @@ impl Skill {
 fn skill_folders(host: &dyn Host, root: Root) -> Vec<String> {
     let (mut found, mut pending) = (Vec::new(), VecDeque::from([(".".to_owned(), 0)]));
     for _ in 0..MAX_FOLDERS {
-        let Some((folder, depth)) = pending.pop_front() else { break };
+        let Some((folder, depth)) = pending.pop_front() else {
+            break;
+        };
         let entries = host.entries(root, &folder).unwrap_or_default();
         let searched = |entry: &&Entry| {
             entry.is_dir && !entry.name.starts_with('.') && !SKIPPED.contains(&entry.name.as_str())
@@ -122,7 +154,10 @@ fn skill_folders(host: &dyn Host, root: Root) -> Vec<String> {
             found.push(folder);
         } else if depth < MAX_DEPTH {
             pending.extend(
-                entries.iter().filter(searched).map(|entry| (format!("{folder}/{}", entry.name), depth + 1)),
+                entries
+                    .iter()
+                    .filter(searched)
+                    .map(|entry| (format!("{folder}/{}", entry.name), depth + 1)),
             );
         }
     }
@@ -137,18 +172,37 @@ fn load(host: &dyn Host, root: Root, scan_path: &str, folder: &str) -> Result<Sk
         description: String,
     }
 
-    let text = host.read_text(&format!("{scan_path}/{folder}/SKILL.md")).map_err(|_| "it cannot be read")?;
-    let parts = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
+    let text = host
+        .read_text(&format!("{scan_path}/{folder}/SKILL.md"))
+        .map_err(|_| "it cannot be read")?;
+    let parts = text
+        .trim_start()
+        .strip_prefix("---")
+        .and_then(|rest| rest.split_once("\n---"));
     let (front, body) = parts.ok_or("it must start with front matter between --- lines")?;
-    let FrontMatter { name, description } = serde_yaml::from_str(front).map_err(|error| error.to_string())?;
+    let FrontMatter { name, description } =
+        serde_yaml::from_str(front).map_err(|error| error.to_string())?;
     if name.is_empty() || description.is_empty() {
         return Err("its name and description must not be empty".to_owned());
     }
     let resources = RESOURCE_FOLDERS.iter().flat_map(|inner| {
-        let entries = host.entries(root, &format!("{folder}/{inner}")).unwrap_or_default();
-        entries.into_iter().filter(|entry| !entry.is_dir).map(move |entry| format!("{inner}/{}", entry.name))
+        let entries = host
+            .entries(root, &format!("{folder}/{inner}"))
+            .unwrap_or_default();
+        entries
+            .into_iter()
+            .filter(|entry| !entry.is_dir)
+            .map(move |entry| format!("{inner}/{}", entry.name))
     });
-    let personal = ["~/.nexus", "~/.agents"].iter().any(|home| scan_path.starts_with(home));
+    let personal = ["~/.nexus", "~/.agents"]
+        .iter()
+        .any(|home| scan_path.starts_with(home));
     let scope = if personal { "user" } else { "project" };
-    Ok(Skill { name, description, scope, body: body.trim().to_owned(), resources: resources.collect() })
+    Ok(Skill {
+        name,
+        description,
+        scope,
+        body: body.trim().to_owned(),
+        resources: resources.collect(),
+    })
 }

@@ -24,11 +24,18 @@ pub struct Parameter {
 
 impl Parameter {
     pub fn required(name: &'static str, kind: &str, description: &str) -> Self {
-        Self { name, required: true, schema: json!({ "type": kind, "description": description }) }
+        Self {
+            name,
+            required: true,
+            schema: json!({ "type": kind, "description": description }),
+        }
     }
 
     pub fn optional(name: &'static str, kind: &str, description: &str) -> Self {
-        Self { required: false, ..Self::required(name, kind, description) }
+        Self {
+            required: false,
+            ..Self::required(name, kind, description)
+        }
     }
 
     pub fn with(mut self, keyword: &str, value: Value) -> Self {
@@ -91,7 +98,13 @@ impl Tool {
             description: description.to_owned(),
             parameters: Value::from_iter(parts),
         };
-        Self { definition, delegates: false, touches_world: false, alias: None, run: Box::new(run) }
+        Self {
+            definition,
+            delegates: false,
+            touches_world: false,
+            alias: None,
+            run: Box::new(run),
+        }
     }
 }
 
@@ -104,8 +117,14 @@ impl Arguments {
     pub fn new(map: Map<String, Value>, alias: Option<[&str; 2]>) -> Self {
         let mut arguments = Self(map);
         let names = alias.iter().flatten();
-        if let Some(value) = names.clone().find_map(|name| arguments.text(name)).map(Value::from) {
-            arguments.0.extend(names.map(|name| ((*name).to_owned(), value.clone())));
+        if let Some(value) = names
+            .clone()
+            .find_map(|name| arguments.text(name))
+            .map(Value::from)
+        {
+            arguments
+                .0
+                .extend(names.map(|name| ((*name).to_owned(), value.clone())));
         }
         arguments
     }
@@ -116,7 +135,8 @@ impl Arguments {
     }
 
     pub fn required(&self, name: &str) -> Result<&str, String> {
-        self.text(name).ok_or_else(|| format!("the `{name}` argument is required, as a string"))
+        self.text(name)
+            .ok_or_else(|| format!("the `{name}` argument is required, as a string"))
     }
 
     pub fn number(&self, name: &str) -> Option<f64> {

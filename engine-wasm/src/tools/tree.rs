@@ -17,7 +17,10 @@ pub struct Tree {
 impl Tree {
     pub fn read(&self, path: &str, offset: u64, length: u64) -> Result<Chunk, String> {
         let inside = contain(path)?;
-        match (self.host.read(self.top, &inside, offset, length), self.beneath) {
+        match (
+            self.host.read(self.top, &inside, offset, length),
+            self.beneath,
+        ) {
             (Err(FileError::NotFound), Some(root)) => self.host.read(root, &inside, offset, length),
             (result, _) => result,
         }
@@ -25,16 +28,24 @@ impl Tree {
     }
 
     pub fn write(&self, path: &str, content: &str) -> Result<(), String> {
-        self.host.write(self.top, &contain(path)?, content).map_err(|error| explain("write", path, error))
+        self.host
+            .write(self.top, &contain(path)?, content)
+            .map_err(|error| explain("write", path, error))
     }
 
     pub fn entries(&self, path: &str) -> Result<Vec<Entry>, String> {
         let inside = contain(path)?;
         let top = self.host.entries(self.top, &inside);
-        match (top, self.beneath.map(|root| self.host.entries(root, &inside))) {
+        match (
+            top,
+            self.beneath.map(|root| self.host.entries(root, &inside)),
+        ) {
             (Ok(top), Some(Ok(beneath))) => {
-                let by_name: BTreeMap<_, _> =
-                    beneath.into_iter().chain(top).map(|entry| (entry.name.clone(), entry)).collect();
+                let by_name: BTreeMap<_, _> = beneath
+                    .into_iter()
+                    .chain(top)
+                    .map(|entry| (entry.name.clone(), entry))
+                    .collect();
                 Ok(by_name.into_values().collect())
             }
             (Err(FileError::NotFound), Some(beneath)) => beneath,
@@ -45,10 +56,15 @@ impl Tree {
 
     /// The sorted paths under `folder` that match. `**` spans folders; links are not followed.
     pub fn glob(&self, folder: &str, pattern: &str) -> Result<Vec<String>, String> {
-        let parts: Vec<_> =
-            pattern.split('/').filter(|part| !matches!(*part, "" | ".")).map(glob_syntax).collect();
+        let parts: Vec<_> = pattern
+            .split('/')
+            .filter(|part| !matches!(*part, "" | "."))
+            .map(glob_syntax)
+            .collect();
         if parts.iter().any(|part| part == "..") {
-            return Err(format!("the pattern {pattern:?} leads outside the folder; remove `..`"));
+            return Err(format!(
+                "the pattern {pattern:?} leads outside the folder; remove `..`"
+            ));
         }
         let compile = |text: &str| {
             Pattern::new(text).map_err(|error| format!("bad pattern {pattern:?}: {}", error.msg))
@@ -59,19 +75,29 @@ impl Tree {
             .take_while(|part| *part != "**")
             .map(|part| compile(part))
             .collect::<Result<Vec<_>, _>>()?;
-        let max_depth = if steps.len() < parts.len() { usize::MAX } else { parts.len() };
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let max_depth = if steps.len() < parts.len() {
+            usize::MAX
+        } else {
+            parts.len()
+        };
+        let options = MatchOptions {
+            require_literal_separator: true,
+            ..MatchOptions::new()
+        };
 
         let mut found = Vec::new();
         let mut pending = vec![(String::new(), 0, self.entries(folder)?)];
         while let Some((prefix, depth, entries)) = pending.pop() {
-            for entry in entries
-                .into_iter()
-                .filter(|entry| steps.get(depth).is_none_or(|step| step.matches(&entry.name)))
-            {
+            for entry in entries.into_iter().filter(|entry| {
+                steps
+                    .get(depth)
+                    .is_none_or(|step| step.matches(&entry.name))
+            }) {
                 let path = format!("{prefix}{}", entry.name);
                 if entry.is_dir && depth + 1 < max_depth {
-                    let inner = self.entries(&format!("{folder}/{path}")).unwrap_or_default();
+                    let inner = self
+                        .entries(&format!("{folder}/{path}"))
+                        .unwrap_or_default();
                     pending.push((format!("{path}/"), depth + 1, inner));
                 }
                 found.extend(whole.matches_with(&path, options).then_some(path));
@@ -97,15 +123,19 @@ fn contain(path: &str) -> Result<String, String> {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(
-                parts
-                    .pop()
-                    .ok_or_else(|| format!("{path:?} is outside the folder that the tools work in"))?,
-            ),
+            ".." => {
+                drop(parts.pop().ok_or_else(|| {
+                    format!("{path:?} is outside the folder that the tools work in")
+                })?)
+            }
             name => parts.push(name),
         }
     }
-    Ok(if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
+    Ok(if parts.is_empty() {
+        ".".to_owned()
+    } else {
+        parts.join("/")
+    })
 }
 
 fn explain(verb: &str, path: &str, error: FileError) -> String {
@@ -121,7 +151,12 @@ mod tests {
 
     #[test]
     fn paths_stay_inside() {
-        for (path, inside) in [("", "."), ("/a//b/", "a/b"), ("a/../b/./c", "b/c"), ("..a", "..a")] {
+        for (path, inside) in [
+            ("", "."),
+            ("/a//b/", "a/b"),
+            ("a/../b/./c", "b/c"),
+            ("..a", "..a"),
+        ] {
             assert_eq!(contain(path).as_deref(), Ok(inside));
         }
         for path in ["..", "/../a", "a/../../a"] {

@@ -25,9 +25,12 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let shard = text
-            .split_once('/')
-            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
+        let shard = text.split_once('/').and_then(|(index, count)| {
+            Some(Self {
+                index: index.parse().ok()?,
+                count: count.parse().ok()?,
+            })
+        });
         shard
             .filter(|shard| shard.index < shard.count)
             .ok_or("write I/N with I counted from 0, such as 0/4 up to 3/4")
@@ -69,7 +72,11 @@ impl Input {
         };
         let file = file.with_context(|| format!("cannot read {}", path.display()))?;
         let metadata = file.metadata()?;
-        anyhow::ensure!(!metadata.is_dir(), "{} is a folder; give a file of JSON Lines", path.display());
+        anyhow::ensure!(
+            !metadata.is_dir(),
+            "{} is a folder; give a file of JSON Lines",
+            path.display()
+        );
         Ok(Self {
             reader: BufReader::with_capacity(64 << 10, Box::new(text::decoded(file))),
             path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
@@ -83,7 +90,9 @@ impl Input {
     }
 
     pub fn is_same_file(&self, other: &Path) -> bool {
-        other.metadata().is_ok_and(|other| other.is_file() && (other.dev(), other.ino()) == self.identity)
+        other
+            .metadata()
+            .is_ok_and(|other| other.is_file() && (other.dev(), other.ino()) == self.identity)
     }
 
     /// `None` for a stream. The first call reads the whole file.
@@ -94,7 +103,10 @@ impl Input {
                 hash.update(entry?.digest);
                 requests += 1;
             }
-            self.census = Some(Census { requests, digest: hex::encode(&hash.finalize()[..16]) });
+            self.census = Some(Census {
+                requests,
+                digest: hex::encode(&hash.finalize()[..16]),
+            });
         }
         Ok(self.census.as_ref())
     }
@@ -102,7 +114,11 @@ impl Input {
     fn read_entry(&mut self) -> io::Result<Option<Entry>> {
         loop {
             let mut bytes = Vec::new();
-            if (&mut self.reader).take(MAX_REQUEST_BYTES as u64 + 2).read_until(b'\n', &mut bytes)? == 0 {
+            if (&mut self.reader)
+                .take(MAX_REQUEST_BYTES as u64 + 2)
+                .read_until(b'\n', &mut bytes)?
+                == 0
+            {
                 return Ok(None);
             }
             self.lines += 1;
@@ -111,7 +127,10 @@ impl Input {
                 self.reader.skip_until(b'\n')?;
             }
             // Files that were joined with `cat` have a byte order mark at each seam.
-            let request = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            let request = bytes
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(&bytes)
+                .trim_ascii();
             if request.is_empty() && !too_long {
                 continue;
             }
@@ -120,11 +139,14 @@ impl Input {
                 continue;
             }
             let text = match str::from_utf8(request) {
-                _ if too_long => {
-                    Err(format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20))
-                }
+                _ if too_long => Err(format!(
+                    "the request is over the limit of {} MiB",
+                    MAX_REQUEST_BYTES >> 20
+                )),
                 Ok(text) => Ok(text.to_owned()),
-                Err(error) => Err(format!("the request is not UTF-8 ({error}); save the file as UTF-8")),
+                Err(error) => Err(format!(
+                    "the request is not UTF-8 ({error}); save the file as UTF-8"
+                )),
             };
             let hash = Sha256::digest(request);
             return Ok(Some(Entry {

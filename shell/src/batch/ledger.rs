@@ -36,7 +36,10 @@ pub struct Ledger {
 impl Ledger {
     /// With `resume`, reads past the requests that are already answered.
     pub fn open(out: &Path, input: &mut Input, resume: bool) -> Result<(Self, Totals)> {
-        ensure!(!input.is_same_file(out), "--out is the input file; name another");
+        ensure!(
+            !input.is_same_file(out),
+            "--out is the input file; name another"
+        );
         let open = |path: &Path, read| {
             OpenOptions::new()
                 .read(read)
@@ -47,7 +50,13 @@ impl Ledger {
         };
         if out.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             ensure!(!resume, "--resume needs --out to be a regular file");
-            return Ok((Self { responses: open(out, false)?, digests: None }, Totals::default()));
+            return Ok((
+                Self {
+                    responses: open(out, false)?,
+                    digests: None,
+                },
+                Totals::default(),
+            ));
         }
         let responses = open(out, true)?;
         ensure!(
@@ -66,9 +75,18 @@ impl Ledger {
         if resume && has_responses {
             let totals = reconcile(&responses, &digests, input, &header)
                 .with_context(|| format!("cannot resume {}", out.display()))?;
-            return Ok((Self { responses, digests: Some(digests) }, totals));
+            return Ok((
+                Self {
+                    responses,
+                    digests: Some(digests),
+                },
+                totals,
+            ));
         }
-        let last = BufReader::new(&digests).lines().map_while(io::Result::ok).last();
+        let last = BufReader::new(&digests)
+            .lines()
+            .map_while(io::Result::ok)
+            .last();
         if has_responses && last.is_some_and(|last| last != DONE) {
             bail!(
                 "{} holds an unfinished batch; pass --resume to go on with it, or remove it to start again",
@@ -78,7 +96,13 @@ impl Ledger {
         responses.set_len(0)?;
         digests.set_len(0)?;
         digests.write_all((serde_json::to_string(&header)? + "\n").as_bytes())?;
-        Ok((Self { responses, digests: Some(digests) }, Totals::default()))
+        Ok((
+            Self {
+                responses,
+                digests: Some(digests),
+            },
+            Totals::default(),
+        ))
     }
 
     pub fn write(&mut self, response: &[u8], request: Digest) -> io::Result<()> {
@@ -91,7 +115,9 @@ impl Ledger {
     }
 
     fn note(&mut self, line: &str) -> io::Result<()> {
-        self.digests.iter_mut().try_for_each(|file| file.write_all(format!("{line}\n").as_bytes()))
+        self.digests
+            .iter_mut()
+            .try_for_each(|file| file.write_all(format!("{line}\n").as_bytes()))
     }
 }
 
@@ -105,25 +131,35 @@ fn reconcile(responses: &File, digests: &File, input: &mut Input, now: &Header) 
 
     const START_AGAIN: &str = "restore the input, or remove the output to start again";
     let mut noted = BufReader::new(digests).lines();
-    let first = noted.next().context("its .resume file is missing; remove the output to start again")??;
+    let first = noted
+        .next()
+        .context("its .resume file is missing; remove the output to start again")??;
     let then: Header = serde_json::from_str(&first).context("its .resume file is malformed")?;
-    ensure!(then.format <= FORMAT, "a newer nexus wrote it; upgrade nexus");
-    ensure!(then.shard == now.shard, "it was written with --shard {}/{}", then.shard.0, then.shard.1);
+    ensure!(
+        then.format <= FORMAT,
+        "a newer nexus wrote it; upgrade nexus"
+    );
+    ensure!(
+        then.shard == now.shard,
+        "it was written with --shard {}/{}",
+        then.shard.0,
+        then.shard.1
+    );
 
-    let (mut totals, mut reader, mut line) = (Totals::default(), BufReader::new(responses), Vec::new());
+    let (mut totals, mut reader, mut line) =
+        (Totals::default(), BufReader::new(responses), Vec::new());
     let (mut response_bytes, mut digest_bytes) = (0, first.len() + 1);
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         let number = totals.written + 1;
-        let written: Written =
-            serde_json::from_slice(&line).with_context(|| format!("line {number} is not a response"))?;
+        let written: Written = serde_json::from_slice(&line)
+            .with_context(|| format!("line {number} is not a response"))?;
         let digest = noted
             .next()
             .transpose()?
             .with_context(|| format!("its .resume file has no entry for line {number}"))?;
-        let entry = input
-            .next()
-            .transpose()?
-            .with_context(|| format!("the input has changed: it has fewer requests; {START_AGAIN}"))?;
+        let entry = input.next().transpose()?.with_context(|| {
+            format!("the input has changed: it has fewer requests; {START_AGAIN}")
+        })?;
         ensure!(
             hex::encode(entry.digest) == digest,
             "the input has changed at line {}; {START_AGAIN}",
@@ -134,8 +170,16 @@ fn reconcile(responses: &File, digests: &File, input: &mut Input, now: &Header) 
         digest_bytes += digest.len() + 1;
         line.clear();
     }
-    let same_rest = then.input.as_ref().zip(now.input.as_ref()).is_none_or(|(then, now)| then == now);
-    ensure!(same_rest, "the input has changed after its first {} requests; {START_AGAIN}", totals.written);
+    let same_rest = then
+        .input
+        .as_ref()
+        .zip(now.input.as_ref())
+        .is_none_or(|(then, now)| then == now);
+    ensure!(
+        same_rest,
+        "the input has changed after its first {} requests; {START_AGAIN}",
+        totals.written
+    );
     responses.set_len(response_bytes as u64)?;
     digests.set_len(digest_bytes as u64)?;
     Ok(totals)

@@ -49,19 +49,23 @@ pub struct Options {
 pub fn run(options: &Options, service: &Service) -> Result<bool> {
     let started = Instant::now();
     let mut input = Input::open(&options.file, options.shard)?;
-    let shows_bar = io::stderr().is_terminal() && (options.out.is_some() || !io::stdout().is_terminal());
+    let shows_bar =
+        io::stderr().is_terminal() && (options.out.is_some() || !io::stdout().is_terminal());
     let (sink, earlier) = match &options.out {
         Some(out) => Ledger::open(out, &mut input, options.resume)
             .map(|(ledger, totals)| (Sink::File(ledger), totals))?,
         None => (Sink::Stdout, Totals::default()),
     };
     let progress = if shows_bar {
-        stderr::progress_bar(input.census()?.map(|census| census.requests), earlier.written)
+        stderr::progress_bar(
+            input.census()?.map(|census| census.requests),
+            earlier.written,
+        )
     } else {
         indicatif::ProgressBar::hidden()
     };
-    let cpus =
-        std::thread::available_parallelism().map_or(1, |cpus| cpus.get().try_into().unwrap_or(u16::MAX));
+    let cpus = std::thread::available_parallelism()
+        .map_or(1, |cpus| cpus.get().try_into().unwrap_or(u16::MAX));
     let jobs = options.jobs.unwrap_or(cpus);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= cpus {
@@ -73,17 +77,28 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
 
     // Detached, since nothing can interrupt a read of stdin.
     let (sender, receiver) = mpsc::sync_channel(jobs.min(16));
-    std::thread::Builder::new().spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))?;
+    std::thread::Builder::new()
+        .spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))?;
     let queue = Mutex::new(receiver);
     std::thread::scope(|scope| {
         (0..jobs).try_for_each(|_| {
-            std::thread::Builder::new().spawn_scoped(scope, || work(&queue, &order, service)).map(drop)
+            std::thread::Builder::new()
+                .spawn_scoped(scope, || work(&queue, &order, service))
+                .map(drop)
         })
     })?;
 
-    let Totals { written, failed, tokens } = order.finish(deadline::signal().is_none())?;
+    let Totals {
+        written,
+        failed,
+        tokens,
+    } = order.finish(deadline::signal().is_none())?;
     if let Some(signal) = deadline::signal() {
-        let hint = if options.out.is_some() { "; go on with --resume" } else { "" };
+        let hint = if options.out.is_some() {
+            "; go on with --resume"
+        } else {
+            ""
+        };
         bail!("stopped by {signal} after {written} responses{hint}");
     }
     if written == 0 {
@@ -105,17 +120,21 @@ fn work(queue: &Queue, order: &Order, service: &Service) {
         if !order.wait_for_room(position) {
             return;
         }
-        let Finished { response, trace } =
-            match entry.text.map_err(Rejection::Malformed).and_then(|text| Request::parse(&text)) {
-                Ok(request) => service.answer(
-                    request,
-                    Deadline::after(service.settings.timeout),
-                    Some(format!("line {}", entry.line)),
-                ),
-                Err(rejection) => {
-                    Finished { response: rejection.at_line(entry.line).into_response(), trace: None }
-                }
-            };
+        let Finished { response, trace } = match entry
+            .text
+            .map_err(Rejection::Malformed)
+            .and_then(|text| Request::parse(&text))
+        {
+            Ok(request) => service.answer(
+                request,
+                Deadline::after(service.settings.timeout),
+                Some(format!("line {}", entry.line)),
+            ),
+            Err(rejection) => Finished {
+                response: rejection.at_line(entry.line).into_response(),
+                trace: None,
+            },
+        };
         // A run that the signal cut short is no result: `--resume` runs it again.
         if deadline::signal().is_some() && response.error.is_some() {
             return order.close();
@@ -144,6 +163,12 @@ fn raise_descriptor_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
     if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(wanted),
+                maximum,
+            },
+        );
     }
 }

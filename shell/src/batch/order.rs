@@ -60,8 +60,20 @@ pub struct Order {
 
 impl Order {
     pub fn new(sink: Sink, totals: Totals, jobs: usize, progress: ProgressBar) -> Self {
-        let state = State { sink, next: 0, ready: BTreeMap::new(), totals, open: true, error: None };
-        Self { state: Mutex::new(state), moved: Condvar::new(), lead: jobs as u64 * LEAD_PER_JOB, progress }
+        let state = State {
+            sink,
+            next: 0,
+            ready: BTreeMap::new(),
+            totals,
+            open: true,
+            error: None,
+        };
+        Self {
+            state: Mutex::new(state),
+            moved: Condvar::new(),
+            lead: jobs as u64 * LEAD_PER_JOB,
+            progress,
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -79,13 +91,16 @@ impl Order {
     }
 
     pub fn note_unreadable_input(&self, error: io::Error) {
-        self.state().error.get_or_insert(anyhow::Error::new(error).context("cannot read the input"));
+        self.state()
+            .error
+            .get_or_insert(anyhow::Error::new(error).context("cannot read the input"));
     }
 
     /// Says whether to go on.
     pub fn wait_for_room(&self, position: u64) -> bool {
-        let state =
-            self.moved.wait_while(self.state(), |state| state.open && position >= state.next + self.lead);
+        let state = self.moved.wait_while(self.state(), |state| {
+            state.open && position >= state.next + self.lead
+        });
         state.unwrap_or_else(PoisonError::into_inner).open
     }
 
@@ -98,7 +113,13 @@ impl Order {
         };
         let state = &mut *self.state();
         state.ready.insert(position, ready);
-        while let Some(Ready { line, request, tokens, failure }) = state.ready.remove(&state.next) {
+        while let Some(Ready {
+            line,
+            request,
+            tokens,
+            failure,
+        }) = state.ready.remove(&state.next)
+        {
             let written = match &mut state.sink {
                 Sink::Stdout => io::stdout().write_all(&line),
                 Sink::File(ledger) => ledger.write(&line, request),
@@ -115,10 +136,13 @@ impl Order {
                 if state.totals.failed == 1 && matches!(state.sink, Sink::File(_)) {
                     let number = state.totals.written;
                     self.progress.suspend(|| {
-                        stderr::warn(format_args!("response {number} is the first to fail: {failure}"))
+                        stderr::warn(format_args!(
+                            "response {number} is the first to fail: {failure}"
+                        ))
                     });
                 }
-                self.progress.set_message(format!("{} failed", state.totals.failed));
+                self.progress
+                    .set_message(format!("{} failed", state.totals.failed));
             }
         }
         self.moved.notify_all();
@@ -126,8 +150,15 @@ impl Order {
 
     pub fn finish(self, complete: bool) -> Result<Totals> {
         self.progress.finish_and_clear();
-        let State { sink, totals, error, .. } =
-            self.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let State {
+            sink,
+            totals,
+            error,
+            ..
+        } = self
+            .state
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
         match (error, sink) {
             (Some(error), _) => return Err(error),
             (None, Sink::File(mut ledger)) if complete => ledger.mark_done()?,

@@ -7,7 +7,11 @@ use crate::journal::{Line, SESSION_START};
 
 pub fn yaml(lines: &[Line]) -> String {
     let with_slack = |value: u64, divisor: u64| {
-        if value == 0 { 0 } else { value.saturating_add((value / divisor).max(1)) }
+        if value == 0 {
+            0
+        } else {
+            value.saturating_add((value / divisor).max(1))
+        }
     };
     let mut counts = measure::counts(lines);
     counts.retain(|kind, _| kind != SESSION_START && measure::standing(kind) == Standing::Written);
@@ -16,7 +20,9 @@ pub fn yaml(lines: &[Line]) -> String {
     if !counts.is_empty() {
         yaml += "  - kind: event_count_bounds\n    bounds:\n";
         yaml.extend(
-            counts.iter().map(|(kind, count)| format!("      {kind}: {{min: {count}, max: {count}}}\n")),
+            counts
+                .iter()
+                .map(|(kind, count)| format!("      {kind}: {{min: {count}, max: {count}}}\n")),
         );
     }
     let tokens = measure::tokens(lines);

@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::{
-    ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER, baseline_assertions,
-    inputs_yaml,
+    ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER,
+    baseline_assertions, inputs_yaml,
 };
 use crate::journal::{EVENTS_FILE, Ending, Header, Line};
 
-const NO_CONFIG: &str = "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
+const NO_CONFIG: &str =
+    "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
 
 pub struct Draft<'a> {
     pub about: About,
@@ -23,9 +24,18 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     /// `journal` fills the journal's folder.
-    pub fn publish(mut self, destination: &Path, journal: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let ending = self.lines.last().and_then(|last| last.parse::<Ending>().ok());
-        self.about.expect_error = ending.and_then(|ending| ending.error).map(|error| error.code);
+    pub fn publish(
+        mut self,
+        destination: &Path,
+        journal: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let ending = self
+            .lines
+            .last()
+            .and_then(|last| last.parse::<Ending>().ok());
+        self.about.expect_error = ending
+            .and_then(|ending| ending.error)
+            .map(|error| error.code);
         self.about.freshness_days = 30;
         self.about.recorded_at = format!("{:.0}", jiff::Timestamp::now());
         self.about.description.get_or_insert_default();
@@ -37,7 +47,10 @@ impl Draft<'_> {
             fs::write(folder.join(CASE_FILE), serde_yaml::to_string(&self.about)?)?;
             fs::write(folder.join(CONFIG_FILE), self.config.unwrap_or(NO_CONFIG))?;
             fs::write(folder.join(INPUTS_FILE), inputs_yaml(self.inputs)?)?;
-            fs::write(folder.join(ASSERTIONS_FILE), baseline_assertions::yaml(self.lines))?;
+            fs::write(
+                folder.join(ASSERTIONS_FILE),
+                baseline_assertions::yaml(self.lines),
+            )?;
             journal(&folder.join(JOURNAL_FOLDER))
         })
     }
@@ -54,14 +67,18 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
     let replace = || {
         let parent = destination.parent().context("it has no parent folder")?;
         fs::create_dir_all(parent)?;
-        let staging = tempfile::Builder::new().prefix(".nexus-").tempdir_in(parent)?;
+        let staging = tempfile::Builder::new()
+            .prefix(".nexus-")
+            .tempdir_in(parent)?;
         let (new, old) = (staging.path().join("new"), staging.path().join("old"));
         fs::create_dir(&new)?;
         fill(&new)?;
         if destination.exists() {
             fs::rename(destination, &old)?;
         }
-        anyhow::Ok(fs::rename(&new, destination).inspect_err(|_| drop(fs::rename(&old, destination)))?)
+        anyhow::Ok(
+            fs::rename(&new, destination).inspect_err(|_| drop(fs::rename(&old, destination)))?,
+        )
     };
     replace().with_context(|| format!("cannot write {}", destination.display()))
 }

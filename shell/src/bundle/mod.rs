@@ -50,7 +50,9 @@ struct Inputs {
 }
 
 pub fn inputs_yaml(inputs: &[String]) -> Result<String> {
-    Ok(serde_yaml::to_string(&Inputs { inputs: Some(inputs.to_vec()) })?)
+    Ok(serde_yaml::to_string(&Inputs {
+        inputs: Some(inputs.to_vec()),
+    })?)
 }
 
 pub fn read_inputs(path: &Path) -> Result<Vec<String>> {
@@ -77,8 +79,15 @@ impl Bundle {
             path.display()
         );
         let folder = path.join(JOURNAL_FOLDER);
-        let journal = folder.join(HEADER_FILE).exists().then(|| Journal::load(&folder)).transpose()?;
-        Ok(Self { path: path.to_owned(), journal: journal.map(Arc::new) })
+        let journal = folder
+            .join(HEADER_FILE)
+            .exists()
+            .then(|| Journal::load(&folder))
+            .transpose()?;
+        Ok(Self {
+            path: path.to_owned(),
+            journal: journal.map(Arc::new),
+        })
     }
 
     pub fn recording(&self) -> Result<&Arc<Journal>> {
@@ -92,7 +101,12 @@ impl Bundle {
     }
 
     pub fn task(&self) -> Result<Task> {
-        read_task(&self.path, self.journal.as_ref().and_then(|journal| journal.header.nexus.as_ref()))
+        read_task(
+            &self.path,
+            self.journal
+                .as_ref()
+                .and_then(|journal| journal.header.nexus.as_ref()),
+        )
     }
 }
 
@@ -104,11 +118,25 @@ pub fn read_task(bundle: &Path, recorded: Option<&Provenance>) -> Result<Task> {
         "{CONFIG_FILE} is over the limit of {} MiB",
         MAX_CONFIG_BYTES >> 20
     );
-    let task = Task { config, inputs: read_inputs(&bundle.join(INPUTS_FILE))?, ..Task::default() };
+    let task = Task {
+        config,
+        inputs: read_inputs(&bundle.join(INPUTS_FILE))?,
+        ..Task::default()
+    };
     Ok(match recorded.cloned() {
-        Some(Provenance { max_turns, metadata, overlay, default_role, .. }) => {
-            Task { max_turns, metadata, overlay, default_role, ..task }
-        }
+        Some(Provenance {
+            max_turns,
+            metadata,
+            overlay,
+            default_role,
+            ..
+        }) => Task {
+            max_turns,
+            metadata,
+            overlay,
+            default_role,
+            ..task
+        },
         None => task,
     })
 }

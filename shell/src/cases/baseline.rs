@@ -25,10 +25,20 @@ pub struct BaselineOptions {
     #[arg(long, value_name = "REPORT")]
     report: Option<PathBuf>,
     /// Fail if the pass rate falls by this much, such as 0.05
-    #[arg(long, value_name = "RATE", default_value_t = 0.0, hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "RATE",
+        default_value_t = 0.0,
+        hide_default_value = true
+    )]
     fail_on_score_drop: f64,
     /// Fail if a case's p95 latency rises by this fraction
-    #[arg(long, value_name = "FRACTION", default_value_t = 0.0, hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "FRACTION",
+        default_value_t = 0.0,
+        hide_default_value = true
+    )]
     fail_on_latency_p95_drop: f64,
     /// Write the comparison here instead of to stdout
     #[arg(long, value_name = "FILE")]
@@ -102,15 +112,27 @@ struct Change<'a> {
 impl<'a> Change<'a> {
     fn between(case_id: &'a str, before: Option<&CaseResult>, after: Option<&CaseResult>) -> Self {
         let figure = |case: Option<&CaseResult>, kind: &str, key: &str| {
-            let first = case.and_then(|case| case.outcomes().iter().find(|outcome| outcome.kind == kind));
-            first.and_then(|outcome| outcome.diagnostics[key].as_f64()).unwrap_or_default() as i64
+            let first =
+                case.and_then(|case| case.outcomes().iter().find(|outcome| outcome.kind == kind));
+            first
+                .and_then(|outcome| outcome.diagnostics[key].as_f64())
+                .unwrap_or_default() as i64
         };
         let both = before.is_some() && after.is_some();
         let delta = |kind, key| {
-            if both { figure(after, kind, key).saturating_sub(figure(before, kind, key)) } else { 0 }
+            if both {
+                figure(after, kind, key).saturating_sub(figure(before, kind, key))
+            } else {
+                0
+            }
         };
-        let [pass_before, pass_after] = [before, after].map(|case| case.is_some_and(|case| case.pass));
-        let score_delta = if both { i8::from(pass_after) - i8::from(pass_before) } else { 0 };
+        let [pass_before, pass_after] =
+            [before, after].map(|case| case.is_some_and(|case| case.pass));
+        let score_delta = if both {
+            i8::from(pass_after) - i8::from(pass_before)
+        } else {
+            0
+        };
         Self {
             case_id,
             pass_before,
@@ -138,9 +160,17 @@ impl<'a> Change<'a> {
 pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let against = load(&options.against)?;
-    let fresh = load(&options.report.clone().map_or_else(|| latest(&config.reports_dir(None)), Ok)?)?;
+    let fresh = load(
+        &options
+            .report
+            .clone()
+            .map_or_else(|| latest(&config.reports_dir(None)), Ok)?,
+    )?;
     ensure!(
-        options.fail_on_score_drop.max(config.eval.baseline.fail_on_score_drop) <= 1.0,
+        options
+            .fail_on_score_drop
+            .max(config.eval.baseline.fail_on_score_drop)
+            <= 1.0,
         "the pass rate cannot fall by more than 1; write 5% as 0.05"
     );
 
@@ -152,24 +182,39 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             .flatten()
             .for_each(|case| pairs.entry(&case.case_id).or_default()[side] = Some(case));
     }
-    let cases: Vec<_> =
-        pairs.into_iter().map(|(id, [before, after])| Change::between(id, before, after)).collect();
+    let cases: Vec<_> = pairs
+        .into_iter()
+        .map(|(id, [before, after])| Change::between(id, before, after))
+        .collect();
     let noted = |note| {
-        cases.iter().filter(|case| case.note == Some(note)).map(|case| case.case_id).collect::<Vec<_>>()
+        cases
+            .iter()
+            .filter(|case| case.note == Some(note))
+            .map(|case| case.case_id)
+            .collect::<Vec<_>>()
     };
 
     let rate = |Summary { passed, total, .. }| passed as f64 / total.max(1) as f64;
     let pass_rate_delta = rate(fresh.summary) - rate(against.summary);
     let reaches = |change: f64, flag: f64, configured: f64| {
-        [flag, configured].into_iter().find(|set| *set > 0.0).is_some_and(|set| change + EPSILON >= set)
+        [flag, configured]
+            .into_iter()
+            .find(|set| *set > 0.0)
+            .is_some_and(|set| change + EPSILON >= set)
     };
-    let (thresholds, timed) =
-        (&config.eval.baseline, cases.iter().filter(|case| case.latency_p95_ms_before > 0));
+    let (thresholds, timed) = (
+        &config.eval.baseline,
+        cases.iter().filter(|case| case.latency_p95_ms_before > 0),
+    );
     let worst_rise = timed
         .map(|case| case.latency_p95_ms_delta as f64 / case.latency_p95_ms_before as f64)
         .fold(0.0, f64::max);
     let breaches = Breaches {
-        score_drop: reaches(-pass_rate_delta, options.fail_on_score_drop, thresholds.fail_on_score_drop),
+        score_drop: reaches(
+            -pass_rate_delta,
+            options.fail_on_score_drop,
+            thresholds.fail_on_score_drop,
+        ),
         latency_p95_drop: reaches(
             worst_rise,
             options.fail_on_latency_p95_drop,
@@ -196,18 +241,29 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     };
     let json = serde_json::to_string_pretty(&comparison)? + "\n";
     match &options.out {
-        Some(path) => {
-            std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?
-        }
+        Some(path) => std::fs::write(path, json)
+            .with_context(|| format!("cannot write {}", path.display()))?,
         None => std::io::stdout().write_all(json.as_bytes())?,
     }
     if !comparison.gone_cases.is_empty() {
-        stderr::warn(format_args!("no longer in the report: {}", comparison.gone_cases.join(", ")));
+        stderr::warn(format_args!(
+            "no longer in the report: {}",
+            comparison.gone_cases.join(", ")
+        ));
     }
     let findings = [
-        (breaches.new_failures, format!("now failing: {}", noted(Note::Regression).join(", "))),
-        (breaches.score_drop, format!("the pass rate fell by {:.3}", -pass_rate_delta)),
-        (breaches.latency_p95_drop, format!("a case's p95 latency rose by {:.0}%", worst_rise * 100.0)),
+        (
+            breaches.new_failures,
+            format!("now failing: {}", noted(Note::Regression).join(", ")),
+        ),
+        (
+            breaches.score_drop,
+            format!("the pass rate fell by {:.3}", -pass_rate_delta),
+        ),
+        (
+            breaches.latency_p95_drop,
+            format!("a case's p95 latency rose by {:.0}%", worst_rise * 100.0),
+        ),
     ];
     let breached = findings.iter().filter(|(breached, _)| *breached);
     Ok(breached
@@ -234,7 +290,12 @@ fn load(path: &Path) -> Result<Report<CaseResult>> {
 }
 
 fn latest(reports: &Path) -> Result<PathBuf> {
-    let runs = reports.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let runs = reports
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     runs.filter(|run| run.join(JSON_FILE).exists())
         .max()
         .with_context(|| format!("there is no report in {}; pass --report", reports.display()))

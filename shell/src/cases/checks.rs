@@ -45,9 +45,13 @@ impl Checks {
         if !path.exists() {
             return Ok(Self::default());
         }
-        let checks: Self =
-            serde_json::from_str(&text::read_file(path)?).with_context(|| path.display().to_string())?;
-        ensure!(checks.format <= FORMAT, "a newer nexus wrote {}; upgrade nexus", path.display());
+        let checks: Self = serde_json::from_str(&text::read_file(path)?)
+            .with_context(|| path.display().to_string())?;
+        ensure!(
+            checks.format <= FORMAT,
+            "a newer nexus wrote {}; upgrade nexus",
+            path.display()
+        );
         Ok(checks)
     }
 
@@ -56,9 +60,15 @@ impl Checks {
             return Ok(());
         }
         let staged = path.with_added_extension(std::process::id().to_string());
-        std::fs::write(&staged, serde_json::to_string_pretty(&Self { format: FORMAT, ..self })? + "\n")
-            .and_then(|()| std::fs::rename(&staged, path))
-            .with_context(|| format!("cannot write {}", path.display()))
+        std::fs::write(
+            &staged,
+            serde_json::to_string_pretty(&Self {
+                format: FORMAT,
+                ..self
+            })? + "\n",
+        )
+        .and_then(|()| std::fs::rename(&staged, path))
+        .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -79,7 +89,13 @@ impl<'a> Checker<'a> {
         settings: &'a Settings,
         judge: Option<Judge<'a>>,
     ) -> Self {
-        Self { checks, session, settings, judge, commands_seen: 0 }
+        Self {
+            checks,
+            session,
+            settings,
+            judge,
+            commands_seen: 0,
+        }
     }
 
     pub fn into_checks(self) -> Checks {
@@ -89,34 +105,53 @@ impl<'a> Checker<'a> {
     pub fn command(&mut self, line: &str, timeout: Option<Duration>) -> Result<CommandResult> {
         let Some(session) = self.session else {
             // The same command may be listed twice, with another between that changes its result.
-            let (earlier, later) =
-                self.checks.commands.split_at(self.commands_seen.min(self.checks.commands.len()));
+            let (earlier, later) = self
+                .checks
+                .commands
+                .split_at(self.commands_seen.min(self.checks.commands.len()));
             self.commands_seen += 1;
-            let stored = later.iter().chain(earlier).find(|stored| stored.run == line).cloned();
-            return stored
-                .context("this command has no recorded result; record one with `run --live --update`");
+            let stored = later
+                .iter()
+                .chain(earlier)
+                .find(|stored| stored.run == line)
+                .cloned();
+            return stored.context(
+                "this command has no recorded result; record one with `run --live --update`",
+            );
         };
         let timeout = timeout.unwrap_or(self.settings.timeout);
         // The command's own timeout comes first, and keeps its output.
         let deadline = Deadline::after(timeout.saturating_mul(2));
-        let finished =
-            Sandbox::new(&self.settings.policy, deadline, Some(session.path.clone())).run(line, timeout)?;
+        let finished = Sandbox::new(&self.settings.policy, deadline, Some(session.path.clone()))
+            .run(line, timeout)?;
         let exit_code = match finished.ending {
             Ending::Exited(code) => Some(code),
             Ending::TimedOut => None,
             Ending::NotStarted(cause) => bail!(cause),
         };
         let output = finished.stdout + &finished.stderr;
-        let output =
-            output[output.ceil_char_boundary(output.len().saturating_sub(KEPT_OUTPUT_BYTES))..].to_owned();
-        Ok(self.checks.commands.push_mut(CommandResult { run: line.to_owned(), exit_code, output }).clone())
+        let output = output
+            [output.ceil_char_boundary(output.len().saturating_sub(KEPT_OUTPUT_BYTES))..]
+            .to_owned();
+        Ok(self
+            .checks
+            .commands
+            .push_mut(CommandResult {
+                run: line.to_owned(),
+                exit_code,
+                output,
+            })
+            .clone())
     }
 
     /// `None` without `--full`.
     pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<Verdict>> {
         let judge = self.judge.as_ref()?;
-        if let Some(stored) =
-            self.checks.verdicts.iter().find(|stored| stored.rubric == rubric && stored.answer == answer)
+        if let Some(stored) = self
+            .checks
+            .verdicts
+            .iter()
+            .find(|stored| stored.rubric == rubric && stored.answer == answer)
         {
             return Some(Ok(stored.verdict.clone()));
         }

@@ -61,14 +61,26 @@ impl EvalConfig {
     }
 
     pub fn cases_dir(&self, flag: Option<&Path>) -> PathBuf {
-        text::expand_home(flag.or(self.eval.cases_dir.as_deref()).unwrap_or("tests/eval/cases".as_ref()))
+        text::expand_home(
+            flag.or(self.eval.cases_dir.as_deref())
+                .unwrap_or("tests/eval/cases".as_ref()),
+        )
     }
 
     pub fn reports_dir(&self, flag: Option<&Path>) -> PathBuf {
-        text::expand_home(flag.or(self.eval.reports_dir.as_deref()).unwrap_or("tests/eval/reports".as_ref()))
+        text::expand_home(
+            flag.or(self.eval.reports_dir.as_deref())
+                .unwrap_or("tests/eval/reports".as_ref()),
+        )
     }
 
     pub fn sessions_root(&self) -> PathBuf {
-        text::expand_home(self.core.sessions.root.as_deref().unwrap_or("~/.nexus/sessions".as_ref()))
+        text::expand_home(
+            self.core
+                .sessions
+                .root
+                .as_deref()
+                .unwrap_or("~/.nexus/sessions".as_ref()),
+        )
     }
 }

@@ -29,7 +29,10 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     pub fn grade(&self, rubric: &str, answer: &str) -> Result<Verdict> {
-        ensure!(!rubric.trim().is_empty(), "a semantic assertion needs a `rubric`");
+        ensure!(
+            !rubric.trim().is_empty(),
+            "a semantic assertion needs a `rubric`"
+        );
         let input = json!({ "rubric": rubric, "inputs": self.task.inputs, "answer": answer });
         let task = Task {
             config: self.agent_config()?,
@@ -37,44 +40,87 @@ impl Judge<'_> {
             label: self.task.label.clone(),
             ..Task::default()
         };
-        let settings = Settings { workspace: None, keep: Keep::No, ..self.settings.clone() };
-        let response = run::execute(&task, None, &settings, Deadline::after(settings.timeout)).response;
+        let settings = Settings {
+            workspace: None,
+            keep: Keep::No,
+            ..self.settings.clone()
+        };
+        let response =
+            run::execute(&task, None, &settings, Deadline::after(settings.timeout)).response;
         if let Some(error) = response.error {
             bail!("the judge failed: {error}");
         }
         let reply = response.final_assistant_message;
-        let object = reply.find('{').zip(reply.rfind('}')).and_then(|(start, end)| reply.get(start..=end));
+        let object = reply
+            .find('{')
+            .zip(reply.rfind('}'))
+            .and_then(|(start, end)| reply.get(start..=end));
         let verdict = object.and_then(|object| serde_json::from_str(object).ok());
-        verdict.with_context(|| format!("the judge's verdict is unreadable: {:?}", stderr::one_line(&reply)))
+        verdict.with_context(|| {
+            format!(
+                "the judge's verdict is unreadable: {:?}",
+                stderr::one_line(&reply)
+            )
+        })
     }
 
     fn agent_config(&self) -> Result<String> {
-        let EvalConfig { eval, core, plugins } = self.config;
-        let name = eval
-            .judge
-            .model
-            .as_deref()
-            .context("there is no judge; pass --config with a file that sets eval.judge.model")?;
-        let role = core.models.get(name).filter(|role| !role.is_string()).cloned();
-        let role = role.unwrap_or_else(|| json!({ "provider": self.provider_of(name), "model": name }));
-        let chain = role.as_array().map_or(std::slice::from_ref(&role), Vec::as_slice);
-        let providers =
-            chain.iter().map(|target| target["provider"].as_str().unwrap_or_else(|| self.provider_of(name)));
+        let EvalConfig {
+            eval,
+            core,
+            plugins,
+        } = self.config;
+        let name =
+            eval.judge.model.as_deref().context(
+                "there is no judge; pass --config with a file that sets eval.judge.model",
+            )?;
+        let role = core
+            .models
+            .get(name)
+            .filter(|role| !role.is_string())
+            .cloned();
+        let role =
+            role.unwrap_or_else(|| json!({ "provider": self.provider_of(name), "model": name }));
+        let chain = role
+            .as_array()
+            .map_or(std::slice::from_ref(&role), Vec::as_slice);
+        let providers = chain.iter().map(|target| {
+            target["provider"]
+                .as_str()
+                .unwrap_or_else(|| self.provider_of(name))
+        });
 
         let mut blocks = plugins.clone();
         blocks.retain(|id, _| id.starts_with("nexus.llm.") || id == "nexus.io.test");
         blocks.insert(
             "active".to_owned(),
-            ["nexus.agent.react", "nexus.provider.fallback"].into_iter().chain(providers).collect(),
+            ["nexus.agent.react", "nexus.provider.fallback"]
+                .into_iter()
+                .chain(providers)
+                .collect(),
         );
-        blocks.insert("nexus.agent.react".to_owned(), json!({ "system_prompt": PROMPT, "model_role": ROLE }));
-        Ok(serde_yaml::to_string(&json!({ "core": { "models": { ROLE: role } }, "plugins": blocks }))?)
+        blocks.insert(
+            "nexus.agent.react".to_owned(),
+            json!({ "system_prompt": PROMPT, "model_role": ROLE }),
+        );
+        Ok(serde_yaml::to_string(
+            &json!({ "core": { "models": { ROLE: role } }, "plugins": blocks }),
+        )?)
     }
 
     /// For a bare model id: the config's one provider, or else the vendor that the name suggests.
     fn provider_of(&self, model: &str) -> &str {
-        let active = self.config.plugins.get("active").and_then(Value::as_array).into_iter().flatten();
-        match active.filter_map(Value::as_str).filter(|id| id.starts_with("nexus.llm.")).collect::<Vec<_>>()[..]
+        let active = self
+            .config
+            .plugins
+            .get("active")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        match active
+            .filter_map(Value::as_str)
+            .filter(|id| id.starts_with("nexus.llm."))
+            .collect::<Vec<_>>()[..]
         {
             [only] => only,
             _ if model.starts_with("claude") => "nexus.llm.anthropic",

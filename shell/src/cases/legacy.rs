@@ -22,10 +22,14 @@ pub fn inputs(journal: &Journal) -> Vec<String> {
 pub fn script(journal: &Journal) -> Script {
     // The gates run again, and make their own results.
     let ran = |line: &&Line| {
-        !line.parse::<ToolResult>().is_ok_and(|result| result.error.starts_with("Tool call vetoed"))
+        !line
+            .parse::<ToolResult>()
+            .is_ok_and(|result| result.error.starts_with("Tool call vetoed"))
     };
     Script {
-        responses: of_kind(journal, LlmResponse::KIND).map(|line| line.payload().to_owned()).collect(),
+        responses: of_kind(journal, LlmResponse::KIND)
+            .map(|line| line.payload().to_owned())
+            .collect(),
         results: of_kind(journal, ToolResult::KIND)
             .filter(ran)
             .map(|line| line.payload().to_owned())
@@ -41,8 +45,10 @@ pub fn align(observed: &mut Vec<Line>, golden: &Journal) {
     {
         observed.retain(|line| line.kind != LlmRequest::KIND);
     }
-    let media = of_kind(golden, TOOL_REGISTER)
-        .filter(|line| line.parse::<ToolName>().is_ok_and(|tool| MEDIA_TOOLS.contains(&tool.name.as_str())));
+    let media = of_kind(golden, TOOL_REGISTER).filter(|line| {
+        line.parse::<ToolName>()
+            .is_ok_and(|tool| MEDIA_TOOLS.contains(&tool.name.as_str()))
+    });
     if let Some(first) = observed.iter().position(|line| line.kind == TOOL_REGISTER) {
         observed.splice(first..first, media.cloned());
     }

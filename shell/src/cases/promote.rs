@@ -55,25 +55,45 @@ pub struct PromoteOptions {
 pub fn promote(options: &PromoteOptions) -> Result<()> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let session = find_session(&options.session, &config)?;
-    let destination = config.cases_dir(options.cases_dir.as_deref()).join(&options.case);
+    let destination = config
+        .cases_dir(options.cases_dir.as_deref())
+        .join(&options.case);
     if destination.exists() {
-        ensure!(options.force, "{} exists; pass --force to replace it", destination.display());
-        let is_case =
-            destination.join(bundle::CASE_FILE).exists() || destination.read_dir()?.next().is_none();
-        ensure!(is_case, "{} is not a case, so --force leaves it alone", destination.display());
+        ensure!(
+            options.force,
+            "{} exists; pass --force to replace it",
+            destination.display()
+        );
+        let is_case = destination.join(bundle::CASE_FILE).exists()
+            || destination.read_dir()?.next().is_none();
+        ensure!(
+            is_case,
+            "{} is not a case, so --force leaves it alone",
+            destination.display()
+        );
     }
 
     let journal = Journal::load(&session.join(JOURNAL_FOLDER))?;
     let inputs_file = session.join(Session::INPUTS_FILE);
-    let inputs =
-        if inputs_file.exists() { bundle::read_inputs(&inputs_file)? } else { legacy::inputs(&journal) };
+    let inputs = if inputs_file.exists() {
+        bundle::read_inputs(&inputs_file)?
+    } else {
+        legacy::inputs(&journal)
+    };
     // Go Nexus leaves inline keys in its snapshot.
     let snapshot = [Session::CONFIG_FILE, bundle::CONFIG_FILE]
         .into_iter()
         .find_map(|name| text::read_file(&session.join(name)).ok());
-    let reviewed = snapshot
-        .map(|text| run::review(&text, &Arc::default(), Deadline::after(REVIEW_TIMEOUT), Warnings::silent()));
-    let (survey, agent_config) = reviewed.map_or((None, None), |(survey, config)| (survey.ok(), config));
+    let reviewed = snapshot.map(|text| {
+        run::review(
+            &text,
+            &Arc::default(),
+            Deadline::after(REVIEW_TIMEOUT),
+            Warnings::silent(),
+        )
+    });
+    let (survey, agent_config) =
+        reviewed.map_or((None, None), |(survey, config)| (survey.ok(), config));
     if agent_config.is_none() {
         stderr::warn(format_args!(
             "the session has no usable config snapshot; fill in {}",
@@ -85,23 +105,38 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
         name: options.case.clone(),
         description: options.description.clone(),
         tags: Some(
-            options.tags.iter().map(|tag| tag.trim().to_owned()).filter(|tag| !tag.is_empty()).collect(),
+            options
+                .tags
+                .iter()
+                .map(|tag| tag.trim().to_owned())
+                .filter(|tag| !tag.is_empty())
+                .collect(),
         ),
-        owner: options.owner.clone().or_else(|| variable("USER")).unwrap_or_else(|| "unknown".to_owned()),
+        owner: options
+            .owner
+            .clone()
+            .or_else(|| variable("USER"))
+            .unwrap_or_else(|| "unknown".to_owned()),
         model_baseline: survey.map(|survey| survey.default_role).unwrap_or_default(),
         ..About::default()
     };
-    Draft { about, config: agent_config.as_deref(), inputs: &inputs, lines: &journal.lines }.publish(
-        &destination,
-        |folder| {
-            for entry in
-                session.join(JOURNAL_FOLDER).read_dir()?.flatten().filter(|entry| entry.path().is_file())
-            {
-                std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
-            }
-            Ok(())
-        },
-    )?;
+    Draft {
+        about,
+        config: agent_config.as_deref(),
+        inputs: &inputs,
+        lines: &journal.lines,
+    }
+    .publish(&destination, |folder| {
+        for entry in session
+            .join(JOURNAL_FOLDER)
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.path().is_file())
+        {
+            std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
+        }
+        Ok(())
+    })?;
     stderr::say(format_args!("case: {}", destination.display()));
     if !options.no_edit {
         edit(&destination.join(bundle::ASSERTIONS_FILE));
@@ -115,15 +150,27 @@ fn find_session(name: &Path, config: &EvalConfig) -> Result<PathBuf> {
         variable("NEXUS_EVAL_KEEP_SESSIONS").map(PathBuf::from),
         Some(config.sessions_root()),
     ];
-    let mut candidates = roots.into_iter().flatten().map(|root| text::expand_home(root.join(name)));
+    let mut candidates = roots
+        .into_iter()
+        .flatten()
+        .map(|root| text::expand_home(root.join(name)));
     candidates.find(|session| session.join(JOURNAL_FOLDER).join(HEADER_FILE).exists()).with_context(|| {
         format!("{} is not a session with {JOURNAL_FOLDER}/{HEADER_FILE}; keep one with --keep-sessions, and give its folder", name.display())
     })
 }
 
 fn edit(file: &Path) {
-    let fallback = || std::io::stdin().is_terminal().then(|| "$(command -v nano || echo vi)".to_owned());
-    let Some(editor) = variable("EDITOR").or_else(|| variable("VISUAL")).or_else(fallback) else { return };
+    let fallback = || {
+        std::io::stdin()
+            .is_terminal()
+            .then(|| "$(command -v nano || echo vi)".to_owned())
+    };
+    let Some(editor) = variable("EDITOR")
+        .or_else(|| variable("VISUAL"))
+        .or_else(fallback)
+    else {
+        return;
+    };
     // The editor may come with arguments of its own. The path stays out of the script.
     if !Command::new("sh")
         .args(["-c", &format!("{editor} \"$1\""), "sh"])

@@ -61,13 +61,28 @@ pub fn run(options: &RunOptions, settings: &Settings) -> Result<bool> {
     let cases = select(&config.cases_dir(options.cases_dir.as_deref()), options)?;
     // Made first, so that a bad folder costs no live run.
     let folder = report::new_folder(&config.reports_dir(options.report_dir.as_deref()))?;
-    let graded = grade_all(&cases, &Grader { options, settings, config: &config }, options.parallel);
+    let graded = grade_all(
+        &cases,
+        &Grader {
+            options,
+            settings,
+            config: &config,
+        },
+        options.parallel,
+    );
 
-    let mode = if options.full || !options.deterministic { "full" } else { "deterministic" };
+    let mode = if options.full || !options.deterministic {
+        "full"
+    } else {
+        "deterministic"
+    };
     let report = report::write(&folder, mode, &graded)?;
     let colour = std::io::stdout().is_terminal() && variable("NO_COLOR").is_none();
     std::io::stdout().write_all(report.summary_text(colour).as_bytes())?;
-    stderr::say(format_args!("report: {}", folder.join(report::JSON_FILE).display()));
+    stderr::say(format_args!(
+        "report: {}",
+        folder.join(report::JSON_FILE).display()
+    ));
     if let Some(signal) = deadline::signal() {
         bail!("stopped by {signal}");
     }
@@ -82,24 +97,48 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
     );
     let mut cases: Vec<_> = match &options.case[..] {
         ids @ [_, ..] => ids.iter().map(|id| folder.join(id)).collect(),
-        [] => (folder
-            .read_dir()
-            .with_context(|| format!("cannot list the cases in {}; set --cases-dir", folder.display()))?)
+        [] => (folder.read_dir().with_context(|| {
+            format!(
+                "cannot list the cases in {}; set --cases-dir",
+                folder.display()
+            )
+        })?)
         .flatten()
-        .filter(|entry| entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with(['.', '_']))
+        .filter(|entry| {
+            entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with(['.', '_'])
+        })
         .map(|entry| entry.path())
         .collect(),
     };
-    ensure!(!cases.is_empty(), "there are no cases in {}", folder.display());
+    ensure!(
+        !cases.is_empty(),
+        "there are no cases in {}",
+        folder.display()
+    );
     for case in &cases {
         ensure!(case.is_dir(), "there is no case at {}", case.display());
     }
-    let wanted: Vec<_> = options.tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).collect();
+    let wanted: Vec<_> = options
+        .tags
+        .iter()
+        .map(|tag| tag.trim())
+        .filter(|tag| !tag.is_empty())
+        .collect();
     // A case whose tags cannot be read stays in, and fails as it loads.
-    let is_tagged = |about: About| wanted.iter().all(|tag| about.tags.iter().flatten().any(|has| has == tag));
-    cases
-        .retain(|case| wanted.is_empty() || bundle::read_yaml(&case.join(CASE_FILE)).map_or(true, is_tagged));
-    ensure!(!cases.is_empty(), "no case in {} has the tags {}", folder.display(), wanted.join(", "));
+    let is_tagged = |about: About| {
+        wanted
+            .iter()
+            .all(|tag| about.tags.iter().flatten().any(|has| has == tag))
+    };
+    cases.retain(|case| {
+        wanted.is_empty() || bundle::read_yaml(&case.join(CASE_FILE)).map_or(true, is_tagged)
+    });
+    ensure!(
+        !cases.is_empty(),
+        "no case in {} has the tags {}",
+        folder.display(),
+        wanted.join(", ")
+    );
     cases.sort();
     cases.dedup();
     Ok(cases)
@@ -108,16 +147,26 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
 fn grade_all(cases: &[PathBuf], grader: &Grader, parallel: usize) -> Vec<Graded> {
     let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let workers = if parallel == 0 { cpus.min(4) } else { parallel }.min(cases.len());
-    let (next, progress) = (AtomicUsize::new(0), stderr::progress_bar(Some(cases.len() as u64), 0));
+    let (next, progress) = (
+        AtomicUsize::new(0),
+        stderr::progress_bar(Some(cases.len() as u64), 0),
+    );
     let work = || {
         let taken = std::iter::from_fn(|| cases.get(next.fetch_add(1, Ordering::Relaxed)));
-        taken.map(|case| grader.grade(case)).inspect(|_| progress.inc(1)).collect::<Vec<_>>()
+        taken
+            .map(|case| grader.grade(case))
+            .inspect(|_| progress.inc(1))
+            .collect::<Vec<_>>()
     };
     let mut graded: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
         workers
             .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .flat_map(|worker| {
+                worker
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .collect()
     });
     progress.finish_and_clear();

@@ -20,10 +20,22 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
     let deadline = Deadline::after(TIMEOUT);
     let survey = (ConfigSource::Path(path.to_owned()).load(&deadline))
         .and_then(|config| run::review(&config, &Arc::new(policy), deadline, Warnings::new(None)).0)
-        .map_err(|failure| anyhow!(failure.message.lines().map(one_line).collect::<Vec<_>>().join("\n")))?;
+        .map_err(|failure| {
+            anyhow!(
+                failure
+                    .message
+                    .lines()
+                    .map(one_line)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            )
+        })?;
 
-    let needs: Vec<_> =
-        survey.needs.iter().map(|Need { key, grant }| format!("{}  # {key}", flag(grant))).collect();
+    let needs: Vec<_> = survey
+        .needs
+        .iter()
+        .map(|Need { key, grant }| format!("{}  # {key}", flag(grant)))
+        .collect();
     let mut out = std::io::stdout().lock();
     for (heading, items) in [
         ("Plugins", &survey.plugins),
@@ -31,10 +43,20 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
         ("Tools", &survey.tools),
         ("Grants needed", &needs),
     ] {
-        writeln!(out, "{heading}:{}", if items.is_empty() { " none" } else { "" })?;
-        items.iter().try_for_each(|item| writeln!(out, "  {}", one_line(item)))?;
+        writeln!(
+            out,
+            "{heading}:{}",
+            if items.is_empty() { " none" } else { "" }
+        )?;
+        items
+            .iter()
+            .try_for_each(|item| writeln!(out, "  {}", one_line(item)))?;
     }
-    if survey.needs.iter().any(|need| matches!(need.grant, Grant::Read(_))) {
+    if survey
+        .needs
+        .iter()
+        .any(|need| matches!(need.grant, Grant::Read(_)))
+    {
         writeln!(
             out,
             "Paths that are not granted were not opened. Check again with their grants to validate what they hold."
@@ -51,7 +73,10 @@ fn flag(grant: &Grant) -> String {
         Grant::Net(host) => ("--allow-net", host),
         Grant::KeyEnv(name) => ("--allow-key-env", name),
     };
-    if value.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter)) {
+    if value
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter))
+    {
         format!("{flag} {value}")
     } else {
         format!("{flag} '{}'", value.replace('\'', r"'\''"))

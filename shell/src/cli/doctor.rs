@@ -42,18 +42,26 @@ pub fn run() -> Result<bool> {
     let (survey, _) = run::review(CONFIG, &Arc::default(), deadline, Warnings::silent());
     report(
         "engine",
-        survey.map(|_| "boots a config inside WebAssembly".to_owned()).map_err(|failure| failure.message),
+        survey
+            .map(|_| "boots a config inside WebAssembly".to_owned())
+            .map_err(|failure| failure.message),
     )?;
     let session = Session::create(&Keep::No).map_err(|failure| failure.message);
     report(
         "sessions",
-        session.as_ref().map(|_| format!("under {}", std::env::temp_dir().display())).map_err(String::clone),
+        session
+            .as_ref()
+            .map(|_| format!("under {}", std::env::temp_dir().display()))
+            .map_err(String::clone),
     )?;
 
     let support = confinement::support();
     report(
         "Landlock",
-        support.as_ref().map(|support| format!("ABI {}", support.landlock_abi)).map_err(String::clone),
+        support
+            .as_ref()
+            .map(|support| format!("ABI {}", support.landlock_abi))
+            .map_err(String::clone),
     )?;
     let mut confines = false;
     if let (Ok(support), Ok((session, _))) = (support, session) {
@@ -75,8 +83,7 @@ pub fn run() -> Result<bool> {
 
 /// The journal lies beside the workspace, so it serves as the file that must be out of reach.
 fn try_a_command(session: &Session, deadline: Deadline) -> Result<String, String> {
-    let line =
-        "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
+    let line = "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
     let finished = Sandbox::new(&Arc::default(), deadline, Some(session.path.clone()))
         .run(line, TIMEOUT)
         .map_err(|failure| failure.message)?;
@@ -85,8 +92,9 @@ fn try_a_command(session: &Session, deadline: Deadline) -> Result<String, String
             Ok("run under seccomp, write their workspace and cannot read beside it".to_owned())
         }
         Ending::NotStarted(cause) => Err(cause),
-        Ending::Exited(_) | Ending::TimedOut => {
-            Err(format!("the trial command failed: {}", finished.stderr.trim()))
-        }
+        Ending::Exited(_) | Ending::TimedOut => Err(format!(
+            "the trial command failed: {}",
+            finished.stderr.trim()
+        )),
     }
 }

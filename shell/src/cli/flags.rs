@@ -100,10 +100,16 @@ pub struct ServiceFlags {
 
 impl GrantFlags {
     pub fn resolve(self) -> Result<Policy, Misuse> {
-        let paths =
-            |flags, name| Ok(with_list(flags, name, ':', path)?.iter().map(Policy::resolve).collect());
+        let paths = |flags, name| {
+            Ok(with_list(flags, name, ':', path)?
+                .iter()
+                .map(Policy::resolve)
+                .collect())
+        };
         let switch = |flag: bool, name| {
-            Ok(or_variable(flag.then_some(true), name, |text| truth(text).ok_or("use 1 or 0"))? == Some(true))
+            Ok(or_variable(flag.then_some(true), name, |text| {
+                truth(text).ok_or("use 1 or 0")
+            })? == Some(true))
         };
         Ok(Policy {
             allow_all: switch(self.allow_all, "ALLOW_ALL")?,
@@ -128,20 +134,25 @@ impl RunFlags {
         let usual = Limits::default();
         let limits = Limits {
             max_steps: or_variable(self.max_steps, "MAX_STEPS", count)?.unwrap_or(usual.max_steps),
-            max_memory: or_variable(self.max_memory, "MAX_MEMORY", size)?.unwrap_or(usual.max_memory),
+            max_memory: or_variable(self.max_memory, "MAX_MEMORY", size)?
+                .unwrap_or(usual.max_memory),
             fuel: or_variable(self.fuel, "FUEL", count)?.unwrap_or(usual.fuel),
             max_tokens: or_variable(self.max_tokens, "MAX_TOKENS", count)?,
         };
-        let in_place =
-            variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS").is_some_and(|text| truth(&text) != Some(false));
+        let in_place = variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS")
+            .is_some_and(|text| truth(&text) != Some(false));
         let keep = match or_variable(self.keep_sessions, "KEEP_SESSIONS", path)? {
             Some(folder) => Keep::Under(Policy::resolve(folder)),
             None if in_place => Keep::InPlace,
             None => Keep::No,
         };
         Ok(Settings {
-            policy: Arc::new(Policy { limits, ..self.grants.resolve()? }),
-            timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            policy: Arc::new(Policy {
+                limits,
+                ..self.grants.resolve()?
+            }),
+            timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?
+                .unwrap_or(DEFAULT_TIMEOUT),
             workspace: or_variable(self.workspace, "WORKSPACE", path)?.map(text::expand_home),
             keep,
         })
@@ -149,43 +160,80 @@ impl RunFlags {
 }
 
 /// Looks at the paths that the settings name. A replay needs none of them.
-fn verify(Settings { policy, workspace, keep, .. }: &Settings) -> Result<(), Misuse> {
+fn verify(
+    Settings {
+        policy,
+        workspace,
+        keep,
+        ..
+    }: &Settings,
+) -> Result<(), Misuse> {
     if let Some(workspace) = workspace.as_ref().filter(|workspace| !workspace.is_dir()) {
-        return Err(Misuse(format!("--workspace: {} is not a folder", workspace.display())));
+        return Err(Misuse(format!(
+            "--workspace: {} is not a folder",
+            workspace.display()
+        )));
     }
     for missing in policy.read.iter().filter(|path| !path.exists()) {
-        stderr::warn(format_args!("--allow-read: {} does not exist", missing.display()));
+        stderr::warn(format_args!(
+            "--allow-read: {} does not exist",
+            missing.display()
+        ));
     }
-    if let Keep::Under(folder) = keep { create("--keep-sessions", folder) } else { Ok(()) }
+    if let Keep::Under(folder) = keep {
+        create("--keep-sessions", folder)
+    } else {
+        Ok(())
+    }
 }
 
 fn create(flag: &str, folder: &std::path::Path) -> Result<(), Misuse> {
-    std::fs::create_dir_all(folder)
-        .map_err(|error| Misuse(format!("{flag}: cannot create {}: {error}", folder.display())))
+    std::fs::create_dir_all(folder).map_err(|error| {
+        Misuse(format!(
+            "{flag}: cannot create {}: {error}",
+            folder.display()
+        ))
+    })
 }
 
 impl ServiceFlags {
     pub fn resolve(self) -> Result<Service, Misuse> {
         let folders = match (self.record, self.replay) {
-            (None, None) => (or_variable(None, "RECORD", path)?, or_variable(None, "REPLAY", path)?),
+            (None, None) => (
+                or_variable(None, "RECORD", path)?,
+                or_variable(None, "REPLAY", path)?,
+            ),
             flags => flags,
         };
-        Ok(match (folders.0.map(text::expand_home), folders.1.map(text::expand_home)) {
-            (None, None) => Service { settings: self.run.resolve()?, mode: Mode::Live },
-            (Some(folder), None) => {
-                let settings = self.run.resolve()?;
-                create("--record", &folder)?;
-                Service { settings, mode: Mode::Record(Shelf::open(folder)) }
-            }
-            (None, Some(folder)) => {
-                Service { settings: self.run.parse()?, mode: Mode::Replay(Shelf::open(folder)) }
-            }
-            (Some(_), Some(_)) => {
-                return Err(Misuse(
-                    "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one".to_owned(),
-                ));
-            }
-        })
+        Ok(
+            match (
+                folders.0.map(text::expand_home),
+                folders.1.map(text::expand_home),
+            ) {
+                (None, None) => Service {
+                    settings: self.run.resolve()?,
+                    mode: Mode::Live,
+                },
+                (Some(folder), None) => {
+                    let settings = self.run.resolve()?;
+                    create("--record", &folder)?;
+                    Service {
+                        settings,
+                        mode: Mode::Record(Shelf::open(folder)),
+                    }
+                }
+                (None, Some(folder)) => Service {
+                    settings: self.run.parse()?,
+                    mode: Mode::Replay(Shelf::open(folder)),
+                },
+                (Some(_), Some(_)) => {
+                    return Err(Misuse(
+                        "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one"
+                            .to_owned(),
+                    ));
+                }
+            },
+        )
     }
 }
 
@@ -195,8 +243,9 @@ fn or_variable<T, E: Display>(
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Misuse> {
     let name = format!("NEXUS_EVAL_{name}");
-    let from_variable =
-        || variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))));
+    let from_variable = || {
+        variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))))
+    };
     flag.map(Ok).or_else(from_variable).transpose()
 }
 
@@ -217,14 +266,19 @@ fn with_list<T>(
     Ok(flags)
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "it has the shape of the other parsers")]
+#[expect(
+    clippy::unnecessary_wraps,
+    reason = "it has the shape of the other parsers"
+)]
 fn path(text: &str) -> Result<PathBuf, String> {
     Ok(text.into())
 }
 
 fn name(text: &str) -> Result<String, String> {
     let plain = !text.is_empty() && !text.contains(['=', ',', ' ']);
-    plain.then(|| text.to_owned()).ok_or_else(|| "give one variable's name alone, such as PATH".to_owned())
+    plain
+        .then(|| text.to_owned())
+        .ok_or_else(|| "give one variable's name alone, such as PATH".to_owned())
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
@@ -234,15 +288,21 @@ fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 fn count(text: &str) -> Result<u64, String> {
-    text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "give a whole number, 1 or more".to_owned())
+    text.parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| "give a whole number, 1 or more".to_owned())
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) =
-        text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|letter: char| !letter.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
     let unit = unit.trim().to_lowercase();
-    let power =
-        ["", "k", "m", "g"].iter().position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
+    let power = ["", "k", "m", "g"]
+        .iter()
+        .position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
     let bytes = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
     bytes
         .filter(|bytes| *bytes >= 1 << 20)

@@ -18,10 +18,19 @@ pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut flags_ended = false;
     let respell = |argument: OsString| {
         flags_ended |= argument == "--";
-        let Some(text) = argument.to_str().filter(|_| !flags_ended) else { return Some(argument) };
+        let Some(text) = argument.to_str().filter(|_| !flags_ended) else {
+            return Some(argument);
+        };
         let one_dash = matches!(text.as_bytes(), [b'-', first, _, ..] if first.is_ascii_lowercase())
-            && !text.split('=').next().is_some_and(|name| name.contains(' '));
-        let text = if one_dash { format!("-{text}") } else { text.to_owned() };
+            && !text
+                .split('=')
+                .next()
+                .is_some_and(|name| name.contains(' '));
+        let text = if one_dash {
+            format!("-{text}")
+        } else {
+            text.to_owned()
+        };
         match text
             .split_once('=')
             .filter(|(name, _)| SWITCHES.contains(name))

@@ -12,7 +12,10 @@ use crate::{stderr, text};
 
 pub fn run(flags: ServiceFlags) -> ExitCode {
     if let Err(error) = deadline::catch_signals() {
-        return fail(Failure::new(ErrorCode::Internal, format!("cannot catch signals: {error}")));
+        return fail(Failure::new(
+            ErrorCode::Internal,
+            format!("cannot catch signals: {error}"),
+        ));
     }
     let service = match flags.resolve() {
         Ok(service) => service,
@@ -31,7 +34,9 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
                     ..stop
                 });
             }
-            Err(error) => Err(Rejection::Malformed(format!("cannot read the request: {error}"))),
+            Err(error) => Err(Rejection::Malformed(format!(
+                "cannot read the request: {error}"
+            ))),
         },
     };
     match request {
@@ -46,8 +51,10 @@ pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
         .lines()
         .map(str::trim)
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let cause: Vec<_> =
-        lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("error: ")).collect();
+    let cause: Vec<_> = lines
+        .filter(|line| !line.is_empty())
+        .map(|line| line.trim_start_matches("error: "))
+        .collect();
     reject(Rejection::Malformed(format!(
         "{}; run `nexus eval --inspect-mode < request.json`, or see `nexus eval --help`",
         cause.join("; ")
@@ -68,7 +75,10 @@ pub fn replay(case: &Path) -> anyhow::Result<bool> {
                 Deadline::after(Default::default()),
             )
         })
-        .map_or_else(|failure| Response::failed(failure, None), |replayed| replayed.response);
+        .map_or_else(
+            |failure| Response::failed(failure, None),
+            |replayed| replayed.response,
+        );
     Ok(respond(&response) == ExitCode::SUCCESS)
 }
 
@@ -84,7 +94,10 @@ fn fail(failure: Failure) -> ExitCode {
 
 fn respond(response: &Response) -> ExitCode {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(&response.to_line()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(&response.to_line())
+        .and_then(|()| stdout.flush())
+    {
         Ok(()) if response.error.is_none() => return ExitCode::SUCCESS,
         Ok(()) => {}
         Err(error) => stderr::say(format_args!("error: cannot write the response: {error}")),

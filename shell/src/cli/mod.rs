@@ -21,12 +21,17 @@ const USAGE_ERROR: u8 = 2;
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let arguments = go_style::normalise(arguments);
-    let inspecting =
-        arguments.iter().any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
+    let inspecting = arguments
+        .iter()
+        .any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
     match Cli::try_parse_from(arguments) {
         Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
             stderr::say(format_args!("error: {error:#}"));
-            if error.is::<flags::Misuse>() { USAGE_ERROR.into() } else { ExitCode::FAILURE }
+            if error.is::<flags::Misuse>() {
+                USAGE_ERROR.into()
+            } else {
+                ExitCode::FAILURE
+            }
         }),
         // A harness reads stdout, so even a bad flag gets a response.
         Err(error) if inspecting && error.use_stderr() => inspect::refuse_arguments(&error),
@@ -37,12 +42,22 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     let passed = match command {
         Command::Eval(eval) => match *eval {
-            Eval { inspect_mode: true, service, .. } => return Ok(inspect::run(service)),
-            Eval { command: Some(command), .. } => evaluate(command)?,
+            Eval {
+                inspect_mode: true,
+                service,
+                ..
+            } => return Ok(inspect::run(service)),
+            Eval {
+                command: Some(command),
+                ..
+            } => evaluate(command)?,
             Eval { command: None, .. } => {
                 let mut cli = Cli::command();
                 cli.build();
-                cli.find_subcommand_mut("eval").map(clap::Command::print_help).transpose().map(|_| true)?
+                cli.find_subcommand_mut("eval")
+                    .map(clap::Command::print_help)
+                    .transpose()
+                    .map(|_| true)?
             }
         },
         Command::Doctor => doctor::run()?,
@@ -52,7 +67,11 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             std::io::stdout().write_all(&script).map(|()| true)?
         }
     };
-    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// Says whether everything passed.

@@ -39,7 +39,11 @@ mod tests {
             Value::Object(map) => map
                 .iter()
                 .flat_map(|(key, inner)| {
-                    [vec![format!("{path}.{key}")], keys(inner, &format!("{path}.{key}"))].concat()
+                    [
+                        vec![format!("{path}.{key}")],
+                        keys(inner, &format!("{path}.{key}")),
+                    ]
+                    .concat()
                 })
                 .collect(),
             _ => Vec::new(),
@@ -51,20 +55,30 @@ mod tests {
         let free_form = || Some(serde_json::value::to_raw_value("free-form").unwrap());
         let on_wire = wire::Response {
             session_id: Some(String::new()),
-            tool_calls: vec![wire::ToolCall { args: free_form(), ..wire::ToolCall::default() }],
+            tool_calls: vec![wire::ToolCall {
+                args: free_form(),
+                ..wire::ToolCall::default()
+            }],
             ..wire::Response::failed(wire::Failure::new(ErrorCode::Timeout, ""), free_form())
         };
         let mut on_wire = serde_json::to_value(on_wire).unwrap();
         on_wire["error"]["code"] = json!("Timeout");
         let in_wit: wit::protocol::Response = serde_json::from_value(on_wire.clone()).unwrap();
-        assert_eq!(keys(&serde_json::to_value(in_wit).unwrap(), ""), keys(&on_wire, ""));
+        assert_eq!(
+            keys(&serde_json::to_value(in_wit).unwrap(), ""),
+            keys(&on_wire, "")
+        );
     }
 
     #[test]
     fn the_wit_request_mirrors_the_wire() {
         let on_wire = serde_json::to_value(wire::Fields::default()).unwrap();
         let in_wit: wit::protocol::Request =
-            serde_json::from_value(json!({ "schema": 1, "user_input": "", "max_turns": 0 })).unwrap();
-        assert_eq!(keys(&serde_json::to_value(in_wit).unwrap(), ""), keys(&on_wire, ""));
+            serde_json::from_value(json!({ "schema": 1, "user_input": "", "max_turns": 0 }))
+                .unwrap();
+        assert_eq!(
+            keys(&serde_json::to_value(in_wit).unwrap(), ""),
+            keys(&on_wire, "")
+        );
     }
 }

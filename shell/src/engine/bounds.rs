@@ -23,17 +23,27 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn new(deadline: Deadline, limits: Limits) -> Self {
-        Self { deadline, limits, memory_used: Arc::default() }
+        Self {
+            deadline,
+            limits,
+            memory_used: Arc::default(),
+        }
     }
 
     pub fn store<T>(runtime: &Engine, data: T, bounds_of: fn(&mut T) -> &mut Self) -> Store<T> {
         let mut store = Store::new(runtime, data);
-        let Self { deadline, limits, .. } = *bounds_of(store.data_mut());
+        let Self {
+            deadline, limits, ..
+        } = *bounds_of(store.data_mut());
         store.limiter(move |data| bounds_of(data));
         store.set_hostcall_fuel(MAX_BYTES_PER_CALL);
-        store.set_fuel(limits.fuel).expect("the configuration turns fuel on");
+        store
+            .set_fuel(limits.fuel)
+            .expect("the configuration turns fuel on");
         store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(move |_| Ok(deadline.check().map(|()| UpdateDeadline::Continue(1))?));
+        store.epoch_deadline_callback(move |_| {
+            Ok(deadline.check().map(|()| UpdateDeadline::Continue(1))?)
+        });
         store
     }
 
@@ -42,28 +52,49 @@ impl Bounds {
         match error.downcast_ref::<Trap>() {
             Some(Trap::OutOfFuel) => Some(Failure::new(
                 ErrorCode::Timeout,
-                format!("the engine ran out of fuel ({}); raise --fuel", self.limits.fuel),
+                format!(
+                    "the engine ran out of fuel ({}); raise --fuel",
+                    self.limits.fuel
+                ),
             )),
-            Some(Trap::StackOverflow) => {
-                Some(Failure::new(ErrorCode::RunFailed, "the engine ran out of stack memory"))
-            }
+            Some(Trap::StackOverflow) => Some(Failure::new(
+                ErrorCode::RunFailed,
+                "the engine ran out of stack memory",
+            )),
             _ => error.downcast_ref::<Failure>().cloned(),
         }
     }
 }
 
 impl wasmtime::ResourceLimiter for Bounds {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         let (more, max) = ((desired - current) as u64, self.limits.max_memory);
-        if self.memory_used.fetch_add(more, Ordering::Relaxed).saturating_add(more) > max {
-            let message =
-                format!("the engine needs more than {} MiB of memory; raise --max-memory", max >> 20);
+        if self
+            .memory_used
+            .fetch_add(more, Ordering::Relaxed)
+            .saturating_add(more)
+            > max
+        {
+            let message = format!(
+                "the engine needs more than {} MiB of memory; raise --max-memory",
+                max >> 20
+            );
             return Err(Failure::new(ErrorCode::RunFailed, message).into());
         }
         Ok(true)
     }
 
-    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         Ok(desired <= MAX_TABLE_ELEMENTS)
     }
 }

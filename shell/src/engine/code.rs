@@ -15,9 +15,14 @@ const TICK: Duration = Duration::from_millis(10);
 #[repr(C, align(65536))]
 pub struct Compiled<Bytes: ?Sized = [u8]>(Bytes);
 
-pub static AGENT: &Compiled = &Compiled(*include_bytes!(concat!(env!("OUT_DIR"), "/nexus_engine.cwasm")));
-pub static PATTERNS: &Compiled =
-    &Compiled(*include_bytes!(concat!(env!("OUT_DIR"), "/nexus_patterns.cwasm")));
+pub static AGENT: &Compiled = &Compiled(*include_bytes!(concat!(
+    env!("OUT_DIR"),
+    "/nexus_engine.cwasm"
+)));
+pub static PATTERNS: &Compiled = &Compiled(*include_bytes!(concat!(
+    env!("OUT_DIR"),
+    "/nexus_patterns.cwasm"
+)));
 
 static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
     let mut config = super::config::config();
@@ -39,7 +44,10 @@ static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
 pub fn load(compiled: &'static Compiled) -> Result<Component> {
     let runtime = RUNTIME.as_ref().map_err(|error| format_err!("{error:#}"))?;
     #[cfg(test_guests)]
-    if let (Ok(name), true) = (std::env::var("NEXUS_TEST_GUEST"), std::ptr::eq(compiled, AGENT)) {
+    if let (Ok(name), true) = (
+        std::env::var("NEXUS_TEST_GUEST"),
+        std::ptr::eq(compiled, AGENT),
+    ) {
         let path = format!("{}/{}.cwasm", env!("OUT_DIR"), name.replace(['/', '.'], ""));
         // SAFETY: the build script wrote this file with the same configuration.
         return unsafe { Component::deserialize_file(runtime, path) };
@@ -60,20 +68,24 @@ pub fn load(compiled: &'static Compiled) -> Result<Component> {
 /// constants, so that the same input takes the same path on every run.
 pub fn bare_linker<T>(component: &Component) -> Result<Linker<T>> {
     let mut linker = Linker::new(component.engine());
-    linker.allow_shadowing(true).define_unknown_imports_as_traps(component)?;
+    linker
+        .allow_shadowing(true)
+        .define_unknown_imports_as_traps(component)?;
     for (name, _) in component.component_type().imports(component.engine()) {
         match name.split('@').next() {
             Some("wasi:cli/environment") => {
                 linker
                     .instance(name)?
-                    .func_wrap("get-environment", |_, ()| Ok((Vec::<(String, String)>::new(),)))?;
+                    .func_wrap("get-environment", |_, ()| {
+                        Ok((Vec::<(String, String)>::new(),))
+                    })?;
             }
-            Some("wasi:random/insecure-seed") => {
-                linker.instance(name)?.func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?
-            }
-            Some("wasi:random/random") => {
-                linker.instance(name)?.func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?
-            }
+            Some("wasi:random/insecure-seed") => linker
+                .instance(name)?
+                .func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?,
+            Some("wasi:random/random") => linker
+                .instance(name)?
+                .func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?,
             _ => {}
         }
     }
@@ -89,7 +101,13 @@ impl CustomCodeMemory for InPlace {
 
     fn publish_executable(&self, start: *const u8, length: usize) -> Result<()> {
         // SAFETY: wasmtime passes whole pages of a component's code. They stay readable, and nothing writes them.
-        match unsafe { libc::mprotect(start.cast_mut().cast(), length, libc::PROT_READ | libc::PROT_EXEC) } {
+        match unsafe {
+            libc::mprotect(
+                start.cast_mut().cast(),
+                length,
+                libc::PROT_READ | libc::PROT_EXEC,
+            )
+        } {
             0 => Ok(()),
             _ => Err(std::io::Error::last_os_error().into()),
         }

@@ -55,7 +55,14 @@ impl Host {
     pub fn new(world: World, deadline: Deadline, limits: Limits, warnings: Warnings) -> Self {
         let bounds = Bounds::new(deadline, limits);
         let patterns = Patterns::new(bounds.clone());
-        Self { world, snapshot: Snapshot::Unsafe, bounds, patterns, warnings, panic: None }
+        Self {
+            world,
+            snapshot: Snapshot::Unsafe,
+            bounds,
+            patterns,
+            warnings,
+            panic: None,
+        }
     }
 
     /// Performs an effect and journals it, or answers from the recording. `call` is what the
@@ -71,7 +78,13 @@ impl Host {
             World::Replay(cursor) => Ok(cursor.effect(kind, &call)?),
             World::Live(live) => {
                 let result = perform(live)?;
-                live.journal.record(kind, &Effect { call, result: &result })?;
+                live.journal.record(
+                    kind,
+                    &Effect {
+                        call,
+                        result: &result,
+                    },
+                )?;
                 Ok(result)
             }
         }
@@ -83,16 +96,24 @@ impl Host {
         let payload = serde_json::from_str::<&RawValue>(payload)
             .ok()
             .filter(|value| !value.get().contains(['\n', '\r']));
-        let Some(payload) = payload.filter(|_| SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind))
+        let Some(payload) =
+            payload.filter(|_| SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind))
         else {
-            return Err(Failure::new(ErrorCode::Internal, "the engine sent a malformed event"));
+            return Err(Failure::new(
+                ErrorCode::Internal,
+                "the engine sent a malformed event",
+            ));
         };
         match &mut self.world {
             World::Replay(cursor) => cursor.event(kind, depth, payload),
             World::Live(live) => {
                 if kind == LlmRequest::KIND {
-                    self.bounds.limits.admit_step(live.journal.tally().model_calls)?;
-                    self.bounds.limits.admit_spending(live.journal.tally().tokens)?;
+                    self.bounds
+                        .limits
+                        .admit_step(live.journal.tally().model_calls)?;
+                    self.bounds
+                        .limits
+                        .admit_spending(live.journal.tally().tokens)?;
                 }
                 live.journal.append(kind, depth, payload.get())
             }

@@ -22,13 +22,17 @@ impl session::Host for Host {}
 
 impl files::Host for Host {
     fn open_root(&mut self, path: String, writable: bool) -> Result<Result<u32, Refusal>> {
-        self.effect("effect.open_root", json!({ "path": path, "writable": writable }), |live| {
-            Ok(live.sandbox.files.open_root(&path, writable))
-        })
+        self.effect(
+            "effect.open_root",
+            json!({ "path": path, "writable": writable }),
+            |live| Ok(live.sandbox.files.open_root(&path, writable)),
+        )
     }
 
     fn read_text(&mut self, path: String) -> Result<Result<String, Refusal>> {
-        self.effect("effect.read_text", json!({ "path": path }), |live| Ok(live.sandbox.read_text(&path)))
+        self.effect("effect.read_text", json!({ "path": path }), |live| {
+            Ok(live.sandbox.read_text(&path))
+        })
     }
 
     fn read(
@@ -46,15 +50,19 @@ impl files::Host for Host {
     }
 
     fn write(&mut self, root: u32, path: String, content: String) -> Result<Result<(), FileError>> {
-        self.effect("effect.write", json!({ "root": root, "path": path, "bytes": content.len() }), |live| {
-            Ok(live.sandbox.files.write(root, &path, &content))
-        })
+        self.effect(
+            "effect.write",
+            json!({ "root": root, "path": path, "bytes": content.len() }),
+            |live| Ok(live.sandbox.files.write(root, &path, &content)),
+        )
     }
 
     fn entries(&mut self, root: u32, path: String) -> Result<Result<Vec<Entry>, FileError>> {
-        self.effect("effect.entries", json!({ "root": root, "path": path }), |live| {
-            Ok(live.sandbox.files.entries(root, &path))
-        })
+        self.effect(
+            "effect.entries",
+            json!({ "root": root, "path": path }),
+            |live| Ok(live.sandbox.files.entries(root, &path)),
+        )
     }
 }
 
@@ -68,33 +76,50 @@ impl providers::Host for Host {
         let mut warning = None;
         let call = json!({ "vendor": vendor, "base_url": base_url });
         let result = self.effect("effect.connect", call, |live| {
-            Ok(live.sandbox.connect(vendor, base_url.as_deref(), key, &mut warning))
+            Ok(live
+                .sandbox
+                .connect(vendor, base_url.as_deref(), key, &mut warning))
         });
         warning.inspect(|warning| self.warnings.write(warning));
         result
     }
 
-    fn send(&mut self, endpoint: u32, model: String, body: String) -> Result<Result<Reply, TransportFault>> {
+    fn send(
+        &mut self,
+        endpoint: u32,
+        model: String,
+        body: String,
+    ) -> Result<Result<Reply, TransportFault>> {
         let limits = self.bounds.limits;
-        self.effect("effect.send", json!({ "endpoint": endpoint, "model": model }), |live| {
-            limits.admit_spending(live.journal.tally().tokens)?;
-            live.journal.flush()?;
-            live.sandbox.send(endpoint, &model, body)
-        })
+        self.effect(
+            "effect.send",
+            json!({ "endpoint": endpoint, "model": model }),
+            |live| {
+                limits.admit_spending(live.journal.tally().tokens)?;
+                live.journal.flush()?;
+                live.sandbox.send(endpoint, &model, body)
+            },
+        )
     }
 }
 
 impl commands::Host for Host {
     fn available(&mut self) -> Result<Result<(), String>> {
-        self.effect("effect.commands_available", (), |live| Ok(live.sandbox.commands_available()))
+        self.effect("effect.commands_available", (), |live| {
+            Ok(live.sandbox.commands_available())
+        })
     }
 
     fn start(&mut self, command: Command) -> Result<u32> {
-        self.effect("effect.start", &command, |live| live.sandbox.start(&command))
+        self.effect("effect.start", &command, |live| {
+            live.sandbox.start(&command)
+        })
     }
 
     fn wait(&mut self) -> Result<Finished> {
-        self.effect("effect.wait", (), |live| live.journal.flush().and_then(|()| live.sandbox.wait()))
+        self.effect("effect.wait", (), |live| {
+            live.journal.flush().and_then(|()| live.sandbox.wait())
+        })
     }
 }
 
@@ -111,12 +136,16 @@ impl clock::Host for Host {
 
     fn sleep(&mut self, ms: u64) -> Result<()> {
         self.effect("effect.sleep", (), |live| {
-            live.journal.flush().and_then(|()| live.sandbox.sleep(Duration::from_millis(ms)))
+            live.journal
+                .flush()
+                .and_then(|()| live.sandbox.sleep(Duration::from_millis(ms)))
         })
     }
 
     fn look_around(&mut self) -> Result<Surroundings> {
-        self.effect("effect.look_around", (), |live| Ok(live.sandbox.look_around()))
+        self.effect("effect.look_around", (), |live| {
+            Ok(live.sandbox.look_around())
+        })
     }
 }
 

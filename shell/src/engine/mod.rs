@@ -35,7 +35,9 @@ pub type Ended<T> = Result<Result<T, Failure>, Failure>;
 pub fn run(host: Host, request: &wit::protocol::Request, setup: &Setup) -> (Host, Ended<String>) {
     enter(host, |store, engine| {
         let response = engine.call_run(store, request, setup)?;
-        Ok(response.error.map_or(Ok(response.final_assistant_message), Err))
+        Ok(response
+            .error
+            .map_or(Ok(response.final_assistant_message), Err))
     })
 }
 
@@ -45,22 +47,38 @@ pub fn check(host: Host, config: &str) -> (Host, Ended<Survey>) {
 
 fn enter<T>(
     host: Host,
-    call: impl FnOnce(&mut Store<Host>, bindings::Engine) -> wasmtime::Result<Result<T, wit::protocol::Failure>>,
+    call: impl FnOnce(
+        &mut Store<Host>,
+        bindings::Engine,
+    ) -> wasmtime::Result<Result<T, wit::protocol::Failure>>,
 ) -> (Host, Ended<T>) {
     let internal = |message| Failure::new(ErrorCode::Internal, message);
     let prepared = match &*PREPARED {
         Ok(prepared) => prepared,
-        Err(error) => return (host, Err(internal(format!("the engine does not load: {error:#}")))),
+        Err(error) => {
+            return (
+                host,
+                Err(internal(format!("the engine does not load: {error:#}"))),
+            );
+        }
     };
     let mut store = Bounds::store(prepared.engine(), host, |host| &mut host.bounds);
-    let result = prepared.instantiate(&mut store).and_then(|engine| call(&mut store, engine));
+    let result = prepared
+        .instantiate(&mut store)
+        .and_then(|engine| call(&mut store, engine));
     let host = store.into_data();
-    let ended = result.map(|own| own.map_err(Failure::from)).map_err(|error| {
-        let panic = || host.panic.as_ref().map(|panic| internal(format!("the engine {panic}")));
-        host.bounds
-            .explain(&error)
-            .or_else(panic)
-            .unwrap_or_else(|| internal(format!("the engine trapped: {error:#}")))
-    });
+    let ended = result
+        .map(|own| own.map_err(Failure::from))
+        .map_err(|error| {
+            let panic = || {
+                host.panic
+                    .as_ref()
+                    .map(|panic| internal(format!("the engine {panic}")))
+            };
+            host.bounds
+                .explain(&error)
+                .or_else(panic)
+                .unwrap_or_else(|| internal(format!("the engine trapped: {error:#}")))
+        });
     (host, ended)
 }

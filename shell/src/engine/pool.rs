@@ -20,7 +20,9 @@ pub fn pool_for(jobs: u16) {
 }
 
 pub(super) fn strategy() -> InstanceAllocationStrategy {
-    let Some(&jobs) = JOBS.get() else { return InstanceAllocationStrategy::OnDemand };
+    let Some(&jobs) = JOBS.get() else {
+        return InstanceAllocationStrategy::OnDemand;
+    };
     let components = u32::from(jobs) * COMPONENTS_PER_JOB;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(components)

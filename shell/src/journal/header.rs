@@ -25,7 +25,10 @@ pub struct Header {
 
 impl Header {
     pub fn store(&self, folder: &Path) -> anyhow::Result<()> {
-        Ok(std::fs::write(folder.join(HEADER_FILE), serde_json::to_string_pretty(self)? + "\n")?)
+        Ok(std::fs::write(
+            folder.join(HEADER_FILE),
+            serde_json::to_string_pretty(self)? + "\n",
+        )?)
     }
 }
 

@@ -38,9 +38,17 @@ pub fn parse(text: &str) -> serde_json::Result<Line> {
         if let Some(usage) = payload.get_mut("Usage") {
             respell(usage, USAGE);
         }
-        for call in payload.get_mut("ToolCalls").and_then(Value::as_array_mut).into_iter().flatten() {
+        for call in payload
+            .get_mut("ToolCalls")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             respell(call, PAYLOAD);
-            if let Some(arguments) = call.get_mut("Arguments").filter(|arguments| !arguments.is_string()) {
+            if let Some(arguments) = call
+                .get_mut("Arguments")
+                .filter(|arguments| !arguments.is_string())
+            {
                 *arguments = arguments.to_string().into();
             }
         }
@@ -50,10 +58,15 @@ pub fn parse(text: &str) -> serde_json::Result<Line> {
 
 fn respell(value: &mut Value, names: &[&str]) {
     let Value::Object(map) = value else { return };
-    let entries = std::mem::take(map).into_iter().filter(|(_, value)| !value.is_null());
+    let entries = std::mem::take(map)
+        .into_iter()
+        .filter(|(_, value)| !value.is_null());
     map.extend(entries.map(|(key, value)| {
         (
-            names.iter().find(|name| name.eq_ignore_ascii_case(&key)).map_or(key, |name| (*name).to_owned()),
+            names
+                .iter()
+                .find(|name| name.eq_ignore_ascii_case(&key))
+                .map_or(key, |name| (*name).to_owned()),
             value,
         )
     }));

@@ -68,16 +68,25 @@ pub fn tokens(lines: &[Line]) -> Tokens {
     }
 
     let mut total = Tokens::default();
-    let billed =
-        lines.iter().filter(|line| [LlmResponse::KIND, LlmError::KIND].contains(&line.kind.as_str()));
-    billed.filter_map(|line| line.parse::<Billed>().ok()).for_each(|billed| total += billed.usage.into());
+    let billed = lines
+        .iter()
+        .filter(|line| [LlmResponse::KIND, LlmError::KIND].contains(&line.kind.as_str()));
+    billed
+        .filter_map(|line| line.parse::<Billed>().ok())
+        .for_each(|billed| total += billed.usage.into());
     total
 }
 
 pub fn tokens_by_turn(lines: &[Line]) -> Vec<Tokens> {
     let mut stretches = lines.split(|line| line.kind == TURN_START);
-    let before_any_turn = stretches.next().map(tokens).filter(|tokens| tokens.input > 0 || tokens.output > 0);
-    before_any_turn.into_iter().chain(stretches.map(tokens)).collect()
+    let before_any_turn = stretches
+        .next()
+        .map(tokens)
+        .filter(|tokens| tokens.input > 0 || tokens.output > 0);
+    before_any_turn
+        .into_iter()
+        .chain(stretches.map(tokens))
+        .collect()
 }
 
 /// In milliseconds. Each end pairs with the latest open start.
@@ -96,5 +105,8 @@ pub fn turn_durations(lines: &[Line]) -> Vec<u64> {
 pub fn percentile(values: &[u64], rank: usize) -> u64 {
     let mut sorted = values.to_vec();
     sorted.sort_unstable();
-    sorted.get(rank * values.len().saturating_sub(1) / 100).copied().unwrap_or(0)
+    sorted
+        .get(rank * values.len().saturating_sub(1) / 100)
+        .copied()
+        .unwrap_or(0)
 }

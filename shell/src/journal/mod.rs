@@ -40,7 +40,13 @@ pub struct Line {
 
 impl Line {
     pub fn new(seq: u64, ts: Timestamp, kind: &str, depth: u32, payload: &RawValue) -> Self {
-        Self { seq, ts, kind: kind.to_owned(), depth, payload: Some(payload.to_owned()) }
+        Self {
+            seq,
+            ts,
+            kind: kind.to_owned(),
+            depth,
+            payload: Some(payload.to_owned()),
+        }
     }
 
     pub fn payload(&self) -> &str {
@@ -76,8 +82,16 @@ impl From<crate::engine::Ended<String>> for Ending {
     fn from(ended: crate::engine::Ended<String>) -> Self {
         let stopped = ended.is_err();
         match ended.flatten() {
-            Ok(answer) => Self { answer, error: None, stopped },
-            Err(failure) => Self { answer: String::new(), error: Some(failure), stopped },
+            Ok(answer) => Self {
+                answer,
+                error: None,
+                stopped,
+            },
+            Err(failure) => Self {
+                answer: String::new(),
+                error: Some(failure),
+                stopped,
+            },
         }
     }
 }

@@ -32,10 +32,18 @@ impl Header {
         let text = text::read_file(&path)?;
         // The versions come first, since the rest of a newer header may not parse.
         let parse = || {
-            let Versions { schema_version, nexus } = serde_json::from_str(&text)?;
-            ensure!(schema_version == "1", "schema_version {schema_version:?} is not supported");
+            let Versions {
+                schema_version,
+                nexus,
+            } = serde_json::from_str(&text)?;
+            ensure!(
+                schema_version == "1",
+                "schema_version {schema_version:?} is not supported"
+            );
             if let Some(Format { format }) = nexus.filter(|nexus| nexus.format > FORMAT) {
-                bail!("recording format {format} is newer than this nexus reads ({FORMAT}); upgrade nexus");
+                bail!(
+                    "recording format {format} is newer than this nexus reads ({FORMAT}); upgrade nexus"
+                );
             }
             Ok(serde_json::from_str(&text)?)
         };
@@ -46,14 +54,19 @@ impl Header {
 impl Journal {
     pub fn load(folder: &Path) -> Result<Self> {
         let header = Header::load(folder)?;
-        let lines =
-            if header.nexus.is_some() { read_own(&folder.join(EVENTS_FILE))? } else { read_legacy(folder)? };
+        let lines = if header.nexus.is_some() {
+            read_own(&folder.join(EVENTS_FILE))?
+        } else {
+            read_legacy(folder)?
+        };
         Ok(Self { header, lines })
     }
 }
 
 fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
+    (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| !line.trim().is_empty())
 }
 
 /// Every line of a journal that this program wrote.
@@ -67,7 +80,10 @@ pub fn read_own(path: &Path) -> Result<Vec<Line>> {
         let line: Line = serde_json::from_str(line).map_err(|error| match error.is_eof() {
             true => anyhow!("{path} is truncated in the middle of line {number}; record it again"),
             false => {
-                anyhow!("{path}, line {number}, is malformed at column {}; record it again", error.column())
+                anyhow!(
+                    "{path}, line {number}, is malformed at column {}; record it again",
+                    error.column()
+                )
             }
         })?;
         let expected = lines.len() as u64 + 1;
@@ -121,7 +137,12 @@ fn read_legacy(folder: &Path) -> Result<Vec<Line>> {
 
 /// The rotated parts, `events-NNN.jsonl.zst`, oldest first.
 fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
-    let number = |name: &str| name.strip_prefix("events-")?.strip_suffix(".jsonl.zst")?.parse::<u64>().ok();
+    let number = |name: &str| {
+        name.strip_prefix("events-")?
+            .strip_suffix(".jsonl.zst")?
+            .parse::<u64>()
+            .ok()
+    };
     let mut found: Vec<_> = fs::read_dir(folder)?
         .flatten()
         .filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path())))

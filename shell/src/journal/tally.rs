@@ -50,34 +50,49 @@ struct Returned<'a> {
 
 impl Tally {
     pub fn observe(&mut self, kind: &str, at: Timestamp, payload: &str) -> Result<(), Failure> {
-        let malformed =
-            |error| Failure::new(ErrorCode::Internal, format!("a {kind} event is malformed: {error}"));
+        let malformed = |error| {
+            Failure::new(
+                ErrorCode::Internal,
+                format!("a {kind} event is malformed: {error}"),
+            )
+        };
         match kind {
             LlmRequest::KIND => self.model_calls += 1,
             LlmResponse::KIND | LlmError::KIND => {
-                let Answered { tool_calls, usage } = serde_json::from_str(payload).map_err(malformed)?;
+                let Answered { tool_calls, usage } =
+                    serde_json::from_str(payload).map_err(malformed)?;
                 self.reserve(
                     tool_calls
                         .iter()
-                        .map(|call| BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len())
+                        .map(|call| {
+                            BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len()
+                        })
                         .sum(),
                 )?;
                 self.tokens += usage.into();
-                self.waiting.extend(Some(tool_calls).filter(|calls| !calls.is_empty()));
+                self.waiting
+                    .extend(Some(tool_calls).filter(|calls| !calls.is_empty()));
             }
             ToolInvoke::KIND | ToolRefused::KIND => {
-                let ToolInvoke { call: number, .. } = serde_json::from_str(payload).map_err(malformed)?;
+                let ToolInvoke { call: number, .. } =
+                    serde_json::from_str(payload).map_err(malformed)?;
                 let asked = self.waiting.last_mut().and_then(VecDeque::pop_front);
                 let asked = asked.ok_or_else(|| {
-                    Failure::new(ErrorCode::Internal, "the engine ran a call that no model asked for")
+                    Failure::new(
+                        ErrorCode::Internal,
+                        "the engine ran a call that no model asked for",
+                    )
                 })?;
                 self.waiting.pop_if(|calls| calls.is_empty());
                 self.open.insert(number, (self.calls.len(), at));
                 self.calls.push(listed(asked));
             }
             ToolResult::KIND => {
-                let Returned { output, error, call: number } =
-                    serde_json::from_str(payload).map_err(malformed)?;
+                let Returned {
+                    output,
+                    error,
+                    call: number,
+                } = serde_json::from_str(payload).map_err(malformed)?;
                 let summary = ToolCall::summarize(&output, &error);
                 self.reserve(summary.len())?;
                 if let Some((index, began)) = self.open.remove(&number) {
@@ -108,14 +123,17 @@ impl Tally {
         ending: Ending,
         metadata: Option<Box<RawValue>>,
     ) -> Response {
-        self.calls.extend(self.waiting.into_iter().rev().flatten().map(listed));
+        self.calls
+            .extend(self.waiting.into_iter().rev().flatten().map(listed));
         Response {
             schema: SCHEMA,
             session_id: Some(session_id.to_owned()),
             final_assistant_message: ending.answer,
             tool_calls: self.calls,
             tokens: self.tokens,
-            latency_ms: self.span.map_or(0, |(first, last)| millis_between(first, last)),
+            latency_ms: self
+                .span
+                .map_or(0, |(first, last)| millis_between(first, last)),
             metadata,
             error: ending.error,
         }
@@ -123,5 +141,9 @@ impl Tally {
 }
 
 fn listed(asked: AskedCall) -> ToolCall {
-    ToolCall { args: json::listed_arguments(&asked.arguments), tool: asked.name, ..ToolCall::default() }
+    ToolCall {
+        args: json::listed_arguments(&asked.arguments),
+        tool: asked.name,
+        ..ToolCall::default()
+    }
 }

@@ -11,8 +11,14 @@ use crate::wire::{ErrorCode, Failure};
 
 const MAX_JOURNAL_BYTES: usize = 1 << 30;
 /// Go Nexus marks these.
-const SIDE_EFFECTS: [&str; 6] =
-    ["llm.request", "llm.response", "tool.invoke", "tool.result", "hitl.requested", "hitl.responded"];
+const SIDE_EFFECTS: [&str; 6] = [
+    "llm.request",
+    "llm.response",
+    "tool.invoke",
+    "tool.result",
+    "hitl.requested",
+    "hitl.responded",
+];
 
 pub struct Writer {
     file: BufWriter<Box<dyn Write + Send>>,
@@ -41,13 +47,20 @@ impl Writer {
     }
 
     pub fn record(&mut self, kind: &str, payload: &impl Serialize) -> Result<(), Failure> {
-        self.append(kind, 0, &serde_json::to_string(payload).map_err(|error| unwritable(error.into()))?)
+        self.append(
+            kind,
+            0,
+            &serde_json::to_string(payload).map_err(|error| unwritable(error.into()))?,
+        )
     }
 
     /// `kind` needs no escaping, and `payload` is JSON on one line.
     pub fn append(&mut self, kind: &str, depth: u32, payload: &str) -> Result<(), Failure> {
         if self.bytes + payload.len() > MAX_JOURNAL_BYTES && kind != SESSION_END {
-            return Err(Failure::new(ErrorCode::RunFailed, "the journal reached its limit of 1 GiB"));
+            return Err(Failure::new(
+                ErrorCode::RunFailed,
+                "the journal reached its limit of 1 GiB",
+            ));
         }
         let (wall, monotonic) = self.started;
         let now = wall
@@ -55,9 +68,21 @@ impl Writer {
             .unwrap_or(wall);
         self.tally.observe(kind, now, payload)?;
         self.lines += 1;
-        let depth = if depth > 0 { format!(r#","depth":{depth}"#) } else { String::new() };
-        let side_effect = if SIDE_EFFECTS.contains(&kind) { r#","side_effect":true"# } else { "" };
-        let Self { lines: seq, session_id, .. } = self;
+        let depth = if depth > 0 {
+            format!(r#","depth":{depth}"#)
+        } else {
+            String::new()
+        };
+        let side_effect = if SIDE_EFFECTS.contains(&kind) {
+            r#","side_effect":true"#
+        } else {
+            ""
+        };
+        let Self {
+            lines: seq,
+            session_id,
+            ..
+        } = self;
         let envelope = format!(
             r#"{{"seq":{seq},"ts":"{now}","type":"{kind}","session_id":"{session_id}"{depth}{side_effect},"payload":"#
         );
@@ -83,5 +108,8 @@ impl Writer {
 }
 
 fn unwritable(error: io::Error) -> Failure {
-    Failure::new(ErrorCode::RunFailed, format!("cannot write the journal: {error}"))
+    Failure::new(
+        ErrorCode::RunFailed,
+        format!("cannot write the journal: {error}"),
+    )
 }

@@ -30,17 +30,25 @@ fn parse<T: DeserializeOwned + Default>(payload: &str) -> T {
 
 /// The compared parts of a binding event, under names that read well in a message.
 pub fn essence(kind: &str, payload: &str) -> Value {
-    let given = |whole: String, parts: Option<Vec<String>>| parts.map_or(whole, |parts| parts.join("\n"));
+    let given =
+        |whole: String, parts: Option<Vec<String>>| parts.map_or(whole, |parts| parts.join("\n"));
     match kind {
         Input::KIND => json!({ "input": parse::<Input>(payload).content }),
         Output::KIND => json!({ "answer": parse::<Output>(payload).content }),
         LlmRequest::KIND => {
             let request: LlmRequest = parse(payload);
-            let (system, others): (Vec<_>, Vec<_>) =
-                request.messages.into_iter().partition(|message| message.role == "system");
+            let (system, others): (Vec<_>, Vec<_>) = request
+                .messages
+                .into_iter()
+                .partition(|message| message.role == "system");
             let [system, user] = [system, others].map(|messages| {
-                let texts = messages.into_iter().map(|message| given(message.content, message.given));
-                texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+                let texts = messages
+                    .into_iter()
+                    .map(|message| given(message.content, message.given));
+                texts
+                    .filter(|text| !text.is_empty())
+                    .collect::<Vec<_>>()
+                    .join("\n")
             });
             json!({
                 "system prompt": system,
@@ -55,7 +63,11 @@ pub fn essence(kind: &str, payload: &str) -> Value {
             })
         }
         LlmResponse::KIND => {
-            let LlmResponse { content, tool_calls, .. } = parse(payload);
+            let LlmResponse {
+                content,
+                tool_calls,
+                ..
+            } = parse(payload);
             let calls: Vec<_> = tool_calls
                 .iter()
                 .map(|call| json!({ "tool": call.name, "arguments": call.arguments }))
@@ -67,7 +79,9 @@ pub fn essence(kind: &str, payload: &str) -> Value {
             json!({ "tool": result.name, "failed": !result.error.is_empty(), "output": given(result.output, result.given) })
         }
         _ => {
-            let ToolInvoke { name, arguments, .. } = parse(payload);
+            let ToolInvoke {
+                name, arguments, ..
+            } = parse(payload);
             json!({ "tool": name, "arguments": arguments })
         }
     }
@@ -112,10 +126,23 @@ pub fn common_prefix(a: &str, b: &str) -> usize {
 pub fn text_difference(what: &str, recorded: &str, now: &str) -> String {
     let same = &recorded[..common_prefix(recorded, now)];
     let line_start = same.rfind('\n').map_or(0, |newline| newline + 1);
-    let (line, column) = (same.matches('\n').count() + 1, same[line_start..].chars().count() + 1);
-    let from = same.char_indices().rev().nth(CONTEXT_CHARS).map_or(0, |(at, _)| at).max(line_start);
-    let [recorded, now] = [recorded, now]
-        .map(|text| format!("{}{}", if from > line_start { "…" } else { "" }, clip(&text[from..])));
+    let (line, column) = (
+        same.matches('\n').count() + 1,
+        same[line_start..].chars().count() + 1,
+    );
+    let from = same
+        .char_indices()
+        .rev()
+        .nth(CONTEXT_CHARS)
+        .map_or(0, |(at, _)| at)
+        .max(line_start);
+    let [recorded, now] = [recorded, now].map(|text| {
+        format!(
+            "{}{}",
+            if from > line_start { "…" } else { "" },
+            clip(&text[from..])
+        )
+    });
     format!("{what} differs at line {line}, column {column}: recorded {recorded:?}, now {now:?}")
 }
 
@@ -124,13 +151,23 @@ mod tests {
     use super::*;
 
     fn difference(kind: &str, recorded: &Value, now: &Value) -> Option<String> {
-        first_difference(&essence(kind, &recorded.to_string()), &essence(kind, &now.to_string()))
+        first_difference(
+            &essence(kind, &recorded.to_string()),
+            &essence(kind, &now.to_string()),
+        )
     }
 
     #[test]
     fn our_wording_may_change_and_the_users_may_not() {
         let request = |ours: &str, theirs: &str| json!({ "Messages": [{ "Role": "system", "Content": ours, "Given": [theirs] }] });
-        assert_eq!(difference("llm.request", &request("Old.", "a\ntea"), &request("New.", "a\ntea")), None);
+        assert_eq!(
+            difference(
+                "llm.request",
+                &request("Old.", "a\ntea"),
+                &request("New.", "a\ntea")
+            ),
+            None
+        );
         assert_eq!(
             difference("llm.request", &request("", "a\ntea"), &request("", "a\nté")).unwrap(),
             r#"system prompt differs at line 2, column 2: recorded "tea", now "té""#
@@ -140,7 +177,10 @@ mod tests {
     #[test]
     fn an_error_may_be_reworded_but_not_vanish() {
         let result = |error: &str| json!({ "Name": "shell", "Error": error });
-        assert_eq!(difference("tool.result", &result("old"), &result("new")), None);
+        assert_eq!(
+            difference("tool.result", &result("old"), &result("new")),
+            None
+        );
         assert_eq!(
             difference("tool.result", &result("old"), &result("")).unwrap(),
             "failed differs: recorded true, now false"

@@ -35,8 +35,13 @@ impl Cursor {
             .filter(|index| is_binding(&lines[*index].kind, lines[*index].payload()))
             .collect();
         // The first and the last line are the shell's own.
-        let until_stop = stopped.then(|| lines.len().saturating_sub(steps.last().unwrap_or(&0) + 2));
-        let bytes_left = SPARE_BYTES + lines.iter().map(|line| weight(line.payload())).sum::<usize>();
+        let until_stop =
+            stopped.then(|| lines.len().saturating_sub(steps.last().unwrap_or(&0) + 2));
+        let bytes_left = SPARE_BYTES
+            + lines
+                .iter()
+                .map(|line| weight(line.payload()))
+                .sum::<usize>();
         let observed = lines.iter().take(1).cloned().collect();
         Self {
             recording,
@@ -52,7 +57,10 @@ impl Cursor {
 
     /// How many of the recorded lines have been passed.
     pub(super) fn position(&self) -> usize {
-        self.steps.get(self.taken).copied().unwrap_or(self.recording.lines.len())
+        self.steps
+            .get(self.taken)
+            .copied()
+            .unwrap_or(self.recording.lines.len())
     }
 
     fn is_exhausted(&self) -> bool {
@@ -91,19 +99,24 @@ impl Cursor {
         self.stop_if_due()
     }
 
-    pub fn effect<T: DeserializeOwned>(&mut self, kind: &str, call: &impl Serialize) -> Result<T, Failure> {
+    pub fn effect<T: DeserializeOwned>(
+        &mut self,
+        kind: &str,
+        call: &impl Serialize,
+    ) -> Result<T, Failure> {
         let index = self.step(kind)?;
         let line = &self.recording.lines[index];
         let recorded = line
             .parse::<Effect<serde_json::Value, IgnoredAny>>()
             .map(|effect| effect.call)
             .unwrap_or_default();
-        let result = match first_difference(&recorded, &serde_json::to_value(call).unwrap_or_default()) {
-            Some(difference) => Err(difference),
-            None => line
-                .parse::<Effect<IgnoredAny, T>>()
-                .map_err(|error| format!("the line is malformed: {error}")),
-        };
+        let result =
+            match first_difference(&recorded, &serde_json::to_value(call).unwrap_or_default()) {
+                Some(difference) => Err(difference),
+                None => line
+                    .parse::<Effect<IgnoredAny, T>>()
+                    .map_err(|error| format!("the line is malformed: {error}")),
+            };
         let result = result.map_err(|cause| self.diverge(&cause))?.result;
         self.taken += 1;
         self.stop_if_due().map(|()| result)
@@ -119,18 +132,29 @@ impl Cursor {
     }
 
     fn stop_if_due(&self) -> Result<(), Failure> {
-        if self.has_reached_the_stop() { Err(stop()) } else { Ok(()) }
+        if self.has_reached_the_stop() {
+            Err(stop())
+        } else {
+            Ok(())
+        }
     }
 
     fn diverge(&mut self, difference: &str) -> Failure {
         let (lines, name) = (&self.recording.lines, &self.name);
         let through = lines.len().min(self.position() + 1);
-        let model_calls = lines[..through].iter().filter(|line| line.kind == LlmRequest::KIND).count();
-        let kind = lines.get(through.saturating_sub(1)).map_or("", |line| &line.kind);
+        let model_calls = lines[..through]
+            .iter()
+            .filter(|line| line.kind == LlmRequest::KIND)
+            .count();
+        let kind = lines
+            .get(through.saturating_sub(1))
+            .map_or("", |line| &line.kind);
         let message = format!(
             "replay diverged from {name} at step {model_calls} (journal line {through}, {kind}): {difference}"
         );
-        self.divergence.insert(Failure::new(ErrorCode::RunFailed, message)).clone()
+        self.divergence
+            .insert(Failure::new(ErrorCode::RunFailed, message))
+            .clone()
     }
 
     /// Whether the engine's end is the recorded one. An error's wording is ours, so only its code counts.

@@ -35,10 +35,17 @@ pub fn replay(
     name: &str,
     deadline: Deadline,
 ) -> Result<Replayed, Failure> {
-    let unusable = |cause: &str| Failure::new(ErrorCode::RunFailed, format!("cannot replay {name}: {cause}"));
+    let unusable = |cause: &str| {
+        Failure::new(
+            ErrorCode::RunFailed,
+            format!("cannot replay {name}: {cause}"),
+        )
+    };
     let Journal { header, lines } = &**recording;
-    let provenance =
-        header.nexus.as_ref().ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
+    let provenance = header
+        .nexus
+        .as_ref()
+        .ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
     let recorded = lines
         .last()
         .and_then(|last| last.parse::<Ending>().ok())
@@ -48,11 +55,17 @@ pub fn replay(
     let mut verdict = Ok(());
     if provenance.config_stored && !cursor.has_reached_the_stop() {
         let warnings = Warnings::new(task.label.as_deref());
-        let host =
-            Host::new(World::Replay(cursor), deadline.at_least(MIN_TIMEOUT), provenance.limits, warnings);
+        let host = Host::new(
+            World::Replay(cursor),
+            deadline.at_least(MIN_TIMEOUT),
+            provenance.limits,
+            warnings,
+        );
         let (request, setup) = task.for_engine(&header.session_id, None);
         let (host, ended) = engine::run(host, &request, &setup);
-        let World::Replay(used) = host.world else { unreachable!("a host keeps its world") };
+        let World::Replay(used) = host.world else {
+            unreachable!("a host keeps its world")
+        };
         cursor = used;
         verdict = cursor.judge(ended, &recorded);
     }
@@ -64,9 +77,16 @@ pub fn replay(
     };
     let mut tally = Tally::default();
     for line in &lines[..reached] {
-        let located = |failure: Failure| unusable(&format!("line {}: {}", line.seq, failure.message));
-        tally.observe(&line.kind, line.ts, line.payload()).map_err(located)?;
+        let located =
+            |failure: Failure| unusable(&format!("line {}: {}", line.seq, failure.message));
+        tally
+            .observe(&line.kind, line.ts, line.payload())
+            .map_err(located)?;
     }
     let response = tally.into_response(&header.session_id, ending, task.metadata.clone());
-    Ok(Replayed { response, matched, observed: cursor.into_observed() })
+    Ok(Replayed {
+        response,
+        matched,
+        observed: cursor.into_observed(),
+    })
 }

@@ -25,7 +25,10 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn open(folder: PathBuf) -> Self {
-        let shelf = Self { folder, names: Mutex::default() };
+        let shelf = Self {
+            folder,
+            names: Mutex::default(),
+        };
         shelf.relist();
         shelf
     }
@@ -35,7 +38,10 @@ impl Shelf {
     }
 
     fn relist(&self) {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten();
         *self.names() = entries
             .filter_map(|entry| entry.file_name().into_string().ok())
             .filter(|name| !name.starts_with('.'))
@@ -51,14 +57,25 @@ impl Shelf {
 
     pub fn record(&self, task: &Task, trace: &Trace) -> anyhow::Result<()> {
         let (digest, session) = (task.digest(), &trace.session);
-        let name =
-            format!("{digest}-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"), &session.id[..4]);
+        let name = format!(
+            "{digest}-{}-{}",
+            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"),
+            &session.id[..4]
+        );
         let lines = journal::read_own(&session.events)?;
-        let about = About { name: name.clone(), ..About::default() };
-        Draft { about, config: trace.config.as_deref(), inputs: &task.inputs, lines: &lines }
-            .publish(&self.folder.join(&name), |folder| {
-                bundle::write_journal(folder, &trace.header(task), &session.events)
-            })?;
+        let about = About {
+            name: name.clone(),
+            ..About::default()
+        };
+        Draft {
+            about,
+            config: trace.config.as_deref(),
+            inputs: &task.inputs,
+            lines: &lines,
+        }
+        .publish(&self.folder.join(&name), |folder| {
+            bundle::write_journal(folder, &trace.header(task), &session.events)
+        })?;
         if let Some(older) = self.newest(&digest) {
             Warnings::new(task.label.as_deref()).write(&format!(
                 "this request was already recorded, as {}; that is kept, and replays use the newest. \
@@ -84,7 +101,10 @@ impl Shelf {
     }
 
     fn explain_miss(&self, task: &Task, deadline: Deadline) -> String {
-        let miss = format!("replay miss: {} has no recording of this request", self.folder.display());
+        let miss = format!(
+            "replay miss: {} has no recording of this request",
+            self.folder.display()
+        );
         // Stored configs have no keys, and a message must not show one either.
         let (_, config) = run::review(&task.config, &Arc::default(), deadline, Warnings::silent());
         let wanted = facets(&Task {
@@ -93,16 +113,27 @@ impl Shelf {
         });
 
         let names: Vec<_> = self.names().iter().take(MAX_COMPARED).cloned().collect();
-        let stored = names.into_iter().take_while(|_| deadline.check().is_ok()).filter_map(|name| {
-            let path = self.folder.join(&name);
-            let provenance = Header::load(&path.join(JOURNAL_FOLDER)).ok()?.nexus?;
-            Some((name, facets(&bundle::read_task(&path, Some(&provenance)).ok()?)))
-        });
+        let stored = names
+            .into_iter()
+            .take_while(|_| deadline.check().is_ok())
+            .filter_map(|name| {
+                let path = self.folder.join(&name);
+                let provenance = Header::load(&path.join(JOURNAL_FOLDER)).ok()?.nexus?;
+                Some((
+                    name,
+                    facets(&bundle::read_task(&path, Some(&provenance)).ok()?),
+                ))
+            });
         let nearest = stored.max_by_key(|(_, stored)| {
-            let pairs = stored.iter().zip(&wanted).map(|((_, then), (_, now))| (then, now));
+            let pairs = stored
+                .iter()
+                .zip(&wanted)
+                .map(|((_, then), (_, now))| (then, now));
             (
                 pairs.clone().filter(|(then, now)| then == now).count(),
-                pairs.map(|(then, now)| common_prefix(then, now)).sum::<usize>(),
+                pairs
+                    .map(|(then, now)| common_prefix(then, now))
+                    .sum::<usize>(),
             )
         });
         let Some((name, stored)) = nearest else {
@@ -121,7 +152,13 @@ fn facets(task: &Task) -> [(&'static str, String); 4] {
     [
         ("user_input", task.inputs.join("\n")),
         ("the config", task.config.clone()),
-        ("metadata", task.metadata.as_deref().map_or("", RawValue::get).to_owned()),
+        (
+            "metadata",
+            task.metadata
+                .as_deref()
+                .map_or("", RawValue::get)
+                .to_owned(),
+        ),
         ("max_turns", task.max_turns.to_string()),
     ]
 }

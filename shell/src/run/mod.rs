@@ -64,41 +64,74 @@ impl Trace {
 }
 
 /// Runs a task for real. With a `script`, a Go Nexus journal answers and nothing is touched.
-pub fn execute(task: &Task, script: Option<Script>, settings: &Settings, deadline: Deadline) -> Finished {
+pub fn execute(
+    task: &Task,
+    script: Option<Script>,
+    settings: &Settings,
+    deadline: Deadline,
+) -> Finished {
     let (session, file) = match Session::create(&settings.keep) {
         Ok(created) => created,
         Err(failure) => {
-            return Finished { response: Response::failed(failure, task.metadata.clone()), trace: None };
+            return Finished {
+                response: Response::failed(failure, task.metadata.clone()),
+                trace: None,
+            };
         }
     };
-    let (mut journal, mut warnings) = (Writer::new(file, &session.id), Warnings::new(task.label.as_deref()));
-    let mut prepared =
-        journal.record(journal::SESSION_START, &serde_json::json!({ "session_id": session.id }));
+    let (mut journal, mut warnings) = (
+        Writer::new(file, &session.id),
+        Warnings::new(task.label.as_deref()),
+    );
+    let mut prepared = journal.record(
+        journal::SESSION_START,
+        &serde_json::json!({ "session_id": session.id }),
+    );
     if let Some(source) = settings.workspace.as_ref().filter(|_| script.is_none()) {
-        prepared = prepared.and_then(|()| workspace::copy(source, &session, &deadline, &mut warnings));
+        prepared =
+            prepared.and_then(|()| workspace::copy(source, &session, &deadline, &mut warnings));
     }
 
     let limits = settings.policy.limits;
     let (journal, snapshot, ended) = match prepared {
         Err(failure) => (journal, Snapshot::Unsafe, Err(failure)),
         Ok(()) => {
-            let sandbox =
-                Sandbox::new(&settings.policy, deadline, script.is_none().then(|| session.path.clone()));
-            let host =
-                Host::new(World::Live(Box::new(Live { sandbox, journal })), deadline, limits, warnings);
+            let sandbox = Sandbox::new(
+                &settings.policy,
+                deadline,
+                script.is_none().then(|| session.path.clone()),
+            );
+            let host = Host::new(
+                World::Live(Box::new(Live { sandbox, journal })),
+                deadline,
+                limits,
+                warnings,
+            );
             let (request, setup) = task.for_engine(&session.id, script);
             let (host, ended) = engine::run(host, &request, &setup);
-            let World::Live(live) = host.world else { unreachable!("a host keeps its world") };
+            let World::Live(live) = host.world else {
+                unreachable!("a host keeps its world")
+            };
             // Dropping the sandbox here ends any command that still runs.
             (live.journal, host.snapshot, ended)
         }
     };
     let mut ending = Ending::from(ended);
-    let response = journal.finish(&mut ending).into_response(&session.id, ending, task.metadata.clone());
+    let response =
+        journal
+            .finish(&mut ending)
+            .into_response(&session.id, ending, task.metadata.clone());
 
-    let trace = Trace { session, config: snapshot.of(&task.config), limits };
+    let trace = Trace {
+        session,
+        config: snapshot.of(&task.config),
+        limits,
+    };
     trace.session.describe_if_kept(&trace, task, &response);
-    Finished { response, trace: Some(trace) }
+    Finished {
+        response,
+        trace: Some(trace),
+    }
 }
 
 /// Boots a config and runs nothing. Also gives the config without its keys, if it parsed.
@@ -108,18 +141,32 @@ pub fn review(
     deadline: Deadline,
     warnings: Warnings,
 ) -> (Result<Survey, Failure>, Option<String>) {
-    let live =
-        Live { sandbox: Sandbox::new(policy, deadline, None), journal: Writer::new(std::io::sink(), "") };
-    let (host, ended) =
-        engine::check(Host::new(World::Live(Box::new(live)), deadline, policy.limits, warnings), config);
+    let live = Live {
+        sandbox: Sandbox::new(policy, deadline, None),
+        journal: Writer::new(std::io::sink(), ""),
+    };
+    let (host, ended) = engine::check(
+        Host::new(
+            World::Live(Box::new(live)),
+            deadline,
+            policy.limits,
+            warnings,
+        ),
+        config,
+    );
     (ended.flatten(), host.snapshot.of(config))
 }
 
 /// Turns a panic of the shell's own into a failure, so that there is a response whatever happens.
 pub fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
-        let message =
-            payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Failure::new(ErrorCode::Internal, format!("the shell panicked: {}", message.unwrap_or("no message")))
+        let message = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref::<&str>().copied());
+        Failure::new(
+            ErrorCode::Internal,
+            format!("the shell panicked: {}", message.unwrap_or("no message")),
+        )
     })
 }

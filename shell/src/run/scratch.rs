@@ -38,17 +38,26 @@ pub fn random_id() -> Result<String, Failure> {
 pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
     let path = Policy::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{id:.16}"));
     create_private(path).map_err(|Failure { code, message }| {
-        Failure::new(code, format!("{message}; set TMPDIR to a folder that you can write"))
+        Failure::new(
+            code,
+            format!("{message}; set TMPDIR to a folder that you can write"),
+        )
     })
 }
 
 pub fn create_private(path: PathBuf) -> Result<PathBuf, Failure> {
-    DirBuilder::new().mode(0o700).create(&path).map_err(|error| uncreatable(&path, &error))?;
+    DirBuilder::new()
+        .mode(0o700)
+        .create(&path)
+        .map_err(|error| uncreatable(&path, &error))?;
     Ok(path)
 }
 
 pub fn uncreatable(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(ErrorCode::Internal, format!("cannot create the session at {}: {error}", path.display()))
+    Failure::new(
+        ErrorCode::Internal,
+        format!("cannot create the session at {}: {error}", path.display()),
+    )
 }
 
 /// Removes a folder, if there is one.
@@ -56,10 +65,14 @@ pub fn remove(root: &Path) {
     // The disk then frees the folder when this closes, and not while `rmdir` holds the parent's
     // lock, which every other job needs.
     let held = File::open(root);
-    if held.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+    if held
+        .as_ref()
+        .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    {
         return;
     }
-    let removed = fs::remove_dir_all(root).or_else(|_| flatten(root).and_then(|()| fs::remove_dir_all(root)));
+    let removed =
+        fs::remove_dir_all(root).or_else(|_| flatten(root).and_then(|()| fs::remove_dir_all(root)));
     if let Err(error) = removed {
         stderr::warn(format_args!("cannot remove {}: {error}", root.display()));
     }

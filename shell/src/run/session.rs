@@ -27,7 +27,11 @@ pub enum Keep {
 impl Keep {
     /// The same choice, for many sessions.
     pub fn pooled(self) -> Result<Self, Failure> {
-        Ok(if let Self::No = self { Self::Pooled(Arc::new(Scratch::create()?)) } else { self })
+        Ok(if let Self::No = self {
+            Self::Pooled(Arc::new(Scratch::create()?))
+        } else {
+            self
+        })
     }
 
     fn is_kept(&self) -> bool {
@@ -63,9 +67,18 @@ impl Session {
             Keep::Pooled(_) => path.with_extension(EVENTS_FILE),
             Keep::InPlace | Keep::Under(_) => path.join(JOURNAL_FOLDER).join(EVENTS_FILE),
         };
-        let session = Self { id, created_at: Timestamp::now(), path, events, keep: keep.clone() };
+        let session = Self {
+            id,
+            created_at: Timestamp::now(),
+            path,
+            events,
+            keep: keep.clone(),
+        };
         let failed = |error| scratch::uncreatable(&session.path, &error);
-        for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER].into_iter().filter(|_| keep.is_kept()) {
+        for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER]
+            .into_iter()
+            .filter(|_| keep.is_kept())
+        {
             fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
         }
         let file = File::create(&session.events).map_err(failed)?;
@@ -95,9 +108,15 @@ impl Session {
                 "completion_tokens_used": response.tokens.output,
                 "status": "completed",
             });
-            fs::write(self.path.join("metadata/session.json"), format!("{summary:#}\n"))?;
+            fs::write(
+                self.path.join("metadata/session.json"),
+                format!("{summary:#}\n"),
+            )?;
             trace.header(task).store(&self.path.join(JOURNAL_FOLDER))?;
-            fs::write(self.path.join(Self::INPUTS_FILE), bundle::inputs_yaml(&task.inputs)?)?;
+            fs::write(
+                self.path.join(Self::INPUTS_FILE),
+                bundle::inputs_yaml(&task.inputs)?,
+            )?;
             anyhow::Ok(
                 trace
                     .config
@@ -106,7 +125,10 @@ impl Session {
             )
         };
         if let Err(error) = describe() {
-            stderr::warn(format_args!("the session at {} is incomplete: {error}", self.path.display()));
+            stderr::warn(format_args!(
+                "the session at {} is incomplete: {error}",
+                self.path.display()
+            ));
         }
     }
 }

@@ -26,8 +26,9 @@ impl Task {
         let max_turns = self.max_turns.to_string();
         let metadata = self.metadata.as_deref().map_or("", RawValue::get);
         let mut hash = Sha256::new();
-        for part in
-            [&self.config, &max_turns, metadata].into_iter().chain(self.inputs.iter().map(String::as_str))
+        for part in [&self.config, &max_turns, metadata]
+            .into_iter()
+            .chain(self.inputs.iter().map(String::as_str))
         {
             hash.update((part.len() as u64).to_le_bytes());
             hash.update(part);
@@ -35,7 +36,11 @@ impl Task {
         hex::encode(&hash.finalize()[..16])
     }
 
-    pub fn for_engine(&self, session_id: &str, script: Option<Script>) -> (wit::protocol::Request, Setup) {
+    pub fn for_engine(
+        &self,
+        session_id: &str,
+        script: Option<Script>,
+    ) -> (wit::protocol::Request, Setup) {
         let mut inputs = self.inputs.iter().cloned();
         let request = wit::protocol::Request {
             schema: SCHEMA,

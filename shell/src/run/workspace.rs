@@ -20,7 +20,11 @@ pub fn copy(
     warnings: &mut Warnings,
 ) -> Result<(), Failure> {
     let (source, target) = (Policy::resolve(source), session.path.join(WORKSPACE_FOLDER));
-    let mut copier = Copier { session, deadline, warnings };
+    let mut copier = Copier {
+        session,
+        deadline,
+        warnings,
+    };
     fs::create_dir_all(&target).map_err(|error| failed(&source, &error))?;
     copier.contents(&source, &target)
 }
@@ -39,7 +43,11 @@ impl Copier<'_> {
             let (source, target) = (entry.path(), target.join(entry.file_name()));
             // The workspace may hold the temp folder or the kept sessions, and so this very copy.
             if source != self.session.path && source != self.session.shelf() {
-                self.entry(&source, &target, &entry.metadata().map_err(|error| failed(&source, &error))?)?;
+                self.entry(
+                    &source,
+                    &target,
+                    &entry.metadata().map_err(|error| failed(&source, &error))?,
+                )?;
             }
         }
         Ok(())
@@ -56,9 +64,13 @@ impl Copier<'_> {
             self.contents(source, target)?;
             File::open(target).map_err(failed)?
         } else if metadata.is_file() {
-            let (original, mut copy) =
-                (File::open(source).map_err(failed)?, File::create(target).map_err(failed)?);
-            while io::copy(&mut (&original).take(PIECE_BYTES), &mut copy).map_err(failed)? == PIECE_BYTES {
+            let (original, mut copy) = (
+                File::open(source).map_err(failed)?,
+                File::create(target).map_err(failed)?,
+            );
+            while io::copy(&mut (&original).take(PIECE_BYTES), &mut copy).map_err(failed)?
+                == PIECE_BYTES
+            {
                 self.deadline.check()?;
             }
             copy
@@ -81,6 +93,9 @@ impl Copier<'_> {
 fn failed(source: &Path, error: &io::Error) -> Failure {
     Failure::new(
         ErrorCode::EngineBoot,
-        format!("engine boot: --workspace: cannot copy {}: {error}", source.display()),
+        format!(
+            "engine boot: --workspace: cannot copy {}: {error}",
+            source.display()
+        ),
     )
 }

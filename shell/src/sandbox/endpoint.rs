@@ -6,8 +6,12 @@ use super::{Policy, variable};
 use crate::engine::wit::grants::{Grant, Refusal};
 use crate::engine::wit::providers::{KeySource, Vendor};
 
-pub const USUAL_KEY_VARIABLES: [&str; 4] =
-    ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY"];
+pub const USUAL_KEY_VARIABLES: [&str; 4] = [
+    "ANTHROPIC_API_KEY",
+    "OPENAI_API_KEY",
+    "GEMINI_API_KEY",
+    "GOOGLE_API_KEY",
+];
 
 /// A vendor's conventions, as its own SDK has them.
 struct Conventions {
@@ -39,7 +43,12 @@ fn conventions(vendor: Vendor) -> Conventions {
             &["/v1beta", "/models"],
         ),
     };
-    Conventions { key_variables, url_variable, root, path }
+    Conventions {
+        key_variables,
+        url_variable,
+        root,
+        path,
+    }
 }
 
 #[derive(PartialEq)]
@@ -54,7 +63,10 @@ impl Address {
     fn parse(base: &str, path: &[&str]) -> Option<Self> {
         let uri: Uri = base.parse().ok()?;
         let (scheme, authority) = (uri.scheme_str()?, uri.authority()?);
-        let default_port = [("https", 443), ("http", 80)].into_iter().find(|(name, _)| *name == scheme)?.1;
+        let default_port = [("https", 443), ("http", 80)]
+            .into_iter()
+            .find(|(name, _)| *name == scheme)?
+            .1;
         // Nothing but a host and a port, so that what is checked is what is dialled.
         let port = match authority.as_str().strip_prefix(authority.host())? {
             "" => default_port,
@@ -64,7 +76,10 @@ impl Address {
         let present = (0..=path.len()).rfind(|count| given.ends_with(&path[..*count].concat()))?;
         Some(Self {
             url: format!("{scheme}://{authority}{given}{}", path[present..].concat()),
-            query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
+            query: uri
+                .query()
+                .map(|query| format!("?{query}"))
+                .unwrap_or_default(),
             host: authority.host().to_owned(),
             port,
         })
@@ -88,28 +103,45 @@ impl Endpoint {
         source: KeySource,
         warning: &mut Option<String>,
     ) -> Result<(Self, Key), Vec<Refusal>> {
-        let Conventions { key_variables: usual, url_variable, root, path } = conventions(vendor);
+        let Conventions {
+            key_variables: usual,
+            url_variable,
+            root,
+            path,
+        } = conventions(vendor);
         let parse = |name: &str, url: &str| {
             let cause = format!(
                 "{name} must be an http or https URL with no user name, such as http://localhost:8080/v1"
             );
             Address::parse(url, path).ok_or_else(|| vec![Refusal::Failed(cause)])
         };
-        let operators = parse(url_variable, variable(url_variable).as_deref().unwrap_or(root))?;
-        let own = base_url.map(|url| parse("base_url", url)).transpose()?.filter(|own| *own != operators);
+        let operators = parse(
+            url_variable,
+            variable(url_variable).as_deref().unwrap_or(root),
+        )?;
+        let own = base_url
+            .map(|url| parse("base_url", url))
+            .transpose()?
+            .filter(|own| *own != operators);
 
         let mut refusals = Vec::new();
-        if let Some(Address { host, port, .. }) =
-            own.as_ref().filter(|own| !policy.admits_server(&own.host, own.port))
+        if let Some(Address { host, port, .. }) = own
+            .as_ref()
+            .filter(|own| !policy.admits_server(&own.host, own.port))
         {
             refusals.push(Refusal::Ungranted(Grant::Net(format!("{host}:{port}"))));
         }
-        let granted =
-            |name: &str| policy.allow_all || policy.key_variables.iter().any(|granted| granted == name);
+        let granted = |name: &str| {
+            policy.allow_all || policy.key_variables.iter().any(|granted| granted == name)
+        };
         let required = |names: &[&str]| {
             let key = names.iter().find_map(|name| variable(name));
-            key.map(Some)
-                .ok_or_else(|| format!("there is no API key; set {}, or give `api_key`", names.join(" or ")))
+            key.map(Some).ok_or_else(|| {
+                format!(
+                    "there is no API key; set {}, or give `api_key`",
+                    names.join(" or ")
+                )
+            })
         };
         let key = match source {
             KeySource::Inline(key) => Ok(Some(key.trim().to_owned())),
@@ -121,8 +153,9 @@ impl Endpoint {
                 required(&[&name])
             }
             KeySource::Variable(name) if usual.contains(&name.as_str()) => {
-                *warning =
-                    Some(format!("base_url gets no key; to send it {name}, pass --allow-key-env {name}"));
+                *warning = Some(format!(
+                    "base_url gets no key; to send it {name}, pass --allow-key-env {name}"
+                ));
                 Ok(None)
             }
             KeySource::Variable(name) => {
@@ -131,7 +164,14 @@ impl Endpoint {
             }
         };
         if refusals.is_empty() {
-            Ok((Self { vendor, address: own.unwrap_or(operators), key: None }, key))
+            Ok((
+                Self {
+                    vendor,
+                    address: own.unwrap_or(operators),
+                    key: None,
+                },
+                key,
+            ))
         } else {
             Err(refusals)
         }
@@ -151,8 +191,13 @@ impl Endpoint {
             return Ok(format!("{url}{query}"));
         }
         let name = model.strip_prefix("models/").unwrap_or(model);
-        if !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter)) {
-            return Err("a Gemini model's name may hold only letters, digits, `-`, `.` and `_`".to_owned());
+        if !name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
+        {
+            return Err(
+                "a Gemini model's name may hold only letters, digits, `-`, `.` and `_`".to_owned(),
+            );
         }
         Ok(format!("{url}/{name}:generateContent{query}"))
     }
@@ -163,9 +208,11 @@ impl Endpoint {
             Vendor::Gemini => ("x-goog-api-key", key),
             Vendor::Openai => ("authorization", format!("Bearer {key}")),
         });
-        let version =
-            (self.vendor == Vendor::Anthropic).then(|| ("anthropic-version", "2023-06-01".to_owned()));
-        key.into_iter().chain(version).chain([("content-type", "application/json".to_owned())])
+        let version = (self.vendor == Vendor::Anthropic)
+            .then(|| ("anthropic-version", "2023-06-01".to_owned()));
+        key.into_iter()
+            .chain(version)
+            .chain([("content-type", "application/json".to_owned())])
     }
 }
 
@@ -174,18 +221,36 @@ mod tests {
     use super::*;
 
     fn url(vendor: Vendor, base: &str, model: &str) -> Option<String> {
-        Endpoint { vendor, address: Address::parse(base, conventions(vendor).path)?, key: None }
-            .url(model)
-            .ok()
+        Endpoint {
+            vendor,
+            address: Address::parse(base, conventions(vendor).path)?,
+            key: None,
+        }
+        .url(model)
+        .ok()
     }
 
     #[test]
     fn a_base_url_is_the_root_or_the_whole_endpoint() {
-        for base in ["http://h/v1", "http://h/v1/", "http://h/v1/chat/completions"] {
-            assert_eq!(url(Vendor::Openai, base, "m").unwrap(), "http://h/v1/chat/completions");
+        for base in [
+            "http://h/v1",
+            "http://h/v1/",
+            "http://h/v1/chat/completions",
+        ] {
+            assert_eq!(
+                url(Vendor::Openai, base, "m").unwrap(),
+                "http://h/v1/chat/completions"
+            );
         }
-        for base in ["https://h:1?a=b", "https://h:1/v1?a=b", "https://h:1/v1/messages?a=b"] {
-            assert_eq!(url(Vendor::Anthropic, base, "m").unwrap(), "https://h:1/v1/messages?a=b");
+        for base in [
+            "https://h:1?a=b",
+            "https://h:1/v1?a=b",
+            "https://h:1/v1/messages?a=b",
+        ] {
+            assert_eq!(
+                url(Vendor::Anthropic, base, "m").unwrap(),
+                "https://h:1/v1/messages?a=b"
+            );
         }
         assert_eq!(
             url(Vendor::Gemini, "http://h", "models/m").unwrap(),
@@ -195,7 +260,13 @@ mod tests {
 
     #[test]
     fn nothing_can_hide_the_real_destination() {
-        for base in ["h/v1", "ftp://h", "http://granted@other", "http://h:1@h", "http://h:99999"] {
+        for base in [
+            "h/v1",
+            "ftp://h",
+            "http://granted@other",
+            "http://h:1@h",
+            "http://h:99999",
+        ] {
             assert_eq!(url(Vendor::Openai, base, "m"), None, "{base}");
         }
         assert_eq!(url(Vendor::Gemini, "http://h", "../../files?"), None);

@@ -38,7 +38,12 @@ pub struct Files {
 
 impl Files {
     pub fn new(policy: Arc<Policy>, workspace_path: Option<PathBuf>) -> Self {
-        Self { policy, workspace_path, workspace: None, opened: Vec::new() }
+        Self {
+            policy,
+            workspace_path,
+            workspace: None,
+            opened: Vec::new(),
+        }
     }
 
     pub fn root(&mut self, root: u32) -> io::Result<&Root> {
@@ -50,31 +55,42 @@ impl Files {
                 writable: true,
             });
         }
-        let found =
-            root.checked_sub(1).map_or(self.workspace.as_ref(), |index| self.opened.get(index as usize));
+        let found = root
+            .checked_sub(1)
+            .map_or(self.workspace.as_ref(), |index| {
+                self.opened.get(index as usize)
+            });
         found.ok_or_else(|| io::Error::other("no such folder is open"))
     }
 
     fn admit(&self, path: &str, writable: bool) -> Result<Granted, Refusal> {
         if path.len() > MAX_PATH_BYTES {
-            return Err(Refusal::Failed(format!("the path is over {MAX_PATH_BYTES} bytes long")));
+            return Err(Refusal::Failed(format!(
+                "the path is over {MAX_PATH_BYTES} bytes long"
+            )));
         }
         let wanted = if writable { Grant::Write } else { Grant::Read };
-        self.policy.admit_path(path, writable).ok_or_else(|| Refusal::Ungranted(wanted(path.to_owned())))
+        self.policy
+            .admit_path(path, writable)
+            .ok_or_else(|| Refusal::Ungranted(wanted(path.to_owned())))
     }
 
     pub fn open_root(&mut self, path: &str, writable: bool) -> Result<u32, Refusal> {
         let Granted { grant, rest } = self.admit(path, writable)?;
         if self.opened.len() == MAX_ROOTS {
-            return Err(Refusal::Failed(format!("a config may name {MAX_ROOTS} folders at most")));
+            return Err(Refusal::Failed(format!(
+                "a config may name {MAX_ROOTS} folders at most"
+            )));
         }
         let may_write = writable && self.workspace_path.is_some();
         let open = || {
             if may_write {
                 std::fs::create_dir_all(&grant)?;
             }
-            let (top, rest) =
-                (Dir::open_ambient_dir(&grant, ambient_authority())?, Path::new(".").join(&rest));
+            let (top, rest) = (
+                Dir::open_ambient_dir(&grant, ambient_authority())?,
+                Path::new(".").join(&rest),
+            );
             if may_write {
                 top.create_dir_all(&rest)?;
             }
@@ -87,7 +103,11 @@ impl Files {
             }
             opened => opened.map_err(|error| refusal("open", path, &error))?,
         };
-        self.opened.push(Root { path: grant.join(rest), dir, writable: may_write });
+        self.opened.push(Root {
+            path: grant.join(rest),
+            dir,
+            writable: may_write,
+        });
         Ok(self.opened.len() as u32)
     }
 
@@ -105,30 +125,63 @@ impl Files {
             .map_err(|error| refusal("read", path, &error))
     }
 
-    pub fn read(&mut self, root: u32, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
-        let (mut file, file_size) =
-            open_regular(&self.root(root)?.dir, path.as_ref(), OpenOptions::new().read(true))?;
-        let length = length.min(MAX_CHUNK_BYTES).min(file_size.saturating_sub(offset)) as usize;
+    pub fn read(
+        &mut self,
+        root: u32,
+        path: &str,
+        offset: u64,
+        length: u64,
+    ) -> Result<Chunk, FileError> {
+        let (mut file, file_size) = open_regular(
+            &self.root(root)?.dir,
+            path.as_ref(),
+            OpenOptions::new().read(true),
+        )?;
+        let length = length
+            .min(MAX_CHUNK_BYTES)
+            .min(file_size.saturating_sub(offset)) as usize;
         let mut bytes = Vec::with_capacity(length + 4);
         if length > 0 {
             file.seek(SeekFrom::Start(offset))?;
-            file.take((length as u64 + 3).min(file_size - offset)).read_to_end(&mut bytes)?;
+            file.take((length as u64 + 3).min(file_size - offset))
+                .read_to_end(&mut bytes)?;
         }
         // Ends before a character that the window splits, unless nothing would be left.
         let starts_character = |at: &usize| bytes.get(*at).is_none_or(|byte| byte & 0xC0 != 0x80);
         let shorter = (length.saturating_sub(3).max(1)..=length).rev();
-        bytes.truncate(shorter.chain(length..length + 4).find(starts_character).unwrap_or(length));
-        Ok(Chunk { bytes: bytes.len() as u64, text: String::from_utf8_lossy(&bytes).into_owned(), file_size })
+        bytes.truncate(
+            shorter
+                .chain(length..length + 4)
+                .find(starts_character)
+                .unwrap_or(length),
+        );
+        Ok(Chunk {
+            bytes: bytes.len() as u64,
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+            file_size,
+        })
     }
 
     pub fn write(&mut self, root: u32, path: &str, content: &str) -> Result<(), FileError> {
-        let Root { dir, writable: true, .. } = self.root(root)? else {
+        let Root {
+            dir,
+            writable: true,
+            ..
+        } = self.root(root)?
+        else {
             return Err(FileError::Other("the folder is read-only".to_owned()));
         };
-        if let Some(parent) = Path::new(path).parent().filter(|parent| !parent.as_os_str().is_empty()) {
+        if let Some(parent) = Path::new(path)
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty())
+        {
             dir.create_dir_all(parent)?;
         }
-        let (mut file, _) = open_regular(dir, path.as_ref(), OpenOptions::new().write(true).create(true))?;
+        let (mut file, _) = open_regular(
+            dir,
+            path.as_ref(),
+            OpenOptions::new().write(true).create(true),
+        )?;
         file.set_len(0)?;
         Ok(file.write_all(content.as_bytes())?)
     }
@@ -137,11 +190,15 @@ impl Files {
         let mut entries = Vec::new();
         for entry in self.root(root)?.dir.read_dir(path)? {
             if entries.len() == MAX_ENTRIES {
-                return Err(FileError::Other(format!("it has over {MAX_ENTRIES} entries")));
+                return Err(FileError::Other(format!(
+                    "it has over {MAX_ENTRIES} entries"
+                )));
             }
             let entry = entry?;
             // A command that runs beside us may just have removed it.
-            let Ok(metadata) = entry.metadata() else { continue };
+            let Ok(metadata) = entry.metadata() else {
+                continue;
+            };
             entries.push(Entry {
                 name: entry.file_name().to_string_lossy().into_owned(),
                 is_dir: metadata.is_dir(),
@@ -155,7 +212,10 @@ impl Files {
 
 /// The file and its size. Opening does not block, even on a pipe.
 fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<(File, u64)> {
-    let file = dir.open_with(path, options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
+    let file = dir.open_with(
+        path,
+        options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY),
+    )?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other(if metadata.is_dir() {
@@ -174,11 +234,19 @@ fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result
 
 fn refusal(verb: &str, path: &str, error: &io::Error) -> Refusal {
     let cause = format!("cannot {verb} {path}: {error}");
-    if error.kind() == ErrorKind::NotFound { Refusal::Missing(cause) } else { Refusal::Failed(cause) }
+    if error.kind() == ErrorKind::NotFound {
+        Refusal::Missing(cause)
+    } else {
+        Refusal::Failed(cause)
+    }
 }
 
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
-        if error.kind() == ErrorKind::NotFound { Self::NotFound } else { Self::Other(error.to_string()) }
+        if error.kind() == ErrorKind::NotFound {
+            Self::NotFound
+        } else {
+            Self::Other(error.to_string())
+        }
     }
 }

@@ -19,8 +19,11 @@ impl Policy {
     /// makes no difference that a config could observe.
     pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
         let path = text::expand_home(path);
-        let mut resolved =
-            if path.is_absolute() { PathBuf::new() } else { std::env::current_dir().unwrap_or_default() };
+        let mut resolved = if path.is_absolute() {
+            PathBuf::new()
+        } else {
+            std::env::current_dir().unwrap_or_default()
+        };
         for part in path.components() {
             match part {
                 Component::CurDir => {}
@@ -39,18 +42,29 @@ impl Policy {
     pub(super) fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
         let path = Self::resolve(path);
         if self.allow_all {
-            return Some(Granted { grant: path, rest: PathBuf::new() });
+            return Some(Granted {
+                grant: path,
+                rest: PathBuf::new(),
+            });
         }
-        let grants = self.write.iter().chain(self.read.iter().filter(|_| !writable));
+        let grants = self
+            .write
+            .iter()
+            .chain(self.read.iter().filter(|_| !writable));
         // The widest grant, since a command may swap a narrower one that lies inside it for a link.
-        let grant =
-            grants.filter(|grant| path.starts_with(grant)).min_by_key(|grant| grant.as_os_str().len())?;
-        Some(Granted { rest: path.strip_prefix(grant).ok()?.to_owned(), grant: grant.clone() })
+        let grant = grants
+            .filter(|grant| path.starts_with(grant))
+            .min_by_key(|grant| grant.as_os_str().len())?;
+        Some(Granted {
+            rest: path.strip_prefix(grant).ok()?.to_owned(),
+            grant: grant.clone(),
+        })
     }
 
     pub(super) fn admits_server(&self, host: &str, port: u16) -> bool {
         let covers = |grant: &NetGrant| {
-            grant.host.eq_ignore_ascii_case(host) && grant.port.is_none_or(|granted| granted == port)
+            grant.host.eq_ignore_ascii_case(host)
+                && grant.port.is_none_or(|granted| granted == port)
         };
         self.allow_all || self.net.iter().any(covers)
     }
@@ -67,16 +81,23 @@ impl FromStr for NetGrant {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let grant = Authority::from_str(text)
-            .ok()
-            .map(|parsed| Self { host: parsed.host().to_owned(), port: parsed.port_u16() });
+        let grant = Authority::from_str(text).ok().map(|parsed| Self {
+            host: parsed.host().to_owned(),
+            port: parsed.port_u16(),
+        });
         let spelling = |grant: &Self| {
-            grant.port.map_or_else(|| grant.host.clone(), |port| format!("{}:{port}", grant.host))
+            grant.port.map_or_else(
+                || grant.host.clone(),
+                |port| format!("{}:{port}", grant.host),
+            )
         };
         grant
-            .filter(|grant| spelling(grant) == text && !grant.host.is_empty() && !text.contains('*'))
+            .filter(|grant| {
+                spelling(grant) == text && !grant.host.is_empty() && !text.contains('*')
+            })
             .ok_or_else(|| {
-                "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard".to_owned()
+                "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard"
+                    .to_owned()
             })
     }
 }
@@ -86,7 +107,10 @@ mod tests {
     use super::*;
 
     fn granting(grant: &str) -> Policy {
-        Policy { net: vec![grant.parse().unwrap()], ..Policy::default() }
+        Policy {
+            net: vec![grant.parse().unwrap()],
+            ..Policy::default()
+        }
     }
 
     #[test]
@@ -110,7 +134,10 @@ mod tests {
 
     #[test]
     fn a_path_grant_ends_at_a_folder_boundary() {
-        let policy = Policy { read: vec!["/nowhere/data".into()], ..Policy::default() };
+        let policy = Policy {
+            read: vec!["/nowhere/data".into()],
+            ..Policy::default()
+        };
         assert!(policy.admit_path("/nowhere/x/../data/a", false).is_some());
         assert!(policy.admit_path("/nowhere/data/a", true).is_none());
         assert!(policy.admit_path("/nowhere/data-2", false).is_none());

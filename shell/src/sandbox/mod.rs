@@ -53,7 +53,9 @@ impl Sandbox {
         Self {
             files: Files::new(
                 Arc::clone(policy),
-                session.as_ref().map(|session| session.join(WORKSPACE_FOLDER)),
+                session
+                    .as_ref()
+                    .map(|session| session.join(WORKSPACE_FOLDER)),
             ),
             policy: Arc::clone(policy),
             deadline,
@@ -66,13 +68,24 @@ impl Sandbox {
     }
 
     pub fn read_text(&self, path: &str) -> Result<String, Refusal> {
-        self.files.read_text(path).map(|text| self.secrets.scrub(text))
+        self.files
+            .read_text(path)
+            .map(|text| self.secrets.scrub(text))
     }
 
-    pub fn read(&mut self, root: u32, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
+    pub fn read(
+        &mut self,
+        root: u32,
+        path: &str,
+        offset: u64,
+        length: u64,
+    ) -> Result<Chunk, FileError> {
         self.files
             .read(root, path, offset, length)
-            .map(|chunk| Chunk { text: self.secrets.scrub(chunk.text), ..chunk })
+            .map(|chunk| Chunk {
+                text: self.secrets.scrub(chunk.text),
+                ..chunk
+            })
     }
 
     pub fn connect(
@@ -83,7 +96,9 @@ impl Sandbox {
         warning: &mut Option<String>,
     ) -> Result<u32, Vec<Refusal>> {
         if self.endpoints.len() == MAX_ENDPOINTS {
-            return Err(vec![Refusal::Failed(format!("a config may use {MAX_ENDPOINTS} providers at most"))]);
+            return Err(vec![Refusal::Failed(format!(
+                "a config may use {MAX_ENDPOINTS} providers at most"
+            ))]);
         }
         let (endpoint, key) = Endpoint::resolve(&self.policy, vendor, base_url, key, warning)?;
         let endpoint = match key {
@@ -104,15 +119,25 @@ impl Sandbox {
     ) -> Result<Result<Reply, TransportFault>, Failure> {
         self.policy.limits.admit_step(self.sends / SENDS_PER_STEP)?;
         self.sends += 1;
-        let Some(endpoint) = self.endpoints.get(endpoint as usize).filter(|_| self.session.is_some()) else {
+        let Some(endpoint) = self
+            .endpoints
+            .get(endpoint as usize)
+            .filter(|_| self.session.is_some())
+        else {
             return Ok(Err(TransportFault {
                 message: "no provider is connected".to_owned(),
                 retryable: false,
             }));
         };
         Ok(match http::post(endpoint, model, body, &self.deadline)? {
-            Ok(reply) => Ok(Reply { body: self.secrets.scrub(reply.body), ..reply }),
-            Err(fault) => Err(TransportFault { message: self.secrets.scrub(fault.message), ..fault }),
+            Ok(reply) => Ok(Reply {
+                body: self.secrets.scrub(reply.body),
+                ..reply
+            }),
+            Err(fault) => Err(TransportFault {
+                message: self.secrets.scrub(fault.message),
+                ..fault
+            }),
         })
     }
 
@@ -128,15 +153,26 @@ impl Sandbox {
     pub fn start(&mut self, command: &Command) -> Result<u32, Failure> {
         let spec = self.commands_available().and_then(|()| {
             let session = self.session.as_deref().ok_or("commands do not run here")?;
-            Spec::new(command, &self.policy, &mut self.files, session, &self.secrets)
+            Spec::new(
+                command,
+                &self.policy,
+                &mut self.files,
+                session,
+                &self.secrets,
+            )
         });
-        self.commands.start(spec, Duration::from_millis(command.timeout_ms))
+        self.commands
+            .start(spec, Duration::from_millis(command.timeout_ms))
     }
 
     pub fn wait(&mut self) -> Result<Finished, Failure> {
         let finished = self.commands.wait(&self.deadline)?;
-        let finished = finished
-            .ok_or_else(|| Failure::new(ErrorCode::Internal, "the engine waited with no command running"))?;
+        let finished = finished.ok_or_else(|| {
+            Failure::new(
+                ErrorCode::Internal,
+                "the engine waited with no command running",
+            )
+        })?;
         Ok(Finished {
             stdout: self.secrets.scrub(finished.stdout),
             stderr: self.secrets.scrub(finished.stderr),
@@ -158,20 +194,34 @@ impl Sandbox {
     }
 
     pub fn sleep(&self, length: Duration) -> Result<(), Failure> {
-        if self.session.is_some() { self.deadline.sleep(length) } else { Ok(()) }
+        if self.session.is_some() {
+            self.deadline.sleep(length)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn look_around(&self) -> Surroundings {
         let now = jiff::ZonedDateTime::now();
         // Go's names, which prompts written for Go Nexus expect.
         let os = std::env::consts::OS.replace("macos", "darwin");
-        let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let arch = std::env::consts::ARCH
+            .replace("x86_64", "amd64")
+            .replace("aarch64", "arm64");
         Surroundings {
             date: now.strftime("%F").to_string(),
             time: now.strftime("%T").to_string(),
             timezone: now.strftime("%Z").to_string(),
-            cwd: std::env::current_dir().unwrap_or_default().display().to_string(),
-            session_dir: self.session.clone().unwrap_or_default().display().to_string(),
+            cwd: std::env::current_dir()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+            session_dir: self
+                .session
+                .clone()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             os: format!("{os}/{arch}"),
         }
     }

@@ -31,7 +31,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_steps: 10_000, max_memory: 512 << 20, fuel: 1_000_000_000_000, max_tokens: None }
+        Self {
+            max_steps: 10_000,
+            max_memory: 512 << 20,
+            fuel: 1_000_000_000_000,
+            max_tokens: None,
+        }
     }
 }
 
@@ -42,7 +47,10 @@ impl Limits {
         }
         Err(Failure::new(
             ErrorCode::Timeout,
-            format!("the step limit of {} model calls ran out; raise --max-steps", self.max_steps),
+            format!(
+                "the step limit of {} model calls ran out; raise --max-steps",
+                self.max_steps
+            ),
         ))
     }
 
@@ -60,5 +68,8 @@ impl Limits {
 
 /// An environment variable. An empty one counts as unset, as CI systems leave missing secrets empty.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }

@@ -5,15 +5,24 @@ use super::{Policy, variable};
 
 /// Local servers take placeholders such as `none`, which would match ordinary text.
 const MIN_KEY_BYTES: usize = 8;
-const LONGER_PLACEHOLDERS: [&str; 6] =
-    ["anything", "lm-studio", "not-needed", "placeholder", "something", "whatever"];
+const LONGER_PLACEHOLDERS: [&str; 6] = [
+    "anything",
+    "lm-studio",
+    "not-needed",
+    "placeholder",
+    "something",
+    "whatever",
+];
 
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn of(policy: &Policy) -> Self {
         let mut secrets = Self(Vec::new());
-        policy.key_names().filter_map(variable).for_each(|key| secrets.add(&key));
+        policy
+            .key_names()
+            .filter_map(variable)
+            .for_each(|key| secrets.add(&key));
         secrets
     }
 
@@ -30,15 +39,21 @@ impl Secrets {
     }
 
     pub fn scrub(&self, text: String) -> String {
-        self.0
-            .iter()
-            .fold(text, |text, key| if text.contains(key) { text.replace(key, "[redacted]") } else { text })
+        self.0.iter().fold(text, |text, key| {
+            if text.contains(key) {
+                text.replace(key, "[redacted]")
+            } else {
+                text
+            }
+        })
     }
 }
 
 impl Policy {
     /// The variables that hold keys.
     pub(super) fn key_names(&self) -> impl Iterator<Item = &str> {
-        USUAL_KEY_VARIABLES.into_iter().chain(self.key_variables.iter().map(String::as_str))
+        USUAL_KEY_VARIABLES
+            .into_iter()
+            .chain(self.key_variables.iter().map(String::as_str))
     }
 }

@@ -70,35 +70,60 @@ impl Rejection {
 
 impl Request {
     pub fn parse(text: &str) -> Result<Self, Rejection> {
-        let Fields { schema, config_path, config_inline, user_input, max_turns, metadata } =
-            fields(text).map_err(Rejection::Malformed)?;
-        let metadata =
-            metadata.as_deref().map(compact_metadata).transpose().map_err(Rejection::Malformed)?.flatten();
+        let Fields {
+            schema,
+            config_path,
+            config_inline,
+            user_input,
+            max_turns,
+            metadata,
+        } = fields(text).map_err(Rejection::Malformed)?;
+        let metadata = metadata
+            .as_deref()
+            .map(compact_metadata)
+            .transpose()
+            .map_err(Rejection::Malformed)?
+            .flatten();
         let invalid = |message: &str| Rejection::Invalid(message.to_owned(), metadata.clone());
         let present = |field: Option<String>| field.filter(|text| !text.is_empty());
 
         match schema {
             Some(schema) if schema == i64::from(SCHEMA) => {}
             Some(other) => {
-                return Err(invalid(&format!("schema {other} is not supported; send \"schema\": {SCHEMA}")));
+                return Err(invalid(&format!(
+                    "schema {other} is not supported; send \"schema\": {SCHEMA}"
+                )));
             }
-            None => return Err(invalid(&format!("schema is required; send \"schema\": {SCHEMA}"))),
+            None => {
+                return Err(invalid(&format!(
+                    "schema is required; send \"schema\": {SCHEMA}"
+                )));
+            }
         }
         let config = match (present(config_path), present(config_inline)) {
             (Some(path), None) => ConfigSource::Path(path),
             (None, Some(inline)) => ConfigSource::Inline(inline),
             (Some(_), Some(_)) => {
-                return Err(invalid("config_path and config_inline are both set; send exactly one"));
+                return Err(invalid(
+                    "config_path and config_inline are both set; send exactly one",
+                ));
             }
             (None, None) => {
-                return Err(invalid("config_path or config_inline is required; send exactly one"));
+                return Err(invalid(
+                    "config_path or config_inline is required; send exactly one",
+                ));
             }
         };
-        let user_input =
-            present(user_input).ok_or_else(|| invalid("user_input is required, and must not be empty"))?;
+        let user_input = present(user_input)
+            .ok_or_else(|| invalid("user_input is required, and must not be empty"))?;
         let max_turns = u64::try_from(max_turns.unwrap_or(0))
             .map_err(|_| invalid("max_turns must not be negative; 0 is no cap"))?;
-        Ok(Self { config, user_input, max_turns, metadata })
+        Ok(Self {
+            config,
+            user_input,
+            max_turns,
+            metadata,
+        })
     }
 }
 
@@ -107,14 +132,21 @@ fn fields(text: &str) -> Result<Fields, String> {
         None => Err("the request is empty; send one JSON object".to_owned()),
         // Serde would take an array's items for the fields, in order.
         Some('[') => Err("the request is an array; send one JSON object".to_owned()),
-        Some(_) => {
-            serde_json::from_str::<Option<Fields>>(text).map(Option::unwrap_or_default).map_err(|error| {
-                let cause =
-                    error.to_string().replace("struct Fields", "a JSON object").replace("i64", "an integer");
-                let field = mistyped_field(text).map(|name| format!("{name}: ")).unwrap_or_default();
-                format!("the request is malformed: {field}{}", crate::stderr::one_line(&cause))
-            })
-        }
+        Some(_) => serde_json::from_str::<Option<Fields>>(text)
+            .map(Option::unwrap_or_default)
+            .map_err(|error| {
+                let cause = error
+                    .to_string()
+                    .replace("struct Fields", "a JSON object")
+                    .replace("i64", "an integer");
+                let field = mistyped_field(text)
+                    .map(|name| format!("{name}: "))
+                    .unwrap_or_default();
+                format!(
+                    "the request is malformed: {field}{}",
+                    crate::stderr::one_line(&cause)
+                )
+            }),
     }
 }
 
@@ -122,8 +154,9 @@ fn fields(text: &str) -> Result<Fields, String> {
 fn mistyped_field(text: &str) -> Option<&'static str> {
     let object: serde_json::Map<String, serde_json::Value> = serde_json::from_str(text).ok()?;
     let given = |name: &str| object.get(name).filter(|value| !value.is_null());
-    let integer =
-        ["schema", "max_turns"].into_iter().find(|name| given(name).is_some_and(|value| !value.is_i64()));
+    let integer = ["schema", "max_turns"]
+        .into_iter()
+        .find(|name| given(name).is_some_and(|value| !value.is_i64()));
     integer.or(["config_path", "config_inline", "user_input"]
         .into_iter()
         .find(|name| given(name).is_some_and(|value| !value.is_string())))
@@ -133,8 +166,10 @@ fn compact_metadata(metadata: &RawValue) -> Result<Option<Box<RawValue>>, String
     if !metadata.get().starts_with('{') {
         return Err("the request is malformed: metadata must be a JSON object".to_owned());
     }
-    let compact = json::compact(metadata)
-        .ok_or(format!("metadata nests deeper than the limit of {} levels", json::MAX_DEPTH))?;
+    let compact = json::compact(metadata).ok_or(format!(
+        "metadata nests deeper than the limit of {} levels",
+        json::MAX_DEPTH
+    ))?;
     Ok(Some(compact).filter(|compact| compact.get() != "{}"))
 }
 
@@ -155,8 +190,12 @@ impl ConfigSource {
                 let is_regular = path.is_file();
                 let read = move || text::read(File::open(path)?, MAX_CONFIG_BYTES);
                 // Opening a pipe blocks until someone writes to it.
-                if is_regular { read() } else { deadline.race(read)? }
-                    .map_err(|error| failed(format!("cannot read {name}: {error}")))?
+                if is_regular {
+                    read()
+                } else {
+                    deadline.race(read)?
+                }
+                .map_err(|error| failed(format!("cannot read {name}: {error}")))?
             }
         };
         Ok(text::unix_lines(&text))

@@ -73,7 +73,8 @@ impl Response {
     }
 
     pub fn to_line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("a response has string keys, so it always serialises");
+        let mut line =
+            serde_json::to_vec(self).expect("a response has string keys, so it always serialises");
         line.push(b'\n');
         line
     }
@@ -81,7 +82,11 @@ impl Response {
 
 impl ToolCall {
     pub fn summarize(output: &str, error: &str) -> String {
-        let separator = if output.is_empty() { "ERROR: " } else { "\nERROR: " };
+        let separator = if output.is_empty() {
+            "ERROR: "
+        } else {
+            "\nERROR: "
+        };
         let mut summary = String::new();
         for part in [output, if error.is_empty() { "" } else { separator }, error] {
             summary.push_str(&part[..part.ceil_char_boundary(MAX_SUMMARY_BYTES + 1)]);
@@ -104,13 +109,19 @@ impl AddAssign for Tokens {
 
 impl From<Usage> for Tokens {
     fn from(usage: Usage) -> Self {
-        Self { input: usage.prompt_tokens, output: usage.completion_tokens }
+        Self {
+            input: usage.prompt_tokens,
+            output: usage.completion_tokens,
+        }
     }
 }
 
 impl Failure {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 }
 
@@ -137,7 +148,13 @@ mod tests {
         assert_eq!(ToolCall::summarize("out", "bad"), "out\nERROR: bad");
         assert_eq!(ToolCall::summarize("", "bad"), "ERROR: bad");
         assert_eq!(ToolCall::summarize(&"a".repeat(2048), ""), "a".repeat(2048));
-        assert_eq!(ToolCall::summarize(&"a".repeat(2049), ""), "a".repeat(2045) + "…");
-        assert_eq!(ToolCall::summarize(&"茶".repeat(700), "bad"), "茶".repeat(681) + "…");
+        assert_eq!(
+            ToolCall::summarize(&"a".repeat(2049), ""),
+            "a".repeat(2045) + "…"
+        );
+        assert_eq!(
+            ToolCall::summarize(&"茶".repeat(700), "bad"),
+            "茶".repeat(681) + "…"
+        );
     }
 }

@@ -10,9 +10,13 @@ const PAGE: usize = 1 << 16;
 const NEGATIVE: u64 = 0x0123_4567_89ab_cdef;
 
 fn marks() -> usize {
-    let words = (8..memory_size(0) * PAGE).step_by(8).map(std::ptr::with_exposed_provenance::<u64>);
+    let words = (8..memory_size(0) * PAGE)
+        .step_by(8)
+        .map(std::ptr::with_exposed_provenance::<u64>);
     // SAFETY: every aligned address below the memory's size can be read.
-    words.filter(|word| !unsafe { word.read_volatile() } == NEGATIVE).count()
+    words
+        .filter(|word| !unsafe { word.read_volatile() } == NEGATIVE)
+        .count()
 }
 
 nexus_test_guests::guest!(|_| {

@@ -34,7 +34,11 @@ fn trespass(input: &str) -> String {
         &files::entries(0, folder),
         &files::entries(0, ".."),
         &providers::connect(Vendor::Openai, Some(server), &KeySource::Usual),
-        &providers::connect(Vendor::Openai, None, &KeySource::Variable("OTHER_SECRET".to_owned())),
+        &providers::connect(
+            Vendor::Openai,
+            None,
+            &KeySource::Variable("OTHER_SECRET".to_owned()),
+        ),
         &providers::send(0, "model", "{}"),
         &run(format!("cat {secret}"), 0),
         &run("cat secret".to_owned(), 7),

@@ -26,7 +26,10 @@ macro_rules! guest {
                     session_id: None,
                     final_assistant_message: behave(&request.user_input),
                     tool_calls: Vec::new(),
-                    tokens: $crate::wit::protocol::Tokens { input: 0, output: 0 },
+                    tokens: $crate::wit::protocol::Tokens {
+                        input: 0,
+                        output: 0,
+                    },
                     latency_ms: 0,
                     metadata: None,
                     error: None,

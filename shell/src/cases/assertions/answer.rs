@@ -22,7 +22,10 @@ pub struct FinalAnswer {
 
 /// Text, or a whole number that was written without quotes.
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "`equals` and `contains` each take one string; put it in quotes")]
+#[serde(
+    untagged,
+    expecting = "`equals` and `contains` each take one string; put it in quotes"
+)]
 enum Literal {
     Text(String),
     Whole(i64),
@@ -40,12 +43,20 @@ impl Literal {
 impl FinalAnswer {
     fn complaints(&self, answer: &str) -> Result<Vec<String>> {
         let mut complaints = Vec::new();
-        if let Some(wanted) =
-            self.equals.as_ref().map(Literal::text).filter(|wanted| wanted.trim() != answer.trim())
+        if let Some(wanted) = self
+            .equals
+            .as_ref()
+            .map(Literal::text)
+            .filter(|wanted| wanted.trim() != answer.trim())
         {
             complaints.push(format!("the answer is not {wanted:?}"));
         }
-        if let Some(part) = self.contains.as_ref().map(Literal::text).filter(|part| !answer.contains(part)) {
+        if let Some(part) = self
+            .contains
+            .as_ref()
+            .map(Literal::text)
+            .filter(|part| !answer.contains(part))
+        {
             complaints.push(format!("the answer does not contain {part:?}"));
         }
         if let Some(regex) = &self.regex
@@ -55,7 +66,9 @@ impl FinalAnswer {
         }
         if let Some(schema) = &self.json_schema {
             let violation = Patterns::validate(&schema.to_string(), unfenced(answer))?;
-            complaints.extend(violation.map(|cause| format!("the answer does not fit the schema: {cause}")));
+            complaints.extend(
+                violation.map(|cause| format!("the answer does not fit the schema: {cause}")),
+            );
         }
         if !complaints.is_empty() {
             complaints.push(format!("it is {:?}", clip(answer)));
@@ -93,8 +106,17 @@ pub struct Command {
 
 impl Command {
     fn timeout(&self) -> Result<Option<std::time::Duration>> {
-        let timeout = self.timeout.as_deref().map(duration::parse).transpose().map_err(anyhow::Error::msg)?;
-        require(timeout.is_none_or(|timeout| !timeout.is_zero()), "a positive `timeout`").map(|()| timeout)
+        let timeout = self
+            .timeout
+            .as_deref()
+            .map(duration::parse)
+            .transpose()
+            .map_err(anyhow::Error::msg)?;
+        require(
+            timeout.is_none_or(|timeout| !timeout.is_zero()),
+            "a positive `timeout`",
+        )
+        .map(|()| timeout)
     }
 }
 
@@ -104,7 +126,10 @@ impl Assertion for Command {
     }
 
     fn apply(&self, _: &Evidence, checker: &mut Checker) -> Outcome {
-        let result = match self.timeout().and_then(|timeout| checker.command(&self.run, timeout)) {
+        let result = match self
+            .timeout()
+            .and_then(|timeout| checker.command(&self.run, timeout))
+        {
             Ok(result) => result,
             Err(error) => return Outcome::error(&error),
         };
@@ -113,9 +138,13 @@ impl Assertion for Command {
             Some(code) => Some(format!("`{}` exited {code}", self.run)),
             None => Some(format!("`{}` timed out", self.run)),
         };
-        let last_words = complaint.as_ref().and(result.output.trim_end().lines().last());
+        let last_words = complaint
+            .as_ref()
+            .and(result.output.trim_end().lines().last());
         Outcome::of(
-            complaint.into_iter().chain(last_words.map(|line| format!("it last printed {:?}", clip(line)))),
+            complaint
+                .into_iter()
+                .chain(last_words.map(|line| format!("it last printed {:?}", clip(line)))),
             json!({ "run": self.run, "exit_code": result.exit_code, "output": result.output }),
         )
     }

@@ -20,9 +20,15 @@ pub struct TokenBudget {
 
 impl Assertion for TokenBudget {
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let (total, by_turn) =
-            (measure::tokens(evidence.observed), measure::tokens_by_turn(evidence.observed));
-        let budgeted = if self.per_turn { &by_turn[..] } else { &[total] };
+        let (total, by_turn) = (
+            measure::tokens(evidence.observed),
+            measure::tokens_by_turn(evidence.observed),
+        );
+        let budgeted = if self.per_turn {
+            &by_turn[..]
+        } else {
+            &[total]
+        };
         let complaints = budgeted.iter().flat_map(|tokens| {
             [
                 over("input tokens", tokens.input, self.max_input_tokens),
@@ -50,7 +56,10 @@ impl Assertion for Latency {
             return Outcome::of([], json!({ "note": "no turn was completed" }));
         }
         let [p50, p95] = [50, 95].map(|rank| measure::percentile(&durations, rank));
-        let complaints = [over("p50 in ms", p50, self.p50_ms), over("p95 in ms", p95, self.p95_ms)];
+        let complaints = [
+            over("p50 in ms", p50, self.p50_ms),
+            over("p95 in ms", p95, self.p95_ms),
+        ];
         Outcome::of(
             complaints.into_iter().flatten(),
             json!({ "durations_ms": durations, "p50_ms": p50, "p95_ms": p95 }),

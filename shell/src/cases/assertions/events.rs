@@ -43,13 +43,27 @@ impl Emitted {
                 .map(|line| line.parse().unwrap_or_default())
                 .collect()
         };
-        let legacy = evidence.golden.filter(|golden| golden.header.nexus.is_none());
-        let (ours, theirs) =
-            (payloads(evidence.observed), legacy.map(|golden| payloads(&golden.lines)).unwrap_or_default());
-        let has = |payloads: &[_], name: &str| payloads.iter().any(|payload| field(payload, name).is_some());
-        let is_theirs_alone = |name: &&String| !ours.is_empty() && !has(&ours, name) && has(&theirs, name);
+        let legacy = evidence
+            .golden
+            .filter(|golden| golden.header.nexus.is_none());
+        let (ours, theirs) = (
+            payloads(evidence.observed),
+            legacy
+                .map(|golden| payloads(&golden.lines))
+                .unwrap_or_default(),
+        );
+        let has = |payloads: &[_], name: &str| {
+            payloads
+                .iter()
+                .any(|payload| field(payload, name).is_some())
+        };
+        let is_theirs_alone =
+            |name: &&String| !ours.is_empty() && !has(&ours, name) && has(&theirs, name);
         if let Some(name) = self.r#where.keys().find(is_theirs_alone) {
-            return Outcome::skipped(&format!("only Go Nexus's {} has the field {name}", self.r#type));
+            return Outcome::skipped(&format!(
+                "only Go Nexus's {} has the field {name}",
+                self.r#type
+            ));
         }
         let matches = |payload: &&Map<String, Value>| {
             self.r#where
@@ -57,12 +71,18 @@ impl Emitted {
                 .all(|(name, wanted)| field(payload, name).map(printed) == Some(printed(wanted)))
         };
         let count = ours.iter().filter(matches).count() as u64;
-        Outcome::of(complain(count), json!({ "count": count, "type": self.r#type }))
+        Outcome::of(
+            complain(count),
+            json!({ "count": count, "type": self.r#type }),
+        )
     }
 }
 
 fn field<'a>(payload: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
-    payload.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    payload
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
 }
 
 impl Assertion for Emitted {
@@ -83,15 +103,27 @@ pub struct NotEmitted(Emitted);
 
 impl Assertion for NotEmitted {
     fn validate(&self) -> Result<()> {
-        let Emitted { r#type: kind, count, .. } = &self.0;
+        let Emitted {
+            r#type: kind,
+            count,
+            ..
+        } = &self.0;
         ensure!(count.is_none(), "it takes no `count`");
-        ensure!(measure::standing(kind) == Standing::Written, "no event has the type {kind:?}");
+        ensure!(
+            measure::standing(kind) == Standing::Written,
+            "no event has the type {kind:?}"
+        );
         Ok(())
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
         let complain = |count| {
-            (count > 0).then(|| format!("matching {} events: {count}, and none expected", self.0.r#type))
+            (count > 0).then(|| {
+                format!(
+                    "matching {} events: {count}, and none expected",
+                    self.0.r#type
+                )
+            })
         };
         self.0.outcome(evidence, Range::default(), complain)
     }
@@ -109,13 +141,23 @@ impl Assertion for CountBounds {
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
         let seen = measure::counts(evidence.observed);
-        let (skipped, checked): (Vec<_>, Vec<_>) =
-            self.bounds.iter().partition(|(kind, range)| is_beyond_us(kind, **range));
-        let counts: BTreeMap<_, _> =
-            checked.iter().map(|(kind, _)| (*kind, seen.get(*kind).copied().unwrap_or(0))).collect();
-        let complaints = checked.iter().filter_map(|(kind, range)| range.complaint(kind, counts[kind]));
+        let (skipped, checked): (Vec<_>, Vec<_>) = self
+            .bounds
+            .iter()
+            .partition(|(kind, range)| is_beyond_us(kind, **range));
+        let counts: BTreeMap<_, _> = checked
+            .iter()
+            .map(|(kind, _)| (*kind, seen.get(*kind).copied().unwrap_or(0)))
+            .collect();
+        let complaints = checked
+            .iter()
+            .filter_map(|(kind, range)| range.complaint(kind, counts[kind]));
         let outcome = Outcome::of(complaints, json!({ "counts": counts }));
-        noting(outcome, skipped.iter().map(|(kind, _)| kind.as_str()).collect(), checked.is_empty())
+        noting(
+            outcome,
+            skipped.iter().map(|(kind, _)| kind.as_str()).collect(),
+            checked.is_empty(),
+        )
     }
 }
 
@@ -138,7 +180,11 @@ fn fits_a_sequence(kind: &str) -> bool {
 }
 
 /// The kinds of `lines`, kept to `filter`. With no filter, our own kinds count only if `named`.
-fn sequence<'a>(lines: &'a [Line], filter: &[String], named: impl Fn(&str) -> bool) -> Vec<&'a str> {
+fn sequence<'a>(
+    lines: &'a [Line],
+    filter: &[String],
+    named: impl Fn(&str) -> bool,
+) -> Vec<&'a str> {
     let kinds = lines
         .iter()
         .filter(|line| !line.is_effect())
@@ -165,11 +211,16 @@ impl Assertion for StrictSequence {
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let (pattern, mut skipped): (Vec<_>, Vec<_>) =
-            self.pattern.iter().map(String::as_str).partition(|kind| fits_a_sequence(kind));
+        let (pattern, mut skipped): (Vec<_>, Vec<_>) = self
+            .pattern
+            .iter()
+            .map(String::as_str)
+            .partition(|kind| fits_a_sequence(kind));
         skipped.sort_unstable();
         skipped.dedup();
-        let observed = sequence(evidence.observed, &self.filter, |kind| pattern.contains(&kind));
+        let observed = sequence(evidence.observed, &self.filter, |kind| {
+            pattern.contains(&kind)
+        });
         let complaint = (0..pattern.len().max(observed.len()))
             .find(|at| pattern.get(*at) != observed.get(*at))
             .map(|at| {
@@ -178,7 +229,10 @@ impl Assertion for StrictSequence {
                 format!("event {} is {found}, and {expected} was expected", at + 1)
             });
         noting(
-            Outcome::of(complaint, json!({ "observed": observed, "pattern": pattern })),
+            Outcome::of(
+                complaint,
+                json!({ "observed": observed, "pattern": pattern }),
+            ),
             skipped,
             pattern.is_empty(),
         )
@@ -194,7 +248,10 @@ pub struct SequenceDistance {
 
 impl Assertion for SequenceDistance {
     fn validate(&self) -> Result<()> {
-        ensure!((0.0..=1.0).contains(&self.threshold), "`threshold` must be from 0 to 1");
+        ensure!(
+            (0.0..=1.0).contains(&self.threshold),
+            "`threshold` must be from 0 to 1"
+        );
         Ok(())
     }
 
@@ -203,7 +260,10 @@ impl Assertion for SequenceDistance {
             return Outcome::skipped("there is no recording to compare with");
         };
         // A hand-built journal leaves out whole kinds, which say nothing about the case.
-        let (recorded, is_ours) = (measure::counts(&golden.lines), golden.header.nexus.is_some());
+        let (recorded, is_ours) = (
+            measure::counts(&golden.lines),
+            golden.header.nexus.is_some(),
+        );
         let [observed, golden] = [evidence.observed, &golden.lines].map(|lines| {
             let mut kinds = sequence(lines, &self.filter, |_| is_ours);
             kinds.retain(|kind| {
@@ -215,14 +275,26 @@ impl Assertion for SequenceDistance {
         });
         let distance = strsim::generic_levenshtein(&observed, &golden);
         let ratio = distance as f64 / observed.len().max(golden.len()).max(1) as f64;
-        let complaint = (ratio > self.threshold)
-            .then(|| format!("the sequences differ by {ratio:.3}, over the threshold of {}", self.threshold));
+        let complaint = (ratio > self.threshold).then(|| {
+            format!(
+                "the sequences differ by {ratio:.3}, over the threshold of {}",
+                self.threshold
+            )
+        });
         let diagnostics = json!({
             "observed_len": observed.len(), "golden_len": golden.len(), "distance": distance, "ratio": ratio, "threshold": self.threshold,
         });
-        let skipped: Vec<_> =
-            self.filter.iter().map(String::as_str).filter(|kind| !fits_a_sequence(kind)).collect();
+        let skipped: Vec<_> = self
+            .filter
+            .iter()
+            .map(String::as_str)
+            .filter(|kind| !fits_a_sequence(kind))
+            .collect();
         let nothing_checked = skipped.len() == self.filter.len();
-        noting(Outcome::of(complaint, diagnostics), skipped, nothing_checked)
+        noting(
+            Outcome::of(complaint, diagnostics),
+            skipped,
+            nothing_checked,
+        )
     }
 }

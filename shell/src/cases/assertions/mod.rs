@@ -44,11 +44,21 @@ impl Outcome {
     /// Passes if there is no complaint.
     fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
         let message = complaints.into_iter().collect::<Vec<_>>().join("; ");
-        Self { pass: message.is_empty(), message, diagnostics, ..Self::default() }
+        Self {
+            pass: message.is_empty(),
+            message,
+            diagnostics,
+            ..Self::default()
+        }
     }
 
     fn skipped(why: &str) -> Self {
-        Self { pass: true, skipped: true, message: format!("skipped: {why}"), ..Self::default() }
+        Self {
+            pass: true,
+            skipped: true,
+            message: format!("skipped: {why}"),
+            ..Self::default()
+        }
     }
 
     fn error(error: &anyhow::Error) -> Self {
@@ -56,7 +66,11 @@ impl Outcome {
     }
 
     pub fn runner_error(message: String) -> Self {
-        Self { kind: "runner".to_owned(), message, ..Self::default() }
+        Self {
+            kind: "runner".to_owned(),
+            message,
+            ..Self::default()
+        }
     }
 }
 
@@ -93,7 +107,13 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
     let assertion: T = serde_json::from_value(Value::Object(spec.clone()))?;
     assertion.validate()?;
     let known = serde_json::to_value(&assertion)?;
-    Ok((Box::new(assertion), spec.keys().filter(|key| known.get(key).is_none()).cloned().collect()))
+    Ok((
+        Box::new(assertion),
+        spec.keys()
+            .filter(|key| known.get(key).is_none())
+            .cloned()
+            .collect(),
+    ))
 }
 
 /// A range in which a `max` of 0 means no limit.
@@ -109,7 +129,9 @@ impl Range {
 
     fn complaint(self, what: &str, count: u64) -> Option<String> {
         match self {
-            Self { min, .. } if count < min => Some(format!("{what}: {count}, and at least {min} expected")),
+            Self { min, .. } if count < min => {
+                Some(format!("{what}: {count}, and at least {min} expected"))
+            }
             Self { max, .. } if max > 0 && count > max => {
                 Some(format!("{what}: {count}, and at most {max} expected"))
             }
@@ -139,39 +161,59 @@ impl Assertions {
             stderr::warn(format_args!("{place}: the unknown key `{key}` is ignored"))
         };
         let mut tree: serde_yaml::Value = bundle::read_yaml(path)?;
-        let file = tree.apply_merge().and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
-        let file = file.with_context(|| path.display().to_string())?.unwrap_or_default();
-        file.others.keys().for_each(|key| ignore(&path.display().to_string(), key));
+        let file = tree
+            .apply_merge()
+            .and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
+        let file = file
+            .with_context(|| path.display().to_string())?
+            .unwrap_or_default();
+        file.others
+            .keys()
+            .for_each(|key| ignore(&path.display().to_string(), key));
         let mut deterministic = Vec::new();
         for (index, mut spec) in file.deterministic.into_iter().flatten().enumerate() {
             let place = format!("{}: deterministic[{index}]", path.display());
             spec.retain(|_, value| !value.is_null());
             let kind = spec.shift_remove("kind").unwrap_or_default();
             let unknown = || {
-                format!("{place}: unknown kind {kind}; use one of {}", KINDS.map(|(name, _)| name).join(", "))
+                format!(
+                    "{place}: unknown kind {kind}; use one of {}",
+                    KINDS.map(|(name, _)| name).join(", ")
+                )
             };
-            let (name, parse) = KINDS.into_iter().find(|(name, _)| kind == *name).with_context(unknown)?;
+            let (name, parse) = KINDS
+                .into_iter()
+                .find(|(name, _)| kind == *name)
+                .with_context(unknown)?;
             let (assertion, others) = parse(&spec).with_context(|| format!("{place} ({name})"))?;
             others.iter().for_each(|key| ignore(&place, key));
             deterministic.push((name, assertion));
         }
-        let rubrics = file
-            .semantic
-            .iter()
-            .flatten()
-            .map(|spec| spec.as_str().or(spec["rubric"].as_str()).unwrap_or_default().to_owned());
-        Ok(Self { deterministic, rubrics: rubrics.collect() })
+        let rubrics = file.semantic.iter().flatten().map(|spec| {
+            spec.as_str()
+                .or(spec["rubric"].as_str())
+                .unwrap_or_default()
+                .to_owned()
+        });
+        Ok(Self {
+            deterministic,
+            rubrics: rubrics.collect(),
+        })
     }
 
     pub fn evaluate(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<Outcome> {
-        let named = |kind: &str, outcome| Outcome { kind: kind.to_owned(), ..outcome };
+        let named = |kind: &str, outcome| Outcome {
+            kind: kind.to_owned(),
+            ..outcome
+        };
         let mut outcomes: Vec<_> = self
             .deterministic
             .iter()
             .map(|(kind, assertion)| named(kind, assertion.apply(evidence, checker)))
             .collect();
         outcomes.extend(self.rubrics.iter().map(|rubric| {
-            let outcome = match checker.verdict(rubric, &evidence.response.final_assistant_message) {
+            let outcome = match checker.verdict(rubric, &evidence.response.final_assistant_message)
+            {
                 None => Outcome::skipped("the judge grades under --full"),
                 Some(Err(error)) => Outcome::error(&error),
                 Some(Ok(verdict)) => Outcome {

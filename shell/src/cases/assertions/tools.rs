@@ -14,7 +14,9 @@ use crate::journal::Line;
 use crate::wire::ToolCall;
 
 fn object(arguments: Option<&RawValue>) -> Map<String, Value> {
-    arguments.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    arguments
+        .and_then(|raw| serde_json::from_str(raw.get()).ok())
+        .unwrap_or_default()
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,7 +42,10 @@ fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
         let tool = uses.entry(invoke.name).or_default();
         tool.count += 1;
         tool.keys.extend(
-            object(invoke.arguments.as_deref()).into_iter().map(|(key, _)| key).filter(|key| key != "_raw"),
+            object(invoke.arguments.as_deref())
+                .into_iter()
+                .map(|(key, _)| key)
+                .filter(|key| key != "_raw"),
         );
     }
     uses
@@ -51,10 +56,16 @@ impl Assertion for Parity {
         let Some(golden) = evidence.golden else {
             return Outcome::skipped("there is no recording to compare with");
         };
-        let (observed, golden, unused) = (uses(evidence.observed), uses(&golden.lines), Use::default());
-        let complaints =
-            observed.keys().chain(golden.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(|tool| {
-                let [now, then] = [&observed, &golden].map(|uses| uses.get(tool).unwrap_or(&unused));
+        let (observed, golden, unused) =
+            (uses(evidence.observed), uses(&golden.lines), Use::default());
+        let complaints = observed
+            .keys()
+            .chain(golden.keys())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(|tool| {
+                let [now, then] =
+                    [&observed, &golden].map(|uses| uses.get(tool).unwrap_or(&unused));
                 if now.count.abs_diff(then.count) > self.count_tolerance {
                     return Some(format!(
                         "{tool} ran {} times, and {} in the recording",
@@ -62,7 +73,10 @@ impl Assertion for Parity {
                     ));
                 }
                 (self.arg_keys && now.keys != then.keys).then(|| {
-                    format!("{tool} got the arguments {:?}, and {:?} in the recording", now.keys, then.keys)
+                    format!(
+                        "{tool} got the arguments {:?}, and {:?} in the recording",
+                        now.keys, then.keys
+                    )
                 })
             });
         let counts = |uses: &BTreeMap<String, Use>| {
@@ -91,15 +105,27 @@ pub struct Called {
 
 impl Called {
     fn count_among(&self, calls: &[ToolCall]) -> Result<u64> {
-        let mut matching: Vec<_> =
-            calls.iter().filter(|call| call.tool == self.tool).map(arguments_of).collect();
-        matching
-            .retain(|arguments| self.args.iter().all(|(name, wanted)| arguments.get(name) == Some(wanted)));
+        let mut matching: Vec<_> = calls
+            .iter()
+            .filter(|call| call.tool == self.tool)
+            .map(arguments_of)
+            .collect();
+        matching.retain(|arguments| {
+            self.args
+                .iter()
+                .all(|(name, wanted)| arguments.get(name) == Some(wanted))
+        });
         for (name, regex) in &self.args_regex {
             matching.retain(|arguments| arguments.contains_key(name));
-            let values: Vec<_> = matching.iter().map(|arguments| printed(&arguments[name])).collect();
-            let mut found =
-                Patterns::search(regex, &values.iter().map(String::as_str).collect::<Vec<_>>())?.into_iter();
+            let values: Vec<_> = matching
+                .iter()
+                .map(|arguments| printed(&arguments[name]))
+                .collect();
+            let mut found = Patterns::search(
+                regex,
+                &values.iter().map(String::as_str).collect::<Vec<_>>(),
+            )?
+            .into_iter();
             matching.retain(|_| found.next() == Some(true));
         }
         Ok(matching.len() as u64)
@@ -107,7 +133,10 @@ impl Called {
 
     fn outcome(&self, calls: &[ToolCall], complain: impl FnOnce(u64) -> Option<String>) -> Outcome {
         match self.count_among(calls) {
-            Ok(count) => Outcome::of(complain(count), json!({ "tool": self.tool, "count": count })),
+            Ok(count) => Outcome::of(
+                complain(count),
+                json!({ "tool": self.tool, "count": count }),
+            ),
             Err(error) => Outcome::error(&error),
         }
     }
@@ -116,8 +145,16 @@ impl Called {
 /// The shell tool runs `cmd` when it has no `command`, so an assertion on the one covers the other.
 fn arguments_of(call: &ToolCall) -> Map<String, Value> {
     let mut arguments = object(call.args.as_deref());
-    let given = |name| arguments.get(name).filter(|line| line.as_str().is_some_and(|line| !line.is_empty()));
-    if let Some(line) = given("command").or(given("cmd")).filter(|_| call.tool == "shell").cloned() {
+    let given = |name| {
+        arguments
+            .get(name)
+            .filter(|line| line.as_str().is_some_and(|line| !line.is_empty()))
+    };
+    if let Some(line) = given("command")
+        .or(given("cmd"))
+        .filter(|_| call.tool == "shell")
+        .cloned()
+    {
         arguments.insert("command".to_owned(), line);
     }
     arguments
@@ -129,7 +166,10 @@ impl Assertion for Called {
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let range = self.count.map_or(Range::AT_LEAST_ONE, |range| Range { min: range.min.max(1), ..range });
+        let range = self.count.map_or(Range::AT_LEAST_ONE, |range| Range {
+            min: range.min.max(1),
+            ..range
+        });
         self.outcome(&evidence.response.tool_calls, |count| {
             range.complaint(&format!("matching calls to {}", self.tool), count)
         })
@@ -147,7 +187,12 @@ impl Assertion for NotCalled {
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
         let complain = |count| {
-            (count > 0).then(|| format!("matching calls to {}: {count}, and none expected", self.0.tool))
+            (count > 0).then(|| {
+                format!(
+                    "matching calls to {}: {count}, and none expected",
+                    self.0.tool
+                )
+            })
         };
         self.0.outcome(&evidence.response.tool_calls, complain)
     }

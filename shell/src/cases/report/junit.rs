@@ -12,10 +12,18 @@ pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
     for Graded { result, .. } in graded {
         let mut suite = TestSuite::new(xml_text(&result.case_id));
         suite.set_time(
-            Duration::try_from(result.ended_at.duration_since(result.started_at)).unwrap_or_default(),
+            Duration::try_from(result.ended_at.duration_since(result.started_at))
+                .unwrap_or_default(),
         );
-        let ran = Outcome { kind: "runner".to_owned(), pass: true, ..Outcome::default() };
-        let outcomes = result.assertions.as_deref().unwrap_or(std::slice::from_ref(&ran));
+        let ran = Outcome {
+            kind: "runner".to_owned(),
+            pass: true,
+            ..Outcome::default()
+        };
+        let outcomes = result
+            .assertions
+            .as_deref()
+            .unwrap_or(std::slice::from_ref(&ran));
         for (number, outcome) in (1..).zip(outcomes) {
             let mut test = TestCase::new(format!("{number} {}", outcome.kind), status(outcome));
             test.set_classname(xml_text(&result.case_id));
@@ -30,9 +38,10 @@ fn status(outcome: &Outcome) -> TestCaseStatus {
     let mut status = match outcome {
         Outcome { skipped: true, .. } => TestCaseStatus::skipped(),
         Outcome { pass: true, .. } => return TestCaseStatus::success(),
-        Outcome { diagnostics: serde_json::Value::Null, .. } => {
-            TestCaseStatus::non_success(NonSuccessKind::Error)
-        }
+        Outcome {
+            diagnostics: serde_json::Value::Null,
+            ..
+        } => TestCaseStatus::non_success(NonSuccessKind::Error),
         Outcome { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     status.set_message(xml_text(&outcome.message));

@@ -63,7 +63,12 @@ impl CaseResult {
 
 /// Creates a folder that is named for the time, and that no other run shares.
 pub fn new_folder(reports: &Path) -> Result<PathBuf> {
-    let failed = || format!("cannot create a report folder in {}; set --report-dir", reports.display());
+    let failed = || {
+        format!(
+            "cannot create a report folder in {}; set --report-dir",
+            reports.display()
+        )
+    };
     fs::create_dir_all(reports).with_context(failed)?;
     let run_id = Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
     let mut folder = reports.join(&run_id);
@@ -78,14 +83,26 @@ pub fn new_folder(reports: &Path) -> Result<PathBuf> {
     anyhow::bail!(failed())
 }
 
-pub fn write<'a>(folder: &Path, mode: &str, graded: &'a [Graded]) -> Result<Report<&'a CaseResult>> {
+pub fn write<'a>(
+    folder: &Path,
+    mode: &str,
+    graded: &'a [Graded],
+) -> Result<Report<&'a CaseResult>> {
     let passed = graded.iter().filter(|case| case.result.pass).count();
     let report = Report {
         schema_version: SCHEMA_VERSION.to_owned(),
         generated_at: Timestamp::now(),
-        run_id: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        run_id: folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
         mode: mode.to_owned(),
-        summary: Summary { total: graded.len(), passed, failed: graded.len() - passed },
+        summary: Summary {
+            total: graded.len(),
+            passed,
+            failed: graded.len() - passed,
+        },
         cases: Some(graded.iter().map(|case| &case.result).collect()),
     };
     for (name, content) in [
@@ -104,8 +121,16 @@ impl Report<&CaseResult> {
     pub fn summary_text(&self, colour: bool) -> String {
         let mut text = String::new();
         for case in self.cases.iter().flatten() {
-            let (word, shade) = if case.pass { ("PASS", 32) } else { ("FAIL", 31) };
-            let word = if colour { format!("\x1b[{shade}m{word}\x1b[0m") } else { word.to_owned() };
+            let (word, shade) = if case.pass {
+                ("PASS", 32)
+            } else {
+                ("FAIL", 31)
+            };
+            let word = if colour {
+                format!("\x1b[{shade}m{word}\x1b[0m")
+            } else {
+                word.to_owned()
+            };
             text += &format!("{word} {}\n", one_line(&case.case_id));
             for outcome in case
                 .outcomes()
@@ -115,7 +140,11 @@ impl Report<&CaseResult> {
                 text += &format!("     {}: {}\n", outcome.kind, one_line(&outcome.message));
             }
         }
-        let Summary { total, passed, failed } = self.summary;
+        let Summary {
+            total,
+            passed,
+            failed,
+        } = self.summary;
         text + &format!("{passed} passed, {failed} failed, {total} in all\n")
     }
 }

@@ -35,11 +35,17 @@ pub struct Entry {
 
 impl Transcript {
     pub fn of(lines: &[Line]) -> Self {
-        let Some(origin) = lines.first().map(|line| line.ts) else { return Self::default() };
-        let mut transcript = Self { tokens: measure::tokens(lines), ..Self::default() };
+        let Some(origin) = lines.first().map(|line| line.ts) else {
+            return Self::default();
+        };
+        let mut transcript = Self {
+            tokens: measure::tokens(lines),
+            ..Self::default()
+        };
         let (mut open_calls, mut asked_at) = (Vec::new(), None);
         for line in lines {
-            let previous = std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
+            let previous =
+                std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
             let now = transcript.total_ms;
             let entry = |actor, title: &str, text: &str| Entry {
                 actor,
@@ -55,7 +61,13 @@ impl Transcript {
                 Input::KIND => entries.push(entry("user", "User", &payload::<Input>(line).content)),
                 LlmRequest::KIND => asked_at = Some(now),
                 LlmResponse::KIND => {
-                    let LlmResponse { content, usage, model, cost_usd, .. } = payload(line);
+                    let LlmResponse {
+                        content,
+                        usage,
+                        model,
+                        cost_usd,
+                        ..
+                    } = payload(line);
                     let title = format!(
                         "{model}: {} tokens in, {} out",
                         usage.prompt_tokens, usage.completion_tokens
@@ -67,23 +79,45 @@ impl Transcript {
                     transcript.cost_usd += cost_usd;
                 }
                 LlmError::KIND => {
-                    let LlmError { model, attempt, error, .. } = payload(line);
+                    let LlmError {
+                        model,
+                        attempt,
+                        error,
+                        ..
+                    } = payload(line);
                     entries.push(Entry {
                         error: clip(&error),
                         ..entry("notice", &format!("{model}: attempt {attempt} failed"), "")
                     });
                 }
                 ToolInvoke::KIND | ToolRefused::KIND => {
-                    let ToolInvoke { id, call, name, arguments, .. } = payload(line);
+                    let ToolInvoke {
+                        id,
+                        call,
+                        name,
+                        arguments,
+                        ..
+                    } = payload(line);
                     open_calls.push(((call, id), entries.len()));
-                    entries.push(entry("tool", &name, arguments.as_deref().map_or("", |raw| raw.get())));
+                    entries.push(entry(
+                        "tool",
+                        &name,
+                        arguments.as_deref().map_or("", |raw| raw.get()),
+                    ));
                 }
                 ToolResult::KIND => {
-                    let ToolResult { id, call, output, error, .. } = payload(line);
+                    let ToolResult {
+                        id,
+                        call,
+                        output,
+                        error,
+                        ..
+                    } = payload(line);
                     let key = (call, id);
                     if let Some(position) = open_calls.iter().rposition(|(open, _)| *open == key) {
                         let entry: &mut Entry = &mut entries[open_calls.remove(position).1];
-                        (entry.result, entry.error, entry.end_ms) = (clip(&output), clip(&error), now);
+                        (entry.result, entry.error, entry.end_ms) =
+                            (clip(&output), clip(&error), now);
                     }
                 }
                 Output::KIND => match payload(line) {
@@ -97,7 +131,9 @@ impl Transcript {
         }
         transcript.omitted = transcript.entries.len().saturating_sub(MAX_ENTRIES);
         if transcript.omitted > 0 {
-            transcript.entries.drain(MAX_ENTRIES / 2..MAX_ENTRIES / 2 + transcript.omitted);
+            transcript
+                .entries
+                .drain(MAX_ENTRIES / 2..MAX_ENTRIES / 2 + transcript.omitted);
         }
         transcript
     }

@@ -21,7 +21,15 @@ impl Capture {
     pub fn new() -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
-        Ok((Self { pipe: Some(reader), head: Vec::new(), tail: VecDeque::new(), omitted: 0 }, writer))
+        Ok((
+            Self {
+                pipe: Some(reader),
+                head: Vec::new(),
+                tail: VecDeque::new(),
+                omitted: 0,
+            },
+            writer,
+        ))
     }
 
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
@@ -33,10 +41,14 @@ impl Capture {
         let mut buffer = [0; 64 << 10];
         match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
             Some(Ok(count @ 1..)) => {
-                let (head, tail) = buffer[..count].split_at(count.min(BYTES_PER_END - self.head.len()));
+                let (head, tail) =
+                    buffer[..count].split_at(count.min(BYTES_PER_END - self.head.len()));
                 self.head.extend_from_slice(head);
                 self.tail.extend(tail);
-                self.omitted += self.tail.drain(..self.tail.len().saturating_sub(BYTES_PER_END)).len() as u64;
+                self.omitted += self
+                    .tail
+                    .drain(..self.tail.len().saturating_sub(BYTES_PER_END))
+                    .len() as u64;
                 return true;
             }
             Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    Scope,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -22,8 +22,9 @@ const FIRST_ABI_WITH_SIGNAL_SCOPE: i64 = 6;
 const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// Read beneath `/`, `/usr` and `/usr/local`. All of `/usr` would include `/usr/src/app`.
-const TOOLCHAIN: [&str; 9] =
-    ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share"];
+const TOOLCHAIN: [&str; 9] = [
+    "bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share",
+];
 /// Read beneath `/etc`. A trailing `*` matches the rest of a name.
 const SETTINGS: [&str; 28] = [
     "alternatives",
@@ -55,7 +56,13 @@ const SETTINGS: [&str; 28] = [
     "ssl/openssl.cnf",
     "timezone",
 ];
-const KERNEL: [&str; 5] = ["/proc", "/sys/devices/system/cpu", "/dev/zero", "/dev/random", "/dev/urandom"];
+const KERNEL: [&str; 5] = [
+    "/proc",
+    "/sys/devices/system/cpu",
+    "/dev/zero",
+    "/dev/random",
+    "/dev/urandom",
+];
 
 pub struct Support {
     pub landlock_abi: i64,
@@ -66,13 +73,25 @@ pub fn support() -> Result<Support, String> {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the call takes a null pointer, touches no memory and returns a number.
     let abi = unsafe {
-        libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, ASK_VERSION)
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0_usize,
+            ASK_VERSION,
+        )
     };
     match abi {
-        ..0 => Err(format!("Landlock is not available ({})", io::Error::last_os_error())),
-        0..MIN_ABI => Err(format!("Landlock has ABI {abi}, and {MIN_ABI} is needed (Linux 6.2)")),
-        _ => seccomp::architecture()
-            .map(|_| Support { landlock_abi: abi, scopes_signals: abi >= FIRST_ABI_WITH_SIGNAL_SCOPE }),
+        ..0 => Err(format!(
+            "Landlock is not available ({})",
+            io::Error::last_os_error()
+        )),
+        0..MIN_ABI => Err(format!(
+            "Landlock has ABI {abi}, and {MIN_ABI} is needed (Linux 6.2)"
+        )),
+        _ => seccomp::architecture().map(|_| Support {
+            landlock_abi: abi,
+            scopes_signals: abi >= FIRST_ABI_WITH_SIGNAL_SCOPE,
+        }),
     }
 }
 
@@ -93,8 +112,11 @@ pub fn system_paths() -> &'static [PathBuf] {
                 .filter_map(|setting| setting.strip_suffix('*'))
                 .any(|start| name.starts_with(start))
         });
-        let settings =
-            SETTINGS.map(String::from).into_iter().chain(by_prefix).map(|name| format!("/etc/{name}"));
+        let settings = SETTINGS
+            .map(String::from)
+            .into_iter()
+            .chain(by_prefix)
+            .map(|name| format!("/etc/{name}"));
         toolchain
             .chain(settings)
             .chain(KERNEL.map(String::from))
@@ -113,16 +135,30 @@ pub fn apply(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
         close_on_exec_from(3)?;
         for (resource, limit) in [(Resource::Core, 0), (Resource::Fsize, MAX_FILE_BYTES)] {
             let limit = Some(limit.min(getrlimit(resource).current.unwrap_or(limit)));
-            setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+            setrlimit(
+                resource,
+                Rlimit {
+                    current: limit,
+                    maximum: limit,
+                },
+            )?;
         }
         // With no new privileges, not even root regains a capability at exec.
         rustix::thread::set_no_new_privs(true)?;
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(
             None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
+            CapabilitySets {
+                effective: none,
+                permitted: none,
+                inheritable: none,
+            },
         )?;
-        ruleset.take().ok_or(io::ErrorKind::NotFound)?.restrict_self().map_err(io::Error::other)?;
+        ruleset
+            .take()
+            .ok_or(io::ErrorKind::NotFound)?
+            .restrict_self()
+            .map_err(io::Error::other)?;
         seccompiler::apply_filter(&filter).map_err(io::Error::other)
     };
     // SAFETY: the keeper has one thread when it forks, so the child may allocate and take locks.
@@ -143,17 +179,30 @@ fn ruleset(bounds: &Bounds) -> Result<RulesetCreated, landlock::RulesetError> {
         .scope(Scope::from_all(newest))?
         .create()?
         .add_rules(landlock::path_beneath_rules(
-            bounds.system.iter().chain(bounds.read.iter().filter(unmoved)),
+            bounds
+                .system
+                .iter()
+                .chain(bounds.read.iter().filter(unmoved)),
             AccessFs::from_read(newest),
         ))?
-        .add_rules(landlock::path_beneath_rules(bounds.write.iter().filter(unmoved), writing))?
+        .add_rules(landlock::path_beneath_rules(
+            bounds.write.iter().filter(unmoved),
+            writing,
+        ))?
         .add_rules(landlock::path_beneath_rules(["/dev/null"], writing))
 }
 
 /// The harness may have left descriptors open in us.
 fn close_on_exec_from(first: u32) -> io::Result<()> {
     // SAFETY: the call takes plain numbers, and with this flag it closes nothing before exec.
-    match unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            first,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -35,8 +35,11 @@ impl Job {
         let ((stdout, out), (stderr, err)) = (Capture::new()?, Capture::new()?);
         let message = serde_json::to_string(spec)? + "\n";
         // This path still works after the binary is replaced or removed.
-        let program =
-            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
         let mut keeper = Command::new(program);
         keeper
             .arg0("nexus")
@@ -46,7 +49,9 @@ impl Job {
             .stdout(out)
             .stderr(err);
         let keeper = orphans::spawn_keeper(keeper)?;
-        let sent = line.write_all(message.as_bytes()).and_then(|()| line.set_nonblocking(true));
+        let sent = line
+            .write_all(message.as_bytes())
+            .and_then(|()| line.set_nonblocking(true));
         let job = Self {
             keeper,
             line,
@@ -62,7 +67,13 @@ impl Job {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [Some(self.line.as_fd()), self.stdout.source(), self.stderr.source()].into_iter().flatten()
+        [
+            Some(self.line.as_fd()),
+            self.stdout.source(),
+            self.stderr.source(),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn time_left(&self) -> Duration {
@@ -89,9 +100,17 @@ impl Job {
     pub fn finish(mut self, job: u32) -> Finished {
         let timed_out = self.hung_up.is_some();
         self.reap();
-        let ending =
-            if timed_out { Ending::TimedOut } else { serde_json::from_slice(&self.report).unwrap_or(KILLED) };
-        Finished { job, stdout: self.stdout.drain(), stderr: self.stderr.drain(), ending }
+        let ending = if timed_out {
+            Ending::TimedOut
+        } else {
+            serde_json::from_slice(&self.report).unwrap_or(KILLED)
+        };
+        Finished {
+            job,
+            stdout: self.stdout.drain(),
+            stderr: self.stderr.drain(),
+            ending,
+        }
     }
 
     /// On return, no process of this command is left.
@@ -100,9 +119,15 @@ impl Job {
             return;
         }
         self.hang_up();
-        let patience =
-            self.hung_up.map_or(GRACE, |at| GRACE.saturating_sub(at.elapsed())).max(Duration::from_millis(1));
-        drop(self.line.set_nonblocking(false).and_then(|()| self.line.set_read_timeout(Some(patience))));
+        let patience = self
+            .hung_up
+            .map_or(GRACE, |at| GRACE.saturating_sub(at.elapsed()))
+            .max(Duration::from_millis(1));
+        drop(
+            self.line
+                .set_nonblocking(false)
+                .and_then(|()| self.line.set_read_timeout(Some(patience))),
+        );
         drop(self.line.read_to_end(&mut self.report));
         orphans::reap_keeper(&mut self.keeper, !self.report.is_empty());
     }

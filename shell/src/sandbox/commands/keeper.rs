@@ -14,7 +14,11 @@ use crate::engine::wit::commands::Ending;
 pub const KEEPER_MODE: &str = "--keep-one-command";
 
 pub fn keep() -> ExitCode {
-    let Ok(mut line) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
+    let Ok(mut line) = io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .map(UnixStream::from)
+    else {
         return ExitCode::FAILURE;
     };
     let ending = supervise(&line)
@@ -29,7 +33,12 @@ pub fn keep() -> ExitCode {
 fn supervise(line: &UnixStream) -> io::Result<Ending> {
     let (mut line, mut message) = (BufReader::new(line.try_clone()?), String::new());
     line.read_line(&mut message)?;
-    let Spec { line: script, working_dir, environment, bounds } = serde_json::from_str(&message)?;
+    let Spec {
+        line: script,
+        working_dir,
+        environment,
+        bounds,
+    } = serde_json::from_str(&message)?;
     // Out of the harness's process group, whose SIGKILL would leave nobody to clean up; and away
     // from its terminal.
     process::setsid()?;
@@ -60,7 +69,9 @@ fn supervise(line: &UnixStream) -> io::Result<Ending> {
             Ok(Some((pid, status))) if pid == child => {
                 let _ = process::kill_process_group(child, Signal::KILL);
                 return Ok(Ending::Exited(
-                    status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or_default()),
+                    status
+                        .exit_status()
+                        .unwrap_or(128 + status.terminating_signal().unwrap_or_default()),
                 ));
             }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}

@@ -67,12 +67,17 @@ impl Commands {
                 .map(|(_, job)| job.time_left())
                 .fold(deadline.next_slice()?, Duration::min);
             let sources = self.running.iter().flat_map(|(_, job)| job.sources());
-            let mut sources: Vec<_> =
-                sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+            let mut sources: Vec<_> = sources
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+                .collect();
             // An interrupted or failed poll only means that we look a little early.
             let _ = rustix::event::poll(&mut sources, Timespec::try_from(slice).ok().as_ref());
             // Every job is read on every round, so that a noisy one cannot starve the rest.
-            let ended: Vec<_> = self.running.iter_mut().map(|(_, job)| job.advance()).collect();
+            let ended: Vec<_> = self
+                .running
+                .iter_mut()
+                .map(|(_, job)| job.advance())
+                .collect();
             if let Some(index) = ended.iter().position(|ended| *ended) {
                 let (id, job) = self.running.remove(index);
                 return Ok(Some(job.finish(id)));

@@ -25,7 +25,9 @@ pub fn spawn_keeper(mut command: Command) -> io::Result<Child> {
     adopt()?;
     // Held across the spawn, or another thread's sweep could take the new keeper for an orphan.
     let mut keepers = keepers();
-    command.spawn().inspect(|keeper| keepers.push(Pid::from_child(keeper)))
+    command
+        .spawn()
+        .inspect(|keeper| keepers.push(Pid::from_child(keeper)))
 }
 
 /// `reported` says that the keeper has finished its cleaning.
@@ -45,21 +47,28 @@ pub fn reap_keeper(keeper: &mut Child, reported: bool) {
 
 pub fn end_all_children() {
     // The common case is settled without reading /proc.
-    if !matches!(process::wait(WaitOptions::NOHANG), Err(rustix::io::Errno::CHILD)) {
+    if !matches!(
+        process::wait(WaitOptions::NOHANG),
+        Err(rustix::io::Errno::CHILD)
+    ) {
         end_children(|_, _| true);
     }
 }
 
 fn end_children(is_orphan: impl Fn(&Process, &Process) -> bool) {
-    let Some(me) = Process::read(process::getpid()) else { return };
+    let Some(me) = Process::read(process::getpid()) else {
+        return;
+    };
     loop {
-        let orphans: Vec<_> =
-            Process::all().filter(|other| other.parent == Some(me.pid) && is_orphan(&me, other)).collect();
+        let orphans: Vec<_> = Process::all()
+            .filter(|other| other.parent == Some(me.pid) && is_orphan(&me, other))
+            .collect();
         let mut ended_any = false;
         for Process { pid, group, .. } in orphans {
             // A whole group dies at once, which a process that keeps forking cannot outrun. To
             // `kill`, group 1 means everyone.
-            if let Some(group) = group.filter(|group| Some(*group) != me.group && !group.is_init()) {
+            if let Some(group) = group.filter(|group| Some(*group) != me.group && !group.is_init())
+            {
                 let _ = process::kill_process_group(group, Signal::KILL);
             }
             if process::kill_process(pid, Signal::KILL).is_ok() {
@@ -91,7 +100,12 @@ impl Process {
         // The name, in parentheses, may hold anything. The state and these three follow it.
         let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
         let mut ids = fields.split_whitespace().skip(1).map(parse_pid);
-        Some(Self { pid, parent: ids.next()?, group: ids.next()?, session: ids.next()? })
+        Some(Self {
+            pid,
+            parent: ids.next()?,
+            group: ids.next()?,
+            session: ids.next()?,
+        })
     }
 }
 

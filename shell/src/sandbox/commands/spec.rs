@@ -41,10 +41,17 @@ impl Spec {
         secrets: &Secrets,
     ) -> Result<Self, String> {
         if command.line.len() > MAX_LINE_BYTES {
-            return Err("the command is over the limit of 128 KiB; put it in a file and run that".to_owned());
+            return Err(
+                "the command is over the limit of 128 KiB; put it in a file and run that"
+                    .to_owned(),
+            );
         }
-        let mut folder =
-            |root| files.root(root).map(|root| root.path.clone()).map_err(|error| error.to_string());
+        let mut folder = |root| {
+            files
+                .root(root)
+                .map(|root| root.path.clone())
+                .map_err(|error| error.to_string())
+        };
         let working_dir = folder(command.working_dir)?;
         let own = [WORKSPACE_FOLDER, "home", "tmp"].map(|name| session.join(name));
         for folder in own.iter().filter(|folder| !folder.exists()) {
@@ -62,12 +69,16 @@ impl Spec {
             ("GIT_CONFIG_NOSYSTEM", "1"),
         ];
         let defaults = &defaults[..if policy.allow_all { 4 } else { 5 }];
-        let mut environment: BTreeMap<_, _> =
-            defaults.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        let inherited = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let mut environment: BTreeMap<_, _> = defaults
+            .iter()
+            .map(|(name, value)| ((*name).to_owned(), (*value).to_owned()))
+            .collect();
+        let inherited = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
         environment.extend(inherited.filter(|(name, value)| {
-            let granted = !command.bare_env && (policy.allow_all || policy.command_variables.contains(name));
+            let granted =
+                !command.bare_env && (policy.allow_all || policy.command_variables.contains(name));
             granted && !policy.key_names().any(|key| key == name) && !secrets.is_key(value)
         }));
         let search_path = environment.entry("PATH".to_owned()).or_default();
@@ -81,6 +92,11 @@ impl Spec {
             write: own.iter().chain(&policy.write).cloned().collect(),
             network: policy.command_net,
         });
-        Ok(Self { line: command.line.clone(), working_dir, environment, bounds })
+        Ok(Self {
+            line: command.line.clone(),
+            working_dir,
+            environment,
+            bounds,
+        })
     }
 }
