@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use wasmtime::{Engine, Result, ensure, format_err};
 
-#[path = "src/engine/config.rs"]
+#[path = "src/wasm/config.rs"]
 mod config;
 
 const WASI: &str = "wasm32-wasip2";

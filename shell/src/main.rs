@@ -8,7 +8,6 @@ mod bundle;
 mod cases;
 mod cli;
 mod deadline;
-mod engine;
 mod journal;
 mod replay;
 mod run;
@@ -16,6 +15,7 @@ mod sandbox;
 mod service;
 mod stderr;
 mod text;
+mod wasm;
 mod wire;
 
 use std::process::ExitCode;

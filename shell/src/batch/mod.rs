@@ -21,7 +21,7 @@ use crate::deadline::{self, Deadline};
 use crate::run::Finished;
 use crate::service::Service;
 use crate::wire::{Rejection, Request};
-use crate::{engine, stderr};
+use crate::{stderr, wasm};
 
 const SIGNAL_POLL: Duration = Duration::from_millis(25);
 const WANTED_DESCRIPTORS: u64 = 65_536;
@@ -69,7 +69,7 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     let jobs = options.jobs.unwrap_or(cpus);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= cpus {
-        engine::pool_for(jobs);
+        wasm::pool_for(jobs);
     }
     let jobs = usize::from(jobs);
     let order = Order::new(sink, earlier, jobs, progress);

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::{Judge, Verdict};
 use crate::deadline::Deadline;
-use crate::engine::wit::commands::Ending;
 use crate::run::{Session, Settings};
 use crate::sandbox::Sandbox;
 use crate::text;
+use crate::wasm::wit::commands::Ending;
 
 const FORMAT: u32 = 1;
 const KEPT_OUTPUT_BYTES: usize = 4096;

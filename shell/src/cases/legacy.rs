@@ -2,8 +2,8 @@
 
 use nexus_contract::events::{Event, Input, LlmRequest, LlmResponse, ToolName, ToolResult};
 
-use crate::engine::Script;
 use crate::journal::{Journal, Line};
+use crate::wasm::Script;
 
 const TOOL_REGISTER: &str = "tool.register";
 const MEDIA_TOOLS: [&str; 2] = ["read_image", "read_document"];

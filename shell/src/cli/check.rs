@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use crate::deadline::Deadline;
-use crate::engine::wit::grants::Grant;
-use crate::engine::wit::session::Need;
 use crate::run;
 use crate::sandbox::Policy;
 use crate::stderr::{Warnings, one_line};
+use crate::wasm::wit::grants::Grant;
+use crate::wasm::wit::session::Need;
 use crate::wire::ConfigSource;
 
 const TIMEOUT: Duration = Duration::from_secs(60);

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::deadline::Deadline;
-use crate::engine::wit::commands::Ending;
 use crate::run::{self, Keep, Session};
 use crate::sandbox::{Sandbox, confinement};
 use crate::stderr::Warnings;
+use crate::wasm::wit::commands::Ending;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const CONFIG: &str =

@@ -78,8 +78,8 @@ pub struct Ending {
     pub stopped: bool,
 }
 
-impl From<crate::engine::Ended<String>> for Ending {
-    fn from(ended: crate::engine::Ended<String>) -> Self {
+impl From<crate::wasm::Ended<String>> for Ending {
+    fn from(ended: crate::wasm::Ended<String>) -> Self {
         let stopped = ended.is_err();
         match ended.flatten() {
             Ok(answer) => Self {

@@ -8,8 +8,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::compare::{essence, first_difference, is_binding};
-use crate::engine::Ended;
 use crate::journal::{Effect, Ending, Journal, Line};
+use crate::wasm::Ended;
 use crate::wire::{ErrorCode, Failure};
 
 /// A replay may drift from its recording in events that bind nothing, but not without end.

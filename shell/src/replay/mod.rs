@@ -11,10 +11,10 @@ pub use cursor::Cursor;
 pub use shelf::Shelf;
 
 use crate::deadline::Deadline;
-use crate::engine::{self, Host, World};
 use crate::journal::{Ending, Journal, Line, Tally};
 use crate::run::Task;
 use crate::stderr::Warnings;
+use crate::wasm::{self, Host, World};
 use crate::wire::{ErrorCode, Failure, Response};
 
 /// A recording of a run that timed out at 5 ms still needs time to replay.
@@ -62,7 +62,7 @@ pub fn replay(
             warnings,
         );
         let (request, setup) = task.for_engine(&header.session_id, None);
-        let (host, ended) = engine::run(host, &request, &setup);
+        let (host, ended) = wasm::run(host, &request, &setup);
         let World::Replay(used) = host.world else {
             unreachable!("a host keeps its world")
         };

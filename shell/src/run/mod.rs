@@ -14,10 +14,10 @@ pub use session::{Keep, Session};
 pub use task::Task;
 
 use crate::deadline::Deadline;
-use crate::engine::{self, Host, Live, Script, Snapshot, Survey, World};
 use crate::journal::{self, Ending, Header, Provenance, Writer};
 use crate::sandbox::{Limits, Policy, Sandbox};
 use crate::stderr::Warnings;
+use crate::wasm::{self, Host, Live, Script, Snapshot, Survey, World};
 use crate::wire::{ErrorCode, Failure, Response};
 
 /// How the operator wants runs to go.
@@ -108,7 +108,7 @@ pub fn execute(
                 warnings,
             );
             let (request, setup) = task.for_engine(&session.id, script);
-            let (host, ended) = engine::run(host, &request, &setup);
+            let (host, ended) = wasm::run(host, &request, &setup);
             let World::Live(live) = host.world else {
                 unreachable!("a host keeps its world")
             };
@@ -145,7 +145,7 @@ pub fn review(
         sandbox: Sandbox::new(policy, deadline, None),
         journal: Writer::new(std::io::sink(), ""),
     };
-    let (host, ended) = engine::check(
+    let (host, ended) = wasm::check(
         Host::new(
             World::Live(Box::new(live)),
             deadline,

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::engine::{Script, Setup, wit};
+use crate::wasm::{Script, Setup, wit};
 use crate::wire::SCHEMA;
 
 #[derive(Clone, Default)]

@@ -3,8 +3,8 @@
 use ureq::http::Uri;
 
 use super::{Policy, variable};
-use crate::engine::wit::grants::{Grant, Refusal};
-use crate::engine::wit::providers::{KeySource, Vendor};
+use crate::wasm::wit::grants::{Grant, Refusal};
+use crate::wasm::wit::providers::{KeySource, Vendor};
 
 pub const USUAL_KEY_VARIABLES: [&str; 4] = [
     "ANTHROPIC_API_KEY",

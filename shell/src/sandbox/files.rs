@@ -10,9 +10,9 @@ use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 
 use super::Policy;
 use super::grants::Granted;
-use crate::engine::wit::files::{Chunk, Entry, FileError};
-use crate::engine::wit::grants::{Grant, Refusal};
 use crate::text;
+use crate::wasm::wit::files::{Chunk, Entry, FileError};
+use crate::wasm::wit::grants::{Grant, Refusal};
 use crate::wire::MAX_CONFIG_BYTES;
 
 const MAX_ROOTS: usize = 128;

@@ -11,7 +11,7 @@ use ureq::{Agent, Proxy};
 use super::endpoint::Endpoint;
 use super::variable;
 use crate::deadline::Deadline;
-use crate::engine::wit::providers::{Reply, TransportFault};
+use crate::wasm::wit::providers::{Reply, TransportFault};
 use crate::wire::Failure;
 
 const MAX_REPLY_BYTES: u64 = 64 << 20;

@@ -22,11 +22,11 @@ use self::endpoint::Endpoint;
 use self::files::Files;
 use self::secrets::Secrets;
 use crate::deadline::Deadline;
-use crate::engine::wit::clock::Surroundings;
-use crate::engine::wit::commands::{Command, Finished};
-use crate::engine::wit::files::{Chunk, FileError};
-use crate::engine::wit::grants::Refusal;
-use crate::engine::wit::providers::{KeySource, Reply, TransportFault, Vendor};
+use crate::wasm::wit::clock::Surroundings;
+use crate::wasm::wit::commands::{Command, Finished};
+use crate::wasm::wit::files::{Chunk, FileError};
+use crate::wasm::wit::grants::Refusal;
+use crate::wasm::wit::providers::{KeySource, Reply, TransportFault, Vendor};
 use crate::wire::{ErrorCode, Failure};
 
 const MAX_ENDPOINTS: usize = 64;

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Assertion, Checker, Evidence, Outcome, require};
-use crate::engine::Patterns;
 use crate::text::clip;
+use crate::wasm::Patterns;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::{Assertion, Checker, Evidence, Outcome, Range, printed};
-use crate::engine::Patterns;
 use crate::journal::Line;
+use crate::wasm::Patterns;
 use crate::wire::ToolCall;
 
 fn object(arguments: Option<&RawValue>) -> Map<String, Value> {

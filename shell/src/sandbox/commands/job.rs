@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::capture::Capture;
 use super::{KEEPER_MODE, Spec, orphans};
-use crate::engine::wit::commands::{Ending, Finished};
+use crate::wasm::wit::commands::{Ending, Finished};
 
 /// How long a keeper gets to clean up, before the shell does it instead.
 const GRACE: Duration = Duration::from_millis(50);

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode, Stdio};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::{Spec, confinement, orphans};
-use crate::engine::wit::commands::Ending;
+use crate::wasm::wit::commands::Ending;
 
 pub const KEEPER_MODE: &str = "--keep-one-command";
 

@@ -19,7 +19,7 @@ pub use spec::Spec;
 
 use self::job::Job;
 use crate::deadline::Deadline;
-use crate::engine::wit::commands::{Ending, Finished};
+use crate::wasm::wit::commands::{Ending, Finished};
 use crate::wire::{ErrorCode, Failure};
 
 const MAX_RUNNING: usize = 64;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::confinement;
-use crate::engine::wit::commands::Command;
 use crate::sandbox::files::Files;
 use crate::sandbox::secrets::Secrets;
 use crate::sandbox::{Policy, WORKSPACE_FOLDER};
+use crate::wasm::wit::commands::Command;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Linux refuses a longer argument.
