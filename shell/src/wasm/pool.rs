@@ -3,6 +3,7 @@
 
 use std::sync::OnceLock;
 
+use rustix::process::{Resource, getrlimit};
 use wasmtime::{InstanceAllocationStrategy, PoolingAllocationConfig};
 
 /// The agent and its patterns.
@@ -23,6 +24,10 @@ pub(super) fn strategy() -> InstanceAllocationStrategy {
     let Some(&jobs) = JOBS.get() else {
         return InstanceAllocationStrategy::OnDemand;
     };
+    // The pool reserves gigabytes of address space for every slot, whether it is used or not.
+    if getrlimit(Resource::As).current.is_some() {
+        return InstanceAllocationStrategy::OnDemand;
+    }
     let components = u32::from(jobs) * COMPONENTS_PER_JOB;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(components)
