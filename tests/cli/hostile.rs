@@ -1,5 +1,4 @@
-//! The shell holds even if the engine is taken over. The guests are in `tests/guests`, and only a
-//! debug build can load them.
+//! The shell holds even if the engine is taken over. The guests are in `tests/guests`.
 
 use crate::prelude::*;
 
@@ -77,7 +76,6 @@ fn a_request_finds_nothing_of_an_earlier_one_in_its_memory() {
 #[test]
 fn a_panic_a_trap_or_a_forgery_still_gives_one_response() {
     guest("misbehave", &[], "panic").fails("INTERNAL", &["panicked at the disco"]);
-    guest("misbehave", &[], "use wasi").fails("INTERNAL", &["trapped"]);
     guest("misbehave", &[], "forge a line").fails("INTERNAL", &["malformed event"]);
     guest("misbehave", &[], "forge an effect").fails("INTERNAL", &["malformed event"]);
     guest("misbehave", &[], "wait for nothing").fails("INTERNAL", &["no command"]);
@@ -90,4 +88,41 @@ fn floods_are_bounded() {
     assert!(ran.stderr.lines().all(|line| line.starts_with("warning: ")));
     guest("misbehave", &[], "flood calls").fails("RUN_FAILED", &["64 MiB"]);
     guest("misbehave", &[], "flood commands").fails("RUN_FAILED", &["64 commands"]);
+}
+
+#[test]
+fn wasi_has_no_variables_and_prints_nowhere() {
+    guest("use_std", &[], "environment").answers("0 variables, 0 arguments");
+    guest("use_std", &[], "print").answers("printed").is_quiet();
+}
+
+#[test]
+fn wasi_has_no_files_sockets_or_stdin() {
+    let server = Server::start([]);
+    let lab = Lab::new().env("NEXUS_TEST_GUEST", "use_std");
+    lab.write("secret", "classified");
+    for attempt in [
+        format!("read {}", lab.path("secret").display()),
+        "write secret".to_owned(),
+        format!("connect {}", server.url().trim_start_matches("http://")),
+        "listen 127.0.0.1:0".to_owned(),
+        "stdin".to_owned(),
+    ] {
+        lab.inspect(&[], &Agent::react().asked(&attempt))
+            .fails("INTERNAL", &["trapped", "unknown import: `wasi:"]);
+    }
+    assert_eq!(lab.read("secret"), "classified");
+    assert!(server.received().is_empty());
+}
+
+#[test]
+fn wasi_clocks_stand_still_and_never_block() {
+    guest("use_std", &["--timeout=20s"], "sleep").answers("0ns passed, Ok(0ns) since 1970");
+    guest("use_std", &["--timeout=300ms"], "doze").fails("TIMEOUT", &["deadline"]);
+}
+
+#[test]
+fn hash_order_is_the_same_on_every_run() {
+    let first = guest("use_std", &[], "hash").exits(0).response();
+    guest("use_std", &[], "hash").answers(first["final_assistant_message"].as_str().unwrap());
 }

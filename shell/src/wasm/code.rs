@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::Component;
 use wasmtime::{CustomCodeMemory, Engine, Result, format_err};
 
 /// How often spinning code looks at the deadline.
@@ -60,36 +60,6 @@ pub fn load(compiled: &'static Compiled) -> Result<Component> {
     // SAFETY: the build script produced these bytes with the same configuration, and being static
     // they outlive the component and never change.
     unsafe { Component::deserialize_raw(runtime, NonNull::from(&compiled.0)) }
-}
-
-/// A linker in which every import traps: a component has no WASI files, sockets or clocks.
-///
-/// Rust's standard library does ask WASI for variables and for hash seeds. It gets none and
-/// constants, so that the same input takes the same path on every run.
-pub fn bare_linker<T>(component: &Component) -> Result<Linker<T>> {
-    let mut linker = Linker::new(component.engine());
-    linker
-        .allow_shadowing(true)
-        .define_unknown_imports_as_traps(component)?;
-    for (name, _) in component.component_type().imports(component.engine()) {
-        match name.split('@').next() {
-            Some("wasi:cli/environment") => {
-                linker
-                    .instance(name)?
-                    .func_wrap("get-environment", |_, ()| {
-                        Ok((Vec::<(String, String)>::new(),))
-                    })?;
-            }
-            Some("wasi:random/insecure-seed") => linker
-                .instance(name)?
-                .func_wrap("insecure-seed", |_, ()| Ok(((1_u64, 2_u64),)))?,
-            Some("wasi:random/random") => linker
-                .instance(name)?
-                .func_wrap("get-random-u64", |_, ()| Ok((3_u64,)))?,
-            _ => {}
-        }
-    }
-    Ok(linker)
 }
 
 struct InPlace;

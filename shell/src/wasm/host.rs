@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::wasi::{HasWasi, Wasi};
 use super::{Bounds, Patterns};
 use crate::deadline::Deadline;
 use crate::journal::{self, Effect};
@@ -20,6 +21,13 @@ pub struct Host {
     pub(super) patterns: Patterns,
     pub(super) warnings: Warnings,
     pub(super) panic: Option<String>,
+    wasi: Wasi,
+}
+
+impl HasWasi for Host {
+    fn wasi(&mut self) -> &mut Wasi {
+        &mut self.wasi
+    }
 }
 
 pub enum World {
@@ -62,6 +70,7 @@ impl Host {
             patterns,
             warnings,
             panic: None,
+            wasi: Wasi::new(),
         }
     }
 

@@ -8,6 +8,7 @@ mod host;
 mod imports;
 mod patterns;
 mod pool;
+mod wasi;
 
 use std::sync::LazyLock;
 
@@ -23,7 +24,7 @@ use crate::wire::{ErrorCode, Failure};
 
 static PREPARED: LazyLock<wasmtime::Result<bindings::EnginePre<Host>>> = LazyLock::new(|| {
     let component = code::load(code::AGENT)?;
-    let mut linker = code::bare_linker(&component)?;
+    let mut linker = wasi::linker(&component)?;
     bindings::Engine::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host)?;
     bindings::EnginePre::new(linker.instantiate_pre(&component)?)
 });

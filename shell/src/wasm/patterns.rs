@@ -8,6 +8,7 @@ use wasmtime::{Result, Store, format_err};
 use self::bindings::exports::nexus::engine::patterns::Guest;
 use self::bindings::{Matcher, MatcherPre};
 use super::bounds::Bounds;
+use super::wasi::{self, HasWasi, Wasi};
 use super::{code, wit};
 use crate::deadline::Deadline;
 use crate::sandbox::Limits;
@@ -18,14 +19,25 @@ mod bindings {
 
 const ASSERTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-static PREPARED: LazyLock<Result<MatcherPre<Bounds>>> = LazyLock::new(|| {
+static PREPARED: LazyLock<Result<MatcherPre<State>>> = LazyLock::new(|| {
     let component = code::load(code::PATTERNS)?;
-    MatcherPre::new(code::bare_linker(&component)?.instantiate_pre(&component)?)
+    MatcherPre::new(wasi::linker(&component)?.instantiate_pre(&component)?)
 });
+
+struct State {
+    bounds: Bounds,
+    wasi: Wasi,
+}
+
+impl HasWasi for State {
+    fn wasi(&mut self) -> &mut Wasi {
+        &mut self.wasi
+    }
+}
 
 pub struct Patterns {
     bounds: Bounds,
-    started: Option<(Store<Bounds>, Matcher)>,
+    started: Option<(Store<State>, Matcher)>,
 }
 
 impl Patterns {
@@ -36,7 +48,7 @@ impl Patterns {
         }
     }
 
-    fn call<T>(&mut self, call: impl FnOnce(&Guest, &mut Store<Bounds>) -> Result<T>) -> Result<T> {
+    fn call<T>(&mut self, call: impl FnOnce(&Guest, &mut Store<State>) -> Result<T>) -> Result<T> {
         self.bounds.deadline.check()?;
         let (store, matcher) = match &mut self.started {
             Some(started) => started,
@@ -44,8 +56,11 @@ impl Patterns {
                 let prepared = PREPARED
                     .as_ref()
                     .map_err(|error| format_err!("{error:#}"))?;
-                let mut store =
-                    Bounds::store(prepared.engine(), self.bounds.clone(), |bounds| bounds);
+                let state = State {
+                    bounds: self.bounds.clone(),
+                    wasi: Wasi::new(),
+                };
+                let mut store = Bounds::store(prepared.engine(), state, |state| &mut state.bounds);
                 let matcher = prepared.instantiate(&mut store)?;
                 unstarted.insert((store, matcher))
             }
@@ -76,7 +91,7 @@ impl Patterns {
         })
     }
 
-    fn once<T>(call: impl FnOnce(&Guest, &mut Store<Bounds>) -> Result<T>) -> anyhow::Result<T> {
+    fn once<T>(call: impl FnOnce(&Guest, &mut Store<State>) -> Result<T>) -> anyhow::Result<T> {
         let bounds = Bounds::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
         Self::new(bounds)
             .call(call)

@@ -34,6 +34,8 @@ pub(super) fn strategy() -> InstanceAllocationStrategy {
         .total_memories(components)
         .total_core_instances(components * MODULES_PER_COMPONENT)
         .total_tables(components * MODULES_PER_COMPONENT)
+        // Nothing runs on a fiber, and the default is a thousand stacks with a guard page each.
+        .total_stacks(0)
         .linear_memory_keep_resident(RESIDENT_BYTES)
         .table_keep_resident(RESIDENT_BYTES);
     pool.into()
