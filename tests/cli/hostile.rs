@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 fn guest(name: &str, flags: &[&str], input: &str) -> Ran {
     Lab::new()
-        .env("NEXUS_TEST_GUEST", name)
+        .with_guest(name)
         .inspect(flags, &Agent::react().asked(input))
 }
 
@@ -28,7 +28,7 @@ fn a_recursing_engine_meets_the_stack_limit() {
 fn every_import_refuses_an_engine_with_no_grant() {
     let (vendor, other) = (Server::start([]), Server::start([]));
     let lab = Lab::served_by(&vendor)
-        .env("NEXUS_TEST_GUEST", "trespass")
+        .with_guest("trespass")
         .env("OTHER_SECRET", "classified");
     lab.write("private/secret", "classified");
     let ran = lab.inspect(
@@ -57,7 +57,7 @@ fn every_import_refuses_an_engine_with_no_grant() {
 
 #[test]
 fn a_request_finds_nothing_of_an_earlier_one_in_its_memory() {
-    let lab = Lab::new().env("NEXUS_TEST_GUEST", "snoop");
+    let lab = Lab::new().with_guest("snoop");
     lab.write(
         "in.jsonl",
         format!("{}\n", Agent::react().request()).repeat(3),
@@ -99,7 +99,7 @@ fn wasi_has_no_variables_and_prints_nowhere() {
 #[test]
 fn wasi_has_no_files_sockets_or_stdin() {
     let server = Server::start([]);
-    let lab = Lab::new().env("NEXUS_TEST_GUEST", "use_std");
+    let lab = Lab::new().with_guest("use_std");
     lab.write("secret", "classified");
     for attempt in [
         format!("read {}", lab.path("secret").display()),

@@ -4,6 +4,8 @@
 
 #[path = "../support/agent.rs"]
 mod agent;
+#[path = "../support/guest.rs"]
+mod guest;
 #[path = "../support/lab.rs"]
 mod lab;
 #[path = "../support/server.rs"]
@@ -23,7 +25,6 @@ mod faults;
 mod files;
 mod gates;
 mod grants;
-#[cfg(debug_assertions)]
 mod hostile;
 mod limits;
 mod properties;

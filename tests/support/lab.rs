@@ -17,6 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Lab {
     root: tempfile::TempDir,
+    binary: PathBuf,
     variables: Vec<(String, String)>,
 }
 
@@ -28,6 +29,7 @@ impl Lab {
             .for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
         Self {
             root,
+            binary: binary(),
             variables: Vec::new(),
         }
     }
@@ -46,6 +48,10 @@ impl Lab {
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.push((name.to_owned(), value.to_string()));
         self
+    }
+
+    pub fn with_binary(self, binary: PathBuf) -> Self {
+        Self { binary, ..self }
     }
 
     pub fn without_variables(self) -> Self {
@@ -113,7 +119,7 @@ impl Lab {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nexus"));
+        let mut command = Command::new(&self.binary);
         command
             .args(arguments)
             .current_dir(self.path(""))
@@ -184,6 +190,14 @@ impl Lab {
                 .map(|line| serde_json::from_str(line).unwrap())
                 .collect(),
         )
+    }
+}
+
+/// The binary under test: Cargo's, unless `NEXUS_TEST_BINARY` gives a path from the repository.
+pub fn binary() -> PathBuf {
+    match std::env::var_os("NEXUS_TEST_BINARY") {
+        Some(path) => repository().join(path),
+        None => env!("CARGO_BIN_EXE_nexus").into(),
     }
 }
 

@@ -43,15 +43,6 @@ static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
 
 pub fn load(compiled: &'static Compiled) -> Result<Component> {
     let runtime = RUNTIME.as_ref().map_err(|error| format_err!("{error:#}"))?;
-    #[cfg(test_guests)]
-    if let (Ok(name), true) = (
-        std::env::var("NEXUS_TEST_GUEST"),
-        std::ptr::eq(compiled, AGENT),
-    ) {
-        let path = format!("{}/{}.cwasm", env!("OUT_DIR"), name.replace(['/', '.'], ""));
-        // SAFETY: the build script wrote this file with the same configuration.
-        return unsafe { Component::deserialize_file(runtime, path) };
-    }
     // Elsewhere, signed executables may not change the protection of their own pages.
     if !cfg!(target_os = "linux") {
         // SAFETY: the build script produced these bytes with the same configuration.
