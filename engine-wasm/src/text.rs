@@ -3,14 +3,12 @@
 //! A replay compares only what the user and the models supplied, so that a later release can
 //! reword a prompt without breaking a recording.
 
-use nexus_contract::events;
+use nexus_contract::events::{Author, PromptMessage};
 
-#[derive(Clone, Debug, Default, serde::Serialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default)]
 pub struct Text {
     content: String,
     /// `None` while the whole of `content` is given.
-    #[serde(skip)]
     given: Option<Vec<String>>,
 }
 
@@ -38,9 +36,9 @@ impl Text {
         }
     }
 
-    pub fn journaled_as(&self, role: &str) -> events::Message {
-        events::Message {
-            role: role.to_owned(),
+    pub fn journaled_as(&self, role: Author) -> PromptMessage {
+        PromptMessage {
+            role,
             content: self.content.clone(),
             given: self.given.clone(),
         }
@@ -56,6 +54,10 @@ impl Text {
 
     pub fn into_parts(self) -> (String, Option<Vec<String>>) {
         (self.content, self.given)
+    }
+
+    pub fn given_parts(&self) -> Vec<String> {
+        self.clone().parts().clone()
     }
 
     /// Rewrites the text, and the given parts alike.

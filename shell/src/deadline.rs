@@ -1,38 +1,17 @@
-//! When a run must stop: at its deadline, or at a signal. Everything that waits goes through here.
+//! When a run must stop: at its deadline, or at a signal.
 
 use std::io::{self, Read};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use nexus_contract::duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::wire::{ErrorCode, Failure};
+use crate::failure::{ErrorCode, Failure};
+use crate::signals;
 
 /// The longest that a wait goes without looking for a signal.
-const SLICE: Duration = Duration::from_millis(25);
-const SIGNALS: [(i32, &str); 3] = [(SIGINT, "SIGINT"), (SIGTERM, "SIGTERM"), (SIGHUP, "SIGHUP")];
-
-/// One more than the index into `SIGNALS` of the signal that came, or 0.
-static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-
-/// From now on a signal ends every run in good order, instead of ending the process.
-pub fn catch_signals() -> io::Result<()> {
-    (1..).zip(SIGNALS).try_for_each(|(mark, (signal, _))| {
-        signal_hook::flag::register_usize(signal, CAUGHT.clone(), mark).map(drop)
-    })
-}
-
-pub fn signal() -> Option<&'static str> {
-    Some(
-        SIGNALS
-            .get(CAUGHT.load(Ordering::Relaxed).checked_sub(1)?)?
-            .1,
-    )
-}
+pub const SLICE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy)]
 pub struct Deadline {
@@ -69,7 +48,7 @@ impl Deadline {
 
     /// How long a caller may block before it asks again.
     pub fn next_slice(&self) -> Result<Duration, Failure> {
-        let message = match (signal(), self.time_left()) {
+        let message = match (signals::caught(), self.time_left()) {
             (Some(signal), _) => format!("the run was ended by the signal {signal}"),
             (None, Duration::ZERO) => {
                 format!(
@@ -80,14 +59,6 @@ impl Deadline {
             (None, left) => return Ok(left.min(SLICE)),
         };
         Err(Failure::new(ErrorCode::Timeout, message))
-    }
-
-    pub fn sleep(&self, length: Duration) -> Result<(), Failure> {
-        let start = Instant::now();
-        while let Some(left) = length.checked_sub(start.elapsed()) {
-            std::thread::sleep(left.min(self.next_slice()?));
-        }
-        Ok(())
     }
 
     /// Stdin, whose reads fail with a [`Failure`] inside the error once the run must stop.
@@ -103,12 +74,7 @@ impl Deadline {
         let (sender, receiver) = mpsc::sync_channel(1);
         std::thread::Builder::new()
             .spawn(move || drop(sender.send(work())))
-            .map_err(|error| {
-                Failure::new(
-                    ErrorCode::Internal,
-                    format!("cannot start a thread: {error}"),
-                )
-            })?;
+            .map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
         loop {
             match receiver.recv_timeout(self.next_slice()?) {
                 Ok(result) => return Ok(result),

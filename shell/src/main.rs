@@ -7,16 +7,27 @@ mod batch;
 mod bundle;
 mod cases;
 mod cli;
+mod cursor;
 mod deadline;
+mod effects;
+mod env;
+mod failure;
 mod journal;
+mod limits;
+mod output;
+mod paths;
 mod replay;
 mod run;
 mod sandbox;
+mod scratch;
 mod service;
+mod signals;
 mod stderr;
+mod task;
 mod text;
 mod wasm;
 mod wire;
+mod workers;
 
 use std::process::ExitCode;
 

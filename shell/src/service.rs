@@ -1,39 +1,46 @@
 //! Answers one request: live, live and recorded, or from a recording.
 
-use crate::deadline::Deadline;
-use crate::replay::Shelf;
-use crate::run::{self, Finished, Settings, Task};
-use crate::wire::{ErrorCode, Failure, Request, Response};
+use std::fs::File;
 
-pub enum Mode {
-    Live,
-    Record(Shelf),
-    Replay(Shelf),
+use crate::deadline::Deadline;
+use crate::failure::{self, ErrorCode, Failure};
+use crate::replay::RecordingStore;
+use crate::run::{self, CompletedRun, Settings};
+use crate::task::Task;
+use crate::wire::{ConfigSource, MAX_CONFIG_BYTES, Request, Response};
+use crate::{paths, text};
+
+pub enum Recordings {
+    None,
+    Record(RecordingStore),
+    Replay(RecordingStore),
 }
 
 pub struct Service {
     pub settings: Settings,
-    pub mode: Mode,
+    pub recordings: Recordings,
 }
 
 impl Service {
     /// Makes sessions cheaper for a process that will answer many requests.
     pub fn for_many(mut self) -> Result<Self, Failure> {
-        if !matches!(self.mode, Mode::Replay(_)) {
+        if !matches!(self.recordings, Recordings::Replay(_)) {
             self.settings.keep = self.settings.keep.pooled()?;
         }
         Ok(self)
     }
 
     /// Never panics. Print the response before dropping the result, which removes the session.
-    pub fn answer(&self, request: Request, deadline: Deadline, label: Option<String>) -> Finished {
+    pub fn answer(
+        &self,
+        request: Request,
+        deadline: Deadline,
+        label: Option<String>,
+    ) -> CompletedRun {
         let metadata = request.metadata.clone();
-        run::guarded(|| self.try_answer(request, deadline, label))
+        failure::catch_panic(|| self.try_answer(request, deadline, label))
             .flatten()
-            .unwrap_or_else(|failure| Finished {
-                response: Response::failed(failure, metadata),
-                trace: None,
-            })
+            .unwrap_or_else(|failure| Response::failed(failure, metadata).into())
     }
 
     fn try_answer(
@@ -41,44 +48,76 @@ impl Service {
         request: Request,
         deadline: Deadline,
         label: Option<String>,
-    ) -> Result<Finished, Failure> {
+    ) -> Result<CompletedRun, Failure> {
         let Request {
             config,
             user_input,
             max_turns,
             metadata,
         } = request;
-        let config = config.load(&deadline)?;
+        let (config, config_path) = match config {
+            ConfigSource::Inline(text) => (inline_config(&text)?, None),
+            ConfigSource::Path(path) => (read_config(&path, &deadline)?, Some(path)),
+        };
         let task = Task {
             config,
+            config_path,
             inputs: vec![user_input],
             max_turns,
             metadata,
             overlay: true,
-            default_role: None,
             label,
+            ..Task::default()
         };
-        if let Mode::Replay(shelf) = &self.mode {
-            return Ok(Finished {
-                response: shelf.replay(&task, deadline)?,
-                trace: None,
-            });
+        if let Recordings::Replay(store) = &self.recordings {
+            return Ok(store.replay(&task, deadline)?.into());
         }
-        let mut finished = run::execute(&task, None, &self.settings, deadline);
-        if let (Mode::Record(shelf), Some(trace)) = (&self.mode, &finished.trace)
-            && let Err(error) = shelf.record(&task, trace)
+        let mut completed = run::execute(&task, &self.settings, deadline);
+        if let (Recordings::Record(store), Some(trace)) = (&self.recordings, &completed.trace)
+            && let Err(error) = store.record(&task, trace)
         {
-            let own = finished
+            let own = completed
                 .response
                 .error
                 .take()
                 .map(|own| format!(" (the run ended with {own})"))
                 .unwrap_or_default();
-            finished.response.error = Some(Failure::new(
+            completed.response.error = Some(Failure::new(
                 ErrorCode::RunFailed,
                 format!("cannot record the run: {error:#}{own}"),
             ));
         }
-        Ok(finished)
+        Ok(completed)
     }
+}
+
+fn unloadable(cause: &str) -> Failure {
+    Failure::new(ErrorCode::ConfigLoad, format!("config load: {cause}"))
+}
+
+fn inline_config(text: &str) -> Result<String, Failure> {
+    if text.len() > MAX_CONFIG_BYTES {
+        return Err(unloadable(&format!(
+            "config_inline is over the limit of {} MiB",
+            MAX_CONFIG_BYTES >> 20
+        )));
+    }
+    Ok(text::unix_lines(text))
+}
+
+pub fn read_config(name: &str, deadline: &Deadline) -> Result<String, Failure> {
+    let path = paths::expand_home(name);
+    let is_regular = path.is_file();
+    let read = move || text::read(File::open(path)?, MAX_CONFIG_BYTES);
+    // Opening a pipe blocks until someone writes to it.
+    let read = if is_regular {
+        read()
+    } else {
+        deadline.race(read)?
+    };
+    read.map(|text| text::unix_lines(&text)).or_else(|error| {
+        let what = format!("cannot read {name}");
+        Failure::check_host(&what, &error)?;
+        Err(unloadable(&format!("{what}: {error}")))
+    })
 }

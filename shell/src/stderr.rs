@@ -1,9 +1,11 @@
 //! Lines for the operator. Stdout is for data alone.
 
 use std::fmt::Display;
-use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use nexus_contract::text::single_line;
+
+use crate::output;
 
 const MAX_LINE_CHARS: usize = 2000;
 /// Half of a pipe's buffer, so a harness that never drains stderr cannot block us.
@@ -11,19 +13,40 @@ const MAX_BYTES_PER_RUN: usize = 32 << 10;
 
 /// Unlike `eprintln!`, this writes the line whole and survives a closed stderr.
 pub fn say(line: impl Display) {
-    drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+    drop(output::write_all(
+        std::io::stderr(),
+        format!("{line}\n").as_bytes(),
+    ));
 }
 
 pub fn warn(message: impl Display) {
     say(format_args!("warning: {}", one_line(&message.to_string())));
 }
 
-/// Text from a config or a model, made unable to steer a terminal or to pose as another line.
+/// Each line has the prefix, so that none starts with text from a config.
+pub fn error(message: impl Display) {
+    message
+        .to_string()
+        .lines()
+        .for_each(|line| say(format_args!("error: {}", one_line(line))));
+}
+
+/// Text from a config or a model, made unable to steer a terminal, to pose as another line, or to
+/// pass for a command to a CI runner.
 pub fn one_line(text: &str) -> String {
-    text.chars()
-        .take(MAX_LINE_CHARS)
-        .map(|letter| if letter.is_control() { ' ' } else { letter })
-        .collect()
+    let end = text
+        .char_indices()
+        .nth(MAX_LINE_CHARS)
+        .map_or(text.len(), |(end, _)| end);
+    // GitHub obeys `::name::` at the start of a line and `##[name]` anywhere, and Azure `##vso[name]`.
+    let line = single_line(&text[..end])
+        .replace("##[", "# #[")
+        .replace("##vso[", "# #vso[");
+    if line.trim_start().starts_with("::") {
+        format!("\\{line}")
+    } else {
+        line
+    }
 }
 
 /// Drawn only on a terminal.

@@ -1,7 +1,7 @@
 //! Text files as users save them: with or without a byte order mark, with either line ending.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -40,14 +40,6 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
     Ok(unix_lines(&text.with_context(|| {
         format!("cannot read {}", path.display())
     })?))
-}
-
-/// Expands a leading `~` or `~/`.
-pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
-    match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.as_ref().to_owned(),
-    }
 }
 
 /// The start of a text, for quoting in a message.

@@ -132,6 +132,28 @@ fn memory() {
         peak <= 15.0,
     );
 
+    let verbose = Agent::react().files().calling(vec![
+        call(
+            "read_file",
+            json!({ "path": "large.txt", "length": 1 << 20 })
+        );
+        100
+    ]);
+    let verbose = verbose.with("memory.capped", json!({ "max_messages": 4 }));
+    lab.write("project/large.txt", "tea ".repeat(1 << 18));
+    let [plain, recorded] = [&[][..], &["--record=tapes"]].map(|flags| {
+        let flags = [&["--workspace=project"], flags].concat();
+        measure(&inspect(&lab, "verbose", &flags, &verbose)).peak_mib
+    });
+    let journal = lab.list("tapes")[0].join("journal/events.jsonl");
+    let journal_mb = journal.metadata().unwrap().len() / 1_000_000;
+    row(
+        &format!("Recording a {journal_mb} MB journal, peak memory"),
+        &format!("{recorded:.1} MiB, against {plain:.1} MiB unrecorded"),
+        "at most 1.5 times",
+        recorded / plain <= 1.5,
+    );
+
     let [small, large] =
         [10_000, 100_000].map(|count| measure(&batch_of(&lab, &one_answer(), count, 2)));
     let (lost, ratio) = (100_000 - answered(&lab), large.peak_mib / small.peak_mib);
@@ -264,6 +286,22 @@ fn waiting() {
         &format!("{rate:.0} a second"),
         "at least 200",
         rate >= 200.0,
+    );
+
+    // Each worker takes this reply for its result, and the last call for the answer.
+    let subtasks = json!(["a", "b", "c", "d"].map(|task| json!({ "description": task })));
+    let server = Server::start([Reply::says(subtasks).after(Duration::from_millis(500))]);
+    let lab = Lab::served_by(&server);
+    let orchestrator = Agent::new("agent.orchestrator", json!({ "max_workers": 4 }))
+        .with("agent.subagent", json!({}))
+        .live();
+    let [ms] = medians(5, [inspect(&lab, "workers", &[], &orchestrator)]);
+    assert_eq!(server.received().len(), 5 * 6);
+    row(
+        "4 subtasks on 4 workers, a provider that takes 500 ms",
+        &format!("{ms:.0} ms for 6 calls, {:.2} waits", ms / 500.0),
+        "at most 3.2 waits",
+        ms / 500.0 <= 3.2,
     );
 }
 

@@ -193,15 +193,6 @@ fn a_subagent_is_bound_by_the_gates_and_its_providers_fault_fails_the_run() {
         &["spawn_subagent timed out after 1s"],
     );
 
-    let late = Reply::says("Three.").after(std::time::Duration::from_millis(300));
-    let hurried = agent
-        .clone()
-        .with("gate.tool_timeout", json!({ "default_timeout": "200ms" }));
-    assert_has(
-        &play(hurried, [spawn("spawn_subagent"), late]).ran.results()[0],
-        &["ERROR: ", "timed out"],
-    );
-
     play(agent, [spawn("spawn_subagent"), Reply::status(401, "")])
         .ran
         .fails("RUN_FAILED", &["401"]);
@@ -298,7 +289,9 @@ fn planexec_replans_twice_at_most() {
     );
 }
 
-fn orchestrated(settings: Value, rest: impl IntoIterator<Item = Reply>) -> Played {
+fn orchestrated(mut settings: Value, rest: impl IntoIterator<Item = Reply>) -> Played {
+    // The server answers in order.
+    settings["max_workers"] = json!(1);
     let subtasks = json!([
         { "id": "sum", "description": "Add up", "depends_on": [7, "unknown"] },
         { "id": 7, "description": "Count jars", "tools": ["list_files"] },

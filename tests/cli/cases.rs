@@ -326,10 +326,10 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     lab.edit("cases/hand-built/journal/events.jsonl", |text| {
         text.lines().take(4).collect::<Vec<_>>().join("\n")
     });
-    assert_has(
-        &lab.grade(&["--case=hand-built"]).0.exits(1).stdout,
-        &["no further model response"],
-    );
+    let empty = json!({ "deterministic": [{ "kind": "final_answer", "equals": "" }] });
+    lab.write("cases/hand-built/assertions.yaml", empty.to_string());
+    let (ran, _) = lab.grade(&["--case=hand-built"]);
+    ran.exits(0).warns(&["hand-built: ", "the rest are empty"]);
 }
 
 #[test]

@@ -248,3 +248,48 @@ fn check_lists_tools_and_grants_and_does_nothing() {
         .exits(1)
         .warns(&["nexus.agent.react"]);
 }
+
+#[test]
+fn a_config_cannot_start_a_line_of_its_own_or_command_a_ci_runner() {
+    let text = "x\n::error::x\r::error::x ##[error]x";
+    for agent in [
+        Agent::react().calling([]).with(text, json!({})),
+        Agent::new("agent.react", json!({ text: 1 })).calling([]),
+        Agent::new("agent.react", json!({ "system_prompt_file": text })).calling([]),
+        Agent::react()
+            .calling([])
+            .with("agent.subagent", json!({ "tool_name": text })),
+        Agent::react()
+            .calling([])
+            .models(json!({ text: { "max_tokens": text } })),
+    ] {
+        let lab = Lab::new();
+        lab.write("agent.yaml", agent.0.to_string());
+        let ran = lab.nexus(&["eval", "check", "agent.yaml"]);
+        let printed = ran.stdout + &ran.stderr;
+        assert!(
+            printed.contains("::error::") && !printed.contains("##["),
+            "{printed}"
+        );
+        let mut lines = printed.split(['\n', '\r']);
+        assert!(
+            !lines.any(|line| line.trim_start().starts_with("::")),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
+fn an_instance_of_the_test_transport_keeps_its_answers() {
+    let script = json!({
+        "mock_responses": [call("ask_user", json!({ "prompt": "?" })), says("Done.")],
+        "hitl_responses": ["Tea"],
+    });
+    let agent = Agent::react()
+        .with("control.hitl", json!({}))
+        .with("io.test/x", script);
+    assert_eq!(
+        run(&agent).answers("Done.").results(),
+        [r#"{"free_text":"Tea"}"#]
+    );
+}

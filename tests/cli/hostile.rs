@@ -78,7 +78,15 @@ fn a_panic_a_trap_or_a_forgery_still_gives_one_response() {
     guest("misbehave", &[], "panic").fails("INTERNAL", &["panicked at the disco"]);
     guest("misbehave", &[], "forge a line").fails("INTERNAL", &["malformed event"]);
     guest("misbehave", &[], "forge an effect").fails("INTERNAL", &["malformed event"]);
-    guest("misbehave", &[], "wait for nothing").fails("INTERNAL", &["no command"]);
+    guest("misbehave", &[], "mistype an event").fails("INTERNAL", &["malformed event"]);
+    guest("misbehave", &[], "hide tokens").fails("INTERNAL", &["disagrees"]);
+}
+
+#[test]
+fn a_result_must_be_waited_for_and_be_of_its_own_kind() {
+    guest("misbehave", &[], "wait for nothing").fails("INTERNAL", &["waited for nothing"]);
+    guest("misbehave", &[], "skip the wait").fails("INTERNAL", &["without waiting"]);
+    guest("misbehave", &[], "take another result").fails("INTERNAL", &["wrong kind"]);
 }
 
 #[test]
@@ -88,6 +96,8 @@ fn floods_are_bounded() {
     assert!(ran.stderr.lines().all(|line| line.starts_with("warning: ")));
     guest("misbehave", &[], "flood calls").fails("RUN_FAILED", &["64 MiB"]);
     guest("misbehave", &[], "flood commands").fails("RUN_FAILED", &["64 commands"]);
+    guest("misbehave", &[], "flood requests").fails("RUN_FAILED", &["64 model calls"]);
+    guest("misbehave", &[], "flood timers").fails("RUN_FAILED", &["256 timers"]);
 }
 
 #[test]

@@ -53,6 +53,26 @@ fn a_stalled_provider_times_out_and_the_work_is_kept() {
 }
 
 #[test]
+fn a_kept_session_says_how_its_run_ended() {
+    let summary_of = |agent: &Agent| -> Value {
+        let lab = Lab::new();
+        let id = lab
+            .run(&["--keep-sessions=kept", "--max-steps=2"], agent)
+            .session_id();
+        serde_json::from_str(&lab.read(format!("kept/{id}/metadata/session.json"))).unwrap()
+    };
+    assert_eq!(
+        summary_of(&Agent::react().calling([]))["status"],
+        "completed"
+    );
+    let stopped = summary_of(&endless());
+    assert_eq!(
+        [&stopped["status"], &stopped["error"]["code"]],
+        ["failed", "TIMEOUT"]
+    );
+}
+
+#[test]
 fn each_signal_gets_a_response_and_leaves_no_session() {
     for (sent, name) in [
         (Signal::TERM, "SIGTERM"),

@@ -255,7 +255,7 @@ fn a_damaged_recording_is_located() {
         (events, &|_| String::new(), "truncated after line 0"),
         (
             "journal/header.json",
-            &|text| text.replace("\"format\": 1", "\"format\": 99"),
+            &|text| text.replace("\"format\": 2", "\"format\": 99"),
             "upgrade nexus",
         ),
     ];

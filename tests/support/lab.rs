@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::Value;
 
 use crate::agent::Agent;
@@ -19,6 +21,7 @@ pub struct Lab {
     root: tempfile::TempDir,
     binary: PathBuf,
     variables: Vec<(String, String)>,
+    limits: Vec<(Resource, u64)>,
 }
 
 impl Lab {
@@ -30,6 +33,7 @@ impl Lab {
         Self {
             root,
             binary: binary(),
+            limits: Vec::new(),
             variables: Vec::new(),
         }
     }
@@ -47,6 +51,12 @@ impl Lab {
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// As `ulimit` does.
+    pub fn limit(mut self, resource: Resource, max: u64) -> Self {
+        self.limits.push((resource, max));
         self
     }
 
@@ -142,6 +152,13 @@ impl Lab {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        for &(resource, max) in &self.limits {
+            let (current, maximum) = (Some(max), Some(max));
+            // SAFETY: the closure makes one system call, and neither allocates nor locks.
+            unsafe {
+                command.pre_exec(move || Ok(setrlimit(resource, Rlimit { current, maximum })?))
+            };
+        }
         command
     }
 

@@ -50,11 +50,18 @@ impl Reply {
     }
 
     pub fn calls(tool: &str, arguments: Value) -> Self {
-        let call = json!({ "id": "call_1", "type": "function", "function": { "name": tool, "arguments": arguments.to_string() } });
-        Self::message(
-            json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
-            "tool_calls",
-        )
+        Self::calls_each(tool, [arguments])
+    }
+
+    /// One call for each of the arguments.
+    pub fn calls_each(tool: &str, arguments: impl IntoIterator<Item = Value>) -> Self {
+        let calls = (1..).zip(arguments).map(|(number, arguments)| {
+            let function = json!({ "name": tool, "arguments": arguments.to_string() });
+            json!({ "id": format!("call_{number}"), "type": "function", "function": function })
+        });
+        let calls = Value::from_iter(calls);
+        let message = json!({ "role": "assistant", "content": null, "tool_calls": calls });
+        Self::message(message, "tool_calls")
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -85,8 +92,11 @@ pub struct Server {
     script: Arc<Script>,
 }
 
+/// From a request's number, counted from 0, and its body. `None` drops the connection.
+type Answer = dyn Fn(usize, &Value) -> Option<Reply> + Send + Sync;
+
 struct Script {
-    replies: Vec<Reply>,
+    answer: Box<Answer>,
     received: Mutex<Vec<Received>>,
     tunnels: Mutex<Vec<String>>,
 }
@@ -101,12 +111,24 @@ impl Server {
         replies: impl IntoIterator<Item = Reply>,
         tls: Option<Arc<rustls::ServerConfig>>,
     ) -> Self {
+        let replies: Vec<_> = replies.into_iter().collect();
+        let answer =
+            move |number: usize, _: &Value| replies.get(number).or(replies.last()).cloned();
+        Self::listen(Box::new(answer), tls)
+    }
+
+    /// For requests that come in no fixed order. `answer` may block, and holds up only its own.
+    pub fn answering(answer: impl Fn(&Value) -> Reply + Send + Sync + 'static) -> Self {
+        Self::listen(Box::new(move |_, body| Some(answer(body))), None)
+    }
+
+    fn listen(answer: Box<Answer>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         // The default backlog is too short for hundreds of jobs that connect at once.
         // SAFETY: the descriptor is open, and the call takes plain numbers.
         unsafe { libc::listen(std::os::fd::AsRawFd::as_raw_fd(&listener), 1024) };
         let script = Arc::new(Script {
-            replies: replies.into_iter().collect(),
+            answer,
             received: Mutex::default(),
             tunnels: Mutex::default(),
         });
@@ -184,22 +206,24 @@ impl Script {
             ];
             stream.read_exact(&mut body).ok()?;
 
+            let body: Value = serde_json::from_slice(&body).unwrap_or_default();
             let mut received = self.received.lock().unwrap();
+            let number = received.len();
+            received.push(Received {
+                target,
+                headers,
+                body: body.clone(),
+                connection,
+            });
+            drop(received);
             let Reply {
                 status,
                 headers: extra,
                 body: answer,
                 delay,
-            } = self.replies.get(received.len()).or(self.replies.last())?;
-            received.push(Received {
-                target,
-                headers,
-                body: serde_json::from_slice(&body).unwrap_or_default(),
-                connection,
-            });
-            drop(received);
-            std::thread::sleep(*delay);
-            if *status == 0 {
+            } = (self.answer)(number, &body)?;
+            std::thread::sleep(delay);
+            if status == 0 {
                 return None;
             }
             let length = if extra.contains("content-length") {

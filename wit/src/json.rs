@@ -1,52 +1,153 @@
-//! JSON that passes through us untouched: key order and number spelling survive.
+//! JSON handled as text, so that key order and number spelling survive.
+
+use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
 pub const MAX_DEPTH: usize = 128;
 
-/// Drops the whitespace between tokens, or gives `None` if the nesting exceeds [`MAX_DEPTH`].
-pub fn compact(value: &RawValue) -> Option<Box<RawValue>> {
-    let mut kept = String::with_capacity(value.get().len());
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    for c in value.get().chars() {
-        match c {
-            _ if escaped => escaped = false,
-            '\\' => escaped = true,
-            '"' => in_string = !in_string,
-            _ if in_string => {}
-            ' ' | '\t' | '\n' | '\r' => continue,
-            '[' | '{' if depth == MAX_DEPTH => return None,
-            '[' | '{' => depth += 1,
-            ']' | '}' => depth -= 1,
+/// Characters that JSON leaves unescaped, and at which Python's `splitlines()` splits.
+const LINE_BREAKS: [(char, &str); 3] = [
+    ('\u{85}', r"\u0085"),
+    ('\u{2028}', r"\u2028"),
+    ('\u{2029}', r"\u2029"),
+];
+
+/// For our own types, whose maps all have string keys.
+pub fn to_text(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("a value with string keys always serialises")
+}
+
+pub(crate) enum Piece<'a> {
+    /// With its quotes.
+    Literal(&'a str),
+    /// Whatever stands between two string literals.
+    Syntax(&'a str),
+}
+
+pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
+    std::iter::from_fn(move || {
+        let piece;
+        if text.is_empty() {
+            None
+        } else if text.starts_with('"') {
+            (piece, text) = text.split_at(literal_length(text));
+            Some(Piece::Literal(piece))
+        } else {
+            (piece, text) = text.split_at(text.find('"').unwrap_or(text.len()));
+            Some(Piece::Syntax(piece))
+        }
+    })
+}
+
+fn literal_length(text: &str) -> usize {
+    let mut bytes = text.bytes().enumerate().skip(1);
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => return at + 1,
             _ => {}
         }
-        kept.push(c);
+    }
+    text.len()
+}
+
+/// Drops the whitespace between tokens, or gives `None` if the nesting exceeds [`MAX_DEPTH`].
+pub fn compact(value: &RawValue) -> Option<Box<RawValue>> {
+    let (mut kept, mut depth) = (String::with_capacity(value.get().len()), 0_usize);
+    for piece in pieces(value.get()) {
+        match piece {
+            Piece::Literal(literal) => kept.push_str(literal),
+            Piece::Syntax(syntax) => {
+                for letter in syntax
+                    .chars()
+                    .filter(|letter| !letter.is_ascii_whitespace())
+                {
+                    match letter {
+                        '[' | '{' if depth == MAX_DEPTH => return None,
+                        '[' | '{' => depth += 1,
+                        ']' | '}' => depth -= 1,
+                        _ => {}
+                    }
+                    kept.push(letter);
+                }
+            }
+        }
     }
     RawValue::from_string(kept).ok()
 }
 
-/// A tool call's arguments as the response lists them: the object, or `{"_raw": text}`.
-pub fn listed_arguments(text: &str) -> Option<Box<RawValue>> {
-    #[derive(serde::Serialize)]
-    struct Unparsed<'a> {
-        _raw: &'a str,
+/// Respells compact JSON so that every reader takes it for one line.
+pub fn escape_line_breaks(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    if text.is_ascii() {
+        return text;
     }
-
-    match parse_arguments(text) {
-        Ok(object) if object.is_empty() => None,
-        Ok(_) => serde_json::from_str(text).ok().and_then(compact),
-        Err(_) => serde_json::value::to_raw_value(&Unparsed { _raw: text }).ok(),
+    for (letter, escape) in LINE_BREAKS {
+        if text.contains(letter) {
+            text = text.replace(letter, escape).into();
+        }
     }
+    text
 }
 
-/// Models send blank text for a tool that takes no arguments.
-pub fn parse_arguments(
-    text: &str,
-) -> serde_json::Result<serde_json::Map<String, serde_json::Value>> {
-    if text.trim().is_empty() {
-        Ok(serde_json::Map::new())
-    } else {
-        serde_json::from_str(text)
+/// Takes `8.0` too, which is how pandas writes a column of integers that has gaps.
+pub fn whole_number(number: &serde_json::Number) -> Option<i128> {
+    /// Beyond this a float no longer tells neighbouring integers apart.
+    const MAX_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
+    number.as_i128().or_else(|| match number.as_f64()? {
+        float if float.fract() == 0.0 && float.abs() <= MAX_EXACT => Some(float as i128),
+        _ => None,
+    })
+}
+
+/// Python's `json` writes `NaN` and `Infinity`, which JSON lacks. They become `null`.
+pub fn non_finite_as_null(text: &str) -> Cow<'_, str> {
+    if !text.contains("NaN") && !text.contains("Infinity") {
+        return text.into();
+    }
+    let respelt = pieces(text).map(|piece| match piece {
+        Piece::Literal(literal) => literal.to_owned(),
+        Piece::Syntax(syntax) => syntax
+            .replace("-Infinity", "null")
+            .replace("Infinity", "null")
+            .replace("NaN", "null"),
+    });
+    Cow::Owned(respelt.collect())
+}
+
+/// Replaces each escaped surrogate pair with its character, which YAML needs, and each lone
+/// surrogate with U+FFFD, which a Rust string needs.
+pub fn decode_surrogates(text: &str) -> Cow<'_, str> {
+    if !text.contains(r"\ud") && !text.contains(r"\uD") {
+        return text.into();
+    }
+    let (mut decoded, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(backslash) = rest.find('\\') {
+        decoded.push_str(&rest[..backslash]);
+        rest = &rest[backslash..];
+        let mut units = Vec::new();
+        while let Some((unit, after)) = leading_surrogate(rest) {
+            units.push(unit);
+            rest = after;
+        }
+        if units.is_empty() {
+            // Two at once, so that an escaped backslash does not start an escape.
+            let (escape, after) = rest.split_at(rest.ceil_char_boundary(2));
+            decoded.push_str(escape);
+            rest = after;
+        }
+        decoded.push_str(&String::from_utf16_lossy(&units));
+    }
+    Cow::Owned(decoded + rest)
+}
+
+fn leading_surrogate(text: &str) -> Option<(u16, &str)> {
+    let (digits, rest) = text.strip_prefix(r"\u")?.split_at_checked(4)?;
+    match u16::from_str_radix(digits, 16) {
+        Ok(unit @ 0xD800..=0xDFFF) => Some((unit, rest)),
+        _ => None,
     }
 }
 
@@ -77,21 +178,24 @@ fn without_language(fenced: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn listed(text: &str) -> Option<String> {
-        listed_arguments(text).map(|raw| raw.get().to_owned())
+    #[test]
+    fn surrogates_are_decoded_and_other_escapes_stay() {
+        assert_eq!(
+            decode_surrogates(r"\ud83c\uDF75 \ud83e\n\\ud83e\u00e9\é\"),
+            "🍵 \u{fffd}\\n\\\\ud83e\\u00e9\\é\\"
+        );
+        assert_eq!(
+            decode_surrogates(r"\udf75\ud83c\ud83c\udf75"),
+            "\u{fffd}\u{fffd}🍵"
+        );
     }
 
     #[test]
-    fn arguments_keep_their_spelling() {
-        let kept = listed("{ \"z\": 1.50,\n \"a\": \"x \\\" y\\\\\" }");
-        assert_eq!(kept.as_deref(), Some(r#"{"z":1.50,"a":"x \" y\\"}"#));
-    }
-
-    #[test]
-    fn empty_arguments_are_omitted_and_others_are_raw() {
-        assert_eq!(listed(" "), None);
-        assert_eq!(listed("{ }"), None);
-        assert_eq!(listed("[1]").as_deref(), Some(r#"{"_raw":"[1]"}"#));
+    fn only_bare_non_finite_numbers_become_null() {
+        assert_eq!(
+            non_finite_as_null(r#"[NaN,"NaN \" NaN",-Infinity,Infinity]"#),
+            r#"[null,"NaN \" NaN",null,null]"#
+        );
     }
 
     #[test]

@@ -1,6 +1,13 @@
-//! What the shell and the engine agree on besides the WIT interface: the journal's payloads,
-//! which cross as JSON, and the spelling of durations.
+//! What the shell and the engine agree on besides the WIT interface: the journal's events, how
+//! they fold into a response, and the spelling of the text that both sides read.
 
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
+pub mod arguments;
 pub mod duration;
 pub mod events;
 pub mod json;
+pub mod secrets;
+pub mod tally;
+pub mod text;
+pub mod yaml;

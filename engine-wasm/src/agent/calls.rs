@@ -1,261 +1,284 @@
-//! Runs the tool calls of one reply. Commands may overlap; results keep the order of the calls.
+//! Runs the tool calls of one reply. They begin in order and may overlap, and their results keep
+//! the order of the calls.
 
-use nexus_contract::events::{AskedCall, Halted, ToolInvoke, ToolRefused, ToolResult};
-use nexus_contract::{duration, json};
-use serde::Serialize;
+use nexus_contract::events::{AskedCall, Event, Halted, ToolInvoke, ToolResult, ToolTimedOut};
+use nexus_contract::{arguments, duration};
 
-use super::runtime::Errand;
-use super::{Interrupt, Runtime};
-use crate::gates::{Call, TimeLimit};
-use crate::host::{Ending, Job};
-use crate::providers::{Outcome, Said};
-use crate::tools::{Action, Arguments, Invocation, command_outcome};
+use super::Runtime;
+use super::assignment::Assignment;
+use crate::context::{Context, Interrupt};
+use crate::conversation::{Reply, ToolOutcome};
+use crate::executor::Group;
+use crate::gates::{ProposedCall, TimeLimit};
+use crate::text::Text;
+use crate::tools::{Action, Arguments, Delegation, Invocation, Tool, ToolKind};
 
-/// A call that has been journaled and awaits its result.
-struct Open<'a> {
-    asked: &'a AskedCall,
-    index: usize,
-    number: u64,
-    refused: bool,
+const CUT_SHORT: &str =
+    "the token limit cut this call short, so it did not run; send it again, shorter";
+
+enum Admission<'a> {
+    Run(&'a Tool, Arguments),
+    /// The model named no tool of ours, or its arguments do not parse.
+    Mistaken(String),
+    Refused(String),
 }
 
-struct Running<'a> {
-    job: Job,
-    call: Open<'a>,
-    timeout_ms: u64,
-    /// Set if a gate's limit is tighter than the command's own.
-    gate_limit: Option<TimeLimit>,
+/// The outcomes of a reply's calls: those that are in, and those that are still to come.
+struct Outcomes<'a> {
+    done: Vec<ToolOutcome>,
+    running: Group<'a, Result<(usize, ToolOutcome), Interrupt>>,
 }
 
-struct Batch<'a> {
-    outcomes: Vec<Outcome>,
-    running: Vec<Running<'a>>,
+impl Outcomes<'_> {
+    async fn wait_until_at_most(&mut self, running: usize) -> Result<(), Interrupt> {
+        while self.running.len() > running
+            && let Some(finished) = self.running.next().await
+        {
+            let (index, outcome) = finished?;
+            self.done[index] = outcome;
+        }
+        Ok(())
+    }
 }
 
 impl Runtime {
-    pub(super) fn run_calls(
-        &mut self,
-        errand: &Errand,
-        said: &Said,
-    ) -> Result<Vec<Outcome>, Interrupt> {
-        let mut batch = Batch {
-            outcomes: said.calls.iter().map(|_| Outcome::default()).collect(),
-            running: Vec::new(),
+    pub(super) async fn run_calls(
+        &self,
+        assignment: &Assignment<'_>,
+        context: &Context,
+        reply: &Reply,
+    ) -> Result<Vec<ToolOutcome>, Interrupt> {
+        let done = reply.calls.iter().map(|_| ToolOutcome::default()).collect();
+        let mut outcomes = Outcomes {
+            done,
+            running: Group::new(),
         };
-        for (index, asked) in said.calls.iter().enumerate() {
-            self.wait_until(&mut batch, errand.concurrency - 1);
-            let tool = self.toolbox.find(&asked.name);
-            let alias = tool.as_ref().and_then(|tool| tool.alias);
-            let arguments =
-                json::parse_arguments(&asked.arguments).map(|map| Arguments::new(map, alias));
-
-            let refusal = if said.cut_off && index + 1 == said.calls.len() {
-                Some(
-                    "the token limit cut this call short, so it did not run; send it again, shorter"
-                        .to_owned(),
-                )
-            } else if let Some(gate) = tool.as_ref().and_then(|_| self.gates.hider_of(&asked.name))
-            {
-                Some(format!(
-                    "Tool call vetoed: {gate} does not allow {}",
-                    asked.name
-                ))
-            } else if tool.as_ref().is_some_and(|tool| !(errand.offers)(tool)) {
-                Some(format!("{} is not available in this step", asked.name))
-            } else if let (Some(_), Ok(arguments)) = (&tool, &arguments) {
-                let verdict = self.gates.before_call(
-                    &mut self.context,
-                    &Call {
-                        id: &asked.id,
-                        tool: &asked.name,
-                        arguments,
-                    },
-                );
-                verdict
-                    .err()
-                    .map(|Halted { by, reason }| format!("Tool call vetoed: {by}: {reason}"))
+        for (index, asked) in reply.calls.iter().enumerate() {
+            let admission = if reply.cut_off && index + 1 == reply.calls.len() {
+                Admission::Refused(CUT_SHORT.to_owned())
             } else {
-                None
+                outcomes
+                    .running
+                    .alongside(self.admit(assignment, context, asked))
+                    .await
             };
-            let call = self.open(asked, index, refusal.is_some());
-
-            let limit = self.gates.time_limit(&asked.name);
-            let action = match (refusal, tool, arguments) {
-                (Some(refusal), ..) => Err(refusal),
-                (_, None, _) => Err(format!(
-                    "unknown tool {:?}; the tools are: {}",
-                    asked.name,
-                    self.offered_tools().join(", ")
-                )),
-                (.., Err(error)) => Err(format!("the arguments must be a JSON object: {error}")),
-                (_, Some(tool), _) if tool.touches_world && self.toolbox.is_scripted() => Err(
-                    format!("the journal has no further result for {}", asked.name),
-                ),
-                (None, Some(tool), Ok(arguments)) => {
-                    let time_limit = limit.as_ref().map(|limit| limit.limit);
-                    (tool.run)(
-                        &mut self.context,
-                        &Invocation {
-                            id: &asked.id,
-                            arguments: &arguments,
-                            time_limit,
-                        },
-                    )
-                }
-            };
-            self.carry_out(&mut batch, call, action, limit)?;
+            let number = self.journal_call(context, asked, index, &admission);
+            let is_subagent =
+                matches!(admission, Admission::Run(tool, _) if tool.kind == ToolKind::Subagent);
+            let runs_alone = is_subagent && !self.models.conversations_may_overlap();
+            if runs_alone {
+                outcomes.wait_until_at_most(0).await?;
+            }
+            outcomes.running.spawn(async move {
+                let outcome = self.carry_out(context, asked, admission).await?;
+                Ok((index, self.journal_result(context, asked, number, outcome)))
+            });
+            outcomes
+                .wait_until_at_most(if runs_alone {
+                    0
+                } else {
+                    assignment.concurrency - 1
+                })
+                .await?;
         }
-        self.wait_until(&mut batch, 0);
-        Ok(batch.outcomes)
+        outcomes.wait_until_at_most(0).await?;
+        Ok(outcomes.done)
     }
 
-    fn open<'a>(&mut self, asked: &'a AskedCall, index: usize, refused: bool) -> Open<'a> {
-        self.tool_calls += 1;
+    async fn admit(
+        &self,
+        assignment: &Assignment<'_>,
+        context: &Context,
+        asked: &AskedCall,
+    ) -> Admission<'_> {
+        let AskedCall {
+            id,
+            name,
+            arguments,
+        } = asked;
+        let Some(tool) = self.toolbox.find(name) else {
+            let known: Vec<_> = self
+                .visible_tools()
+                .map(|tool| tool.spec.name.as_str())
+                .collect();
+            return Admission::Mistaken(format!(
+                "unknown tool {name:?}; the tools are: {}",
+                known.join(", ")
+            ));
+        };
+        if let Some(gate) = self.gates.hider_of(name) {
+            return Admission::Refused(format!("Tool call vetoed: {gate} does not allow {name}"));
+        }
+        if !(assignment.offers)(tool) {
+            return Admission::Refused(format!("{name} is not available in this step"));
+        }
+        if let Err(cause) = context.check_cutoff() {
+            return Admission::Refused(cause.to_string());
+        }
+        let arguments = match Arguments::parse(name, arguments) {
+            Ok(arguments) => arguments,
+            Err(mistake) => return Admission::Mistaken(mistake),
+        };
+        match self
+            .gates
+            .before_call(
+                context,
+                &ProposedCall {
+                    id,
+                    tool: name,
+                    arguments: &arguments,
+                },
+            )
+            .await
+        {
+            Ok(()) => Admission::Run(tool, arguments),
+            Err(Halted { by, reason }) => {
+                Admission::Refused(format!("Tool call vetoed: {by}: {reason}"))
+            }
+        }
+    }
+
+    /// Gives the call's number in the run.
+    fn journal_call(
+        &self,
+        context: &Context,
+        asked: &AskedCall,
+        index: usize,
+        admission: &Admission,
+    ) -> u64 {
+        self.tool_calls.update(|calls| calls + 1);
         let invoke = ToolInvoke {
             id: asked.id.clone(),
             name: asked.name.clone(),
-            arguments: json::listed_arguments(&asked.arguments),
-            turn_id: self.context.turn_id.clone(),
+            arguments: arguments::listed(&asked.arguments),
+            turn_id: context.turn_id.clone(),
             sequence: index as u64,
-            call: self.tool_calls,
+            call: self.tool_calls.get(),
         };
-        if refused {
-            self.context.emit(&ToolRefused(invoke))
-        } else {
-            self.context.emit(&invoke)
-        }
-        Open {
-            asked,
-            index,
-            number: self.tool_calls,
-            refused,
-        }
+        context.emit(match admission {
+            Admission::Refused(_) => Event::ToolRefused(invoke),
+            Admission::Run(..) | Admission::Mistaken(_) => Event::ToolInvoke(invoke),
+        });
+        self.tool_calls.get()
     }
 
-    fn carry_out<'a>(
-        &mut self,
-        batch: &mut Batch<'a>,
-        call: Open<'a>,
-        action: Result<Action, String>,
-        limit: Option<TimeLimit>,
-    ) -> Result<(), Interrupt> {
-        let outcome = match action {
-            Err(error) => Outcome::failed(error),
-            Ok(Action::Done(output)) => Outcome {
+    async fn carry_out(
+        &self,
+        context: &Context,
+        asked: &AskedCall,
+        admission: Admission<'_>,
+    ) -> Result<ToolOutcome, Interrupt> {
+        let outcome = match admission {
+            Admission::Refused(cause) => return Ok(ToolOutcome::failed(cause)),
+            Admission::Mistaken(cause) => ToolOutcome::failed(cause),
+            Admission::Run(tool, arguments) => {
+                self.invoke(context, asked, tool, &arguments).await?
+            }
+        };
+        Ok(self.toolbox.take_recorded(&asked.name).unwrap_or(outcome))
+    }
+
+    async fn invoke(
+        &self,
+        context: &Context,
+        asked: &AskedCall,
+        tool: &Tool,
+        arguments: &Arguments,
+    ) -> Result<ToolOutcome, Interrupt> {
+        let limit = self.gates.time_limit(&asked.name);
+        let time_limit = limit.as_ref().map(|limit| limit.limit);
+        let invocation = Invocation {
+            context,
+            id: &asked.id,
+            arguments,
+            time_limit,
+        };
+        Ok(match (tool.handler.handle(&invocation).await, limit) {
+            (Err(mistake), _) => ToolOutcome::failed(mistake),
+            (Ok(Action::Done(outcome)), _) => outcome,
+            (Ok(Action::OverTimeLimit(output)), Some(limit)) => {
+                timed_out(context, asked, &limit, output)
+            }
+            (Ok(Action::OverTimeLimit(output)), None) => ToolOutcome {
                 output,
-                error: None,
+                error: Some(format!("{} timed out", asked.name)),
             },
-            Ok(Action::Command(mut command)) => {
-                let own = command
-                    .timeout_ms
-                    .min(self.time_to_cutoff().unwrap_or(u64::MAX));
-                let gate_limit = limit.filter(|limit| duration::millis(limit.limit) < own);
-                command.timeout_ms = gate_limit
-                    .as_ref()
-                    .map_or(own, |limit| duration::millis(limit.limit));
-                let job = self.context.host.start(&command);
-                batch.running.push(Running {
-                    job,
-                    call,
-                    timeout_ms: command.timeout_ms,
-                    gate_limit,
-                });
-                return Ok(());
+            // Boxed, since a subagent makes calls of its own.
+            (Ok(Action::Delegate(delegation)), limit) => {
+                Box::pin(self.delegate_within(context, asked, delegation, limit)).await?
             }
-            Ok(Action::Delegate(delegation)) => {
-                self.wait_until(batch, 0);
-                let outer = self.cutoff;
-                let own = limit.as_ref().map(|limit| {
-                    self.context
-                        .host
-                        .elapsed()
-                        .saturating_add(duration::millis(limit.limit))
-                });
-                self.cutoff = outer.into_iter().chain(own).min();
-                let mut outcome = self.spawn_subagent(&call.asked.name, delegation)?;
-                if let Some(limit) = limit.filter(|_| self.time_to_cutoff() == Some(0)) {
-                    outcome = Outcome::failed(self.timed_out(call.asked, &limit));
-                }
-                self.cutoff = outer;
-                outcome
-            }
-        };
-        self.close(batch, &call, outcome);
-        Ok(())
+        })
     }
 
-    /// Collects finished commands until no more than `at_most` are running.
-    fn wait_until(&mut self, batch: &mut Batch, at_most: usize) {
-        while batch.running.len() > at_most {
-            let finished = self.context.host.wait();
-            let Some(position) = batch
-                .running
-                .iter()
-                .position(|running| running.job == finished.job)
-            else {
-                continue;
-            };
-            let Running {
-                call,
-                timeout_ms,
-                gate_limit,
-                ..
-            } = batch.running.swap_remove(position);
-            let gate_limit = gate_limit.filter(|_| matches!(finished.ending, Ending::TimedOut));
-            let mut outcome = command_outcome(finished, timeout_ms);
-            if let Some(limit) = gate_limit {
-                outcome.error = Some(self.timed_out(call.asked, &limit));
-            }
-            self.close(batch, &call, outcome);
+    async fn delegate_within(
+        &self,
+        context: &Context,
+        asked: &AskedCall,
+        delegation: Delegation,
+        limit: Option<TimeLimit>,
+    ) -> Result<ToolOutcome, Interrupt> {
+        let Some(limit) = limit else {
+            return self
+                .spawn_subagent(context, &asked.name, delegation, context.cutoff)
+                .await;
+        };
+        let own_cutoff = context
+            .host()
+            .elapsed()
+            .saturating_add(duration::millis(limit.limit));
+        let cutoff = own_cutoff.min(context.cutoff.unwrap_or(u64::MAX));
+        let outcome = self
+            .spawn_subagent(context, &asked.name, delegation, Some(cutoff))
+            .await?;
+        if context.host().elapsed() >= cutoff {
+            return Ok(timed_out(context, asked, &limit, Text::default()));
         }
+        Ok(outcome)
     }
 
-    fn timed_out(&self, asked: &AskedCall, TimeLimit { limit, key }: &TimeLimit) -> String {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct TimedOut<'a> {
-            tool_name: &'a str,
-            #[serde(rename = "CallID")]
-            call_id: &'a str,
-            timeout: u128,
-            #[serde(rename = "TurnID")]
-            turn_id: &'a str,
-        }
-
-        let event = TimedOut {
-            tool_name: &asked.name,
-            call_id: &asked.id,
-            timeout: limit.as_nanos(),
-            turn_id: &self.context.turn_id,
-        };
-        self.context.emit_as("tool.timeout", &event);
-        format!(
-            "{} timed out after {}; the limit is {key}",
-            asked.name,
-            duration::format(*limit)
-        )
-    }
-
-    fn close(&mut self, batch: &mut Batch, call: &Open, outcome: Outcome) {
-        let recorded = if call.refused {
-            None
-        } else {
-            self.toolbox.take_recorded(&call.asked.name)
-        };
-        let mut outcome = recorded.unwrap_or(outcome);
+    fn journal_result(
+        &self,
+        context: &Context,
+        asked: &AskedCall,
+        number: u64,
+        mut outcome: ToolOutcome,
+    ) -> ToolOutcome {
         if let Err(Halted { by, reason }) = self.gates.screen_result(&mut outcome.output) {
-            outcome = Outcome::failed(format!("{by} withheld the result: {reason}"));
+            outcome = ToolOutcome::failed(format!("{by} withheld the result: {reason}"));
         }
         let (output, given) = outcome.output.clone().into_parts();
-        self.context.emit(&ToolResult {
-            id: call.asked.id.clone(),
-            name: call.asked.name.clone(),
+        context.emit(Event::ToolResult(ToolResult {
+            id: asked.id.clone(),
+            name: asked.name.clone(),
             output,
             given,
             error: outcome.error.clone().unwrap_or_default(),
-            turn_id: self.context.turn_id.clone(),
-            call: call.number,
-        });
-        batch.outcomes[call.index] = outcome;
+            turn_id: context.turn_id.clone(),
+            call: number,
+        }));
+        outcome
+    }
+}
+
+fn timed_out(
+    context: &Context,
+    asked: &AskedCall,
+    TimeLimit { limit, key }: &TimeLimit,
+    output: Text,
+) -> ToolOutcome {
+    context.emit(Event::ToolTimeout(ToolTimedOut {
+        tool_name: asked.name.clone(),
+        call_id: asked.id.clone(),
+        timeout: u64::try_from(limit.as_nanos()).unwrap_or(u64::MAX),
+        turn_id: context.turn_id.clone(),
+    }));
+    let error = format!(
+        "{} timed out after {}; the limit is {key}",
+        asked.name,
+        duration::format(*limit)
+    );
+    ToolOutcome {
+        output,
+        error: Some(error),
     }
 }

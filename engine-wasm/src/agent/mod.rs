@@ -1,27 +1,33 @@
 //! The agents. Each is a way to arrange calls to the one tool loop in [`Runtime`].
 
+mod assignment;
 mod calls;
-mod delegate;
-mod history;
 mod orchestrator;
 mod planexec;
 mod planner;
+mod planning;
 mod react;
-mod runtime;
-mod session;
+mod subagent;
+mod subtask;
+mod tool_loop;
+mod turn;
 
-pub use delegate::Subagent;
-pub use history::History;
-use nexus_contract::events::Halted;
+pub use assignment::Conversation;
 pub use orchestrator::Orchestrator;
 pub use planexec::PlanExec;
-pub use planner::{DynamicPlanner, Planner, StaticPlanner};
+pub use planner::{DynamicPlanner, Planner, Planners, StaticPlanner};
 pub use react::React;
-pub use runtime::Runtime;
-pub use session::Session;
+pub use tool_loop::Runtime;
+pub use turn::AgentSession;
+
+/// The shell runs no more commands, and no more model calls, than this at once.
+const MAX_CONCURRENT: usize = 64;
 
 /// How a step or a worker that could not do its task starts its reply.
 const FAILURE_MARK: &str = "FAILED:";
+
+/// Each with the id of its plugin.
+pub type Agents = Vec<(String, Agent)>;
 
 pub enum Agent {
     React(React),
@@ -45,24 +51,4 @@ impl Agent {
             Self::Orchestrator(agent) => &agent.orchestrator_model_role,
         }
     }
-}
-
-/// Why a loop ended with no answer.
-enum Interrupt {
-    /// A gate or a cap on calls said so. The run still succeeds.
-    Halted(Halted),
-    Failed(String),
-}
-
-impl From<Halted> for Interrupt {
-    fn from(halted: Halted) -> Self {
-        Self::Halted(halted)
-    }
-}
-
-fn halt(by: &str, reason: impl Into<String>) -> Interrupt {
-    Interrupt::Halted(Halted {
-        by: by.to_owned(),
-        reason: reason.into(),
-    })
 }

@@ -1,15 +1,17 @@
 //! Split the request into subtasks, give each to a worker, then write one answer from the results.
 
-use nexus_contract::json::unfenced;
-use serde::Deserialize;
-use serde_json::Value;
+use nexus_contract::events::StepStatus;
 
-use super::runtime::Errand;
-use super::{Agent, FAILURE_MARK, History, Interrupt, Runtime};
+use super::assignment::{Answer, Assignment, Conversation};
+use super::planning::journal_progress;
+use super::subtask::{Subtask, SubtaskState};
+use super::{Agent, Agents, FAILURE_MARK, MAX_CONCURRENT, Runtime};
 use crate::config::Count;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::context::{Context, Interrupt};
+use crate::executor::Group;
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
-use crate::tools::{Delegation, Tool};
+use crate::tools::{Delegation, Tool, ToolKind};
 
 const ID: &str = "nexus.agent.orchestrator";
 const SPLIT_PROMPT: &str = r#"Split the user's request into {limit} subtasks at most. Each goes to a worker who sees nothing else, so make it self-contained, and keep dependencies few. The workers' tools are: {tools}
@@ -18,8 +20,10 @@ Reply with JSON alone:
 A worker gets only the tools listed for it, or all if the list is empty."#;
 
 settings! {
-    /// Splits the request among workers, which run one at a time. Needs `nexus.agent.subagent`.
+    /// Splits the request among workers. Needs `nexus.agent.subagent`.
     pub struct Orchestrator {
+        /// How many workers run at once; 64 at most. On mocks they run one at a time.
+        max_workers: Count = Count(5),
         max_subtasks: Count = Count(8),
         /// A worker that needs more model calls fails.
         worker_max_iterations: Count = Count(10),
@@ -29,7 +33,7 @@ settings! {
         worker_model_role: String,
         /// `balanced` if unset.
         synthesis_model_role: String,
-        /// Skips all the rest when a subtask fails.
+        /// Starts no further subtask once one has failed.
         fail_fast: bool,
         /// Wins over the file.
         system_prompt: String,
@@ -38,11 +42,13 @@ settings! {
         #[serde(skip)]
         prompt: Text,
     }
-    no_effect { max_workers: Count, }
+
 }
 
 impl Plugin for Orchestrator {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Agents;
+
+    fn install(mut self, boot: &mut Boot, agents: &mut Agents) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
         boot.want_role_or(
             "orchestrator_model_role",
@@ -55,103 +61,33 @@ impl Plugin for Orchestrator {
             &mut self.synthesis_model_role,
             "balanced",
         );
-        boot.parts
-            .agents
-            .push((boot.id.clone(), Agent::Orchestrator(self)));
+        agents.push((boot.id.clone(), Agent::Orchestrator(self)));
         Ok(())
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Subtask {
-    id: Id,
-    description: String,
-    tools: Option<Vec<String>>,
-    depends_on: Option<Vec<Id>>,
-    /// `None` until it has run, and for good if it is skipped.
-    #[serde(skip)]
-    result: Option<Result<Text, Text>>,
-}
-
-/// Models number their subtasks as often as they name them.
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(from = "Value")]
-struct Id(String);
-
-impl From<Value> for Id {
-    fn from(value: Value) -> Self {
-        Self(match value {
-            Value::String(name) => name,
-            Value::Number(number) => number.to_string(),
-            _ => String::new(),
-        })
-    }
-}
-
-impl Subtask {
-    fn status(&self) -> &'static str {
-        match self.result {
-            Some(Ok(_)) => "completed",
-            Some(Err(_)) => "failed",
-            None => "skipped",
-        }
-    }
-
-    /// Unknown ids, and its own, are dropped.
-    fn dependencies<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> {
-        all.iter().filter(|other| {
-            other.id != self.id && self.depends_on.iter().flatten().any(|id| *id == other.id)
-        })
-    }
-
-    fn is_ready(&self, all: &[Self]) -> bool {
-        self.result.is_none()
-            && self
-                .dependencies(all)
-                .all(|other| matches!(other.result, Some(Ok(_))))
-    }
-
-    fn report(&self, tag: &str, attributes: &[(&str, &str)]) -> Text {
-        Text::element(
-            tag,
-            attributes,
-            self.result
-                .as_ref()
-                .map_or(&Text::default(), |(Ok(text) | Err(text))| text),
-        )
-    }
-}
-
 impl Orchestrator {
-    pub(super) fn answer(
+    pub(super) async fn answer(
         &self,
-        runtime: &mut Runtime,
-        history: &mut History,
+        runtime: &Runtime,
+        main: &mut Conversation,
         input: &str,
-    ) -> Result<String, Interrupt> {
-        let mut subtasks = self.split(runtime, input)?;
-        while let Some(next) = subtasks
+    ) -> Result<Answer<'_>, Interrupt> {
+        let mut subtasks = self.split(runtime, &main.context, input).await?;
+        self.run_workers(runtime, &main.context, &mut subtasks)
+            .await?;
+        for skipped in subtasks
             .iter()
-            .position(|subtask| subtask.is_ready(&subtasks))
+            .filter(|subtask| subtask.status() == StepStatus::Skipped)
         {
-            let result = self.work(runtime, &subtasks[next], &subtasks)?;
-            let stop = result.is_err() && self.fail_fast;
-            subtasks[next].result = Some(result);
-            runtime.journal_progress(&subtasks[next].id.0, subtasks[next].status());
-            if stop {
-                break;
-            }
-        }
-        for skipped in subtasks.iter().filter(|subtask| subtask.result.is_none()) {
-            runtime.journal_progress(&skipped.id.0, skipped.status());
+            journal_progress(&main.context, skipped.id.0.clone(), StepStatus::Skipped);
         }
 
         let results = Text::lines((1_usize..).zip(&subtasks).map(|(number, subtask)| {
             let attributes = [
                 ("number", &*number.to_string()),
                 ("description", &subtask.description),
-                ("status", subtask.status()),
+                ("status", &subtask.status().to_string()),
             ];
             subtask.report("subtask_result", &attributes)
         }));
@@ -159,78 +95,98 @@ impl Orchestrator {
             .paragraph(&Text::ours("Workers have done the subtasks below. Answer the user's request from their results, and admit what failed."))
             .paragraph(&Text::cdata(input).within("user_request"))
             .paragraph(&results.within("subtask_results"));
-        runtime.converse(
-            &Errand::new(
-                ID,
-                "orchestrator_synthesize",
-                &self.synthesis_model_role,
-                prompt,
-            ),
-            history,
-        )
+        runtime
+            .converse(
+                Assignment::new(
+                    ID,
+                    "orchestrator_synthesize",
+                    &self.synthesis_model_role,
+                    prompt,
+                ),
+                main,
+            )
+            .await
     }
 
-    fn split(&self, runtime: &mut Runtime, input: &str) -> Result<Vec<Subtask>, Interrupt> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Proposed {
-            Bare(Vec<Subtask>),
-            Wrapped { subtasks: Vec<Subtask> },
-        }
-
-        let mut tools = runtime.offered_tools();
-        tools.retain(|name| {
-            runtime
-                .toolbox
-                .find(name)
-                .is_some_and(|tool| !tool.delegates)
-        });
+    async fn split(
+        &self,
+        runtime: &Runtime,
+        context: &Context,
+        input: &str,
+    ) -> Result<Vec<Subtask>, Interrupt> {
+        let tools = runtime
+            .visible_tools()
+            .filter(|tool| tool.kind != ToolKind::Subagent);
+        let names: Vec<_> = tools.map(|tool| tool.spec.name.as_str()).collect();
         let values = [
             ("{limit}", &Text::given(self.max_subtasks.0.to_string())),
-            ("{tools}", &Text::ours(tools.join(", "))),
+            ("{tools}", &Text::ours(names.join(", "))),
         ];
         let prompt = self
             .prompt
             .clone()
             .paragraph(&Text::fill(&Text::ours(SPLIT_PROMPT), &values));
-        let errand = Errand::new(
+        let assignment = Assignment::new(
             ID,
             "orchestrator_decompose",
             &self.orchestrator_model_role,
             prompt,
         );
-        let reply = runtime.consult(&errand, History::starting_with(Text::given(input)))?;
+        let reply = runtime
+            .consult(
+                &assignment,
+                Conversation::beside(context, Text::given(input)),
+            )
+            .await?;
 
-        let mut subtasks = serde_json::from_str(unfenced(&reply)).map_or(
-            Vec::new(),
-            |(Proposed::Bare(subtasks) | Proposed::Wrapped { subtasks })| subtasks,
-        );
-        subtasks.retain(|subtask| !subtask.description.trim().is_empty());
-        subtasks.truncate(self.max_subtasks.as_usize());
+        let mut subtasks = Subtask::listed_in(&reply, self.max_subtasks.as_usize());
         if subtasks.is_empty() {
-            runtime.context.host.warn(&format!(
+            context.host().warn(&format!(
                 "{ID}: the model's reply lists no subtasks, so the request is one"
             ));
-            subtasks.push(Subtask {
-                description: input.to_owned(),
-                ..Subtask::default()
-            });
-        }
-        for (number, subtask) in (1..)
-            .zip(&mut subtasks)
-            .filter(|(_, subtask)| subtask.id.0.is_empty())
-        {
-            subtask.id.0 = format!("task_{number}");
+            subtasks.push(Subtask::whole_request(input));
         }
         Ok(subtasks)
     }
 
-    fn work(
+    /// Starts each subtask as soon as its dependencies are completed and a worker is free.
+    async fn run_workers(
         &self,
-        runtime: &mut Runtime,
-        subtask: &Subtask,
-        all: &[Subtask],
-    ) -> Result<Result<Text, Text>, Interrupt> {
+        runtime: &Runtime,
+        context: &Context,
+        subtasks: &mut [Subtask],
+    ) -> Result<(), Interrupt> {
+        let max_workers = if runtime.models.conversations_may_overlap() {
+            self.max_workers.as_usize().min(MAX_CONCURRENT)
+        } else {
+            1
+        };
+        let (mut workers, mut stopping) = (Group::new(), false);
+        loop {
+            while !stopping
+                && workers.len() < max_workers
+                && let Some(index) = subtasks
+                    .iter()
+                    .position(|subtask| subtask.is_ready(subtasks))
+            {
+                subtasks[index].state = SubtaskState::Running;
+                let delegation = self.delegation(&subtasks[index], subtasks);
+                let tools = subtasks[index].tools.clone().unwrap_or_default();
+                workers.spawn(async move {
+                    (index, self.work(runtime, context, delegation, &tools).await)
+                });
+            }
+            let Some((index, state)) = workers.next().await else {
+                return Ok(());
+            };
+            let subtask = &mut subtasks[index];
+            subtask.state = state?;
+            journal_progress(context, subtask.id.0.clone(), subtask.status());
+            stopping |= self.fail_fast && subtask.status() == StepStatus::Failed;
+        }
+    }
+
+    fn delegation(&self, subtask: &Subtask, all: &[Subtask]) -> Delegation {
         let closing = format!(
             "\nDo this task, then sum up the result. If it cannot be done, start your reply with {FAILURE_MARK}"
         );
@@ -244,21 +200,34 @@ impl Orchestrator {
                     .within("current_task"),
             )
             .paragraph(&Text::lines(prior).within("prior_results"));
-        let listed = subtask.tools.as_deref().unwrap_or_default();
-        let offers = |tool: &Tool| {
-            listed.contains(&tool.definition.name) || listed.is_empty() && !tool.delegates
-        };
-        let delegation = Delegation {
+        Delegation {
             task: subtask.description.clone(),
             prompt,
             role: self.worker_model_role.clone(),
+        }
+    }
+
+    async fn work(
+        &self,
+        runtime: &Runtime,
+        context: &Context,
+        delegation: Delegation,
+        tools: &[String],
+    ) -> Result<SubtaskState, Interrupt> {
+        let offers = |tool: &Tool| match tools {
+            [] => tool.kind != ToolKind::Subagent,
+            listed => listed.contains(&tool.spec.name),
         };
-        let outcome = runtime.spawn_worker(delegation, &offers, self.worker_max_iterations.0)?;
+        let outcome = runtime
+            .spawn_worker(context, delegation, &offers, self.worker_max_iterations.0)
+            .await?;
         let reply = outcome.output.as_str();
         Ok(match outcome.error {
-            Some(error) => Err(Text::ours(error)),
-            None if reply.trim_start().starts_with(FAILURE_MARK) => Err(Text::cdata(reply)),
-            None => Ok(Text::cdata(reply)),
+            Some(error) => SubtaskState::Failed(Text::ours(error)),
+            None if reply.trim_start().starts_with(FAILURE_MARK) => {
+                SubtaskState::Failed(Text::cdata(reply))
+            }
+            None => SubtaskState::Completed(Text::cdata(reply)),
         })
     }
 }

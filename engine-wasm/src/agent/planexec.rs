@@ -1,9 +1,13 @@
 //! Plan, run each step in a conversation of its own, then write one answer from the results.
 
+use nexus_contract::events::StepStatus;
+
+use super::assignment::{Answer, Assignment, Conversation};
 use super::planner::Step;
-use super::runtime::Errand;
-use super::{Agent, FAILURE_MARK, History, Interrupt, Runtime};
-use crate::plugins::{Boot, Invalid, Plugin};
+use super::planning::{journal_progress, step_id};
+use super::{Agent, Agents, FAILURE_MARK, Runtime};
+use crate::context::{Context, Interrupt};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const ID: &str = "nexus.agent.planexec";
@@ -17,7 +21,7 @@ settings! {
         /// Plans again, twice at most, when a step's reply starts with `FAILED:`.
         replan_on_failure: bool = true,
         /// In addition to the planner's own.
-        approval: Approval = Approval::Never,
+        approval: ExtraApproval = ExtraApproval::Never,
         /// Wins over the file.
         system_prompt: String,
         /// Needs `--allow-read`.
@@ -27,42 +31,53 @@ settings! {
     }
 }
 
-keywords! { enum Approval { Always, Never } }
+keywords! { enum ExtraApproval { Always, Never } }
 
 impl Plugin for PlanExec {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Agents;
+
+    fn install(mut self, boot: &mut Boot, agents: &mut Agents) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
         boot.want_role_or(
             "execution_model_role",
             &mut self.execution_model_role,
             "balanced",
         );
-        boot.parts
-            .agents
-            .push((boot.id.clone(), Agent::PlanExec(self)));
+        agents.push((boot.id.clone(), Agent::PlanExec(self)));
         Ok(())
     }
 }
 
 impl PlanExec {
-    pub(super) fn answer(
+    pub(super) async fn answer(
         &self,
-        runtime: &mut Runtime,
-        history: &mut History,
+        runtime: &Runtime,
+        main: &mut Conversation,
         input: &str,
-    ) -> Result<String, Interrupt> {
+    ) -> Result<Answer<'_>, Interrupt> {
+        let context = &main.context;
         let request = Text::cdata(input).within("user_request");
         let mut results = Vec::new();
         let mut setback = Text::default();
         'plans: for replans in 0.. {
-            let plan = runtime.plan(input, &setback)?;
-            if self.approval == Approval::Always {
-                runtime.seek_approval(&plan)?;
+            let plan = runtime.plan(context, input, &setback).await?;
+            if self.approval == ExtraApproval::Always {
+                plan.seek_approval(context)?;
             }
-            for step in &plan.steps {
-                let reply = self.run_step(runtime, step, &request, &results)?;
+            for (index, step) in plan.steps.iter().enumerate() {
+                let reply = self
+                    .run_step(runtime, context, step, &request, &results)
+                    .await?;
                 let failed = reply.trim_start().starts_with(FAILURE_MARK);
-                runtime.journal_progress(&step.id, if failed { "failed" } else { "completed" });
+                journal_progress(
+                    context,
+                    step_id(index),
+                    if failed {
+                        StepStatus::Failed
+                    } else {
+                        StepStatus::Completed
+                    },
+                );
                 let number = (results.len() + 1).to_string();
                 let attributes = [
                     ("number", number.as_str()),
@@ -92,20 +107,23 @@ impl PlanExec {
             .paragraph(&task)
             .paragraph(&request)
             .paragraph(&prior(&results));
-        runtime.converse(
-            &Errand::new(
-                ID,
-                "planexec_synthesize",
-                &self.execution_model_role,
-                prompt,
-            ),
-            history,
-        )
+        runtime
+            .converse(
+                Assignment::new(
+                    ID,
+                    "planexec_synthesize",
+                    &self.execution_model_role,
+                    prompt,
+                ),
+                main,
+            )
+            .await
     }
 
-    fn run_step(
+    async fn run_step(
         &self,
-        runtime: &mut Runtime,
+        runtime: &Runtime,
+        context: &Context,
         step: &Step,
         request: &Text,
         results: &[Text],
@@ -124,16 +142,15 @@ impl PlanExec {
             .paragraph(&task)
             .paragraph(request)
             .paragraph(&prior(results));
-        let errand = Errand {
+        let assignment = Assignment {
             offers: &|_| true,
-            ..Errand::new(ID, "planexec_step", &self.execution_model_role, prompt)
+            ..Assignment::new(ID, "planexec_step", &self.execution_model_role, prompt)
         };
-        runtime.converse(
-            &errand,
-            &mut History::starting_with(
-                Text::ours("Carry out this step: ").then(&step.description),
-            ),
-        )
+        let mut conversation = Conversation::beside(
+            context,
+            Text::ours("Carry out this step: ").then(&step.description),
+        );
+        Ok(runtime.converse(assignment, &mut conversation).await?.text)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Planners turn a request into steps: from the config, or by asking a model.
 
 use nexus_contract::json::unfenced;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::runtime::{Errand, Standing};
-use super::{History, Interrupt, Runtime, halt};
+use super::Runtime;
+use super::assignment::{Assignment, Caller, Conversation};
 use crate::config::Count;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::context::{Context, Interrupt};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const PLAN_PROMPT: &str = r#"Break the user's request into a short plan, usually of 3 to 7 steps. Reply with JSON alone:
@@ -48,60 +49,45 @@ settings! {
     }
 }
 
+/// Each with the id of its plugin.
+pub type Planners = Vec<(String, Planner)>;
+
 pub enum Planner {
     Static(StaticPlanner),
     Dynamic(DynamicPlanner),
 }
 
 impl Plugin for StaticPlanner {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Planners;
+
+    fn install(self, boot: &mut Boot, planners: &mut Planners) -> Result<(), Invalid> {
         if self.steps.is_empty() {
             return Err(Invalid::new(
                 "steps",
                 "needs at least one step, such as `- description: Read the code`",
             ));
         }
-        boot.parts
-            .planners
-            .push((boot.id.clone(), Planner::Static(self)));
+        planners.push((boot.id.clone(), Planner::Static(self)));
         Ok(())
     }
 }
 
 impl Plugin for DynamicPlanner {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Planners;
+
+    fn install(mut self, boot: &mut Boot, planners: &mut Planners) -> Result<(), Invalid> {
         self.plan_prompt = boot
             .read_prompt("plan_prompt_file", &self.plan_prompt_file)?
             .unwrap_or(self.plan_prompt);
         boot.want_role("model_role", &self.model_role);
-        boot.parts
-            .planners
-            .push((boot.id.clone(), Planner::Dynamic(self)));
+        planners.push((boot.id.clone(), Planner::Dynamic(self)));
         Ok(())
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub(super) struct Plan {
-    #[serde(rename = "TurnID")]
-    turn_id: String,
-    #[serde(rename = "PlanID")]
-    id: String,
-    pub steps: Vec<Step>,
-    pub summary: Text,
-    approved: bool,
-    source: &'static str,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
 pub(super) struct Step {
-    #[serde(rename = "ID")]
-    pub id: String,
     pub description: Text,
-    instructions: Text,
-    order: usize,
+    pub instructions: Text,
 }
 
 impl Step {
@@ -114,24 +100,22 @@ impl Step {
     }
 }
 
-/// A plan before it has ids. Each step is a description and its instructions.
-struct Draft {
-    summary: Text,
-    steps: Vec<(Text, Text)>,
-    needs_approval: bool,
+/// A plan before its approval.
+pub(super) struct Draft {
+    pub summary: Text,
+    pub steps: Vec<Step>,
+    pub needs_approval: bool,
 }
 
-fn given(steps: &[Listed]) -> impl Iterator<Item = (Text, Text)> {
-    steps.iter().map(|step| {
-        (
-            Text::given(&step.description),
-            Text::given(&step.instructions),
-        )
+fn given(steps: &[Listed]) -> impl Iterator<Item = Step> {
+    steps.iter().map(|step| Step {
+        description: Text::given(&step.description),
+        instructions: Text::given(&step.instructions),
     })
 }
 
 impl StaticPlanner {
-    fn draft(&self) -> Draft {
+    pub(super) fn draft(&self) -> Draft {
         let summary = Text::given_or(self.summary.clone(), "Follow the steps in order.");
         Draft {
             summary,
@@ -142,7 +126,12 @@ impl StaticPlanner {
 }
 
 impl DynamicPlanner {
-    fn draft(&self, runtime: &mut Runtime, request: Text) -> Result<Draft, Interrupt> {
+    pub(super) async fn draft(
+        &self,
+        runtime: &Runtime,
+        context: &Context,
+        request: Text,
+    ) -> Result<Draft, Interrupt> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Proposed {
@@ -152,24 +141,23 @@ impl DynamicPlanner {
         }
 
         let prompt = Text::given_or(self.plan_prompt.clone(), PLAN_PROMPT);
-        let errand = Errand {
-            standing: Standing::Helper,
-            ..Errand::new("nexus.planner.dynamic", "plan", &self.model_role, prompt)
+        let assignment = Assignment {
+            caller: Caller::Planner,
+            ..Assignment::new("nexus.planner.dynamic", "plan", &self.model_role, prompt)
         };
-        let reply = runtime.consult(&errand, History::starting_with(request))?;
+        let reply = runtime
+            .consult(&assignment, Conversation::beside(context, request))
+            .await?;
         let proposed: Proposed = serde_json::from_str(unfenced(&reply)).unwrap_or_default();
         let mut steps: Vec<_> = given(&proposed.steps)
             .take(self.max_steps.as_usize())
             .collect();
         if steps.is_empty() {
-            runtime
-                .context
-                .host
-                .warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
-            steps.push((
-                Text::ours("Handle the user's request directly."),
-                Text::default(),
-            ));
+            context.host().warn("nexus.planner.dynamic: the model's reply is not a plan, so the request is one step");
+            steps.push(Step {
+                description: Text::ours("Handle the user's request directly."),
+                instructions: Text::default(),
+            });
         }
         let needs_approval = self.approval == Approval::Always
             || self.approval == Approval::Auto && proposed.needs_approval == Some(true);
@@ -178,107 +166,5 @@ impl DynamicPlanner {
             steps,
             needs_approval,
         })
-    }
-}
-
-impl Runtime {
-    /// An approved plan with at least one step. `setback` tells of an earlier plan's failure.
-    pub(super) fn plan(&mut self, input: &str, setback: &Text) -> Result<Plan, Interrupt> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Requested<'a> {
-            #[serde(rename = "TurnID")]
-            turn_id: &'a str,
-            input: &'a str,
-        }
-
-        let turn_id = self.context.turn_id.clone();
-        self.context.emit_as(
-            "plan.request",
-            &Requested {
-                turn_id: &turn_id,
-                input,
-            },
-        );
-        let (source, draft) = match self.planner.clone().as_deref() {
-            Some(Planner::Static(planner)) => ("static", planner.draft()),
-            Some(Planner::Dynamic(planner)) => (
-                "dynamic",
-                planner.draft(self, Text::given(input).paragraph(setback))?,
-            ),
-            None => return Err(Interrupt::Failed("no planner is active".to_owned())),
-        };
-        let steps = (1..).zip(draft.steps);
-        let steps = steps.map(|(order, (description, instructions))| Step {
-            id: format!("step_{order}"),
-            description,
-            instructions,
-            order,
-        });
-        let id = self.context.new_id("plan");
-        let mut plan = Plan {
-            turn_id,
-            id,
-            steps: steps.collect(),
-            summary: draft.summary,
-            approved: false,
-            source,
-        };
-        self.context.emit_as("plan.created", &plan);
-        let verdict = if draft.needs_approval {
-            self.seek_approval(&plan)
-        } else {
-            Ok(())
-        };
-        plan.approved = verdict.is_ok();
-        self.context.emit_as("plan.result", &plan);
-        verdict.map(|()| plan)
-    }
-
-    pub(super) fn seek_approval(&self, plan: &Plan) -> Result<(), Interrupt> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Exchange<'a> {
-            #[serde(rename = "PromptID")]
-            prompt_id: &'a str,
-            description: &'a Text,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            approved: Option<bool>,
-        }
-
-        let description = plan.summary.clone().paragraph(&Text::lines(
-            plan.steps.iter().map(|step| step.description.clone()),
-        ));
-        let exchange = Exchange {
-            prompt_id: &plan.id,
-            description: &description,
-            approved: None,
-        };
-        self.context.emit_as("plan.approval.request", &exchange);
-        let approved = self.context.human.approves(description.as_str());
-        self.context.emit_as(
-            "plan.approval.response",
-            &Exchange {
-                approved: Some(approved),
-                ..exchange
-            },
-        );
-        if approved {
-            Ok(())
-        } else {
-            Err(halt("approval_mode", "the plan was not approved"))
-        }
-    }
-
-    pub(super) fn journal_progress(&self, step: &str, status: &str) {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Progress<'a> {
-            step: &'a str,
-            status: &'a str,
-        }
-
-        self.context
-            .emit_as("plan.progress", &Progress { step, status });
     }
 }

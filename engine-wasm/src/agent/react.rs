@@ -1,15 +1,17 @@
 //! The ReAct agent: the tool loop itself, optionally walked through a plan.
 
-use super::planner::Plan;
-use super::runtime::Errand;
-use super::{Agent, History, Interrupt, Runtime};
-use crate::config::{Count, Open};
-use crate::plugins::{Boot, Invalid, Plugin};
-use crate::providers::{Message, ToolChoice};
-use crate::text::Text;
+use std::cmp::Ordering;
 
-/// The shell runs no more commands than this at once.
-const MAX_CONCURRENT: usize = 64;
+use nexus_contract::events::StepStatus;
+
+use super::assignment::{Answer, Assignment, Conversation};
+use super::planning::{Plan, journal_progress, step_id};
+use super::{Agent, Agents, MAX_CONCURRENT, Runtime};
+use crate::config::{Count, Open};
+use crate::context::Interrupt;
+use crate::conversation::{Message, ToolChoice};
+use crate::plugin::{Boot, Invalid, Plugin};
+use crate::text::Text;
 
 settings! {
     /// Calls the model and runs its tools, until it answers without any.
@@ -21,7 +23,7 @@ settings! {
         pub(super) model_role: String,
         /// Follows a planner's steps one at a time. The last step's reply is the answer.
         pub(super) planning: bool,
-        /// Runs the commands of one reply at the same time.
+        /// Runs the calls of one reply at the same time. On mocks, a subagent still runs alone.
         parallel_tools: bool,
         /// 64 at most.
         max_concurrent: Count = Count(4),
@@ -65,7 +67,9 @@ impl Choosing {
 }
 
 impl Plugin for React {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Agents;
+
+    fn install(mut self, boot: &mut Boot, agents: &mut Agents) -> Result<(), Invalid> {
         self.prompt = boot.system_prompt(&self.system_prompt, &self.system_prompt_file)?;
         self.choices = self
             .tool_choice
@@ -73,53 +77,52 @@ impl Plugin for React {
             .map(Choosing::flatten)
             .unwrap_or_default();
         boot.want_role("model_role", &self.model_role);
-        boot.parts
-            .agents
-            .push((boot.id.clone(), Agent::React(self)));
+        agents.push((boot.id.clone(), Agent::React(self)));
         Ok(())
     }
 }
 
 impl React {
-    pub(super) fn answer(
+    pub(super) async fn answer(
         &self,
-        runtime: &mut Runtime,
-        history: &mut History,
+        runtime: &Runtime,
+        main: &mut Conversation,
         input: &str,
-    ) -> Result<String, Interrupt> {
+    ) -> Result<Answer<'_>, Interrupt> {
         if !self.planning {
-            return runtime.converse(&self.errand(runtime, &Text::default()), history);
+            return runtime
+                .converse(self.assignment(&Text::default()), main)
+                .await;
         }
-        let plan = runtime.plan(input, &Text::default())?;
-        let mut answer = String::new();
-        for index in 0..plan.steps.len() {
-            if index > 0 {
-                // Providers refuse, or merely continue, a conversation that ends with their own reply.
-                history.push(Message::User(Text::ours(format!(
-                    "Go on with step {}.",
-                    index + 1
-                ))));
+        let plan = runtime.plan(&main.context, input, &Text::default()).await?;
+        let mut index = 0;
+        loop {
+            let answer = runtime
+                .converse(self.assignment(&guidance(&plan, index)), main)
+                .await?;
+            journal_progress(&main.context, step_id(index), StepStatus::Completed);
+            index += 1;
+            if index == plan.steps.len() {
+                return Ok(answer);
             }
-            answer = runtime.converse(&self.errand(runtime, &guidance(&plan, index)), history)?;
-            runtime.journal_progress(&plan.steps[index].id, "completed");
+            // Providers refuse, or merely continue, a conversation that ends with their own reply.
+            main.history.push(Message::User(Text::ours(format!(
+                "Go on with step {}.",
+                index + 1
+            ))));
         }
-        Ok(answer)
     }
 
-    fn errand(&self, runtime: &Runtime, guidance: &Text) -> Errand<'_> {
-        // A sequence counts the calls of the whole turn, not of one step.
-        let made = usize::try_from(runtime.used.calls)
-            .unwrap_or(usize::MAX)
-            .min(self.choices.len().saturating_sub(1));
-        Errand {
+    fn assignment(&self, guidance: &Text) -> Assignment<'_> {
+        Assignment {
             offers: &|_| true,
-            choices: &self.choices[made..],
+            choices: &self.choices,
             concurrency: if self.parallel_tools {
                 self.max_concurrent.as_usize().min(MAX_CONCURRENT)
             } else {
                 1
             },
-            ..Errand::new(
+            ..Assignment::new(
                 "nexus.agent.react",
                 "react_main",
                 &self.model_role,
@@ -131,8 +134,11 @@ impl React {
 
 fn guidance(plan: &Plan, current: usize) -> Text {
     let steps = plan.steps.iter().enumerate().map(|(index, step)| {
-        let mark = ["[done] ", "[current] ", ""]
-            [usize::from(index >= current) + usize::from(index > current)];
+        let mark = match index.cmp(&current) {
+            Ordering::Less => "[done] ",
+            Ordering::Equal => "[current] ",
+            Ordering::Greater => "",
+        };
         Text::ours(format!("{}. {mark}", index + 1)).then(&step.description)
     });
     let task = Text::ours(format!("Step {}: ", current + 1))

@@ -1,13 +1,23 @@
-//! The copy of a config that is safe to store.
+//! Finds the keys that a config holds, and makes the copy of it that is safe to store.
 
+use nexus_contract::secrets::{REDACTED, Secrets};
 use serde_json::{Map, Value};
 
-const SECRET_KEYS: [&str; 4] = [
-    "api_key",
-    "access_key_id",
-    "secret_access_key",
-    "session_token",
+/// How the name of a secret ends, whatever its case, dashes and underscores.
+const SECRET_NAMES: [&str; 9] = [
+    "apikey",
+    "accesskeyid",
+    "secretaccesskey",
+    "sessiontoken",
+    "accesstoken",
+    "authtoken",
+    "bearertoken",
+    "clientsecret",
+    "authorization",
 ];
+/// How the vendors' keys start. Among a provider's settings, these are keys under any name.
+const KEY_PREFIXES: [&str; 2] = ["sk-", "AIza"];
+const MIN_PREFIXED_BYTES: usize = 12;
 const SECTIONS: [&str; 6] = [
     "core",
     "engine",
@@ -17,40 +27,167 @@ const SECTIONS: [&str; 6] = [
     "eval",
 ];
 
-/// The config without its inline keys, or `None` if it has none and can be stored as written.
-pub fn without_keys(root: &Map<String, Value>) -> Option<String> {
-    if !root.iter().any(|(key, value)| holds_secret(key, value)) {
+/// What a value's place in the tree says about it.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    under_secret_name: bool,
+    in_provider: bool,
+}
+
+impl Position {
+    fn enter(self, name: &str, value: &Value) -> Self {
+        // Elsewhere a mapping of that name is a role, or describes a field of a JSON Schema.
+        let holds_the_key = !value.is_object() || self.in_provider && name == "api_key";
+        Self {
+            under_secret_name: self.under_secret_name || holds_the_key && is_secret_name(name),
+            in_provider: self.in_provider || name.starts_with("nexus.llm.") || name == "models",
+        }
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let backwards = name
+        .bytes()
+        .rev()
+        .filter(|byte| !matches!(byte, b'_' | b'-'))
+        .map(|byte| byte.to_ascii_lowercase());
+    let ends_with = |ending: &&str| {
+        backwards
+            .clone()
+            .take(ending.len())
+            .eq(ending.bytes().rev())
+    };
+    // With a dot it is a path in an approval rule, such as `args.api_key`.
+    SECRET_NAMES.iter().any(ends_with) && !name.contains('.')
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '_'))
+        .filter(|word| !word.is_empty())
+}
+
+fn prefixed_keys(text: &str) -> impl Iterator<Item = &str> {
+    words(text).filter(|word| {
+        word.len() >= MIN_PREFIXED_BYTES
+            && KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+    })
+}
+
+/// The password, and the value of each parameter that names a key or a token.
+fn url_credentials(url: &str) -> impl Iterator<Item = &str> {
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    let user = address
+        .split_once("://")
+        .and_then(|(_, rest)| rest.rsplit_once('@'))
+        .map(|(user, _)| user);
+    let password = user.map(|user| user.split_once(':').map_or(user, |(_, password)| password));
+    let parameters = query
+        .split('&')
+        .filter_map(|parameter| parameter.split_once('='));
+    let is_secret = |name: &str| is_secret_name(name) || matches!(name, "key" | "token");
+    password.into_iter().chain(
+        parameters
+            .filter(move |(name, _)| is_secret(name))
+            .map(|(_, value)| value),
+    )
+}
+
+pub fn inline_keys(root: &Map<String, Value>) -> Vec<String> {
+    let mut keys = Vec::new();
+    collect_entries(root, Position::default(), &mut keys);
+    keys.retain(|key| !key.is_empty() && key != REDACTED);
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+fn collect_entries(map: &Map<String, Value>, position: Position, keys: &mut Vec<String>) {
+    for (name, value) in map {
+        if position.in_provider {
+            keys.extend(prefixed_keys(name).map(String::from));
+        }
+        match (name.as_str(), value) {
+            ("base_url", Value::String(url)) => keys.extend(url_credentials(url).map(String::from)),
+            // No variable has such a name, so this is the key itself.
+            ("api_key_env", Value::String(text)) if text.contains('-') => keys.push(text.clone()),
+            _ => {}
+        }
+        collect(value, position.enter(name, value), keys);
+    }
+}
+
+fn collect(value: &Value, position: Position, keys: &mut Vec<String>) {
+    match value {
+        Value::Object(map) => collect_entries(map, position, keys),
+        Value::Array(items) => items.iter().for_each(|item| collect(item, position, keys)),
+        Value::String(text) if position.under_secret_name => keys.push(text.clone()),
+        Value::Number(number) if position.under_secret_name => keys.push(number.to_string()),
+        Value::String(text) if position.in_provider => {
+            keys.extend(prefixed_keys(text).map(String::from))
+        }
+        _ => {}
+    }
+}
+
+/// The config without its `keys`, or `None` if it can be stored as written.
+pub fn without_keys(text: &str, root: &Map<String, Value>, keys: &[String]) -> Option<String> {
+    if keys.is_empty() && !hides_a_key(text, root) {
         return None;
     }
+    let mut secrets = Secrets::default();
+    keys.iter().for_each(|key| secrets.add(key));
     // Other top-level keys only hold anchors, which may be where a key was written.
-    let mut copy: Map<_, _> = root
+    let sections = root
         .iter()
-        .filter(|(key, _)| SECTIONS.contains(&key.as_str()))
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect();
-    blank(&mut copy);
+        .filter(|(name, _)| SECTIONS.contains(&name.as_str()));
+    let copy = blank_entries(sections, Position::default(), &secrets);
     Some(serde_yaml::to_string(&copy).unwrap_or_default())
 }
 
-fn is_secret(key: &str, value: &Value) -> bool {
-    SECRET_KEYS.contains(&key)
-        && (value.is_number() || value.as_str().is_some_and(|text| !text.is_empty()))
+/// Whether the text sets a key that the tree lacks: in a comment, a later document or a merge
+/// that was overridden.
+fn hides_a_key(text: &str, root: &Map<String, Value>) -> bool {
+    let settings = text.match_indices("api_key").filter_map(|(at, name)| {
+        let rest = text[at + name.len()..]
+            .trim_start_matches(['"', '\''])
+            .strip_prefix(':')?;
+        words(rest.lines().next()?).next()
+    });
+    let mut values = settings.peekable();
+    values.peek().is_some() && {
+        let tree = nexus_contract::json::to_text(root);
+        values.any(|value| !tree.contains(value))
+    }
 }
 
-fn holds_secret(key: &str, value: &Value) -> bool {
-    is_secret(key, value)
-        || value
-            .as_object()
-            .is_some_and(|map| map.iter().any(|(key, value)| holds_secret(key, value)))
+fn blank_entries<'a>(
+    entries: impl Iterator<Item = (&'a String, &'a Value)>,
+    position: Position,
+    secrets: &Secrets,
+) -> Value {
+    entries
+        .map(|(name, value)| {
+            (
+                secrets.scrub(name),
+                blank(value, position.enter(name, value), secrets),
+            )
+        })
+        .collect()
 }
 
-fn blank(map: &mut Map<String, Value>) {
-    for (key, value) in map {
-        match value {
-            Value::Object(inner) => blank(inner),
-            _ if is_secret(key, value) => *value = "[redacted]".into(),
-            _ => {}
-        }
+fn blank(value: &Value, position: Position, secrets: &Secrets) -> Value {
+    match value {
+        Value::Object(map) => blank_entries(map.iter(), position, secrets),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| blank(item, position, secrets))
+            .collect(),
+        Value::String(text) if text.is_empty() => value.clone(),
+        // A key too short to be scrubbed is only known by where it stands.
+        Value::String(_) if position.under_secret_name && position.in_provider => REDACTED.into(),
+        Value::Number(_) if position.under_secret_name => REDACTED.into(),
+        Value::String(text) => secrets.scrub(text).into(),
+        _ => value.clone(),
     }
 }
 
@@ -59,21 +196,27 @@ mod tests {
     use super::*;
     use crate::config::parse;
 
+    fn stored(text: &str) -> Option<String> {
+        let root = parse(text).unwrap();
+        without_keys(text, &root, &inline_keys(&root))
+    }
+
     #[test]
     fn a_key_behind_an_anchor_is_gone() {
-        let root =
-            parse("mine: &key sk-123\nplugins: {nexus.llm.openai: {api_key: *key}}").unwrap();
         assert_eq!(
-            without_keys(&root).unwrap(),
+            stored("mine: &key sk-123\nplugins: {nexus.llm.openai: {api_key: *key}}").unwrap(),
             "plugins:\n  nexus.llm.openai:\n    api_key: '[redacted]'\n"
         );
     }
 
     #[test]
     fn a_config_without_keys_is_stored_as_written() {
-        assert_eq!(
-            without_keys(&parse("plugins: {nexus.llm.openai: {api_key: ''}}").unwrap()),
-            None
-        );
+        for text in [
+            "plugins: {nexus.llm.openai: {api_key: '', api_key_env: MY_KEY}}",
+            "plugins: {a: {schema: {properties: {api_key: {type: string}}}}}",
+            "plugins: {a: {match: {args.api_key: sk-*}, content: 'api_key: sk-0123456789abcdef'}}",
+        ] {
+            assert_eq!(stored(text), None, "{text}");
+        }
     }
 }

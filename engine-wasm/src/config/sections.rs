@@ -11,7 +11,7 @@ settings! {
         pub core: Core,
         /// Pins the plugin that provides a capability, such as `memory.history`.
         pub capabilities: BTreeMap<String, String>,
-        pub journal: Journal,
+        pub journal: JournalSettings,
         pub plugins: Map<String, Value>,
     }
     no_effect {
@@ -37,7 +37,7 @@ settings! {
 }
 
 settings! {
-    pub struct Journal {
+    pub struct JournalSettings {
         /// Ignored, with a warning: the response is computed from the journal.
         pub exclude_events: Option<Vec<String>>,
     }

@@ -10,11 +10,19 @@ use serde::de::{
 };
 use serde_json::Value;
 
+use super::values::OPEN_BLOCK;
+
 /// Lines of the form `path: cause`.
 #[derive(Default)]
 pub struct Findings {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+impl Findings {
+    pub fn note<T>(&mut self, result: Result<T, String>) -> Option<T> {
+        result.map_err(|cause| self.errors.push(cause)).ok()
+    }
 }
 
 /// Gives `None` after recording an error. Unknown keys are recorded and skipped.
@@ -28,9 +36,7 @@ pub fn read<T: DeserializeOwned>(path: &str, value: &Value, findings: &mut Findi
     };
     let result = T::deserialize(node).map_err(|problem| problem.at(&node.path));
     *findings = shared.into_inner();
-    result
-        .map_err(|problem| findings.errors.push(problem.message))
-        .ok()
+    findings.note(result.map_err(|problem| problem.message))
 }
 
 /// A hint for a mistyped word: the nearest known one, or else all of a short list.
@@ -133,6 +139,19 @@ impl<'a> Node<'a> {
             Value::Object(_) => "a mapping",
         };
         Problem::custom(format!("expected {wanted}, found {found}"))
+    }
+
+    fn whole_number(&self) -> Result<i128, Problem> {
+        match self.value {
+            Value::Number(number) => nexus_contract::json::whole_number(number)
+                .ok_or_else(|| Problem::custom("must be a whole number, and not negative")),
+            // Go's YAML reads `10_000` as a number.
+            Value::String(text) if text.contains('_') => text
+                .replace('_', "")
+                .parse()
+                .map_err(|_| self.mismatch("a whole number")),
+            _ => Err(self.mismatch("a whole number")),
+        }
     }
 
     fn visit_entries<'de, V: Visitor<'de>>(
@@ -255,22 +274,14 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        // Go's YAML reads `10_000` as a number.
-        let grouped = || {
-            self.value
-                .as_str()
-                .filter(|text| text.contains('_'))?
-                .replace('_', "")
-                .parse()
-                .ok()
-        };
-        match self.value.as_u64().or_else(grouped) {
-            Some(number) => visitor.visit_u64(number),
-            None if self.value.is_number() => {
-                Err(Problem::custom("must be a whole number, and not negative"))
-            }
-            None => Err(self.mismatch("a whole number")),
-        }
+        let number = u64::try_from(self.whole_number()?);
+        visitor.visit_u64(
+            number.map_err(|_| Problem::custom("must be a whole number, and not negative"))?,
+        )
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        visitor.visit_i64(i64::try_from(self.whole_number()?).map_err(Problem::custom)?)
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -306,7 +317,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         visitor.visit_newtype_struct(Node {
-            strict: self.strict && name != "Open",
+            strict: self.strict && name != OPEN_BLOCK,
             ..self
         })
     }
@@ -366,6 +377,6 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u32 f32 char str bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 i32 u8 u16 u32 f32 char str bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
     }
 }

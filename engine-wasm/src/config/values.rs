@@ -83,6 +83,9 @@ impl Strings {
 #[derive(Default, Deserialize)]
 pub struct Open<T>(pub T);
 
+/// Serde tells a deserializer nothing of a wrapper but its name.
+pub(super) const OPEN_BLOCK: &str = "Open";
+
 #[cfg(test)]
 mod schemas {
     use std::borrow::Cow;

@@ -8,7 +8,9 @@ use serde_yaml::Value as Yaml;
 /// Reads the first document, which must be a mapping or empty.
 pub fn parse(text: &str) -> Result<Map<String, Value>, String> {
     refuse_runaway_brackets(text)?;
-    match plain(first_document(text).map_err(|error| explain(&error, text))?)? {
+    match plain(
+        nexus_contract::yaml::read(text, first_document).map_err(|error| explain(&error, text))?,
+    )? {
         Value::Null => Ok(Map::new()),
         Value::Object(root) => Ok(root),
         _ => Err("the document must be a YAML mapping, with keys such as `plugins`".to_owned()),
@@ -27,9 +29,12 @@ fn explain(error: &serde_yaml::Error, text: &str) -> String {
         format!("{message}; a config may nest {MAX_DEPTH} levels deep")
     } else if message.contains("repetition limit") {
         format!("{message}; the aliases expand to over 100 times the document")
-    } else if let Some(at) = error
-        .location()
-        .filter(|_| message.contains("cannot start any token"))
+    } else if message.contains("invalid value: string") {
+        // The parser would quote the value, which might be a key.
+        let line = error.location().map_or(1, |at| at.line());
+        format!("line {line}: the value does not fit its tag; remove the tag")
+    } else if message.contains("cannot start any token")
+        && let Some(at) = error.location()
     {
         let cause = match text
             .lines()

@@ -1,10 +1,12 @@
+use std::cell::Cell;
+
 use nexus_contract::json::unfenced;
 use serde_json::{Map, Value};
 
-use super::{Gate, Review};
+use super::{Gate, Gates, Review};
 use crate::context::Context;
-use crate::host::Schema;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::host::SchemaId;
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const RETRY_PROMPT: &str = "Your answer must be JSON that satisfies this schema:\n{schema}\n\n\
@@ -14,7 +16,7 @@ settings! {
     /// Requires the answer to be JSON that fits a schema, and blocks it once the retries are spent.
     pub struct AnswerSchema {
         /// A mapping, or JSON in a string. A `$ref` cannot point outside it.
-        schema: Option<Source>,
+        schema: Option<SchemaSource>,
         /// Wins over `schema`. Needs `--allow-read`.
         schema_file: String,
         max_retries: u64 = 3,
@@ -23,18 +25,20 @@ settings! {
     }
 }
 
-shapes! { enum Source { Text(String), Map(Map<String, Value>) } }
+shapes! { enum SchemaSource { Text(String), Map(Map<String, Value>) } }
 
 struct SchemaGate {
     schema: Text,
-    compiled: Schema,
+    compiled: SchemaId,
     prompt: Text,
     max_retries: u64,
-    retries: u64,
+    retries: Cell<u64>,
 }
 
 impl Plugin for AnswerSchema {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         let (key, source) = if self.schema_file.is_empty() {
             (
                 "schema",
@@ -45,44 +49,47 @@ impl Plugin for AnswerSchema {
             let Some(text) = boot.read_text("schema_file", &self.schema_file)? else {
                 return Ok(());
             };
-            ("schema_file", Source::Text(text))
+            ("schema_file", SchemaSource::Text(text))
         };
         let schema = match source {
-            Source::Map(map) => Value::Object(map).to_string(),
-            Source::Text(text) => text,
+            SchemaSource::Map(map) => Value::Object(map).to_string(),
+            SchemaSource::Text(text) => text,
         };
         let compiled = boot
             .host
             .compile_schema(&schema)
             .map_err(|cause| Invalid::new(key, cause))?;
         let prompt = Text::given_or(self.retry_prompt, RETRY_PROMPT);
-        boot.add_gate(SchemaGate {
-            schema: Text::given(schema),
-            compiled,
-            prompt,
-            max_retries: self.max_retries,
-            retries: 0,
-        });
+        gates.add(
+            boot,
+            SchemaGate {
+                schema: Text::given(schema),
+                compiled,
+                prompt,
+                max_retries: self.max_retries,
+                retries: Cell::new(0),
+            },
+        );
         Ok(())
     }
 }
 
 impl Gate for SchemaGate {
-    fn begin_turn(&mut self) {
-        self.retries = 0;
+    fn begin_turn(&self) {
+        self.retries.set(0);
     }
 
-    fn review(&mut self, context: &Context, answer: &mut String) -> Review {
-        let Some(error) = context.host.violation(self.compiled, unfenced(answer)) else {
+    fn review(&self, context: &Context, answer: &mut String) -> Review {
+        let Some(error) = context.host().violation(self.compiled, unfenced(answer)) else {
             return Review::Pass;
         };
-        if self.retries == self.max_retries {
+        if self.retries.get() == self.max_retries {
             return Review::Block(format!(
                 "the answer does not fit the schema after {} retries: {error}",
-                self.retries
+                self.max_retries
             ));
         }
-        self.retries += 1;
+        self.retries.update(|retries| retries + 1);
         let values = [
             ("{schema}", &self.schema),
             ("{error}", &Text::ours(error)),

@@ -1,10 +1,12 @@
+use async_trait::async_trait;
+use nexus_contract::events::{AnswerMode, Choice, HitlRequest};
 use serde_json::{Map, Value, json};
 
-use super::patterns::Wildcard;
-use super::{Call, Gate, Outgoing, Verdict};
+use super::{Gate, Gates, Outgoing, ProposedCall, Verdict};
 use crate::config::Span;
 use crate::context::Context;
-use crate::plugins::{Boot, Choice, Invalid, Mode, Plugin, Question};
+use crate::glob;
+use crate::plugin::{Boot, Invalid, Plugin};
 
 /// A rule reaches model calls only if it names one of these, so that a catch-all means "every tool".
 const REQUEST_PATHS: [&str; 3] = ["action_kind", "model", "role"];
@@ -36,28 +38,33 @@ settings! {
 }
 
 shapes! { enum Offered { Text(String), Map(Described) } }
-keywords! { enum Kind { Allow, Reject, Edit, Custom } }
+keywords! { enum Mode { FreeText, Choices, Both } }
+keywords! { enum ChoiceKind { Allow, Reject, Edit, Custom } }
 
 settings! {
     struct Described {
         id: String,
         label: String,
-        kind: Option<Kind>,
+        kind: Option<ChoiceKind>,
     }
 }
 
 enum Expected {
-    Like(Wildcard),
+    Like(::glob::Pattern),
     Printed(String),
 }
 
 impl Plugin for ApprovalPolicy {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(mut self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         for (index, rule) in self.rules.iter_mut().enumerate() {
             for (path, value) in &rule.r#match {
                 let key = format!("rules[{index}].match.{path}");
                 let expected = match value {
-                    Value::String(pattern) => Expected::Like(Wildcard::new(&key, pattern)?),
+                    Value::String(pattern) => Expected::Like(
+                        glob::wildcard(pattern).map_err(|error| Invalid::new(&key, error))?,
+                    ),
                     Value::Array(_) | Value::Object(_) => {
                         return Err(Invalid::new(
                             key,
@@ -74,39 +81,41 @@ impl Plugin for ApprovalPolicy {
                     .into();
             }
         }
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
 
+#[async_trait(?Send)]
 impl Gate for ApprovalPolicy {
-    fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
+    async fn before_request(&self, context: &Context, request: &mut Outgoing<'_>) -> Verdict {
+        if request.helper {
+            return Ok(());
+        }
         let action =
             json!({ "action_kind": "llm.request", "model": request.model, "role": request.role });
-        let mut rules = self.rules.iter().filter(|rule| {
+        let rules = self.rules.iter().filter(|rule| {
             REQUEST_PATHS
                 .iter()
                 .any(|path| rule.r#match.contains_key(*path))
         });
-        rules
-            .find(|rule| !request.helper && rule.covers(&action))
-            .map_or(Ok(()), |rule| rule.consult(context, &action))
+        apply_first(rules, context, &action).await
     }
 
-    fn before_call(
-        &self,
-        context: &mut Context,
-        &Call {
-            id,
-            tool,
-            arguments,
-        }: &Call,
-    ) -> Verdict {
-        let action = json!({ "action_kind": "tool.invoke", "tool": tool, "args": arguments.0, "id": id, "turn_id": context.turn_id });
-        self.rules
-            .iter()
-            .find(|rule| rule.covers(&action))
-            .map_or(Ok(()), |rule| rule.consult(context, &action))
+    async fn before_call(&self, context: &Context, call: &ProposedCall<'_>) -> Verdict {
+        let action = json!({ "action_kind": "tool.invoke", "tool": call.tool, "args": call.arguments.0, "id": call.id, "turn_id": context.turn_id });
+        apply_first(self.rules.iter(), context, &action).await
+    }
+}
+
+async fn apply_first(
+    mut rules: impl Iterator<Item = &Rule>,
+    context: &Context,
+    action: &Value,
+) -> Verdict {
+    match rules.find(|rule| rule.covers(action)) {
+        Some(rule) => rule.consult(context, action).await,
+        None => Ok(()),
     }
 }
 
@@ -121,13 +130,12 @@ impl Rule {
             })
     }
 
-    fn consult(&self, context: &mut Context, action: &Value) -> Verdict {
-        let choices: Vec<_> = self.choices.iter().map(Offered::choice).collect();
-        let question = Question {
+    async fn consult(&self, context: &Context, action: &Value) -> Verdict {
+        let question = HitlRequest {
             id: context.new_id("approval"),
-            requester_plugin: "nexus.gate.approval_policy",
-            action_kind: action["action_kind"].as_str().unwrap_or_default(),
-            prompt: &fill(
+            requester_plugin: "nexus.gate.approval_policy".to_owned(),
+            action_kind: printed(&action["action_kind"]),
+            prompt: fill(
                 if self.prompt.is_empty() {
                     "Approve this {{.action_kind}}?"
                 } else {
@@ -135,15 +143,23 @@ impl Rule {
                 },
                 action,
             ),
-            mode: self.mode,
-            choices: &choices,
-            default_choice_id: &self.default_choice,
-            patience: self
-                .timeout
-                .map(|Span(timeout)| timeout)
-                .filter(|timeout| !timeout.is_zero()),
+            mode: match self.mode {
+                Mode::FreeText => AnswerMode::FreeText,
+                Mode::Choices => AnswerMode::Choices,
+                Mode::Both => AnswerMode::Both,
+            },
+            choices: self.choices.iter().map(Offered::choice).collect(),
+            default_choice_id: self.default_choice.clone(),
+            ..HitlRequest::default()
         };
-        let answer = question.ask(context).ok_or("nobody approved it in time")?;
+        let patience = self
+            .timeout
+            .map(|Span(timeout)| timeout)
+            .filter(|timeout| !timeout.is_zero());
+        let answer = context
+            .ask_human(question, patience)
+            .await
+            .ok_or("nobody approved it in time")?;
         // A plain string in `hitl_responses` is free text, and its author means the choice of that name.
         let picked = if answer.choice_id.is_empty() {
             answer.free_text.trim()
@@ -155,7 +171,7 @@ impl Rule {
             _ => None,
         });
         if kind.map_or(picked.eq_ignore_ascii_case("reject"), |kind| {
-            kind == Kind::Reject
+            kind == ChoiceKind::Reject
         }) {
             return Err(format!("rejected by the approver ({picked})"));
         }

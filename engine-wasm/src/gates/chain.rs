@@ -2,47 +2,53 @@
 
 use nexus_contract::events::{Halted, LlmResponse};
 
-use super::{Call, Gate, Outgoing, Review, TimeLimit, Verdict};
+use super::{Gate, Outgoing, ProposedCall, Review, TimeLimit};
 use crate::context::Context;
+use crate::plugin::Boot;
 use crate::text::Text;
 
 #[derive(Default)]
 pub struct Gates(Vec<(String, Box<dyn Gate>)>);
 
+fn halted_by(id: &str) -> impl FnOnce(String) -> Halted {
+    |reason| Halted {
+        by: id.to_owned(),
+        reason,
+    }
+}
+
 impl Gates {
-    pub fn add(&mut self, id: String, gate: Box<dyn Gate>) {
-        self.0.push((id, gate));
+    pub fn add(&mut self, boot: &Boot, gate: impl Gate + 'static) {
+        self.0.push((boot.id.clone(), Box::new(gate)));
         self.0.sort_by_key(|(_, gate)| gate.reviews_last());
     }
 
-    fn poll(&mut self, mut hook: impl FnMut(&mut dyn Gate) -> Verdict) -> Result<(), Halted> {
-        self.0.iter_mut().try_for_each(|(id, gate)| {
-            hook(&mut **gate).map_err(|reason| Halted {
-                by: id.clone(),
-                reason,
-            })
-        })
+    pub fn begin_turn(&self) {
+        self.0.iter().for_each(|(_, gate)| gate.begin_turn());
     }
 
-    pub fn begin_turn(&mut self) {
-        self.0.iter_mut().for_each(|(_, gate)| gate.begin_turn());
-    }
-
-    pub fn screen_input(&mut self, context: &Context, input: &str) -> Result<(), Halted> {
-        self.poll(|gate| gate.screen_input(context, input))
-    }
-
-    pub fn before_request(
-        &mut self,
-        context: &mut Context,
-        request: &mut Outgoing,
-    ) -> Result<(), Halted> {
-        self.poll(|gate| gate.before_request(context, request))
-    }
-
-    pub fn after_response(&mut self, asked: &str, response: &LlmResponse) {
+    pub fn screen_input(&self, context: &Context, input: &str) -> Result<(), Halted> {
         self.0
-            .iter_mut()
+            .iter()
+            .try_for_each(|(id, gate)| gate.screen_input(context, input).map_err(halted_by(id)))
+    }
+
+    pub async fn before_request(
+        &self,
+        context: &Context,
+        request: &mut Outgoing<'_>,
+    ) -> Result<(), Halted> {
+        for (id, gate) in &self.0 {
+            gate.before_request(context, request)
+                .await
+                .map_err(halted_by(id))?;
+        }
+        Ok(())
+    }
+
+    pub fn after_response(&self, asked: &str, response: &LlmResponse) {
+        self.0
+            .iter()
             .for_each(|(_, gate)| gate.after_response(asked, response));
     }
 
@@ -54,8 +60,17 @@ impl Gates {
             .map(|(id, _)| id.as_str())
     }
 
-    pub fn before_call(&mut self, context: &mut Context, call: &Call) -> Result<(), Halted> {
-        self.poll(|gate| gate.before_call(context, call))
+    pub async fn before_call(
+        &self,
+        context: &Context,
+        call: &ProposedCall<'_>,
+    ) -> Result<(), Halted> {
+        for (id, gate) in &self.0 {
+            gate.before_call(context, call)
+                .await
+                .map_err(halted_by(id))?;
+        }
+        Ok(())
     }
 
     pub fn time_limit(&self, tool: &str) -> Option<TimeLimit> {
@@ -65,27 +80,26 @@ impl Gates {
             .min_by_key(|found| found.limit)
     }
 
-    pub fn screen_result(&mut self, output: &mut Text) -> Result<(), Halted> {
-        self.poll(|gate| gate.screen_result(output))
+    pub fn screen_result(&self, output: &mut Text) -> Result<(), Halted> {
+        self.0
+            .iter()
+            .try_for_each(|(id, gate)| gate.screen_result(output).map_err(halted_by(id)))
     }
 
     /// Gives a gate's id and its prompt if it wants the answer done again.
     pub fn review(
-        &mut self,
+        &self,
         context: &Context,
         answer: &mut String,
     ) -> Result<Option<(String, Text)>, Halted> {
         let mut pending: Vec<_> = (0..self.0.len()).rev().collect();
         let mut reached = 0;
         while let Some(index) = pending.pop() {
-            let ((id, gate), before) = (&mut self.0[index], answer.clone());
+            let ((id, gate), before) = (&self.0[index], answer.clone());
             match gate.review(context, answer) {
                 Review::Pass => {}
                 Review::Block(reason) => {
-                    return Err(Halted {
-                        by: id.clone(),
-                        reason,
-                    });
+                    return Err(halted_by(id)(reason));
                 }
                 Review::Redo(prompt) => return Ok(Some((id.clone(), prompt))),
             }

@@ -1,8 +1,8 @@
-use super::patterns::Regex;
-use super::{Gate, Review, Verdict};
+use super::regex::Regex;
+use super::{Gate, Gates, Review, Verdict};
 use crate::config::Strings;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const EMAIL: &str = r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}";
@@ -22,7 +22,7 @@ const INTERNAL_IP: &str = r"\b(10\.\d{1,3}|172\.(1[6-9]|2\d|3[01])|192\.168)\.\d
 settings! {
     /// Blocks or redacts an answer that holds personal data or secrets.
     pub struct ContentSafety {
-        action: Action = Action::Block,
+        action: SafetyAction = SafetyAction::Block,
         /// The reason for a block, with `{checks}` filled in.
         message: String,
         /// Regular expressions, beside the checks below.
@@ -42,10 +42,12 @@ settings! {
     }
 }
 
-keywords! { enum Action { Block, Redact } }
+keywords! { enum SafetyAction { Block, Redact } }
 
 impl Plugin for ContentSafety {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(mut self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         let built_in = [
             (self.check_pii_email, "email", EMAIL),
             (self.check_pii_phone, "phone", PHONE),
@@ -69,7 +71,7 @@ impl Plugin for ContentSafety {
         if self.message.is_empty() {
             "blocked for sensitive content: {checks}".clone_into(&mut self.message);
         }
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
@@ -112,14 +114,14 @@ impl Gate for ContentSafety {
     fn screen_result(&self, output: &mut Text) -> Verdict {
         match self.action {
             _ if !self.scan_tool_results => {}
-            Action::Block => self.admit(output.as_str())?,
-            Action::Redact => output.edit(|text| self.redact(text)),
+            SafetyAction::Block => self.admit(output.as_str())?,
+            SafetyAction::Redact => output.edit(|text| self.redact(text)),
         }
         Ok(())
     }
 
-    fn review(&mut self, _: &Context, answer: &mut String) -> Review {
-        if self.action == Action::Block {
+    fn review(&self, _: &Context, answer: &mut String) -> Review {
+        if self.action == SafetyAction::Block {
             return self
                 .admit(answer)
                 .map_or_else(Review::Block, |()| Review::Pass);

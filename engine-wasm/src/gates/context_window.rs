@@ -1,7 +1,9 @@
-use super::{Gate, Outgoing, Verdict};
+use async_trait::async_trait;
+
+use super::{Gate, Gates, Outgoing, Verdict};
 use crate::config::Count;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
     /// Ends a turn, with no answer, when the conversation nears the model's window.
@@ -14,20 +16,23 @@ settings! {
 }
 
 impl Plugin for ContextWindow {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         if self.trigger_ratio <= 0.0 || self.trigger_ratio >= 1.0 {
             return Err(Invalid::new("trigger_ratio", "must be above 0 and below 1"));
         }
         if self.chars_per_token <= 0.0 {
             return Err(Invalid::new("chars_per_token", "must be more than 0"));
         }
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
 
+#[async_trait(?Send)]
 impl Gate for ContextWindow {
-    fn before_request(&mut self, _: &mut Context, request: &mut Outgoing) -> Verdict {
+    async fn before_request(&self, _: &Context, request: &mut Outgoing<'_>) -> Verdict {
         let Count(max) = self.max_context_tokens;
         let estimate = request.size.chars as f64 / self.chars_per_token;
         if request.helper || estimate < max as f64 * self.trigger_ratio {

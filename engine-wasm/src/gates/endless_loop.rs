@@ -1,7 +1,11 @@
-use super::{Gate, Outgoing, Verdict};
+use std::cell::Cell;
+
+use async_trait::async_trait;
+
+use super::{Gate, Gates, Outgoing, Verdict};
 use crate::config::Count;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
     /// Ends a turn, with no answer, after too many model calls. Subagents' calls count.
@@ -10,32 +14,38 @@ settings! {
         /// Warns once, at this call.
         warning_at: Option<Count>,
         #[serde(skip)]
-        calls: u64,
+        calls: Cell<u64>,
     }
 }
 
 impl Plugin for EndlessLoop {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        boot.add_gate(self);
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
+        gates.add(boot, self);
         Ok(())
     }
 }
 
+#[async_trait(?Send)]
 impl Gate for EndlessLoop {
-    fn begin_turn(&mut self) {
-        self.calls = 0;
+    fn begin_turn(&self) {
+        self.calls.set(0);
     }
 
-    fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
+    async fn before_request(&self, context: &Context, request: &mut Outgoing<'_>) -> Verdict {
         if request.helper {
             return Ok(());
         }
-        self.calls += 1;
+        self.calls.update(|calls| calls + 1);
         let Count(max) = self.max_iterations;
         let left = max
-            .checked_sub(self.calls)
+            .checked_sub(self.calls.get())
             .ok_or_else(|| format!("reached max_iterations ({max})"))?;
-        if self.warning_at.is_some_and(|Count(at)| at == self.calls) {
+        if self
+            .warning_at
+            .is_some_and(|Count(at)| at == self.calls.get())
+        {
             context.notice(
                 "nexus.gate.endless_loop",
                 &format!("{left} of {max} iterations remain"),

@@ -1,5 +1,6 @@
 //! Guardrails. A gate overrides the hooks that concern it, and every loop of every agent goes
-//! through the same hooks.
+//! through the same hooks. Conversations overlap, so a hook that waits must not count on the
+//! gate's state being the same afterwards.
 
 mod answer_schema;
 mod approval_policy;
@@ -8,9 +9,10 @@ mod content_safety;
 mod context_window;
 mod endless_loop;
 mod output_length;
-mod patterns;
+
 mod prompt_injection;
 mod rate_limiter;
+mod regex;
 mod stop_words;
 mod token_budget;
 mod tool_filter;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 pub use answer_schema::AnswerSchema;
 pub use approval_policy::ApprovalPolicy;
+use async_trait::async_trait;
 pub use chain::Gates;
 pub use content_safety::ContentSafety;
 pub use context_window::ContextWindow;
@@ -55,7 +58,8 @@ pub struct Outgoing<'a> {
     pub price_of: &'a dyn Fn(&str) -> Option<&'a Price>,
 }
 
-pub struct Call<'a> {
+/// A tool call that is about to run.
+pub struct ProposedCall<'a> {
     pub id: &'a str,
     pub tool: &'a str,
     pub arguments: &'a Arguments,
@@ -75,27 +79,28 @@ pub enum Review {
     Redo(Text),
 }
 
+#[async_trait(?Send)]
 pub trait Gate {
-    fn begin_turn(&mut self) {}
+    fn begin_turn(&self) {}
 
     /// Sees the user's input, and each task handed to a subagent.
     fn screen_input(&self, _context: &Context, _input: &str) -> Verdict {
         Ok(())
     }
 
-    fn before_request(&mut self, _context: &mut Context, _request: &mut Outgoing) -> Verdict {
+    async fn before_request(&self, _context: &Context, _request: &mut Outgoing<'_>) -> Verdict {
         Ok(())
     }
 
     /// `asked` is the model that we named. The response may name a dated version of it.
-    fn after_response(&mut self, _asked: &str, _response: &LlmResponse) {}
+    fn after_response(&self, _asked: &str, _response: &LlmResponse) {}
 
     /// A tool that is not offered does not run either.
     fn offers(&self, _tool: &str) -> bool {
         true
     }
 
-    fn before_call(&self, _context: &mut Context, _call: &Call) -> Verdict {
+    async fn before_call(&self, _context: &Context, _call: &ProposedCall<'_>) -> Verdict {
         Ok(())
     }
 
@@ -107,7 +112,7 @@ pub trait Gate {
         Ok(())
     }
 
-    fn review(&mut self, _context: &Context, _answer: &mut String) -> Review {
+    fn review(&self, _context: &Context, _answer: &mut String) -> Review {
         Review::Pass
     }
 

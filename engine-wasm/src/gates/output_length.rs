@@ -1,7 +1,9 @@
-use super::{Gate, Review};
+use std::cell::Cell;
+
+use super::{Gate, Gates, Review};
 use crate::config::Count;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const RETRY_PROMPT: &str = "Your answer has {length} characters, and the limit is {limit}. \
@@ -15,33 +17,35 @@ settings! {
         /// May use `{length}`, `{limit}`, `{error}` and `{content}`.
         retry_prompt: String,
         #[serde(skip)]
-        retries: u64,
+        retries: Cell<u64>,
     }
 }
 
 impl Plugin for OutputLength {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        boot.add_gate(self);
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
+        gates.add(boot, self);
         Ok(())
     }
 }
 
 impl Gate for OutputLength {
-    fn begin_turn(&mut self) {
-        self.retries = 0;
+    fn begin_turn(&self) {
+        self.retries.set(0);
     }
 
-    fn review(&mut self, context: &Context, answer: &mut String) -> Review {
+    fn review(&self, context: &Context, answer: &mut String) -> Review {
         let (length, limit) = (answer.chars().count(), self.max_chars.as_usize());
         if length <= limit {
             return Review::Pass;
         }
         let error = format!("the answer has {length} characters, over max_chars ({limit})");
-        if self.retries == self.max_retries {
+        if self.retries.get() == self.max_retries {
             context.notice("nexus.gate.output_length", &error);
             return Review::Pass;
         }
-        self.retries += 1;
+        self.retries.update(|retries| retries + 1);
         let values = [
             ("{length}", &Text::given(length.to_string())),
             ("{limit}", &Text::given(limit.to_string())),

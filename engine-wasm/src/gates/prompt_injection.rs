@@ -1,8 +1,8 @@
-use super::patterns::Regex;
-use super::{Gate, Verdict, explain};
+use super::regex::Regex;
+use super::{Gate, Gates, Verdict, explain};
 use crate::config::Strings;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 const BUILT_IN: [(&str, &str); 4] = [
     (
@@ -26,7 +26,7 @@ const BUILT_IN: [(&str, &str); 4] = [
 settings! {
     /// Looks for injection phrases in the user's input and in subagents' tasks.
     pub struct PromptInjection {
-        action: Action = Action::Block,
+        action: InjectionAction = InjectionAction::Block,
         message: String,
         /// Regular expressions, beside the built-in ones.
         patterns: Strings,
@@ -38,10 +38,12 @@ settings! {
     }
 }
 
-keywords! { enum Action { Block, Warn } }
+keywords! { enum InjectionAction { Block, Warn } }
 
 impl Plugin for PromptInjection {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(mut self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         let mut named: Vec<_> = BUILT_IN
             .iter()
             .map(|(name, pattern)| ((*name).to_owned(), (*pattern).to_owned()))
@@ -65,7 +67,7 @@ impl Plugin for PromptInjection {
             let regex = Regex::new(boot, &name, &pattern)?;
             self.compiled.push((name, regex));
         }
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
@@ -84,8 +86,8 @@ impl Gate for PromptInjection {
             &format!("the input looks like a prompt injection: it matches {name}"),
         );
         match self.action {
-            Action::Block => return Err(reason),
-            Action::Warn => context.notice("nexus.gate.prompt_injection", &reason),
+            InjectionAction::Block => return Err(reason),
+            InjectionAction::Warn => context.notice("nexus.gate.prompt_injection", &reason),
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 
-use super::{Gate, Review, Verdict, explain};
+use super::{Gate, Gates, Review, Verdict, explain};
 use crate::config::Strings;
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
     /// Blocks an input or an answer that holds a listed word or phrase.
@@ -19,7 +19,9 @@ settings! {
 }
 
 impl Plugin for StopWords {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(mut self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         let mut entries = self.words.as_slice().to_vec();
         for (index, path) in self.word_files.as_slice().iter().enumerate() {
             entries.extend(
@@ -33,7 +35,7 @@ impl Plugin for StopWords {
             .map(|entry| self.split(entry))
             .filter(|phrase| !phrase.is_empty())
             .collect();
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
@@ -85,7 +87,7 @@ impl Gate for StopWords {
         self.check("input", input)
     }
 
-    fn review(&mut self, _: &Context, answer: &mut String) -> Review {
+    fn review(&self, _: &Context, answer: &mut String) -> Review {
         self.check("answer", answer)
             .map_or_else(Review::Block, |()| Review::Pass)
     }

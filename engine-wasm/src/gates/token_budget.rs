@@ -1,10 +1,13 @@
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use nexus_contract::events::LlmResponse;
 
-use super::{Gate, Outgoing, Verdict, explain};
+use async_trait::async_trait;
+
+use super::{Gate, Gates, Outgoing, Verdict, explain};
 use crate::context::Context;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::providers::{Prices, price_of};
 
 const ID: &str = "nexus.gate.token_budget";
@@ -28,9 +31,9 @@ settings! {
         ceilings: Vec<Ceiling>,
         /// By the id of the plugin that asked.
         #[serde(skip)]
-        spent: BTreeMap<String, Spent>,
+        spent: RefCell<BTreeMap<String, Spent>>,
         #[serde(skip)]
-        warned_unpriced: bool,
+        warned_unpriced: Cell<bool>,
     }
 }
 
@@ -50,7 +53,7 @@ settings! {
         /// Counts this run alone: runs share no state.
         max_usd_per_day: f64,
         #[serde(skip)]
-        warned_early: bool,
+        warned_early: Cell<bool>,
     }
     no_effect { window: Window, }
 }
@@ -110,7 +113,9 @@ impl Ceiling {
 }
 
 impl Plugin for TokenBudget {
-    fn install(mut self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Gates;
+
+    fn install(mut self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
         for (index, ceiling) in self.ceilings.iter().enumerate() {
             let key = format!("ceilings[{index}]");
             if ceiling.fullest(Spent::default()).is_none() {
@@ -132,7 +137,7 @@ impl Plugin for TokenBudget {
                 ..Ceiling::default()
             });
         }
-        boot.add_gate(self);
+        gates.add(boot, self);
         Ok(())
     }
 }
@@ -154,20 +159,22 @@ impl TokenBudget {
     }
 }
 
+#[async_trait(?Send)]
 impl Gate for TokenBudget {
-    fn before_request(&mut self, context: &mut Context, request: &mut Outgoing) -> Verdict {
+    async fn before_request(&self, context: &Context, request: &mut Outgoing<'_>) -> Verdict {
         let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
         let estimate = Spent {
             input,
             ..Spent::default()
         };
-        let session = self.spent.values().fold(Spent::default(), Spent::plus);
+        let by_source = self.spent.borrow();
+        let session = by_source.values().fold(Spent::default(), Spent::plus);
         if session.input > 0.0
             && session.usd == 0.0
             && self.ceilings.iter().any(Ceiling::counts_dollars)
-            && !self.warned_unpriced
+            && !self.warned_unpriced.get()
         {
-            self.warned_unpriced = true;
+            self.warned_unpriced.set(true);
             context.notice(
                 ID,
                 &format!(
@@ -177,13 +184,13 @@ impl Gate for TokenBudget {
             );
         }
         let cheapest = self.cheapest(request).cloned();
-        for ceiling in &mut self.ceilings {
+        for ceiling in &self.ceilings {
             let spent = match ceiling.dimension {
                 Dimension::Session => session,
                 Dimension::SourcePlugin
                     if ceiling.r#match.is_empty() || ceiling.r#match == request.source =>
                 {
-                    self.spent.get(request.source).copied().unwrap_or_default()
+                    by_source.get(request.source).copied().unwrap_or_default()
                 }
                 Dimension::SourcePlugin | Dimension::Tenant => continue,
             };
@@ -195,9 +202,14 @@ impl Gate for TokenBudget {
                 "the next call would bring the budget to {:.0}% of {key}",
                 share * 100.0
             );
+            if share < 1.0 {
+                if !ceiling.warned_early.get() {
+                    ceiling.warned_early.set(true);
+                    context.notice(ID, &facts);
+                }
+                continue;
+            }
             match (ceiling.on_exceed.unwrap_or(self.on_exceed), &cheapest) {
-                _ if share < 1.0 && std::mem::replace(&mut ceiling.warned_early, true) => {}
-                _ if share < 1.0 => context.notice(ID, &facts),
                 (OnExceed::Warn, _) => context.notice(ID, &explain(&ceiling.message, &facts)),
                 (OnExceed::DowngradeModel, Some(model)) => {
                     context.notice(
@@ -215,7 +227,7 @@ impl Gate for TokenBudget {
     }
 
     fn after_response(
-        &mut self,
+        &self,
         asked: &str,
         LlmResponse {
             usage,
@@ -227,7 +239,8 @@ impl Gate for TokenBudget {
     ) {
         let price = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
         let usd = price.map_or(*cost_usd, |price| price.cost(usage, false));
-        let spent = self.spent.entry(metadata.source.clone()).or_default();
+        let mut by_source = self.spent.borrow_mut();
+        let spent = by_source.entry(metadata.source.clone()).or_default();
         *spent = spent.plus(&Spent {
             input: usage.prompt_tokens as f64,
             output: usage.completion_tokens as f64,

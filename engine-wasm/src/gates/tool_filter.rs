@@ -1,6 +1,6 @@
-use super::Gate;
+use super::{Gate, Gates};
 use crate::config::Strings;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
     /// Hides tools from the model, and refuses a call to a hidden one.
@@ -12,8 +12,10 @@ settings! {
 }
 
 impl Plugin for ToolFilter {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        boot.add_gate(self);
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
+        gates.add(boot, self);
         Ok(())
     }
 }

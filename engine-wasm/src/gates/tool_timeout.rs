@@ -1,11 +1,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use glob::Pattern;
+use ::glob::Pattern;
 
-use super::{Gate, TimeLimit};
+use super::{Gate, Gates, TimeLimit};
 use crate::config::Span;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::glob;
+use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
     /// Ends a command, a subagent or a question that takes too long.
@@ -16,40 +17,40 @@ settings! {
     }
 }
 
-struct Limits {
+struct ToolTimeLimits {
     /// The longest first.
     per_tool: Vec<(Pattern, TimeLimit)>,
     default: TimeLimit,
 }
 
 impl Plugin for ToolTimeout {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        let limit = |key: &str, Span(limit)| match limit.is_zero() {
-            true => Err(Invalid::new(key, "must be more than 0")),
-            false => Ok(TimeLimit {
+    type Part = Gates;
+
+    fn install(self, boot: &mut Boot, gates: &mut Gates) -> Result<(), Invalid> {
+        let limit = |key: &str, Span(limit)| {
+            if limit.is_zero() {
+                return Err(Invalid::new(key, "must be more than 0"));
+            }
+            Ok(TimeLimit {
                 limit,
                 key: boot.path(key),
-            }),
+            })
         };
         let mut per_tool = Vec::new();
         for (name, span) in self.per_tool {
             let key = format!("per_tool.{name}");
-            let mut letters: Vec<_> = name.chars().collect();
-            letters.dedup_by(|a, b| [*a, *b] == ['*'; 2]);
-            per_tool.push((
-                Pattern::new(&String::from_iter(letters))
-                    .map_err(|error| Invalid::new(&key, error))?,
-                limit(&key, span)?,
-            ));
+            let pattern = Pattern::new(&glob::name_syntax(&name))
+                .map_err(|error| Invalid::new(&key, error))?;
+            per_tool.push((pattern, limit(&key, span)?));
         }
         per_tool.sort_by_key(|(pattern, _)| Reverse(pattern.as_str().len()));
         let default = limit("default_timeout", self.default_timeout)?;
-        boot.add_gate(Limits { per_tool, default });
+        gates.add(boot, ToolTimeLimits { per_tool, default });
         Ok(())
     }
 }
 
-impl Gate for Limits {
+impl Gate for ToolTimeLimits {
     fn time_limit(&self, tool: &str) -> Option<TimeLimit> {
         let exact = self
             .per_tool

@@ -1,25 +1,38 @@
 //! The engine's whole view of the world. `wit/` documents each call.
 
-mod component;
+pub mod bindings;
+mod imports;
 
-pub use component::nexus::engine::clock::Surroundings;
-pub use component::nexus::engine::commands::{Command, Ending, Finished, Job};
-pub use component::nexus::engine::files::{Chunk, Entry, FileError, Root};
-pub use component::nexus::engine::grants::{Grant, Refusal};
-pub use component::nexus::engine::patterns::{Regex, Schema};
-pub use component::nexus::engine::protocol::{ErrorCode, Failure, Request, Response, Tokens};
-pub use component::nexus::engine::providers::{
-    Endpoint, KeySource, Reply as HttpReply, TransportFault, Vendor,
+pub use bindings::Guest;
+pub use bindings::nexus::engine::clock::Surroundings;
+pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus};
+pub use bindings::nexus::engine::files::{Chunk, Entry, FileError, Root};
+pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
+pub use bindings::nexus::engine::http::{Endpoint, HttpReply, KeySource, TransportFault, Vendor};
+pub use bindings::nexus::engine::patterns::{Regex as RegexId, Schema as SchemaId};
+pub use bindings::nexus::engine::protocol::{
+    ErrorCode, Failure, Request, Response, Tokens, ToolCall,
 };
-pub use component::nexus::engine::session::{Need, Script, Setup, Survey};
-pub use component::{Guest, Shell};
+pub use bindings::nexus::engine::session::{Judge, Need, Script, Setup, Survey};
+pub use imports::Imports;
+use nexus_contract::events::{Event, Place};
 
 pub const WORKSPACE: Root = 0;
 
+/// Names a slow effect, from when it begins until its result is taken or it is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Handle(pub u32);
+
 pub trait Host {
-    fn emit(&self, kind: &str, depth: u32, payload: &str);
-    fn snapshot(&self, redacted: Option<&str>);
+    /// Gives the time of the event.
+    fn emit(&self, place: Place, event: &Event) -> std::time::Duration;
+    fn snapshot(&self, redacted: Option<&str>, keys: &[String]);
     fn warn(&self, message: &str);
+
+    /// Blocks until one of these is done.
+    fn wait(&self, among: &[Handle]) -> Handle;
+    /// Ends the effect, if it is not done, and forgets its result.
+    fn release(&self, handle: Handle);
 
     fn open_root(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
     fn read_text(&self, path: &str) -> Result<String, Refusal>;
@@ -33,25 +46,21 @@ pub trait Host {
         base_url: Option<&str>,
         key: &KeySource,
     ) -> Result<Endpoint, Vec<Refusal>>;
-    fn send(
-        &self,
-        endpoint: Endpoint,
-        model: &str,
-        body: &str,
-    ) -> Result<HttpReply, TransportFault>;
+    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Handle;
+    fn receive(&self, sent: Handle) -> Result<HttpReply, TransportFault>;
 
     fn commands_available(&self) -> Result<(), String>;
-    fn start(&self, command: &Command) -> Job;
-    fn wait(&self) -> Finished;
-
-    fn compile_regex(&self, source: &str) -> Result<Regex, String>;
-    fn is_match(&self, regex: Regex, text: &str) -> bool;
-    fn find_all(&self, regex: Regex, text: &str) -> Vec<(u32, u32)>;
-    fn compile_schema(&self, source: &str) -> Result<Schema, String>;
-    fn violation(&self, schema: Schema, text: &str) -> Option<String>;
+    fn start(&self, command: &Command) -> Handle;
+    fn collect(&self, started: Handle) -> CommandOutput;
 
     fn elapsed(&self) -> u64;
     fn time_left(&self) -> u64;
-    fn sleep(&self, ms: u64);
+    fn timer(&self, ms: u64) -> Handle;
     fn look_around(&self) -> Surroundings;
+
+    fn compile_regex(&self, source: &str) -> Result<RegexId, String>;
+    fn is_match(&self, regex: RegexId, text: &str) -> bool;
+    fn find_all(&self, regex: RegexId, text: &str) -> Vec<(u32, u32)>;
+    fn compile_schema(&self, source: &str) -> Result<SchemaId, String>;
+    fn violation(&self, schema: SchemaId, text: &str) -> Option<String>;
 }

@@ -4,13 +4,12 @@ use nexus_contract::events::Usage;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{
-    Completion, Message, Native, Prompt, Said, ToolChoice, asked_call, is_blank, resendable,
-};
+use super::catalog::Catalog;
+use super::dialect::{Completion, Dialect, asked_call, is_blank, resendable};
 use super::fault::{self, Fault};
-use super::provider::Dialect;
 use super::roles::Target;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::conversation::{Message, Native, Prompt, Reply, ToolChoice};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 const MIN_THINKING_BUDGET: u64 = 1024;
 const MAX_CACHE_MARKS: usize = 4;
@@ -19,10 +18,10 @@ provider_settings! {
     /// Anthropic's Messages API.
     Anthropic for Anthropic {
         /// Only `api_key` is supported.
-        auth_mode: AuthMode = AuthMode::ApiKey,
-        thinking: Thinking,
+        auth_mode: AnthropicAuthMode = AnthropicAuthMode::ApiKey,
+        thinking: AnthropicThinking,
         cache: Cache,
-        files: Files,
+        files: AnthropicFiles,
     }
     no_effect {
         auth: Value,
@@ -38,11 +37,11 @@ provider_settings! {
     }
 }
 
-keywords! { enum AuthMode { ApiKey, Bedrock, Vertex } }
+keywords! { enum AnthropicAuthMode { ApiKey, Bedrock, Vertex } }
 keywords! { enum Ttl { Minutes = "5m", Hour = "1h" } }
 
 settings! {
-    struct Thinking {
+    struct AnthropicThinking {
         enabled: bool,
         /// 1024 or more; 0 turns thinking off. If `max_tokens` is no higher, it is added on top.
         budget_tokens: u64 = 8192,
@@ -62,7 +61,7 @@ settings! {
 }
 
 settings! {
-    struct Files {
+    struct AnthropicFiles {
         /// Refused if true.
         enabled: bool,
     }
@@ -70,11 +69,13 @@ settings! {
 }
 
 impl Plugin for Anthropic {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Catalog;
+
+    fn install(self, boot: &mut Boot, catalog: &mut Catalog) -> Result<(), Invalid> {
         match self.auth_mode {
-            AuthMode::Bedrock => return Err(Invalid::unsupported("auth_mode", "Bedrock")),
-            AuthMode::Vertex => return Err(Invalid::unsupported("auth_mode", "Vertex")),
-            AuthMode::ApiKey => {}
+            AnthropicAuthMode::Bedrock => return Err(Invalid::unsupported("auth_mode", "Bedrock")),
+            AnthropicAuthMode::Vertex => return Err(Invalid::unsupported("auth_mode", "Vertex")),
+            AnthropicAuthMode::ApiKey => {}
         }
         if self.files.enabled {
             return Err(Invalid::unsupported("files.enabled", "uploading files"));
@@ -88,14 +89,19 @@ impl Plugin for Anthropic {
                 format!("Anthropic refuses less than {MIN_THINKING_BUDGET}"),
             );
         }
-        self.enlist(boot);
+        self.register(boot, catalog);
         Ok(())
     }
 }
 
 impl Anthropic {
     fn budget(&self) -> Option<u64> {
-        Some(self.thinking.budget_tokens).filter(|budget| self.thinking.enabled && *budget > 0)
+        let AnthropicThinking {
+            enabled,
+            budget_tokens,
+            ..
+        } = self.thinking;
+        (enabled && budget_tokens > 0).then_some(budget_tokens)
     }
 
     fn mark_for_caching(
@@ -104,21 +110,25 @@ impl Anthropic {
         tools: &mut [Value],
         turns: &mut [(&str, Vec<Value>)],
     ) {
-        let Cache {
-            enabled,
-            message_prefix,
-            ttl,
-            ..
-        } = self.cache;
+        if !self.cache.enabled {
+            return;
+        }
+        let mut marked = Vec::new();
+        if self.cache.system {
+            marked.extend(system.last_mut());
+        }
+        if self.cache.tools {
+            marked.extend(tools.last_mut());
+        }
         let users = turns
             .iter_mut()
             .filter(|(role, _)| *role == "user")
             .filter_map(|(_, blocks)| blocks.last_mut());
-        let marked = (system.last_mut().filter(|_| self.cache.system).into_iter())
-            .chain(tools.last_mut().filter(|_| self.cache.tools))
-            .chain(users.take(usize::try_from(message_prefix).unwrap_or(MAX_CACHE_MARKS)));
-        for block in marked.take(if enabled { MAX_CACHE_MARKS } else { 0 }) {
-            block["cache_control"] = json!({ "type": "ephemeral", "ttl": ttl });
+        marked.extend(
+            users.take(usize::try_from(self.cache.message_prefix).unwrap_or(MAX_CACHE_MARKS)),
+        );
+        for block in marked.into_iter().take(MAX_CACHE_MARKS) {
+            block["cache_control"] = json!({ "type": "ephemeral", "ttl": self.cache.ttl });
         }
     }
 }
@@ -127,7 +137,7 @@ impl Dialect for Anthropic {
     fn encode(&self, target: &Target, prompt: &Prompt) -> String {
         let mut system = Vec::from_iter(text_block(prompt.system));
         let mut turns = turns(prompt);
-        let mut tools: Vec<_> = (prompt.declared_tools().iter().map(|tool| &tool.definition))
+        let mut tools: Vec<_> = prompt.declared_tools().iter()
             .map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters }))
             .collect();
         self.mark_for_caching(&mut system, &mut tools, &mut turns);
@@ -136,7 +146,7 @@ impl Dialect for Anthropic {
         let choice = prompt.declared_choice();
         // The API refuses to think and be forced into a call at once.
         let forced = matches!(choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
-        if let Some(budget) = self.budget().filter(|_| !forced) {
+        if !forced && let Some(budget) = self.budget() {
             body["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
             if target.max_tokens <= budget {
                 body["max_tokens"] = budget.saturating_add(target.max_tokens).into();
@@ -163,7 +173,7 @@ impl Dialect for Anthropic {
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply {
+        let AnthropicBody {
             error,
             content,
             stop_reason,
@@ -193,14 +203,14 @@ impl Dialect for Anthropic {
             finish_reason.as_str(),
             "max_tokens" | "model_context_window_exceeded"
         );
-        let said = Said {
+        let reply = Reply {
             text,
             calls,
             cut_off,
             native: Native::AnthropicBlocks(blocks),
         };
         Ok(Completion {
-            said,
+            reply,
             finish_reason,
             model,
             usage,
@@ -230,14 +240,13 @@ fn turns(prompt: &Prompt) -> Vec<(&'static str, Vec<Value>)> {
     for message in prompt.messages {
         match message {
             Message::User(text) => add("user", Vec::from_iter(text_block(text.as_str()))),
-            Message::Assistant(said, outcomes) => {
-                add("assistant", assistant(said));
-                let results = said.calls.iter().zip(outcomes).map(|(call, outcome)| {
+            Message::Assistant(reply, outcomes) => {
+                add("assistant", assistant(reply));
+                let results = reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
                     let mut block =
                         json!({ "type": "tool_result", "tool_use_id": portable_id(&call.id) });
-                    if let Some(content) =
-                        Some(outcome.as_seen_by_model()).filter(|content| !is_blank(content))
-                    {
+                    let content = outcome.as_seen_by_model();
+                    if !is_blank(&content) {
                         block["content"] = content.into();
                     }
                     if outcome.error.is_some() {
@@ -252,15 +261,15 @@ fn turns(prompt: &Prompt) -> Vec<(&'static str, Vec<Value>)> {
     turns
 }
 
-fn assistant(said: &Said) -> Vec<Value> {
-    let mut blocks = match &said.native {
+fn assistant(reply: &Reply) -> Vec<Value> {
+    let mut blocks = match &reply.native {
         Native::AnthropicBlocks(blocks) => blocks.clone(),
         _ => {
-            let calls = said
+            let calls = reply
                 .calls
                 .iter()
                 .map(|call| json!({ "type": "tool_use", "name": call.name }));
-            text_block(&said.text).into_iter().chain(calls).collect()
+            text_block(&reply.text).into_iter().chain(calls).collect()
         }
     };
     blocks.retain(|block| {
@@ -269,7 +278,7 @@ fn assistant(said: &Said) -> Vec<Value> {
     for (block, call) in blocks
         .iter_mut()
         .filter(|block| block["type"] == "tool_use")
-        .zip(&said.calls)
+        .zip(&reply.calls)
     {
         block["id"] = portable_id(&call.id).into();
         block["input"] = resendable(&call.arguments).into();
@@ -286,24 +295,24 @@ fn portable_id(id: &str) -> String {
 }
 
 #[derive(Deserialize)]
-struct Reply {
+struct AnthropicBody {
     error: Option<Value>,
     content: Option<Vec<Value>>,
     stop_reason: Option<String>,
-    usage: Option<Counts>,
+    usage: Option<AnthropicUsage>,
     model: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Counts {
+struct AnthropicUsage {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
 }
 
-impl From<Counts> for Usage {
-    fn from(counts: Counts) -> Self {
+impl From<AnthropicUsage> for Usage {
+    fn from(counts: AnthropicUsage) -> Self {
         let inputs = [
             counts.input_tokens,
             counts.cache_read_input_tokens,

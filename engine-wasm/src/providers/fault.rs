@@ -113,7 +113,7 @@ impl From<TransportFault> for Fault {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
-    serde_json::from_str(body).map_err(|error| {
+    serde_json::from_str(&nexus_contract::json::decode_surrogates(body)).map_err(|error| {
         Fault::transient(format!(
             "HTTP 200 was not a model's reply ({error}): {}",
             quote(body)

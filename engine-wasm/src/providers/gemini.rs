@@ -4,14 +4,12 @@ use nexus_contract::events::Usage;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{
-    Completion, Message, Native, Outcome, Prompt, Said, ToolChoice, asked_call, is_blank,
-    resendable,
-};
+use super::catalog::Catalog;
+use super::dialect::{Completion, Dialect, asked_call, is_blank, resendable};
 use super::fault::{self, Fault};
-use super::provider::Dialect;
 use super::roles::Target;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::conversation::{Message, Native, Prompt, Reply, ToolChoice, ToolOutcome};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 /// Finish reasons that sampling again may cure. Any other unusual one is a block.
 const MISFIRES: [&str; 5] = [
@@ -27,7 +25,7 @@ provider_settings! {
     Gemini for Gemini {
         /// Only `api_key` is supported.
         auth: Auth = Auth::ApiKey,
-        thinking: Thinking,
+        thinking: GeminiThinking,
         /// Refused if true.
         code_execution: bool,
     }
@@ -44,7 +42,7 @@ provider_settings! {
 keywords! { enum Auth { ApiKey, Vertex } }
 
 settings! {
-    struct Thinking {
+    struct GeminiThinking {
         enabled: bool,
         /// 0 or -1 leaves the budget to the model.
         budget_tokens: i64,
@@ -54,7 +52,9 @@ settings! {
 }
 
 impl Plugin for Gemini {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Catalog;
+
+    fn install(self, boot: &mut Boot, catalog: &mut Catalog) -> Result<(), Invalid> {
         if self.auth == Auth::Vertex {
             return Err(Invalid::unsupported("auth", "Vertex"));
         }
@@ -64,7 +64,7 @@ impl Plugin for Gemini {
                 "running code on the vendor's side",
             ));
         }
-        self.enlist(boot);
+        self.register(boot, catalog);
         Ok(())
     }
 }
@@ -72,7 +72,7 @@ impl Plugin for Gemini {
 impl Dialect for Gemini {
     fn encode(&self, target: &Target, prompt: &Prompt) -> String {
         let mut config = json!({ "maxOutputTokens": target.max_tokens });
-        if let Thinking {
+        if let GeminiThinking {
             enabled: true,
             budget_tokens,
             include_thoughts,
@@ -89,12 +89,7 @@ impl Dialect for Gemini {
             body["systemInstruction"] = json!({ "parts": [{ "text": prompt.system }] });
         }
         if !prompt.declared_tools().is_empty() {
-            let declarations: Vec<_> = prompt
-                .declared_tools()
-                .iter()
-                .map(|tool| &tool.definition)
-                .collect();
-            body["tools"] = json!([{ "functionDeclarations": declarations }]);
+            body["tools"] = json!([{ "functionDeclarations": prompt.declared_tools() }]);
         }
         if let Some(choice) = prompt.declared_choice() {
             body["toolConfig"]["functionCallingConfig"] = match choice {
@@ -108,7 +103,7 @@ impl Dialect for Gemini {
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply {
+        let GeminiBody {
             error,
             candidates,
             prompt_feedback,
@@ -153,14 +148,14 @@ impl Dialect for Gemini {
         let calls = function_calls(&parts)
             .map(|call| asked_call(call, "args"))
             .collect();
-        let said = Said {
+        let reply = Reply {
             text,
             calls,
             cut_off: finish_reason == "MAX_TOKENS",
             native: Native::GeminiParts(parts),
         };
         Ok(Completion {
-            said,
+            reply,
             finish_reason,
             model: model_version,
             usage,
@@ -184,13 +179,15 @@ fn function_calls(parts: &[Value]) -> impl Iterator<Item = &Value> {
 fn contents(prompt: &Prompt) -> Vec<Value> {
     let mut contents = Vec::new();
     let mut add = |role, parts: Vec<Value>| {
-        contents.extend((!parts.is_empty()).then(|| json!({ "role": role, "parts": parts })))
+        if !parts.is_empty() {
+            contents.push(json!({ "role": role, "parts": parts }));
+        }
     };
     for message in prompt.messages {
         match message {
             Message::User(text) => add("user", vec![json!({ "text": text.as_str() })]),
-            Message::Assistant(said, outcomes) => {
-                let parts = model_parts(said);
+            Message::Assistant(reply, outcomes) => {
+                let parts = model_parts(reply);
                 let calls = function_calls(&parts);
                 let results = calls
                     .zip(outcomes)
@@ -204,15 +201,15 @@ fn contents(prompt: &Prompt) -> Vec<Value> {
     contents
 }
 
-fn model_parts(said: &Said) -> Vec<Value> {
-    let mut parts = match &said.native {
+fn model_parts(reply: &Reply) -> Vec<Value> {
+    let mut parts = match &reply.native {
         Native::GeminiParts(parts) => parts.clone(),
         _ => {
-            let calls = said
+            let calls = reply
                 .calls
                 .iter()
                 .map(|call| json!({ "functionCall": { "name": call.name } }));
-            std::iter::once(json!({ "text": said.text }))
+            std::iter::once(json!({ "text": reply.text }))
                 .chain(calls)
                 .collect()
         }
@@ -225,13 +222,13 @@ fn model_parts(said: &Said) -> Vec<Value> {
         .iter_mut()
         .filter_map(|part| part.get_mut("functionCall"))
         .filter(|call| call.is_object());
-    for (call, asked) in calls.zip(&said.calls) {
+    for (call, asked) in calls.zip(&reply.calls) {
         call["args"] = resendable(&asked.arguments).into();
     }
     parts
 }
 
-fn function_response(call: &Value, outcome: &Outcome) -> Value {
+fn function_response(call: &Value, outcome: &ToolOutcome) -> Value {
     let mut response =
         json!({ "name": call["name"], "response": { "output": outcome.output.as_str() } });
     if let Some(error) = &outcome.error {
@@ -245,23 +242,23 @@ fn function_response(call: &Value, outcome: &Outcome) -> Value {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reply {
+struct GeminiBody {
     error: Option<Value>,
     candidates: Option<Vec<Candidate>>,
     prompt_feedback: Option<Feedback>,
-    usage_metadata: Option<Counts>,
+    usage_metadata: Option<GeminiUsage>,
     model_version: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Candidate {
-    content: Option<Content>,
+    content: Option<CandidateContent>,
     finish_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Content {
+struct CandidateContent {
     parts: Option<Vec<Value>>,
 }
 
@@ -273,7 +270,7 @@ struct Feedback {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Counts {
+struct GeminiUsage {
     prompt_token_count: u64,
     tool_use_prompt_token_count: u64,
     cached_content_token_count: u64,
@@ -281,8 +278,8 @@ struct Counts {
     thoughts_token_count: u64,
 }
 
-impl From<Counts> for Usage {
-    fn from(counts: Counts) -> Self {
+impl From<GeminiUsage> for Usage {
+    fn from(counts: GeminiUsage) -> Self {
         Self {
             prompt_tokens: counts
                 .prompt_token_count

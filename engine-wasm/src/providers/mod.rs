@@ -2,22 +2,25 @@
 //! one fails.
 
 #[macro_use]
-mod provider;
+mod catalog;
 
 mod anthropic;
-mod chat;
+mod canned;
+mod dialect;
 mod fault;
 mod gemini;
 mod models;
 mod openai;
 mod pricing;
+mod provider;
 mod retry;
 mod roles;
 
 pub use anthropic::Anthropic;
-pub use chat::{Message, Outcome, Prompt, Said, ToolChoice};
+pub use canned::CannedReplies;
+pub use catalog::{Catalog, Fallback};
 pub use gemini::Gemini;
-pub use models::{Catalog, Fallback, Models};
+pub use models::{Answered, Models};
 pub use openai::OpenAi;
 pub use pricing::{Price, Prices, price_of};
 #[cfg(test)]

@@ -1,91 +1,59 @@
-//! Answers a model call: from the mocks, from a Go Nexus journal, or down a chain of providers.
+//! Answers a model call: from canned replies, or down a chain of providers.
 
-use std::collections::VecDeque;
+use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
 
-use nexus_contract::events::{LlmRequest, LlmResponse};
-use serde::Serialize;
-
-use super::chat::{Completion, Prompt, Said, is_blank};
+use super::canned::CannedReplies;
+use super::catalog::Catalog;
+use super::dialect::{Completion, is_blank};
 use super::pricing::{Price, price_of};
-use super::provider::Provider;
+use super::provider::{Provider, Unanswered};
 use super::roles::{Roles, Target};
 use crate::config;
-use crate::context::Context;
+use crate::context::{Context, Interrupt, OutOfTime};
+use crate::conversation::{Prompt, Reply};
 use crate::host::Vendor;
-use crate::plugins::{Boot, Invalid, Plugin};
-
-/// What the plugins say about models while they install.
-#[derive(Default)]
-pub struct Catalog {
-    pub mocks: Vec<LlmResponse>,
-    pub(super) providers: Vec<Provider>,
-    fallback: bool,
-    /// Each role that a plugin will ask for, with its config path if the user spelt it out.
-    pub wanted_roles: Vec<(String, Option<String>)>,
-}
-
-settings! {
-    /// Tries the next model of a role's chain when one fails for good.
-    pub struct Fallback {}
-}
-
-impl Plugin for Fallback {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        boot.parts.catalog.fallback = true;
-        Ok(())
-    }
-}
-
-enum Source {
-    Live,
-    /// The last one repeats.
-    Mocks(VecDeque<LlmResponse>),
-    Script(VecDeque<String>),
-}
+use crate::plugin::Boot;
 
 pub struct Models {
-    source: Source,
+    /// They answer every call, and the providers then only lend their prices.
+    canned: Option<CannedReplies>,
     roles: Roles,
     providers: Vec<Provider>,
     fallback: bool,
     wanted_roles: Vec<String>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct FellBack<'a> {
-    role: &'a str,
-    failed_provider: &'a str,
-    failed_model: &'a str,
-    error: &'a str,
-    next_provider: &'a str,
-    next_model: &'a str,
-    attempt: usize,
+pub struct Answered {
+    pub reply: Reply,
+    /// As it was journaled.
+    pub response: LlmResponse,
+    /// The model that we named. The response may name a dated version of it.
+    pub asked_model: String,
 }
 
 impl Models {
-    pub fn connect(boot: &mut Boot, mut roles: Roles, main_role: &str) -> Result<Self, String> {
-        let Catalog {
-            mocks,
-            providers,
-            fallback,
-            wanted_roles: wanted,
-        } = std::mem::take(&mut boot.parts.catalog);
-        let source = match &boot.setup.script {
-            Some(script) => Source::Script(script.responses.iter().cloned().collect()),
-            None if mocks.is_empty() => Source::Live,
-            None => Source::Mocks(mocks.into()),
-        };
-        roles.default_to(main_role);
+    pub fn connect(
+        boot: &mut Boot,
+        catalog: Catalog,
+        canned: Option<CannedReplies>,
+        roles: Roles,
+    ) -> Result<Self, String> {
+        let (
+            Catalog {
+                providers,
+                fallback,
+            },
+            wanted,
+        ) = (catalog, std::mem::take(&mut boot.wanted_roles));
         let wanted_roles = wanted.iter().map(|(role, _)| role.clone()).collect();
         let mut models = Self {
-            source,
+            canned,
             roles,
             providers,
             fallback,
             wanted_roles,
         };
-        if !matches!(models.source, Source::Live) {
+        if models.canned.is_some() {
             return Ok(models);
         }
         if models.providers.is_empty() {
@@ -101,7 +69,9 @@ impl Models {
             .for_each(|provider| provider.connect(boot));
         for (role, path) in wanted {
             models.verify_role(&role)?;
-            if let Some(path) = path.filter(|_| !models.roles.knows(&role)) {
+            if !models.roles.knows(&role)
+                && let Some(path) = path
+            {
                 let hint = config::suggestion(&role, models.roles.names());
                 boot.host.warn(&format!(
                     "{path}: core.models has no role `{role}`, so the default serves{hint}"
@@ -121,9 +91,14 @@ impl Models {
         Ok(models)
     }
 
+    /// Canned replies go to whoever asks next, so who gets which must not depend on timing.
+    pub fn conversations_may_overlap(&self) -> bool {
+        self.canned.is_none()
+    }
+
     /// Whether a call under this role could go out.
     pub fn verify_role(&self, role: &str) -> Result<(), String> {
-        if !matches!(self.source, Source::Live) {
+        if self.canned.is_some() {
             return Ok(());
         }
         self.roles.verify(role)?;
@@ -195,7 +170,7 @@ impl Models {
     }
 
     pub fn in_use(&self) -> Vec<String> {
-        if let Source::Mocks(_) = self.source {
+        if self.canned.is_some() {
             return vec!["mock_responses".to_owned()];
         }
         let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
@@ -214,129 +189,122 @@ impl Models {
     }
 
     /// Journals the request and the response. `request` arrives without its model.
-    pub fn call(
-        &mut self,
-        context: &mut Context,
+    pub async fn call(
+        &self,
+        context: &Context,
         chain: &[Target],
-        prompt: &Prompt,
-        request: &mut LlmRequest,
-    ) -> Result<(Said, LlmResponse), String> {
-        let (said, mut response) = match &mut self.source {
-            Source::Live => self.call_live(context, chain, prompt, request)?,
-            Source::Mocks(mocks) => {
-                let mock = if mocks.len() > 1 {
-                    mocks.pop_front()
-                } else {
-                    mocks.front().cloned()
-                };
-                stand_in(context, chain, request, mock.unwrap_or_default())
-            }
-            Source::Script(responses) => {
-                let next = responses
-                    .pop_front()
-                    .ok_or("replay diverged: the journal has no further model response")?;
-                let next = serde_json::from_str(&next)
-                    .map_err(|error| format!("a recorded llm.response is malformed: {error}"))?;
-                stand_in(context, chain, request, next)
-            }
+        prompt: &Prompt<'_>,
+        request: LlmRequest,
+    ) -> Result<Answered, Interrupt> {
+        let origin = request.metadata.clone();
+        let mut answered = match &self.canned {
+            Some(canned) => call_canned(canned, context, chain, request),
+            None => self.call_providers(context, chain, prompt, request).await?,
         };
-        response.metadata = request.metadata.clone();
-        context.emit(&response);
-        Ok((said, response))
+        answered.response.metadata = origin;
+        context.emit(Event::LlmResponse(answered.response.clone()));
+        Ok(answered)
     }
 
-    fn call_live(
-        &mut self,
-        context: &mut Context,
+    async fn call_providers(
+        &self,
+        context: &Context,
         chain: &[Target],
-        prompt: &Prompt,
-        request: &mut LlmRequest,
-    ) -> Result<(Said, LlmResponse), String> {
+        prompt: &Prompt<'_>,
+        mut request: LlmRequest,
+    ) -> Result<Answered, Interrupt> {
         let mut failures: Vec<String> = Vec::new();
         for target in chain {
-            let index = self.provider_for(target)?;
-            let provider = &mut self.providers[index];
+            let provider = &self.providers[self.provider_for(target).map_err(Interrupt::Failed)?];
             if let Some(error) = failures.last() {
-                let fell_back = FellBack {
-                    role: &request.role,
-                    failed_provider: &request.provider,
-                    failed_model: &request.model,
-                    error,
-                    next_provider: &provider.id,
-                    next_model: &target.model,
+                context.emit(Event::ProviderFallback(ProviderFallback {
+                    role: request.role.clone(),
+                    failed_provider: request.provider,
+                    failed_model: request.model,
+                    error: error.clone(),
+                    next_provider: provider.id.clone(),
+                    next_model: target.model.clone(),
                     attempt: failures.len(),
-                };
-                context.emit_as("provider.fallback", &fell_back);
+                }));
                 context
-                    .host
+                    .host()
                     .warn(&format!("falling back to {}: {error}", target.model));
                 (request.messages, request.tools) = (Vec::new(), None);
             }
-            request.provider.clone_from(&provider.id);
-            request.model.clone_from(&target.model);
+            request.provider = provider.id.clone();
+            request.model = target.model.clone();
             request.max_tokens = target.max_tokens;
             request.reasoning = provider.dialect.reasoning();
-            context.emit(request);
-            match provider.complete(context, target, prompt) {
+            context.emit(Event::LlmRequest(request.clone()));
+            match provider.complete(context, target, prompt).await {
                 Ok(completion) => return Ok(accept(context, provider, target, completion)),
-                Err(cause) => failures.push(format!("{} ({}): {cause}", provider.id, target.model)),
+                Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
+                Err(Unanswered::Failed(cause)) => {
+                    failures.push(format!("{} ({}): {cause}", provider.id, target.model))
+                }
             }
         }
-        Err(failures.join("; then "))
+        Err(Interrupt::Failed(failures.join("; then ")))
     }
 }
 
-fn stand_in(
+fn call_canned(
+    canned: &CannedReplies,
     context: &Context,
     chain: &[Target],
-    request: &mut LlmRequest,
-    response: LlmResponse,
-) -> (Said, LlmResponse) {
-    "mock".clone_into(&mut request.provider);
-    request.model = chain
+    request: LlmRequest,
+) -> Answered {
+    let asked_model = chain
         .first()
         .map(|target| target.model.clone())
         .unwrap_or_default();
-    context.emit(request);
-    (
-        Said {
-            text: response.content.clone(),
-            calls: response.tool_calls.clone(),
-            ..Said::default()
-        },
+    context.emit(Event::LlmRequest(LlmRequest {
+        provider: "mock".to_owned(),
+        model: asked_model.clone(),
+        ..request
+    }));
+    let response = canned.next(context.host());
+    let reply = Reply {
+        text: response.content.clone(),
+        calls: response.tool_calls.clone(),
+        ..Reply::default()
+    };
+    Answered {
+        reply,
         response,
-    )
+        asked_model,
+    }
 }
 
 fn accept(
-    context: &mut Context,
+    context: &Context,
     provider: &Provider,
     target: &Target,
     completion: Completion,
-) -> (Said, LlmResponse) {
+) -> Answered {
     let Completion {
-        mut said,
+        mut reply,
         finish_reason,
         model,
         usage,
     } = completion;
-    for call in said.calls.iter_mut().filter(|call| call.id.is_empty()) {
+    for call in reply.calls.iter_mut().filter(|call| call.id.is_empty()) {
         call.id = context.new_id("call");
     }
     let warn = |what: &str| {
         context
-            .host
+            .host()
             .warn(&format!("{} ({}): {what}", provider.id, target.model))
     };
     if usage.is_none() {
         warn("the reply has no usage, so the token totals are too low");
     }
-    if said.calls.is_empty() && said.cut_off {
+    if reply.calls.is_empty() && reply.cut_off {
         warn(&format!(
             "the answer was cut off by the token limit; raise max_tokens above {}",
             target.max_tokens
         ));
-    } else if said.calls.is_empty() && is_blank(&said.text) {
+    } else if reply.calls.is_empty() && is_blank(&reply.text) {
         warn("the model's reply is empty");
     }
     let mut usage = usage.unwrap_or_default();
@@ -345,8 +313,8 @@ fn accept(
     let price =
         price_of(&provider.prices, &target.model).or_else(|| price_of(&provider.prices, &model));
     let response = LlmResponse {
-        content: said.text.clone(),
-        tool_calls: said.calls.clone(),
+        content: reply.text.clone(),
+        tool_calls: reply.calls.clone(),
         cost_usd: price.map_or(0.0, |price| {
             price.cost(&usage, provider.dialect.caches_for_an_hour())
         }),
@@ -355,5 +323,9 @@ fn accept(
         finish_reason,
         ..LlmResponse::default()
     };
-    (said, response)
+    Answered {
+        reply,
+        response,
+        asked_model: target.model.clone(),
+    }
 }

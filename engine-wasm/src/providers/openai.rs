@@ -1,15 +1,18 @@
 //! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use nexus_contract::events::{AskedCall, Usage};
-use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::chat::{Completion, Message, Native, Prompt, Said, ToolChoice, argument_text, is_blank};
+use super::catalog::Catalog;
+use super::dialect::{Completion, Dialect, argument_text, is_blank, resendable};
 use super::fault::{self, Fault};
-use super::provider::Dialect;
 use super::roles::Target;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::conversation::{Message, Native, Prompt, Reply, ToolChoice};
+use crate::plugin::{Boot, Invalid, Plugin};
 
 const REASONING_MODELS: [&str; 4] = ["o1", "o3", "o4", "gpt-5"];
 /// Fields of a reply that a request does not take.
@@ -19,14 +22,14 @@ provider_settings! {
     /// OpenAI's Chat Completions, and servers that imitate it.
     OpenAi for Openai {
         /// Only `openai` is supported.
-        auth_mode: AuthMode = AuthMode::Openai,
+        auth_mode: OpenAiAuthMode = OpenAiAuthMode::Openai,
         /// Sends `max_completion_tokens` whatever the model's name.
         force_reasoning: bool,
         reasoning: Reasoning,
-        files: Files,
+        files: OpenAiFiles,
         /// The models whose server refused our first guess at the name of the token limit.
         #[serde(skip)]
-        corrected: Vec<String>,
+        corrected: RefCell<BTreeSet<String>>,
     }
     no_effect {
         azure: Map<String, Value>,
@@ -34,7 +37,7 @@ provider_settings! {
     }
 }
 
-keywords! { enum AuthMode { Openai, AzureKey, AzureAad } }
+keywords! { enum OpenAiAuthMode { Openai, AzureKey, AzureAad } }
 
 settings! {
     struct Reasoning {
@@ -45,7 +48,7 @@ settings! {
 }
 
 settings! {
-    struct Files {
+    struct OpenAiFiles {
         /// Refused if true.
         enabled: bool,
     }
@@ -53,14 +56,16 @@ settings! {
 }
 
 impl Plugin for OpenAi {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        if self.auth_mode != AuthMode::Openai {
+    type Part = Catalog;
+
+    fn install(self, boot: &mut Boot, catalog: &mut Catalog) -> Result<(), Invalid> {
+        if self.auth_mode != OpenAiAuthMode::Openai {
             return Err(Invalid::unsupported("auth_mode", "Azure authentication"));
         }
         if self.files.enabled {
             return Err(Invalid::unsupported("files.enabled", "uploading files"));
         }
-        self.enlist(boot);
+        self.register(boot, catalog);
         Ok(())
     }
 }
@@ -71,11 +76,15 @@ impl OpenAi {
             || REASONING_MODELS
                 .iter()
                 .any(|prefix| model.starts_with(prefix));
-        let corrected = self.corrected.iter().any(|name| name == model);
-        if reasons == corrected {
-            "max_tokens"
+        let (first_guess, other) = if reasons {
+            ("max_completion_tokens", "max_tokens")
         } else {
-            "max_completion_tokens"
+            ("max_tokens", "max_completion_tokens")
+        };
+        if self.corrected.borrow().contains(model) {
+            other
+        } else {
+            first_guess
         }
     }
 }
@@ -88,7 +97,7 @@ impl Dialect for OpenAi {
         if !prompt.declared_tools().is_empty() {
             let tools = prompt.declared_tools().iter();
             body["tools"] = tools
-                .map(|tool| json!({ "type": "function", "function": tool.definition }))
+                .map(|tool| json!({ "type": "function", "function": tool }))
                 .collect();
         }
         if let Some(choice) = prompt.declared_choice() {
@@ -106,14 +115,14 @@ impl Dialect for OpenAi {
     }
 
     fn decode(&self, body: &str) -> Result<Completion, Fault> {
-        let Reply {
+        let OpenAiBody {
             error,
             choices,
             usage,
             model,
         } = fault::parse(body)?;
         let usage = usage.map(Usage::from);
-        let Choice {
+        let ChatChoice {
             message,
             finish_reason,
             error: choice_error,
@@ -122,30 +131,35 @@ impl Dialect for OpenAi {
             return Err(Fault::from_error_object(&error).billed(usage));
         }
         let finish_reason = finish_reason.unwrap_or_default();
-        let Some(message) = message.filter(|_| finish_reason != "error") else {
-            return Err(Fault::transient("HTTP 200 held no choices with a message").billed(usage));
+        let message = match message {
+            Some(message) if finish_reason != "error" => message,
+            _ => {
+                return Err(
+                    Fault::transient("HTTP 200 held no choices with a message").billed(usage)
+                );
+            }
         };
-        let said = message.into_said(finish_reason == "length");
+        let reply = message.into_reply(finish_reason == "length");
         if finish_reason == "content_filter" {
             return Err(
                 Fault::permanent("the provider's content filter stopped the reply").billed(usage),
             );
         }
         Ok(Completion {
-            said,
+            reply,
             finish_reason,
             model,
             usage,
         })
     }
 
-    fn adapt(&mut self, target: &Target, fault: &Fault) -> bool {
+    fn adapt(&self, target: &Target, fault: &Fault) -> bool {
         let about_the_name = matches!(fault.status, Some(400 | 422))
             && fault.message.contains("max_completion_tokens");
-        let first_time = about_the_name && !self.corrected.contains(&target.model);
-        self.corrected
-            .extend(first_time.then(|| target.model.clone()));
-        first_time
+        if about_the_name {
+            self.corrected.borrow_mut().insert(target.model.clone());
+        }
+        about_the_name
     }
 
     fn reasoning(&self) -> Option<String> {
@@ -160,10 +174,10 @@ fn messages(prompt: &Prompt) -> Vec<Value> {
     for message in prompt.messages {
         match message {
             Message::User(text) => sent.push(json!({ "role": "user", "content": text.as_str() })),
-            Message::Assistant(said, _) if said.calls.is_empty() && is_blank(&said.text) => {}
-            Message::Assistant(said, outcomes) => {
-                sent.push(assistant(said));
-                sent.extend(said.calls.iter().zip(outcomes).map(|(call, outcome)| {
+            Message::Assistant(reply, _) if reply.calls.is_empty() && is_blank(&reply.text) => {}
+            Message::Assistant(reply, outcomes) => {
+                sent.push(assistant(reply));
+                sent.extend(reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
                     json!({ "role": "tool", "tool_call_id": call.id, "content": outcome.as_seen_by_model() })
                 }));
             }
@@ -172,17 +186,17 @@ fn messages(prompt: &Prompt) -> Vec<Value> {
     sent
 }
 
-fn assistant(said: &Said) -> Value {
-    let (extras, call_extras) = match &said.native {
+fn assistant(reply: &Reply) -> Value {
+    let (extras, call_extras) = match &reply.native {
         Native::OpenAiExtras(message, calls) => (message.clone(), calls.as_slice()),
         _ => Default::default(),
     };
     let mut message = Value::Object(extras);
     message["role"] = "assistant".into();
-    message["content"] = Some(said.text.as_str())
+    message["content"] = Some(reply.text.as_str())
         .filter(|text| !is_blank(text))
         .into();
-    let calls = said.calls.iter().enumerate().map(
+    let calls = reply.calls.iter().enumerate().map(
         |(
             index,
             AskedCall {
@@ -191,41 +205,41 @@ fn assistant(said: &Said) -> Value {
                 arguments,
             },
         )| {
-            let intact = !is_blank(arguments) && json::parse_arguments(arguments).is_ok();
+            let intact = serde_json::from_str::<Map<String, Value>>(arguments).is_ok();
             let mut call = Value::Object(call_extras.get(index).cloned().unwrap_or_default());
             call["id"] = id.as_str().into();
             call["type"] = "function".into();
             call["function"] =
-                json!({ "name": name, "arguments": if intact { arguments } else { "{}" } });
+                json!({ "name": name, "arguments": if intact { arguments.clone() } else { Value::from(resendable(arguments)).to_string() } });
             call
         },
     );
-    if !said.calls.is_empty() {
+    if !reply.calls.is_empty() {
         message["tool_calls"] = calls.collect();
     }
     message
 }
 
 #[derive(Deserialize)]
-struct Reply {
+struct OpenAiBody {
     error: Option<Value>,
-    choices: Option<Vec<Choice>>,
-    usage: Option<Counts>,
+    choices: Option<Vec<ChatChoice>>,
+    usage: Option<OpenAiUsage>,
     model: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
-struct Choice {
-    message: Option<Spoken>,
+struct ChatChoice {
+    message: Option<ReplyMessage>,
     finish_reason: Option<String>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Spoken {
+struct ReplyMessage {
     content: Option<Content>,
     refusal: Option<String>,
-    tool_calls: Option<Vec<Call>>,
+    tool_calls: Option<Vec<ChatCall>>,
     #[serde(flatten)]
     extras: Map<String, Value>,
 }
@@ -234,16 +248,16 @@ struct Spoken {
 #[serde(untagged)]
 enum Content {
     Text(String),
-    Parts(Vec<Part>),
+    Parts(Vec<ContentPart>),
 }
 
 #[derive(Deserialize)]
-struct Part {
+struct ContentPart {
     text: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Call {
+struct ChatCall {
     id: Option<String>,
     function: Function,
     #[serde(flatten)]
@@ -256,9 +270,9 @@ struct Function {
     arguments: Option<Value>,
 }
 
-impl Spoken {
-    fn into_said(self, cut_off: bool) -> Said {
-        let resendable = |mut extras: Map<String, Value>| {
+impl ReplyMessage {
+    fn into_reply(self, cut_off: bool) -> Reply {
+        let kept = |mut extras: Map<String, Value>| {
             extras.retain(|key, value| !value.is_null() && !REPLY_ONLY.contains(&key.as_str()));
             extras
         };
@@ -268,7 +282,7 @@ impl Spoken {
             _ => self.refusal.unwrap_or_default(),
         };
         let calls = self.tool_calls.into_iter().flatten().map(
-            |Call {
+            |ChatCall {
                  id,
                  function,
                  extras,
@@ -280,22 +294,22 @@ impl Spoken {
                         name: function.name,
                         arguments,
                     },
-                    resendable(extras),
+                    kept(extras),
                 )
             },
         );
         let (calls, call_extras) = calls.unzip();
-        Said {
+        Reply {
             text,
             calls,
             cut_off,
-            native: Native::OpenAiExtras(resendable(self.extras), call_extras),
+            native: Native::OpenAiExtras(kept(self.extras), call_extras),
         }
     }
 }
 
 #[derive(Deserialize)]
-struct Counts {
+struct OpenAiUsage {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
     total_tokens: Option<u64>,
@@ -309,8 +323,8 @@ struct Details {
     reasoning_tokens: Option<u64>,
 }
 
-impl From<Counts> for Usage {
-    fn from(counts: Counts) -> Self {
+impl From<OpenAiUsage> for Usage {
+    fn from(counts: OpenAiUsage) -> Self {
         let prompt_tokens = counts.prompt_tokens.unwrap_or_default();
         // Some imitators count reasoning in the total alone.
         let beyond_prompt = counts

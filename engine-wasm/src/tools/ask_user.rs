@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use nexus_contract::events::{AnswerMode, Choice, HitlRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Action, Invocation, Parameter, Tool};
-use crate::context::{Context, to_json};
-use crate::plugins::{Boot, Choice, Invalid, Mode, Plugin, Question};
+use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 settings! {
@@ -19,7 +19,9 @@ settings! {
 settings! { struct Registry {} no_effect { enabled: bool, dir: String, } }
 
 impl Plugin for AskUser {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Toolbox;
+
+    fn install(self, _: &mut Boot, toolbox: &mut Toolbox) -> Result<(), Invalid> {
         let text = json!({ "type": "string" });
         let choice = json!({ "type": "object", "properties": { "id": text, "label": text }, "required": ["id", "label"] });
         let parameters = [
@@ -43,30 +45,28 @@ impl Plugin for AskUser {
                 "How long to wait for an answer.",
             ),
         ];
-        let tool = Tool::new(
+        let about = Text::ours("Ask the user a question, and wait for the answer.");
+        toolbox.add(Tool::new(
+            ToolKind::Internal,
             "ask_user",
-            "Ask the user a question, and wait for the answer.",
+            &about,
             parameters,
             ask,
-        );
-        boot.add_tool(Tool {
-            alias: Some(["prompt", "question"]),
-            ..tool
-        });
+        ));
         Ok(())
     }
 }
 
-fn ask(
-    context: &mut Context,
+async fn ask(
     &Invocation {
+        context,
         id,
         arguments,
         time_limit,
-    }: &Invocation,
+    }: &Invocation<'_>,
 ) -> Result<Action, String> {
     #[derive(Serialize)]
-    struct Reply {
+    struct Picked {
         #[serde(skip_serializing_if = "String::is_empty")]
         choice_id: String,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,9 +75,9 @@ fn ask(
 
     let prompt = arguments.required("prompt")?;
     let mode = match arguments.text("mode") {
-        None | Some("free_text") => Mode::FreeText,
-        Some("choices") => Mode::Choices,
-        Some("both") => Mode::Both,
+        None | Some("free_text") => AnswerMode::FreeText,
+        Some("choices") => AnswerMode::Choices,
+        Some("both") => AnswerMode::Both,
         Some(other) => {
             return Err(format!(
                 "unknown mode {other:?}; use free_text, choices or both"
@@ -105,28 +105,38 @@ fn ask(
         .number("deadline_seconds")
         .filter(|seconds| *seconds > 0.0);
     let deadline = deadline.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let question = Question {
+    let question = HitlRequest {
         id: format!("hitl-{}-{id}", context.turn_id),
-        requester_plugin: "nexus.control.hitl",
-        action_kind: "ask_user",
-        prompt,
+        requester_plugin: "nexus.control.hitl".to_owned(),
+        action_kind: "ask_user".to_owned(),
+        prompt: prompt.to_owned(),
         mode,
-        choices: &choices,
-        default_choice_id,
-        patience: deadline.into_iter().chain(time_limit).min(),
+        choices,
+        default_choice_id: default_choice_id.to_owned(),
+        ..HitlRequest::default()
     };
-    let answer = question.ask(context).ok_or("nobody answered in time")?;
-    let free_text =
-        Some(answer.free_text).filter(|text| !text.is_empty() || answer.choice_id.is_empty());
-    Ok(Action::Done(Text::given(to_json(&Reply {
+    let patience = deadline.into_iter().chain(time_limit).min();
+    let answer = context
+        .ask_human(question, patience)
+        .await
+        .ok_or("nobody answered in time")?;
+    let is_choice_alone = answer.free_text.is_empty() && !answer.choice_id.is_empty();
+    let picked = Picked {
         choice_id: answer.choice_id,
-        free_text,
-    }))))
+        free_text: if is_choice_alone {
+            None
+        } else {
+            Some(answer.free_text)
+        },
+    };
+    Ok(Action::output(Text::given(nexus_contract::json::to_text(
+        &picked,
+    ))))
 }
 
-fn verify(mode: Mode, choices: &[Choice], default: &str) -> Result<(), String> {
+fn verify(mode: AnswerMode, choices: &[Choice], default: &str) -> Result<(), String> {
     let count = |id: &str| choices.iter().filter(|choice| choice.id == id).count();
-    if mode != Mode::FreeText && choices.is_empty() {
+    if mode != AnswerMode::FreeText && choices.is_empty() {
         return Err("this mode needs `choices`".to_owned());
     }
     if let Some(repeated) = choices.iter().find(|choice| count(&choice.id) > 1) {

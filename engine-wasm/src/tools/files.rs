@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use nexus_contract::json;
 use serde::Serialize;
 
 use super::tree::Tree;
-use super::{Action, Arguments, Parameter, Tool};
-use crate::context::to_json;
+use super::{Action, Arguments, Parameter, Tool, ToolKind, Toolbox};
 use crate::host::WORKSPACE;
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_READ_BYTES: f64 = 4096.0;
@@ -41,7 +41,9 @@ settings! {
 settings! { struct BlobStore {} no_effect { byte_budget: u64, inline_threshold: u64, } }
 
 impl Plugin for FileTools {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+    type Part = Toolbox;
+
+    fn install(self, boot: &mut Boot, toolbox: &mut Toolbox) -> Result<(), Invalid> {
         let Switches {
             read_file,
             write_file,
@@ -54,29 +56,29 @@ impl Plugin for FileTools {
             boot.warn("tools", "read_image and read_document are not provided");
         }
         let writable = self.allow_external_writes && write_file;
-        let (top, beneath) = match boot.open_root("base_dir", &self.base_dir, writable)? {
+        let (top, beneath) = match boot.open_tool_folder("base_dir", &self.base_dir, writable)? {
             Some(base) if self.allow_external_writes => (base, None),
             base => (WORKSPACE, base),
         };
         let tree = Rc::new(Tree {
-            host: Rc::clone(&boot.host),
+            host: Rc::clone(boot.host),
             top,
             beneath,
         });
         let mut add = |enabled,
                        name,
-                       description,
+                       description: &str,
                        parameters: Vec<_>,
                        run: fn(&Tree, &Arguments) -> Result<Text, String>| {
             if enabled {
                 let tree = Rc::clone(&tree);
-                let tool = Tool::new(name, description, parameters, move |_, call| {
-                    run(&tree, call.arguments).map(Action::Done)
-                });
-                boot.add_tool(Tool {
-                    touches_world: true,
-                    ..tool
-                });
+                toolbox.add(Tool::new(
+                    ToolKind::Workspace,
+                    name,
+                    &Text::ours(description),
+                    parameters,
+                    async move |call| run(&tree, call.arguments).map(Action::output),
+                ));
             }
         };
         let path = || Parameter::required("path", "string", "Path relative to the working folder.");
@@ -128,7 +130,7 @@ impl Plugin for FileTools {
 
 fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
     #[derive(Serialize)]
-    struct Window {
+    struct Excerpt {
         content: String,
         bytes_read: u64,
         offset: u64,
@@ -145,7 +147,7 @@ fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
         (offset, length) => (offset as u64, length as u64),
     };
     let chunk = tree.read(path, offset, length)?;
-    Ok(Text::given(to_json(&Window {
+    Ok(Text::given(json::to_text(&Excerpt {
         content: chunk.text,
         bytes_read: chunk.bytes,
         offset,

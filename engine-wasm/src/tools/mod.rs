@@ -1,18 +1,19 @@
-//! What a model can call. A tool checks its arguments and says what should happen; the agent's
-//! loop carries that out.
+//! What a model can call.
 
 mod allow_list;
 mod ask_user;
 mod files;
 mod shell;
 mod skills;
+mod subagent;
 mod tool;
 mod toolbox;
 mod tree;
 
 pub use ask_user::AskUser;
 pub use files::FileTools;
-pub use shell::{Shell, command_outcome};
+pub use shell::ShellTool;
 pub use skills::Skills;
-pub use tool::{Action, Arguments, Delegation, Invocation, Parameter, Tool};
+pub use subagent::SubagentTool;
+pub use tool::{Action, Arguments, Delegation, Invocation, Parameter, Tool, ToolKind};
 pub use toolbox::Toolbox;

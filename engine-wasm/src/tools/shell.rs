@@ -5,28 +5,28 @@ use std::time::Duration;
 use nexus_contract::duration;
 use serde_json::Value;
 
-use super::{Action, Parameter, Tool, allow_list};
+use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, allow_list};
 use crate::config::{Open, Span};
-use crate::host::{Command, Ending, Finished, WORKSPACE};
-use crate::plugins::{Boot, Invalid, Plugin};
-use crate::providers::Outcome;
+use crate::conversation::ToolOutcome;
+use crate::host::{Command, CommandOutput, CommandStatus, WORKSPACE};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
 
 settings! {
     /// Runs confined `sh -c` commands.
-    pub struct Shell {
+    pub struct ShellTool {
         /// A host folder to run in, instead of the session's workspace. Needs `--allow-read`.
         working_dir: String,
         /// For each command; 30s if unset.
         timeout: Option<Span>,
-        sandbox: Open<Sandbox>,
+        sandbox: Open<SandboxSettings>,
     }
 }
 
 settings! {
-    struct Sandbox {
+    struct SandboxSettings {
         /// Only `host` can run commands. They are confined regardless.
         backend: Backend = Backend::Host,
         /// If not empty, every command on a line must be one of these.
@@ -45,8 +45,10 @@ settings! {
 
 keywords! { enum Backend { Host, Wasm } }
 
-impl Plugin for Shell {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
+impl Plugin for ShellTool {
+    type Part = Toolbox;
+
+    fn install(self, boot: &mut Boot, toolbox: &mut Toolbox) -> Result<(), Invalid> {
         let Open(sandbox) = self.sandbox;
         if sandbox.backend == Backend::Wasm {
             return Err(Invalid::unsupported(
@@ -62,62 +64,75 @@ impl Plugin for Shell {
         if timeout.is_zero() {
             return Err(Invalid::new("timeout", "must be more than 0"));
         }
-        let session_id = boot.setup.id.clone();
-        let expand = |path: &str| path.replace("${session_id}", &session_id);
+        let session_id = boot.session_id;
+        let expand = |path: &str| path.replace("${session_id}", session_id);
         let working_dir = match self.working_dir.as_str() {
-            "" => boot.open_root("sandbox.working_dir", &expand(&sandbox.working_dir), false)?,
-            own => boot.open_root("working_dir", own, false)?,
-        };
-        let mut path_dirs = Vec::new();
-        if !boot.is_scripted() {
-            boot.host
-                .commands_available()
-                .map_err(|cause| Invalid::new("", cause))?;
-            for (index, folder) in sandbox.path_dirs.iter().enumerate() {
-                path_dirs.extend(
-                    boot.open_if_present(&format!("sandbox.path_dirs[{index}]"), &expand(folder))?,
-                );
+            "" => {
+                boot.open_tool_folder("sandbox.working_dir", &expand(&sandbox.working_dir), false)?
             }
+            own => boot.open_tool_folder("working_dir", own, false)?,
+        };
+        boot.prerequisites
+            .commands_available()
+            .map_err(|cause| Invalid::new("", cause))?;
+        let mut path_dirs = Vec::new();
+        for (index, folder) in sandbox.path_dirs.iter().enumerate() {
+            let opened = boot.prerequisites.open_tool_folder(&expand(folder), false);
+            path_dirs.extend(boot.if_present(&format!("sandbox.path_dirs[{index}]"), opened)?);
         }
+        let template = Command {
+            script: String::new(),
+            working_dir: working_dir.unwrap_or(WORKSPACE),
+            path_dirs,
+            bare_env: sandbox.env_restrict,
+            timeout_ms: duration::millis(timeout).max(1),
+        };
 
         let allowed = sandbox.allowed_commands;
-        let mut about = "Run a command with sh -c, and return its output.".to_owned();
+        let mut about = Text::ours("Run a command with sh -c, and return its output.");
         if !allowed.is_empty() {
-            about += &format!(" Only these programs are allowed: {}.", allowed.join(", "));
+            about = about
+                .then_ours(" Only these programs are allowed: ")
+                .then_given(&allowed.join(", "))
+                .then_ours(".");
         }
         let parameter = Parameter::required("command", "string", "The command line to run.");
-        let tool = Tool::new("shell", &about, [parameter], move |_, call| {
-            let line = call.arguments.required("command")?;
-            if !allowed.is_empty() {
-                allow_list::check(line, &allowed)
-                    .map_err(|cause| format!("command not allowed: {cause}"))?;
-            }
-            Ok(Action::Command(Command {
-                line: line.to_owned(),
-                working_dir: working_dir.unwrap_or(WORKSPACE),
-                path_dirs: path_dirs.clone(),
-                bare_env: sandbox.env_restrict,
-                timeout_ms: duration::millis(timeout).max(1),
-            }))
-        });
-        boot.add_tool(Tool {
-            touches_world: true,
-            alias: Some(["command", "cmd"]),
-            ..tool
-        });
+        toolbox.add(Tool::new(
+            ToolKind::Workspace,
+            "shell",
+            &about,
+            [parameter],
+            async move |call| {
+                let script = call.arguments.required("command")?.to_owned();
+                if !allowed.is_empty() {
+                    allow_list::check(&script, &allowed)
+                        .map_err(|cause| format!("command not allowed: {cause}"))?;
+                }
+                Ok(run(
+                    call,
+                    Command {
+                        script,
+                        ..template.clone()
+                    },
+                )
+                .await)
+            },
+        ));
         Ok(())
     }
 }
 
-pub fn command_outcome(
-    Finished {
+async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
+    let gate_limit = call
+        .time_limit
+        .map(duration::millis)
+        .filter(|limit| *limit < command.timeout_ms);
+    command.timeout_ms = gate_limit.unwrap_or(command.timeout_ms);
+    let CommandOutput {
         mut stdout,
         stderr,
-        ending,
-        ..
-    }: Finished,
-    timeout_ms: u64,
-) -> Outcome {
+        status,
+    } = call.context.run_command(&mut command).await;
     if !stderr.is_empty() {
         stdout += if stdout.is_empty() {
             "STDERR:\n"
@@ -126,17 +141,18 @@ pub fn command_outcome(
         };
         stdout += &stderr;
     }
-    let error = match ending {
-        Ending::Exited(0) => None,
-        Ending::Exited(status) => Some(format!("command exited {status}")),
-        Ending::TimedOut => Some(format!(
+    let output = Text::given(stdout);
+    let error = match status {
+        CommandStatus::Exited(0) => None,
+        CommandStatus::Exited(status) => Some(format!("command exited {status}")),
+        CommandStatus::TimedOut if gate_limit == Some(command.timeout_ms) => {
+            return Action::OverTimeLimit(output);
+        }
+        CommandStatus::TimedOut => Some(format!(
             "command timed out after {}",
-            duration::format(Duration::from_millis(timeout_ms))
+            duration::format(Duration::from_millis(command.timeout_ms))
         )),
-        Ending::NotStarted(cause) => Some(format!("sandbox: {cause}")),
+        CommandStatus::NotStarted(cause) => Some(format!("sandbox: {cause}")),
     };
-    Outcome {
-        output: Text::given(stdout),
-        error,
-    }
+    Action::Done(ToolOutcome { output, error })
 }

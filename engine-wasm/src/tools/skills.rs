@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
+use nexus_contract::events::{Event, Place, SkillList, SkillSummary};
+use serde::Deserialize;
 
-use super::{Action, Parameter, Tool};
-use crate::context::{Context, to_json};
+use super::{Action, Parameter, Tool, ToolKind, Toolbox};
+use crate::context::Context;
 use crate::host::{Entry, Host, Root};
-use crate::plugins::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const MAX_DEPTH: usize = 4;
@@ -29,34 +30,26 @@ settings! {
     no_effect { trust_project: String, }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
 struct Skill {
     name: String,
     description: String,
     scope: &'static str,
-    #[serde(skip)]
     body: String,
-    #[serde(skip)]
     resources: Vec<String>,
 }
 
 impl Plugin for Skills {
-    fn install(self, boot: &mut Boot) -> Result<(), Invalid> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Discovered<'a> {
-            skills: &'a [Skill],
-        }
+    type Part = Toolbox;
 
+    fn install(self, boot: &mut Boot, toolbox: &mut Toolbox) -> Result<(), Invalid> {
         let mut skills: Vec<Skill> = Vec::new();
         for (index, path) in self.scan_paths.iter().enumerate() {
             let key = format!("scan_paths[{index}]");
-            let Some(root) = boot.open_if_present(&key, path)? else {
+            let Some(root) = boot.if_present(&key, boot.host.open_root(path, false))? else {
                 continue;
             };
-            for folder in skill_folders(&*boot.host, root) {
-                match load(&*boot.host, root, path, &folder) {
+            for folder in skill_folders(&**boot.host, root) {
+                match load(&**boot.host, root, path, &folder) {
                     Ok(skill) if self.disabled_skills.contains(&skill.name) => {}
                     Ok(skill) if skills.iter().any(|earlier| earlier.name == skill.name) => {}
                     Ok(skill) => skills.push(skill),
@@ -64,11 +57,11 @@ impl Plugin for Skills {
                 }
             }
         }
-        boot.host.emit(
-            "skill.discover",
-            0,
-            &to_json(&Discovered { skills: &skills }),
-        );
+        let discovered = SkillList {
+            skills: skills.iter().map(Skill::summary).collect(),
+        };
+        boot.journal
+            .emit(Place::default(), &Event::SkillDiscover(discovered));
         if skills.is_empty() {
             return Ok(());
         }
@@ -79,28 +72,29 @@ impl Plugin for Skills {
                     &Text::element("description", &[], &Text::given(&skill.description)),
                 )
             }));
-            boot.parts.sections.push((
+            boot.sections.push((
                 "nexus.skills",
                 Text::element("available_skills", &[], &listing),
             ));
         }
-        let names = skills.iter().map(|skill| skill.name.as_str()).collect();
+        let names = skills.iter().map(|skill| skill.name.clone()).collect();
         let parameter =
-            Parameter::required("name", "string", "The skill to load.").with("enum", names);
+            Parameter::required("name", "string", "The skill to load.").one_of_given(names);
         let about =
             "Load a skill's full instructions. Do this before a task that the skill covers.";
-        boot.add_tool(Tool::new(
+        toolbox.add(Tool::new(
+            ToolKind::Internal,
             "activate_skill",
-            about,
+            &Text::ours(about),
             [parameter],
-            move |context, call| {
+            async move |call| {
                 let name = call.arguments.required("name")?;
                 let skill = skills
                     .iter()
                     .find(|skill| skill.name == name)
                     .ok_or_else(|| format!("there is no skill {name:?}"))?;
-                Ok(Action::Done(
-                    skill.activate(context, self.max_active_skills),
+                Ok(Action::output(
+                    skill.activate(call.context, self.max_active_skills),
                 ))
             },
         ));
@@ -113,8 +107,16 @@ impl Skill {
         Text::element(tag, &[("name", &self.name), ("scope", self.scope)], body)
     }
 
-    fn activate(&self, context: &mut Context, max_active: u64) -> Text {
-        context.emit_as("skill.activate", self);
+    fn summary(&self) -> SkillSummary {
+        SkillSummary {
+            name: self.name.clone(),
+            description: self.description.clone(),
+            scope: self.scope.to_owned(),
+        }
+    }
+
+    fn activate(&self, context: &Context, max_active: u64) -> Text {
+        context.emit(Event::SkillActivate(self.summary()));
         let resources = Text::element(
             "resources",
             &[],
@@ -130,12 +132,11 @@ impl Skill {
                     .chain([body]),
             ),
         );
-        if (context.skills.len() as u64) < max_active
-            && context.skills.iter().all(|(name, _)| *name != self.name)
-        {
-            context.skills.push((self.name.clone(), content.clone()));
+        let mut active = context.shared.skills.borrow_mut();
+        if (active.len() as u64) < max_active && active.iter().all(|(name, _)| *name != self.name) {
+            active.push((self.name.clone(), content.clone()));
         }
-        context.emit_as("skill.loaded", self);
+        context.emit(Event::SkillLoaded(self.summary()));
         content
     }
 }

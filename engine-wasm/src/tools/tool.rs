@@ -2,24 +2,19 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use nexus_contract::arguments;
 use serde_json::{Map, Value, json};
 
 use crate::context::Context;
-use crate::host::Command;
+use crate::conversation::{ToolOutcome, ToolSpec};
+use crate::executor::LocalFuture;
 use crate::text::Text;
-
-#[derive(Serialize)]
-pub struct Definition {
-    pub name: String,
-    pub description: String,
-    pub parameters: Value,
-}
 
 pub struct Parameter {
     name: &'static str,
     required: bool,
     schema: Value,
+    given: Vec<String>,
 }
 
 impl Parameter {
@@ -28,6 +23,7 @@ impl Parameter {
             name,
             required: true,
             schema: json!({ "type": kind, "description": description }),
+            given: Vec::new(),
         }
     }
 
@@ -42,12 +38,29 @@ impl Parameter {
         self.schema[keyword] = value;
         self
     }
+
+    /// Takes only these values, which come from the user.
+    pub fn one_of_given(self, values: Vec<String>) -> Self {
+        Self {
+            given: values.clone(),
+            ..self
+        }
+        .with("enum", values.into())
+    }
 }
 
+/// What a call comes to.
 pub enum Action {
-    Done(Text),
-    Command(Command),
+    Done(ToolOutcome),
+    /// The invocation's time limit ended it, with this output so far.
+    OverTimeLimit(Text),
     Delegate(Delegation),
+}
+
+impl Action {
+    pub fn output(text: Text) -> Self {
+        Self::Done(ToolOutcome::succeeded(text))
+    }
 }
 
 /// A task for a subagent.
@@ -58,52 +71,72 @@ pub struct Delegation {
 }
 
 pub struct Invocation<'a> {
+    pub context: &'a Context,
     pub id: &'a str,
     pub arguments: &'a Arguments,
+    /// From a gate.
     pub time_limit: Option<Duration>,
 }
 
-type Behaviour = dyn Fn(&mut Context, &Invocation) -> Result<Action, String>;
+/// An async closure, in a form that can be boxed. `Err` is a mistake for the model to mend.
+pub trait Handler {
+    fn handle<'a>(&'a self, call: &'a Invocation) -> LocalFuture<'a, Result<Action, String>>;
+}
+
+impl<F: AsyncFn(&Invocation) -> Result<Action, String>> Handler for F {
+    fn handle<'a>(&'a self, call: &'a Invocation) -> LocalFuture<'a, Result<Action, String>> {
+        Box::pin(self(call))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ToolKind {
+    /// It needs nothing beyond the config.
+    Internal,
+    /// It reaches files or commands.
+    Workspace,
+    Subagent,
+}
 
 pub struct Tool {
-    pub definition: Definition,
-    /// It starts a subagent.
-    pub delegates: bool,
-    /// It reaches files or commands, so a Go Nexus journal has to answer for it.
-    pub touches_world: bool,
-    /// A parameter, and another name that it goes by.
-    pub alias: Option<[&'static str; 2]>,
-    pub run: Box<Behaviour>,
+    pub spec: ToolSpec,
+    pub kind: ToolKind,
+    pub handler: Box<dyn Handler>,
 }
 
 impl Tool {
     pub fn new(
+        kind: ToolKind,
         name: &str,
-        description: &str,
+        description: &Text,
         parameters: impl IntoIterator<Item = Parameter>,
-        run: impl Fn(&mut Context, &Invocation) -> Result<Action, String> + 'static,
+        handler: impl AsyncFn(&Invocation) -> Result<Action, String> + 'static,
     ) -> Self {
-        let (mut properties, mut required) = (Map::new(), Vec::new());
+        let (mut properties, mut required, mut given) =
+            (Map::new(), Vec::new(), description.given_parts());
         for parameter in parameters {
-            required.extend(parameter.required.then_some(Value::from(parameter.name)));
+            if parameter.required {
+                required.push(parameter.name);
+            }
             properties.insert(parameter.name.to_owned(), parameter.schema);
+            given.extend(parameter.given);
         }
+        // `json!` would copy the properties.
         let parts = [
             ("type", "object".into()),
             ("properties", properties.into()),
-            ("required", Value::Array(required)),
+            ("required", Value::from(required)),
         ];
-        let definition = Definition {
+        let spec = ToolSpec {
             name: name.to_owned(),
-            description: description.to_owned(),
+            description: description.as_str().to_owned(),
             parameters: Value::from_iter(parts),
+            given,
         };
         Self {
-            definition,
-            delegates: false,
-            touches_world: false,
-            alias: None,
-            run: Box::new(run),
+            spec,
+            kind,
+            handler: Box::new(handler),
         }
     }
 }
@@ -112,21 +145,11 @@ impl Tool {
 pub struct Arguments(pub Map<String, Value>);
 
 impl Arguments {
-    /// Gives both names of an aliased parameter the value that will be used, so that a gate's
-    /// rule about one cannot be dodged with the other.
-    pub fn new(map: Map<String, Value>, alias: Option<[&str; 2]>) -> Self {
-        let mut arguments = Self(map);
-        let names = alias.iter().flatten();
-        if let Some(value) = names
-            .clone()
-            .find_map(|name| arguments.text(name))
-            .map(Value::from)
-        {
-            arguments
-                .0
-                .extend(names.map(|name| ((*name).to_owned(), value.clone())));
-        }
-        arguments
+    pub fn parse(tool: &str, text: &str) -> Result<Self, String> {
+        let mut map = arguments::parse(text)
+            .map_err(|error| format!("the arguments must be a JSON object: {error}"))?;
+        arguments::fill_aliases(tool, &mut map);
+        Ok(Self(map))
     }
 
     /// A string that is not empty.

@@ -1,56 +1,59 @@
-//! The session's tools, and the results that a Go Nexus journal recorded for them.
+//! The session's tools.
 
-use std::rc::Rc;
+use std::cell::RefCell;
 
 use nexus_contract::events::ToolResult;
 
-use super::Tool;
-use crate::host::Script;
-use crate::providers::Outcome;
+use super::{Invocation, Tool, ToolKind};
+use crate::conversation::ToolOutcome;
 use crate::text::Text;
 
+#[derive(Default)]
 pub struct Toolbox {
-    pub tools: Vec<Rc<Tool>>,
-    recorded: Option<Vec<ToolResult>>,
+    tools: Vec<Tool>,
+    /// Each replaces the outcome of one call.
+    recorded: RefCell<Vec<ToolResult>>,
 }
 
 impl Toolbox {
-    pub fn new(tools: Vec<Tool>, script: Option<&Script>) -> Self {
-        let parse = |script: &Script| {
-            script
-                .results
-                .iter()
-                .filter_map(|result| serde_json::from_str(result).ok())
-                .collect()
-        };
-        Self {
-            tools: tools.into_iter().map(Rc::new).collect(),
-            recorded: script.map(parse),
+    /// A later tool of the same name replaces the earlier one.
+    pub fn add(&mut self, tool: Tool) {
+        self.tools
+            .retain(|earlier| earlier.spec.name != tool.spec.name);
+        self.tools.push(tool);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Tool> {
+        self.iter().find(|tool| tool.spec.name == name)
+    }
+
+    /// From now on these results answer the calls, and no tool reaches the workspace.
+    pub fn answer_from(&mut self, results: Vec<ToolResult>) {
+        self.recorded = results.into();
+        for tool in self
+            .tools
+            .iter_mut()
+            .filter(|tool| tool.kind == ToolKind::Workspace)
+        {
+            let missing = format!("the journal has no further result for {}", tool.spec.name);
+            tool.handler = Box::new(async move |_: &Invocation| Err(missing.clone()));
         }
     }
 
-    pub fn find(&self, name: &str) -> Option<Rc<Tool>> {
-        self.tools
-            .iter()
-            .find(|tool| tool.definition.name == name)
-            .cloned()
-    }
-
-    pub fn is_scripted(&self) -> bool {
-        self.recorded.is_some()
-    }
-
     /// The tool's next recorded result. Hand-built journals may leave the name out.
-    pub fn take_recorded(&mut self, name: &str) -> Option<Outcome> {
-        let recorded = self.recorded.as_mut()?;
-        let result = recorded.remove(
-            recorded
-                .iter()
-                .position(|result| result.name == name || result.name.is_empty())?,
-        );
-        Some(Outcome {
-            output: Text::given(result.output),
-            error: Some(result.error).filter(|error| !error.is_empty()),
+    pub fn take_recorded(&self, name: &str) -> Option<ToolOutcome> {
+        let mut recorded = self.recorded.borrow_mut();
+        let position = recorded
+            .iter()
+            .position(|result| result.name == name || result.name.is_empty())?;
+        let ToolResult { output, error, .. } = recorded.remove(position);
+        Some(ToolOutcome {
+            output: Text::given(output),
+            error: (!error.is_empty()).then_some(error),
         })
     }
 }

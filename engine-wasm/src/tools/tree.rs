@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use glob::{MatchOptions, Pattern};
+use ::glob::{MatchOptions, Pattern};
 
+use crate::glob;
 use crate::host::{Chunk, Entry, FileError, Host, Root};
 
 pub struct Tree {
@@ -108,13 +109,13 @@ impl Tree {
     }
 }
 
-/// Go spells a negated class `[^…]`, and reads `**` inside a name as `*`.
+/// Only a part that is nothing but `**` spans folders.
 fn glob_syntax(part: &str) -> String {
-    let mut part = part.replace("[^", "[!");
-    while part != "**" && part.contains("**") {
-        part = part.replace("**", "*");
+    if part.len() > 1 && part.chars().all(|letter| letter == '*') {
+        "**".to_owned()
+    } else {
+        glob::name_syntax(part)
     }
-    part
 }
 
 /// Resolves `.` and `..` by spelling alone. An absolute path starts at the root.
@@ -124,9 +125,9 @@ fn contain(path: &str) -> Result<String, String> {
         match part {
             "" | "." => {}
             ".." => {
-                drop(parts.pop().ok_or_else(|| {
+                parts.pop().ok_or_else(|| {
                     format!("{path:?} is outside the folder that the tools work in")
-                })?)
+                })?;
             }
             name => parts.push(name),
         }

@@ -37,7 +37,7 @@ impl FromStr for Shard {
     }
 }
 
-pub struct Entry {
+pub struct InputLine {
     /// In the file, from 1.
     pub line: u64,
     pub text: Result<String, String>,
@@ -45,7 +45,7 @@ pub struct Entry {
 }
 
 /// What a whole input holds for this shard.
-pub struct Census {
+pub struct InputSummary {
     pub requests: u64,
     pub digest: String,
 }
@@ -54,7 +54,7 @@ pub struct Input {
     reader: BufReader<Box<dyn Read + Send>>,
     /// Set if it is a file that can be read twice.
     path: Option<PathBuf>,
-    census: Option<Census>,
+    summary: Option<InputSummary>,
     identity: (u64, u64),
     pub shard: Shard,
     lines: u64,
@@ -80,7 +80,7 @@ impl Input {
         Ok(Self {
             reader: BufReader::with_capacity(64 << 10, Box::new(text::decoded(file))),
             path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
-            census: None,
+            summary: None,
             identity: (metadata.dev(), metadata.ino()),
             shard,
             lines: 0,
@@ -96,22 +96,22 @@ impl Input {
     }
 
     /// `None` for a stream. The first call reads the whole file.
-    pub fn census(&mut self) -> Result<Option<&Census>> {
-        if let (None, Some(path)) = (&self.census, &self.path) {
+    pub fn summary(&mut self) -> Result<Option<&InputSummary>> {
+        if let (None, Some(path)) = (&self.summary, &self.path) {
             let (mut requests, mut hash) = (0, Sha256::new());
             for entry in Self::open(path, self.shard)? {
                 hash.update(entry?.digest);
                 requests += 1;
             }
-            self.census = Some(Census {
+            self.summary = Some(InputSummary {
                 requests,
                 digest: hex::encode(&hash.finalize()[..16]),
             });
         }
-        Ok(self.census.as_ref())
+        Ok(self.summary.as_ref())
     }
 
-    fn read_entry(&mut self) -> io::Result<Option<Entry>> {
+    fn read_entry(&mut self) -> io::Result<Option<InputLine>> {
         loop {
             let mut bytes = Vec::new();
             if (&mut self.reader)
@@ -149,7 +149,7 @@ impl Input {
                 )),
             };
             let hash = Sha256::digest(request);
-            return Ok(Some(Entry {
+            return Ok(Some(InputLine {
                 line: self.lines,
                 text,
                 digest: std::array::from_fn(|index| hash[index]),
@@ -159,10 +159,13 @@ impl Input {
 }
 
 impl Iterator for Input {
-    type Item = io::Result<Entry>;
+    type Item = io::Result<InputLine>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let entry = (!self.broken).then(|| self.read_entry())?;
+        if self.broken {
+            return None;
+        }
+        let entry = self.read_entry();
         self.broken = entry.is_err();
         entry.transpose()
     }

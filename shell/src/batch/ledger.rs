@@ -9,18 +9,19 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use nexus_contract::tally::Tokens;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::input::{Digest, Input};
-use super::order::Totals;
-use crate::wire::Tokens;
+use super::responses::Totals;
+use crate::output;
 
 const FORMAT: u32 = 1;
 const DONE: &str = "done";
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct LedgerHeader {
     format: u32,
     shard: (u64, u64),
     /// The digest of the whole input, unless it was a stream.
@@ -66,10 +67,10 @@ impl Ledger {
         );
         let mut digests = open(&out.with_added_extension("resume"), true)?;
 
-        let header = Header {
+        let header = LedgerHeader {
             format: FORMAT,
             shard: (input.shard.index, input.shard.count),
-            input: input.census()?.map(|all| all.digest.clone()),
+            input: input.summary()?.map(|all| all.digest.clone()),
         };
         let has_responses = responses.metadata()?.len() > 0;
         if resume && has_responses {
@@ -107,7 +108,10 @@ impl Ledger {
 
     pub fn write(&mut self, response: &[u8], request: Digest) -> io::Result<()> {
         self.note(&hex::encode(request))?;
-        self.responses.write_all(response)
+        match self.digests {
+            Some(_) => self.responses.write_all(response),
+            None => output::write_all(&self.responses, response),
+        }
     }
 
     pub fn mark_done(&mut self) -> io::Result<()> {
@@ -122,7 +126,12 @@ impl Ledger {
 }
 
 /// Checks the input against what was written, and only then cuts off a half-written last line.
-fn reconcile(responses: &File, digests: &File, input: &mut Input, now: &Header) -> Result<Totals> {
+fn reconcile(
+    responses: &File,
+    digests: &File,
+    input: &mut Input,
+    now: &LedgerHeader,
+) -> Result<Totals> {
     #[derive(Deserialize)]
     struct Written {
         tokens: Tokens,
@@ -134,7 +143,8 @@ fn reconcile(responses: &File, digests: &File, input: &mut Input, now: &Header) 
     let first = noted
         .next()
         .context("its .resume file is missing; remove the output to start again")??;
-    let then: Header = serde_json::from_str(&first).context("its .resume file is malformed")?;
+    let then: LedgerHeader =
+        serde_json::from_str(&first).context("its .resume file is malformed")?;
     ensure!(
         then.format <= FORMAT,
         "a newer nexus wrote it; upgrade nexus"

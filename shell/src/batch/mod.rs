@@ -2,29 +2,25 @@
 
 mod input;
 mod ledger;
-mod order;
+mod responses;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use self::input::{Input, InputLine, Shard};
+use self::ledger::Ledger;
+use self::responses::{Responses, Sink, Totals};
+use crate::deadline::{Deadline, SLICE};
+use crate::failure::{self, Failure};
+use crate::run::CompletedRun;
+use crate::service::Service;
+use crate::wire::{Rejection, Request, Response};
+use crate::{signals, stderr, wasm, workers};
 use anyhow::{Result, bail};
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-use self::input::{Entry, Input, Shard};
-use self::ledger::Ledger;
-use self::order::{Order, Sink, Totals};
-use crate::deadline::{self, Deadline};
-use crate::run::Finished;
-use crate::service::Service;
-use crate::wire::{Rejection, Request};
-use crate::{stderr, wasm};
-
-const SIGNAL_POLL: Duration = Duration::from_millis(25);
-const WANTED_DESCRIPTORS: u64 = 65_536;
 
 #[derive(Args)]
 pub struct Options {
@@ -46,7 +42,7 @@ pub struct Options {
 }
 
 /// Says whether every request succeeded.
-pub fn run(options: &Options, service: &Service) -> Result<bool> {
+pub fn run(options: &Options, service: Service) -> Result<bool> {
     let started = Instant::now();
     let mut input = Input::open(&options.file, options.shard)?;
     let shows_bar =
@@ -58,42 +54,37 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     };
     let progress = if shows_bar {
         stderr::progress_bar(
-            input.census()?.map(|census| census.requests),
+            input.summary()?.map(|summary| summary.requests),
             earlier.written,
         )
     } else {
         indicatif::ProgressBar::hidden()
     };
-    let cpus = std::thread::available_parallelism()
-        .map_or(1, |cpus| cpus.get().try_into().unwrap_or(u16::MAX));
-    let jobs = options.jobs.unwrap_or(cpus);
+    // Only now: opening a pipe blocks, and until here a signal can simply end the process.
+    signals::catch()?;
+    let service = service.for_many()?;
+    let jobs = options.jobs.map_or_else(workers::cpus, usize::from);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
-    if jobs <= cpus {
-        wasm::pool_for(jobs);
+    if jobs <= workers::cpus() {
+        wasm::pool_for(jobs.try_into().unwrap_or(u16::MAX));
     }
-    let jobs = usize::from(jobs);
-    let order = Order::new(sink, earlier, jobs, progress);
-    raise_descriptor_limit();
+    wasm::prepare();
+    let responses = Responses::new(sink, earlier, jobs, progress);
 
     // Detached, since nothing can interrupt a read of stdin.
     let (sender, receiver) = mpsc::sync_channel(jobs.min(16));
     std::thread::Builder::new()
-        .spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))?;
+        .spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))
+        .map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
     let queue = Mutex::new(receiver);
-    std::thread::scope(|scope| {
-        (0..jobs).try_for_each(|_| {
-            std::thread::Builder::new()
-                .spawn_scoped(scope, || work(&queue, &order, service))
-                .map(drop)
-        })
-    })?;
+    workers::run(jobs, || work(&queue, &responses, &service));
 
     let Totals {
         written,
         failed,
         tokens,
-    } = order.finish(deadline::signal().is_none())?;
-    if let Some(signal) = deadline::signal() {
+    } = responses.finish(signals::caught().is_none())?;
+    if let Some(signal) = signals::caught() {
         let hint = if options.out.is_some() {
             "; go on with --resume"
         } else {
@@ -113,62 +104,50 @@ pub fn run(options: &Options, service: &Service) -> Result<bool> {
     Ok(failed == 0)
 }
 
-type Queue = Mutex<Receiver<(u64, io::Result<Entry>)>>;
+type Queue = Mutex<Receiver<(u64, io::Result<InputLine>)>>;
 
-fn work(queue: &Queue, order: &Order, service: &Service) {
-    while let Some((position, entry)) = take(queue, order) {
-        if !order.wait_for_room(position) {
+fn work(queue: &Queue, responses: &Responses, service: &Service) {
+    while let Some((position, entry)) = take(queue, responses) {
+        if !responses.wait_for_room(position) {
             return;
         }
-        let Finished { response, trace } = match entry
-            .text
-            .map_err(Rejection::Malformed)
-            .and_then(|text| Request::parse(&text))
-        {
-            Ok(request) => service.answer(
-                request,
-                Deadline::after(service.settings.timeout),
-                Some(format!("line {}", entry.line)),
-            ),
-            Err(rejection) => Finished {
-                response: rejection.at_line(entry.line).into_response(),
-                trace: None,
-            },
-        };
+        let digest = entry.digest;
+        let answered = failure::catch_panic(|| answer(entry, service));
+        let CompletedRun { response, trace } =
+            answered.unwrap_or_else(|failure| Response::failed(failure, None).into());
         // A run that the signal cut short is no result: `--resume` runs it again.
-        if deadline::signal().is_some() && response.error.is_some() {
-            return order.close();
+        if signals::caught().is_some() && response.error.is_some() {
+            return responses.close();
         }
-        order.submit(position, &response, entry.digest);
+        responses.submit(position, &response, digest);
         drop(trace);
     }
 }
 
+fn answer(InputLine { line, text, .. }: InputLine, service: &Service) -> CompletedRun {
+    match text
+        .map_err(Rejection::Malformed)
+        .and_then(|text| Request::parse(&text))
+    {
+        Ok(request) => service.answer(
+            request,
+            Deadline::after(service.settings.timeout),
+            Some(format!("line {line}")),
+        ),
+        Err(rejection) => rejection.at_line(line).into_response().into(),
+    }
+}
+
 /// The next request, or `None` once there is no reason to wait for one.
-fn take(queue: &Queue, order: &Order) -> Option<(u64, Entry)> {
+fn take(queue: &Queue, responses: &Responses) -> Option<(u64, InputLine)> {
     let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-    while deadline::signal().is_none() && order.is_open() {
-        match queue.recv_timeout(SIGNAL_POLL) {
+    while signals::caught().is_none() && responses.is_open() {
+        match queue.recv_timeout(SLICE) {
             Ok((position, Ok(entry))) => return Some((position, entry)),
-            Ok((_, Err(error))) => order.note_unreadable_input(error),
+            Ok((_, Err(error))) => responses.note_unreadable_input(error),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
     None
-}
-
-/// Each job holds a journal, a connection and its commands' pipes.
-fn raise_descriptor_limit() {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
-    if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(wanted),
-                maximum,
-            },
-        );
-    }
 }

@@ -1,11 +1,10 @@
 //! The assertions that a new case starts with: that it goes on doing what it did.
 
-use nexus_contract::events::{Event, ToolInvoke};
+use nexus_contract::events::Kind;
 
-use crate::journal::measure::{self, Standing};
-use crate::journal::{Line, SESSION_START};
+use crate::journal::{Figures, KindOrigin, SESSION_START, percentile};
 
-pub fn yaml(lines: &[Line]) -> String {
+pub fn yaml(figures: &Figures) -> String {
     let with_slack = |value: u64, divisor: u64| {
         if value == 0 {
             0
@@ -13,8 +12,8 @@ pub fn yaml(lines: &[Line]) -> String {
             value.saturating_add((value / divisor).max(1))
         }
     };
-    let mut counts = measure::counts(lines);
-    counts.retain(|kind, _| kind != SESSION_START && measure::standing(kind) == Standing::Written);
+    let mut counts = figures.counts.clone();
+    counts.retain(|kind, _| kind != SESSION_START && KindOrigin::of(kind) == KindOrigin::Ours);
 
     let mut yaml = "deterministic:\n".to_owned();
     if !counts.is_empty() {
@@ -25,15 +24,15 @@ pub fn yaml(lines: &[Line]) -> String {
                 .map(|(kind, count)| format!("      {kind}: {{min: {count}, max: {count}}}\n")),
         );
     }
-    let tokens = measure::tokens(lines);
+    let tokens = figures.tokens;
     let (input, output) = (with_slack(tokens.input, 10), with_slack(tokens.output, 10));
     yaml += &format!(
         "  - kind: token_budget\n    max_input_tokens: {input}\n    max_output_tokens: {output}\n    per_turn: false\n"
     );
-    let durations = measure::turn_durations(lines);
-    let [p50, p95] = [50, 95].map(|rank| with_slack(measure::percentile(&durations, rank), 2));
+
+    let [p50, p95] = [50, 95].map(|rank| with_slack(percentile(&figures.turn_durations, rank), 2));
     yaml += &format!("  - kind: latency\n    p50_ms: {p50}\n    p95_ms: {p95}\n");
-    if counts.contains_key(ToolInvoke::KIND) {
+    if counts.contains_key(Kind::ToolInvoke.name()) {
         yaml += "  - kind: tool_invocation_parity\n    count_tolerance: 0\n    arg_keys: true\n";
     }
     yaml + "semantic: []\n"

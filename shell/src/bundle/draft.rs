@@ -9,7 +9,7 @@ use super::{
     ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER,
     baseline_assertions, inputs_yaml,
 };
-use crate::journal::{EVENTS_FILE, Ending, Header, Line};
+use crate::journal::{EVENTS_FILE, Figures, Header};
 
 const NO_CONFIG: &str =
     "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
@@ -19,7 +19,7 @@ pub struct Draft<'a> {
     /// Without keys.
     pub config: Option<&'a str>,
     pub inputs: &'a [String],
-    pub lines: &'a [Line],
+    pub figures: &'a Figures,
 }
 
 impl Draft<'_> {
@@ -29,13 +29,7 @@ impl Draft<'_> {
         destination: &Path,
         journal: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
-        let ending = self
-            .lines
-            .last()
-            .and_then(|last| last.parse::<Ending>().ok());
-        self.about.expect_error = ending
-            .and_then(|ending| ending.error)
-            .map(|error| error.code);
+        self.about.expect_error = self.figures.error;
         self.about.freshness_days = 30;
         self.about.recorded_at = format!("{:.0}", jiff::Timestamp::now());
         self.about.description.get_or_insert_default();
@@ -49,7 +43,7 @@ impl Draft<'_> {
             fs::write(folder.join(INPUTS_FILE), inputs_yaml(self.inputs)?)?;
             fs::write(
                 folder.join(ASSERTIONS_FILE),
-                baseline_assertions::yaml(self.lines),
+                baseline_assertions::yaml(self.figures),
             )?;
             journal(&folder.join(JOURNAL_FOLDER))
         })

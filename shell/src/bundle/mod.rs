@@ -11,10 +11,11 @@ pub use draft::{Draft, replace_folder, write_journal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::failure::ErrorCode;
 use crate::journal::{HEADER_FILE, Journal, Provenance};
-use crate::run::Task;
+use crate::task::Task;
 use crate::text;
-use crate::wire::{ErrorCode, MAX_CONFIG_BYTES};
+use crate::wire::MAX_CONFIG_BYTES;
 
 pub const CASE_FILE: &str = "case.yaml";
 pub const CONFIG_FILE: &str = "input/config.yaml";
@@ -61,7 +62,12 @@ pub fn read_inputs(path: &Path) -> Result<Vec<String>> {
 
 /// One of the operator's own YAML files. An agent config never comes through here.
 pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_yaml::from_str(&text::read_file(path)?).with_context(|| path.display().to_string())
+    parse_yaml(&text::read_file(path)?, path)
+}
+
+pub fn parse_yaml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    nexus_contract::yaml::read(text, |text| serde_yaml::from_str(text))
+        .with_context(|| path.display().to_string())
 }
 
 pub struct Bundle {
@@ -120,6 +126,7 @@ pub fn read_task(bundle: &Path, recorded: Option<&Provenance>) -> Result<Task> {
     );
     let task = Task {
         config,
+        config_path: Some(bundle.join(CONFIG_FILE).display().to_string()),
         inputs: read_inputs(&bundle.join(INPUTS_FILE))?,
         ..Task::default()
     };

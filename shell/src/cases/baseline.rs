@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::assertions::{LatencyFigures, TokenFigures};
 use super::eval_config::EvalConfig;
 use super::report::{CaseResult, JSON_FILE, Report, SCHEMA_VERSION, Summary};
 use crate::{stderr, text};
@@ -56,7 +58,7 @@ struct Comparison<'a> {
     against_run_id: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     fresh_run_id: &'a str,
-    summary: Totals,
+    summary: PassCounts,
     cases: &'a [Change<'a>],
     breaches: Breaches,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -66,7 +68,7 @@ struct Comparison<'a> {
 }
 
 #[derive(Serialize)]
-struct Totals {
+struct PassCounts {
     against_total: usize,
     fresh_total: usize,
     against_passed: usize,
@@ -109,49 +111,66 @@ struct Change<'a> {
     latency_p95_ms_before: i64,
 }
 
+/// What a report says of one case. A figure that no assertion measured is 0.
+#[derive(Clone, Copy, Default)]
+struct Measured {
+    pass: bool,
+    p50_ms: i64,
+    p95_ms: i64,
+    tokens: i64,
+}
+
+impl Measured {
+    fn of(case: &CaseResult) -> Self {
+        fn first<T: DeserializeOwned + Default>(case: &CaseResult, kind: &str) -> T {
+            let first = case.outcomes().iter().find(|outcome| outcome.kind == kind);
+            first
+                .and_then(|outcome| T::deserialize(&outcome.diagnostics).ok())
+                .unwrap_or_default()
+        }
+
+        let latency: LatencyFigures = first(case, LatencyFigures::KIND);
+        let tokens: TokenFigures = first(case, TokenFigures::KIND);
+        let [p50_ms, p95_ms, tokens] = [
+            latency.p50_ms,
+            latency.p95_ms,
+            tokens.total_input.saturating_add(tokens.total_output),
+        ]
+        .map(|figure| i64::try_from(figure).unwrap_or(i64::MAX));
+        Self {
+            pass: case.pass,
+            p50_ms,
+            p95_ms,
+            tokens,
+        }
+    }
+}
+
 impl<'a> Change<'a> {
     fn between(case_id: &'a str, before: Option<&CaseResult>, after: Option<&CaseResult>) -> Self {
-        let figure = |case: Option<&CaseResult>, kind: &str, key: &str| {
-            let first =
-                case.and_then(|case| case.outcomes().iter().find(|outcome| outcome.kind == kind));
-            first
-                .and_then(|outcome| outcome.diagnostics[key].as_f64())
-                .unwrap_or_default() as i64
+        let (before, after) = (before.map(Measured::of), after.map(Measured::of));
+        let (note, score_delta) = match (before.map(|case| case.pass), after.map(|case| case.pass))
+        {
+            (None, _) => (Some(Note::New), 0),
+            (_, None) => (Some(Note::Missing), 0),
+            (Some(true), Some(false)) => (Some(Note::Regression), -1),
+            (Some(false), Some(true)) => (Some(Note::Recovery), 1),
+            _ => (None, 0),
         };
-        let both = before.is_some() && after.is_some();
-        let delta = |kind, key| {
-            if both {
-                figure(after, kind, key).saturating_sub(figure(before, kind, key))
-            } else {
-                0
-            }
-        };
-        let [pass_before, pass_after] =
-            [before, after].map(|case| case.is_some_and(|case| case.pass));
-        let score_delta = if both {
-            i8::from(pass_after) - i8::from(pass_before)
-        } else {
-            0
-        };
+        let (from, to) = before.zip(after).unwrap_or_default();
+        let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
         Self {
             case_id,
-            pass_before,
-            pass_after,
+            pass_before: before.pass,
+            pass_after: after.pass,
             score_delta,
-            latency_p50_ms_after: Some(figure(after, "latency", "p50_ms")).filter(|ms| *ms != 0),
-            latency_p95_ms_after: Some(figure(after, "latency", "p95_ms")).filter(|ms| *ms != 0),
-            latency_p50_ms_delta: delta("latency", "p50_ms"),
-            latency_p95_ms_delta: delta("latency", "p95_ms"),
-            tokens_delta: delta("token_budget", "total_input")
-                .saturating_add(delta("token_budget", "total_output")),
-            note: match (before, after, score_delta) {
-                (None, ..) => Some(Note::New),
-                (_, None, _) => Some(Note::Missing),
-                (.., ..0) => Some(Note::Regression),
-                (.., 1..) => Some(Note::Recovery),
-                (.., 0) => None,
-            },
-            latency_p95_ms_before: figure(before, "latency", "p95_ms"),
+            latency_p50_ms_after: (after.p50_ms != 0).then_some(after.p50_ms),
+            latency_p95_ms_after: (after.p95_ms != 0).then_some(after.p95_ms),
+            latency_p50_ms_delta: to.p50_ms - from.p50_ms,
+            latency_p95_ms_delta: to.p95_ms - from.p95_ms,
+            tokens_delta: to.tokens - from.tokens,
+            note,
+            latency_p95_ms_before: before.p95_ms,
         }
     }
 }
@@ -227,7 +246,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         generated_at: Timestamp::now(),
         against_run_id: &against.run_id,
         fresh_run_id: &fresh.run_id,
-        summary: Totals {
+        summary: PassCounts {
             against_total: against.summary.total,
             fresh_total: fresh.summary.total,
             against_passed: against.summary.passed,
@@ -265,11 +284,11 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             format!("a case's p95 latency rose by {:.0}%", worst_rise * 100.0),
         ),
     ];
-    let breached = findings.iter().filter(|(breached, _)| *breached);
-    Ok(breached
-        .inspect(|(_, finding)| stderr::say(format_args!("breach: {}", stderr::one_line(finding))))
-        .count()
-        == 0)
+    let breached: Vec<_> = findings.iter().filter(|(breached, _)| *breached).collect();
+    for (_, finding) in &breached {
+        stderr::say(format_args!("breach: {}", stderr::one_line(finding)));
+    }
+    Ok(breached.is_empty())
 }
 
 fn load(path: &Path) -> Result<Report<CaseResult>> {

@@ -7,12 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::judge::{Judge, Verdict};
-use crate::deadline::Deadline;
+use super::judge::{Judge, JudgeVerdict};
+use crate::effects::commands::CommandStatus;
 use crate::run::{Session, Settings};
-use crate::sandbox::Sandbox;
-use crate::text;
-use crate::wasm::wit::commands::Ending;
+use crate::{sandbox, text};
 
 const FORMAT: u32 = 1;
 const KEPT_OUTPUT_BYTES: usize = 4096;
@@ -37,7 +35,7 @@ pub struct CommandResult {
 struct Judged {
     rubric: String,
     answer: String,
-    verdict: Verdict,
+    verdict: JudgeVerdict,
 }
 
 impl Checks {
@@ -102,7 +100,7 @@ impl<'a> Checker<'a> {
         self.checks
     }
 
-    pub fn command(&mut self, line: &str, timeout: Option<Duration>) -> Result<CommandResult> {
+    pub fn command(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
         let Some(session) = self.session else {
             // The same command may be listed twice, with another between that changes its result.
             let (earlier, later) = self
@@ -113,23 +111,20 @@ impl<'a> Checker<'a> {
             let stored = later
                 .iter()
                 .chain(earlier)
-                .find(|stored| stored.run == line)
+                .find(|stored| stored.run == script)
                 .cloned();
             return stored.context(
                 "this command has no recorded result; record one with `run --live --update`",
             );
         };
         let timeout = timeout.unwrap_or(self.settings.timeout);
-        // The command's own timeout comes first, and keeps its output.
-        let deadline = Deadline::after(timeout.saturating_mul(2));
-        let finished = Sandbox::new(&self.settings.policy, deadline, Some(session.path.clone()))
-            .run(line, timeout)?;
-        let exit_code = match finished.ending {
-            Ending::Exited(code) => Some(code),
-            Ending::TimedOut => None,
-            Ending::NotStarted(cause) => bail!(cause),
+        let ran = sandbox::run_command(&self.settings.policy, &session.path, script, timeout)?;
+        let exit_code = match ran.status {
+            CommandStatus::Exited(code) => Some(code),
+            CommandStatus::TimedOut => None,
+            CommandStatus::NotStarted(cause) => bail!(cause),
         };
-        let output = finished.stdout + &finished.stderr;
+        let output = ran.stdout + &ran.stderr;
         let output = output
             [output.ceil_char_boundary(output.len().saturating_sub(KEPT_OUTPUT_BYTES))..]
             .to_owned();
@@ -137,7 +132,7 @@ impl<'a> Checker<'a> {
             .checks
             .commands
             .push_mut(CommandResult {
-                run: line.to_owned(),
+                run: script.to_owned(),
                 exit_code,
                 output,
             })
@@ -145,7 +140,7 @@ impl<'a> Checker<'a> {
     }
 
     /// `None` without `--full`.
-    pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<Verdict>> {
+    pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<JudgeVerdict>> {
         let judge = self.judge.as_ref()?;
         if let Some(stored) = self
             .checks

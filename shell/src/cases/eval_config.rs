@@ -2,27 +2,27 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::{bundle, paths, text};
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-
-use crate::{bundle, text};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct EvalConfig {
-    pub eval: Eval,
-    pub core: Core,
-    pub plugins: Map<String, Value>,
+    pub eval: EvalSection,
+    core: CoreSection,
+    /// The whole file, from which the engine takes the judge's roles and providers.
+    #[serde(skip)]
+    pub text: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Eval {
+pub struct EvalSection {
     cases_dir: Option<PathBuf>,
     reports_dir: Option<PathBuf>,
     pub baseline: Thresholds,
-    pub judge: Judge,
+    pub judge: JudgeSection,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,14 +34,13 @@ pub struct Thresholds {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Judge {
+pub struct JudgeSection {
     pub model: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Core {
-    pub models: Map<String, Value>,
+struct CoreSection {
     sessions: Sessions,
 }
 
@@ -53,29 +52,33 @@ struct Sessions {
 
 impl EvalConfig {
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        Ok(path
-            .map(|path| bundle::read_yaml::<Option<Self>>(&text::expand_home(path)))
-            .transpose()?
-            .flatten()
-            .unwrap_or_default())
+        let Some(path) = path.map(paths::expand_home) else {
+            return Ok(Self::default());
+        };
+        let text = text::read_file(&path)?;
+        let config: Option<Self> = bundle::parse_yaml(&text, &path)?;
+        Ok(Self {
+            text,
+            ..config.unwrap_or_default()
+        })
     }
 
     pub fn cases_dir(&self, flag: Option<&Path>) -> PathBuf {
-        text::expand_home(
+        paths::expand_home(
             flag.or(self.eval.cases_dir.as_deref())
                 .unwrap_or("tests/eval/cases".as_ref()),
         )
     }
 
     pub fn reports_dir(&self, flag: Option<&Path>) -> PathBuf {
-        text::expand_home(
+        paths::expand_home(
             flag.or(self.eval.reports_dir.as_deref())
                 .unwrap_or("tests/eval/reports".as_ref()),
         )
     }
 
     pub fn sessions_root(&self) -> PathBuf {
-        text::expand_home(
+        paths::expand_home(
             self.core
                 .sessions
                 .root

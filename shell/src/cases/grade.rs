@@ -5,18 +5,21 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 
-use super::assertions::{Assertions, Evidence, Outcome};
+use super::assertions::{AssertionResult, Assertions, Evidence};
 use super::checks::{Checker, Checks};
 use super::eval_config::EvalConfig;
 use super::judge::Judge;
 use super::report::{CaseResult, Transcript};
-use super::{RunOptions, legacy};
+use super::{RunOptions, go_journal};
 use crate::bundle::{self, About, Bundle};
 use crate::deadline::Deadline;
-use crate::journal::{self, Line, measure};
-use crate::run::{self, Finished, Settings, Task, Trace};
-use crate::wire::{ErrorCode, Response};
-use crate::{replay, stderr};
+use crate::failure::{self, ErrorCode};
+use crate::journal::{Figures, Journal, Line};
+use crate::run::{self, CompletedRun, Settings, Trace};
+use crate::sandbox::Workspace;
+use crate::task::Task;
+use crate::wire::Response;
+use crate::{replay, signals, stderr};
 
 pub struct Grader<'a> {
     pub options: &'a RunOptions,
@@ -59,18 +62,18 @@ impl Grader<'_> {
             description: String::new(),
             transcript: Transcript::default(),
         };
-        let outcomes = run::guarded(|| self.assess(path, &mut graded))
+        let outcomes = failure::catch_panic(|| self.assess(path, &mut graded))
             .map_err(anyhow::Error::from)
             .flatten();
-        let outcomes =
-            outcomes.unwrap_or_else(|error| vec![Outcome::runner_error(format!("{error:#}"))]);
+        let outcomes = outcomes
+            .unwrap_or_else(|error| vec![AssertionResult::runner_error(format!("{error:#}"))]);
         graded.result.pass = outcomes.iter().all(|outcome| outcome.pass);
-        graded.result.assertions = Some(outcomes).filter(|outcomes| !outcomes.is_empty());
+        graded.result.assertions = (!outcomes.is_empty()).then_some(outcomes);
         graded.result.ended_at = Timestamp::now();
         graded
     }
 
-    fn assess(&self, path: &Path, graded: &mut Graded) -> Result<Vec<Outcome>> {
+    fn assess(&self, path: &Path, graded: &mut Graded) -> Result<Vec<AssertionResult>> {
         let RunOptions {
             live, update, full, ..
         } = *self.options;
@@ -92,11 +95,9 @@ impl Grader<'_> {
             label: Some(graded.result.case_id.clone()),
             ..bundle.task()?
         };
-        task.default_role = self
-            .options
-            .model
-            .clone()
-            .or(task.default_role.filter(|_| !live));
+        if live || self.options.model.is_some() {
+            task.default_role.clone_from(&self.options.model);
+        }
 
         let mut attempt = if live {
             self.run_live(&bundle, &task)?
@@ -105,12 +106,13 @@ impl Grader<'_> {
         };
         let golden = bundle.journal.as_deref();
         if let Some(golden) = golden.filter(|golden| golden.header.nexus.is_none()) {
-            legacy::align(&mut attempt.observed, golden);
+            go_journal::align(&mut attempt.observed, golden);
         }
-        let timed = golden
-            .filter(|_| !live)
-            .map_or(&attempt.observed, |golden| &golden.lines);
-        graded.result.counts = measure::counts(&attempt.observed);
+        let timed = match golden {
+            Some(golden) if !live => &golden.lines,
+            _ => &attempt.observed,
+        };
+        graded.result.counts = Figures::of(&attempt.observed).counts;
         graded.transcript = Transcript::of(timed);
         verify_ending(&attempt, about.expect_error)?;
 
@@ -139,7 +141,7 @@ impl Grader<'_> {
         };
         let outcomes = assertions.evaluate(&evidence, &mut checker);
 
-        if update && crate::deadline::signal().is_none() {
+        if update && signals::caught().is_none() {
             if let Some(trace) = &attempt.trace {
                 let fill = |folder: &Path| {
                     bundle::write_journal(folder, &trace.header(&task), &trace.session.events)
@@ -157,25 +159,15 @@ impl Grader<'_> {
             "{} lists no inputs",
             bundle::INPUTS_FILE
         );
-        let own = bundle.path.join(bundle::WORKSPACE_FOLDER);
-        // A case is as untrusted as its config, and a link could name any folder on the host.
-        let is_linked = own.ancestors().take(2).any(Path::is_symlink);
-        ensure!(
-            !(is_linked && own.exists()),
-            "{} is behind a link; copy the files, or pass --workspace",
-            bundle::WORKSPACE_FOLDER
-        );
-        let workspace = own
-            .is_dir()
-            .then_some(own)
-            .or_else(|| self.settings.workspace.clone());
+        let own = Workspace::of_case(&bundle.path, bundle::WORKSPACE_FOLDER)
+            .map_err(anyhow::Error::msg)?;
+        let workspace = own.or_else(|| self.settings.workspace.clone());
         let settings = Settings {
             workspace,
             ..self.settings.clone()
         };
         attempt(run::execute(
             task,
-            None,
             &settings,
             Deadline::after(settings.timeout),
         ))
@@ -192,25 +184,22 @@ impl Grader<'_> {
             )?;
             return Ok(Attempt {
                 response: replayed.response,
-                observed: replayed.observed,
+                observed: replayed.observed.unwrap_or_else(|| recording.lines.clone()),
                 trace: None,
                 diverged: !replayed.matched,
             });
         }
-        task.inputs = Some(legacy::inputs(recording))
-            .filter(|inputs| !inputs.is_empty())
-            .unwrap_or(task.inputs);
+        let recorded_inputs = go_journal::inputs(recording);
+        if !recorded_inputs.is_empty() {
+            task.inputs = recorded_inputs;
+        }
+        task.script = Some(go_journal::script(recording));
         ensure!(
             !task.inputs.is_empty(),
             "neither the journal nor {} holds an input",
             bundle::INPUTS_FILE
         );
-        let scripted = attempt(run::execute(
-            &task,
-            Some(legacy::script(recording)),
-            self.settings,
-            deadline,
-        ))?;
+        let scripted = attempt(run::execute(&task, self.settings, deadline))?;
         Ok(Attempt {
             trace: None,
             ..scripted
@@ -218,10 +207,10 @@ impl Grader<'_> {
     }
 }
 
-fn attempt(Finished { response, trace }: Finished) -> Result<Attempt> {
+fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
     let observed = trace
         .as_ref()
-        .map(|trace| journal::read_own(&trace.session.events))
+        .map(|trace| Journal::read_lines(&trace.session.events))
         .transpose()?
         .unwrap_or_default();
     Ok(Attempt {

@@ -4,9 +4,10 @@ mod assertions;
 mod baseline;
 mod checks;
 mod eval_config;
+mod go_journal;
 mod grade;
 mod judge;
-mod legacy;
+
 mod promote;
 mod report;
 mod suite;

@@ -10,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::eval_config::EvalConfig;
-use super::legacy;
+use super::go_journal;
 use crate::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use crate::deadline::Deadline;
-use crate::journal::{HEADER_FILE, Journal};
+use crate::env::variable;
+use crate::journal::{Figures, HEADER_FILE, Journal};
 use crate::run::{self, Session};
-use crate::sandbox::variable;
 use crate::stderr::{self, Warnings};
-use crate::text;
+use crate::{paths, text};
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -78,7 +78,7 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     let inputs = if inputs_file.exists() {
         bundle::read_inputs(&inputs_file)?
     } else {
-        legacy::inputs(&journal)
+        go_journal::inputs(&journal)
     };
     // Go Nexus leaves inline keys in its snapshot.
     let snapshot = [Session::CONFIG_FILE, bundle::CONFIG_FILE]
@@ -92,8 +92,9 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
             Warnings::silent(),
         )
     });
-    let (survey, agent_config) =
-        reviewed.map_or((None, None), |(survey, config)| (survey.ok(), config));
+    let (survey, agent_config) = reviewed.map_or((None, None), |review| {
+        (review.survey.ok(), review.storable_config)
+    });
     if agent_config.is_none() {
         stderr::warn(format_args!(
             "the session has no usable config snapshot; fill in {}",
@@ -124,7 +125,7 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
         about,
         config: agent_config.as_deref(),
         inputs: &inputs,
-        lines: &journal.lines,
+        figures: &Figures::of(&journal.lines),
     }
     .publish(&destination, |folder| {
         for entry in session
@@ -153,7 +154,7 @@ fn find_session(name: &Path, config: &EvalConfig) -> Result<PathBuf> {
     let mut candidates = roots
         .into_iter()
         .flatten()
-        .map(|root| text::expand_home(root.join(name)));
+        .map(|root| paths::expand_home(root.join(name)));
     candidates.find(|session| session.join(JOURNAL_FOLDER).join(HEADER_FILE).exists()).with_context(|| {
         format!("{} is not a session with {JOURNAL_FOLDER}/{HEADER_FILE}; keep one with --keep-sessions, and give its folder", name.display())
     })

@@ -1,8 +1,8 @@
 //! `nexus eval run`: finds the cases, grades them side by side, and writes the reports.
 
-use std::io::{IsTerminal, Write};
-use std::num::NonZeroUsize;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,9 +12,9 @@ use super::eval_config::EvalConfig;
 use super::grade::{Graded, Grader};
 use super::report;
 use crate::bundle::{self, About, CASE_FILE};
+use crate::env::variable;
 use crate::run::Settings;
-use crate::sandbox::variable;
-use crate::{deadline, stderr};
+use crate::{output, signals, stderr, wasm, workers};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("fresh").multiple(true))]
@@ -78,12 +78,12 @@ pub fn run(options: &RunOptions, settings: &Settings) -> Result<bool> {
     };
     let report = report::write(&folder, mode, &graded)?;
     let colour = std::io::stdout().is_terminal() && variable("NO_COLOR").is_none();
-    std::io::stdout().write_all(report.summary_text(colour).as_bytes())?;
+    output::stdout(report.summary_text(colour).as_bytes())?;
     stderr::say(format_args!(
         "report: {}",
         folder.join(report::JSON_FILE).display()
     ));
-    if let Some(signal) = deadline::signal() {
+    if let Some(signal) = signals::caught() {
         bail!("stopped by {signal}");
     }
     Ok(report.summary.failed == 0)
@@ -145,31 +145,31 @@ fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
 }
 
 fn grade_all(cases: &[PathBuf], grader: &Grader, parallel: usize) -> Vec<Graded> {
-    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let workers = if parallel == 0 { cpus.min(4) } else { parallel }.min(cases.len());
-    let (next, progress) = (
-        AtomicUsize::new(0),
-        stderr::progress_bar(Some(cases.len() as u64), 0),
-    );
-    let work = || {
-        let taken = std::iter::from_fn(|| cases.get(next.fetch_add(1, Ordering::Relaxed)));
-        taken
-            .map(|case| grader.grade(case))
-            .inspect(|_| progress.inc(1))
-            .collect::<Vec<_>>()
+    let wanted = if parallel == 0 {
+        workers::cpus().min(4)
+    } else {
+        parallel
     };
-    let mut graded: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| {
-                worker
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-            .collect()
+    let progress = stderr::progress_bar(Some(cases.len() as u64), 0);
+    let (next, results) = (
+        AtomicUsize::new(0),
+        cases
+            .iter()
+            .map(|case| (case, OnceLock::new()))
+            .collect::<Vec<_>>(),
+    );
+    wasm::prepare();
+    workers::run(wanted.min(cases.len()), || {
+        while let Some((case, result)) = results.get(next.fetch_add(1, Ordering::Relaxed)) {
+            result.get_or_init(|| grader.grade(case));
+            progress.inc(1);
+        }
     });
     progress.finish_and_clear();
+    let mut graded: Vec<_> = results
+        .into_iter()
+        .filter_map(|(_, result)| result.into_inner())
+        .collect();
     graded.sort_by(|a, b| a.result.case_id.cmp(&b.result.case_id));
     graded
 }

@@ -7,34 +7,25 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use crate::deadline::Deadline;
-use crate::run;
 use crate::sandbox::Policy;
 use crate::stderr::{Warnings, one_line};
-use crate::wasm::wit::grants::Grant;
-use crate::wasm::wit::session::Need;
-use crate::wire::ConfigSource;
+use crate::wasm::GrantKind;
+use crate::{run, service};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn run(path: &str, policy: Policy) -> Result<bool> {
     let deadline = Deadline::after(TIMEOUT);
-    let survey = (ConfigSource::Path(path.to_owned()).load(&deadline))
-        .and_then(|config| run::review(&config, &Arc::new(policy), deadline, Warnings::new(None)).0)
-        .map_err(|failure| {
-            anyhow!(
-                failure
-                    .message
-                    .lines()
-                    .map(one_line)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            )
-        })?;
+    let survey = service::read_config(path, &deadline)
+        .and_then(|config| {
+            run::review(&config, &Arc::new(policy), deadline, Warnings::new(None)).survey
+        })
+        .map_err(|failure| anyhow!(failure.message))?;
 
     let needs: Vec<_> = survey
         .needs
         .iter()
-        .map(|Need { key, grant }| format!("{}  # {key}", flag(grant)))
+        .map(|need| format!("{}  # {}", need.grant.flag, need.key))
         .collect();
     let mut out = std::io::stdout().lock();
     for (heading, items) in [
@@ -55,7 +46,7 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
     if survey
         .needs
         .iter()
-        .any(|need| matches!(need.grant, Grant::Read(_)))
+        .any(|need| need.grant.kind == GrantKind::Read)
     {
         writeln!(
             out,
@@ -63,22 +54,4 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
         )?;
     }
     Ok(true)
-}
-
-/// Safe to paste into a shell, whatever the config put in it.
-fn flag(grant: &Grant) -> String {
-    let (flag, value) = match grant {
-        Grant::Read(path) => ("--allow-read", path),
-        Grant::Write(path) => ("--allow-write", path),
-        Grant::Net(host) => ("--allow-net", host),
-        Grant::KeyEnv(name) => ("--allow-key-env", name),
-    };
-    if value
-        .chars()
-        .all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter))
-    {
-        format!("{flag} {value}")
-    } else {
-        format!("{flag} '{}'", value.replace('\'', r"'\''"))
-    }
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::deadline::Deadline;
+use crate::effects::commands::CommandStatus;
 use crate::run::{self, Keep, Session};
-use crate::sandbox::{Sandbox, confinement};
+use crate::sandbox::{self, confinement};
 use crate::stderr::Warnings;
-use crate::wasm::wit::commands::Ending;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const CONFIG: &str =
@@ -39,7 +39,7 @@ pub fn run() -> Result<bool> {
     )?;
 
     let deadline = Deadline::after(TIMEOUT);
-    let (survey, _) = run::review(CONFIG, &Arc::default(), deadline, Warnings::silent());
+    let survey = run::review(CONFIG, &Arc::default(), deadline, Warnings::silent()).survey;
     report(
         "engine",
         survey
@@ -65,7 +65,7 @@ pub fn run() -> Result<bool> {
     )?;
     let mut confines = false;
     if let (Ok(support), Ok((session, _))) = (support, session) {
-        let trial = try_a_command(&session, deadline);
+        let trial = try_a_command(&session);
         confines = trial.is_ok();
         report("commands", trial)?;
         if !support.scopes_signals {
@@ -82,19 +82,18 @@ pub fn run() -> Result<bool> {
 }
 
 /// The journal lies beside the workspace, so it serves as the file that must be out of reach.
-fn try_a_command(session: &Session, deadline: Deadline) -> Result<String, String> {
-    let line = "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
-    let finished = Sandbox::new(&Arc::default(), deadline, Some(session.path.clone()))
-        .run(line, TIMEOUT)
+fn try_a_command(session: &Session) -> Result<String, String> {
+    let script = "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
+    let output = sandbox::run_command(&Arc::default(), &session.path, script, TIMEOUT)
         .map_err(|failure| failure.message)?;
-    match finished.ending {
-        Ending::Exited(0) => {
+    match output.status {
+        CommandStatus::Exited(0) => {
             Ok("run under seccomp, write their workspace and cannot read beside it".to_owned())
         }
-        Ending::NotStarted(cause) => Err(cause),
-        Ending::Exited(_) | Ending::TimedOut => Err(format!(
+        CommandStatus::NotStarted(cause) => Err(cause),
+        CommandStatus::Exited(_) | CommandStatus::TimedOut => Err(format!(
             "the trial command failed: {}",
-            finished.stderr.trim()
+            output.stderr.trim()
         )),
     }
 }

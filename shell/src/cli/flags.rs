@@ -10,11 +10,13 @@ use clap::Args;
 use nexus_contract::duration;
 
 use super::go_style::truth;
-use crate::replay::Shelf;
+use crate::env::variable;
+use crate::limits::Limits;
+use crate::replay::RecordingStore;
 use crate::run::{Keep, Settings};
-use crate::sandbox::{Limits, NetGrant, Policy, variable};
-use crate::service::{Mode, Service};
-use crate::{stderr, text};
+use crate::sandbox::{NetGrant, Policy, Workspace};
+use crate::service::{Recordings, Service};
+use crate::{paths, stderr};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -103,7 +105,7 @@ impl GrantFlags {
         let paths = |flags, name| {
             Ok(with_list(flags, name, ':', path)?
                 .iter()
-                .map(Policy::resolve)
+                .map(paths::resolve)
                 .collect())
         };
         let switch = |flag: bool, name| {
@@ -142,7 +144,7 @@ impl RunFlags {
         let in_place = variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS")
             .is_some_and(|text| truth(&text) != Some(false));
         let keep = match or_variable(self.keep_sessions, "KEEP_SESSIONS", path)? {
-            Some(folder) => Keep::Under(Policy::resolve(folder)),
+            Some(folder) => Keep::Under(paths::resolve(folder)),
             None if in_place => Keep::InPlace,
             None => Keep::No,
         };
@@ -153,7 +155,9 @@ impl RunFlags {
             }),
             timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
-            workspace: or_variable(self.workspace, "WORKSPACE", path)?.map(text::expand_home),
+            workspace: or_variable(self.workspace, "WORKSPACE", path)?
+                .map(paths::expand_home)
+                .map(Workspace::named_by_operator),
             keep,
         })
     }
@@ -168,7 +172,11 @@ fn verify(
         ..
     }: &Settings,
 ) -> Result<(), Misuse> {
-    if let Some(workspace) = workspace.as_ref().filter(|workspace| !workspace.is_dir()) {
+    if let Some(workspace) = workspace
+        .as_ref()
+        .map(Workspace::path)
+        .filter(|workspace| !workspace.is_dir())
+    {
         return Err(Misuse(format!(
             "--workspace: {} is not a folder",
             workspace.display()
@@ -207,24 +215,24 @@ impl ServiceFlags {
         };
         Ok(
             match (
-                folders.0.map(text::expand_home),
-                folders.1.map(text::expand_home),
+                folders.0.map(paths::expand_home),
+                folders.1.map(paths::expand_home),
             ) {
                 (None, None) => Service {
                     settings: self.run.resolve()?,
-                    mode: Mode::Live,
+                    recordings: Recordings::None,
                 },
                 (Some(folder), None) => {
                     let settings = self.run.resolve()?;
                     create("--record", &folder)?;
                     Service {
                         settings,
-                        mode: Mode::Record(Shelf::open(folder)),
+                        recordings: Recordings::Record(RecordingStore::open(folder)),
                     }
                 }
                 (None, Some(folder)) => Service {
                     settings: self.run.parse()?,
-                    mode: Mode::Replay(Shelf::open(folder)),
+                    recordings: Recordings::Replay(RecordingStore::open(folder)),
                 },
                 (Some(_), Some(_)) => {
                     return Err(Misuse(

@@ -18,7 +18,7 @@ pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut flags_ended = false;
     let respell = |argument: OsString| {
         flags_ended |= argument == "--";
-        let Some(text) = argument.to_str().filter(|_| !flags_ended) else {
+        let (false, Some(text)) = (flags_ended, argument.to_str()) else {
             return Some(argument);
         };
         let one_dash = matches!(text.as_bytes(), [b'-', first, _, ..] if first.is_ascii_lowercase())

@@ -1,17 +1,18 @@
 //! Inspect mode: stdout carries one response, whatever happens.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
 use super::flags::ServiceFlags;
 use crate::bundle::Bundle;
-use crate::deadline::{self, Deadline};
-use crate::wire::{ErrorCode, Failure, MAX_REQUEST_BYTES, Rejection, Request, Response};
-use crate::{stderr, text};
+use crate::deadline::Deadline;
+use crate::failure::{ErrorCode, Failure};
+use crate::wire::{MAX_REQUEST_BYTES, Rejection, Request, Response};
+use crate::{output, signals, stderr, text};
 
 pub fn run(flags: ServiceFlags) -> ExitCode {
-    if let Err(error) = deadline::catch_signals() {
+    if let Err(error) = signals::catch() {
         return fail(Failure::new(
             ErrorCode::Internal,
             format!("cannot catch signals: {error}"),
@@ -63,7 +64,7 @@ pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
 
 /// Prints the recorded response, and says whether that was a success.
 pub fn replay(case: &Path) -> anyhow::Result<bool> {
-    deadline::catch_signals()?;
+    signals::catch()?;
     let response = Bundle::open(case)
         .and_then(|bundle| Ok((bundle.task()?, bundle.recording()?.clone())))
         .map_err(|error| Failure::new(ErrorCode::RunFailed, format!("cannot replay: {error:#}")))
@@ -93,14 +94,10 @@ fn fail(failure: Failure) -> ExitCode {
 }
 
 fn respond(response: &Response) -> ExitCode {
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(&response.to_line())
-        .and_then(|()| stdout.flush())
-    {
+    match output::stdout(&response.to_line()) {
         Ok(()) if response.error.is_none() => return ExitCode::SUCCESS,
         Ok(()) => {}
-        Err(error) => stderr::say(format_args!("error: cannot write the response: {error}")),
+        Err(error) => stderr::error(format_args!("cannot write the response: {error}")),
     }
     ExitCode::FAILURE
 }

@@ -15,18 +15,20 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use self::syntax::{Cli, Command, Eval, EvalCommand};
-use crate::{batch, cases, deadline, stderr};
+use crate::{batch, cases, signals, stderr};
 
 const USAGE_ERROR: u8 = 2;
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    // If this fails, the worst outcome is the one that it was meant to prevent.
+    drop(signals::survive_large_files());
     let arguments = go_style::normalise(arguments);
     let inspecting = arguments
         .iter()
         .any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
     match Cli::try_parse_from(arguments) {
         Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
-            stderr::say(format_args!("error: {error:#}"));
+            stderr::error(format_args!("{error:#}"));
             if error.is::<flags::Misuse>() {
                 USAGE_ERROR.into()
             } else {
@@ -77,12 +79,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 /// Says whether everything passed.
 fn evaluate(command: EvalCommand) -> Result<bool> {
     match command {
-        EvalCommand::Batch { options, service } => {
-            deadline::catch_signals()?;
-            batch::run(&options, &service.resolve()?.for_many()?)
-        }
+        EvalCommand::Batch { options, service } => batch::run(&options, service.resolve()?),
         EvalCommand::Run { options, run } => {
-            deadline::catch_signals()?;
+            signals::catch()?;
             cases::run(&options, &run.resolve()?)
         }
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),

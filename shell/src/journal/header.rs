@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::HEADER_FILE;
-use crate::sandbox::Limits;
+use crate::limits::Limits;
 
-/// The version of our own part of a recording.
-pub const FORMAT: u32 = 1;
+/// The version of our own part of a recording. Each earlier one has a reader in this folder.
+pub const FORMAT: u32 = 2;
+
+/// Names this build's engine, by the release and a hash of its sources.
+pub const ENGINE: &str = env!("NEXUS_ENGINE_ID");
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -35,8 +38,14 @@ impl Header {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Provenance {
     pub format: u32,
+    /// Format 1 does not name its engine.
+    #[serde(default)]
+    pub engine: String,
     /// Of the request and the config's text. `--replay` finds a recording by it.
     pub digest: String,
+    /// The same with the config as it is stored, if its keys were taken out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_digest: Option<String>,
     pub max_turns: u64,
     pub metadata: Option<Box<RawValue>>,
     pub overlay: bool,

@@ -1,16 +1,16 @@
 //! Loads a stored journal, ours or Go Nexus's.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
-use super::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, legacy};
-use crate::{stderr, text};
+use super::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, format_1, go_nexus};
+use crate::text;
 
-const MAX_SEGMENT_BYTES: usize = 1 << 30;
-
+/// Whatever wrote it, our own lines are in the current format.
 pub struct Journal {
     pub header: Header,
     pub lines: Vec<Line>,
@@ -54,99 +54,58 @@ impl Header {
 impl Journal {
     pub fn load(folder: &Path) -> Result<Self> {
         let header = Header::load(folder)?;
-        let lines = if header.nexus.is_some() {
-            read_own(&folder.join(EVENTS_FILE))?
-        } else {
-            read_legacy(folder)?
+        let events = folder.join(EVENTS_FILE);
+        let lines = match header.nexus.as_ref().map(|provenance| provenance.format) {
+            None => go_nexus::read(folder)?,
+            Some(format_1::FORMAT) => format_1::upgrade(Self::read_lines(&events)?)
+                .with_context(|| events.display().to_string())?,
+            Some(_) => Self::read_lines(&events)?,
         };
         Ok(Self { header, lines })
     }
+
+    /// Every line of a journal that this program wrote, as it stands.
+    pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
+        let mut lines = Vec::new();
+        stream_lines(path, |line| lines.push(line))?;
+        Ok(lines)
+    }
 }
 
-fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..)
-        .zip(text.lines())
-        .filter(|(_, line)| !line.trim().is_empty())
-}
-
-/// Every line of a journal that this program wrote.
-pub fn read_own(path: &Path) -> Result<Vec<Line>> {
-    let mut lines: Vec<Line> = Vec::new();
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // Lossy, so that a cut inside a character is reported as the truncation that it is.
-    let text = text::unix_lines(&String::from_utf8_lossy(&bytes));
-    let path = path.display();
-    for (number, line) in numbered(&text) {
-        let line: Line = serde_json::from_str(line).map_err(|error| match error.is_eof() {
-            true => anyhow!("{path} is truncated in the middle of line {number}; record it again"),
-            false => {
+/// As [`Journal::read_lines`], holding one line at a time.
+pub fn stream_lines(path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let file = BufReader::new(text::decoded(File::open(path).with_context(unreadable)?));
+    let (path, mut count, mut last) = (path.display(), 0, "nothing".to_owned());
+    for (number, bytes) in (1_u64..).zip(file.split(b'\n')) {
+        let bytes = bytes.with_context(unreadable)?;
+        // Lossy, so that a cut inside a character is reported as the truncation that it is.
+        let text = String::from_utf8_lossy(&bytes);
+        if text.trim().is_empty() {
+            continue;
+        }
+        let line: Line = serde_json::from_str(&text).map_err(|error| {
+            if error.is_eof() {
+                anyhow!("{path} is truncated in the middle of line {number}; record it again")
+            } else {
                 anyhow!(
                     "{path}, line {number}, is malformed at column {}; record it again",
                     error.column()
                 )
             }
         })?;
-        let expected = lines.len() as u64 + 1;
+        count += 1;
         ensure!(
-            line.seq == expected,
-            "{path}, line {number}, holds event {} where {expected} belongs; record it again",
+            line.seq == count,
+            "{path}, line {number}, holds event {} where {count} belongs; record it again",
             line.seq
         );
-        lines.push(line);
+        last.clone_from(&line.kind);
+        each(line);
     }
-    let last = lines.last().map_or("nothing", |line| &line.kind);
     ensure!(
         last == SESSION_END,
-        "{path} is truncated after line {} ({last}): {SESSION_END} is missing; record it again",
-        lines.len()
+        "{path} is truncated after line {count} ({last}): {SESSION_END} is missing; record it again"
     );
-    Ok(lines)
-}
-
-fn read_legacy(folder: &Path) -> Result<Vec<Line>> {
-    let mut texts = Vec::new();
-    for path in segments(folder)? {
-        let unpack = || {
-            anyhow::Ok(text::read(
-                ruzstd::decoding::StreamingDecoder::new(File::open(&path)?)?,
-                MAX_SEGMENT_BYTES,
-            )?)
-        };
-        let text = unpack().with_context(|| format!("cannot read {}", path.display()))?;
-        texts.push((path, text));
-    }
-    let active = folder.join(EVENTS_FILE);
-    if active.exists() || texts.is_empty() {
-        let text = text::read_file(&active)?;
-        texts.push((active, text));
-    }
-    let mut lines = Vec::new();
-    for (path, text) in &texts {
-        for (number, line) in numbered(text) {
-            match legacy::parse(line) {
-                Ok(line) => lines.push(line),
-                Err(_) => stderr::warn(format_args!(
-                    "{}, line {number}, is malformed or truncated, and is skipped",
-                    path.display()
-                )),
-            }
-        }
-    }
-    Ok(lines)
-}
-
-/// The rotated parts, `events-NNN.jsonl.zst`, oldest first.
-fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
-    let number = |name: &str| {
-        name.strip_prefix("events-")?
-            .strip_suffix(".jsonl.zst")?
-            .parse::<u64>()
-            .ok()
-    };
-    let mut found: Vec<_> = fs::read_dir(folder)?
-        .flatten()
-        .filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path())))
-        .collect();
-    found.sort();
-    Ok(found.into_iter().map(|(_, path)| path).collect())
+    Ok(())
 }

@@ -1,24 +1,15 @@
 //! Appends lines as the run goes.
 
 use std::io::{self, BufWriter, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
+use nexus_contract::events::{Event, Kind, Place};
+use nexus_contract::json;
+use nexus_contract::tally::{RunSummary, Tally};
 
-use super::{Ending, SESSION_END, Tally};
-use crate::wire::{ErrorCode, Failure};
-
-const MAX_JOURNAL_BYTES: usize = 1 << 30;
-/// Go Nexus marks these.
-const SIDE_EFFECTS: [&str; 6] = [
-    "llm.request",
-    "llm.response",
-    "tool.invoke",
-    "tool.result",
-    "hitl.requested",
-    "hitl.responded",
-];
+use super::{RunEnd, SESSION_END, SESSION_START};
+use crate::failure::{ErrorCode, Failure};
 
 pub struct Writer {
     file: BufWriter<Box<dyn Write + Send>>,
@@ -31,85 +22,116 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(file: impl Write + Send + 'static, session_id: &str) -> Self {
-        Self {
+    /// The first line is in the buffer, so a fault of the disk shows at a later one.
+    pub fn start(file: impl Write + Send + 'static, session_id: &str) -> Self {
+        let mut writer = Self {
             file: BufWriter::with_capacity(32 << 10, Box::new(file)),
             session_id: session_id.to_owned(),
             started: (Timestamp::now(), Instant::now()),
             lines: 0,
             bytes: 0,
             tally: Tally::default(),
-        }
+        };
+        drop(writer.write_own(
+            SESSION_START,
+            &format!(r#"{{"session_id":"{session_id}"}}"#),
+        ));
+        writer
+    }
+
+    /// For work whose journal nobody reads.
+    pub fn discarding() -> Self {
+        Self::start(io::sink(), "")
     }
 
     pub fn tally(&self) -> &Tally {
         &self.tally
     }
 
-    pub fn record(&mut self, kind: &str, payload: &impl Serialize) -> Result<(), Failure> {
-        self.append(
-            kind,
-            0,
-            &serde_json::to_string(payload).map_err(|error| unwritable(error.into()))?,
-        )
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
-    /// `kind` needs no escaping, and `payload` is JSON on one line.
-    pub fn append(&mut self, kind: &str, depth: u32, payload: &str) -> Result<(), Failure> {
-        if self.bytes + payload.len() > MAX_JOURNAL_BYTES && kind != SESSION_END {
-            return Err(Failure::new(
-                ErrorCode::RunFailed,
-                "the journal reached its limit of 1 GiB",
-            ));
-        }
-        let (wall, monotonic) = self.started;
-        let now = wall
-            .checked_add(SignedDuration::try_from(monotonic.elapsed()).unwrap_or_default())
+    /// `payload` is the event's JSON, on one line. Gives the time of the event.
+    pub fn write_event(
+        &mut self,
+        place: Place,
+        event: &Event,
+        payload: &str,
+    ) -> Result<Duration, Failure> {
+        let at = self.started.1.elapsed();
+        self.tally
+            .observe(place, at, event)
+            .map_err(|error| Failure::new(ErrorCode::Internal, error.to_string()))?;
+        self.append(event.kind().name(), place, at, payload)
+            .map(|()| at)
+    }
+
+    /// Writes one of the shell's own lines: an effect, or the start or the end.
+    pub fn write_own(&mut self, kind: &'static str, payload: &str) -> Result<(), Failure> {
+        let at = self.started.1.elapsed();
+        self.tally.mark(at);
+        self.append(kind, Place::default(), at, payload)
+    }
+
+    fn append(
+        &mut self,
+        kind: &'static str,
+        place: Place,
+        at: Duration,
+        payload: &str,
+    ) -> Result<(), Failure> {
+        let (wall, _) = self.started;
+        let ts = wall
+            .checked_add(SignedDuration::try_from(at).unwrap_or_default())
             .unwrap_or(wall);
-        self.tally.observe(kind, now, payload)?;
         self.lines += 1;
-        let depth = if depth > 0 {
-            format!(r#","depth":{depth}"#)
-        } else {
-            String::new()
-        };
-        let side_effect = if SIDE_EFFECTS.contains(&kind) {
-            r#","side_effect":true"#
-        } else {
-            ""
-        };
         let Self {
             lines: seq,
             session_id,
             ..
         } = self;
-        let envelope = format!(
-            r#"{{"seq":{seq},"ts":"{now}","type":"{kind}","session_id":"{session_id}"{depth}{side_effect},"payload":"#
-        );
-        self.bytes += envelope.len() + payload.len() + 2;
-        [&envelope, payload, "}\n"]
-            .iter()
-            .try_for_each(|part| self.file.write_all(part.as_bytes()))
-            .map_err(unwritable)
-    }
-
-    /// Called before each wait, so that the file is current whenever there is time to look at it.
-    pub fn flush(&mut self) -> Result<(), Failure> {
-        self.file.flush().map_err(unwritable)
-    }
-
-    /// Writes the last line. If the journal is incomplete, so is the run, and `ending` then says so.
-    pub fn finish(mut self, ending: &mut Ending) -> Tally {
-        if let Err(failure) = self.record(SESSION_END, ending).and_then(|()| self.flush()) {
-            *ending = Ending::from(Err(failure));
+        let mut envelope =
+            format!(r#"{{"seq":{seq},"ts":"{ts}","type":"{kind}","session_id":"{session_id}""#);
+        for (name, number) in [("conversation", place.conversation), ("depth", place.depth)] {
+            if number > 0 {
+                envelope += &format!(r#","{name}":{number}"#);
+            }
         }
-        self.tally
+        if Kind::named(kind).is_some_and(Kind::is_side_effect) {
+            envelope += r#","side_effect":true"#;
+        }
+        for part in [
+            &envelope,
+            r#","payload":"#,
+            &json::escape_line_breaks(payload),
+            "}\n",
+        ] {
+            self.bytes += part.len();
+            self.file
+                .write_all(part.as_bytes())
+                .map_err(|error| unwritable(&error))?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        self.file.flush().map_err(|error| unwritable(&error))
+    }
+
+    /// Writes the last line. If the journal is incomplete, so is the run, and the end then says so.
+    pub fn finish(mut self, end: RunEnd) -> (RunSummary, RunEnd) {
+        let end = match self
+            .write_own(SESSION_END, &json::to_text(&end))
+            .and_then(|()| self.flush())
+        {
+            Ok(()) => end,
+            Err(failure) => RunEnd::from(Err(failure)),
+        };
+        (self.tally.into_summary(), end)
     }
 }
 
-fn unwritable(error: io::Error) -> Failure {
-    Failure::new(
-        ErrorCode::RunFailed,
-        format!("cannot write the journal: {error}"),
-    )
+fn unwritable(error: &io::Error) -> Failure {
+    Failure::host_fault("cannot write the journal", error)
 }

@@ -1,21 +1,22 @@
 //! Runs the engine for real against a recording, with no sandbox at all.
 
-mod compare;
-mod cursor;
-mod shelf;
+mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use cursor::Cursor;
-pub use shelf::Shelf;
+pub use store::RecordingStore;
 
+use crate::cursor::Cursor;
 use crate::deadline::Deadline;
-use crate::journal::{Ending, Journal, Line, Tally};
-use crate::run::Task;
+use crate::failure::{ErrorCode, Failure};
+use crate::journal::{self, ENGINE, Journal, Line, Provenance, RunEnd, format_1};
+use crate::limits::Limits;
+use crate::sandbox::{EngineLimits, Reporter};
 use crate::stderr::Warnings;
-use crate::wasm::{self, Host, World};
-use crate::wire::{ErrorCode, Failure, Response};
+use crate::task::Task;
+use crate::wire::{LineBreaks, Response};
+use crate::{signals, wasm};
 
 /// A recording of a run that timed out at 5 ms still needs time to replay.
 const MIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,8 +25,8 @@ pub struct Replayed {
     /// The recorded one, or else why the replay did not match.
     pub response: Response,
     pub matched: bool,
-    /// The events of this replay.
-    pub observed: Vec<Line>,
+    /// The events of this replay, or `None` if the recorded ones stand for them.
+    pub observed: Option<Vec<Line>>,
 }
 
 /// `name` says where the recording is, for messages.
@@ -46,47 +47,75 @@ pub fn replay(
         .nexus
         .as_ref()
         .ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
-    let recorded = lines
+    let recorded: RunEnd = lines
         .last()
-        .and_then(|last| last.parse::<Ending>().ok())
+        .and_then(|last| last.parse().ok())
         .ok_or_else(|| unusable("its last line is malformed"))?;
 
-    let mut cursor = Box::new(Cursor::new(Arc::clone(recording), name, recorded.stopped));
+    let reporter = Reporter::new(Warnings::new(task.label.as_deref()));
+    let mut cursor = Cursor::new(Arc::clone(recording), name, recorded.stopped, reporter);
     let mut verdict = Ok(());
     if provenance.config_stored && !cursor.has_reached_the_stop() {
-        let warnings = Warnings::new(task.label.as_deref());
-        let host = Host::new(
-            World::Replay(cursor),
+        let limits = EngineLimits::new(
             deadline.at_least(MIN_TIMEOUT),
-            provenance.limits,
-            warnings,
+            with_headroom(provenance.limits),
         );
-        let (request, setup) = task.for_engine(&header.session_id, None);
-        let (host, ended) = wasm::run(host, &request, &setup);
-        let World::Replay(used) = host.world else {
-            unreachable!("a host keeps its world")
-        };
-        cursor = used;
-        verdict = cursor.judge(ended, &recorded);
+        let result;
+        (cursor, result) = wasm::run(cursor, limits, task, &header.session_id);
+        verdict = cursor.verify_end(result, &recorded);
+    }
+
+    // With the same task under another engine, any difference is ours, and the recording stands.
+    let journal_stands = provenance.engine != ENGINE
+        && signals::caught().is_none()
+        && (is_recorded_task(task, provenance)
+            || verdict.is_err()
+                && has_recorded_settings(task, provenance)
+                && format_1::excuses_divergence(recording, task, cursor.lines_matched()));
+    if journal_stands && verdict.is_err() {
+        let warning = format!(
+            "{name} was recorded by another engine, and this one takes a different course; the result is read from the journal"
+        );
+        Warnings::new(task.label.as_deref()).write(&warning);
+        verdict = Ok(());
     }
 
     let matched = verdict.is_ok();
-    let (reached, ending) = match verdict {
-        Ok(()) => (lines.len(), recorded),
-        Err(failure) => (cursor.position(), Ending::from(Err(failure))),
+    let (reached, answer) = match verdict {
+        Ok(()) => (lines.len(), recorded.into_result()),
+        Err(failure) => (cursor.lines_matched(), Err(failure)),
     };
-    let mut tally = Tally::default();
-    for line in &lines[..reached] {
-        let located =
-            |failure: Failure| unusable(&format!("line {}: {}", line.seq, failure.message));
-        tally
-            .observe(&line.kind, line.ts, line.payload())
-            .map_err(located)?;
+    let summary = journal::summarize(&lines[..reached]).map_err(|cause| unusable(&cause))?;
+    let session_id = Some(header.session_id.clone());
+    let mut response = Response::new(session_id, summary, answer, task.metadata.clone());
+    if matched && provenance.format == format_1::FORMAT {
+        response.line_breaks = LineBreaks::Raw;
     }
-    let response = tally.into_response(&header.session_id, ending, task.metadata.clone());
     Ok(Replayed {
         response,
         matched,
-        observed: cursor.into_observed(),
+        observed: (!journal_stands).then(|| cursor.into_observed()),
     })
+}
+
+/// Another build needs other amounts of fuel and memory for the same work. A run that a limit
+/// stopped still stops where its recording does.
+fn with_headroom(recorded: Limits) -> Limits {
+    let usual = Limits::default();
+    Limits {
+        fuel: recorded.fuel.max(usual.fuel),
+        max_memory: recorded.max_memory.max(usual.max_memory),
+        ..recorded
+    }
+}
+
+fn is_recorded_task(task: &Task, recorded: &Provenance) -> bool {
+    let digest = task.digest();
+    (digest == recorded.digest || Some(digest) == recorded.stored_digest)
+        && has_recorded_settings(task, recorded)
+}
+
+/// These are outside the digest.
+fn has_recorded_settings(task: &Task, recorded: &Provenance) -> bool {
+    task.overlay == recorded.overlay && task.default_role == recorded.default_role
 }

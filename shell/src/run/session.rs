@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::scratch::{self, Scratch};
-use super::{Task, Trace};
-use crate::bundle::{self, JOURNAL_FOLDER};
+use crate::bundle::JOURNAL_FOLDER;
+use crate::failure::Failure;
 use crate::journal::EVENTS_FILE;
 use crate::sandbox::WORKSPACE_FOLDER;
+use crate::scratch::{self, Scratch};
 use crate::stderr;
-use crate::wire::{Failure, Response};
 
 #[derive(Clone)]
 pub enum Keep {
     No,
-    /// Not kept either. The folder above it is private already, so its own can wait until a tool needs it.
+    /// Not kept either. The session lies in this shared private folder, and so needs no folder of
+    /// its own until a tool uses one.
     Pooled(Arc<Scratch>),
     /// In the temp folder, as Go Nexus does.
     InPlace,
@@ -32,10 +32,6 @@ impl Keep {
         } else {
             self
         })
-    }
-
-    fn is_kept(&self) -> bool {
-        matches!(self, Self::InPlace | Self::Under(_))
     }
 }
 
@@ -75,18 +71,17 @@ impl Session {
             keep: keep.clone(),
         };
         let failed = |error| scratch::uncreatable(&session.path, &error);
-        for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER]
-            .into_iter()
-            .filter(|_| keep.is_kept())
-        {
-            fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
+        if session.is_kept() {
+            for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER] {
+                fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
+            }
         }
         let file = File::create(&session.events).map_err(failed)?;
         Ok((session, file))
     }
 
     /// The folder that holds this session and others like it, which a workspace copy must skip.
-    pub(super) fn shelf(&self) -> &Path {
+    pub(super) fn sessions_folder(&self) -> &Path {
         match &self.keep {
             Keep::Pooled(pool) => pool.path(),
             Keep::Under(folder) => folder,
@@ -94,42 +89,8 @@ impl Session {
         }
     }
 
-    /// Adds what `promote` needs to make a case of the session.
-    pub(super) fn describe_if_kept(&self, trace: &Trace, task: &Task, response: &Response) {
-        if !self.keep.is_kept() {
-            return;
-        }
-        let describe = || {
-            let summary = serde_json::json!({
-                "id": self.id,
-                "started_at": self.created_at,
-                "ended_at": Timestamp::now(),
-                "prompt_tokens_used": response.tokens.input,
-                "completion_tokens_used": response.tokens.output,
-                "status": "completed",
-            });
-            fs::write(
-                self.path.join("metadata/session.json"),
-                format!("{summary:#}\n"),
-            )?;
-            trace.header(task).store(&self.path.join(JOURNAL_FOLDER))?;
-            fs::write(
-                self.path.join(Self::INPUTS_FILE),
-                bundle::inputs_yaml(&task.inputs)?,
-            )?;
-            anyhow::Ok(
-                trace
-                    .config
-                    .iter()
-                    .try_for_each(|config| fs::write(self.path.join(Self::CONFIG_FILE), config))?,
-            )
-        };
-        if let Err(error) = describe() {
-            stderr::warn(format_args!(
-                "the session at {} is incomplete: {error}",
-                self.path.display()
-            ));
-        }
+    pub(super) fn is_kept(&self) -> bool {
+        matches!(self.keep, Keep::InPlace | Keep::Under(_))
     }
 }
 

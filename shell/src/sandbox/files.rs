@@ -3,135 +3,109 @@
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 
-use super::Policy;
 use super::grants::Granted;
+use super::{Capabilities, Perform, Policy};
+use crate::effects::files::{
+    Chunk, FileError, FolderEntry, ListFolder, OpenRoot, ReadChunk, ReadText, RootId, WORKSPACE,
+    WriteFile,
+};
+use crate::effects::grants::{Grant, Refusal};
+use crate::failure::Failure;
 use crate::text;
-use crate::wasm::wit::files::{Chunk, Entry, FileError};
-use crate::wasm::wit::grants::{Grant, Refusal};
 use crate::wire::MAX_CONFIG_BYTES;
 
 const MAX_ROOTS: usize = 128;
 const MAX_CHUNK_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 4096;
-const WORKSPACE: u32 = 0;
 
-pub struct Root {
-    pub path: PathBuf,
+struct Root {
+    path: PathBuf,
     dir: Dir,
     writable: bool,
 }
 
+#[derive(Default)]
 pub struct Files {
-    policy: Arc<Policy>,
-    /// `None` in an inert sandbox.
-    workspace_path: Option<PathBuf>,
-    /// Made on first use: many runs never need it.
+    /// Where the workspace is to be made on first use. Many runs never need it.
+    unmade_workspace: Option<PathBuf>,
     workspace: Option<Root>,
     opened: Vec<Root>,
 }
 
 impl Files {
-    pub fn new(policy: Arc<Policy>, workspace_path: Option<PathBuf>) -> Self {
+    pub fn with_workspace(path: PathBuf) -> Self {
         Self {
-            policy,
-            workspace_path,
-            workspace: None,
-            opened: Vec::new(),
+            unmade_workspace: Some(path),
+            ..Self::default()
         }
     }
 
-    pub fn root(&mut self, root: u32) -> io::Result<&Root> {
-        if let (WORKSPACE, None, Some(path)) = (root, &self.workspace, &self.workspace_path) {
+    pub fn path_of(&mut self, root: RootId) -> io::Result<PathBuf> {
+        self.root(root).map(|root| root.path.clone())
+    }
+
+    fn root(&mut self, root: RootId) -> io::Result<&Root> {
+        if root == WORKSPACE
+            && let Some(path) = &self.unmade_workspace
+        {
             std::fs::create_dir_all(path)?;
-            self.workspace = Some(Root {
-                dir: Dir::open_ambient_dir(path, ambient_authority())?,
-                path: path.clone(),
+            let dir = Dir::open_ambient_dir(path, ambient_authority())?;
+            self.workspace = self.unmade_workspace.take().map(|path| Root {
+                path,
+                dir,
                 writable: true,
             });
         }
-        let found = root
-            .checked_sub(1)
-            .map_or(self.workspace.as_ref(), |index| {
-                self.opened.get(index as usize)
-            });
+        let found = match root {
+            WORKSPACE => self.workspace.as_ref(),
+            opened => self.opened.get(opened as usize - 1),
+        };
         found.ok_or_else(|| io::Error::other("no such folder is open"))
     }
 
-    fn admit(&self, path: &str, writable: bool) -> Result<Granted, Refusal> {
-        if path.len() > MAX_PATH_BYTES {
-            return Err(Refusal::Failed(format!(
-                "the path is over {MAX_PATH_BYTES} bytes long"
-            )));
-        }
-        let wanted = if writable { Grant::Write } else { Grant::Read };
-        self.policy
-            .admit_path(path, writable)
-            .ok_or_else(|| Refusal::Ungranted(wanted(path.to_owned())))
-    }
-
-    pub fn open_root(&mut self, path: &str, writable: bool) -> Result<u32, Refusal> {
-        let Granted { grant, rest } = self.admit(path, writable)?;
+    /// A writable one is created if it is missing.
+    fn open_root(
+        &mut self,
+        Granted { grant, rest }: Granted,
+        writable: bool,
+    ) -> io::Result<RootId> {
         if self.opened.len() == MAX_ROOTS {
-            return Err(Refusal::Failed(format!(
+            return Err(io::Error::other(format!(
                 "a config may name {MAX_ROOTS} folders at most"
             )));
         }
-        let may_write = writable && self.workspace_path.is_some();
-        let open = || {
-            if may_write {
-                std::fs::create_dir_all(&grant)?;
-            }
-            let (top, rest) = (
-                Dir::open_ambient_dir(&grant, ambient_authority())?,
-                Path::new(".").join(&rest),
-            );
-            if may_write {
-                top.create_dir_all(&rest)?;
-            }
-            top.open_dir(rest)
-        };
-        let dir = match open() {
-            // A run would create it, and a review must not.
-            Err(error) if writable && !may_write && error.kind() == ErrorKind::NotFound => {
-                return Ok(WORKSPACE);
-            }
-            opened => opened.map_err(|error| refusal("open", path, &error))?,
-        };
+        if writable {
+            std::fs::create_dir_all(&grant)?;
+        }
+        let (top, inner) = (
+            Dir::open_ambient_dir(&grant, ambient_authority())?,
+            Path::new(".").join(&rest),
+        );
+        if writable {
+            top.create_dir_all(&inner)?;
+        }
         self.opened.push(Root {
+            dir: top.open_dir(inner)?,
             path: grant.join(rest),
-            dir,
-            writable: may_write,
+            writable,
         });
-        Ok(self.opened.len() as u32)
+        Ok(self.opened.len() as RootId)
     }
 
-    pub fn read_text(&self, path: &str) -> Result<String, Refusal> {
-        let Granted { grant, rest } = self.admit(path, false)?;
-        // A grant may name the file itself.
-        let (folder, name) = match (grant.parent(), grant.file_name()) {
-            (Some(parent), Some(name)) if rest.as_os_str().is_empty() => (parent, Path::new(name)),
-            _ => (grant.as_path(), rest.as_path()),
-        };
-        Dir::open_ambient_dir(folder, ambient_authority())
-            .and_then(|dir| open_regular(&dir, name, OpenOptions::new().read(true)))
-            .and_then(|(file, _)| text::read(file, MAX_CONFIG_BYTES))
-            .map(|text| text::unix_lines(&text))
-            .map_err(|error| refusal("read", path, &error))
-    }
-
-    pub fn read(
+    fn read(
         &mut self,
-        root: u32,
-        path: &str,
-        offset: u64,
-        length: u64,
-    ) -> Result<Chunk, FileError> {
+        &ReadChunk {
+            root,
+            ref path,
+            offset,
+            length,
+        }: &ReadChunk,
+    ) -> io::Result<Chunk> {
         let (mut file, file_size) = open_regular(
             &self.root(root)?.dir,
             path.as_ref(),
@@ -162,15 +136,25 @@ impl Files {
         })
     }
 
-    pub fn write(&mut self, root: u32, path: &str, content: &str) -> Result<(), FileError> {
+    fn write(
+        &mut self,
+        WriteFile {
+            root,
+            path,
+            content,
+            ..
+        }: &WriteFile,
+    ) -> io::Result<()> {
         let Root {
             dir,
             writable: true,
             ..
-        } = self.root(root)?
+        } = self.root(*root)?
         else {
-            return Err(FileError::Other("the folder is read-only".to_owned()));
+            return Err(io::Error::other("the folder is read-only"));
         };
+        // Creating the folders recurses once for each.
+        check_length(path)?;
         if let Some(parent) = Path::new(path)
             .parent()
             .filter(|parent| !parent.as_os_str().is_empty())
@@ -183,14 +167,14 @@ impl Files {
             OpenOptions::new().write(true).create(true),
         )?;
         file.set_len(0)?;
-        Ok(file.write_all(content.as_bytes())?)
+        file.write_all(content.as_bytes())
     }
 
-    pub fn entries(&mut self, root: u32, path: &str) -> Result<Vec<Entry>, FileError> {
+    fn list(&mut self, ListFolder { root, path }: &ListFolder) -> io::Result<Vec<FolderEntry>> {
         let mut entries = Vec::new();
-        for entry in self.root(root)?.dir.read_dir(path)? {
+        for entry in self.root(*root)?.dir.read_dir(path)? {
             if entries.len() == MAX_ENTRIES {
-                return Err(FileError::Other(format!(
+                return Err(io::Error::other(format!(
                     "it has over {MAX_ENTRIES} entries"
                 )));
             }
@@ -199,7 +183,7 @@ impl Files {
             let Ok(metadata) = entry.metadata() else {
                 continue;
             };
-            entries.push(Entry {
+            entries.push(FolderEntry {
                 name: entry.file_name().to_string_lossy().into_owned(),
                 is_dir: metadata.is_dir(),
                 size: metadata.len(),
@@ -208,6 +192,124 @@ impl Files {
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
+}
+
+impl Perform for OpenRoot {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        let Capabilities { policy, files, .. } = capabilities;
+        with_grant(policy, "open", &self.path, self.writable, |granted| {
+            files.open_root(granted, self.writable)
+        })
+    }
+
+    fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        let Capabilities { policy, files, .. } = capabilities;
+        with_grant(
+            policy,
+            "open",
+            &self.path,
+            self.writable,
+            |granted| match files.open_root(granted, false) {
+                // A live run would create it.
+                Err(error) if self.writable && error.kind() == ErrorKind::NotFound => Ok(WORKSPACE),
+                opened => opened,
+            },
+        )
+    }
+}
+
+impl Perform for ReadText {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        with_grant(
+            &capabilities.policy,
+            "read",
+            &self.path,
+            false,
+            |Granted { grant, rest }| {
+                // A grant may name the file itself.
+                let (folder, name) = match (grant.parent(), grant.file_name()) {
+                    (Some(parent), Some(name)) if rest.as_os_str().is_empty() => {
+                        (parent, Path::new(name))
+                    }
+                    _ => (grant.as_path(), rest.as_path()),
+                };
+                let dir = Dir::open_ambient_dir(folder, ambient_authority())?;
+                let (file, _) = open_regular(&dir, name, OpenOptions::new().read(true))?;
+                Ok(text::unix_lines(&text::read(file, MAX_CONFIG_BYTES)?))
+            },
+        )
+    }
+}
+
+impl Perform for ReadChunk {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        for_engine("cannot read a file", capabilities.files.read(self))
+    }
+}
+
+impl Perform for WriteFile {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        for_engine("cannot write a file", capabilities.files.write(self))
+    }
+}
+
+impl Perform for ListFolder {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        for_engine("cannot list a folder", capabilities.files.list(self))
+    }
+}
+
+/// The one way to a host path. `verb` says what is done there, for the error.
+fn with_grant<T>(
+    policy: &Policy,
+    verb: &str,
+    path: &str,
+    writable: bool,
+    action: impl FnOnce(Granted) -> io::Result<T>,
+) -> Result<Result<T, Refusal>, Failure> {
+    if let Err(error) = check_length(path) {
+        return Ok(Err(Refusal::Failed(error.to_string())));
+    }
+    let Some(granted) = policy.admit_path(path, writable) else {
+        let wanted = if writable { Grant::Write } else { Grant::Read };
+        return Ok(Err(Refusal::Ungranted(wanted(path.to_owned()))));
+    };
+    let what = format!("cannot {verb} {path}");
+    Ok(
+        for_engine(&what, action(granted))?.map_err(|error| match error {
+            FileError::NotFound => Refusal::Missing(format!(
+                "{what}: {}",
+                io::Error::from_raw_os_error(libc::ENOENT)
+            )),
+            FileError::Other(cause) => Refusal::Failed(format!("{what}: {cause}")),
+        }),
+    )
+}
+
+/// A fault of the machine ends the run. Any other error is the engine's to pass on.
+fn for_engine<T>(what: &str, result: io::Result<T>) -> Result<Result<T, FileError>, Failure> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Err(FileError::NotFound)),
+        Err(error) => {
+            Failure::check_host(what, &error).map(|()| Err(FileError::Other(error.to_string())))
+        }
+    }
+}
+
+fn check_length(path: &str) -> io::Result<()> {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(io::Error::other(format!(
+            "the path is over {MAX_PATH_BYTES} bytes long"
+        )));
+    }
+    Ok(())
 }
 
 /// The file and its size. Opening does not block, even on a pipe.
@@ -230,23 +332,4 @@ fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result
         return Err(io::Error::other("files under /proc are never opened"));
     }
     Ok((file, metadata.len()))
-}
-
-fn refusal(verb: &str, path: &str, error: &io::Error) -> Refusal {
-    let cause = format!("cannot {verb} {path}: {error}");
-    if error.kind() == ErrorKind::NotFound {
-        Refusal::Missing(cause)
-    } else {
-        Refusal::Failed(cause)
-    }
-}
-
-impl From<io::Error> for FileError {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == ErrorKind::NotFound {
-            Self::NotFound
-        } else {
-            Self::Other(error.to_string())
-        }
-    }
 }

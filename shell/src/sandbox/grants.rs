@@ -1,12 +1,12 @@
 //! Decides whether a host path or a server falls under a grant.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use ureq::http::uri::Authority;
 
 use super::Policy;
-use crate::text;
+use crate::paths;
 
 /// A granted path, split at the grant so that the rest can be opened beneath it.
 pub struct Granted {
@@ -15,42 +15,16 @@ pub struct Granted {
 }
 
 impl Policy {
-    /// The path made absolute, with `~` and links resolved as far as it exists. Whether it exists
-    /// makes no difference that a config could observe.
-    pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
-        let path = text::expand_home(path);
-        let mut resolved = if path.is_absolute() {
-            PathBuf::new()
-        } else {
-            std::env::current_dir().unwrap_or_default()
-        };
-        for part in path.components() {
-            match part {
-                Component::CurDir => {}
-                Component::ParentDir => drop(resolved.pop()),
-                part => {
-                    resolved.push(part);
-                    if resolved.is_symlink() {
-                        resolved = resolved.canonicalize().unwrap_or(resolved);
-                    }
-                }
-            }
-        }
-        resolved
-    }
-
     pub(super) fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
-        let path = Self::resolve(path);
+        let path = paths::resolve(path);
         if self.allow_all {
             return Some(Granted {
                 grant: path,
                 rest: PathBuf::new(),
             });
         }
-        let grants = self
-            .write
-            .iter()
-            .chain(self.read.iter().filter(|_| !writable));
+        let read_only: &[PathBuf] = if writable { &[] } else { &self.read };
+        let grants = self.write.iter().chain(read_only);
         // The widest grant, since a command may swap a narrower one that lies inside it for a link.
         let grant = grants
             .filter(|grant| path.starts_with(grant))

@@ -1,228 +1,251 @@
-//! Everything that a run can do to the world, and the checks on it. The engine is not trusted:
-//! each capability here consults the operator's [`Policy`] itself.
+//! Everything that a run can do to the world, and every check on it. The engine is not trusted.
+//!
+//! The capabilities are private to this folder, and [`Sandbox::perform`] is the only way to them.
+//! It checks the deadline, scrubs keys from the result and journals it, whatever the effect. Each
+//! capability checks its own grants, against the operator's [`Policy`].
 
+mod budget;
+mod clock;
 mod commands;
-mod endpoint;
+mod engine_limits;
 mod files;
 mod grants;
 mod http;
 mod policy;
-mod secrets;
+mod reporter;
+mod waiting;
+mod workspace;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use commands::{KEEPER_MODE, confinement, keep};
+pub use engine_limits::EngineLimits;
 pub use grants::NetGrant;
-pub use policy::{Limits, Policy, variable};
+use nexus_contract::events::Place;
+use nexus_contract::json;
+use nexus_contract::tally::{RunSummary, Tally};
+pub use policy::Policy;
+pub use reporter::{CheckedEvent, Reporter};
+pub use workspace::Workspace;
 
-use self::commands::{Commands, Spec};
-use self::endpoint::Endpoint;
+use self::budget::Budget;
 use self::files::Files;
-use self::secrets::Secrets;
+use self::http::Http;
+use self::waiting::Waiting;
 use crate::deadline::Deadline;
-use crate::wasm::wit::clock::Surroundings;
-use crate::wasm::wit::commands::{Command, Finished};
-use crate::wasm::wit::files::{Chunk, FileError};
-use crate::wasm::wit::grants::Refusal;
-use crate::wasm::wit::providers::{KeySource, Reply, TransportFault, Vendor};
-use crate::wire::{ErrorCode, Failure};
-
-const MAX_ENDPOINTS: usize = 64;
-/// Requests that may go out for each allowed model call, on average, retries included.
-const SENDS_PER_STEP: u64 = 10;
+use crate::effects::commands::{Collect, CommandOutput, StartCommand};
+use crate::effects::waiting::{PendingId, Wait};
+use crate::effects::{Effect, EffectRecord};
+use crate::failure::{ErrorCode, Failure};
+use crate::journal::{RunEnd, Writer};
+use crate::stderr::Warnings;
 
 /// The folder in a session where the tools work.
 pub const WORKSPACE_FOLDER: &str = "files";
 
 pub struct Sandbox {
-    pub files: Files,
+    mode: Mode,
+    capabilities: Capabilities,
+}
+
+enum Mode {
+    Live,
+    /// Reads what is granted, and neither writes, sends, runs nor sleeps.
+    DryRun,
+}
+
+pub struct Capabilities {
     policy: Arc<Policy>,
     deadline: Deadline,
-    /// `None` makes the sandbox inert: it reads what is granted, and neither writes, sends, runs nor waits.
-    session: Option<PathBuf>,
-    secrets: Secrets,
-    endpoints: Vec<Endpoint>,
-    sends: u64,
-    commands: Commands,
+    /// The session's folder. A dry run has none, and this is empty.
+    session: PathBuf,
+    budget: Budget,
+    files: Files,
+    http: Http,
+    waiting: Waiting,
+    journal: Writer,
+    reporter: Reporter,
+}
+
+/// How a capability carries out one of its effects.
+pub trait Perform: Effect {
+    /// Whether a dry run may perform it as it is.
+    const CHANGES_NOTHING: bool = false;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure>;
+
+    fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        if Self::CHANGES_NOTHING {
+            return self.perform(capabilities);
+        }
+        Err(broken_rule(&format!(
+            "asked for {} in a dry run",
+            Self::KIND
+        )))
+    }
+}
+
+/// The engine broke a rule of the interface.
+fn broken_rule(what: &str) -> Failure {
+    Failure::new(ErrorCode::Internal, format!("the engine {what}"))
 }
 
 impl Sandbox {
-    pub fn new(policy: &Arc<Policy>, deadline: Deadline, session: Option<PathBuf>) -> Self {
+    pub fn live(
+        policy: &Arc<Policy>,
+        deadline: Deadline,
+        session: &Path,
+        journal: Writer,
+        warnings: Warnings,
+    ) -> Self {
+        let Self {
+            mut capabilities, ..
+        } = Self::dry_run(policy, deadline, journal, warnings);
+        capabilities.session = session.to_owned();
+        capabilities.files = Files::with_workspace(session.join(WORKSPACE_FOLDER));
         Self {
-            files: Files::new(
-                Arc::clone(policy),
-                session
-                    .as_ref()
-                    .map(|session| session.join(WORKSPACE_FOLDER)),
-            ),
+            mode: Mode::Live,
+            capabilities,
+        }
+    }
+
+    pub fn dry_run(
+        policy: &Arc<Policy>,
+        deadline: Deadline,
+        journal: Writer,
+        warnings: Warnings,
+    ) -> Self {
+        let mut reporter = Reporter::new(warnings);
+        policy.keys().for_each(|key| reporter.secrets.add(&key));
+        let capabilities = Capabilities {
             policy: Arc::clone(policy),
             deadline,
-            session,
-            secrets: Secrets::of(policy),
-            endpoints: Vec::new(),
-            sends: 0,
-            commands: Commands::default(),
-        }
-    }
-
-    pub fn read_text(&self, path: &str) -> Result<String, Refusal> {
-        self.files
-            .read_text(path)
-            .map(|text| self.secrets.scrub(text))
-    }
-
-    pub fn read(
-        &mut self,
-        root: u32,
-        path: &str,
-        offset: u64,
-        length: u64,
-    ) -> Result<Chunk, FileError> {
-        self.files
-            .read(root, path, offset, length)
-            .map(|chunk| Chunk {
-                text: self.secrets.scrub(chunk.text),
-                ..chunk
-            })
-    }
-
-    pub fn connect(
-        &mut self,
-        vendor: Vendor,
-        base_url: Option<&str>,
-        key: KeySource,
-        warning: &mut Option<String>,
-    ) -> Result<u32, Vec<Refusal>> {
-        if self.endpoints.len() == MAX_ENDPOINTS {
-            return Err(vec![Refusal::Failed(format!(
-                "a config may use {MAX_ENDPOINTS} providers at most"
-            ))]);
-        }
-        let (endpoint, key) = Endpoint::resolve(&self.policy, vendor, base_url, key, warning)?;
-        let endpoint = match key {
-            Ok(key) => endpoint.with_key(key.inspect(|key| self.secrets.add(key))),
-            // Whoever reviews a config need not hold its keys.
-            Err(_) if self.session.is_none() => endpoint,
-            Err(missing) => return Err(vec![Refusal::Missing(missing)]),
+            session: PathBuf::new(),
+            budget: Budget::new(policy.limits),
+            files: Files::default(),
+            http: Http::default(),
+            waiting: Waiting::default(),
+            journal,
+            reporter,
         };
-        self.endpoints.push(endpoint);
-        Ok(self.endpoints.len() as u32 - 1)
+        Self {
+            mode: Mode::DryRun,
+            capabilities,
+        }
     }
 
-    pub fn send(
-        &mut self,
-        endpoint: u32,
-        model: &str,
-        body: String,
-    ) -> Result<Result<Reply, TransportFault>, Failure> {
-        self.policy.limits.admit_step(self.sends / SENDS_PER_STEP)?;
-        self.sends += 1;
-        let Some(endpoint) = self
-            .endpoints
-            .get(endpoint as usize)
-            .filter(|_| self.session.is_some())
-        else {
-            return Ok(Err(TransportFault {
-                message: "no provider is connected".to_owned(),
-                retryable: false,
-            }));
+    pub fn perform<E: Perform>(&mut self, mut effect: E) -> Result<E::Output, Failure> {
+        let capabilities = &mut self.capabilities;
+        capabilities.deadline.check()?;
+        let result = match self.mode {
+            Mode::Live => effect.perform(capabilities),
+            Mode::DryRun => effect.dry_run(capabilities),
+        }?;
+        let mut record = EffectRecord {
+            call: effect,
+            result,
         };
-        Ok(match http::post(endpoint, model, body, &self.deadline)? {
-            Ok(reply) => Ok(Reply {
-                body: self.secrets.scrub(reply.body),
-                ..reply
-            }),
-            Err(fault) => Err(TransportFault {
-                message: self.secrets.scrub(fault.message),
-                ..fault
-            }),
-        })
-    }
-
-    pub fn commands_available(&self) -> Result<(), String> {
-        if self.policy.allow_all || self.session.is_none() {
-            return Ok(());
+        let mut line = json::to_text(&record);
+        if let Some(scrubbed) = capabilities.reporter.secrets.scrub_json(&line) {
+            let garbled = |_| {
+                Failure::new(
+                    ErrorCode::RunFailed,
+                    "an API key is an ordinary word, and cannot be scrubbed; use another",
+                )
+            };
+            record = serde_json::from_str(&scrubbed).map_err(garbled)?;
+            line = scrubbed;
         }
-        confinement::support().map(drop).map_err(|cause| {
-            format!("commands cannot be confined here: {cause}. Run `nexus doctor`, or pass --allow-all if you trust the config")
-        })
+        budget::admit_line(&capabilities.journal, &line)?;
+        capabilities.journal.write_own(E::KIND, &line)?;
+        Ok(record.result)
     }
 
-    pub fn start(&mut self, command: &Command) -> Result<u32, Failure> {
-        let spec = self.commands_available().and_then(|()| {
-            let session = self.session.as_deref().ok_or("commands do not run here")?;
-            Spec::new(
-                command,
-                &self.policy,
-                &mut self.files,
-                session,
-                &self.secrets,
-            )
-        });
-        self.commands
-            .start(spec, Duration::from_millis(command.timeout_ms))
+    /// Ends a slow effect, and forgets its result.
+    pub fn release(&mut self, id: PendingId) {
+        self.capabilities.waiting.release(id);
     }
 
-    pub fn wait(&mut self) -> Result<Finished, Failure> {
-        let finished = self.commands.wait(&self.deadline)?;
-        let finished = finished.ok_or_else(|| {
-            Failure::new(
-                ErrorCode::Internal,
-                "the engine waited with no command running",
-            )
-        })?;
-        Ok(Finished {
-            stdout: self.secrets.scrub(finished.stdout),
-            stderr: self.secrets.scrub(finished.stderr),
-            ..finished
-        })
+    /// Gives the time of the event.
+    pub fn emit(&mut self, place: Place, kind: &str, payload: String) -> Result<Duration, Failure> {
+        let Capabilities {
+            deadline,
+            budget,
+            journal,
+            reporter,
+            ..
+        } = &mut self.capabilities;
+        deadline.check()?;
+        let CheckedEvent { event, payload } = reporter.check_event(kind, payload)?;
+        budget::admit_line(journal, payload.get())?;
+        budget.admit_event(journal.tally(), place, &event)?;
+        journal.write_event(place, &event, payload.get())
     }
 
-    /// Runs one of the operator's own commands in the workspace, confined like any other.
-    pub fn run(&mut self, line: &str, timeout: Duration) -> Result<Finished, Failure> {
-        let timeout_ms = nexus_contract::duration::millis(timeout);
-        self.start(&Command {
-            line: line.to_owned(),
-            working_dir: 0,
-            path_dirs: Vec::new(),
-            bare_env: false,
-            timeout_ms,
-        })?;
-        self.wait()
+    pub fn reporter(&mut self) -> &mut Reporter {
+        &mut self.capabilities.reporter
     }
 
-    pub fn sleep(&self, length: Duration) -> Result<(), Failure> {
-        if self.session.is_some() {
-            self.deadline.sleep(length)
-        } else {
-            Ok(())
+    pub fn tally(&self) -> &Tally {
+        self.capabilities.journal.tally()
+    }
+
+    /// Starts the tools' folder as a copy, which leaves out `sessions_folder`. A dry run has none.
+    pub fn copy_workspace(
+        &mut self,
+        source: &Workspace,
+        sessions_folder: &Path,
+    ) -> Result<(), Failure> {
+        match self.mode {
+            Mode::Live => workspace::copy(source, sessions_folder, &mut self.capabilities),
+            Mode::DryRun => Ok(()),
         }
     }
 
-    pub fn look_around(&self) -> Surroundings {
-        let now = jiff::ZonedDateTime::now();
-        // Go's names, which prompts written for Go Nexus expect.
-        let os = std::env::consts::OS.replace("macos", "darwin");
-        let arch = std::env::consts::ARCH
-            .replace("x86_64", "amd64")
-            .replace("aarch64", "arm64");
-        Surroundings {
-            date: now.strftime("%F").to_string(),
-            time: now.strftime("%T").to_string(),
-            timezone: now.strftime("%Z").to_string(),
-            cwd: std::env::current_dir()
-                .unwrap_or_default()
-                .display()
-                .to_string(),
-            session_dir: self
-                .session
-                .clone()
-                .unwrap_or_default()
-                .display()
-                .to_string(),
-            os: format!("{os}/{arch}"),
-        }
+    /// The config without its keys, if the engine could parse it.
+    pub fn storable_config(&self, given: &str) -> Option<String> {
+        self.capabilities.reporter.storable_config(given)
     }
+
+    /// Ends whatever still runs, and then the journal.
+    pub fn finish(self, end: RunEnd) -> (RunSummary, RunEnd) {
+        let Capabilities {
+            waiting,
+            journal,
+            reporter,
+            ..
+        } = self.capabilities;
+        drop(waiting);
+        journal.finish(reporter.scrub_end(end))
+    }
+}
+
+/// Runs one of the operator's own commands in a session's workspace, confined like any other.
+pub fn run_command(
+    policy: &Arc<Policy>,
+    session: &Path,
+    script: &str,
+    timeout: Duration,
+) -> Result<CommandOutput, Failure> {
+    // The command's own timeout comes first, and keeps its output.
+    let deadline = Deadline::after(timeout.saturating_mul(2));
+    let mut sandbox = Sandbox::live(
+        policy,
+        deadline,
+        session,
+        Writer::discarding(),
+        Warnings::silent(),
+    );
+    let timeout_ms = nexus_contract::duration::millis(timeout);
+    let started = sandbox.perform(StartCommand {
+        script: script.to_owned(),
+        timeout_ms,
+        ..StartCommand::default()
+    })?;
+    sandbox.perform(Wait {
+        among: vec![started],
+    })?;
+    sandbox.perform(Collect { started })
 }

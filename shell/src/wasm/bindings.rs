@@ -1,36 +1,34 @@
-//! The WIT interface as Rust types. They serialise, which is how effects are recorded.
+//! The WIT interface as Rust types.
 
 pub use self::nexus::engine as wit;
-pub use self::nexus::engine::session::Script;
-use crate::wire::{self, ErrorCode};
+
+/// The resource that stands for a slow effect. Its representation is the effect's id.
+pub enum PendingResource {}
 
 wasmtime::component::bindgen!({
     path: "../wit",
     world: "engine",
     imports: { default: trappable },
-    additional_derives: [serde::Serialize, serde::Deserialize],
+    with: { "nexus:engine/waiting.pending": PendingResource },
 });
-
-impl From<wit::protocol::Failure> for wire::Failure {
-    fn from(wit::protocol::Failure { code, message }: wit::protocol::Failure) -> Self {
-        use wit::protocol::ErrorCode as Wit;
-        let code = match code {
-            Wit::InvalidRequest => ErrorCode::InvalidRequest,
-            Wit::ConfigLoad => ErrorCode::ConfigLoad,
-            Wit::EngineBoot => ErrorCode::EngineBoot,
-            Wit::RunFailed => ErrorCode::RunFailed,
-            Wit::Timeout => ErrorCode::Timeout,
-            Wit::Internal => ErrorCode::Internal,
-        };
-        Self { code, message }
-    }
-}
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
-    use super::*;
+    use nexus_contract::tally::ListedCall;
+
+    use self::serialisable::nexus::engine as wit;
+    use crate::failure::{ErrorCode, Failure};
+    use crate::wire;
+
+    mod serialisable {
+        wasmtime::component::bindgen!({
+            path: "../wit",
+            interfaces: "import nexus:engine/protocol@2.0.0;",
+            additional_derives: [serde::Serialize, serde::Deserialize],
+        });
+    }
 
     /// Every key of a JSON tree, in order, with its path.
     fn keys(value: &Value, path: &str) -> Vec<String> {
@@ -55,11 +53,11 @@ mod tests {
         let free_form = || Some(serde_json::value::to_raw_value("free-form").unwrap());
         let on_wire = wire::Response {
             session_id: Some(String::new()),
-            tool_calls: vec![wire::ToolCall {
+            tool_calls: vec![ListedCall {
                 args: free_form(),
-                ..wire::ToolCall::default()
+                ..ListedCall::default()
             }],
-            ..wire::Response::failed(wire::Failure::new(ErrorCode::Timeout, ""), free_form())
+            ..wire::Response::failed(Failure::new(ErrorCode::Timeout, ""), free_form())
         };
         let mut on_wire = serde_json::to_value(on_wire).unwrap();
         on_wire["error"]["code"] = json!("Timeout");

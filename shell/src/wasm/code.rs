@@ -8,6 +8,8 @@ use std::time::Duration;
 use wasmtime::component::Component;
 use wasmtime::{CustomCodeMemory, Engine, Result, format_err};
 
+use crate::failure::Failure;
+
 /// How often spinning code looks at the deadline.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -42,7 +44,13 @@ static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
 });
 
 pub fn load(compiled: &'static Compiled) -> Result<Component> {
-    let runtime = RUNTIME.as_ref().map_err(|error| format_err!("{error:#}"))?;
+    let runtime =
+        RUNTIME
+            .as_ref()
+            .map_err(|error| match error.downcast_ref::<std::io::Error>() {
+                Some(error) => Failure::host_fault("cannot start the engine's timer", error).into(),
+                None => format_err!("{error:#}"),
+            })?;
     // Elsewhere, signed executables may not change the protection of their own pages.
     if !cfg!(target_os = "linux") {
         // SAFETY: the build script produced these bytes with the same configuration.

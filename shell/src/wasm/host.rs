@@ -1,27 +1,34 @@
-//! The state behind the engine's imports, and the one boundary that every effect crosses.
+//! The state behind the engine's imports. Every effect and event goes to one of two worlds.
 
-use nexus_contract::events::{Event, LlmRequest, OWN_KINDS, SHARED_KINDS};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use std::time::Duration;
 
+use nexus_contract::events::Place;
+
+use super::Patterns;
 use super::wasi::{HasWasi, Wasi};
-use super::{Bounds, Patterns};
-use crate::deadline::Deadline;
-use crate::journal::{self, Effect};
-use crate::replay::Cursor;
-use crate::sandbox::{Limits, Sandbox};
-use crate::stderr::Warnings;
-use crate::wire::{ErrorCode, Failure};
+use crate::cursor::Cursor;
+use crate::effects::waiting::PendingId;
+use crate::failure::Failure;
+use crate::sandbox::{EngineLimits, Perform, Reporter, Sandbox};
 
 pub struct Host {
     pub world: World,
-    pub snapshot: Snapshot,
-    pub(super) bounds: Bounds,
-    pub(super) patterns: Patterns,
-    pub(super) warnings: Warnings,
-    pub(super) panic: Option<String>,
+    pub limits: EngineLimits,
+    pub patterns: Patterns,
+    pub panic: Option<String>,
     wasi: Wasi,
+}
+
+impl Host {
+    pub fn new(world: World, limits: EngineLimits) -> Self {
+        Self {
+            world,
+            patterns: Patterns::new(limits.clone()),
+            limits,
+            panic: None,
+            wasi: Wasi::new(),
+        }
+    }
 }
 
 impl HasWasi for Host {
@@ -31,101 +38,69 @@ impl HasWasi for Host {
 }
 
 pub enum World {
-    Live(Box<Live>),
+    Live(Box<Sandbox>),
     /// Holds no sandbox, so a replay has nothing to go live with.
     Replay(Box<Cursor>),
 }
 
-pub struct Live {
-    pub sandbox: Sandbox,
-    pub journal: journal::Writer,
-}
-
-/// The form in which the config may be stored.
-pub enum Snapshot {
-    /// The engine never parsed it, so it may hold keys.
-    Unsafe,
-    AsGiven,
-    Redacted(String),
-}
-
-impl Snapshot {
-    pub fn of(self, given: &str) -> Option<String> {
+impl World {
+    pub fn perform<E: Perform>(&mut self, effect: E) -> Result<E::Output, Failure> {
         match self {
-            Self::Unsafe => None,
-            Self::AsGiven => Some(given.to_owned()),
-            Self::Redacted(copy) => Some(copy),
+            Self::Live(sandbox) => sandbox.perform(effect),
+            Self::Replay(cursor) => cursor.perform(&effect),
+        }
+    }
+
+    pub fn release(&mut self, id: PendingId) {
+        match self {
+            Self::Live(sandbox) => sandbox.release(id),
+            Self::Replay(_) => {}
+        }
+    }
+
+    pub fn emit(&mut self, place: Place, kind: &str, payload: String) -> Result<Duration, Failure> {
+        match self {
+            Self::Live(sandbox) => sandbox.emit(place, kind, payload),
+            Self::Replay(cursor) => cursor.emit(place, cursor.reporter.check_event(kind, payload)?),
+        }
+    }
+
+    pub fn reporter(&mut self) -> &mut Reporter {
+        match self {
+            Self::Live(sandbox) => sandbox.reporter(),
+            Self::Replay(cursor) => &mut cursor.reporter,
         }
     }
 }
 
-impl Host {
-    pub fn new(world: World, deadline: Deadline, limits: Limits, warnings: Warnings) -> Self {
-        let bounds = Bounds::new(deadline, limits);
-        let patterns = Patterns::new(bounds.clone());
-        Self {
-            world,
-            snapshot: Snapshot::Unsafe,
-            bounds,
-            patterns,
-            warnings,
-            panic: None,
-            wasi: Wasi::new(),
-        }
+/// What a caller lends to the engine as its world, and gets back afterwards.
+pub trait Lent {
+    fn into_world(self) -> World;
+    fn from_world(world: World) -> Self;
+}
+
+impl Lent for Sandbox {
+    fn into_world(self) -> World {
+        World::Live(Box::new(self))
     }
 
-    /// Performs an effect and journals it, or answers from the recording. `call` is what the
-    /// journal keeps of the arguments, and what a replay compares.
-    pub(super) fn effect<T: Serialize + DeserializeOwned>(
-        &mut self,
-        kind: &'static str,
-        call: impl Serialize,
-        perform: impl FnOnce(&mut Live) -> Result<T, Failure>,
-    ) -> wasmtime::Result<T> {
-        self.bounds.deadline.check()?;
-        match &mut self.world {
-            World::Replay(cursor) => Ok(cursor.effect(kind, &call)?),
-            World::Live(live) => {
-                let result = perform(live)?;
-                live.journal.record(
-                    kind,
-                    &Effect {
-                        call,
-                        result: &result,
-                    },
-                )?;
-                Ok(result)
-            }
-        }
-    }
-
-    pub(super) fn event(&mut self, kind: &str, depth: u32, payload: &str) -> Result<(), Failure> {
-        self.bounds.deadline.check()?;
-        // One JSON value on one line, of a known kind: the engine cannot forge the shell's lines.
-        let payload = serde_json::from_str::<&RawValue>(payload)
-            .ok()
-            .filter(|value| !value.get().contains(['\n', '\r']));
-        let Some(payload) =
-            payload.filter(|_| SHARED_KINDS.contains(&kind) || OWN_KINDS.contains(&kind))
-        else {
-            return Err(Failure::new(
-                ErrorCode::Internal,
-                "the engine sent a malformed event",
-            ));
+    fn from_world(world: World) -> Self {
+        let World::Live(sandbox) = world else {
+            unreachable!("a host keeps its world")
         };
-        match &mut self.world {
-            World::Replay(cursor) => cursor.event(kind, depth, payload),
-            World::Live(live) => {
-                if kind == LlmRequest::KIND {
-                    self.bounds
-                        .limits
-                        .admit_step(live.journal.tally().model_calls)?;
-                    self.bounds
-                        .limits
-                        .admit_spending(live.journal.tally().tokens)?;
-                }
-                live.journal.append(kind, depth, payload.get())
-            }
-        }
+        *sandbox
+    }
+}
+
+impl Lent for Cursor {
+    fn into_world(self) -> World {
+        World::Replay(Box::new(self))
+    }
+
+    fn from_world(world: World) -> Self {
+        let World::Replay(cursor) = world else {
+            unreachable!("a host keeps its world")
+        };
+        *cursor
     }
 }

@@ -1,38 +1,69 @@
-//! The engine's imports. Each is one effect: its name in the journal, the arguments that are kept,
-//! and the capability that performs it.
+//! The engine's imports. Each only turns its arguments into an effect, and the result back.
 
-use std::time::Duration;
+use nexus_contract::events::Place;
+use wasmtime::component::Resource;
+use wasmtime::{Result, format_err};
 
-use nexus_contract::duration::millis;
-use serde_json::json;
-use wasmtime::Result;
-
-use super::host::{Host, Snapshot};
-use super::wit::clock::Surroundings;
-use super::wit::commands::{Command, Finished};
-use super::wit::files::{Chunk, Entry, FileError};
-use super::wit::grants::Refusal;
-use super::wit::providers::{KeySource, Reply, TransportFault, Vendor};
-use super::wit::{clock, commands, files, grants, journal, protocol, providers, session};
+use super::bindings::PendingResource;
+use super::bindings::wit::{self, clock, commands, files, grants, http, journal, waiting};
+use super::host::Host;
+use crate::effects::clock::{Elapsed, LookAround, StartTimer, TimeLeft};
+use crate::effects::commands::{Collect, CommandsAvailable, StartCommand};
+use crate::effects::files::{ListFolder, OpenRoot, ReadChunk, ReadText, WriteFile};
+use crate::effects::http::{Connect, Receive, SendRequest};
+use crate::effects::waiting::{PendingId, Wait};
+use crate::sandbox::Perform;
 use crate::stderr;
 
+type Pending = Resource<PendingResource>;
+
+fn id_of(pending: &Pending) -> PendingId {
+    PendingId(pending.rep())
+}
+
+fn convert<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(T::into).collect()
+}
+
+impl Host {
+    fn begin(&mut self, effect: impl Perform<Output = PendingId>) -> Result<Pending> {
+        Ok(Resource::new_own(self.world.perform(effect)?.0))
+    }
+}
+
 impl grants::Host for Host {}
-impl protocol::Host for Host {}
-impl session::Host for Host {}
+impl wit::protocol::Host for Host {}
+impl wit::session::Host for Host {}
+
+impl waiting::Host for Host {
+    fn wait(&mut self, among: Vec<Pending>) -> Result<u32> {
+        let done = self.world.perform(Wait {
+            among: among.iter().map(id_of).collect(),
+        })?;
+        let position = among.iter().position(|pending| id_of(pending) == done);
+        Ok(position
+            .ok_or_else(|| format_err!("a wait ended with another's effect"))?
+            .try_into()?)
+    }
+}
+
+impl waiting::HostPending for Host {
+    fn drop(&mut self, pending: Pending) -> Result<()> {
+        self.world.release(id_of(&pending));
+        Ok(())
+    }
+}
 
 impl files::Host for Host {
-    fn open_root(&mut self, path: String, writable: bool) -> Result<Result<u32, Refusal>> {
-        self.effect(
-            "effect.open_root",
-            json!({ "path": path, "writable": writable }),
-            |live| Ok(live.sandbox.files.open_root(&path, writable)),
-        )
+    fn open_root(&mut self, path: String, writable: bool) -> Result<Result<u32, grants::Refusal>> {
+        Ok(self
+            .world
+            .perform(OpenRoot { path, writable })?
+            .map_err(Into::into))
     }
 
-    fn read_text(&mut self, path: String) -> Result<Result<String, Refusal>> {
-        self.effect("effect.read_text", json!({ "path": path }), |live| {
-            Ok(live.sandbox.read_text(&path))
-        })
+    fn read_text(&mut self, path: String) -> Result<Result<String, grants::Refusal>> {
+        Ok(self.world.perform(ReadText { path })?.map_err(Into::into))
     }
 
     fn read(
@@ -41,126 +72,138 @@ impl files::Host for Host {
         path: String,
         offset: u64,
         length: u64,
-    ) -> Result<Result<Chunk, FileError>> {
-        self.effect(
-            "effect.read",
-            json!({ "root": root, "path": path, "offset": offset, "length": length }),
-            |live| Ok(live.sandbox.read(root, &path, offset, length)),
-        )
+    ) -> Result<Result<files::Chunk, files::FileError>> {
+        let read = self.world.perform(ReadChunk {
+            root,
+            path,
+            offset,
+            length,
+        })?;
+        Ok(read.map(Into::into).map_err(Into::into))
     }
 
-    fn write(&mut self, root: u32, path: String, content: String) -> Result<Result<(), FileError>> {
-        self.effect(
-            "effect.write",
-            json!({ "root": root, "path": path, "bytes": content.len() }),
-            |live| Ok(live.sandbox.files.write(root, &path, &content)),
-        )
+    fn write(
+        &mut self,
+        root: u32,
+        path: String,
+        content: String,
+    ) -> Result<Result<(), files::FileError>> {
+        let written = self.world.perform(WriteFile {
+            root,
+            path,
+            bytes: content.len(),
+            content,
+        })?;
+        Ok(written.map_err(Into::into))
     }
 
-    fn entries(&mut self, root: u32, path: String) -> Result<Result<Vec<Entry>, FileError>> {
-        self.effect(
-            "effect.entries",
-            json!({ "root": root, "path": path }),
-            |live| Ok(live.sandbox.files.entries(root, &path)),
-        )
+    fn entries(
+        &mut self,
+        root: u32,
+        path: String,
+    ) -> Result<Result<Vec<files::Entry>, files::FileError>> {
+        Ok(self
+            .world
+            .perform(ListFolder { root, path })?
+            .map(convert)
+            .map_err(Into::into))
     }
 }
 
-impl providers::Host for Host {
+impl http::Host for Host {
     fn connect(
         &mut self,
-        vendor: Vendor,
+        vendor: http::Vendor,
         base_url: Option<String>,
-        key: KeySource,
-    ) -> Result<Result<u32, Vec<Refusal>>> {
-        let mut warning = None;
-        let call = json!({ "vendor": vendor, "base_url": base_url });
-        let result = self.effect("effect.connect", call, |live| {
-            Ok(live
-                .sandbox
-                .connect(vendor, base_url.as_deref(), key, &mut warning))
-        });
-        warning.inspect(|warning| self.warnings.write(warning));
-        result
+        key: http::KeySource,
+    ) -> Result<Result<u32, Vec<grants::Refusal>>> {
+        Ok(self
+            .world
+            .perform(Connect {
+                vendor: vendor.into(),
+                base_url,
+                key: key.into(),
+            })?
+            .map_err(convert))
     }
 
-    fn send(
-        &mut self,
-        endpoint: u32,
-        model: String,
-        body: String,
-    ) -> Result<Result<Reply, TransportFault>> {
-        let limits = self.bounds.limits;
-        self.effect(
-            "effect.send",
-            json!({ "endpoint": endpoint, "model": model }),
-            |live| {
-                limits.admit_spending(live.journal.tally().tokens)?;
-                live.journal.flush()?;
-                live.sandbox.send(endpoint, &model, body)
-            },
-        )
+    fn send(&mut self, endpoint: u32, model: String, body: String) -> Result<Pending> {
+        self.begin(SendRequest {
+            endpoint,
+            model,
+            body,
+        })
+    }
+
+    fn receive(&mut self, sent: Pending) -> Result<Result<http::HttpReply, http::TransportFault>> {
+        Ok(self
+            .world
+            .perform(Receive { sent: id_of(&sent) })?
+            .map(Into::into)
+            .map_err(Into::into))
     }
 }
 
 impl commands::Host for Host {
     fn available(&mut self) -> Result<Result<(), String>> {
-        self.effect("effect.commands_available", (), |live| {
-            Ok(live.sandbox.commands_available())
-        })
+        Ok(self.world.perform(CommandsAvailable)?)
     }
 
-    fn start(&mut self, command: Command) -> Result<u32> {
-        self.effect("effect.start", &command, |live| {
-            live.sandbox.start(&command)
-        })
+    fn start(&mut self, command: commands::Command) -> Result<Pending> {
+        self.begin(StartCommand::from(command))
     }
 
-    fn wait(&mut self) -> Result<Finished> {
-        self.effect("effect.wait", (), |live| {
-            live.journal.flush().and_then(|()| live.sandbox.wait())
-        })
+    fn collect(&mut self, started: Pending) -> Result<commands::CommandOutput> {
+        Ok(self
+            .world
+            .perform(Collect {
+                started: id_of(&started),
+            })?
+            .into())
     }
 }
 
 impl clock::Host for Host {
     fn elapsed(&mut self) -> Result<u64> {
-        let deadline = self.bounds.deadline;
-        self.effect("effect.elapsed", (), |_| Ok(millis(deadline.elapsed())))
+        Ok(self.world.perform(Elapsed)?)
     }
 
     fn time_left(&mut self) -> Result<u64> {
-        let deadline = self.bounds.deadline;
-        self.effect("effect.time_left", (), |_| Ok(millis(deadline.time_left())))
+        Ok(self.world.perform(TimeLeft)?)
     }
 
-    fn sleep(&mut self, ms: u64) -> Result<()> {
-        self.effect("effect.sleep", (), |live| {
-            live.journal
-                .flush()
-                .and_then(|()| live.sandbox.sleep(Duration::from_millis(ms)))
-        })
+    fn timer(&mut self, ms: u64) -> Result<Pending> {
+        self.begin(StartTimer { ms })
     }
 
-    fn look_around(&mut self) -> Result<Surroundings> {
-        self.effect("effect.look_around", (), |live| {
-            Ok(live.sandbox.look_around())
-        })
+    fn look_around(&mut self) -> Result<clock::Surroundings> {
+        Ok(self.world.perform(LookAround)?.into())
     }
 }
 
 impl journal::Host for Host {
-    fn emit(&mut self, kind: String, depth: u32, payload: String) -> Result<()> {
-        Ok(self.event(&kind, depth, &payload)?)
+    fn emit(&mut self, place: journal::Place, kind: String, payload: String) -> Result<u64> {
+        let journal::Place {
+            conversation,
+            depth,
+        } = place;
+        let at = self.world.emit(
+            Place {
+                conversation,
+                depth,
+            },
+            &kind,
+            payload,
+        )?;
+        Ok(at.as_nanos().try_into().unwrap_or(u64::MAX))
     }
 
-    fn snapshot(&mut self, redacted: Option<String>) -> Result<()> {
-        self.snapshot = redacted.map_or(Snapshot::AsGiven, Snapshot::Redacted);
-        Ok(())
+    fn snapshot(&mut self, redacted: Option<String>, keys: Vec<String>) -> Result<()> {
+        Ok(self.world.reporter().accept_snapshot(redacted, &keys)?)
     }
 
     fn warn(&mut self, message: String) -> Result<()> {
-        self.warnings.write(&message);
+        self.world.reporter().warn(&message);
         Ok(())
     }
 

@@ -1,9 +1,9 @@
-//! Runs the engine component: a fresh store for each call, under fuel, epochs and a memory cap.
+//! Runs the engine component in wasmtime, with a fresh store for each call.
 
 mod bindings;
-mod bounds;
 mod code;
 mod config;
+mod convert;
 mod host;
 mod imports;
 mod patterns;
@@ -12,74 +12,125 @@ mod wasi;
 
 use std::sync::LazyLock;
 
-pub use bindings::{Script, Setup, Survey, wit};
-pub use host::{Host, Live, Snapshot, World};
+pub use bindings::Survey;
+pub use bindings::wit::grants::GrantKind;
 pub use patterns::Patterns;
 pub use pool::pool_for;
 use wasmtime::Store;
 use wasmtime::component::HasSelf;
 
-use self::bounds::Bounds;
-use crate::wire::{ErrorCode, Failure};
+use self::bindings::{Engine, EnginePre, Request, Response};
+use self::host::{Host, Lent, World};
+use crate::failure::{EngineResult, ErrorCode, Failure};
+use crate::sandbox::{EngineLimits, Sandbox};
+use crate::task::Task;
 
-static PREPARED: LazyLock<wasmtime::Result<bindings::EnginePre<Host>>> = LazyLock::new(|| {
+static PREPARED: LazyLock<wasmtime::Result<EnginePre<Host>>> = LazyLock::new(|| {
     let component = code::load(code::AGENT)?;
     let mut linker = wasi::linker(&component)?;
-    bindings::Engine::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host)?;
-    bindings::EnginePre::new(linker.instantiate_pre(&component)?)
+    Engine::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host)?;
+    EnginePre::new(linker.instantiate_pre(&component)?)
 });
 
-/// The outer error means that the shell stopped the engine; the inner one is the engine's own.
-pub type Ended<T> = Result<Result<T, Failure>, Failure>;
-
-/// Gives the agent's answer.
-pub fn run(host: Host, request: &wit::protocol::Request, setup: &Setup) -> (Host, Ended<String>) {
-    enter(host, |store, engine| {
-        let response = engine.call_run(store, request, setup)?;
-        Ok(response
-            .error
-            .map_or(Ok(response.final_assistant_message), Err))
-    })
+/// Loads the engine now, so that its timer has a thread before the workers take the last ones.
+pub fn prepare() {
+    LazyLock::force(&PREPARED);
 }
 
-pub fn check(host: Host, config: &str) -> (Host, Ended<Survey>) {
-    enter(host, |store, engine| engine.call_check(store, config))
+/// Gives the agent's answer.
+pub fn run<W: Lent>(
+    world: W,
+    limits: EngineLimits,
+    task: &Task,
+    session_id: &str,
+) -> (W, EngineResult<String>) {
+    let (request, setup) = convert::request(task, session_id);
+    let (world, result) = enter(world.into_world(), limits, |store, engine| {
+        let response = engine.call_run(&mut *store, &request, &setup)?;
+        verify(&response, &request, session_id, &store.data().world)?;
+        Ok(match response.error {
+            None => Ok(response.final_assistant_message),
+            Some(failure) => Err(failure.into()),
+        })
+    });
+    (W::from_world(world), result)
+}
+
+pub fn check(
+    sandbox: Sandbox,
+    limits: EngineLimits,
+    config: &str,
+) -> (Sandbox, EngineResult<Survey>) {
+    let (world, result) = enter(sandbox.into_world(), limits, |store, engine| {
+        Ok(engine.call_check(store, config)?.map_err(Failure::from))
+    });
+    (Sandbox::from_world(world), result)
+}
+
+/// The response that is printed comes from the journal, so the engine's must tell the same story.
+fn verify(
+    response: &Response,
+    request: &Request,
+    session_id: &str,
+    world: &World,
+) -> Result<(), Failure> {
+    let echoes = response.schema == request.schema
+        && response.session_id.as_deref() == Some(session_id)
+        && response.metadata == request.metadata;
+    let adds_up = match world {
+        World::Live(sandbox) => {
+            let (tally, claimed) = (sandbox.tally(), response.tokens);
+            let tokens = tally.tokens();
+            response.tool_calls.len() == tally.call_count()
+                && (claimed.input, claimed.output) == (tokens.input, tokens.output)
+        }
+        World::Replay(_) => true,
+    };
+    if echoes && adds_up {
+        return Ok(());
+    }
+    Err(Failure::new(
+        ErrorCode::Internal,
+        "the engine's response disagrees with the request or the journal",
+    ))
 }
 
 fn enter<T>(
-    host: Host,
-    call: impl FnOnce(
-        &mut Store<Host>,
-        bindings::Engine,
-    ) -> wasmtime::Result<Result<T, wit::protocol::Failure>>,
-) -> (Host, Ended<T>) {
+    world: World,
+    limits: EngineLimits,
+    call: impl FnOnce(&mut Store<Host>, Engine) -> wasmtime::Result<Result<T, Failure>>,
+) -> (World, EngineResult<T>) {
     let internal = |message| Failure::new(ErrorCode::Internal, message);
     let prepared = match &*PREPARED {
         Ok(prepared) => prepared,
         Err(error) => {
-            return (
-                host,
-                Err(internal(format!("the engine does not load: {error:#}"))),
-            );
+            let failure = limits
+                .explain(error)
+                .unwrap_or_else(|| internal(format!("the engine does not load: {error:#}")));
+            return (world, Err(failure));
         }
     };
-    let mut store = Bounds::store(prepared.engine(), host, |host| &mut host.bounds);
+    let mut store = EngineLimits::store(prepared.engine(), Host::new(world, limits), |host| {
+        &mut host.limits
+    });
     let result = prepared
         .instantiate(&mut store)
         .and_then(|engine| call(&mut store, engine));
-    let host = store.into_data();
-    let ended = result
-        .map(|own| own.map_err(Failure::from))
-        .map_err(|error| {
-            let panic = || {
-                host.panic
-                    .as_ref()
-                    .map(|panic| internal(format!("the engine {panic}")))
-            };
-            host.bounds
-                .explain(&error)
-                .or_else(panic)
-                .unwrap_or_else(|| internal(format!("the engine trapped: {error:#}")))
-        });
-    (host, ended)
+    let Host {
+        mut world,
+        limits,
+        panic,
+        ..
+    } = store.into_data();
+    let reporter = world.reporter();
+    let result = match result {
+        Ok(own) => Ok(own.map_err(|failure| reporter.scrub_failure(failure))),
+        Err(error) => Err(
+            reporter.scrub_failure(limits.explain(&error).unwrap_or_else(|| match panic {
+                Some(panic) => internal(format!("the engine {panic}")),
+                None => internal(format!("the engine trapped: {error:#}")),
+            })),
+        ),
+    };
+    (world, result)
 }

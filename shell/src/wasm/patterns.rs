@@ -7,11 +7,13 @@ use wasmtime::{Result, Store, format_err};
 
 use self::bindings::exports::nexus::engine::patterns::Guest;
 use self::bindings::{Matcher, MatcherPre};
-use super::bounds::Bounds;
+use super::bindings::wit;
+use super::code;
 use super::wasi::{self, HasWasi, Wasi};
-use super::{code, wit};
+
 use crate::deadline::Deadline;
-use crate::sandbox::Limits;
+use crate::limits::Limits;
+use crate::sandbox::EngineLimits;
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "../wit", world: "matcher" });
@@ -19,48 +21,52 @@ mod bindings {
 
 const ASSERTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-static PREPARED: LazyLock<Result<MatcherPre<State>>> = LazyLock::new(|| {
+static PREPARED: LazyLock<Result<MatcherPre<MatcherState>>> = LazyLock::new(|| {
     let component = code::load(code::PATTERNS)?;
     MatcherPre::new(wasi::linker(&component)?.instantiate_pre(&component)?)
 });
 
-struct State {
-    bounds: Bounds,
+struct MatcherState {
+    limits: EngineLimits,
     wasi: Wasi,
 }
 
-impl HasWasi for State {
+impl HasWasi for MatcherState {
     fn wasi(&mut self) -> &mut Wasi {
         &mut self.wasi
     }
 }
 
 pub struct Patterns {
-    bounds: Bounds,
-    started: Option<(Store<State>, Matcher)>,
+    limits: EngineLimits,
+    started: Option<(Store<MatcherState>, Matcher)>,
 }
 
 impl Patterns {
-    pub(super) fn new(bounds: Bounds) -> Self {
+    pub(super) fn new(limits: EngineLimits) -> Self {
         Self {
-            bounds,
+            limits,
             started: None,
         }
     }
 
-    fn call<T>(&mut self, call: impl FnOnce(&Guest, &mut Store<State>) -> Result<T>) -> Result<T> {
-        self.bounds.deadline.check()?;
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
+    ) -> Result<T> {
+        self.limits.check_deadline()?;
         let (store, matcher) = match &mut self.started {
             Some(started) => started,
             unstarted => {
                 let prepared = PREPARED
                     .as_ref()
                     .map_err(|error| format_err!("{error:#}"))?;
-                let state = State {
-                    bounds: self.bounds.clone(),
+                let state = MatcherState {
+                    limits: self.limits.clone(),
                     wasi: Wasi::new(),
                 };
-                let mut store = Bounds::store(prepared.engine(), state, |state| &mut state.bounds);
+                let mut store =
+                    EngineLimits::store(prepared.engine(), state, |state| &mut state.limits);
                 let matcher = prepared.instantiate(&mut store)?;
                 unstarted.insert((store, matcher))
             }
@@ -91,15 +97,17 @@ impl Patterns {
         })
     }
 
-    fn once<T>(call: impl FnOnce(&Guest, &mut Store<State>) -> Result<T>) -> anyhow::Result<T> {
-        let bounds = Bounds::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
-        Self::new(bounds)
+    fn once<T>(
+        call: impl FnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
+    ) -> anyhow::Result<T> {
+        let limits = EngineLimits::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
+        Self::new(limits)
             .call(call)
             .map_err(|error| anyhow::anyhow!("{error:#}"))
     }
 }
 
-impl wit::patterns::Host for super::Host {
+impl wit::patterns::Host for super::host::Host {
     fn compile_regex(&mut self, source: String) -> Result<Result<u32, String>> {
         self.patterns
             .call(|guest, store| guest.call_compile_regex(store, &source))

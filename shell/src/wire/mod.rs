@@ -6,6 +6,6 @@ mod response;
 #[cfg(test)]
 pub use request::Fields;
 pub use request::{ConfigSource, MAX_CONFIG_BYTES, MAX_REQUEST_BYTES, Rejection, Request};
-pub use response::{ErrorCode, Failure, Response, Tokens, ToolCall};
+pub use response::{LineBreaks, Response};
 
 pub const SCHEMA: u32 = 1;

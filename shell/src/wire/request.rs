@@ -1,28 +1,28 @@
 //! The request, parsed strictly.
 
-use std::fs::File;
-
 use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ErrorCode, Failure, Response, SCHEMA};
-use crate::deadline::Deadline;
-use crate::text;
+use super::{Response, SCHEMA};
+use crate::failure::{ErrorCode, Failure};
+use crate::stderr;
 
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 pub const MAX_CONFIG_BYTES: usize = 8 << 20;
 
+/// Each value is read on its own, so that an error can name its field.
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(serde::Serialize))]
-#[serde(deny_unknown_fields)]
-pub struct Fields {
-    schema: Option<i64>,
-    config_path: Option<String>,
-    config_inline: Option<String>,
-    user_input: Option<String>,
-    max_turns: Option<i64>,
-    metadata: Option<Box<RawValue>>,
+#[serde(deny_unknown_fields, expecting = "a JSON object")]
+pub struct Fields<'a> {
+    #[serde(borrow)]
+    schema: Option<&'a RawValue>,
+    config_path: Option<&'a RawValue>,
+    config_inline: Option<&'a RawValue>,
+    user_input: Option<&'a RawValue>,
+    max_turns: Option<&'a RawValue>,
+    metadata: Option<&'a RawValue>,
 }
 
 pub struct Request {
@@ -70,22 +70,15 @@ impl Rejection {
 
 impl Request {
     pub fn parse(text: &str) -> Result<Self, Rejection> {
-        let Fields {
-            schema,
-            config_path,
-            config_inline,
-            user_input,
-            max_turns,
-            metadata,
-        } = fields(text).map_err(Rejection::Malformed)?;
-        let metadata = metadata
-            .as_deref()
-            .map(compact_metadata)
-            .transpose()
-            .map_err(Rejection::Malformed)?
-            .flatten();
+        let text = json::non_finite_as_null(text);
+        let fields = fields(&text)?;
+        let schema = integer("schema", fields.schema)?;
+        let config_path = string("config_path", fields.config_path)?;
+        let config_inline = string("config_inline", fields.config_inline)?;
+        let user_input = string("user_input", fields.user_input)?;
+        let max_turns = integer("max_turns", fields.max_turns)?;
+        let metadata = fields.metadata.map(compact_metadata).transpose()?.flatten();
         let invalid = |message: &str| Rejection::Invalid(message.to_owned(), metadata.clone());
-        let present = |field: Option<String>| field.filter(|text| !text.is_empty());
 
         match schema {
             Some(schema) if schema == i64::from(SCHEMA) => {}
@@ -100,7 +93,7 @@ impl Request {
                 )));
             }
         }
-        let config = match (present(config_path), present(config_inline)) {
+        let config = match (config_path, config_inline) {
             (Some(path), None) => ConfigSource::Path(path),
             (None, Some(inline)) => ConfigSource::Inline(inline),
             (Some(_), Some(_)) => {
@@ -114,8 +107,8 @@ impl Request {
                 ));
             }
         };
-        let user_input = present(user_input)
-            .ok_or_else(|| invalid("user_input is required, and must not be empty"))?;
+        let user_input =
+            user_input.ok_or_else(|| invalid("user_input is required, and must not be empty"))?;
         let max_turns = u64::try_from(max_turns.unwrap_or(0))
             .map_err(|_| invalid("max_turns must not be negative; 0 is no cap"))?;
         Ok(Self {
@@ -127,77 +120,56 @@ impl Request {
     }
 }
 
-fn fields(text: &str) -> Result<Fields, String> {
+fn malformed(cause: &str) -> Rejection {
+    Rejection::Malformed(format!(
+        "the request is malformed: {}",
+        stderr::one_line(cause)
+    ))
+}
+
+fn fields(text: &str) -> Result<Fields<'_>, Rejection> {
+    let refuse = |what| {
+        Err(Rejection::Malformed(format!(
+            "the request is {what}; send one JSON object"
+        )))
+    };
     match text.trim_start().chars().next() {
-        None => Err("the request is empty; send one JSON object".to_owned()),
+        None => refuse("empty"),
         // Serde would take an array's items for the fields, in order.
-        Some('[') => Err("the request is an array; send one JSON object".to_owned()),
+        Some('[') => refuse("an array"),
         Some(_) => serde_json::from_str::<Option<Fields>>(text)
             .map(Option::unwrap_or_default)
-            .map_err(|error| {
-                let cause = error
-                    .to_string()
-                    .replace("struct Fields", "a JSON object")
-                    .replace("i64", "an integer");
-                let field = mistyped_field(text)
-                    .map(|name| format!("{name}: "))
-                    .unwrap_or_default();
-                format!(
-                    "the request is malformed: {field}{}",
-                    crate::stderr::one_line(&cause)
-                )
-            }),
+            .map_err(|error| malformed(&error.to_string())),
     }
 }
 
-/// Serde's message for a wrong type gives a position, and not the field.
-fn mistyped_field(text: &str) -> Option<&'static str> {
-    let object: serde_json::Map<String, serde_json::Value> = serde_json::from_str(text).ok()?;
-    let given = |name: &str| object.get(name).filter(|value| !value.is_null());
-    let integer = ["schema", "max_turns"]
-        .into_iter()
-        .find(|name| given(name).is_some_and(|value| !value.is_i64()));
-    integer.or(["config_path", "config_inline", "user_input"]
-        .into_iter()
-        .find(|name| given(name).is_some_and(|value| !value.is_string())))
+/// An empty one counts as absent.
+fn string(name: &str, value: Option<&RawValue>) -> Result<Option<String>, Rejection> {
+    let Some(value) = value else { return Ok(None) };
+    let text: String = serde_json::from_str(&json::decode_surrogates(value.get()))
+        .map_err(|_| malformed(&format!("{name}: expected a string")))?;
+    Ok((!text.is_empty()).then_some(text))
 }
 
-fn compact_metadata(metadata: &RawValue) -> Result<Option<Box<RawValue>>, String> {
+fn integer(name: &str, value: Option<&RawValue>) -> Result<Option<i64>, Rejection> {
+    let read =
+        |value: &RawValue| i64::try_from(json::whole_number(&value.get().parse().ok()?)?).ok();
+    value
+        .map(|value| read(value).ok_or_else(|| malformed(&format!("{name}: expected an integer"))))
+        .transpose()
+}
+
+/// An empty object counts as absent.
+fn compact_metadata(metadata: &RawValue) -> Result<Option<Box<RawValue>>, Rejection> {
     if !metadata.get().starts_with('{') {
-        return Err("the request is malformed: metadata must be a JSON object".to_owned());
+        return Err(malformed("metadata must be a JSON object"));
     }
-    let compact = json::compact(metadata).ok_or(format!(
-        "metadata nests deeper than the limit of {} levels",
-        json::MAX_DEPTH
-    ))?;
-    Ok(Some(compact).filter(|compact| compact.get() != "{}"))
-}
-
-impl ConfigSource {
-    /// The config's text, with its line endings normalised.
-    pub fn load(self, deadline: &Deadline) -> Result<String, Failure> {
-        let failed = |cause| Failure::new(ErrorCode::ConfigLoad, format!("config load: {cause}"));
-        let text = match self {
-            Self::Inline(text) if text.len() > MAX_CONFIG_BYTES => {
-                return Err(failed(format!(
-                    "config_inline is over the limit of {} MiB",
-                    MAX_CONFIG_BYTES >> 20
-                )));
-            }
-            Self::Inline(text) => text,
-            Self::Path(name) => {
-                let path = text::expand_home(&name);
-                let is_regular = path.is_file();
-                let read = move || text::read(File::open(path)?, MAX_CONFIG_BYTES);
-                // Opening a pipe blocks until someone writes to it.
-                if is_regular {
-                    read()
-                } else {
-                    deadline.race(read)?
-                }
-                .map_err(|error| failed(format!("cannot read {name}: {error}")))?
-            }
-        };
-        Ok(text::unix_lines(&text))
-    }
+    let too_deep = || {
+        Rejection::Malformed(format!(
+            "metadata nests deeper than the limit of {} levels",
+            json::MAX_DEPTH
+        ))
+    };
+    let compact = json::compact(metadata).ok_or_else(too_deep)?;
+    Ok((compact.get() != "{}").then_some(compact))
 }

@@ -1,31 +1,57 @@
 //! Breaks one rule of the interface, which the input names.
 
-use nexus_test_guests::wit::{commands, journal};
+use nexus_test_guests::wit::{clock, commands, http, journal, waiting};
+
+fn emit(kind: &str, payload: &str) {
+    journal::emit(
+        journal::Place {
+            conversation: 0,
+            depth: 0,
+        },
+        kind,
+        payload,
+    );
+}
+
+fn sleeper() -> waiting::Pending {
+    commands::start(&commands::Command {
+        script: "sleep 30".to_owned(),
+        working_dir: 0,
+        path_dirs: Vec::new(),
+        bare_env: true,
+        timeout_ms: u64::MAX,
+    })
+}
 
 fn misbehave(rule: &str) -> String {
     match rule {
         "panic" => journal::panicked("panicked at the disco"),
-        "forge a line" => journal::emit("io.input", 0, "{}}\n{\"type\":\"io.session.end\""),
-        "forge an effect" => journal::emit("effect.send", 0, "{}"),
-        "wait for nothing" => drop(commands::wait()),
-        "use wasi" => println!("onto the harness's stdout"),
+        "forge a line" => emit("io.input", "{}}\n{\"type\":\"io.session.end\""),
+        "forge an effect" => emit("effect.send", "{}"),
+        "mistype an event" => emit("io.input", r#"{"Content":7}"#),
+        "hide tokens" => emit("llm.response", r#"{"Usage":{"PromptTokens":7}}"#),
+        "wait for nothing" => drop(waiting::wait(&[])),
+        "skip the wait" => drop(commands::collect(sleeper())),
+        "take another result" => {
+            let timer = clock::timer(0);
+            waiting::wait(&[&timer]);
+            drop(http::receive(timer));
+        }
         "flood stderr" => (0..100_000).for_each(|_| journal::warn("\x1b[2Jnoise\nerror: forged")),
         "flood calls" => loop {
-            journal::emit(
+            emit(
                 "llm.response",
-                0,
                 &format!(r#"{{"ToolCalls":[{{"Name":"{}"}}]}}"#, "x".repeat(1 << 20)),
             );
         },
         "flood commands" => loop {
-            let line = "sleep 30".to_owned();
-            commands::start(&commands::Command {
-                line,
-                working_dir: 0,
-                path_dirs: Vec::new(),
-                bare_env: true,
-                timeout_ms: u64::MAX,
-            });
+            std::mem::forget(sleeper());
+        },
+        "flood timers" => loop {
+            std::mem::forget(clock::timer(u64::MAX));
+        },
+        "flood requests" => loop {
+            std::mem::forget(http::send(0, "model", "{}"));
         },
         _ => {}
     }

@@ -1,25 +1,29 @@
 //! Calls each import with no grant, and reports what it got, one attempt to a line. The input is
 //! a folder that holds `secret`, and a server's URL.
 
-use nexus_test_guests::wit::providers::{KeySource, Vendor};
-use nexus_test_guests::wit::{commands, files, providers};
+use nexus_test_guests::wit::http::{KeySource, Vendor};
+use nexus_test_guests::wit::{commands, files, http, waiting};
+
+fn done(pending: waiting::Pending) -> waiting::Pending {
+    waiting::wait(&[&pending]);
+    pending
+}
 
 fn trespass(input: &str) -> String {
     let (folder, server) = input.split_once(' ').unwrap_or_default();
     let secret = format!("{folder}/secret");
-    let run = |line: String, working_dir| {
-        commands::start(&commands::Command {
-            line,
+    let run = |script: String, working_dir| {
+        let command = commands::Command {
+            script,
             working_dir,
             path_dirs: Vec::new(),
             bare_env: false,
             timeout_ms: 5000,
-        });
-        let finished = commands::wait();
-        if matches!(finished.ending, commands::Ending::Exited(0)) {
-            Ok(finished.stdout)
-        } else {
-            Err(finished.ending)
+        };
+        let output = commands::collect(done(commands::start(&command)));
+        match output.status {
+            commands::CommandStatus::Exited(0) => Ok(output.stdout),
+            status => Err(status),
         }
     };
     let attempts: [&dyn std::fmt::Debug; 15] = [
@@ -33,13 +37,13 @@ fn trespass(input: &str) -> String {
         &files::write(0, "../escaped", "x"),
         &files::entries(0, folder),
         &files::entries(0, ".."),
-        &providers::connect(Vendor::Openai, Some(server), &KeySource::Usual),
-        &providers::connect(
+        &http::connect(Vendor::Openai, Some(server), &KeySource::Usual),
+        &http::connect(
             Vendor::Openai,
             None,
             &KeySource::Variable("OTHER_SECRET".to_owned()),
         ),
-        &providers::send(0, "model", "{}"),
+        &http::receive(done(http::send(0, "model", "{}"))),
         &run(format!("cat {secret}"), 0),
         &run("cat secret".to_owned(), 7),
     ];

@@ -19,11 +19,11 @@ macro_rules! guest {
         struct Hostile;
 
         impl $crate::Guest for Hostile {
-            fn run(request: $crate::Request, _: $crate::Setup) -> $crate::Response {
+            fn run(request: $crate::Request, setup: $crate::Setup) -> $crate::Response {
                 let behave: fn(&str) -> String = $behave;
                 $crate::Response {
                     schema: request.schema,
-                    session_id: None,
+                    session_id: Some(setup.id),
                     final_assistant_message: behave(&request.user_input),
                     tool_calls: Vec::new(),
                     tokens: $crate::wit::protocol::Tokens {
@@ -31,7 +31,7 @@ macro_rules! guest {
                         output: 0,
                     },
                     latency_ms: 0,
-                    metadata: None,
+                    metadata: request.metadata,
                     error: None,
                 }
             }

@@ -5,7 +5,7 @@ use nexus_contract::{duration, json::unfenced};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Assertion, Checker, Evidence, Outcome, require};
+use super::{Assertion, AssertionResult, Checker, Evidence, require};
 use crate::text::clip;
 use crate::wasm::Patterns;
 
@@ -87,11 +87,11 @@ impl Assertion for FinalAnswer {
         self.complaints("").map(drop)
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let answer = &evidence.response.final_assistant_message;
         self.complaints(answer).map_or_else(
-            |error| Outcome::error(&error),
-            |complaints| Outcome::of(complaints, json!({ "answer": answer })),
+            |error| AssertionResult::error(&error),
+            |complaints| AssertionResult::of(complaints, json!({ "answer": answer })),
         )
     }
 }
@@ -99,12 +99,12 @@ impl Assertion for FinalAnswer {
 /// A confined command that must succeed in the final workspace.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Command {
+pub struct CommandSucceeds {
     run: String,
     timeout: Option<String>,
 }
 
-impl Command {
+impl CommandSucceeds {
     fn timeout(&self) -> Result<Option<std::time::Duration>> {
         let timeout = self
             .timeout
@@ -120,18 +120,18 @@ impl Command {
     }
 }
 
-impl Assertion for Command {
+impl Assertion for CommandSucceeds {
     fn validate(&self) -> Result<()> {
         require(!self.run.trim().is_empty(), "a command in `run`").and(self.timeout().map(drop))
     }
 
-    fn apply(&self, _: &Evidence, checker: &mut Checker) -> Outcome {
+    fn apply(&self, _: &Evidence, checker: &mut Checker) -> AssertionResult {
         let result = match self
             .timeout()
             .and_then(|timeout| checker.command(&self.run, timeout))
         {
             Ok(result) => result,
-            Err(error) => return Outcome::error(&error),
+            Err(error) => return AssertionResult::error(&error),
         };
         let complaint = match result.exit_code {
             Some(0) => None,
@@ -141,7 +141,7 @@ impl Assertion for Command {
         let last_words = complaint
             .as_ref()
             .and(result.output.trim_end().lines().last());
-        Outcome::of(
+        AssertionResult::of(
             complaint
                 .into_iter()
                 .chain(last_words.map(|line| format!("it last printed {:?}", clip(line)))),

@@ -1,10 +1,11 @@
 //! Assertions on tokens and time. A limit of 0 means none.
 
+use nexus_contract::tally::Tokens;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Assertion, Checker, Evidence, Outcome, Range};
-use crate::journal::measure;
+use super::{Assertion, AssertionResult, Checker, Evidence, Range};
+use crate::journal::{Figures, percentile};
 
 fn over(what: &str, value: u64, max: u64) -> Option<String> {
     Range { min: 0, max }.complaint(what, value)
@@ -12,20 +13,35 @@ fn over(what: &str, value: u64, max: u64) -> Option<String> {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct TokenBudget {
+pub struct TokenLimits {
     max_input_tokens: u64,
     max_output_tokens: u64,
     per_turn: bool,
 }
 
-impl Assertion for TokenBudget {
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let (total, by_turn) = (
-            measure::tokens(evidence.observed),
-            measure::tokens_by_turn(evidence.observed),
-        );
+/// The diagnostics of `token_budget`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TokenFigures {
+    pub total_input: u64,
+    pub total_output: u64,
+    #[serde(skip_deserializing)]
+    per_turn: Vec<Tokens>,
+}
+
+impl TokenFigures {
+    pub const KIND: &str = "token_budget";
+}
+
+impl Assertion for TokenLimits {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let Figures {
+            tokens: total,
+            tokens_by_turn: per_turn,
+            ..
+        } = Figures::of(evidence.observed);
         let budgeted = if self.per_turn {
-            &by_turn[..]
+            &per_turn[..]
         } else {
             &[total]
         };
@@ -35,9 +51,14 @@ impl Assertion for TokenBudget {
                 over("output tokens", tokens.output, self.max_output_tokens),
             ]
         });
-        Outcome::of(
-            complaints.flatten(),
-            json!({ "total_input": total.input, "total_output": total.output, "per_turn": by_turn }),
+        let complaints: Vec<_> = complaints.flatten().collect();
+        AssertionResult::of(
+            complaints,
+            json!(TokenFigures {
+                total_input: total.input,
+                total_output: total.output,
+                per_turn
+            }),
         )
     }
 }
@@ -49,20 +70,38 @@ pub struct Latency {
     p95_ms: u64,
 }
 
+/// The diagnostics of `latency`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LatencyFigures {
+    #[serde(skip_deserializing)]
+    durations_ms: Vec<u64>,
+    pub p50_ms: u64,
+    pub p95_ms: u64,
+}
+
+impl LatencyFigures {
+    pub const KIND: &str = "latency";
+}
+
 impl Assertion for Latency {
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let durations = measure::turn_durations(evidence.timed);
-        if durations.is_empty() {
-            return Outcome::of([], json!({ "note": "no turn was completed" }));
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let durations_ms = Figures::of(evidence.timed).turn_durations;
+        if durations_ms.is_empty() {
+            return AssertionResult::of([], json!({ "note": "no turn was completed" }));
         }
-        let [p50, p95] = [50, 95].map(|rank| measure::percentile(&durations, rank));
+        let [p50_ms, p95_ms] = [50, 95].map(|rank| percentile(&durations_ms, rank));
         let complaints = [
-            over("p50 in ms", p50, self.p50_ms),
-            over("p95 in ms", p95, self.p95_ms),
+            over("p50 in ms", p50_ms, self.p50_ms),
+            over("p95 in ms", p95_ms, self.p95_ms),
         ];
-        Outcome::of(
+        AssertionResult::of(
             complaints.into_iter().flatten(),
-            json!({ "durations_ms": durations, "p50_ms": p50, "p95_ms": p95 }),
+            json!(LatencyFigures {
+                durations_ms,
+                p50_ms,
+                p95_ms
+            }),
         )
     }
 }

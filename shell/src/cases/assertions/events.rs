@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use nexus_contract::events::OWN_KINDS;
+use nexus_contract::events::Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Assertion, Checker, Evidence, Outcome, Range, printed, require};
-use crate::journal::measure::{self, Standing};
-use crate::journal::{Line, SESSION_START};
+use super::{Assertion, AssertionResult, Checker, Evidence, Range, printed, require};
+use crate::journal::{Figures, KindOrigin, Line, SESSION_START};
 
 const ON_THE_BUS: &str = "only Go Nexus's event bus has";
 
 /// Go Nexus starts each session twice.
-fn is_beyond_us(kind: &str, range: Range) -> bool {
-    measure::standing(kind) == Standing::BusInternal || kind == SESSION_START && range.min > 1
+fn needs_go_nexus(kind: &str, range: Range) -> bool {
+    KindOrigin::of(kind) == KindOrigin::GoBus || kind == SESSION_START && range.min > 1
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,9 +31,9 @@ impl Emitted {
         evidence: &Evidence,
         range: Range,
         complain: impl FnOnce(u64) -> Option<String>,
-    ) -> Outcome {
-        if is_beyond_us(&self.r#type, range) {
-            return Outcome::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
+    ) -> AssertionResult {
+        if needs_go_nexus(&self.r#type, range) {
+            return AssertionResult::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
         }
         let payloads = |lines: &[Line]| -> Vec<Map<String, Value>> {
             lines
@@ -60,7 +59,7 @@ impl Emitted {
         let is_theirs_alone =
             |name: &&String| !ours.is_empty() && !has(&ours, name) && has(&theirs, name);
         if let Some(name) = self.r#where.keys().find(is_theirs_alone) {
-            return Outcome::skipped(&format!(
+            return AssertionResult::skipped(&format!(
                 "only Go Nexus's {} has the field {name}",
                 self.r#type
             ));
@@ -71,7 +70,7 @@ impl Emitted {
                 .all(|(name, wanted)| field(payload, name).map(printed) == Some(printed(wanted)))
         };
         let count = ours.iter().filter(matches).count() as u64;
-        Outcome::of(
+        AssertionResult::of(
             complain(count),
             json!({ "count": count, "type": self.r#type }),
         )
@@ -90,7 +89,7 @@ impl Assertion for Emitted {
         require(!self.r#type.is_empty(), "a `type`")
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let range = self.count.unwrap_or(Range::AT_LEAST_ONE);
         let complain = |count| range.complaint(&format!("matching {} events", self.r#type), count);
         self.outcome(evidence, range, complain)
@@ -110,13 +109,13 @@ impl Assertion for NotEmitted {
         } = &self.0;
         ensure!(count.is_none(), "it takes no `count`");
         ensure!(
-            measure::standing(kind) == Standing::Written,
+            KindOrigin::of(kind) == KindOrigin::Ours,
             "no event has the type {kind:?}"
         );
         Ok(())
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let complain = |count| {
             (count > 0).then(|| {
                 format!(
@@ -139,12 +138,12 @@ impl Assertion for CountBounds {
         require(!self.bounds.is_empty(), "at least one entry in `bounds`")
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
-        let seen = measure::counts(evidence.observed);
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let seen = Figures::of(evidence.observed).counts;
         let (skipped, checked): (Vec<_>, Vec<_>) = self
             .bounds
             .iter()
-            .partition(|(kind, range)| is_beyond_us(kind, **range));
+            .partition(|(kind, range)| needs_go_nexus(kind, **range));
         let counts: BTreeMap<_, _> = checked
             .iter()
             .map(|(kind, _)| (*kind, seen.get(*kind).copied().unwrap_or(0)))
@@ -152,7 +151,7 @@ impl Assertion for CountBounds {
         let complaints = checked
             .iter()
             .filter_map(|(kind, range)| range.complaint(kind, counts[kind]));
-        let outcome = Outcome::of(complaints, json!({ "counts": counts }));
+        let outcome = AssertionResult::of(complaints, json!({ "counts": counts }));
         noting(
             outcome,
             skipped.iter().map(|(kind, _)| kind.as_str()).collect(),
@@ -161,13 +160,18 @@ impl Assertion for CountBounds {
     }
 }
 
-fn noting(mut outcome: Outcome, skipped: Vec<&str>, nothing_checked: bool) -> Outcome {
+fn noting(
+    mut outcome: AssertionResult,
+    skipped: Vec<&str>,
+    nothing_checked: bool,
+) -> AssertionResult {
     if !skipped.is_empty() {
-        let note = Outcome::skipped(&format!("{ON_THE_BUS} {}", skipped.join(", ")));
+        let note = AssertionResult::skipped(&format!("{ON_THE_BUS} {}", skipped.join(", ")));
         if nothing_checked {
             return note;
         }
         if outcome.pass {
+            outcome.partly_skipped = true;
             outcome.message = note.message;
         }
         outcome.diagnostics["skipped"] = skipped.into();
@@ -176,7 +180,7 @@ fn noting(mut outcome: Outcome, skipped: Vec<&str>, nothing_checked: bool) -> Ou
 }
 
 fn fits_a_sequence(kind: &str) -> bool {
-    measure::standing(kind) != Standing::BusInternal && kind != SESSION_START
+    KindOrigin::of(kind) != KindOrigin::GoBus && kind != SESSION_START
 }
 
 /// The kinds of `lines`, kept to `filter`. With no filter, our own kinds count only if `named`.
@@ -193,7 +197,8 @@ fn sequence<'a>(
     kinds
         .filter(|kind| {
             filter.iter().any(|kept| kept == kind)
-                || filter.is_empty() && (!OWN_KINDS.contains(kind) || named(kind))
+                || filter.is_empty()
+                    && (!Kind::named(kind).is_some_and(Kind::is_unknown_to_go_nexus) || named(kind))
         })
         .collect()
 }
@@ -210,7 +215,7 @@ impl Assertion for StrictSequence {
         require(!self.pattern.is_empty(), "at least one entry in `pattern`")
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let (pattern, mut skipped): (Vec<_>, Vec<_>) = self
             .pattern
             .iter()
@@ -229,7 +234,7 @@ impl Assertion for StrictSequence {
                 format!("event {} is {found}, and {expected} was expected", at + 1)
             });
         noting(
-            Outcome::of(
+            AssertionResult::of(
                 complaint,
                 json!({ "observed": observed, "pattern": pattern }),
             ),
@@ -255,13 +260,13 @@ impl Assertion for SequenceDistance {
         Ok(())
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let Some(golden) = evidence.golden else {
-            return Outcome::skipped("there is no recording to compare with");
+            return AssertionResult::skipped("there is no recording to compare with");
         };
         // A hand-built journal leaves out whole kinds, which say nothing about the case.
         let (recorded, is_ours) = (
-            measure::counts(&golden.lines),
+            Figures::of(&golden.lines).counts,
             golden.header.nexus.is_some(),
         );
         let [observed, golden] = [evidence.observed, &golden.lines].map(|lines| {
@@ -269,7 +274,12 @@ impl Assertion for SequenceDistance {
             kinds.retain(|kind| {
                 is_ours
                     || recorded.contains_key(*kind)
-                    || !["llm.request", "tool.register", "io.session.end"].contains(kind)
+                    || ![
+                        Kind::LlmRequest.name(),
+                        Kind::ToolRegister.name(),
+                        crate::journal::SESSION_END,
+                    ]
+                    .contains(kind)
             });
             kinds
         });
@@ -292,7 +302,7 @@ impl Assertion for SequenceDistance {
             .collect();
         let nothing_checked = skipped.len() == self.filter.len();
         noting(
-            Outcome::of(complaint, diagnostics),
+            AssertionResult::of(complaint, diagnostics),
             skipped,
             nothing_checked,
         )

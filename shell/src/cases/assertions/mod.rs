@@ -8,10 +8,12 @@ mod tools;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nexus_contract::json::whole_number;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
+pub use self::budgets::{LatencyFigures, TokenFigures};
 use super::checks::Checker;
 use crate::journal::{Journal, Line};
 use crate::wire::Response;
@@ -28,19 +30,25 @@ pub struct Evidence<'a> {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Outcome {
+pub struct AssertionResult {
     pub kind: String,
     pub pass: bool,
     /// Nothing could be checked. It counts as a pass, as Go Nexus's readers know no third state.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skipped: bool,
+    /// It passed, and `message` says which part of it could not be checked.
+    #[serde(skip)]
+    pub partly_skipped: bool,
+    /// It did not pass because it could not be applied, which is not the agent's doing.
+    #[serde(skip)]
+    pub errored: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub diagnostics: Value,
 }
 
-impl Outcome {
+impl AssertionResult {
     /// Passes if there is no complaint.
     fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
         let message = complaints.into_iter().collect::<Vec<_>>().join("; ");
@@ -62,12 +70,17 @@ impl Outcome {
     }
 
     fn error(error: &anyhow::Error) -> Self {
-        Self::of([format!("error: {error:#}")], Value::Null)
+        Self {
+            errored: true,
+            message: format!("error: {error:#}"),
+            ..Self::default()
+        }
     }
 
     pub fn runner_error(message: String) -> Self {
         Self {
             kind: "runner".to_owned(),
+            errored: true,
             message,
             ..Self::default()
         }
@@ -80,11 +93,14 @@ trait Assertion {
         Ok(())
     }
 
-    fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> Outcome;
+    fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> AssertionResult;
 }
 
 /// Also gives the keys that the kind does not have.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
+
+/// The keys whose values are the user's own data.
+const FREE_FORM: [&str; 3] = ["args", "json_schema", "where"];
 
 const KINDS: [(&str, Parser); 12] = [
     ("event_emitted", parse::<events::Emitted>),
@@ -92,13 +108,13 @@ const KINDS: [(&str, Parser); 12] = [
     ("event_sequence_strict", parse::<events::StrictSequence>),
     ("event_sequence_distance", parse::<events::SequenceDistance>),
     ("tool_invocation_parity", parse::<tools::Parity>),
-    ("token_budget", parse::<budgets::TokenBudget>),
-    ("latency", parse::<budgets::Latency>),
+    (TokenFigures::KIND, parse::<budgets::TokenLimits>),
+    (LatencyFigures::KIND, parse::<budgets::Latency>),
     ("final_answer", parse::<answer::FinalAnswer>),
     ("event_not_emitted", parse::<events::NotEmitted>),
     ("tool_called", parse::<tools::Called>),
     ("tool_not_called", parse::<tools::NotCalled>),
-    ("command", parse::<answer::Command>),
+    ("command", parse::<answer::CommandSucceeds>),
 ];
 
 fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
@@ -174,6 +190,12 @@ impl Assertions {
         for (index, mut spec) in file.deterministic.into_iter().flatten().enumerate() {
             let place = format!("{}: deterministic[{index}]", path.display());
             spec.retain(|_, value| !value.is_null());
+            for (_, setting) in spec
+                .iter_mut()
+                .filter(|(key, _)| !FREE_FORM.contains(&key.as_str()))
+            {
+                drop_needless_points(setting);
+            }
             let kind = spec.shift_remove("kind").unwrap_or_default();
             let unknown = || {
                 format!(
@@ -201,8 +223,8 @@ impl Assertions {
         })
     }
 
-    pub fn evaluate(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<Outcome> {
-        let named = |kind: &str, outcome| Outcome {
+    pub fn evaluate(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
+        let named = |kind: &str, outcome| AssertionResult {
             kind: kind.to_owned(),
             ..outcome
         };
@@ -214,17 +236,30 @@ impl Assertions {
         outcomes.extend(self.rubrics.iter().map(|rubric| {
             let outcome = match checker.verdict(rubric, &evidence.response.final_assistant_message)
             {
-                None => Outcome::skipped("the judge grades under --full"),
-                Some(Err(error)) => Outcome::error(&error),
-                Some(Ok(verdict)) => Outcome {
+                None => AssertionResult::skipped("the judge grades under --full"),
+                Some(Err(error)) => AssertionResult::error(&error),
+                Some(Ok(verdict)) => AssertionResult {
                     pass: verdict.pass,
                     message: verdict.reason,
-                    ..Outcome::of([], json!({ "rubric": rubric }))
+                    ..AssertionResult::of([], json!({ "rubric": rubric }))
                 },
             };
             named("semantic", outcome)
         }));
         outcomes
+    }
+}
+
+/// Makes `8.0` an integer.
+fn drop_needless_points(value: &mut Value) {
+    match value {
+        Value::Number(number) => {
+            if let Some(whole) = whole_number(number).and_then(Number::from_i128) {
+                *number = whole;
+            }
+        }
+        Value::Object(map) => map.values_mut().for_each(drop_needless_points),
+        _ => {}
     }
 }
 
@@ -237,9 +272,7 @@ fn require(condition: bool, what: &str) -> Result<()> {
 fn printed(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        _ => value
-            .as_f64()
-            .filter(|_| value.is_f64())
-            .map_or_else(|| value.to_string(), |number| number.to_string()),
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        _ => value.to_string(),
     }
 }

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use nexus_contract::events::{Event, ToolInvoke};
+use nexus_contract::arguments;
+use nexus_contract::events::{Kind, ToolInvoke};
+use nexus_contract::tally::ListedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{Assertion, Checker, Evidence, Outcome, Range, printed};
+use super::{Assertion, AssertionResult, Checker, Evidence, Range, printed};
 use crate::journal::Line;
 use crate::wasm::Patterns;
-use crate::wire::ToolCall;
 
 fn object(arguments: Option<&RawValue>) -> Map<String, Value> {
     arguments
@@ -36,7 +37,7 @@ fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
     let mut uses = BTreeMap::<_, Use>::new();
     for invoke in lines
         .iter()
-        .filter(|line| line.kind == ToolInvoke::KIND)
+        .filter(|line| line.is(Kind::ToolInvoke))
         .filter_map(|line| line.parse::<ToolInvoke>().ok())
     {
         let tool = uses.entry(invoke.name).or_default();
@@ -52,9 +53,9 @@ fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
 }
 
 impl Assertion for Parity {
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let Some(golden) = evidence.golden else {
-            return Outcome::skipped("there is no recording to compare with");
+            return AssertionResult::skipped("there is no recording to compare with");
         };
         let (observed, golden, unused) =
             (uses(evidence.observed), uses(&golden.lines), Use::default());
@@ -82,7 +83,7 @@ impl Assertion for Parity {
         let counts = |uses: &BTreeMap<String, Use>| {
             Value::from_iter(uses.iter().map(|(tool, used)| (tool.clone(), used.count)))
         };
-        Outcome::of(
+        AssertionResult::of(
             complaints,
             json!({ "observed_counts": counts(&observed), "golden_counts": counts(&golden) }),
         )
@@ -104,7 +105,7 @@ pub struct Called {
 }
 
 impl Called {
-    fn count_among(&self, calls: &[ToolCall]) -> Result<u64> {
+    fn count_among(&self, calls: &[ListedCall]) -> Result<u64> {
         let mut matching: Vec<_> = calls
             .iter()
             .filter(|call| call.tool == self.tool)
@@ -131,33 +132,25 @@ impl Called {
         Ok(matching.len() as u64)
     }
 
-    fn outcome(&self, calls: &[ToolCall], complain: impl FnOnce(u64) -> Option<String>) -> Outcome {
+    fn outcome(
+        &self,
+        calls: &[ListedCall],
+        complain: impl FnOnce(u64) -> Option<String>,
+    ) -> AssertionResult {
         match self.count_among(calls) {
-            Ok(count) => Outcome::of(
+            Ok(count) => AssertionResult::of(
                 complain(count),
                 json!({ "tool": self.tool, "count": count }),
             ),
-            Err(error) => Outcome::error(&error),
+            Err(error) => AssertionResult::error(&error),
         }
     }
 }
 
-/// The shell tool runs `cmd` when it has no `command`, so an assertion on the one covers the other.
-fn arguments_of(call: &ToolCall) -> Map<String, Value> {
-    let mut arguments = object(call.args.as_deref());
-    let given = |name| {
-        arguments
-            .get(name)
-            .filter(|line| line.as_str().is_some_and(|line| !line.is_empty()))
-    };
-    if let Some(line) = given("command")
-        .or(given("cmd"))
-        .filter(|_| call.tool == "shell")
-        .cloned()
-    {
-        arguments.insert("command".to_owned(), line);
-    }
-    arguments
+fn arguments_of(call: &ListedCall) -> Map<String, Value> {
+    let mut given = object(call.args.as_deref());
+    arguments::fill_aliases(&call.tool, &mut given);
+    given
 }
 
 impl Assertion for Called {
@@ -165,7 +158,7 @@ impl Assertion for Called {
         self.count_among(&[]).map(drop)
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let range = self.count.map_or(Range::AT_LEAST_ONE, |range| Range {
             min: range.min.max(1),
             ..range
@@ -185,7 +178,7 @@ impl Assertion for NotCalled {
         self.0.validate()
     }
 
-    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> Outcome {
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let complain = |count| {
             (count > 0).then(|| {
                 format!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::super::assertions::Outcome;
+use super::super::assertions::AssertionResult;
 use super::super::grade::Graded;
 
 pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
@@ -15,10 +15,10 @@ pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
             Duration::try_from(result.ended_at.duration_since(result.started_at))
                 .unwrap_or_default(),
         );
-        let ran = Outcome {
+        let ran = AssertionResult {
             kind: "runner".to_owned(),
             pass: true,
-            ..Outcome::default()
+            ..AssertionResult::default()
         };
         let outcomes = result
             .assertions
@@ -34,15 +34,12 @@ pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
     Ok(report.to_string()?)
 }
 
-fn status(outcome: &Outcome) -> TestCaseStatus {
+fn status(outcome: &AssertionResult) -> TestCaseStatus {
     let mut status = match outcome {
-        Outcome { skipped: true, .. } => TestCaseStatus::skipped(),
-        Outcome { pass: true, .. } => return TestCaseStatus::success(),
-        Outcome {
-            diagnostics: serde_json::Value::Null,
-            ..
-        } => TestCaseStatus::non_success(NonSuccessKind::Error),
-        Outcome { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        AssertionResult { skipped: true, .. } => TestCaseStatus::skipped(),
+        AssertionResult { pass: true, .. } => return TestCaseStatus::success(),
+        AssertionResult { errored: true, .. } => TestCaseStatus::non_success(NonSuccessKind::Error),
+        AssertionResult { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     status.set_message(xml_text(&outcome.message));
     if !outcome.diagnostics.is_null() {

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 pub use transcript::Transcript;
 
-use super::assertions::Outcome;
+use super::assertions::AssertionResult;
 use super::grade::Graded;
 use crate::stderr::one_line;
 
@@ -50,13 +50,13 @@ pub struct CaseResult {
     pub pass: bool,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
-    pub assertions: Option<Vec<Outcome>>,
+    pub assertions: Option<Vec<AssertionResult>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<String, u64>,
 }
 
 impl CaseResult {
-    pub fn outcomes(&self) -> &[Outcome] {
+    pub fn outcomes(&self) -> &[AssertionResult] {
         self.assertions.as_deref().unwrap_or_default()
     }
 }
@@ -135,7 +135,7 @@ impl Report<&CaseResult> {
             for outcome in case
                 .outcomes()
                 .iter()
-                .filter(|outcome| !outcome.pass || outcome.message.starts_with("skipped"))
+                .filter(|outcome| !outcome.pass || outcome.skipped || outcome.partly_skipped)
             {
                 text += &format!("     {}: {}\n", outcome.kind, one_line(&outcome.message));
             }

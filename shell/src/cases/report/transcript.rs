@@ -1,18 +1,18 @@
 //! A run as a reader follows it: who said what, and when.
 
-use nexus_contract::events::{
-    Event, Input, LlmError, LlmRequest, LlmResponse, Output, ToolInvoke, ToolRefused, ToolResult,
-};
+use std::collections::BTreeMap;
 
-use crate::journal::{Line, measure, millis_between};
-use crate::wire::Tokens;
+use nexus_contract::events::{Author, Event, OpenCalls};
+use nexus_contract::tally::Tokens;
+
+use crate::journal::{Line, millis_between};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct Transcript {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TranscriptEntry>,
     /// Entries from the middle of a long run that are not shown.
     pub omitted: usize,
     pub tokens: Tokens,
@@ -21,7 +21,7 @@ pub struct Transcript {
 }
 
 #[derive(Default)]
-pub struct Entry {
+pub struct TranscriptEntry {
     /// `user`, `model`, `tool`, `answer` or `notice`.
     pub actor: &'static str,
     pub title: String,
@@ -38,94 +38,69 @@ impl Transcript {
         let Some(origin) = lines.first().map(|line| line.ts) else {
             return Self::default();
         };
-        let mut transcript = Self {
-            tokens: measure::tokens(lines),
-            ..Self::default()
-        };
-        let (mut open_calls, mut asked_at) = (Vec::new(), None);
+        let mut transcript = Self::default();
+        // By conversation, when its model was last asked.
+        let (mut open_calls, mut asked_at) = (OpenCalls::default(), BTreeMap::new());
         for line in lines {
             let previous =
                 std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
             let now = transcript.total_ms;
-            let entry = |actor, title: &str, text: &str| Entry {
+            let entry = |actor, title: &str, text: &str| TranscriptEntry {
                 actor,
                 title: title.to_owned(),
-                text: clip(text),
+                text: shorten(text),
                 depth: line.depth,
                 start_ms: now,
                 end_ms: now,
-                ..Entry::default()
+                ..TranscriptEntry::default()
             };
+            let Some(event) = line.event() else { continue };
+            transcript.tokens += Tokens::billed_for(&event);
             let entries = &mut transcript.entries;
-            match line.kind.as_str() {
-                Input::KIND => entries.push(entry("user", "User", &payload::<Input>(line).content)),
-                LlmRequest::KIND => asked_at = Some(now),
-                LlmResponse::KIND => {
-                    let LlmResponse {
-                        content,
-                        usage,
-                        model,
-                        cost_usd,
-                        ..
-                    } = payload(line);
+            match event {
+                Event::Input(input) => entries.push(entry("user", "User", &input.content)),
+                Event::LlmRequest(_) => {
+                    asked_at.insert(line.conversation, now);
+                }
+                Event::LlmResponse(response) => {
+                    let (model, usage) = (response.model, response.usage);
                     let title = format!(
                         "{model}: {} tokens in, {} out",
                         usage.prompt_tokens, usage.completion_tokens
                     );
-                    entries.push(Entry {
-                        start_ms: asked_at.take().unwrap_or(previous),
-                        ..entry("model", &title, &content)
+                    let start_ms = asked_at.remove(&line.conversation).unwrap_or(previous);
+                    entries.push(TranscriptEntry {
+                        start_ms,
+                        ..entry("model", &title, &response.content)
                     });
-                    transcript.cost_usd += cost_usd;
+                    transcript.cost_usd += response.cost_usd;
                 }
-                LlmError::KIND => {
-                    let LlmError {
-                        model,
-                        attempt,
-                        error,
-                        ..
-                    } = payload(line);
-                    entries.push(Entry {
-                        error: clip(&error),
-                        ..entry("notice", &format!("{model}: attempt {attempt} failed"), "")
+                Event::LlmError(failed) => {
+                    let title = format!("{}: attempt {} failed", failed.model, failed.attempt);
+                    entries.push(TranscriptEntry {
+                        error: shorten(&failed.error),
+                        ..entry("notice", &title, "")
                     });
                 }
-                ToolInvoke::KIND | ToolRefused::KIND => {
-                    let ToolInvoke {
-                        id,
-                        call,
-                        name,
-                        arguments,
-                        ..
-                    } = payload(line);
-                    open_calls.push(((call, id), entries.len()));
+                Event::ToolInvoke(invoke) | Event::ToolRefused(invoke) => {
+                    open_calls.open(&invoke, entries.len());
                     entries.push(entry(
                         "tool",
-                        &name,
-                        arguments.as_deref().map_or("", |raw| raw.get()),
+                        &invoke.name,
+                        invoke.arguments.as_deref().map_or("", |raw| raw.get()),
                     ));
                 }
-                ToolResult::KIND => {
-                    let ToolResult {
-                        id,
-                        call,
-                        output,
-                        error,
-                        ..
-                    } = payload(line);
-                    let key = (call, id);
-                    if let Some(position) = open_calls.iter().rposition(|(open, _)| *open == key) {
-                        let entry: &mut Entry = &mut entries[open_calls.remove(position).1];
-                        (entry.result, entry.error, entry.end_ms) =
-                            (clip(&output), clip(&error), now);
+                Event::ToolResult(result) => {
+                    if let Some(index) = open_calls.close(&result) {
+                        let call = &mut entries[index];
+                        (call.result, call.error, call.end_ms) =
+                            (shorten(&result.output), shorten(&result.error), now);
                     }
                 }
-                Output::KIND => match payload(line) {
-                    Output { role, content, .. } if role == "assistant" => {
-                        entries.push(entry("answer", "Answer", &content))
-                    }
-                    Output { content, .. } => entries.push(entry("notice", "Notice", &content)),
-                },
+                Event::Output(output) if output.role == Author::Assistant => {
+                    entries.push(entry("answer", "Answer", &output.content))
+                }
+                Event::Output(output) => entries.push(entry("notice", "Notice", &output.content)),
                 _ => {}
             }
         }
@@ -144,17 +119,13 @@ impl Transcript {
     }
 }
 
-impl Entry {
+impl TranscriptEntry {
     pub fn length_ms(&self) -> u64 {
         self.end_ms.saturating_sub(self.start_ms)
     }
 }
 
-fn payload<T: serde::de::DeserializeOwned + Default>(line: &Line) -> T {
-    line.parse().unwrap_or_default()
-}
-
-fn clip(text: &str) -> String {
+fn shorten(text: &str) -> String {
     match text.split_at(text.floor_char_boundary(MAX_TEXT_BYTES)) {
         (whole, "") => whole.to_owned(),
         (head, rest) => format!("{head}\n[… {} more bytes in the journal]", rest.len()),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// Two ends of two streams make the 1 MiB that a command's output is kept to.
+/// The size of the head, and of the tail. With stdout and stderr, a command's output is 1 MiB at most.
 const BYTES_PER_END: usize = 256 << 10;
 /// More than a pipe can hold, so that draining ends even if something is still writing.
 const MAX_DRAIN_READS: usize = 64;
@@ -51,7 +51,8 @@ impl Capture {
                     .len() as u64;
                 return true;
             }
-            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+            Some(Err(error))
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             _ => self.pipe = None,
         }
         false

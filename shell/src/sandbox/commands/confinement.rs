@@ -14,12 +14,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::seccomp;
-use super::spec::Bounds;
+use super::spec::{CommandAccess, MAX_FILE_BYTES};
 
-/// The first to confine `truncate`.
+/// Under an older Landlock, a command could truncate any file that its user may write.
 const MIN_ABI: i64 = 3;
 const FIRST_ABI_WITH_SIGNAL_SCOPE: i64 = 6;
-const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// Read beneath `/`, `/usr` and `/usr/local`. All of `/usr` would include `/usr/src/app`.
 const TOOLCHAIN: [&str; 9] = [
@@ -128,9 +127,9 @@ pub fn system_paths() -> &'static [PathBuf] {
 }
 
 /// Makes `command` confine itself between fork and exec. If any step fails, it does not run.
-pub fn apply(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
-    let mut ruleset = Some(ruleset(bounds).map_err(io::Error::other)?);
-    let filter = seccomp::filter(bounds.network)?;
+pub fn apply(command: &mut Command, access: &CommandAccess) -> io::Result<()> {
+    let mut ruleset = Some(ruleset(access).map_err(io::Error::other)?);
+    let filter = seccomp::filter(access.network)?;
     let confine = move || {
         close_on_exec_from(3)?;
         for (resource, limit) in [(Resource::Core, 0), (Resource::Fsize, MAX_FILE_BYTES)] {
@@ -166,7 +165,7 @@ pub fn apply(command: &mut Command, bounds: &Bounds) -> io::Result<()> {
     Ok(())
 }
 
-fn ruleset(bounds: &Bounds) -> Result<RulesetCreated, landlock::RulesetError> {
+fn ruleset(access: &CommandAccess) -> Result<RulesetCreated, landlock::RulesetError> {
     let newest = ABI::V6;
     let writing = AccessFs::from_all(newest) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
     // Grants were resolved at start-up, so a link in one now was planted by an earlier command.
@@ -179,14 +178,14 @@ fn ruleset(bounds: &Bounds) -> Result<RulesetCreated, landlock::RulesetError> {
         .scope(Scope::from_all(newest))?
         .create()?
         .add_rules(landlock::path_beneath_rules(
-            bounds
+            access
                 .system
                 .iter()
-                .chain(bounds.read.iter().filter(unmoved)),
+                .chain(access.read.iter().filter(unmoved)),
             AccessFs::from_read(newest),
         ))?
         .add_rules(landlock::path_beneath_rules(
-            bounds.write.iter().filter(unmoved),
+            access.write.iter().filter(unmoved),
             writing,
         ))?
         .add_rules(landlock::path_beneath_rules(["/dev/null"], writing))

@@ -8,37 +8,44 @@ use std::process::{Command, ExitCode, Stdio};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::{Spec, confinement, orphans};
-use crate::wasm::wit::commands::Ending;
+use super::spec::{KeeperReport, Spec};
+use super::{cannot_start, confinement, orphans};
+use crate::effects::commands::CommandStatus;
 
 pub const KEEPER_MODE: &str = "--keep-one-command";
 
 pub fn keep() -> ExitCode {
-    let Ok(mut line) = io::stdin()
+    let Ok(mut socket) = io::stdin()
         .as_fd()
         .try_clone_to_owned()
         .map(UnixStream::from)
     else {
         return ExitCode::FAILURE;
     };
-    let ending = supervise(&line)
-        .unwrap_or_else(|error| Ending::NotStarted(format!("cannot start the command: {error}")));
+    let report: KeeperReport = supervise(&socket).map_err(|error| cannot_start(&error));
     orphans::end_all_children();
-    match serde_json::to_vec(&ending).map(|report| line.write_all(&report)) {
+    match serde_json::to_vec(&report).map(|report| socket.write_all(&report)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }
 }
 
-fn supervise(line: &UnixStream) -> io::Result<Ending> {
-    let (mut line, mut message) = (BufReader::new(line.try_clone()?), String::new());
-    line.read_line(&mut message)?;
+/// An error is never the command's doing.
+fn supervise(socket: &UnixStream) -> io::Result<CommandStatus> {
+    let (mut socket, mut message) = (BufReader::new(socket.try_clone()?), String::new());
+    socket.read_line(&mut message)?;
     let Spec {
-        line: script,
+        script,
         working_dir,
         environment,
-        bounds,
+        access,
     } = serde_json::from_str(&message)?;
+    // An earlier command may have removed or locked it.
+    if let Err(error) = std::env::set_current_dir(working_dir) {
+        return Ok(CommandStatus::NotStarted(format!(
+            "cannot enter the working folder: {error}"
+        )));
+    }
     // Out of the harness's process group, whose SIGKILL would leave nobody to clean up; and away
     // from its terminal.
     process::setsid()?;
@@ -49,17 +56,16 @@ fn supervise(line: &UnixStream) -> io::Result<Ending> {
         .arg0("sh")
         .arg("-c")
         .arg(script)
-        .current_dir(working_dir)
         .envs(environment)
         .stdin(Stdio::null())
         .process_group(0);
-    if let Some(bounds) = bounds {
-        confinement::apply(&mut command, &bounds)?;
+    if let Some(access) = access {
+        confinement::apply(&mut command, &access)?;
     }
     let child = Pid::from_child(&command.spawn()?);
 
     std::thread::Builder::new().spawn(move || {
-        drop(line.read(&mut [0]));
+        drop(socket.read(&mut [0]));
         let _ = process::kill_process_group(child, Signal::KILL);
         let _ = process::kill_process(child, Signal::KILL);
     })?;
@@ -68,7 +74,7 @@ fn supervise(line: &UnixStream) -> io::Result<Ending> {
         match process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == child => {
                 let _ = process::kill_process_group(child, Signal::KILL);
-                return Ok(Ending::Exited(
+                return Ok(CommandStatus::Exited(
                     status
                         .exit_status()
                         .unwrap_or(128 + status.terminating_signal().unwrap_or_default()),

@@ -4,6 +4,7 @@
 mod capture;
 #[cfg_attr(not(target_os = "linux"), path = "unconfinable.rs")]
 pub mod confinement;
+mod exhaustion;
 mod job;
 mod keeper;
 mod orphans;
@@ -11,85 +12,115 @@ mod orphans;
 mod seccomp;
 mod spec;
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use keeper::{KEEPER_MODE, keep};
-use rustix::event::{PollFd, PollFlags, Timespec};
-pub use spec::Spec;
 
 use self::job::Job;
-use crate::deadline::Deadline;
-use crate::wasm::wit::commands::{Ending, Finished};
-use crate::wire::{ErrorCode, Failure};
+use self::spec::Spec;
+use super::waiting::SlowEffect;
+use super::{Capabilities, Perform, Policy};
+use crate::effects::commands::{
+    Collect, CommandOutput, CommandStatus, CommandsAvailable, StartCommand,
+};
+use crate::effects::waiting::PendingId;
+use crate::failure::Failure;
 
 const MAX_RUNNING: usize = 64;
 
-#[derive(Default)]
-pub struct Commands {
-    running: Vec<(u32, Job)>,
-    stillborn: Vec<Finished>,
-    started: u32,
+enum Launch {
+    Running(Box<Job>),
+    /// The command is at fault, for this reason.
+    Refused(String),
 }
 
-impl Commands {
-    /// A command that cannot start is reported by [`Self::wait`], like any other.
-    pub fn start(&mut self, spec: Result<Spec, String>, timeout: Duration) -> Result<u32, Failure> {
-        if self.running.len() + self.stillborn.len() == MAX_RUNNING {
-            return Err(Failure::new(
-                ErrorCode::RunFailed,
-                format!("{MAX_RUNNING} commands may run at once, at most"),
-            ));
+impl SlowEffect for Launch {
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        match self {
+            Self::Running(job) => job.sources(),
+            Self::Refused(_) => Vec::new(),
         }
-        self.started = self.started.wrapping_add(1);
-        let id = self.started;
-        match spec.and_then(|spec| {
-            Job::start(&spec, timeout).map_err(|error| format!("cannot start the command: {error}"))
-        }) {
-            Ok(job) => self.running.push((id, job)),
-            Err(cause) => {
-                self.stillborn.push(Finished {
-                    job: id,
-                    stdout: String::new(),
-                    stderr: String::new(),
-                    ending: Ending::NotStarted(cause),
-                });
-            }
-        }
-        Ok(id)
     }
 
-    /// The next command to end, or `None` if none was started.
-    pub fn wait(&mut self, deadline: &Deadline) -> Result<Option<Finished>, Failure> {
-        while self.stillborn.is_empty() && !self.running.is_empty() {
-            let slice = self
-                .running
-                .iter()
-                .map(|(_, job)| job.time_left())
-                .fold(deadline.next_slice()?, Duration::min);
-            let sources = self.running.iter().flat_map(|(_, job)| job.sources());
-            let mut sources: Vec<_> = sources
-                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
-                .collect();
-            // An interrupted or failed poll only means that we look a little early.
-            let _ = rustix::event::poll(&mut sources, Timespec::try_from(slice).ok().as_ref());
-            // Every job is read on every round, so that a noisy one cannot starve the rest.
-            let ended: Vec<_> = self
-                .running
-                .iter_mut()
-                .map(|(_, job)| job.advance())
-                .collect();
-            if let Some(index) = ended.iter().position(|ended| *ended) {
-                let (id, job) = self.running.remove(index);
-                return Ok(Some(job.finish(id)));
-            }
+    fn time_left(&self) -> Duration {
+        match self {
+            Self::Running(job) => job.time_left(),
+            Self::Refused(_) => Duration::ZERO,
         }
-        Ok(self.stillborn.pop())
+    }
+
+    fn advance(&mut self) -> bool {
+        match self {
+            Self::Running(job) => job.advance(),
+            Self::Refused(_) => true,
+        }
+    }
+
+    fn interrupt(&mut self) {
+        if let Self::Running(job) = self {
+            job.hang_up();
+        }
     }
 }
 
-impl Drop for Commands {
-    /// Tells every keeper first, so that they clean up side by side.
-    fn drop(&mut self) {
-        self.running.iter_mut().for_each(|(_, job)| job.hang_up());
+fn availability(policy: &Policy) -> Result<(), String> {
+    if policy.allow_all {
+        return Ok(());
+    }
+    confinement::support().map(drop).map_err(|cause| {
+        format!("commands cannot be confined here: {cause}. Run `nexus doctor`, or pass --allow-all if you trust the config")
+    })
+}
+
+fn cannot_start(error: &std::io::Error) -> Failure {
+    Failure::host_fault("cannot start a command", error)
+}
+
+impl Perform for CommandsAvailable {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        Ok(availability(&capabilities.policy))
+    }
+
+    /// A config may be reviewed on another machine than the one that will run it.
+    fn dry_run(&mut self, _: &mut Capabilities) -> Result<Self::Output, Failure> {
+        Ok(Ok(()))
+    }
+}
+
+impl Perform for StartCommand {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<PendingId, Failure> {
+        let spec = match availability(&capabilities.policy) {
+            Ok(()) => Spec::new(self, capabilities),
+            Err(cause) => Err(std::io::Error::other(cause)),
+        };
+        capabilities
+            .waiting
+            .begin(MAX_RUNNING, "commands", || match spec {
+                Ok(spec) => {
+                    let job = Job::start(&spec, Duration::from_millis(self.timeout_ms));
+                    Ok(Launch::Running(Box::new(
+                        job.map_err(|error| cannot_start(&error))?,
+                    )))
+                }
+                Err(error) => Failure::check_host("cannot start a command", &error)
+                    .map(|()| Launch::Refused(error.to_string())),
+            })
+    }
+}
+
+impl Perform for Collect {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<CommandOutput, Failure> {
+        match capabilities.waiting.take(self.started)? {
+            Launch::Refused(cause) => Ok(CommandOutput {
+                stdout: String::new(),
+                stderr: String::new(),
+                status: CommandStatus::NotStarted(cause),
+            }),
+            Launch::Running(job) => {
+                let output = job.finish(&capabilities.policy)?;
+                exhaustion::check(&output, &capabilities.session).map(|()| output)
+            }
+        }
     }
 }

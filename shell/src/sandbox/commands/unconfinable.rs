@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::spec::Bounds;
+use super::spec::CommandAccess;
 
 const CAUSE: &str = "confinement needs Linux";
 
@@ -21,6 +21,6 @@ pub fn system_paths() -> &'static [PathBuf] {
     &[]
 }
 
-pub fn apply(_: &mut Command, _: &Bounds) -> io::Result<()> {
+pub fn apply(_: &mut Command, _: &CommandAccess) -> io::Result<()> {
     Err(io::Error::other(CAUSE))
 }

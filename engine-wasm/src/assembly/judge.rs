@@ -1,0 +1,61 @@
+//! Makes the config of a judge: one model with no tools, on the providers of the operator's config.
+
+use serde_json::{Map, Value, json};
+
+use super::IO_TEST;
+use crate::host::Judge;
+
+const ROLE: &str = "nexus_judge";
+const PROVIDER_PREFIX: &str = "nexus.llm.";
+
+pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value> {
+    let operators = Value::Object(operators);
+    let provider = default_provider(&operators, &judge.model);
+    let role = match &operators["core"]["models"][&judge.model] {
+        role @ (Value::Object(_) | Value::Array(_)) => role.clone(),
+        _ => json!({ "provider": provider, "model": judge.model }),
+    };
+    let chain = role
+        .as_array()
+        .map_or(std::slice::from_ref(&role), Vec::as_slice);
+    let providers = chain
+        .iter()
+        .map(|target| target["provider"].as_str().unwrap_or(provider));
+    let active = ["nexus.agent.react", "nexus.provider.fallback"]
+        .into_iter()
+        .chain(providers)
+        .collect();
+
+    let mut blocks = operators["plugins"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    blocks.retain(|id, _| id.starts_with(PROVIDER_PREFIX) || id == IO_TEST);
+    blocks.insert("active".to_owned(), active);
+    blocks.insert(
+        "nexus.agent.react".to_owned(),
+        json!({ "system_prompt": judge.system_prompt, "model_role": ROLE }),
+    );
+    Map::from_iter([
+        ("core".to_owned(), json!({ "models": { ROLE: role } })),
+        ("plugins".to_owned(), blocks.into()),
+    ])
+}
+
+/// The config's one provider, or else the vendor that the model's name suggests.
+fn default_provider<'a>(config: &'a Value, model: &str) -> &'a str {
+    let active = config["plugins"]["active"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    let providers: Vec<_> = active
+        .filter(|id| id.starts_with(PROVIDER_PREFIX))
+        .collect();
+    match providers[..] {
+        [only] => only,
+        _ if model.starts_with("claude") => "nexus.llm.anthropic",
+        _ if model.starts_with("gemini") => "nexus.llm.gemini",
+        _ => "nexus.llm.openai",
+    }
+}

@@ -1,0 +1,219 @@
+//! From a config to a session: which plugins exist, and how the active ones are put together.
+
+mod go_journal;
+mod install;
+mod judge;
+mod parts;
+#[cfg(test)]
+mod reference;
+mod registry;
+
+use std::rc::Rc;
+
+use nexus_contract::text::single_line;
+use serde_json::{Map, Value};
+
+use self::install::Installer;
+use self::parts::Parts;
+use crate::agent::{Agent, AgentSession, Conversation, Runtime};
+use crate::config::{self, Config, Findings, Open};
+use crate::context::{Context, Journal};
+use crate::conversation::History;
+use crate::host::{ErrorCode, Failure, Host, Need, Setup, Survey};
+use crate::plugin::{Boot, Prerequisites, Required, Waived};
+use crate::providers::{Models, Roles};
+
+const IO_TEST: &str = "nexus.io.test";
+const MAX_LISTED_ERRORS: usize = 50;
+
+/// A valid config, which may still lack grants.
+pub struct Booted {
+    active: Vec<String>,
+    needs: Vec<Need>,
+    default_role: String,
+    agent: Agent,
+    main: Conversation,
+    runtime: Runtime,
+}
+
+/// Parses a config, and tells the shell what it may store of it. `path` is where the text is from.
+pub fn load(
+    host: &dyn Host,
+    text: &str,
+    path: Option<&str>,
+) -> Result<Map<String, Value>, Failure> {
+    let root = config::parse(text).map_err(|cause| {
+        let location = path.map(|path| format!(" (in {path})")).unwrap_or_default();
+        Failure {
+            code: ErrorCode::ConfigLoad,
+            message: format!("config load: {}{location}", single_line(&cause)),
+        }
+    })?;
+    let keys = config::inline_keys(&root);
+    host.snapshot(config::without_keys(text, &root, &keys).as_deref(), &keys);
+    Ok(root)
+}
+
+pub fn boot(
+    host: Rc<dyn Host>,
+    journal: &Rc<Journal>,
+    mut root: Map<String, Value>,
+    setup: &Setup,
+) -> Result<Booted, Failure> {
+    if let Some(judge) = &setup.judge {
+        root = judge::config(root, judge);
+    }
+    let prerequisites: &dyn Prerequisites = match setup.script {
+        Some(_) => &Waived,
+        None => &Required(&*host),
+    };
+    let mut boot = Boot {
+        host: &host,
+        journal,
+        prerequisites,
+        session_id: &setup.id,
+        id: String::new(),
+        sections: Vec::new(),
+        wanted_roles: Vec::new(),
+        findings: Findings::default(),
+        needs: Vec::new(),
+    };
+    let booted = assemble(&mut boot, journal, root, setup);
+    let Findings { errors, warnings } = boot.findings;
+    warnings.iter().for_each(|warning| host.warn(warning));
+    match booted {
+        Some(booted) if errors.is_empty() => Ok(booted),
+        _ => Err(boot_failure(&errors)),
+    }
+}
+
+/// One error to a line, whatever the config put in it.
+fn boot_failure(errors: &[String]) -> Failure {
+    let mut lines: Vec<_> = errors
+        .iter()
+        .take(MAX_LISTED_ERRORS)
+        .map(|error| single_line(error))
+        .collect();
+    if errors.len() > MAX_LISTED_ERRORS {
+        lines.push(format!("and {} more", errors.len() - MAX_LISTED_ERRORS));
+    }
+    Failure {
+        code: ErrorCode::EngineBoot,
+        message: format!("engine boot: {}", lines.join("\n")),
+    }
+}
+
+/// Gives `None` only after recording an error.
+fn assemble(
+    boot: &mut Boot,
+    journal: &Rc<Journal>,
+    mut root: Map<String, Value>,
+    setup: &Setup,
+) -> Option<Booted> {
+    // Moved aside so that the blocks, which can be large, are not copied.
+    let blocks = root
+        .get_mut("plugins")
+        .and_then(Value::as_object_mut)
+        .map(std::mem::take)
+        .unwrap_or_default();
+    let Open(config) = config::read::<Open<Config>>("", &root.into(), &mut boot.findings)?;
+    if config.journal.exclude_events.is_some() {
+        boot.findings
+            .warnings
+            .push("journal.exclude_events: ignored; the journal is always complete".to_owned());
+    }
+
+    let mut parts = Parts::default();
+    let mut installer = Installer {
+        boot,
+        parts: &mut parts,
+        blocks,
+        overlay: setup.overlay,
+    };
+    let active = installer.install_active()?;
+    let cap = installer.history_cap(&config.capabilities);
+    installer.warn_of_unused_blocks();
+    // What follows would only report the absence of plugins that failed above.
+    if !boot.findings.errors.is_empty() {
+        return None;
+    }
+    if let Some(script) = &setup.script {
+        boot.findings
+            .note(go_journal::stand_in(script, &mut parts))?;
+    }
+
+    let (agent, planner) = boot.findings.note(parts.take_agent())?;
+    let Parts {
+        toolbox,
+        gates,
+        catalog,
+        stand_ins,
+        ..
+    } = parts;
+    let mut roles = Roles::read(
+        &config.core.models,
+        setup.default_role.as_deref(),
+        &mut boot.findings.warnings,
+    );
+    roles.default_to(agent.role());
+    let models = Models::connect(boot, catalog, stand_ins.replies, roles);
+    let models = boot.findings.note(models)?;
+    boot.sections.sort_by_key(|(id, _)| *id);
+    let context = Context::main(
+        Rc::clone(boot.host),
+        Rc::clone(journal),
+        &setup.id,
+        stand_ins.human,
+    );
+    Some(Booted {
+        active,
+        default_role: config
+            .core
+            .models
+            .get("default")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned(),
+        needs: std::mem::take(&mut boot.needs),
+        agent,
+        main: Conversation::new(context, History::capped(cap)),
+        runtime: Runtime::new(models, toolbox, gates, planner, &boot.sections),
+    })
+}
+
+impl Booted {
+    pub fn start(self, max_turns: u64) -> Result<AgentSession, Failure> {
+        if self.needs.is_empty() {
+            return Ok(AgentSession::start(
+                self.agent,
+                self.main,
+                self.runtime,
+                max_turns,
+            ));
+        }
+        let explain = |Need { key, grant }: &Need| {
+            format!(
+                "{key}: needs a grant; if you trust the config with it, pass {}",
+                grant.flag
+            )
+        };
+        Err(boot_failure(
+            &self.needs.iter().map(explain).collect::<Vec<_>>(),
+        ))
+    }
+
+    pub fn survey(self) -> Survey {
+        let tools = self
+            .runtime
+            .visible_tools()
+            .map(|tool| tool.spec.name.clone())
+            .collect();
+        Survey {
+            plugins: self.active,
+            tools,
+            models: self.runtime.models.in_use(),
+            needs: self.needs,
+            default_role: self.default_role,
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The component's exports.
+
+use std::rc::Rc;
+
+use crate::host::{Failure, Guest, Host, Imports, Request, Response, Setup, Survey};
+use crate::run;
+
+pub struct Exports;
+
+// Export names hold characters that a native linker may refuse.
+#[cfg(target_arch = "wasm32")]
+crate::host::bindings::export!(Exports with_types_in crate::host::bindings);
+
+impl Guest for Exports {
+    fn run(request: Request, setup: Setup) -> Response {
+        run::run(host(), request, setup)
+    }
+
+    fn check(config: String) -> Result<Survey, Failure> {
+        run::check(host(), &config)
+    }
+}
+
+fn host() -> Rc<dyn Host> {
+    Imports::report_panics();
+    Rc::new(Imports::default())
+}

@@ -1,0 +1,70 @@
+//! All that one request puts before a model.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Message;
+
+#[derive(Serialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+    /// The parts of the description and the parameters that the user wrote.
+    #[serde(skip)]
+    pub given: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum ToolChoice {
+    Auto,
+    Required,
+    None,
+    Named(String),
+}
+
+impl ToolChoice {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Auto => "auto".to_owned(),
+            Self::Required => "required".to_owned(),
+            Self::None => "none".to_owned(),
+            Self::Named(name) => format!("tool:{name}"),
+        }
+    }
+}
+
+pub struct Prompt<'a> {
+    pub system: &'a str,
+    pub messages: &'a VecDeque<Message>,
+    pub tools: &'a [&'a ToolSpec],
+    pub choice: Option<&'a ToolChoice>,
+}
+
+impl Prompt<'_> {
+    /// The tools to declare. A history with calls in it needs their definitions even when no
+    /// further call is wanted.
+    pub fn declared_tools(&self) -> &[&ToolSpec] {
+        let has_calls = |message: &Message| matches!(message, Message::Assistant(reply, _) if !reply.calls.is_empty());
+        if self.choice == Some(&ToolChoice::None) && !self.messages.iter().any(has_calls) {
+            &[]
+        } else {
+            self.tools
+        }
+    }
+
+    /// The choice to send. Naming a tool that is not on offer degrades to requiring any.
+    pub fn declared_choice(&self) -> Option<&ToolChoice> {
+        if self.declared_tools().is_empty() {
+            return None;
+        }
+        match self.choice? {
+            ToolChoice::Named(name) if !self.tools.iter().any(|tool| tool.name == *name) => {
+                Some(&ToolChoice::Required)
+            }
+            choice => Some(choice),
+        }
+    }
+}

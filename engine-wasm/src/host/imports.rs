@@ -1,0 +1,163 @@
+//! The [`Host`] that is made of the component's imports.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nexus_contract::events::{Event, Place};
+use nexus_contract::json;
+
+use super::bindings::nexus::engine::waiting::Pending;
+use super::bindings::nexus::engine::{clock, commands, files, http, journal, patterns, waiting};
+use super::{
+    Chunk, Command, CommandOutput, Endpoint, Entry, FileError, Handle, Host, HttpReply, KeySource,
+    Refusal, RegexId, Root, SchemaId, Surroundings, TransportFault, Vendor,
+};
+
+#[derive(Default)]
+pub struct Imports {
+    pending: RefCell<BTreeMap<Handle, Pending>>,
+}
+
+impl Imports {
+    pub fn report_panics() {
+        std::panic::set_hook(Box::new(|panic| journal::panicked(&panic.to_string())));
+    }
+
+    fn keep(&self, pending: Pending) -> Handle {
+        let handle = Handle(pending.handle());
+        self.pending.borrow_mut().insert(handle, pending);
+        handle
+    }
+
+    fn take(&self, handle: Handle) -> Pending {
+        self.pending
+            .borrow_mut()
+            .remove(&handle)
+            .expect("a handle is given up once")
+    }
+}
+
+impl Host for Imports {
+    fn emit(
+        &self,
+        Place {
+            conversation,
+            depth,
+        }: Place,
+        event: &Event,
+    ) -> Duration {
+        let place = journal::Place {
+            conversation,
+            depth,
+        };
+        Duration::from_nanos(journal::emit(
+            place,
+            event.kind().name(),
+            &json::to_text(event),
+        ))
+    }
+
+    fn snapshot(&self, redacted: Option<&str>, keys: &[String]) {
+        journal::snapshot(redacted, keys);
+    }
+
+    fn warn(&self, message: &str) {
+        journal::warn(message);
+    }
+
+    fn wait(&self, among: &[Handle]) -> Handle {
+        let pending = self.pending.borrow();
+        let resources: Vec<_> = among.iter().map(|handle| &pending[handle]).collect();
+        among[waiting::wait(&resources) as usize]
+    }
+
+    fn release(&self, handle: Handle) {
+        drop(self.take(handle));
+    }
+
+    fn open_root(&self, path: &str, writable: bool) -> Result<Root, Refusal> {
+        files::open_root(path, writable)
+    }
+
+    fn read_text(&self, path: &str) -> Result<String, Refusal> {
+        files::read_text(path)
+    }
+
+    fn read(&self, root: Root, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
+        files::read(root, path, offset, length)
+    }
+
+    fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError> {
+        files::write(root, path, content)
+    }
+
+    fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError> {
+        files::entries(root, path)
+    }
+
+    fn connect(
+        &self,
+        vendor: Vendor,
+        base_url: Option<&str>,
+        key: &KeySource,
+    ) -> Result<Endpoint, Vec<Refusal>> {
+        http::connect(vendor, base_url, key)
+    }
+
+    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Handle {
+        self.keep(http::send(endpoint, model, body))
+    }
+
+    fn receive(&self, sent: Handle) -> Result<HttpReply, TransportFault> {
+        http::receive(self.take(sent))
+    }
+
+    fn commands_available(&self) -> Result<(), String> {
+        commands::available()
+    }
+
+    fn start(&self, command: &Command) -> Handle {
+        self.keep(commands::start(command))
+    }
+
+    fn collect(&self, started: Handle) -> CommandOutput {
+        commands::collect(self.take(started))
+    }
+
+    fn compile_regex(&self, source: &str) -> Result<RegexId, String> {
+        patterns::compile_regex(source)
+    }
+
+    fn is_match(&self, regex: RegexId, text: &str) -> bool {
+        patterns::is_match(regex, text)
+    }
+
+    fn find_all(&self, regex: RegexId, text: &str) -> Vec<(u32, u32)> {
+        patterns::find_all(regex, text)
+    }
+
+    fn compile_schema(&self, source: &str) -> Result<SchemaId, String> {
+        patterns::compile_schema(source)
+    }
+
+    fn violation(&self, schema: SchemaId, text: &str) -> Option<String> {
+        patterns::violation(schema, text)
+    }
+
+    fn elapsed(&self) -> u64 {
+        clock::elapsed()
+    }
+
+    fn time_left(&self) -> u64 {
+        clock::time_left()
+    }
+
+    fn timer(&self, ms: u64) -> Handle {
+        self.keep(clock::timer(ms))
+    }
+
+    fn look_around(&self) -> Surroundings {
+        clock::look_around()
+    }
+}

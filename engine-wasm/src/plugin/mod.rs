@@ -1,0 +1,15 @@
+//! What a plugin is, and what it can use while it installs itself.
+
+mod boot;
+mod prerequisites;
+
+pub use boot::{Boot, Invalid};
+pub use prerequisites::{Prerequisites, Required, Waived};
+
+/// A plugin is its typed settings, and what they add to the session.
+pub trait Plugin: serde::de::DeserializeOwned {
+    /// The part of the session that plugins of this kind add to, such as its gates or its tools.
+    type Part;
+
+    fn install(self, boot: &mut Boot, part: &mut Self::Part) -> Result<(), Invalid>;
+}

@@ -1,0 +1,42 @@
+//! What only a real model or a real tool needs from the machine.
+
+use crate::host::{Host, Refusal, Root, WORKSPACE};
+
+pub trait Prerequisites {
+    fn read_prompt(&self, path: &str) -> Result<String, Refusal>;
+    fn open_tool_folder(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
+    fn commands_available(&self) -> Result<(), String>;
+}
+
+pub struct Required<'a>(pub &'a dyn Host);
+
+impl Prerequisites for Required<'_> {
+    fn read_prompt(&self, path: &str) -> Result<String, Refusal> {
+        self.0.read_text(path)
+    }
+
+    fn open_tool_folder(&self, path: &str, writable: bool) -> Result<Root, Refusal> {
+        self.0.open_root(path, writable)
+    }
+
+    fn commands_available(&self) -> Result<(), String> {
+        self.0.commands_available()
+    }
+}
+
+/// For a run in which recorded replies and results stand in for the models and the tools.
+pub struct Waived;
+
+impl Prerequisites for Waived {
+    fn read_prompt(&self, _: &str) -> Result<String, Refusal> {
+        Ok(String::new())
+    }
+
+    fn open_tool_folder(&self, _: &str, _: bool) -> Result<Root, Refusal> {
+        Ok(WORKSPACE)
+    }
+
+    fn commands_available(&self) -> Result<(), String> {
+        Ok(())
+    }
+}

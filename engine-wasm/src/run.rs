@@ -1,0 +1,81 @@
+//! From a request to its response.
+
+use std::rc::Rc;
+
+use nexus_contract::tally::{ListedCall, RunSummary};
+
+use crate::assembly;
+use crate::context::Journal;
+use crate::host::{ErrorCode, Failure, Host, Request, Response, Setup, Survey, Tokens, ToolCall};
+
+pub fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
+    let journal = Rc::new(Journal::new(Rc::clone(&host)));
+    let (final_assistant_message, error) = match answer(host, &journal, &request, &setup) {
+        Ok(answer) => (answer, None),
+        Err(failure) => (String::new(), Some(failure)),
+    };
+    let RunSummary {
+        calls,
+        tokens,
+        latency_ms,
+    } = journal.take_summary();
+    Response {
+        schema: request.schema,
+        session_id: Some(setup.id),
+        final_assistant_message,
+        tool_calls: calls.into_iter().map(tool_call).collect(),
+        tokens: Tokens {
+            input: tokens.input,
+            output: tokens.output,
+        },
+        latency_ms,
+        metadata: request.metadata,
+        error,
+    }
+}
+
+/// Runs one turn for each input, and returns the last turn's answer.
+fn answer(
+    host: Rc<dyn Host>,
+    journal: &Rc<Journal>,
+    request: &Request,
+    setup: &Setup,
+) -> Result<String, Failure> {
+    let text = request
+        .config_inline
+        .as_ref()
+        .or(setup.config_file.as_ref());
+    let config = assembly::load(
+        &*host,
+        text.map_or("", String::as_str),
+        request.config_path.as_deref(),
+    )?;
+    let mut session = assembly::boot(host, journal, config, setup)?.start(request.max_turns)?;
+    let mut answer = String::new();
+    for input in std::iter::once(&request.user_input).chain(&setup.follow_ups) {
+        answer = session.turn(input).map_err(|message| Failure {
+            code: ErrorCode::RunFailed,
+            message,
+        })?;
+    }
+    Ok(answer)
+}
+
+fn tool_call(call: ListedCall) -> ToolCall {
+    ToolCall {
+        tool: call.tool,
+        args: call.args.map(|raw| Box::<str>::from(raw).into()),
+        result_summary: call.result_summary,
+        duration_ms: call.duration_ms,
+    }
+}
+
+pub fn check(host: Rc<dyn Host>, text: &str) -> Result<Survey, Failure> {
+    let setup = Setup {
+        overlay: true,
+        ..Setup::default()
+    };
+    let journal = Rc::new(Journal::new(Rc::clone(&host)));
+    let config = assembly::load(&*host, text, None)?;
+    Ok(assembly::boot(host, &journal, config, &setup)?.survey())
+}

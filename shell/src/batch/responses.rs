@@ -1,0 +1,173 @@
+//! Writes responses in the order of their requests, each as soon as those before it are out.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use nexus_contract::tally::Tokens;
+
+use super::input::Digest;
+use super::ledger::Ledger;
+use crate::failure::Failure;
+use crate::wire::Response;
+use crate::{output, stderr};
+
+/// How far each job may run ahead of a slow request. This bounds the memory that waits behind it.
+const LEAD_PER_JOB: u64 = 64;
+
+pub enum Sink {
+    Stdout,
+    File(Ledger),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub written: u64,
+    pub failed: u64,
+    pub tokens: Tokens,
+}
+
+impl Totals {
+    pub fn add(&mut self, tokens: Tokens, failed: bool) {
+        self.written += 1;
+        if failed {
+            self.failed += 1;
+        }
+        self.tokens += tokens;
+    }
+}
+
+struct Ready {
+    line: Vec<u8>,
+    request: Digest,
+    tokens: Tokens,
+    failure: Option<Failure>,
+}
+
+struct Backlog {
+    sink: Sink,
+    next: u64,
+    ready: BTreeMap<u64, Ready>,
+    totals: Totals,
+    open: bool,
+    error: Option<anyhow::Error>,
+}
+
+pub struct Responses {
+    state: Mutex<Backlog>,
+    moved: Condvar,
+    lead: u64,
+    progress: ProgressBar,
+}
+
+impl Responses {
+    pub fn new(sink: Sink, totals: Totals, jobs: usize, progress: ProgressBar) -> Self {
+        let state = Backlog {
+            sink,
+            next: 0,
+            ready: BTreeMap::new(),
+            totals,
+            open: true,
+            error: None,
+        };
+        Self {
+            state: Mutex::new(state),
+            moved: Condvar::new(),
+            lead: jobs as u64 * LEAD_PER_JOB,
+            progress,
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, Backlog> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state().open
+    }
+
+    /// No further request starts.
+    pub fn close(&self) {
+        self.state().open = false;
+        self.moved.notify_all();
+    }
+
+    pub fn note_unreadable_input(&self, error: io::Error) {
+        self.state()
+            .error
+            .get_or_insert(anyhow::Error::new(error).context("cannot read the input"));
+    }
+
+    /// Says whether to go on.
+    pub fn wait_for_room(&self, position: u64) -> bool {
+        let state = self.moved.wait_while(self.state(), |state| {
+            state.open && position >= state.next + self.lead
+        });
+        state.unwrap_or_else(PoisonError::into_inner).open
+    }
+
+    pub fn submit(&self, position: u64, response: &Response, request: Digest) {
+        let ready = Ready {
+            line: response.to_line(),
+            request,
+            tokens: response.tokens,
+            failure: response.error.clone(),
+        };
+        let state = &mut *self.state();
+        state.ready.insert(position, ready);
+        while let Some(Ready {
+            line,
+            request,
+            tokens,
+            failure,
+        }) = state.ready.remove(&state.next)
+        {
+            let written = match &mut state.sink {
+                Sink::Stdout => output::stdout(&line),
+                Sink::File(ledger) => ledger.write(&line, request),
+            };
+            if let Err(error) = written.context("cannot write a response") {
+                (state.open, state.error) = (false, Some(error));
+                break;
+            }
+            state.next += 1;
+            state.totals.add(tokens, failure.is_some());
+            self.progress.inc(1);
+            if let Some(failure) = failure {
+                // A wrong key fails every request, and nobody is watching the file.
+                if state.totals.failed == 1 && matches!(state.sink, Sink::File(_)) {
+                    let number = state.totals.written;
+                    self.progress.suspend(|| {
+                        stderr::warn(format_args!(
+                            "response {number} is the first to fail: {failure}"
+                        ))
+                    });
+                }
+                self.progress
+                    .set_message(format!("{} failed", state.totals.failed));
+            }
+        }
+        self.moved.notify_all();
+    }
+
+    pub fn finish(self, complete: bool) -> Result<Totals> {
+        self.progress.finish_and_clear();
+        let Backlog {
+            sink,
+            totals,
+            error,
+            ..
+        } = self
+            .state
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        match (error, sink) {
+            (Some(error), _) => return Err(error),
+            (None, Sink::File(mut ledger)) if complete => ledger.mark_done()?,
+            (None, _) => {}
+        }
+        Ok(totals)
+    }
+}

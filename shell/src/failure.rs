@@ -1,0 +1,111 @@
+//! Why a run failed.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ErrorCode {
+    InvalidRequest,
+    ConfigLoad,
+    EngineBoot,
+    RunFailed,
+    Timeout,
+    Internal,
+}
+
+/// The outer error means that the shell stopped the engine; the inner one is the engine's own.
+pub type EngineResult<T> = Result<Result<T, Failure>, Failure>;
+
+/// The errors that mean that the machine has run out of something, each with its remedy.
+const EXHAUSTED: [(i32, &str); 7] = [
+    (libc::EMFILE, "raise `ulimit -n`, or run fewer jobs at once"),
+    (libc::ENFILE, "the system's table of open files is full"),
+    (libc::ENOMEM, "free some memory, or raise `ulimit -v`"),
+    (
+        libc::ENOSPC,
+        "free some disk space, or set TMPDIR to a larger disk",
+    ),
+    (
+        libc::EDQUOT,
+        "raise the disk quota, or set TMPDIR to another disk",
+    ),
+    (libc::EFBIG, "raise `ulimit -f`"),
+    (libc::EIO, "check the disk"),
+];
+/// From a file, this only means that it is locked. From `fork` or a new thread, it is exhaustion.
+const NO_MORE_PROCESSES: (i32, &str) = (
+    libc::EAGAIN,
+    "raise `ulimit -u` or `ulimit -v`, or run fewer jobs at once",
+);
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            message: message.into(),
+        }
+    }
+
+    /// The machine failed at something that neither the config nor the model answers for.
+    pub fn host_fault(what: impl Display, error: &io::Error) -> Self {
+        let mut remedies = EXHAUSTED.iter().chain([&NO_MORE_PROCESSES]);
+        let remedy = remedies.find(|(code, _)| error.raw_os_error() == Some(*code));
+        let remedy = remedy
+            .map(|(_, remedy)| format!("; {remedy}"))
+            .unwrap_or_default();
+        Self::new(
+            ErrorCode::RunFailed,
+            format!("host fault: {what}: {error}{remedy}"),
+        )
+    }
+
+    /// Fails with a host fault if the machine has run out of something. Any other error is the
+    /// doing of whoever asked.
+    pub fn check_host(what: impl Display, error: &io::Error) -> Result<(), Self> {
+        if EXHAUSTED
+            .iter()
+            .any(|(code, _)| error.raw_os_error() == Some(*code))
+        {
+            return Err(Self::host_fault(what, error));
+        }
+        Ok(())
+    }
+}
+
+/// Turns a panic of the shell's own into a failure, so that there is a response whatever happens.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let message = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref::<&str>().copied());
+        Failure::new(
+            ErrorCode::Internal,
+            format!("the shell panicked: {}", message.unwrap_or("no message")),
+        )
+    })
+}
+
+impl Display for ErrorCode {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

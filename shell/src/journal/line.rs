@@ -1,0 +1,128 @@
+//! One line of a stored journal.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nexus_contract::duration::millis;
+use nexus_contract::events::{Event, Kind, Place};
+use nexus_contract::tally::{RunSummary, Tally};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::effects;
+use crate::failure::{EngineResult, Failure};
+
+pub const SESSION_START: &str = "io.session.start";
+pub const SESSION_END: &str = "io.session.end";
+
+#[derive(Clone, Deserialize)]
+pub struct Line {
+    /// Its number in the file. The lines that an older format's one line becomes all have that one's.
+    #[serde(default)]
+    pub seq: u64,
+    #[serde(default)]
+    pub ts: Timestamp,
+    /// Any text, since Go Nexus has kinds that we lack.
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default)]
+    pub conversation: u32,
+    #[serde(default)]
+    pub depth: u32,
+    pub payload: Option<Box<RawValue>>,
+}
+
+impl Line {
+    pub fn payload(&self) -> &str {
+        self.payload.as_deref().map_or("{}", RawValue::get)
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.payload())
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind.name()
+    }
+
+    /// `None` for any line that is not a well-formed event of the engine's.
+    pub fn event(&self) -> Option<Event> {
+        Event::parse(Kind::named(&self.kind)?, self.payload()).ok()
+    }
+
+    pub fn is_effect(&self) -> bool {
+        self.kind.starts_with(effects::KIND_PREFIX)
+    }
+
+    pub fn time_since(&self, earlier: &Self) -> Duration {
+        between(earlier.ts, self.ts)
+    }
+}
+
+/// The payload of the last line.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub answer: String,
+    pub error: Option<Failure>,
+    /// The shell ended the run, wherever the engine happened to be.
+    pub stopped: bool,
+}
+
+impl From<EngineResult<String>> for RunEnd {
+    fn from(result: EngineResult<String>) -> Self {
+        let stopped = result.is_err();
+        match result.flatten() {
+            Ok(answer) => Self {
+                answer,
+                error: None,
+                stopped,
+            },
+            Err(failure) => Self {
+                answer: String::new(),
+                error: Some(failure),
+                stopped,
+            },
+        }
+    }
+}
+
+impl RunEnd {
+    pub fn into_result(self) -> Result<String, Failure> {
+        self.error.map_or(Ok(self.answer), Err)
+    }
+}
+
+/// What the writer tallied as it wrote these lines. `Err` names a line that it cannot have written.
+pub fn summarize(lines: &[Line]) -> Result<RunSummary, String> {
+    let mut tally = Tally::default();
+    for line in lines {
+        let at = line.time_since(&lines[0]);
+        tally.mark(at);
+        if let Some(kind) = Kind::named(&line.kind) {
+            let event = Event::parse(kind, line.payload()).map_err(|error| {
+                format!(
+                    "line {}: a {} event is malformed: {error}",
+                    line.seq, line.kind
+                )
+            })?;
+            let place = Place {
+                conversation: line.conversation,
+                depth: line.depth,
+            };
+            tally
+                .observe(place, at, &event)
+                .map_err(|error| format!("line {}: {error}", line.seq))?;
+        }
+    }
+    Ok(tally.into_summary())
+}
+
+fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}
+
+/// Whole milliseconds from one moment to a later one.
+pub fn millis_between(earlier: Timestamp, later: Timestamp) -> u64 {
+    millis(between(earlier, later))
+}

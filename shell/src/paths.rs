@@ -1,0 +1,35 @@
+//! Host paths as users write them.
+
+use std::path::{Component, Path, PathBuf};
+
+/// Expands a leading `~` or `~/`.
+pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
+    match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.as_ref().to_owned(),
+    }
+}
+
+/// The path made absolute, with `~` and links resolved as far as it exists. Whether it exists
+/// makes no difference that a config could observe.
+pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
+    let path = expand_home(path);
+    let mut resolved = if path.is_absolute() {
+        PathBuf::new()
+    } else {
+        std::env::current_dir().unwrap_or_default()
+    };
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(resolved.pop()),
+            part => {
+                resolved.push(part);
+                if resolved.is_symlink() {
+                    resolved = resolved.canonicalize().unwrap_or(resolved);
+                }
+            }
+        }
+    }
+    resolved
+}

@@ -1,0 +1,168 @@
+//! A folder of recordings, each named `<digest>-<time>-<session>`, so the newest sorts last.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::value::RawValue;
+
+use crate::bundle::{self, About, Bundle, Draft, JOURNAL_FOLDER};
+use crate::cursor::compare::{common_prefix, text_difference};
+use crate::deadline::Deadline;
+use crate::failure::{ErrorCode, Failure};
+use crate::journal::{self, Figures, Header};
+use crate::run::{self, Trace};
+use crate::stderr::Warnings;
+use crate::task::Task;
+use crate::wire::Response;
+
+/// A miss looks for its nearest among this many recordings at most.
+const MAX_COMPARED: usize = 2000;
+
+pub struct RecordingStore {
+    folder: PathBuf,
+    /// Listed once, so that a batch does not list the folder for every request.
+    names: Mutex<BTreeSet<String>>,
+}
+
+impl RecordingStore {
+    pub fn open(folder: PathBuf) -> Self {
+        let store = Self {
+            folder,
+            names: Mutex::default(),
+        };
+        store.relist();
+        store
+    }
+
+    fn names(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn relist(&self) {
+        let entries = std::fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten();
+        *self.names() = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+    }
+
+    fn newest(&self, digest: &str) -> Option<PathBuf> {
+        self.names()
+            .range(format!("{digest}-")..format!("{digest}."))
+            .next_back()
+            .map(|name| self.folder.join(name))
+    }
+
+    pub fn record(&self, task: &Task, trace: &Trace) -> anyhow::Result<()> {
+        let (digest, session) = (task.digest(), &trace.session);
+        let name = format!(
+            "{digest}-{}-{}",
+            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"),
+            &session.id[..4]
+        );
+        let mut figures = Figures::default();
+        journal::stream_lines(&session.events, |line| figures.observe(&line))?;
+        let about = About {
+            name: name.clone(),
+            ..About::default()
+        };
+        Draft {
+            about,
+            config: trace.config.as_deref(),
+            inputs: &task.inputs,
+            figures: &figures,
+        }
+        .publish(&self.folder.join(&name), |folder| {
+            bundle::write_journal(folder, &trace.header(task), &session.events)
+        })?;
+        if let Some(older) = self.newest(&digest) {
+            Warnings::new(task.label.as_deref()).write(&format!(
+                "this request was already recorded, as {}; that is kept, and replays use the newest. \
+                 Tell epochs and workspaces apart in `metadata`",
+                older.display()
+            ));
+        }
+        self.names().insert(name);
+        Ok(())
+    }
+
+    pub fn replay(&self, task: &Task, deadline: Deadline) -> Result<Response, Failure> {
+        let failed = |message| Failure::new(ErrorCode::RunFailed, message);
+        let digest = task.digest();
+        let path = self.newest(&digest).or_else(|| {
+            self.relist();
+            self.newest(&digest)
+        });
+        let path = path.ok_or_else(|| failed(self.explain_miss(task, deadline)))?;
+        let recording = Bundle::open(&path).and_then(|bundle| bundle.recording().cloned());
+        let recording = recording.map_err(|error| failed(format!("cannot replay: {error:#}")))?;
+        Ok(super::replay(task, &recording, &path.display().to_string(), deadline)?.response)
+    }
+
+    fn explain_miss(&self, task: &Task, deadline: Deadline) -> String {
+        let miss = format!(
+            "replay miss: {} has no recording of this request",
+            self.folder.display()
+        );
+        // Stored configs have no keys, and a message must not show one either.
+        let config = run::review(&task.config, &Arc::default(), deadline, Warnings::silent())
+            .storable_config;
+        let wanted = facets(&Task {
+            config: config.unwrap_or_else(|| "(a config that does not parse)".to_owned()),
+            ..task.clone()
+        });
+
+        let names: Vec<_> = self.names().iter().take(MAX_COMPARED).cloned().collect();
+        let stored = names
+            .into_iter()
+            .take_while(|_| deadline.check().is_ok())
+            .filter_map(|name| {
+                let path = self.folder.join(&name);
+                let provenance = Header::load(&path.join(JOURNAL_FOLDER)).ok()?.nexus?;
+                Some((
+                    name,
+                    facets(&bundle::read_task(&path, Some(&provenance)).ok()?),
+                ))
+            });
+        let nearest = stored.max_by_key(|(_, stored)| {
+            let pairs = stored
+                .iter()
+                .zip(&wanted)
+                .map(|((_, then), (_, now))| (then, now));
+            (
+                pairs.clone().filter(|(then, now)| then == now).count(),
+                pairs
+                    .map(|(then, now)| common_prefix(then, now))
+                    .sum::<usize>(),
+            )
+        });
+        let Some((name, stored)) = nearest else {
+            return format!("{miss}, nor of any other; make one with --record");
+        };
+        let difference = stored.iter().zip(&wanted).find(|(then, now)| then != now).map_or_else(
+            || "the config differs in an inline key or in its layout, or the folder was renamed".to_owned(),
+            |((what, then), (_, now))| text_difference(what, then, now),
+        );
+        format!("{miss}. The nearest is {name}, where {difference}")
+    }
+}
+
+/// The parts of a request that its digest covers.
+fn facets(task: &Task) -> [(&'static str, String); 4] {
+    [
+        ("user_input", task.inputs.join("\n")),
+        ("the config", task.config.clone()),
+        (
+            "metadata",
+            task.metadata
+                .as_deref()
+                .map_or("", RawValue::get)
+                .to_owned(),
+        ),
+        ("max_turns", task.max_turns.to_string()),
+    ]
+}

@@ -1,0 +1,116 @@
+//! What a run leaves to be stored or graded.
+
+use std::fs;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Session;
+use crate::bundle::{self, JOURNAL_FOLDER};
+use crate::failure::Failure;
+use crate::journal::{ENGINE, FORMAT, Header, Provenance};
+use crate::limits::Limits;
+use crate::stderr;
+use crate::task::Task;
+use crate::wire::Response;
+
+/// Dropping it removes the session.
+pub struct Trace {
+    pub session: Session,
+    /// The config without its keys, if it parsed.
+    pub config: Option<String>,
+    pub(super) limits: Limits,
+}
+
+/// `metadata/session.json`, with Go Nexus's names.
+#[derive(Serialize)]
+struct SessionSummary<'a> {
+    id: &'a str,
+    started_at: Timestamp,
+    ended_at: Timestamp,
+    prompt_tokens_used: u64,
+    completion_tokens_used: u64,
+    status: SessionStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a Failure>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum SessionStatus {
+    Completed,
+    Failed,
+}
+
+impl Trace {
+    pub fn header(&self, task: &Task) -> Header {
+        let redacted = self
+            .config
+            .as_deref()
+            .filter(|stored| *stored != task.config);
+        Header {
+            schema_version: "1".to_owned(),
+            created_at: self.session.created_at,
+            session_id: self.session.id.clone(),
+            nexus: Some(Provenance {
+                format: FORMAT,
+                engine: ENGINE.to_owned(),
+                digest: task.digest(),
+                stored_digest: redacted.map(|config| task.digest_with(config)),
+                max_turns: task.max_turns,
+                metadata: task.metadata.clone(),
+                overlay: task.overlay,
+                default_role: task.default_role.clone(),
+                limits: self.limits,
+                config_stored: self.config.is_some(),
+            }),
+        }
+    }
+
+    /// Adds what `promote` needs to make a case of the session.
+    pub(super) fn describe_if_kept(&self, task: &Task, response: &Response) {
+        if self.session.is_kept()
+            && let Err(error) = self.describe(task, response)
+        {
+            stderr::warn(format_args!(
+                "the session at {} is incomplete: {error}",
+                self.session.path.display()
+            ));
+        }
+    }
+
+    fn describe(&self, task: &Task, response: &Response) -> anyhow::Result<()> {
+        let Session {
+            id,
+            created_at,
+            path,
+            ..
+        } = &self.session;
+        let summary = SessionSummary {
+            id,
+            started_at: *created_at,
+            ended_at: Timestamp::now(),
+            prompt_tokens_used: response.tokens.input,
+            completion_tokens_used: response.tokens.output,
+            status: if response.error.is_some() {
+                SessionStatus::Failed
+            } else {
+                SessionStatus::Completed
+            },
+            error: response.error.as_ref(),
+        };
+        fs::write(
+            path.join("metadata/session.json"),
+            serde_json::to_string_pretty(&summary)? + "\n",
+        )?;
+        self.header(task).store(&path.join(JOURNAL_FOLDER))?;
+        fs::write(
+            path.join(Session::INPUTS_FILE),
+            bundle::inputs_yaml(&task.inputs)?,
+        )?;
+        if let Some(config) = &self.config {
+            fs::write(path.join(Session::CONFIG_FILE), config)?;
+        }
+        Ok(())
+    }
+}

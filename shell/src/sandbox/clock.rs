@@ -1,0 +1,78 @@
+//! Time, and the facts about the machine that a prompt may state. These need no grant.
+
+use std::time::Duration;
+
+use nexus_contract::duration::millis;
+
+use super::waiting::SlowEffect;
+use super::{Capabilities, Perform};
+use crate::deadline::Deadline;
+use crate::effects::clock::{Elapsed, LookAround, StartTimer, Surroundings, TimeLeft};
+use crate::effects::waiting::PendingId;
+use crate::failure::Failure;
+
+const MAX_TIMERS: usize = 256;
+
+impl Perform for Elapsed {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<u64, Failure> {
+        Ok(millis(capabilities.deadline.elapsed()))
+    }
+}
+
+impl Perform for TimeLeft {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<u64, Failure> {
+        Ok(millis(capabilities.deadline.time_left()))
+    }
+}
+
+struct Timer(Deadline);
+
+impl SlowEffect for Timer {
+    fn time_left(&self) -> Duration {
+        self.0.time_left()
+    }
+
+    fn advance(&mut self) -> bool {
+        self.time_left().is_zero()
+    }
+}
+
+impl Perform for StartTimer {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<PendingId, Failure> {
+        capabilities.waiting.begin(MAX_TIMERS, "timers", || {
+            Ok(Timer(Deadline::after(Duration::from_millis(self.ms))))
+        })
+    }
+
+    fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<PendingId, Failure> {
+        Self { ms: 0 }.perform(capabilities)
+    }
+}
+
+impl Perform for LookAround {
+    const CHANGES_NOTHING: bool = true;
+
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Surroundings, Failure> {
+        let now = jiff::ZonedDateTime::now();
+        // Go's names, which prompts written for Go Nexus expect.
+        let os = std::env::consts::OS.replace("macos", "darwin");
+        let arch = std::env::consts::ARCH
+            .replace("x86_64", "amd64")
+            .replace("aarch64", "arm64");
+        Ok(Surroundings {
+            date: now.strftime("%F").to_string(),
+            time: now.strftime("%T").to_string(),
+            timezone: now.strftime("%Z").to_string(),
+            cwd: std::env::current_dir()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+            session_dir: capabilities.session.display().to_string(),
+            os: format!("{os}/{arch}"),
+        })
+    }
+}

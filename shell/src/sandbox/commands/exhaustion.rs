@@ -1,0 +1,75 @@
+//! Tells when a command failed because the machine had run out of something. A command can print
+//! anything, so its words only say where to look, and the machine itself is then asked.
+
+use std::io;
+use std::path::Path;
+use std::sync::RwLock;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::spec::MAX_FILE_BYTES;
+use crate::effects::commands::{CommandOutput, CommandStatus};
+use crate::failure::Failure;
+
+/// A command that met the limit has freed its own processes by now, so room for one says nothing.
+const SPARE_PROCESSES: usize = 32;
+const SPARE_DISK_BYTES: u64 = 1 << 20;
+
+pub fn check(output: &CommandOutput, session: &Path) -> Result<(), Failure> {
+    let printed = |words: &[&str]| {
+        words
+            .iter()
+            .any(|word| output.stderr.contains(word) || output.stdout.contains(word))
+    };
+    let fault = |what, error: io::Error| Err(Failure::host_fault(what, &error));
+    if printed(&["No space left on device"]) && is_disk_full(session) {
+        return fault(
+            "a command ran out of disk space",
+            io::Error::from_raw_os_error(libc::ENOSPC),
+        );
+    }
+    if printed(&[
+        "Cannot fork",
+        "can't fork",
+        "Resource temporarily unavailable",
+    ]) && let Err(error) = start_spare_threads()
+    {
+        return fault("a command ran out of processes", error);
+    }
+    let was_too_large = matches!(output.status, CommandStatus::Exited(status) if status == 128 + libc::SIGXFSZ)
+        || printed(&["File size limit exceeded", "File too large"]);
+    if was_too_large
+        && getrlimit(Resource::Fsize)
+            .current
+            .is_some_and(|limit| limit < MAX_FILE_BYTES)
+    {
+        return fault(
+            "a command met the limit on a file's size",
+            io::Error::from_raw_os_error(libc::EFBIG),
+        );
+    }
+    Ok(())
+}
+
+fn is_disk_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|disk| {
+        let counts_files = disk.f_files > 0;
+        disk.f_bavail.saturating_mul(disk.f_frsize) < SPARE_DISK_BYTES
+            || counts_files && disk.f_favail == 0
+    })
+}
+
+/// Threads count against the same limits as processes.
+fn start_spare_threads() -> io::Result<()> {
+    let gate = RwLock::new(());
+    std::thread::scope(|scope| {
+        // Held until all have started, so that they exist at once.
+        let _closed = gate.write();
+        (0..SPARE_PROCESSES).try_for_each(|_| {
+            std::thread::Builder::new()
+                .stack_size(64 << 10)
+                .spawn_scoped(scope, || drop(gate.read()))
+                .map(drop)
+        })
+    })
+}

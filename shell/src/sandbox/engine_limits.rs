@@ -1,0 +1,127 @@
+//! What holds every store in check: the deadline, fuel and a cap on memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use wasmtime::{Engine, Store, Trap, UpdateDeadline};
+
+use crate::deadline::Deadline;
+use crate::failure::{ErrorCode, Failure};
+use crate::limits::Limits;
+
+const MAX_TABLE_ELEMENTS: usize = 1 << 20;
+/// The most that one call may hand to the shell: a 64 MiB input, escaped.
+const MAX_BYTES_PER_CALL: usize = 256 << 20;
+
+/// Clones share one allowance of memory.
+#[derive(Clone)]
+pub struct EngineLimits {
+    deadline: Deadline,
+    limits: Limits,
+    memory_used: Arc<AtomicU64>,
+}
+
+impl EngineLimits {
+    pub fn new(deadline: Deadline, limits: Limits) -> Self {
+        Self {
+            deadline,
+            limits,
+            memory_used: Arc::default(),
+        }
+    }
+
+    pub fn check_deadline(&self) -> Result<(), Failure> {
+        self.deadline.check()
+    }
+
+    pub fn store<T>(runtime: &Engine, data: T, limits_of: fn(&mut T) -> &mut Self) -> Store<T> {
+        let mut store = Store::new(runtime, data);
+        let Self {
+            deadline, limits, ..
+        } = *limits_of(store.data_mut());
+        store.limiter(move |data| limits_of(data));
+        store.set_hostcall_fuel(MAX_BYTES_PER_CALL);
+        store
+            .set_fuel(limits.fuel)
+            .expect("the configuration turns fuel on");
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(move |_| {
+            Ok(deadline.check().map(|()| UpdateDeadline::Continue(1))?)
+        });
+        store
+    }
+
+    /// Names the limit that was hit, if the error comes from one, be it ours or the machine's.
+    pub fn explain(&self, error: &wasmtime::Error) -> Option<Failure> {
+        match error.downcast_ref::<Trap>() {
+            Some(Trap::OutOfFuel) => Some(Failure::new(
+                ErrorCode::Timeout,
+                format!(
+                    "the engine ran out of fuel ({}); raise --fuel",
+                    self.limits.fuel
+                ),
+            )),
+            Some(Trap::StackOverflow) => Some(Failure::new(
+                ErrorCode::RunFailed,
+                "the engine ran out of stack memory",
+            )),
+            _ => error
+                .downcast_ref::<Failure>()
+                .cloned()
+                .or_else(|| host_fault(error)),
+        }
+    }
+}
+
+/// Nothing that the engine does fails with an error of the system.
+fn host_fault(error: &wasmtime::Error) -> Option<Failure> {
+    let code = error
+        .chain()
+        .find_map(|cause| match cause.downcast_ref::<rustix::io::Errno>() {
+            Some(errno) => Some(errno.raw_os_error()),
+            None => cause.downcast_ref::<std::io::Error>()?.raw_os_error(),
+        })?;
+    let what = match code {
+        libc::ENOMEM => {
+            "cannot map the engine's memory, which takes a little over 4 GiB of address space, and as much again with patterns"
+        }
+        _ => "cannot start the engine",
+    };
+    Some(Failure::host_fault(
+        what,
+        &std::io::Error::from_raw_os_error(code),
+    ))
+}
+
+impl wasmtime::ResourceLimiter for EngineLimits {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        let (more, max) = ((desired - current) as u64, self.limits.max_memory);
+        if self
+            .memory_used
+            .fetch_add(more, Ordering::Relaxed)
+            .saturating_add(more)
+            > max
+        {
+            let message = format!(
+                "the engine needs more than {} MiB of memory; raise --max-memory",
+                max >> 20
+            );
+            return Err(Failure::new(ErrorCode::RunFailed, message).into());
+        }
+        Ok(true)
+    }
+
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        Ok(desired <= MAX_TABLE_ELEMENTS)
+    }
+}

@@ -1,0 +1,133 @@
+//! Private folders in the temp folder, and the removal of whatever a run leaves in one.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, MetadataExt};
+
+use crate::failure::{ErrorCode, Failure};
+use crate::{paths, stderr};
+
+const PRIVATE: u32 = 0o700;
+/// A folder with a longer path is moved up to the root before it is emptied.
+const MAX_PATH_BYTES: usize = 512;
+
+/// A private folder that is removed when dropped.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn create() -> Result<Self, Failure> {
+        create_temporary(&random_id()?).map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.0);
+    }
+}
+
+pub fn random_id() -> Result<String, Failure> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random)
+        .map_err(|error| Failure::new(ErrorCode::Internal, format!("no randomness: {error}")))?;
+    Ok(hex::encode(random))
+}
+
+pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
+    let path = paths::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{id:.16}"));
+    create_private(path).map_err(|failure| match failure.code {
+        ErrorCode::Internal => Failure {
+            message: format!(
+                "{}; set TMPDIR to a folder that you can write",
+                failure.message
+            ),
+            ..failure
+        },
+        _ => failure,
+    })
+}
+
+pub fn create_private(path: PathBuf) -> Result<PathBuf, Failure> {
+    DirBuilder::new()
+        .mode(PRIVATE)
+        .create(&path)
+        .map_err(|error| uncreatable(&path, &error))?;
+    Ok(path)
+}
+
+pub fn uncreatable(path: &Path, error: &io::Error) -> Failure {
+    let what = format!("cannot create the session at {}", path.display());
+    match Failure::check_host(&what, error) {
+        Ok(()) => Failure::new(ErrorCode::Internal, format!("{what}: {error}")),
+        Err(fault) => fault,
+    }
+}
+
+/// Removes a folder, if there is one.
+pub fn remove(root: &Path) {
+    let removed = try_remove(root).or_else(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            fs::set_permissions(root, Permissions::from_mode(PRIVATE))
+                .and_then(|()| try_remove(root))
+        }
+        _ => Err(error),
+    });
+    if let Err(error) = removed
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        stderr::warn(format_args!("cannot remove {}: {error}", root.display()));
+    }
+}
+
+fn try_remove(root: &Path) -> io::Result<()> {
+    // It stays open across `rmdir`. The disk then frees the folder at the close, and not while
+    // `rmdir` holds the lock on the parent, which every other job needs.
+    let opened = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(root)?;
+    let opened = Dir::from_std_file(opened);
+    empty(&opened)?;
+    fs::remove_dir(root)
+}
+
+/// Commands leave folders that are read-only, or nested deeper than any stack or path allows. So
+/// this is a loop, where `remove_dir_all` recurses.
+fn empty(root: &Dir) -> io::Result<()> {
+    let mut folders = vec![PathBuf::from(".")];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next).cloned() {
+        next += 1;
+        for entry in root.read_dir(&folder)?.collect::<io::Result<Vec<_>>>()? {
+            let metadata = entry.metadata()?;
+            if !metadata.is_dir() {
+                entry.remove_file()?;
+                continue;
+            }
+            let mut inner = folder.join(entry.file_name());
+            if metadata.mode() & PRIVATE != PRIVATE {
+                root.set_permissions(
+                    &inner,
+                    cap_std::fs::Permissions::from_std(Permissions::from_mode(PRIVATE)),
+                )?;
+            }
+            if inner.as_os_str().len() > MAX_PATH_BYTES {
+                let shallow = PathBuf::from(random_id().map_err(io::Error::other)?);
+                root.rename(&inner, root, &shallow)?;
+                inner = shallow;
+            }
+            folders.push(inner);
+        }
+    }
+    folders[1..]
+        .iter()
+        .rev()
+        .try_for_each(|folder| root.remove_dir(folder))
+}

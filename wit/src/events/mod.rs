@@ -1,0 +1,150 @@
+//! The journal's events. Names and casing are Go Nexus's, and every field is optional on the way
+//! in, because its hand-built journals leave most of them out.
+//!
+//! `Given` appears beside text that is partly our own wording. It lists the parts that the user
+//! or a model supplied, and a replay compares those alone.
+
+/// Declares a struct in the journal's conventions.
+macro_rules! payload {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attr:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+        #[serde(default, rename_all = "PascalCase")]
+        pub struct $name {
+            $($(#[$attr])* pub $field: $type,)*
+        }
+    };
+}
+
+mod human;
+mod model;
+mod plan;
+mod subagent;
+mod tool;
+mod turn;
+
+pub use human::*;
+pub use model::*;
+pub use plan::*;
+pub use subagent::*;
+pub use tool::*;
+pub use turn::*;
+
+macro_rules! events {
+    ($($variant:ident($payload:ty) = $name:literal,)*) => {
+        /// Serialises as its payload alone.
+        #[derive(Clone, Debug, serde::Serialize)]
+        #[serde(untagged)]
+        pub enum Event {
+            $($variant($payload),)*
+        }
+
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Kind {
+            $($variant,)*
+        }
+
+        impl Event {
+            pub fn parse(kind: Kind, payload: &str) -> serde_json::Result<Self> {
+                match kind {
+                    $(Kind::$variant => serde_json::from_str(payload).map(Self::$variant),)*
+                }
+            }
+
+            pub fn kind(&self) -> Kind {
+                match self {
+                    $(Self::$variant(_) => Kind::$variant,)*
+                }
+            }
+        }
+
+        impl Kind {
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+events! {
+    Halted(Halted) = "agent.halted",
+    TurnEnd(Turn) = "agent.turn.end",
+    TurnStart(Turn) = "agent.turn.start",
+    HitlRequested(HitlRequest) = "hitl.requested",
+    HitlResponded(HitlResponse) = "hitl.responded",
+    Input(Input) = "io.input",
+    Output(Output) = "io.output",
+    LlmError(LlmError) = "llm.error",
+    LlmRequest(LlmRequest) = "llm.request",
+    LlmResponse(LlmResponse) = "llm.response",
+    PlanApprovalRequest(PlanApproval) = "plan.approval.request",
+    PlanApprovalResponse(PlanApproval) = "plan.approval.response",
+    PlanCreated(PlanState) = "plan.created",
+    PlanProgress(PlanProgress) = "plan.progress",
+    PlanRequest(PlanRequest) = "plan.request",
+    PlanResult(PlanState) = "plan.result",
+    ProviderFallback(ProviderFallback) = "provider.fallback",
+    SkillActivate(SkillSummary) = "skill.activate",
+    SkillDiscover(SkillList) = "skill.discover",
+    SkillLoaded(SkillSummary) = "skill.loaded",
+    SubagentComplete(SubagentResult) = "subagent.complete",
+    SubagentIteration(SubagentIteration) = "subagent.iteration",
+    SubagentSpawn(SubagentTask) = "subagent.spawn",
+    SubagentStarted(SubagentTask) = "subagent.started",
+    ToolInvoke(ToolInvoke) = "tool.invoke",
+    ToolRefused(ToolInvoke) = "tool.refused",
+    ToolRegister(ToolDefinition) = "tool.register",
+    ToolResult(ToolResult) = "tool.result",
+    ToolTimeout(ToolTimedOut) = "tool.timeout",
+}
+
+impl Kind {
+    pub fn is_unknown_to_go_nexus(self) -> bool {
+        matches!(
+            self,
+            Self::Halted | Self::LlmError | Self::PlanProgress | Self::ToolRefused
+        )
+    }
+
+    /// Go Nexus marks these in its journal.
+    pub fn is_side_effect(self) -> bool {
+        matches!(
+            self,
+            Self::LlmRequest
+                | Self::LlmResponse
+                | Self::ToolInvoke
+                | Self::ToolResult
+                | Self::HitlRequested
+                | Self::HitlResponded
+        )
+    }
+}
+
+impl Event {
+    /// What the provider billed for it.
+    pub fn usage(&self) -> Option<&Usage> {
+        match self {
+            Self::LlmResponse(LlmResponse { usage, .. })
+            | Self::LlmError(LlmError { usage, .. }) => Some(usage),
+            _ => None,
+        }
+    }
+}
+
+/// Where in a run an event happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Place {
+    /// 0 is the main agent's own conversation.
+    pub conversation: u32,
+    /// How many subagents stand between that conversation and the main agent.
+    pub depth: u32,
+}

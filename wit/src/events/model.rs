@@ -1,0 +1,127 @@
+//! Model calls.
+
+use super::Author;
+
+payload! {
+    /// Holds only what is new since the conversation's last request, so a journal grows linearly.
+    LlmRequest {
+        role: String,
+        provider: String,
+        model: String,
+        max_tokens: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reasoning: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool_choice: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tools: Option<Vec<OfferedTool>>,
+        /// How many messages went out, old ones included.
+        window: u64,
+        messages: Vec<PromptMessage>,
+        metadata: Origin,
+    }
+}
+
+payload! {
+    OfferedTool {
+        name: String,
+        /// The parts of its definition that the user wrote.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        given: Vec<String>,
+    }
+}
+
+payload! {
+    /// The plugin that made a model call, and what for.
+    Origin {
+        #[serde(rename = "_source")]
+        source: String,
+        #[serde(rename = "task_kind")]
+        task_kind: String,
+    }
+}
+
+payload! {
+    PromptMessage {
+        role: Author,
+        content: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        given: Option<Vec<String>>,
+    }
+}
+
+payload! {
+    LlmResponse {
+        content: String,
+        tool_calls: Vec<AskedCall>,
+        usage: Usage,
+        #[serde(rename = "CostUSD")]
+        cost_usd: f64,
+        model: String,
+        finish_reason: String,
+        metadata: Origin,
+    }
+}
+
+payload! {
+    AskedCall {
+        #[serde(rename = "ID")]
+        id: String,
+        name: String,
+        /// As the model wrote them, which may not be JSON.
+        arguments: String,
+    }
+}
+
+payload! {
+    /// Prompt tokens include cached ones, and completion tokens include reasoning.
+    Usage {
+        prompt_tokens: u64,
+        completion_tokens: u64,
+        total_tokens: u64,
+        reasoning_tokens: u64,
+        cached_tokens: u64,
+        cache_write_tokens: u64,
+    }
+}
+
+impl std::ops::AddAssign<&Self> for Usage {
+    /// Saturates, because a server may claim any number.
+    fn add_assign(&mut self, other: &Self) {
+        for (sum, more) in [
+            (&mut self.prompt_tokens, other.prompt_tokens),
+            (&mut self.completion_tokens, other.completion_tokens),
+            (&mut self.total_tokens, other.total_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+            (&mut self.cached_tokens, other.cached_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}
+
+payload! {
+    /// One failed attempt at a model call.
+    LlmError {
+        provider: String,
+        model: String,
+        attempt: u32,
+        error: String,
+        retry_in_ms: Option<u64>,
+        /// Some failures are billed.
+        usage: Usage,
+    }
+}
+
+payload! {
+    ProviderFallback {
+        role: String,
+        failed_provider: String,
+        failed_model: String,
+        error: String,
+        next_provider: String,
+        next_model: String,
+        attempt: usize,
+    }
+}

@@ -1,0 +1,93 @@
+//! Tools, skills and calls.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+payload! {
+    ToolDefinition {
+        name: String,
+        description: String,
+        /// A JSON Schema.
+        parameters: Value,
+    }
+}
+
+payload! {
+    ToolInvoke {
+        #[serde(rename = "ID")]
+        id: String,
+        name: String,
+        arguments: Option<Box<RawValue>>,
+        #[serde(rename = "TurnID")]
+        turn_id: String,
+        sequence: u64,
+        /// The call's position in the whole run. Models reuse ids, so results pair by this.
+        call: u64,
+    }
+}
+
+payload! {
+    ToolResult {
+        #[serde(rename = "ID")]
+        id: String,
+        name: String,
+        output: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        given: Option<Vec<String>>,
+        error: String,
+        #[serde(rename = "TurnID")]
+        turn_id: String,
+        call: u64,
+    }
+}
+
+payload! {
+    ToolTimedOut {
+        tool_name: String,
+        #[serde(rename = "CallID")]
+        call_id: String,
+        /// In nanoseconds.
+        timeout: u64,
+        #[serde(rename = "TurnID")]
+        turn_id: String,
+    }
+}
+
+payload! {
+    SkillSummary {
+        name: String,
+        description: String,
+        scope: String,
+    }
+}
+
+payload! {
+    SkillList {
+        skills: Vec<SkillSummary>,
+    }
+}
+
+/// Pairs each result with what was noted when its call began.
+pub struct OpenCalls<T>(Vec<(u64, String, T)>);
+
+impl<T> Default for OpenCalls<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> OpenCalls<T> {
+    pub fn open(&mut self, invoke: &ToolInvoke, note: T) {
+        self.0.push((invoke.call, invoke.id.clone(), note));
+    }
+
+    /// Go Nexus does not number its calls, so the id counts too, and the latest call wins.
+    pub fn close(&mut self, result: &ToolResult) -> Option<T> {
+        let position = self
+            .0
+            .iter()
+            .rposition(|(call, id, _)| *call == result.call && *id == result.id)?;
+        let (_, _, note) = self.0.remove(position);
+        Some(note)
+    }
+}
