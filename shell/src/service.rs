@@ -5,7 +5,7 @@ use std::fs::File;
 use crate::deadline::Deadline;
 use crate::failure::{self, ErrorCode, Failure};
 use crate::replay::RecordingStore;
-use crate::run::{self, CompletedRun, Settings};
+use crate::run::{self, CompletedRun, Keep, Settings};
 use crate::task::Task;
 use crate::wire::{ConfigSource, MAX_CONFIG_BYTES, Request, Response};
 use crate::{paths, text};
@@ -22,12 +22,13 @@ pub struct Service {
 }
 
 impl Service {
-    /// Makes sessions cheaper for a process that will answer many requests.
-    pub fn for_many(mut self) -> Result<Self, Failure> {
-        if !matches!(self.recordings, Recordings::Replay(_)) {
-            self.settings.keep = self.settings.keep.pooled()?;
+    /// Where the sessions of a process that answers many requests go, which makes them cheaper.
+    pub fn keep_for_many(&self) -> Result<Keep, Failure> {
+        let keep = self.settings.keep.clone();
+        match self.recordings {
+            Recordings::Replay(_) => Ok(keep),
+            Recordings::None | Recordings::Record(_) => keep.pooled(),
         }
-        Ok(self)
     }
 
     /// Never panics. Print the response before dropping the result, which removes the session.

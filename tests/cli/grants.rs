@@ -29,10 +29,9 @@ fn every_host_path_needs_a_grant_and_one_error_lists_them() {
         "schema_file",
         "patterns_file",
     ];
-    run(&agent).fails("ENGINE_BOOT", &keys).fails(
-        "ENGINE_BOOT",
-        &["--allow-write \"b\"", "--allow-read \"i\""],
-    );
+    run(&agent)
+        .fails("ENGINE_BOOT", &keys)
+        .fails("ENGINE_BOOT", &["--allow-write b", "--allow-read i"]);
 }
 
 #[test]

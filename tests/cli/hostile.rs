@@ -119,7 +119,7 @@ fn wasi_has_no_files_sockets_or_stdin() {
         "stdin".to_owned(),
     ] {
         lab.inspect(&[], &Agent::react().asked(&attempt))
-            .fails("INTERNAL", &["trapped", "unknown import: `wasi:"]);
+            .fails("INTERNAL", &["trapped", "may not call wasi:"]);
     }
     assert_eq!(lab.read("secret"), "classified");
     assert!(server.received().is_empty());

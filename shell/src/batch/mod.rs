@@ -42,7 +42,9 @@ pub struct Options {
 }
 
 /// Says whether every request succeeded.
-pub fn run(options: &Options, service: Service) -> Result<bool> {
+pub fn run(options: &Options, mut service: Service) -> Result<bool> {
+    // A trial, so that an unusable temp folder does not cost an earlier output.
+    drop(service.keep_for_many()?);
     let started = Instant::now();
     let mut input = Input::open(&options.file, options.shard)?;
     let shows_bar =
@@ -62,7 +64,7 @@ pub fn run(options: &Options, service: Service) -> Result<bool> {
     };
     // Only now: opening a pipe blocks, and until here a signal can simply end the process.
     signals::catch()?;
-    let service = service.for_many()?;
+    service.settings.keep = service.keep_for_many()?;
     let jobs = options.jobs.map_or_else(workers::cpus, usize::from);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= workers::cpus() {

@@ -57,9 +57,7 @@ pub trait HasWasi: 'static {
 
 pub fn linker<T: HasWasi>(component: &Component) -> Result<Linker<T>> {
     let mut linker = Linker::new(component.engine());
-    linker
-        .allow_shadowing(true)
-        .define_unknown_imports_as_traps(component)?;
+    linker.allow_shadowing(true);
     let runtime = component.engine();
     for (name, import) in component.component_type().imports(runtime) {
         if let Some((interface, _version)) = name.split_once('@')
@@ -67,8 +65,12 @@ pub fn linker<T: HasWasi>(component: &Component) -> Result<Linker<T>> {
             && let ComponentItem::ComponentInstance(imported) = import.ty
         {
             let mut instance = linker.instance(name)?;
-            for (item, _) in imported.exports(runtime) {
-                link_resource(item, &mut instance)?;
+            for (item, export) in imported.exports(runtime) {
+                match export.ty {
+                    ComponentItem::ComponentFunc(_) => link_trap(name, item, &mut instance)?,
+                    ComponentItem::Resource(_) => link_resource(item, &mut instance)?,
+                    _ => {}
+                }
             }
             link_functions(interface, &mut instance)?;
         }
@@ -76,7 +78,17 @@ pub fn linker<T: HasWasi>(component: &Component) -> Result<Linker<T>> {
     Ok(linker)
 }
 
-/// Every interface that mentions a resource needs its real type in place of the trap's stand-in.
+/// wasmtime's own helper for this would also give our interfaces' resources the wrong type.
+fn link_trap<T: HasWasi>(
+    interface: &str,
+    name: &str,
+    instance: &mut LinkerInstance<T>,
+) -> Result<()> {
+    let message = format!("it may not call {interface}#{name}");
+    instance.func_new(name, move |_, _, _, _| {
+        Err(wasmtime::Error::msg(message.clone()))
+    })
+}
 fn link_resource<T: HasWasi>(name: &str, instance: &mut LinkerInstance<T>) -> Result<()> {
     match name {
         "error" => link_plain_resource::<T, streams::Error>(name, instance),
@@ -86,7 +98,8 @@ fn link_resource<T: HasWasi>(name: &str, instance: &mut LinkerInstance<T>) -> Re
             ResourceType::host::<DynPollable>(),
             |mut store, handle| HostPollable::drop(table_of(&mut store), Resource::new_own(handle)),
         ),
-        _ => Ok(()),
+        // Only a function that traps could make one.
+        _ => link_plain_resource::<T, ()>(name, instance),
     }
 }
 
