@@ -25,16 +25,25 @@ mod faults;
 mod files;
 mod gates;
 mod grants;
+#[cfg(target_os = "linux")]
+mod host_faults;
 mod hostile;
+mod keys;
+mod layers;
 mod limits;
+mod overlap;
 mod properties;
 mod protocol;
 mod providers;
+mod python;
 mod react;
 mod released;
 mod replay;
 #[cfg(target_os = "linux")]
 mod seccomp;
+#[cfg(target_os = "linux")]
+mod signals;
+mod upgrades;
 
 mod prelude {
     pub use serde_json::{Value, json};

@@ -48,6 +48,38 @@ fn released_recordings_still_replay() {
     }
 }
 
+/// An answer from the journal alone would hide a fault in the reader of format 1. When the engine
+/// changes its course on purpose, add the recordings that this affects.
+#[test]
+fn only_known_changes_take_the_engine_off_a_recorded_course() {
+    let changed = [
+        // A gate's retry has the agent's model and prompt.
+        "inline-key-output_length-retry",
+        "json_schema-retry",
+        "json_schema-spent",
+        "output_length-retry",
+        "output_length-spent",
+        // Workers and subagents overlap.
+        "orchestrator-live-dependencies",
+        "orchestrator-live-fail-fast",
+        "orchestrator-live-failed-subtask",
+        "orchestrator-live-independent",
+        "parallel-subagents-live",
+    ];
+    let lab = released();
+    for set in RECORDING_SETS {
+        let requests = format!("{set}/requests.jsonl");
+        let replay = format!("--replay={set}/recordings");
+        let stderr = lab.nexus(&["eval", "batch", &requests, &replay]).stderr;
+        for (number, request) in (1..).zip(lab.read(&requests).lines()) {
+            let name = &parsed(request)["metadata"]["name"];
+            let warning = format!("line {number}: {set}/recordings/");
+            let is_changed = changed.iter().any(|changed| name == changed);
+            assert_eq!(stderr.contains(&warning), is_changed, "{name}");
+        }
+    }
+}
+
 #[test]
 fn each_bundle_replays_without_its_request() {
     let lab = released();

@@ -1,0 +1,64 @@
+//! A key is never echoed, wherever it stands in a config.
+
+use crate::prelude::*;
+
+const INLINE: &str = "sk-inline-51c2e7d0";
+
+#[test]
+fn no_output_session_or_recording_holds_an_inline_key() {
+    let agent = "nexus.io.test: {mock_responses: [{content: Done.}]}, active: [nexus.agent.react";
+    let in_provider =
+        |block: &str| format!("plugins: {{{agent}, nexus.llm.openai], nexus.llm.openai: {block}}}");
+    let beside = |rest: &str| format!("plugins: {{{agent}]}}\n{rest}");
+    for config in [
+        in_provider("{api_key: KEY}"),
+        in_provider("{api_key: [KEY]}"),
+        in_provider("{api_key: {value: KEY}}"),
+        in_provider("{apiKey: KEY}"),
+        in_provider("{key: KEY}"),
+        in_provider("{api_key KEY}"),
+        in_provider("{api_key:KEY}"),
+        in_provider("{api_key_env: KEY}"),
+        in_provider("{retry: {backoff: KEY}}"),
+        in_provider("{base_url: 'http://me:KEY@127.0.0.1:9'}"),
+        in_provider("{base_url: 'http://127.0.0.1:9/v1?api-key=KEY'}"),
+        in_provider("{api_key: KEY, api_key: KEY}"),
+        in_provider("{api_key: !!int KEY}"),
+        in_provider("{api_key: 'KEY"),
+        in_provider("KEY"),
+        beside("core: {models: {main: [{model: m, api_key: KEY}]}}"),
+        beside("api_key: KEY"),
+        beside("# api_key: KEY"),
+        beside("---\napi_key: KEY"),
+    ] {
+        let (lab, config) = (Lab::new(), config.replace("KEY", INLINE));
+        lab.write("agent.yaml", &config);
+        let request = json!({ "schema": 1, "config_inline": config, "user_input": "Hi" });
+        let runs = [
+            lab.inspect(
+                &["--record=out/tapes", "--keep-sessions=out/kept"],
+                &request,
+            ),
+            lab.inspect(&["--replay=out/tapes"], &request),
+            lab.nexus(&["eval", "check", "agent.yaml"]),
+        ];
+        assert!(!lab.holds("out", INLINE), "{config}");
+        assert_eq!(runs[0].stdout, runs[1].stdout, "{config}");
+        for ran in runs {
+            assert!(!ran.to_string().contains(INLINE), "{config}\n{ran}");
+        }
+    }
+}
+
+#[test]
+fn a_key_in_a_files_name_or_its_error_is_scrubbed_like_any_result() {
+    let server = Server::start([Reply::calls("list_files", json!({})), Reply::says("Done.")]);
+    let lab = Lab::served_by(&server);
+    lab.write(&format!("project/{KEY}.txt"), "");
+    let ran = lab.run(
+        &["--workspace=project", "--record=tapes"],
+        &Agent::react().files().live(),
+    );
+    assert_has(&ran.results()[0], &["[redacted].txt"]);
+    assert!(!lab.holds("tapes", KEY) && !server.bodies()[1].to_string().contains(KEY));
+}
