@@ -26,6 +26,9 @@ pub enum ErrorCode {
 /// The outer error means that the shell stopped the engine; the inner one is the engine's own.
 pub type EngineResult<T> = Result<Result<T, Failure>, Failure>;
 
+/// Schema 1 has no code for a fault of the machine, so harnesses know one by this.
+const HOST_FAULT: &str = "host fault: ";
+
 /// The errors that mean that the machine has run out of something, each with its remedy.
 const EXHAUSTED: [(i32, &str); 7] = [
     (libc::EMFILE, "raise `ulimit -n`, or run fewer jobs at once"),
@@ -33,7 +36,7 @@ const EXHAUSTED: [(i32, &str); 7] = [
     (libc::ENOMEM, "free some memory, or raise `ulimit -v`"),
     (
         libc::ENOSPC,
-        "free some disk space, or set TMPDIR to a larger disk",
+        "free some disk space; sessions are under TMPDIR, unless a flag moves them",
     ),
     (
         libc::EDQUOT,
@@ -65,8 +68,12 @@ impl Failure {
             .unwrap_or_default();
         Self::new(
             ErrorCode::RunFailed,
-            format!("host fault: {what}: {error}{remedy}"),
+            format!("{HOST_FAULT}{what}: {error}{remedy}"),
         )
+    }
+
+    pub fn is_host_fault(&self) -> bool {
+        self.code == ErrorCode::RunFailed && self.message.starts_with(HOST_FAULT)
     }
 
     /// Fails with a host fault if the machine has run out of something. Any other error is the

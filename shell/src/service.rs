@@ -1,6 +1,7 @@
 //! Answers one request: live, live and recorded, or from a recording.
 
 use std::fs::File;
+use std::path::Path;
 
 use crate::deadline::Deadline;
 use crate::failure::{self, ErrorCode, Failure};
@@ -58,6 +59,11 @@ impl Service {
         } = request;
         let (config, config_path) = match config {
             ConfigSource::Inline(text) => (inline_config(&text)?, None),
+            ConfigSource::Path(path) if is_stdin(path.as_ref()) => {
+                return Err(unloadable(
+                    "config_path names stdin, which carries requests; use config_inline",
+                ));
+            }
             ConfigSource::Path(path) => (read_config(&path, &deadline)?, Some(path)),
         };
         let task = Task {
@@ -74,21 +80,39 @@ impl Service {
             return Ok(store.replay(&task, deadline)?.into());
         }
         let mut completed = run::execute(&task, &self.settings, deadline);
+        let own = completed.response.error.as_ref();
+        // A host fault says nothing of the request, and would displace a good recording.
         if let (Recordings::Record(store), Some(trace)) = (&self.recordings, &completed.trace)
+            && !own.is_some_and(Failure::is_host_fault)
             && let Err(error) = store.record(&task, trace)
         {
-            let own = completed
-                .response
-                .error
-                .take()
-                .map(|own| format!(" (the run ended with {own})"))
-                .unwrap_or_default();
-            completed.response.error = Some(Failure::new(
-                ErrorCode::RunFailed,
-                format!("cannot record the run: {error:#}{own}"),
-            ));
+            completed.response.error = Some(unrecordable(&error, own));
         }
         Ok(completed)
+    }
+}
+
+fn unrecordable(error: &anyhow::Error, own: Option<&Failure>) -> Failure {
+    let what = format!("cannot record the run: {error}");
+    let cause = error.root_cause().downcast_ref();
+    let mut failure = match cause.map(|cause| Failure::check_host(&what, cause)) {
+        Some(Err(fault)) => fault,
+        _ => Failure::new(
+            ErrorCode::RunFailed,
+            format!("cannot record the run: {error:#}"),
+        ),
+    };
+    failure
+        .message
+        .extend(own.map(|own| format!(" (the run ended with {own})")));
+    failure
+}
+
+/// Reading it would take other requests out of a batch's input.
+fn is_stdin(path: &Path) -> bool {
+    match (rustix::fs::stat(path), rustix::fs::fstat(std::io::stdin())) {
+        (Ok(file), Ok(stdin)) => (file.st_dev, file.st_ino) == (stdin.st_dev, stdin.st_ino),
+        _ => false,
     }
 }
 

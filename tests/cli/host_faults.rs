@@ -57,8 +57,13 @@ fn too_few_processes() {
         }
     };
     open_up(&copy);
+    let server = Server::answering(|body| match body["messages"].get(1) {
+        None => Reply::calls("shell", json!({ "command": "echo hi" })),
+        Some(_) => Reply::says("Done."),
+    });
+    let request = Agent::react().shell().live().request();
     let runs = (1..8).chain([4096]).map(|max| {
-        let lab = Lab::new()
+        let lab = Lab::served_by(&server)
             .with_binary(copy.path("nexus"))
             .limit(Resource::Nproc, max);
         open_up(&lab);
@@ -68,7 +73,7 @@ fn too_few_processes() {
             command.uid(NOBODY).gid(NOBODY);
         }
         let mut child = command.spawn().unwrap();
-        write!(child.stdin.take().unwrap(), "{}", greeter().request()).unwrap();
+        write!(child.stdin.take().unwrap(), "{request}").unwrap();
         lab.finish(child)
     });
     assert_works_or_names("ulimit -u", runs);
@@ -86,26 +91,70 @@ fn too_little_address_space() {
 
 #[test]
 fn a_limit_on_file_size_whoever_meets_it() {
-    let (large, max) = ("x".repeat(100_000), 64 << 10);
-    for agent in [
-        Agent::react().mocks([says(&large)]),
-        Agent::react()
-            .shell()
-            .calling([sh("head -c 100000 /dev/zero > big")]),
+    let large = "x".repeat(3 << 20);
+    let mut padded = greeter();
+    padded.0["padding"] = json!(large);
+    let lab = Lab::new().limit(Resource::Fsize, 2 << 20);
+    lab.write("project/big", &large);
+    let writer = Agent::react()
+        .shell()
+        .calling([sh("head -c 3000000 /dev/zero > big")]);
+    for (flags, agent, what) in [
+        (
+            &[][..],
+            Agent::react().mocks([says(&large)]),
+            "cannot write the journal",
+        ),
+        (&[], writer, "a command met the limit"),
+        (
+            &["--workspace=project"],
+            greeter(),
+            "--workspace: cannot copy",
+        ),
+        (&["--record=tapes"], padded, "cannot record"),
     ] {
-        let lab = Lab::new().limit(Resource::Fsize, max);
-        lab.run(&[], &agent)
-            .fails("RUN_FAILED", &["host fault: ", "ulimit -f"]);
+        lab.run(flags, &agent)
+            .fails("RUN_FAILED", &[&format!("host fault: {what}"), "ulimit -f"]);
     }
-    let lab = Lab::new().limit(Resource::Fsize, max);
-    lab.write("project/big", &large)
-        .run(&["--workspace=project"], &greeter())
-        .fails("RUN_FAILED", &["host fault: ", "ulimit -f"]);
+}
+
+#[test]
+fn a_host_fault_is_neither_recorded_nor_the_failure_that_a_case_expects() {
+    let lab = Lab::new().limit(Resource::Nofile, 64);
+    let greedy = Agent::react()
+        .shell()
+        .calling([sh("paste $(yes /dev/null | head -100)")]);
+    lab.run(&["--record=tapes"], &greedy)
+        .fails("RUN_FAILED", &["host fault: ", "ulimit -n"]);
+    assert!(lab.list("tapes").is_empty());
+
+    lab.case("one", &greedy, &["Hi"], json!({})).write(
+        "cases/one/case.yaml",
+        "{name: one, expect_error: RUN_FAILED}",
+    );
+    assert_has(
+        &lab.grade(&["--live", "--update"]).0.exits(1).stdout,
+        &["host fault"],
+    );
+    assert!(!lab.path("cases/one/journal").exists());
+}
+
+#[test]
+fn no_request_reads_the_others_as_its_config() {
+    let thief = json!({ "schema": 1, "config_path": "/dev/stdin", "user_input": "Hi" });
+    let lab = Lab::new();
+    let lines = format!("{thief}\n{}", lines_of(&greeter(), 1));
+    let responses = responses(&lab.finish(lab.spawn(&["eval", "batch"], lines)));
+    assert_has(
+        responses[0]["error"].to_string(),
+        &["CONFIG_LOAD", "names stdin"],
+    );
+    assert_eq!(responses[1]["final_assistant_message"], "Done.");
 }
 
 #[test]
 fn a_command_cannot_talk_its_way_into_a_host_fault() {
-    let excuses = "echo Cannot fork, File too large, No space left on device; exit 153";
+    let excuses = "echo Cannot fork, File too large, Too many open files; exit 153";
     run(&Agent::react().shell().calling([sh(excuses)])).answers("Done.");
 }
 
@@ -121,10 +170,9 @@ fn a_batch_runs_no_more_jobs_than_it_has_descriptors_for() {
 
 #[test]
 fn folders_nested_beyond_any_stack_do_not_abort_a_batch() {
-    if lacks(&["python3"]) {
-        return;
-    }
-    let nest = "python3 -c \"import os\nfor _ in range(19000): os.mkdir('d'); os.chdir('d')\"";
+    // In stages, since each step down a confined path costs more than the one before.
+    let nest = "set -e; stage=$(printf 'd/%.0s' $(seq 200)); mkdir tree
+        for _ in $(seq 100); do mkdir -p new/$stage; mv tree new/$stage; mv new tree; done";
     let lines = lines_of(&Agent::react().shell().calling([sh(nest)]), 1) + &lines_of(&greeter(), 2);
     let lab = Lab::new();
     let ran = lab.finish(lab.spawn(&["eval", "batch", "--jobs=1"], lines));

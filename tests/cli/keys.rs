@@ -2,7 +2,8 @@
 
 use crate::prelude::*;
 
-const INLINE: &str = "sk-inline-51c2e7d0";
+/// Only its place says that it is a key.
+const INLINE: &str = "gsk_51c2e7d0aB93f04c6d2e8811";
 
 #[test]
 fn no_output_session_or_recording_holds_an_inline_key() {
@@ -19,13 +20,18 @@ fn no_output_session_or_recording_holds_an_inline_key() {
         in_provider("{api_key KEY}"),
         in_provider("{api_key:KEY}"),
         in_provider("{api_key_env: KEY}"),
-        in_provider("{retry: {backoff: KEY}}"),
+        in_provider("{api_kye: KEY}"),
+        in_provider("api_key=KEY"),
+        in_provider("{retry: {backoff: sk-KEY}}"),
+        in_provider(r#"{service_account_json: '{"private_key": "KEY"}'}"#),
+        in_provider("{api_key: KEY}, nexus.io.test: {}").replacen("nexus.io.test", "x", 1)
+            + "\ncore: {models: {balanced: {model: KEY}}}",
         in_provider("{base_url: 'http://me:KEY@127.0.0.1:9'}"),
         in_provider("{base_url: 'http://127.0.0.1:9/v1?api-key=KEY'}"),
         in_provider("{api_key: KEY, api_key: KEY}"),
         in_provider("{api_key: !!int KEY}"),
         in_provider("{api_key: 'KEY"),
-        in_provider("KEY"),
+        in_provider("sk-KEY"),
         beside("core: {models: {main: [{model: m, api_key: KEY}]}}"),
         beside("api_key: KEY"),
         beside("# api_key: KEY"),

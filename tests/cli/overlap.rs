@@ -42,7 +42,10 @@ fn record_and_replay(server: &Server, agent: &Agent) -> (Ran, Vec<Value>) {
     let (ran, journal) = lab.journaled(&["--record=tapes"], agent);
     let lab = lab.without_variables();
     assert_eq!(lab.run(&["--replay=tapes"], agent).stdout, ran.stdout);
-    lab.nexus(&["eval", "run", "--cases-dir=tapes"]).exits(0);
+    lab.nexus(&["eval", "run", "--cases-dir=tapes", "--report-dir=reports"])
+        .exits(0);
+    let page = lab.read(lab.list("reports")[0].join("report.html"));
+    assert_has(page, &["<b>Task</b>", "in conversation 4"]);
     (ran, journal)
 }
 

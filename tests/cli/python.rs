@@ -66,6 +66,21 @@ fn a_whole_number_may_have_a_point() {
 }
 
 #[test]
+fn a_reply_may_count_tokens_with_a_point_and_hold_nan() {
+    let reply = r#"{"logprob": NaN,
+        "choices": [{"message": {"content": "Ok."}}],
+        "content": [{"type": "text", "text": "Ok."}],
+        "candidates": [{"content": {"parts": [{"text": "Ok."}]}}],
+        "usage": {"prompt_tokens": 8.0, "input_tokens": 8.0},
+        "usageMetadata": {"promptTokenCount": 8.0}}"#;
+    let lab = Lab::served_by(&Server::start([Reply::ok(reply)]));
+    for vendor in ["anthropic", "gemini", "openai"] {
+        let ran = lab.run(&[], &Agent::react().on(vendor, json!({})));
+        assert_eq!(ran.answers("Ok.").response()["tokens"]["input"], 8);
+    }
+}
+
+#[test]
 fn a_case_may_be_written_by_python() {
     let lab = Lab::new();
     let count = json!({ "kind": "event_emitted", "type": "io.input", "count": { "max": 1.0 } });

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-const RECORDING_SETS: [&str; 2] = ["released", "released/features"];
+const RECORDING_SETS: [&str; 3] = ["released", "released/features", "released/line-breaks"];
 
 fn released() -> Lab {
     let lab = Lab::new();

@@ -68,6 +68,18 @@ fn an_ignored_signal_reaches_no_command_and_loses_no_exit_status() {
 }
 
 #[test]
+fn a_signal_is_not_the_timeout_that_a_case_expects() {
+    let server = Server::start([Reply::stalled()]);
+    let lab = Lab::served_by(&server);
+    lab.case("one", &Agent::react().live(), &["Hi"], json!({}))
+        .write("cases/one/case.yaml", "{name: one, expect_error: TIMEOUT}");
+    let child = lab.spawn(&["eval", "run", "--live", "--cases-dir=cases"], "");
+    wait_until(|| !server.received().is_empty());
+    signal(&child, Signal::TERM);
+    assert_has(&lab.finish(child).exits(1).stdout, &["FAIL one", "SIGTERM"]);
+}
+
+#[test]
 fn sigterm_ends_a_process_whose_stdout_nobody_reads() {
     let request = Agent::react().mocks([says("x".repeat(1 << 20))]).request();
     for mode in ["--inspect-mode", "batch"] {

@@ -110,6 +110,18 @@ fn an_edit_to_the_config_or_the_input_is_never_put_down_to_the_engine() {
 }
 
 #[test]
+fn a_damaged_effect_is_never_put_down_to_the_engine() {
+    let damaged = Recorded::of(&lister()).by_another_engine().replace(
+        "journal/events.jsonl",
+        r#"{"Ok":[]}"#,
+        "7",
+    );
+    damaged
+        .replay()
+        .fails("RUN_FAILED", &["journal line", "malformed"]);
+}
+
+#[test]
 fn the_users_part_of_a_tools_description_binds() {
     let agent = Agent::react()
         .with(

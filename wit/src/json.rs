@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::value::RawValue;
+use serde_json::{Number, Value};
 
 pub const MAX_DEPTH: usize = 128;
 
@@ -92,7 +93,7 @@ pub fn escape_line_breaks(text: &str) -> Cow<'_, str> {
 }
 
 /// Takes `8.0` too, which is how pandas writes a column of integers that has gaps.
-pub fn whole_number(number: &serde_json::Number) -> Option<i128> {
+pub fn whole_number(number: &Number) -> Option<i128> {
     /// Beyond this a float no longer tells neighbouring integers apart.
     const MAX_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
@@ -100,6 +101,19 @@ pub fn whole_number(number: &serde_json::Number) -> Option<i128> {
         float if float.fract() == 0.0 && float.abs() <= MAX_EXACT => Some(float as i128),
         _ => None,
     })
+}
+
+/// Makes an integer of each such number in a value and its mappings.
+pub fn drop_needless_points(value: &mut Value) {
+    match value {
+        Value::Number(number) => {
+            if let Some(whole) = whole_number(number).and_then(Number::from_i128) {
+                *number = whole;
+            }
+        }
+        Value::Object(map) => map.values_mut().for_each(drop_needless_points),
+        _ => {}
+    }
 }
 
 /// Python's `json` writes `NaN` and `Infinity`, which JSON lacks. They become `null`.

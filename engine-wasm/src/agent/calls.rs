@@ -230,7 +230,8 @@ impl Runtime {
         let outcome = self
             .spawn_subagent(context, &asked.name, delegation, Some(cutoff))
             .await?;
-        if context.host().elapsed() >= cutoff {
+        // If an outer subagent's time ran out first, that one's call names the limit.
+        if context.host().elapsed() >= own_cutoff {
             return Ok(timed_out(context, asked, &limit, Text::default()));
         }
         Ok(outcome)

@@ -160,6 +160,7 @@ impl Runtime {
             context, history, ..
         } = conversation;
         let mut chain = self.models.chain(role);
+        let mut reservations = Vec::new();
         if caller != Caller::GateRetry
             && let Some(first) = chain.first_mut()
         {
@@ -171,6 +172,7 @@ impl Runtime {
                 model: &mut model,
                 size: preamble.system_size + history.size(),
                 price_of: &|model| self.models.price_of(model),
+                reservations: &mut reservations,
             };
             self.gates.before_request(context, &mut outgoing).await?;
             self.models.retarget(first, model);

@@ -4,7 +4,9 @@ use nexus_contract::secrets::{REDACTED, Secrets};
 use serde_json::{Map, Value};
 
 /// How the name of a secret ends, whatever its case, dashes and underscores.
-const SECRET_NAMES: [&str; 9] = [
+const SECRET_NAMES: [&str; 11] = [
+    "privatekey",
+    "serviceaccountjson",
     "apikey",
     "accesskeyid",
     "secretaccesskey",
@@ -15,6 +17,10 @@ const SECRET_NAMES: [&str; 9] = [
     "clientsecret",
     "authorization",
 ];
+/// Among a provider's settings, these names and slips of one letter from `api_key` hold keys too.
+const PROVIDER_SECRET_NAMES: [&str; 4] = ["key", "token", "secret", "password"];
+/// No word in a variable's name is this long.
+const MIN_RANDOM_BYTES: usize = 20;
 /// How the vendors' keys start. Among a provider's settings, these are keys under any name.
 const KEY_PREFIXES: [&str; 2] = ["sk-", "AIza"];
 const MIN_PREFIXED_BYTES: usize = 12;
@@ -38,8 +44,9 @@ impl Position {
     fn enter(self, name: &str, value: &Value) -> Self {
         // Elsewhere a mapping of that name is a role, or describes a field of a JSON Schema.
         let holds_the_key = !value.is_object() || self.in_provider && name == "api_key";
+        let is_secret = is_secret_name(name) || self.in_provider && is_meant_as_api_key(name);
         Self {
-            under_secret_name: self.under_secret_name || holds_the_key && is_secret_name(name),
+            under_secret_name: self.under_secret_name || holds_the_key && is_secret,
             in_provider: self.in_provider || name.starts_with("nexus.llm.") || name == "models",
         }
     }
@@ -61,16 +68,32 @@ fn is_secret_name(name: &str) -> bool {
     SECRET_NAMES.iter().any(ends_with) && !name.contains('.')
 }
 
+fn is_meant_as_api_key(name: &str) -> bool {
+    PROVIDER_SECRET_NAMES.contains(&name)
+        || name.len().abs_diff("api_key".len()) <= 1 && strsim::osa_distance(name, "api_key") <= 1
+}
+
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '_'))
         .filter(|word| !word.is_empty())
 }
 
-fn prefixed_keys(text: &str) -> impl Iterator<Item = &str> {
-    words(text).filter(|word| {
+/// The keys in a name or a value among a provider's settings: by their prefix, or because a slip
+/// such as `api_key=…` has made one text of the setting and its key.
+fn keys_in(text: &str) -> impl Iterator<Item = String> {
+    let prefixed = words(text).filter(|word| {
         word.len() >= MIN_PREFIXED_BYTES
             && KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
-    })
+    });
+    let run_together = text
+        .strip_prefix("api_key")
+        .and_then(|rest| words(rest.strip_prefix([':', '=', ' '])?).next());
+    prefixed.chain(run_together).map(String::from)
+}
+
+fn can_name_a_variable(text: &str) -> bool {
+    let is_random = |word: &str| word.len() >= MIN_RANDOM_BYTES && word.contains(char::is_numeric);
+    !text.contains('-') && !text.split('_').any(is_random)
 }
 
 /// The password, and the value of each parameter that names a key or a token.
@@ -104,12 +127,13 @@ pub fn inline_keys(root: &Map<String, Value>) -> Vec<String> {
 fn collect_entries(map: &Map<String, Value>, position: Position, keys: &mut Vec<String>) {
     for (name, value) in map {
         if position.in_provider {
-            keys.extend(prefixed_keys(name).map(String::from));
+            keys.extend(keys_in(name));
         }
         match (name.as_str(), value) {
             ("base_url", Value::String(url)) => keys.extend(url_credentials(url).map(String::from)),
-            // No variable has such a name, so this is the key itself.
-            ("api_key_env", Value::String(text)) if text.contains('-') => keys.push(text.clone()),
+            ("api_key_env", Value::String(text)) if !can_name_a_variable(text) => {
+                keys.push(text.clone())
+            }
             _ => {}
         }
         collect(value, position.enter(name, value), keys);
@@ -122,9 +146,7 @@ fn collect(value: &Value, position: Position, keys: &mut Vec<String>) {
         Value::Array(items) => items.iter().for_each(|item| collect(item, position, keys)),
         Value::String(text) if position.under_secret_name => keys.push(text.clone()),
         Value::Number(number) if position.under_secret_name => keys.push(number.to_string()),
-        Value::String(text) if position.in_provider => {
-            keys.extend(prefixed_keys(text).map(String::from))
-        }
+        Value::String(text) if position.in_provider => keys.extend(keys_in(text)),
         _ => {}
     }
 }

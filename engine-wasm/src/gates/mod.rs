@@ -18,6 +18,8 @@ mod token_budget;
 mod tool_filter;
 mod tool_timeout;
 
+use std::any::Any;
+use std::rc::Rc;
 use std::time::Duration;
 
 pub use answer_schema::AnswerSchema;
@@ -56,6 +58,8 @@ pub struct Outgoing<'a> {
     pub size: Size,
     /// What the providers' settings say that a model costs.
     pub price_of: &'a dyn Fn(&str) -> Option<&'a Price>,
+    /// What a gate puts here is dropped when the call is over, however it ends.
+    pub reservations: &'a mut Vec<Rc<dyn Any>>,
 }
 
 /// A tool call that is about to run.

@@ -16,7 +16,7 @@ settings! {
         window_seconds: Count = Count(60),
         /// The warning before a wait, with `{seconds}` filled in.
         pause_message: String,
-        /// When each of the latest calls began or is due to, in milliseconds.
+        /// When each of the latest calls began, in milliseconds.
         #[serde(skip)]
         slots: RefCell<VecDeque<u64>>,
     }
@@ -39,36 +39,35 @@ impl Plugin for RateLimiter {
 }
 
 impl RateLimiter {
-    /// Takes the next free slot before any wait, so that overlapping calls get one each.
-    fn reserve_slot(&self, now: u64) -> u64 {
+    /// Takes a slot, or says when the next is free. A call that gives up waiting holds none.
+    fn take_slot(&self, now: u64) -> Result<(), u64> {
         let mut slots = self.slots.borrow_mut();
-        let mut slot = now;
-        if slots.len() >= self.requests_per_minute.as_usize()
-            && let Some(oldest) = slots.pop_front()
-        {
-            slot = now.max(oldest.saturating_add(self.window_seconds.0.saturating_mul(1000)));
+        if slots.len() >= self.requests_per_minute.as_usize() {
+            let free_at = slots[0].saturating_add(self.window_seconds.0.saturating_mul(1000));
+            if free_at > now {
+                return Err(free_at);
+            }
+            slots.pop_front();
         }
-        slots.push_back(slot);
-        slot
+        slots.push_back(now);
+        Ok(())
     }
 }
 
 #[async_trait(?Send)]
 impl Gate for RateLimiter {
     async fn before_request(&self, context: &Context, _: &mut Outgoing<'_>) -> Verdict {
-        let now = context.host().elapsed();
-        let wait = self.reserve_slot(now) - now;
-        if wait > 0 {
-            context.notice(
-                "nexus.gate.rate_limiter",
-                &self
-                    .pause_message
-                    .replace("{seconds}", &wait.div_ceil(1000).to_string()),
-            );
+        let mut now = context.host().elapsed();
+        while let Err(free_at) = self.take_slot(now) {
+            let wait = free_at - now;
+            let seconds = wait.div_ceil(1000).to_string();
+            let message = self.pause_message.replace("{seconds}", &seconds);
+            context.notice("nexus.gate.rate_limiter", &message);
             context
                 .sleep(wait)
                 .await
                 .map_err(|cause| cause.to_string())?;
+            now = free_at;
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-
-use nexus_contract::events::LlmResponse;
+use std::rc::{Rc, Weak};
 
 use async_trait::async_trait;
+use nexus_contract::events::LlmResponse;
 
 use super::{Gate, Gates, Outgoing, Verdict, explain};
 use crate::context::Context;
@@ -15,7 +15,7 @@ const BYTES_PER_TOKEN: f64 = 4.0;
 const EARLY_WARNING: f64 = 0.8;
 
 settings! {
-    /// Caps tokens or dollars. Before each call it adds an estimate of that call's input.
+    /// Caps tokens or dollars. Before each call it adds an estimate of that call's input, and of those in flight.
     pub struct TokenBudget {
         /// Shorthand for a ceiling on the session's total, which always blocks.
         max_tokens: u64,
@@ -32,6 +32,8 @@ settings! {
         /// By the id of the plugin that asked.
         #[serde(skip)]
         spent: RefCell<BTreeMap<String, Spent>>,
+        #[serde(skip)]
+        in_flight: RefCell<Vec<Weak<Estimate>>>,
         #[serde(skip)]
         warned_unpriced: Cell<bool>,
     }
@@ -67,6 +69,12 @@ struct Spent {
     input: f64,
     output: f64,
     usd: f64,
+}
+
+struct Estimate {
+    /// The id of the plugin that asks.
+    source: String,
+    spent: Spent,
 }
 
 impl Spent {
@@ -157,32 +165,56 @@ impl TokenBudget {
             .map(|(model, _)| model)
             .or(self.downgrade_candidates.first())
     }
+
+    /// Counts the call as in flight, and gives what each plugin will then have spent.
+    fn reserve(&self, request: &mut Outgoing) -> BTreeMap<String, Spent> {
+        let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
+        let estimate = Rc::new(Estimate {
+            source: request.source.to_owned(),
+            spent: Spent {
+                input,
+                ..Spent::default()
+            },
+        });
+        let mut in_flight = self.in_flight.borrow_mut();
+        in_flight.retain(|estimate| estimate.strong_count() > 0);
+        in_flight.push(Rc::downgrade(&estimate));
+        request.reservations.push(estimate);
+
+        let mut by_source = self.spent.borrow().clone();
+        for estimate in in_flight.iter().filter_map(Weak::upgrade) {
+            let spent = by_source.entry(estimate.source.clone()).or_default();
+            *spent = spent.plus(&estimate.spent);
+        }
+        by_source
+    }
+
+    fn warn_if_unpriced(&self, context: &Context, model: &str) {
+        let spent = self
+            .spent
+            .borrow()
+            .values()
+            .fold(Spent::default(), Spent::plus);
+        let is_unpriced = spent.input > 0.0 && spent.usd == 0.0;
+        if is_unpriced
+            && self.ceilings.iter().any(Ceiling::counts_dollars)
+            && !self.warned_unpriced.get()
+        {
+            self.warned_unpriced.set(true);
+            let message = format!(
+                "{model} has no price, so the dollar limits cannot trip; add it to `pricing`"
+            );
+            context.notice(ID, &message);
+        }
+    }
 }
 
 #[async_trait(?Send)]
 impl Gate for TokenBudget {
     async fn before_request(&self, context: &Context, request: &mut Outgoing<'_>) -> Verdict {
-        let input = (request.size.bytes as f64 / BYTES_PER_TOKEN * self.estimate_factor).floor();
-        let estimate = Spent {
-            input,
-            ..Spent::default()
-        };
-        let by_source = self.spent.borrow();
+        self.warn_if_unpriced(context, request.model);
+        let by_source = self.reserve(request);
         let session = by_source.values().fold(Spent::default(), Spent::plus);
-        if session.input > 0.0
-            && session.usd == 0.0
-            && self.ceilings.iter().any(Ceiling::counts_dollars)
-            && !self.warned_unpriced.get()
-        {
-            self.warned_unpriced.set(true);
-            context.notice(
-                ID,
-                &format!(
-                    "{} has no price, so the dollar limits cannot trip; add it to `pricing`",
-                    request.model
-                ),
-            );
-        }
         let cheapest = self.cheapest(request).cloned();
         for ceiling in &self.ceilings {
             let spent = match ceiling.dimension {
@@ -194,8 +226,7 @@ impl Gate for TokenBudget {
                 }
                 Dimension::SourcePlugin | Dimension::Tenant => continue,
             };
-            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent.plus(&estimate))
-            else {
+            let Some((key, share @ EARLY_WARNING..)) = ceiling.fullest(spent) else {
                 continue;
             };
             let facts = format!(

@@ -299,6 +299,7 @@ struct AnthropicBody {
     error: Option<Value>,
     content: Option<Vec<Value>>,
     stop_reason: Option<String>,
+    #[serde(default, deserialize_with = "super::dialect::counts")]
     usage: Option<AnthropicUsage>,
     model: Option<String>,
 }

@@ -1,7 +1,9 @@
 //! What a vendor's wire format must provide, and what the formats share.
 
-use nexus_contract::arguments;
 use nexus_contract::events::{AskedCall, Usage};
+use nexus_contract::{arguments, json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::fault::Fault;
@@ -40,6 +42,13 @@ impl Completion {
         let is_empty = self.reply.calls.is_empty() && is_blank(&self.reply.text);
         is_empty && matches!(self.finish_reason.as_str(), "" | "tool_calls" | "tool_use")
     }
+}
+
+/// Reads a reply's token counts, which a gateway in Python may write as `8.0`.
+pub fn counts<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
+    let mut counts = Value::deserialize(from)?;
+    json::drop_needless_points(&mut counts);
+    serde_json::from_value(counts).map_err(serde::de::Error::custom)
 }
 
 /// Arguments as a vendor accepts them back: broken JSON would fail every later request.

@@ -1,6 +1,7 @@
 //! The ways in which one attempt at a model call fails.
 
 use nexus_contract::events::Usage;
+use nexus_contract::json;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -113,12 +114,14 @@ impl From<TransportFault> for Fault {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
-    serde_json::from_str(&nexus_contract::json::decode_surrogates(body)).map_err(|error| {
-        Fault::transient(format!(
-            "HTTP 200 was not a model's reply ({error}): {}",
-            quote(body)
-        ))
-    })
+    serde_json::from_str(&json::non_finite_as_null(&json::decode_surrogates(body))).map_err(
+        |error| {
+            Fault::transient(format!(
+                "HTTP 200 was not a model's reply ({error}): {}",
+                quote(body)
+            ))
+        },
+    )
 }
 
 fn message_of(error: &Value) -> Option<&str> {

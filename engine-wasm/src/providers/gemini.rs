@@ -246,6 +246,7 @@ struct GeminiBody {
     error: Option<Value>,
     candidates: Option<Vec<Candidate>>,
     prompt_feedback: Option<Feedback>,
+    #[serde(default, deserialize_with = "super::dialect::counts")]
     usage_metadata: Option<GeminiUsage>,
     model_version: Option<String>,
 }

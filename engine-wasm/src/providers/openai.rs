@@ -224,6 +224,7 @@ fn assistant(reply: &Reply) -> Value {
 struct OpenAiBody {
     error: Option<Value>,
     choices: Option<Vec<ChatChoice>>,
+    #[serde(default, deserialize_with = "super::dialect::counts")]
     usage: Option<OpenAiUsage>,
     model: Option<String>,
 }

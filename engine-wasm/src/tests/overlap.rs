@@ -89,13 +89,24 @@ fn a_providers_failure_ends_the_other_workers_at_once() {
     assert_eq!(played.host.elapsed(), 1500);
 }
 
+fn gated_orchestrator(gate: &str, settings: Value) -> Value {
+    config(json!({ "agent.orchestrator": {}, "agent.subagent": {}, gate: settings }))
+}
+
+#[test]
+fn a_budget_counts_the_calls_in_flight_until_they_are_answered() {
+    let subtask = json!({ "description": "x".repeat(2000) });
+    let config = gated_orchestrator("gate.token_budget", json!({ "max_tokens": 4000 }));
+    let host = orchestrating(Value::from(vec![subtask; 4]), |_| says("Ok.").after(1000));
+    let played = play(&config, host);
+    assert_eq!(played.answer(), "Done.");
+    assert_eq!(played.host.send_times(), [0, 1000, 1000, 2000]);
+}
+
 #[test]
 fn overlapping_calls_share_a_rate_limit() {
-    let mut config = orchestrator(json!({}));
-    let active = config["plugins"]["active"].as_array_mut().unwrap();
-    active.push("nexus.gate.rate_limiter".into());
-    config["plugins"]["nexus.gate.rate_limiter"] =
-        json!({ "requests_per_minute": 2, "window_seconds": 10 });
+    let limit = json!({ "requests_per_minute": 2, "window_seconds": 10 });
+    let config = gated_orchestrator("gate.rate_limiter", limit);
     let played = play(&config, orchestrating(four_subtasks(), in_one_second));
     let times = [0, 1000, 10_000, 11_000, 20_000, 21_000];
     assert_eq!(played.host.send_times(), times);
@@ -140,6 +151,37 @@ fn tool_timeout_ends_a_subagent_in_a_model_call_or_a_backoff() {
         assert!(result.contains("timed out after 300ms"), "{result}");
     }
     assert_eq!(played.host.elapsed(), 300);
+}
+
+#[test]
+fn a_subagent_that_times_out_in_the_queue_holds_no_slot() {
+    let config = config(json!({
+        "agent.react": { "parallel_tools": true },
+        "agent.subagent": {},
+        "gate.tool_timeout": { "default_timeout": "300ms" },
+        "gate.rate_limiter": { "requests_per_minute": 1 },
+    }));
+    let played = play(&config, delegating(in_one_second));
+    assert_eq!(played.host.send_times(), [0, 60_000]);
+}
+
+#[test]
+fn only_the_subagent_whose_limit_ran_out_names_it() {
+    let config = config(json!({
+        "agent.subagent/outer": {},
+        "agent.subagent/inner": {},
+        "gate.tool_timeout": { "per_tool": { "spawn_outer": "300ms" } },
+    }));
+    let spawn = |tool| calls(&[(tool, json!({ "task": "Count." }))]);
+    let replies = [
+        spawn("spawn_outer"),
+        spawn("spawn_inner"),
+        says("Late.").after(4000),
+        says("Done."),
+    ];
+    let played = play(&config, FakeHost::replying(replies));
+    assert!(played.results()[0].contains("timed out after 300ms"));
+    assert!(played.results()[1].ends_with("ran out of time"));
 }
 
 #[test]

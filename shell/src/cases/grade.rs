@@ -13,7 +13,7 @@ use super::report::{CaseResult, Transcript};
 use super::{RunOptions, go_journal};
 use crate::bundle::{self, About, Bundle};
 use crate::deadline::Deadline;
-use crate::failure::{self, ErrorCode};
+use crate::failure::{self, ErrorCode, Failure};
 use crate::journal::{Figures, Journal, Line};
 use crate::run::{self, CompletedRun, Settings, Trace};
 use crate::sandbox::Workspace;
@@ -222,9 +222,13 @@ fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
 }
 
 fn verify_ending(attempt: &Attempt, expected: Option<ErrorCode>) -> Result<()> {
+    // What the machine or a signal did to the run is not what a case expects of it.
+    let is_the_runs_own = |error: &Failure| {
+        !attempt.diverged && !error.is_host_fault() && signals::caught().is_none()
+    };
     match (&attempt.response.error, expected) {
         (None, None) => Ok(()),
-        (Some(error), Some(code)) if error.code == code && !attempt.diverged => Ok(()),
+        (Some(error), Some(code)) if error.code == code && is_the_runs_own(error) => Ok(()),
         (Some(error), _) => Err(anyhow!(stderr::one_line(&error.to_string()))),
         (None, Some(code)) => Err(anyhow!(
             "the run succeeded, and {} has expect_error: {code}",

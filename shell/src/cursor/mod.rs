@@ -33,6 +33,8 @@ pub struct Cursor {
     observed: Vec<Line>,
     bytes_left: usize,
     divergence: Option<Failure>,
+    /// The divergence is a line that no engine could have caused.
+    pub met_damage: bool,
 }
 
 fn is_step(line: &Line) -> bool {
@@ -69,6 +71,7 @@ impl Cursor {
                     .map(|line| weight(line.payload()))
                     .sum::<usize>(),
             divergence: None,
+            met_damage: false,
             recording,
         }
     }
@@ -152,6 +155,7 @@ impl Cursor {
 
     fn answer<E: Effect>(&mut self, index: usize, effect: &E) -> Result<E::Output, Failure> {
         let recorded = self.recording.lines[index].parse::<EffectRecord<E, E::Output>>();
+        self.met_damage = recorded.is_err();
         let EffectRecord { call, result } =
             recorded.map_err(|error| self.diverge(&format!("the line is malformed: {error}")))?;
         // Through the type and back, so that fields which the recording lacks have their defaults.

@@ -66,15 +66,22 @@ pub fn replay(
     }
 
     // With the same task under another engine, any difference is ours, and the recording stands.
+    let is_unedited = is_recorded_task(task, provenance);
+    let seems_unedited = verdict.is_err()
+        && has_recorded_settings(task, provenance)
+        && format_1::excuses_divergence(recording, task, cursor.lines_matched());
     let journal_stands = provenance.engine != ENGINE
-        && signals::caught().is_none()
-        && (is_recorded_task(task, provenance)
-            || verdict.is_err()
-                && has_recorded_settings(task, provenance)
-                && format_1::excuses_divergence(recording, task, cursor.lines_matched()));
+        && (is_unedited || seems_unedited)
+        && !cursor.met_damage
+        && signals::caught().is_none();
     if journal_stands && verdict.is_err() {
+        let doubt = if is_unedited {
+            ""
+        } else {
+            ", though an edit to its config cannot be ruled out"
+        };
         let warning = format!(
-            "{name} was recorded by another engine, and this one takes a different course; the result is read from the journal"
+            "{name} was recorded by another engine, and this one takes a different course; the result is read from the journal{doubt}"
         );
         Warnings::new(task.label.as_deref()).write(&warning);
         verdict = Ok(());

@@ -70,6 +70,10 @@ impl Reporter {
         self.warnings.write(&self.secrets.scrub(message));
     }
 
+    pub fn scrub(&self, text: &mut String) {
+        *text = self.secrets.scrub(text).into_owned();
+    }
+
     pub fn scrub_failure(&self, failure: Failure) -> Failure {
         Failure::new(failure.code, self.secrets.scrub(&failure.message))
     }

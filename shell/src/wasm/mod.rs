@@ -22,7 +22,7 @@ use wasmtime::component::HasSelf;
 use self::bindings::{Engine, EnginePre, Request, Response};
 use self::host::{Host, Lent, World};
 use crate::failure::{EngineResult, ErrorCode, Failure};
-use crate::sandbox::{EngineLimits, Sandbox};
+use crate::sandbox::{EngineLimits, Reporter, Sandbox};
 use crate::task::Task;
 
 static PREPARED: LazyLock<wasmtime::Result<EnginePre<Host>>> = LazyLock::new(|| {
@@ -62,9 +62,32 @@ pub fn check(
     config: &str,
 ) -> (Sandbox, EngineResult<Survey>) {
     let (world, result) = enter(sandbox.into_world(), limits, |store, engine| {
-        Ok(engine.call_check(store, config)?.map_err(Failure::from))
+        let survey = engine
+            .call_check(&mut *store, config)?
+            .map_err(Failure::from);
+        Ok(survey.map(|survey| scrub_survey(survey, store.data_mut().world.reporter())))
     });
     (Sandbox::from_world(world), result)
+}
+
+fn scrub_survey(mut survey: Survey, reporter: &Reporter) -> Survey {
+    let Survey {
+        plugins,
+        tools,
+        models,
+        needs,
+        default_role,
+    } = &mut survey;
+    let of_needs = needs
+        .iter_mut()
+        .flat_map(|need| [&mut need.key, &mut need.grant.flag]);
+    let texts = [plugins, tools, models]
+        .into_iter()
+        .flatten()
+        .chain(of_needs)
+        .chain([default_role]);
+    texts.for_each(|text| reporter.scrub(text));
+    survey
 }
 
 /// The response that is printed comes from the journal, so the engine's must tell the same story.

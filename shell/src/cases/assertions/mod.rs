@@ -8,10 +8,10 @@ mod tools;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nexus_contract::json::whole_number;
+use nexus_contract::json::drop_needless_points;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Number, Value, json};
+use serde_json::{Map, Value, json};
 
 pub use self::budgets::{LatencyFigures, TokenFigures};
 use super::checks::Checker;
@@ -247,19 +247,6 @@ impl Assertions {
             named("semantic", outcome)
         }));
         outcomes
-    }
-}
-
-/// Makes `8.0` an integer.
-fn drop_needless_points(value: &mut Value) {
-    match value {
-        Value::Number(number) => {
-            if let Some(whole) = whole_number(number).and_then(Number::from_i128) {
-                *number = whole;
-            }
-        }
-        Value::Object(map) => map.values_mut().for_each(drop_needless_points),
-        _ => {}
     }
 }
 

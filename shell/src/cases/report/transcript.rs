@@ -28,6 +28,7 @@ pub struct TranscriptEntry {
     pub text: String,
     pub result: String,
     pub error: String,
+    pub conversation: u32,
     pub depth: u32,
     pub start_ms: u64,
     pub end_ms: u64,
@@ -49,6 +50,7 @@ impl Transcript {
                 actor,
                 title: title.to_owned(),
                 text: shorten(text),
+                conversation: line.conversation,
                 depth: line.depth,
                 start_ms: now,
                 end_ms: now,
@@ -59,6 +61,9 @@ impl Transcript {
             let entries = &mut transcript.entries;
             match event {
                 Event::Input(input) => entries.push(entry("user", "User", &input.content)),
+                Event::SubagentStarted(started) => {
+                    entries.push(entry("user", "Task", &started.task))
+                }
                 Event::LlmRequest(_) => {
                     asked_at.insert(line.conversation, now);
                 }

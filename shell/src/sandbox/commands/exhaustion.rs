@@ -13,7 +13,10 @@ use crate::failure::Failure;
 
 /// A command that met the limit has freed its own processes by now, so room for one says nothing.
 const SPARE_PROCESSES: usize = 32;
-const SPARE_DISK_BYTES: u64 = 1 << 20;
+/// Likewise, it may have removed what it had half written.
+const SPARE_DISK_BYTES: u64 = 256 << 20;
+/// What programs can count on. One that needs more has itself to blame.
+const USUAL_DESCRIPTORS: u64 = 1024;
 
 pub fn check(output: &CommandOutput, session: &Path) -> Result<(), Failure> {
     let printed = |words: &[&str]| {
@@ -36,19 +39,27 @@ pub fn check(output: &CommandOutput, session: &Path) -> Result<(), Failure> {
     {
         return fault("a command ran out of processes", error);
     }
+    if printed(&["Too many open files"]) && is_below(Resource::Nofile, USUAL_DESCRIPTORS) {
+        return fault(
+            "a command ran out of descriptors",
+            io::Error::from_raw_os_error(libc::EMFILE),
+        );
+    }
     let was_too_large = matches!(output.status, CommandStatus::Exited(status) if status == 128 + libc::SIGXFSZ)
         || printed(&["File size limit exceeded", "File too large"]);
-    if was_too_large
-        && getrlimit(Resource::Fsize)
-            .current
-            .is_some_and(|limit| limit < MAX_FILE_BYTES)
-    {
+    if was_too_large && is_below(Resource::Fsize, MAX_FILE_BYTES) {
         return fault(
             "a command met the limit on a file's size",
             io::Error::from_raw_os_error(libc::EFBIG),
         );
     }
     Ok(())
+}
+
+fn is_below(resource: Resource, enough: u64) -> bool {
+    getrlimit(resource)
+        .current
+        .is_some_and(|limit| limit < enough)
 }
 
 fn is_disk_full(folder: &Path) -> bool {

@@ -5,10 +5,12 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ureq::config::Config;
-use ureq::http::{HeaderMap, Request};
+use ureq::http::{HeaderMap, Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, Transport};
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
+};
 use ureq::{Agent, Proxy};
 
 use super::endpoint::Endpoint;
@@ -50,6 +52,22 @@ impl Connector for SharedConnector {
     }
 }
 
+/// To time a lookup, ureq starts a thread, and panics if it cannot. The system's resolver has
+/// timeouts of its own, and the request's thread can be abandoned anyway.
+#[derive(Debug, Default)]
+struct SameThreadResolver(DefaultResolver);
+
+impl Resolver for SameThreadResolver {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        self.0.resolve(uri, config, NextTimeout::default())
+    }
+}
+
 impl Client {
     fn new(scheme: &str) -> Result<Self, String> {
         Ok(Self {
@@ -69,7 +87,7 @@ impl Client {
             Agent::with_parts(
                 self.config.clone(),
                 self.connector.clone(),
-                DefaultResolver::default(),
+                SameThreadResolver::default(),
             )
         })
     }
