@@ -113,8 +113,11 @@ fn a_limit_on_file_size_whoever_meets_it() {
         ),
         (&["--record=tapes"], padded, "cannot record"),
     ] {
-        lab.run(flags, &agent)
-            .fails("RUN_FAILED", &[&format!("host fault: {what}"), "ulimit -f"]);
+        let error = lab.run(flags, &agent).response()["error"].to_string();
+        assert_has(
+            error,
+            &["RUN_FAILED", &format!("host fault: {what}"), "ulimit -f"],
+        );
     }
 }
 
