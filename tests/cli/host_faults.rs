@@ -44,7 +44,8 @@ fn assert_works_or_names(remedy: &str, runs: impl Iterator<Item = Ran>) {
 #[test]
 fn too_few_descriptors() {
     let runs = (7..32).map(|max| Lab::new().limit(Resource::Nofile, max).run(&[], &greeter()));
-    assert_works_or_names("ulimit -n", runs);
+    // If the tests have inherited descriptors, the lowest limits stop even the dynamic loader.
+    assert_works_or_names("ulimit -n", runs.skip_while(|ran| ran.status == 127));
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The deadline, signals and the operator's limits.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use rustix::process::Signal;
 
 use crate::prelude::*;
@@ -74,6 +77,8 @@ fn a_kept_session_says_how_its_run_ended() {
 
 #[test]
 fn each_signal_gets_a_response_and_leaves_no_session() {
+    // The tests may run under nohup. A child inherits an ignored signal, but not a handled one.
+    signal_hook::flag::register(libc::SIGHUP, Arc::<AtomicBool>::default()).unwrap();
     for (sent, name) in [
         (Signal::TERM, "SIGTERM"),
         (Signal::INT, "SIGINT"),
