@@ -1,7 +1,6 @@
 //! Answers one request: live, live and recorded, or from a recording.
 
 use std::fs::File;
-use std::path::Path;
 
 use crate::deadline::Deadline;
 use crate::failure::{self, ErrorCode, Failure};
@@ -59,11 +58,6 @@ impl Service {
         } = request;
         let (config, config_path) = match config {
             ConfigSource::Inline(text) => (inline_config(&text)?, None),
-            ConfigSource::Path(path) if is_stdin(path.as_ref()) => {
-                return Err(unloadable(
-                    "config_path names stdin, which carries requests; use config_inline",
-                ));
-            }
             ConfigSource::Path(path) => (read_config(&path, &deadline)?, Some(path)),
         };
         let task = Task {
@@ -108,15 +102,7 @@ fn unrecordable(error: &anyhow::Error, own: Option<&Failure>) -> Failure {
     failure
 }
 
-/// Reading it would take other requests out of a batch's input.
-fn is_stdin(path: &Path) -> bool {
-    match (rustix::fs::stat(path), rustix::fs::fstat(std::io::stdin())) {
-        (Ok(file), Ok(stdin)) => (file.st_dev, file.st_ino) == (stdin.st_dev, stdin.st_ino),
-        _ => false,
-    }
-}
-
-fn unloadable(cause: &str) -> Failure {
+pub fn unloadable(cause: &str) -> Failure {
     Failure::new(ErrorCode::ConfigLoad, format!("config load: {cause}"))
 }
 

@@ -154,6 +154,11 @@ fn no_request_reads_the_others_as_its_config() {
         &["CONFIG_LOAD", "names stdin"],
     );
     assert_eq!(responses[1]["final_assistant_message"], "Done.");
+
+    // With the requests in a file, stdin is free to carry a config.
+    lab.write("in.jsonl", thief.to_string());
+    lab.finish(lab.spawn(&["eval", "batch", "in.jsonl"], greeter().0.to_string()))
+        .answers("Done.");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Reads a batch one request at a time, so that its size does not matter.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -50,12 +50,32 @@ pub struct InputSummary {
     pub digest: String,
 }
 
+/// Tells a file or a pipe from any other, whatever path leads to it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+
+    pub fn is_file_at(self, path: &Path) -> bool {
+        path.metadata()
+            .is_ok_and(|found| found.is_file() && Self::of(&found) == self)
+    }
+
+    pub fn is_stream_at(self, path: &Path) -> bool {
+        path.metadata()
+            .is_ok_and(|found| !found.is_file() && Self::of(&found) == self)
+    }
+}
+
 pub struct Input {
     reader: BufReader<Box<dyn Read + Send>>,
     /// Set if it is a file that can be read twice.
     path: Option<PathBuf>,
     summary: Option<InputSummary>,
-    identity: (u64, u64),
+    pub id: FileId,
     pub shard: Shard,
     lines: u64,
     requests: u64,
@@ -81,18 +101,12 @@ impl Input {
             reader: BufReader::with_capacity(64 << 10, Box::new(text::decoded(file))),
             path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
             summary: None,
-            identity: (metadata.dev(), metadata.ino()),
+            id: FileId::of(&metadata),
             shard,
             lines: 0,
             requests: 0,
             broken: false,
         })
-    }
-
-    pub fn is_same_file(&self, other: &Path) -> bool {
-        other
-            .metadata()
-            .is_ok_and(|other| other.is_file() && (other.dev(), other.ino()) == self.identity)
     }
 
     /// `None` for a stream. The first call reads the whole file.

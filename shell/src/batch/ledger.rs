@@ -38,7 +38,7 @@ impl Ledger {
     /// With `resume`, reads past the requests that are already answered.
     pub fn open(out: &Path, input: &mut Input, resume: bool) -> Result<(Self, Totals)> {
         ensure!(
-            !input.is_same_file(out),
+            !input.id.is_file_at(out),
             "--out is the input file; name another"
         );
         let open = |path: &Path, read| {

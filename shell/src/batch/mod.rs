@@ -10,14 +10,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use self::input::{Input, InputLine, Shard};
+use self::input::{FileId, Input, InputLine, Shard};
 use self::ledger::Ledger;
 use self::responses::{Responses, Sink, Totals};
 use crate::deadline::{Deadline, SLICE};
 use crate::failure::{self, Failure};
 use crate::run::CompletedRun;
-use crate::service::Service;
-use crate::wire::{Rejection, Request, Response};
+use crate::service::{self, Service};
+use crate::wire::{ConfigSource, Rejection, Request, Response};
 use crate::{signals, stderr, wasm, workers};
 use anyhow::{Result, bail};
 use clap::Args;
@@ -73,13 +73,14 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     wasm::prepare();
     let responses = Responses::new(sink, earlier, jobs, progress);
 
+    let input_id = input.id;
     // Detached, since nothing can interrupt a read of stdin.
     let (sender, receiver) = mpsc::sync_channel(jobs.min(16));
     std::thread::Builder::new()
         .spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))
         .map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
     let queue = Mutex::new(receiver);
-    workers::run(jobs, || work(&queue, &responses, &service));
+    workers::run(jobs, || work(&queue, input_id, &responses, &service));
 
     let Totals {
         written,
@@ -108,13 +109,13 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
 
 type Queue = Mutex<Receiver<(u64, io::Result<InputLine>)>>;
 
-fn work(queue: &Queue, responses: &Responses, service: &Service) {
+fn work(queue: &Queue, input: FileId, responses: &Responses, service: &Service) {
     while let Some((position, entry)) = take(queue, responses) {
         if !responses.wait_for_room(position) {
             return;
         }
         let digest = entry.digest;
-        let answered = failure::catch_panic(|| answer(entry, service));
+        let answered = failure::catch_panic(|| answer(entry, input, service));
         let CompletedRun { response, trace } =
             answered.unwrap_or_else(|failure| Response::failed(failure, None).into());
         // A run that the signal cut short is no result: `--resume` runs it again.
@@ -126,11 +127,25 @@ fn work(queue: &Queue, responses: &Responses, service: &Service) {
     }
 }
 
-fn answer(InputLine { line, text, .. }: InputLine, service: &Service) -> CompletedRun {
+fn answer(
+    InputLine { line, text, .. }: InputLine,
+    input: FileId,
+    service: &Service,
+) -> CompletedRun {
     match text
         .map_err(Rejection::Malformed)
         .and_then(|text| Request::parse(&text))
     {
+        // Reading it would take other requests out of the input.
+        Ok(Request {
+            config: ConfigSource::Path(path),
+            metadata,
+            ..
+        }) if input.is_stream_at(path.as_ref()) => {
+            let cause =
+                "config_path names stdin or the pipe that carries the requests; use config_inline";
+            Response::failed(service::unloadable(cause), metadata).into()
+        }
         Ok(request) => service.answer(
             request,
             Deadline::after(service.settings.timeout),
