@@ -57,6 +57,17 @@ fn no_output_session_or_recording_holds_an_inline_key() {
 }
 
 #[test]
+fn a_check_does_not_list_a_key_as_a_models_name() {
+    let agent = Agent::react()
+        .with("llm.openai", json!({ "api_key": INLINE }))
+        .models(json!({ "balanced": { "model": INLINE } }));
+    let lab = Lab::served_by(&Server::start([]));
+    lab.write("agent.yaml", agent.0.to_string());
+    let ran = lab.nexus(&["eval", "check", "agent.yaml"]);
+    assert_has(&ran.exits(0).stdout, &["[redacted] (nexus.llm.openai)"]);
+}
+
+#[test]
 fn a_key_in_a_files_name_or_its_error_is_scrubbed_like_any_result() {
     let server = Server::start([Reply::calls("list_files", json!({})), Reply::says("Done.")]);
     let lab = Lab::served_by(&server);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
@@ -114,6 +115,11 @@ pub fn drop_needless_points(value: &mut Value) {
         Value::Object(map) => map.values_mut().for_each(drop_needless_points),
         _ => {}
     }
+}
+
+/// Reads JSON with all that Python's `json` may put in it.
+pub fn from_python<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_str(&non_finite_as_null(&decode_surrogates(text)))
 }
 
 /// Python's `json` writes `NaN` and `Infinity`, which JSON lacks. They become `null`.

@@ -11,8 +11,7 @@ pub fn read<T: DeserializeOwned>(
     parse: impl Fn(&str) -> serde_yaml::Result<T>,
 ) -> serde_yaml::Result<T> {
     if text.trim_start().starts_with('{')
-        && let Ok(value) =
-            serde_json::from_str(&json::non_finite_as_null(&json::decode_surrogates(text)))
+        && let Ok(value) = json::from_python(text)
     {
         return Ok(value);
     }

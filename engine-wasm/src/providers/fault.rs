@@ -114,14 +114,12 @@ impl From<TransportFault> for Fault {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
-    serde_json::from_str(&json::non_finite_as_null(&json::decode_surrogates(body))).map_err(
-        |error| {
-            Fault::transient(format!(
-                "HTTP 200 was not a model's reply ({error}): {}",
-                quote(body)
-            ))
-        },
-    )
+    json::from_python(body).map_err(|error| {
+        Fault::transient(format!(
+            "HTTP 200 was not a model's reply ({error}): {}",
+            quote(body)
+        ))
+    })
 }
 
 fn message_of(error: &Value) -> Option<&str> {

@@ -186,6 +186,9 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
         .as_ref()
         .is_some_and(|provenance| provenance.format == FORMAT)
         && task.config.contains(REDACTED);
+    if !is_unverifiable {
+        return false;
+    }
     let inputs: Vec<_> = lines
         .iter()
         .filter_map(|line| match line.event()? {
@@ -206,5 +209,5 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
     };
     // A later turn no longer sees what a gate took out of an earlier answer.
     let is_known = turns_begun > 1 || lines.iter().take(lines_matched + 1).any(has_changed);
-    is_unverifiable && is_known && task.inputs.starts_with(&inputs)
+    is_known && task.inputs.starts_with(&inputs)
 }

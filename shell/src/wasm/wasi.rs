@@ -89,6 +89,7 @@ fn link_trap<T: HasWasi>(
         Err(wasmtime::Error::msg(message.clone()))
     })
 }
+
 fn link_resource<T: HasWasi>(name: &str, instance: &mut LinkerInstance<T>) -> Result<()> {
     match name {
         "error" => link_plain_resource::<T, streams::Error>(name, instance),
