@@ -17,6 +17,7 @@ pub const SLICE: Duration = Duration::from_millis(25);
 pub struct Deadline {
     start: Instant,
     timeout: Duration,
+    heeds_signals: bool,
 }
 
 impl Deadline {
@@ -24,6 +25,15 @@ impl Deadline {
         Self {
             start: Instant::now(),
             timeout,
+            heeds_signals: true,
+        }
+    }
+
+    /// For saving what a run has done, which a signal is no reason to lose.
+    pub fn despite_signals(timeout: Duration) -> Self {
+        Self {
+            heeds_signals: false,
+            ..Self::after(timeout)
         }
     }
 
@@ -49,14 +59,16 @@ impl Deadline {
     /// How long a caller may block before it asks again.
     pub fn next_slice(&self) -> Result<Duration, Failure> {
         let message = match (signals::caught(), self.time_left()) {
-            (Some(signal), _) => format!("the run was ended by the signal {signal}"),
-            (None, Duration::ZERO) => {
+            (Some(signal), _) if self.heeds_signals => {
+                format!("the run was ended by the signal {signal}")
+            }
+            (_, Duration::ZERO) => {
                 format!(
                     "the deadline of {} passed; raise --timeout",
                     duration::format(self.timeout)
                 )
             }
-            (None, left) => return Ok(left.min(SLICE)),
+            (_, left) => return Ok(left.min(SLICE)),
         };
         Err(Failure::new(ErrorCode::Timeout, message))
     }

@@ -61,6 +61,9 @@ impl Failure {
 
     /// The machine failed at something that neither the config nor the model answers for.
     pub fn host_fault(what: impl Display, error: &io::Error) -> Self {
+        if let Some(failure) = Self::carried_by(error) {
+            return failure;
+        }
         let mut remedies = EXHAUSTED.iter().chain([&NO_MORE_PROCESSES]);
         let remedy = remedies.find(|(code, _)| error.raw_os_error() == Some(*code));
         let remedy = remedy
@@ -72,13 +75,20 @@ impl Failure {
         )
     }
 
+    fn carried_by(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().cloned()
+    }
+
     pub fn is_host_fault(&self) -> bool {
         self.code == ErrorCode::RunFailed && self.message.starts_with(HOST_FAULT)
     }
 
-    /// Fails with a host fault if the machine has run out of something. Any other error is the
-    /// doing of whoever asked.
+    /// Fails with the failure that the error carries, or with a host fault if the machine has run
+    /// out of something. Any other error is the doing of whoever asked.
     pub fn check_host(what: impl Display, error: &io::Error) -> Result<(), Self> {
+        if let Some(failure) = Self::carried_by(error) {
+            return Err(failure);
+        }
         if EXHAUSTED
             .iter()
             .any(|(code, _)| error.raw_os_error() == Some(*code))
@@ -87,6 +97,14 @@ impl Failure {
         }
         Ok(())
     }
+}
+
+/// Whether a process or a thread could not be started for want of something.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    EXHAUSTED
+        .iter()
+        .chain([&NO_MORE_PROCESSES])
+        .any(|(code, _)| error.raw_os_error() == Some(*code))
 }
 
 /// Turns a panic of the shell's own into a failure, so that there is a response whatever happens.
@@ -116,3 +134,10 @@ impl Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// So that it can pass through code that speaks of I/O. [`Failure::check_host`] takes it out again.
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::other(failure)
+    }
+}

@@ -12,6 +12,7 @@ mod deadline;
 mod effects;
 mod env;
 mod failure;
+mod image;
 mod journal;
 mod limits;
 mod output;

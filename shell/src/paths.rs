@@ -33,3 +33,15 @@ pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
     }
     resolved
 }
+
+/// An absolute path with `.` and `..` resolved by spelling alone.
+pub fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(normal.pop()),
+            part => normal.push(part),
+        }
+    }
+    normal
+}

@@ -7,8 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::stderr;
 
 const WANTED_DESCRIPTORS: u64 = 65_536;
-/// A journal, a workspace, and a connection or a command's pipes.
-const DESCRIPTORS_PER_WORKER: u64 = 8;
+/// A journal, a keeper, a connection, and a command's pipes.
+const DESCRIPTORS_PER_WORKER: u64 = 12;
 
 pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZeroUsize::get)

@@ -84,6 +84,10 @@ impl Host for Imports {
         files::read_text(path)
     }
 
+    fn locate(&self, root: Root, path: &str) -> Option<String> {
+        files::locate(root, path)
+    }
+
     fn read(&self, root: Root, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
         files::read(root, path, offset, length)
     }
@@ -113,8 +117,8 @@ impl Host for Imports {
         http::receive(self.take(sent))
     }
 
-    fn commands_available(&self) -> Result<(), String> {
-        commands::available()
+    fn describe_environment(&self) -> Result<String, String> {
+        commands::describe()
     }
 
     fn start(&self, command: &Command) -> Handle {

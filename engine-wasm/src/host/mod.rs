@@ -5,7 +5,7 @@ mod imports;
 
 pub use bindings::Guest;
 pub use bindings::nexus::engine::clock::Surroundings;
-pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus};
+pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus, Shell};
 pub use bindings::nexus::engine::files::{Chunk, Entry, FileError, Root};
 pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
 pub use bindings::nexus::engine::http::{Endpoint, HttpReply, KeySource, TransportFault, Vendor};
@@ -36,6 +36,7 @@ pub trait Host {
 
     fn open_root(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
     fn read_text(&self, path: &str) -> Result<String, Refusal>;
+    fn locate(&self, root: Root, path: &str) -> Option<String>;
     fn read(&self, root: Root, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError>;
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError>;
     fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError>;
@@ -49,7 +50,7 @@ pub trait Host {
     fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Handle;
     fn receive(&self, sent: Handle) -> Result<HttpReply, TransportFault>;
 
-    fn commands_available(&self) -> Result<(), String>;
+    fn describe_environment(&self) -> Result<String, String>;
     fn start(&self, command: &Command) -> Handle;
     fn collect(&self, started: Handle) -> CommandOutput;
 

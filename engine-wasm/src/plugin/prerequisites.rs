@@ -5,7 +5,7 @@ use crate::host::{Host, Refusal, Root, WORKSPACE};
 pub trait Prerequisites {
     fn read_prompt(&self, path: &str) -> Result<String, Refusal>;
     fn open_tool_folder(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
-    fn commands_available(&self) -> Result<(), String>;
+    fn describe_environment(&self) -> Result<String, String>;
 }
 
 pub struct Required<'a>(pub &'a dyn Host);
@@ -19,8 +19,8 @@ impl Prerequisites for Required<'_> {
         self.0.open_root(path, writable)
     }
 
-    fn commands_available(&self) -> Result<(), String> {
-        self.0.commands_available()
+    fn describe_environment(&self) -> Result<String, String> {
+        self.0.describe_environment()
     }
 }
 
@@ -36,7 +36,7 @@ impl Prerequisites for Waived {
         Ok(WORKSPACE)
     }
 
-    fn commands_available(&self) -> Result<(), String> {
-        Ok(())
+    fn describe_environment(&self) -> Result<String, String> {
+        Ok(String::new())
     }
 }

@@ -159,6 +159,10 @@ impl Host for FakeHost {
         Err(Refusal::Missing(path.to_owned()))
     }
 
+    fn locate(&self, _: Root, _: &str) -> Option<String> {
+        None
+    }
+
     fn read(&self, _: Root, _: &str, _: u64, _: u64) -> Result<Chunk, FileError> {
         Err(FileError::NotFound)
     }
@@ -195,8 +199,8 @@ impl Host for FakeHost {
         }
     }
 
-    fn commands_available(&self) -> Result<(), String> {
-        Ok(())
+    fn describe_environment(&self) -> Result<String, String> {
+        Ok(String::new())
     }
 
     /// Every command prints its own script. `sleep N` takes N seconds.
@@ -207,6 +211,7 @@ impl Host for FakeHost {
         let output = CommandOutput {
             stdout: command.script.clone(),
             stderr: String::new(),
+            notices: Vec::new(),
             status: if takes_ms > command.timeout_ms {
                 CommandStatus::TimedOut
             } else {

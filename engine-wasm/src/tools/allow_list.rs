@@ -8,10 +8,18 @@ use brush_parser::ast::{
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
 
+use crate::host::Shell;
+
 /// The tokenizer recurses into each of these, and the stack is finite.
 const MAX_EXPANSIONS: usize = 64;
 
-pub fn check(line: &str, allowed: &[String]) -> Result<(), String> {
+pub fn check(line: &str, allowed: &[String], shell: Shell) -> Result<(), String> {
+    // To bash, `{name}>file` assigns to a variable, and evaluates an index in its name.
+    if shell == Shell::Bash && (line.contains("}>") || line.contains("}<")) {
+        return Err(
+            "a redirection right after `}` cannot be checked; put a space between".to_owned(),
+        );
+    }
     if line.matches("$(").count() + line.matches("${").count() + line.matches("$[").count()
         > MAX_EXPANSIONS
     {
@@ -164,7 +172,11 @@ fn is_inert(piece: &WordPieceWithSource, word: &str) -> bool {
 #[cfg(test)]
 mod tests {
     fn check(line: &str) -> Result<(), String> {
-        super::check(line, &["echo", "cat", "grep"].map(String::from))
+        super::check(
+            line,
+            &["echo", "cat", "grep"].map(String::from),
+            super::Shell::Bash,
+        )
     }
 
     #[test]
@@ -202,6 +214,7 @@ mod tests {
             "echo $((X=1))",
             "echo $'\\'; rm #'",
             "echo >$(rm)",
+            "echo {PATH}>x",
             "echo &>x rm",
             "cat <(rm)",
             "cat <<EOF\n$(rm)\nEOF\n",

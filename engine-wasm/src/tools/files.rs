@@ -81,7 +81,13 @@ impl Plugin for FileTools {
                 ));
             }
         };
-        let path = || Parameter::required("path", "string", "Path relative to the working folder.");
+        let path = || {
+            Parameter::required(
+                "path",
+                "string",
+                "An absolute path, or one relative to the working folder.",
+            )
+        };
 
         let offset = Parameter::optional("offset", "number", "First byte to read. Default 0.");
         let length =
@@ -163,9 +169,9 @@ fn write(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
         .and_then(|content| content.as_str());
     let content =
         content.ok_or("the `content` argument is required, as a string; nothing was written")?;
-    tree.write(path, content)?;
+    let remark = tree.write(path, content)?;
     Ok(Text::ours(format!(
-        "Wrote {} bytes to {path}",
+        "Wrote {} bytes to {path}{remark}",
         content.len()
     )))
 }

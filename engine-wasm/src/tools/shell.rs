@@ -8,15 +8,19 @@ use serde_json::Value;
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, allow_list};
 use crate::config::{Open, Span};
 use crate::conversation::ToolOutcome;
-use crate::host::{Command, CommandOutput, CommandStatus, WORKSPACE};
+use crate::host::{self, Command, CommandOutput, CommandStatus, WORKSPACE};
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
 
 settings! {
-    /// Runs confined `sh -c` commands.
+    /// Runs commands in the run's environment.
     pub struct ShellTool {
+        /// The program that reads each command.
+        shell: Shell = Shell::Sh,
+        /// Each command starts in the folder, and with the exported variables, that the last one ended with.
+        persistent: bool,
         /// A host folder to run in, instead of the session's workspace. Needs `--allow-read`.
         working_dir: String,
         /// For each command; 30s if unset.
@@ -44,6 +48,7 @@ settings! {
 }
 
 keywords! { enum Backend { Host, Wasm } }
+keywords! { enum Shell { Sh, Bash } }
 
 impl Plugin for ShellTool {
     type Part = Toolbox;
@@ -72,16 +77,25 @@ impl Plugin for ShellTool {
             }
             own => boot.open_tool_folder("working_dir", own, false)?,
         };
-        boot.prerequisites
-            .commands_available()
-            .map_err(|cause| Invalid::new("", cause))?;
+
         let mut path_dirs = Vec::new();
         for (index, folder) in sandbox.path_dirs.iter().enumerate() {
             let opened = boot.prerequisites.open_tool_folder(&expand(folder), false);
             path_dirs.extend(boot.if_present(&format!("sandbox.path_dirs[{index}]"), opened)?);
         }
+        // After the folders, which the environment must hold.
+        let environment = boot
+            .prerequisites
+            .describe_environment()
+            .map_err(|cause| Invalid::new("", cause))?;
+        let (shell, name) = match self.shell {
+            Shell::Sh => (host::Shell::Sh, "sh"),
+            Shell::Bash => (host::Shell::Bash, "bash"),
+        };
         let template = Command {
             script: String::new(),
+            shell,
+            persistent: self.persistent,
             working_dir: working_dir.unwrap_or(WORKSPACE),
             path_dirs,
             bare_env: sandbox.env_restrict,
@@ -89,7 +103,7 @@ impl Plugin for ShellTool {
         };
 
         let allowed = sandbox.allowed_commands;
-        let mut about = Text::ours("Run a command with sh -c, and return its output.");
+        let mut about = Text::ours(describe(name, &template, &environment));
         if !allowed.is_empty() {
             about = about
                 .then_ours(" Only these programs are allowed: ")
@@ -105,7 +119,7 @@ impl Plugin for ShellTool {
             async move |call| {
                 let script = call.arguments.required("command")?.to_owned();
                 if !allowed.is_empty() {
-                    allow_list::check(&script, &allowed)
+                    allow_list::check(&script, &allowed, shell)
                         .map_err(|cause| format!("command not allowed: {cause}"))?;
                 }
                 Ok(run(
@@ -122,6 +136,25 @@ impl Plugin for ShellTool {
     }
 }
 
+fn describe(shell: &str, template: &Command, environment: &str) -> String {
+    let start = if template.working_dir == WORKSPACE {
+        "the workspace"
+    } else {
+        "the configured working folder"
+    };
+    let state = if template.persistent {
+        format!(
+            "The first starts in {start}; the folder and exported variables carry over to the next, but functions and aliases do not."
+        )
+    } else {
+        format!("Each starts afresh in {start}, so `cd` and `export` do not carry over.")
+    };
+    let timeout = duration::format(Duration::from_millis(template.timeout_ms));
+    format!(
+        "Run a command with {shell} -c, and return its output. {state} A command is killed after {timeout}. {environment}"
+    )
+}
+
 async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
     let gate_limit = call
         .time_limit
@@ -132,6 +165,7 @@ async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
         mut stdout,
         stderr,
         status,
+        notices,
     } = call.context.run_command(&mut command).await;
     if !stderr.is_empty() {
         stdout += if stdout.is_empty() {
@@ -141,7 +175,15 @@ async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
         };
         stdout += &stderr;
     }
-    let output = Text::given(stdout);
+    let mut output = Text::given(stdout);
+    for notice in notices {
+        let gap = if output.is_empty() || output.as_str().ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        output = output.then_ours(&format!("{gap}NOTE: {notice}\n"));
+    }
     let error = match status {
         CommandStatus::Exited(0) => None,
         CommandStatus::Exited(status) => Some(format!("command exited {status}")),
@@ -152,6 +194,7 @@ async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
             "command timed out after {}",
             duration::format(Duration::from_millis(command.timeout_ms))
         )),
+        CommandStatus::OverQuota(quota) => Some(format!("command ended: it passed {quota}")),
         CommandStatus::NotStarted(cause) => Some(format!("sandbox: {cause}")),
     };
     Action::Done(ToolOutcome { output, error })

@@ -15,32 +15,64 @@ pub struct Tree {
     pub beneath: Option<Root>,
 }
 
+/// A path as the host takes it.
+struct Place {
+    path: String,
+    /// It was absolute, and named nothing that the tools can reach.
+    is_rerooted: bool,
+}
+
 impl Tree {
-    pub fn read(&self, path: &str, offset: u64, length: u64) -> Result<Chunk, String> {
-        let inside = contain(path)?;
-        match (
-            self.host.read(self.top, &inside, offset, length),
-            self.beneath,
-        ) {
-            (Err(FileError::NotFound), Some(root)) => self.host.read(root, &inside, offset, length),
-            (result, _) => result,
+    fn place(&self, path: &str) -> Result<Place, String> {
+        let (inside, is_absolute) = (contain(path), path.starts_with('/'));
+        if (is_absolute || inside.is_none())
+            && let Some(path) = self.host.locate(self.top, path)
+        {
+            return Ok(Place {
+                path,
+                is_rerooted: false,
+            });
         }
-        .map_err(|error| explain("read", path, error))
+        let path = inside
+            .ok_or_else(|| format!("{path:?} is outside the folder that the tools work in"))?;
+        Ok(Place {
+            path,
+            is_rerooted: is_absolute,
+        })
     }
 
-    pub fn write(&self, path: &str, content: &str) -> Result<(), String> {
+    pub fn read(&self, path: &str, offset: u64, length: u64) -> Result<Chunk, String> {
+        let place = self.place(path)?;
+        match (
+            self.host.read(self.top, &place.path, offset, length),
+            self.beneath,
+        ) {
+            (Err(FileError::NotFound), Some(root)) => {
+                self.host.read(root, &place.path, offset, length)
+            }
+            (result, _) => result,
+        }
+        .map_err(|error| place.explain("read", path, error))
+    }
+
+    /// Gives a remark on where the file went, if that is not where the path says.
+    pub fn write(&self, path: &str, content: &str) -> Result<String, String> {
+        let place = self.place(path)?;
         self.host
-            .write(self.top, &contain(path)?, content)
-            .map_err(|error| explain("write", path, error))
+            .write(self.top, &place.path, content)
+            .map_err(|error| place.explain("write", path, error))?;
+        Ok(place.remark())
     }
 
     pub fn entries(&self, path: &str) -> Result<Vec<Entry>, String> {
-        let inside = contain(path)?;
-        let top = self.host.entries(self.top, &inside);
-        match (
-            top,
-            self.beneath.map(|root| self.host.entries(root, &inside)),
-        ) {
+        let place = self.place(path)?;
+        self.entries_at(&place.path)
+            .map_err(|error| place.explain("list", path, error))
+    }
+
+    fn entries_at(&self, path: &str) -> Result<Vec<Entry>, FileError> {
+        let top = self.host.entries(self.top, path);
+        match (top, self.beneath.map(|root| self.host.entries(root, path))) {
             (Ok(top), Some(Ok(beneath))) => {
                 let by_name: BTreeMap<_, _> = beneath
                     .into_iter()
@@ -52,7 +84,6 @@ impl Tree {
             (Err(FileError::NotFound), Some(beneath)) => beneath,
             (top, _) => top,
         }
-        .map_err(|error| explain("list", path, error))
     }
 
     /// The sorted paths under `folder` that match. `**` spans folders; links are not followed.
@@ -87,7 +118,11 @@ impl Tree {
         };
 
         let mut found = Vec::new();
-        let mut pending = vec![(String::new(), 0, self.entries(folder)?)];
+        let place = self.place(folder)?;
+        let first = self
+            .entries_at(&place.path)
+            .map_err(|error| place.explain("list", folder, error))?;
+        let mut pending = vec![(String::new(), 0, first)];
         while let Some((prefix, depth, entries)) = pending.pop() {
             for entry in entries.into_iter().filter(|entry| {
                 steps
@@ -96,8 +131,9 @@ impl Tree {
             }) {
                 let path = format!("{prefix}{}", entry.name);
                 if entry.is_dir && depth + 1 < max_depth {
+                    let inner = format!("{}/{path}", place.path);
                     let inner = self
-                        .entries(&format!("{folder}/{path}"))
+                        .entries_at(inner.trim_start_matches("./"))
                         .unwrap_or_default();
                     pending.push((format!("{path}/"), depth + 1, inner));
                 }
@@ -119,30 +155,40 @@ fn glob_syntax(part: &str) -> String {
 }
 
 /// Resolves `.` and `..` by spelling alone. An absolute path starts at the root.
-fn contain(path: &str) -> Result<String, String> {
+fn contain(path: &str) -> Option<String> {
     let mut parts = Vec::new();
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." => {
-                parts.pop().ok_or_else(|| {
-                    format!("{path:?} is outside the folder that the tools work in")
-                })?;
-            }
+            ".." => drop(parts.pop()?),
             name => parts.push(name),
         }
     }
-    Ok(if parts.is_empty() {
+    Some(if parts.is_empty() {
         ".".to_owned()
     } else {
         parts.join("/")
     })
 }
 
-fn explain(verb: &str, path: &str, error: FileError) -> String {
-    match error {
-        FileError::NotFound => format!("cannot {verb} {path:?}: no such file or directory"),
-        FileError::Other(cause) => format!("cannot {verb} {path:?}: {cause}"),
+impl Place {
+    fn remark(&self) -> String {
+        if self.is_rerooted {
+            format!(
+                " (outside the tools' reach, so taken as {} in the working folder)",
+                self.path
+            )
+        } else {
+            String::new()
+        }
+    }
+
+    fn explain(&self, verb: &str, path: &str, error: FileError) -> String {
+        let cause = match error {
+            FileError::NotFound => "no such file or directory".to_owned(),
+            FileError::Other(cause) => cause,
+        };
+        format!("cannot {verb} {path:?}: {cause}{}", self.remark())
     }
 }
 
@@ -158,10 +204,10 @@ mod tests {
             ("a/../b/./c", "b/c"),
             ("..a", "..a"),
         ] {
-            assert_eq!(contain(path).as_deref(), Ok(inside));
+            assert_eq!(contain(path).as_deref(), Some(inside));
         }
         for path in ["..", "/../a", "a/../../a"] {
-            assert!(contain(path).is_err(), "{path}");
+            assert!(contain(path).is_none(), "{path}");
         }
     }
 }

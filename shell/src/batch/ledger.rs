@@ -34,6 +34,10 @@ pub struct Ledger {
     digests: Option<File>,
 }
 
+pub fn digests_path(out: &Path) -> std::path::PathBuf {
+    out.with_added_extension("resume")
+}
+
 impl Ledger {
     /// With `resume`, reads past the requests that are already answered.
     pub fn open(out: &Path, input: &mut Input, resume: bool) -> Result<(Self, Totals)> {
@@ -65,7 +69,7 @@ impl Ledger {
             "another batch is writing {}",
             out.display()
         );
-        let mut digests = open(&out.with_added_extension("resume"), true)?;
+        let mut digests = open(&digests_path(out), true)?;
 
         let header = LedgerHeader {
             format: FORMAT,

@@ -65,6 +65,12 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     // Only now: opening a pipe blocks, and until here a signal can simply end the process.
     signals::catch()?;
     service.settings.keep = service.keep_for_many()?;
+    service.settings.hide(
+        options
+            .out
+            .iter()
+            .flat_map(|out| [out.clone(), ledger::digests_path(out)]),
+    );
     let jobs = options.jobs.map_or_else(workers::cpus, usize::from);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= workers::cpus() {

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::{Judge, JudgeVerdict};
 use crate::effects::commands::CommandStatus;
-use crate::run::{Session, Settings};
+use crate::run::Settings;
+use crate::sandbox::Environment;
 use crate::{sandbox, text};
 
 const FORMAT: u32 = 1;
@@ -73,7 +74,7 @@ impl Checks {
 pub struct Checker<'a> {
     checks: Checks,
     /// `None` in a replay.
-    session: Option<&'a Session>,
+    environment: Option<&'a mut Environment>,
     settings: &'a Settings,
     /// `None` without `--full`.
     judge: Option<Judge<'a>>,
@@ -83,13 +84,13 @@ pub struct Checker<'a> {
 impl<'a> Checker<'a> {
     pub fn new(
         checks: Checks,
-        session: Option<&'a Session>,
+        environment: Option<&'a mut Environment>,
         settings: &'a Settings,
         judge: Option<Judge<'a>>,
     ) -> Self {
         Self {
             checks,
-            session,
+            environment,
             settings,
             judge,
             commands_seen: 0,
@@ -101,7 +102,7 @@ impl<'a> Checker<'a> {
     }
 
     pub fn command(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
-        let Some(session) = self.session else {
+        let Some(environment) = &mut self.environment else {
             // The same command may be listed twice, with another between that changes its result.
             let (earlier, later) = self
                 .checks
@@ -118,11 +119,15 @@ impl<'a> Checker<'a> {
             );
         };
         let timeout = timeout.unwrap_or(self.settings.timeout);
-        let ran = sandbox::run_command(&self.settings.policy, &session.path, script, timeout)?;
+        let mut ran = sandbox::run_command(environment, script, timeout)?;
         let exit_code = match ran.status {
             CommandStatus::Exited(code) => Some(code),
             CommandStatus::TimedOut => None,
             CommandStatus::NotStarted(cause) => bail!(cause),
+            CommandStatus::OverQuota(quota) => {
+                ran.stderr.extend(["\nthe command passed ", &quota]);
+                Some(128 + libc::SIGKILL)
+            }
         };
         let output = ran.stdout + &ran.stderr;
         let output = output

@@ -37,7 +37,7 @@ pub struct Graded {
 struct Attempt {
     response: Response,
     observed: Vec<Line>,
-    /// A live run's session, which holds the final workspace.
+    /// A live run's session, and its environment, where the checks run.
     trace: Option<Trace>,
     /// The response is not the recorded one, but the reason why.
     diverged: bool,
@@ -129,7 +129,7 @@ impl Grader<'_> {
         });
         let mut checker = Checker::new(
             stored,
-            attempt.trace.as_ref().map(|trace| &trace.session),
+            attempt.trace.as_mut().map(|trace| &mut trace.environment),
             self.settings,
             judge,
         );
@@ -142,13 +142,14 @@ impl Grader<'_> {
         let outcomes = assertions.evaluate(&evidence, &mut checker);
 
         if update && signals::caught().is_none() {
+            let checks = checker.into_checks();
             if let Some(trace) = &attempt.trace {
                 let fill = |folder: &Path| {
                     bundle::write_journal(folder, &trace.header(&task), &trace.session.events)
                 };
                 bundle::replace_folder(&path.join(bundle::JOURNAL_FOLDER), fill)?;
             }
-            checker.into_checks().store(&checks_file)?;
+            checks.store(&checks_file)?;
         }
         Ok(outcomes)
     }

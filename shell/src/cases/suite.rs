@@ -46,7 +46,7 @@ pub struct RunOptions {
     pub(super) full: bool,
     /// Run each case for real, from its inputs and its workspace
     #[arg(long, group = "fresh")]
-    pub(super) live: bool,
+    pub live: bool,
     /// Store the new recording, command results and verdicts in each case
     #[arg(long, requires = "fresh")]
     pub(super) update: bool,
@@ -56,11 +56,25 @@ pub struct RunOptions {
 }
 
 /// Says whether every case passed.
-pub fn run(options: &RunOptions, settings: &Settings) -> Result<bool> {
+pub fn run(options: &RunOptions, mut settings: Settings) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
-    let cases = select(&config.cases_dir(options.cases_dir.as_deref()), options)?;
+    let (cases_dir, reports_dir) = (
+        config.cases_dir(options.cases_dir.as_deref()),
+        config.reports_dir(options.report_dir.as_deref()),
+    );
+    let cases = select(&cases_dir, options)?;
     // Made first, so that a bad folder costs no live run.
-    let folder = report::new_folder(&config.reports_dir(options.report_dir.as_deref()))?;
+    let folder = report::new_folder(&reports_dir)?;
+    let all_cases = cases_dir
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let recorded = all_cases
+        .flat_map(|case| [bundle::JOURNAL_FOLDER, bundle::CHECKS_FILE].map(|name| case.join(name)));
+    settings.hide(recorded.chain([reports_dir, folder.clone()]));
+    let settings = &settings;
     let graded = grade_all(
         &cases,
         &Grader {

@@ -1,15 +1,16 @@
 //! `nexus doctor`: tries the sandbox on this machine, and says what to do if it does not hold.
 
-use std::io::Write;
+use std::fmt::Write as _;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::{environment, namespace_advice};
 use crate::deadline::Deadline;
-use crate::effects::commands::CommandStatus;
+use crate::effects::commands::{CommandStatus, Tier};
 use crate::run::{self, Keep, Session};
-use crate::sandbox::{self, confinement};
+use crate::sandbox::{self, Environment, Isolation, Policy, confinement};
 use crate::stderr::Warnings;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -17,81 +18,141 @@ const CONFIG: &str =
     "plugins: {active: [nexus.agent.react], nexus.io.test: {mock_responses: [{content: ok}]}}";
 const ADVICE: &str = "
 Configs with nexus.tool.shell are refused here; all others work. To run commands:
-  - use Linux 6.2 or later, with `landlock` in the kernel's lsm= list;
-  - in a container, allow the landlock_* system calls (Docker 23 and later do), and not under gVisor;
-  - or pass --allow-all, which runs commands unconfined, for configs that you trust.";
+  - allow namespaces, as above;
+  - or use Linux 6.2 or later, with `landlock` in the kernel's lsm= list. In a container, allow
+    the landlock_* system calls (Docker 23 and later do), and do not use gVisor;
+  - or pass --allow-all, which runs commands unconfined, for configs that you trust.
+";
 
-pub fn run() -> Result<bool> {
-    let mut out = std::io::stdout().lock();
-    let mut healthy = true;
-    let mut report = |what: &str, finding: Result<String, String>| {
-        healthy &= finding.is_ok();
-        let (mark, detail) = finding.map_or_else(|cause| ("FAIL", cause), |detail| ("ok", detail));
-        writeln!(std::io::stdout(), "{mark:<5}{what}: {detail}")
-    };
-    let system = rustix::system::uname();
-    writeln!(
-        out,
-        "nexus {} on {} {}",
-        env!("CARGO_PKG_VERSION"),
-        system.sysname().to_string_lossy(),
-        system.release().to_string_lossy()
-    )?;
+type Finding = Result<String, String>;
 
-    let deadline = Deadline::after(TIMEOUT);
-    let survey = run::review(CONFIG, &Arc::default(), deadline, Warnings::silent()).survey;
-    report(
-        "engine",
-        survey
-            .map(|_| "boots a config inside WebAssembly".to_owned())
-            .map_err(|failure| failure.message),
-    )?;
-    let session = Session::create(&Keep::No).map_err(|failure| failure.message);
-    report(
-        "sessions",
-        session
-            .as_ref()
-            .map(|_| format!("under {}", std::env::temp_dir().display()))
-            .map_err(String::clone),
-    )?;
-
-    let support = confinement::support();
-    report(
-        "Landlock",
-        support
-            .as_ref()
-            .map(|support| format!("ABI {}", support.landlock_abi))
-            .map_err(String::clone),
-    )?;
-    let mut confines = false;
-    if let (Ok(support), Ok((session, _))) = (support, session) {
-        let trial = try_a_command(&session);
-        confines = trial.is_ok();
-        report("commands", trial)?;
-        if !support.scopes_signals {
-            writeln!(
-                out,
-                "note signals: a command can signal this user's other processes; Linux 6.12 prevents that"
-            )?;
-        }
-    }
-    if !confines {
-        writeln!(out, "{ADVICE}")?;
-    }
-    Ok(healthy)
+#[derive(Default)]
+struct Findings {
+    text: String,
+    has_failure: bool,
 }
 
-/// The journal lies beside the workspace, so it serves as the file that must be out of reach.
-fn try_a_command(session: &Session) -> Result<String, String> {
-    let script = "echo x > mine && ! cat ../events.jsonl 2>/dev/null && grep -q '^Seccomp:.2' /proc/self/status";
-    let output = sandbox::run_command(&Arc::default(), &session.path, script, TIMEOUT)
+impl Findings {
+    fn add(&mut self, mark: &str, what: &str, detail: &str) {
+        let _ = writeln!(self.text, "{mark:<5}{what}: {detail}");
+    }
+
+    fn require(&mut self, what: &str, finding: &Finding) {
+        self.has_failure |= finding.is_err();
+        self.mention(what, finding, "FAIL");
+    }
+
+    fn mention(&mut self, what: &str, finding: &Finding, mark_if_bad: &str) {
+        let (Ok(detail) | Err(detail)) = finding;
+        self.add(
+            if finding.is_ok() { "ok" } else { mark_if_bad },
+            what,
+            detail,
+        );
+    }
+}
+
+pub fn run() -> Result<bool> {
+    let (isolation, system) = (environment::isolation(None)?, rustix::system::uname());
+    let (name, release) = (
+        system.sysname().to_string_lossy(),
+        system.release().to_string_lossy(),
+    );
+    let mut findings = Findings {
+        text: format!("nexus {} on {name} {release}\n", env!("CARGO_PKG_VERSION")),
+        has_failure: false,
+    };
+
+    let survey = run::review(
+        CONFIG,
+        &Arc::default(),
+        Deadline::after(TIMEOUT),
+        Warnings::silent(),
+    )
+    .survey;
+    findings.require(
+        "engine",
+        &survey
+            .map(|_| "boots a config inside WebAssembly".to_owned())
+            .map_err(|failure| failure.message),
+    );
+    let session = Session::create(&Keep::No).map_err(|failure| failure.message);
+    findings.require(
+        "sessions",
+        &session.map(|_| format!("under {}", std::env::temp_dir().display())),
+    );
+
+    let namespaces = try_a_command(Isolation::Namespaces).map(|()| {
+        let users = if confinement::maps_many_ids() {
+            "keep their users"
+        } else {
+            "have one user, since only the machine's root can map more"
+        };
+        format!("each run gets a machine of its own; images {users}")
+    });
+    let support = confinement::support();
+    let landlock = support.as_ref().map_err(String::clone).and_then(|support| {
+        try_a_command(Isolation::Landlock).map(|()| format!("ABI {}", support.landlock_abi))
+    });
+    findings.mention("namespaces", &namespaces, "no");
+    findings.mention("Landlock", &landlock, "no");
+
+    let tier = match (isolation, &namespaces, &landlock) {
+        (Isolation::Auto | Isolation::Namespaces, Ok(_), _) => Some(Tier::Namespaces),
+        (Isolation::Auto | Isolation::Landlock, _, Ok(_)) => Some(Tier::Landlock),
+        _ => None,
+    };
+    let chosen = if isolation == Isolation::Auto {
+        ""
+    } else {
+        ", as NEXUS_EVAL_ISOLATION asks"
+    };
+    let in_use = match tier {
+        Some(Tier::Namespaces) => Ok(format!("the tier in use is namespaces{chosen}")),
+        Some(_) => Ok(format!("the tier in use is landlock{chosen}")),
+        None => Err(format!("no tier works{chosen}")),
+    };
+    findings.require("commands", &in_use);
+    if tier == Some(Tier::Landlock) && support.is_ok_and(|support| !support.scopes_signals) {
+        findings.add(
+            "note",
+            "signals",
+            "a command can signal this user's other processes; Linux 6.12 prevents that",
+        );
+    }
+    if namespaces.is_err() {
+        findings.text += &namespace_advice::for_this_machine();
+    }
+    if namespaces.is_err() && landlock.is_err() {
+        findings.text += ADVICE;
+    }
+    crate::output::stdout(findings.text.as_bytes())?;
+    Ok(!findings.has_failure)
+}
+
+/// The session's journal serves as the file that must be out of reach.
+fn try_a_command(isolation: Isolation) -> Result<(), String> {
+    let (session, _) = Session::create(&Keep::No).map_err(|failure| failure.message)?;
+    let policy = Arc::new(Policy {
+        isolation,
+        ..Policy::default()
+    });
+    let mut environment = Environment::new(&policy, &session.path, &session.path, None);
+    if isolation == Isolation::Namespaces {
+        environment
+            .probe_namespaces(Deadline::after(TIMEOUT))
+            .map_err(|failure| failure.message)??;
+    }
+    let journal = session.events.to_string_lossy().replace('\'', r"'\''");
+    let script = format!(
+        "echo x > mine && ! cat '{journal}' 2>/dev/null && ! chmod 600 '{journal}' 2>/dev/null"
+    );
+    let output = sandbox::run_command(&mut environment, &script, TIMEOUT)
         .map_err(|failure| failure.message)?;
     match output.status {
-        CommandStatus::Exited(0) => {
-            Ok("run under seccomp, write their workspace and cannot read beside it".to_owned())
-        }
+        CommandStatus::Exited(0) => Ok(()),
         CommandStatus::NotStarted(cause) => Err(cause),
-        CommandStatus::Exited(_) | CommandStatus::TimedOut => Err(format!(
+        _ => Err(format!(
             "the trial command failed: {}",
             output.stderr.trim()
         )),

@@ -1,15 +1,15 @@
 //! The flags that several commands share, each with its variable. A flag wins over its variable,
 //! except that grants from both add up.
 
-use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use nexus_contract::duration;
 
+use super::environment::EnvironmentFlags;
 use super::go_style::truth;
+use super::values::{Misuse, count, name, or_variable, path, size, timeout, with_list};
 use crate::env::variable;
 use crate::limits::Limits;
 use crate::replay::RecordingStore;
@@ -19,18 +19,6 @@ use crate::service::{Recordings, Service};
 use crate::{paths, stderr};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A flag or a variable that cannot work.
-#[derive(Debug)]
-pub struct Misuse(pub String);
-
-impl Display for Misuse {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Misuse {}
 
 #[derive(Args)]
 #[command(next_help_heading = "Grants (the variables are NEXUS_EVAL_ALLOW_READ and so on)")]
@@ -53,7 +41,10 @@ pub struct GrantFlags {
     /// Let commands use the network
     #[arg(long)]
     allow_command_net: bool,
-    /// Trust the config: grant everything, and do not confine commands
+    /// Let commands reach this server, and no other, through a proxy
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_command_host: Vec<NetGrant>,
+    /// Trust the config: grant everything, and without --image do not confine commands
     #[arg(long)]
     allow_all: bool,
 }
@@ -84,6 +75,8 @@ pub struct RunFlags {
     /// The engine's work, in about instructions [default: 1000000000000]
     #[arg(long, value_name = "N", value_parser = count)]
     fuel: Option<u64>,
+    #[command(flatten)]
+    environment: EnvironmentFlags,
     #[command(flatten)]
     grants: GrantFlags,
 }
@@ -121,18 +114,31 @@ impl GrantFlags {
             key_variables: with_list(self.allow_key_env, "ALLOW_KEY_ENV", ',', name)?,
             command_variables: with_list(self.allow_env, "ALLOW_ENV", ',', name)?,
             command_net: switch(self.allow_command_net, "ALLOW_COMMAND_NET")?,
-            limits: Limits::default(),
+            command_hosts: with_list(
+                self.allow_command_host,
+                "ALLOW_COMMAND_HOST",
+                ',',
+                str::parse,
+            )?,
+            ..Policy::default()
         })
     }
 }
 
 impl RunFlags {
     pub fn resolve(self) -> Result<Settings, Misuse> {
-        let settings = self.parse()?;
+        let (mut settings, environment) = self.parse()?;
+        verify(&settings)?;
+        environment.prepare(&mut settings).map(|()| settings)
+    }
+
+    /// For runs in which no tool acts.
+    pub fn resolve_without_environment(self) -> Result<Settings, Misuse> {
+        let (settings, _) = self.parse()?;
         verify(&settings).map(|()| settings)
     }
 
-    fn parse(self) -> Result<Settings, Misuse> {
+    fn parse(self) -> Result<(Settings, EnvironmentFlags), Misuse> {
         let usual = Limits::default();
         let limits = Limits {
             max_steps: or_variable(self.max_steps, "MAX_STEPS", count)?.unwrap_or(usual.max_steps),
@@ -148,18 +154,18 @@ impl RunFlags {
             None if in_place => Keep::InPlace,
             None => Keep::No,
         };
-        Ok(Settings {
-            policy: Arc::new(Policy {
+        let settings = Settings {
+            policy: Arc::new(self.environment.apply(Policy {
                 limits,
                 ..self.grants.resolve()?
-            }),
+            })?),
             timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
             workspace: or_variable(self.workspace, "WORKSPACE", path)?
-                .map(paths::expand_home)
-                .map(Workspace::named_by_operator),
+                .map(|folder| Workspace::named_by_operator(&folder)),
             keep,
-        })
+        };
+        Ok((settings, self.environment))
     }
 }
 
@@ -189,13 +195,23 @@ fn verify(
         ));
     }
     if let Keep::Under(folder) = keep {
-        create("--keep-sessions", folder)
+        create("--keep-sessions", folder, workspace.as_ref())
     } else {
         Ok(())
     }
 }
 
-fn create(flag: &str, folder: &std::path::Path) -> Result<(), Misuse> {
+/// Makes a folder for what no agent may see.
+fn create(
+    flag: &str,
+    folder: &std::path::Path,
+    workspace: Option<&Workspace>,
+) -> Result<(), Misuse> {
+    if workspace.is_some_and(|workspace| workspace.path() == paths::resolve(folder)) {
+        return Err(Misuse(format!(
+            "{flag} names the workspace itself, where agents would see it; give a folder inside it, or elsewhere"
+        )));
+    }
     std::fs::create_dir_all(folder).map_err(|error| {
         Misuse(format!(
             "{flag}: cannot create {}: {error}",
@@ -223,15 +239,16 @@ impl ServiceFlags {
                     recordings: Recordings::None,
                 },
                 (Some(folder), None) => {
-                    let settings = self.run.resolve()?;
-                    create("--record", &folder)?;
+                    let mut settings = self.run.resolve()?;
+                    create("--record", &folder, settings.workspace.as_ref())?;
+                    settings.hide([&folder]);
                     Service {
                         settings,
                         recordings: Recordings::Record(RecordingStore::open(folder)),
                     }
                 }
                 (None, Some(folder)) => Service {
-                    settings: self.run.parse()?,
+                    settings: self.run.parse()?.0,
                     recordings: Recordings::Replay(RecordingStore::open(folder)),
                 },
                 (Some(_), Some(_)) => {
@@ -243,76 +260,4 @@ impl ServiceFlags {
             },
         )
     }
-}
-
-fn or_variable<T, E: Display>(
-    flag: Option<T>,
-    name: &str,
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, Misuse> {
-    let name = format!("NEXUS_EVAL_{name}");
-    let from_variable = || {
-        variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))))
-    };
-    flag.map(Ok).or_else(from_variable).transpose()
-}
-
-fn with_list<T>(
-    mut flags: Vec<T>,
-    name: &str,
-    separator: char,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Vec<T>, Misuse> {
-    let items = |text: &str| {
-        text.split(separator)
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .map(&parse)
-            .collect::<Result<Vec<_>, _>>()
-    };
-    flags.extend(or_variable(None, name, items)?.into_iter().flatten());
-    Ok(flags)
-}
-
-#[expect(
-    clippy::unnecessary_wraps,
-    reason = "it has the shape of the other parsers"
-)]
-fn path(text: &str) -> Result<PathBuf, String> {
-    Ok(text.into())
-}
-
-fn name(text: &str) -> Result<String, String> {
-    let plain = !text.is_empty() && !text.contains(['=', ',', ' ']);
-    plain
-        .then(|| text.to_owned())
-        .ok_or_else(|| "give one variable's name alone, such as PATH".to_owned())
-}
-
-fn timeout(text: &str) -> Result<Duration, String> {
-    Some(duration::parse(text)?)
-        .filter(|timeout| !timeout.is_zero())
-        .ok_or_else(|| "the timeout must be positive".to_owned())
-}
-
-fn count(text: &str) -> Result<u64, String> {
-    text.parse()
-        .ok()
-        .filter(|count| *count > 0)
-        .ok_or_else(|| "give a whole number, 1 or more".to_owned())
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(
-        text.find(|letter: char| !letter.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let unit = unit.trim().to_lowercase();
-    let power = ["", "k", "m", "g"]
-        .iter()
-        .position(|name| *name == unit.trim_end_matches('b').trim_end_matches('i'));
-    let bytes = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
-    bytes
-        .filter(|bytes| *bytes >= 1 << 20)
-        .ok_or_else(|| "give a size of 1MiB or more, such as 512MiB or 2GiB".to_owned())
 }

@@ -2,19 +2,23 @@
 
 mod check;
 mod doctor;
+mod environment;
 mod flags;
 mod go_style;
 mod inspect;
+mod namespace_advice;
 mod syntax;
+mod values;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use self::syntax::{Cli, Command, Eval, EvalCommand};
+use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand};
+use crate::image::{Cache, Cleared};
 use crate::{batch, cases, signals, stderr};
 
 const USAGE_ERROR: u8 = 2;
@@ -29,7 +33,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     match Cli::try_parse_from(arguments) {
         Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
             stderr::error(format_args!("{error:#}"));
-            if error.is::<flags::Misuse>() {
+            if error.is::<values::Misuse>() {
                 USAGE_ERROR.into()
             } else {
                 ExitCode::FAILURE
@@ -63,6 +67,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             }
         },
         Command::Doctor => doctor::run()?,
+        Command::Cache(CacheCommand::Clear(cache)) => clear(&cache.resolve()?).map(|()| true)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nexus", &mut script);
@@ -76,13 +81,31 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     })
 }
 
+fn clear(cache: &Cache) -> Result<()> {
+    let folder = cache.path().display();
+    let Cleared { removed, in_use } = cache
+        .clear()
+        .with_context(|| format!("cannot clear {folder}"))?;
+    stderr::say(format_args!(
+        "images in {folder}: {removed} removed, {in_use} in use and kept"
+    ));
+    Ok(())
+}
+
 /// Says whether everything passed.
 fn evaluate(command: EvalCommand) -> Result<bool> {
     match command {
         EvalCommand::Batch { options, service } => batch::run(&options, service.resolve()?),
         EvalCommand::Run { options, run } => {
             signals::catch()?;
-            cases::run(&options, &run.resolve()?)
+            cases::run(
+                &options,
+                if options.live {
+                    run.resolve()?
+                } else {
+                    run.resolve_without_environment()?
+                },
+            )
         }
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
         EvalCommand::Replay { case } => inspect::replay(&case),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
 use crate::{batch, cases};
 
@@ -32,9 +33,19 @@ pub enum Command {
     Eval(Box<Eval>),
     /// Show what this machine can confine
     Doctor,
+    /// Manage the unpacked images
+    #[command(subcommand)]
+    Cache(CacheCommand),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(nexus completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum CacheCommand {
+    /// Remove every image that no run is using
+    #[command(after_help = "Example:\n  nexus cache clear")]
+    Clear(CacheFlag),
 }
 
 #[derive(Args)]

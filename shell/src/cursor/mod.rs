@@ -9,8 +9,7 @@ use nexus_contract::events::{Kind, Place};
 use serde_json::Value;
 
 use self::compare::{compared_parts, first_difference, is_binding, is_same_text};
-use crate::effects::clock::OPTIONAL_KINDS;
-use crate::effects::{Effect, EffectRecord};
+use crate::effects::{Effect, EffectRecord, OPTIONAL_KINDS};
 use crate::failure::{EngineResult, ErrorCode, Failure};
 use crate::journal::{Journal, Line, RunEnd};
 use crate::sandbox::{CheckedEvent, Reporter};

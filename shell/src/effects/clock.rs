@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::waiting::PendingId;
 use super::{Effect, effects};
 
-/// The kinds that a replay need not repeat.
-pub const OPTIONAL_KINDS: [&str; 3] = [Elapsed::KIND, TimeLeft::KIND, StartTimer::KIND];
-
 #[derive(Serialize, Deserialize)]
 pub struct Elapsed;
 

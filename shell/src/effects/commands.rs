@@ -1,28 +1,74 @@
-//! Commands.
+//! Commands, and the environment that they run in.
 
 use serde::{Deserialize, Serialize};
 
-use super::effects;
 use super::files::RootId;
 use super::waiting::PendingId;
+use super::{Effect, effects};
 
 effects! {
-    CommandsAvailable = "effect.commands_available" -> Result<(), String>;
     StartCommand = "effect.start" -> PendingId;
     Collect = "effect.collect" -> CommandOutput;
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct CommandsAvailable;
+pub struct DescribeEnvironment;
+
+impl Effect for DescribeEnvironment {
+    const KIND: &'static str = "effect.environment";
+    type Output = Result<Description, String>;
+
+    fn if_unrecorded() -> Option<Self::Output> {
+        Some(Ok(Description::default()))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub isolation: Option<Tier>,
+    /// Its digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// For the model.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    Namespaces,
+    Landlock,
+    Unconfined,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StartCommand {
     pub script: String,
+    pub shell: Shell,
+    pub persistent: bool,
     pub working_dir: RootId,
     pub path_dirs: Vec<RootId>,
     pub bare_env: bool,
     pub timeout_ms: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Shell {
+    #[default]
+    Sh,
+    Bash,
+}
+
+impl Shell {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sh => "sh",
+            Self::Bash => "bash",
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +81,9 @@ pub struct CommandOutput {
     pub stdout: String,
     pub stderr: String,
     pub status: CommandStatus,
+    /// What else the model should know, such as that a quota ended a background process.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,4 +92,6 @@ pub enum CommandStatus {
     Exited(i32),
     TimedOut,
     NotStarted(String),
+    /// It names the quota.
+    OverQuota(String),
 }

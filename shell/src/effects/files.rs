@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::effects;
 use super::grants::Refusal;
+use super::{Effect, effects};
 
 /// An open folder.
 pub type RootId = u32;
@@ -22,6 +22,22 @@ effects! {
 pub struct OpenRoot {
     pub path: String,
     pub writable: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Locate {
+    pub root: RootId,
+    pub path: String,
+}
+
+impl Effect for Locate {
+    const KIND: &'static str = "effect.locate";
+    type Output = Option<String>;
+
+    /// An engine that never asked re-rooted every path.
+    fn if_unrecorded() -> Option<Self::Output> {
+        Some(None)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,6 +15,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub const KIND_PREFIX: &str = "effect.";
+/// The kinds that a replay need not repeat.
+pub const OPTIONAL_KINDS: [&str; 6] = [
+    clock::Elapsed::KIND,
+    clock::TimeLeft::KIND,
+    clock::StartTimer::KIND,
+    files::Locate::KIND,
+    commands::DescribeEnvironment::KIND,
+    // Older recordings have this in its place.
+    "effect.commands_available",
+];
 
 pub trait Effect: Serialize + DeserializeOwned {
     /// The type of its journal line.

@@ -94,6 +94,7 @@ impl Upgrade {
                         path_dirs,
                         bare_env,
                         timeout_ms,
+                        ..StartCommand::default()
                     },
                 )?;
                 self.jobs.insert(job, started);
@@ -118,6 +119,7 @@ impl Upgrade {
                         stdout,
                         stderr,
                         status,
+                        notices: Vec::new(),
                     },
                 )
             }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::HEADER_FILE;
+use crate::effects::commands::Tier;
 use crate::limits::Limits;
 
 /// The version of our own part of a recording. Each earlier one has a reader in this folder.
@@ -53,4 +54,10 @@ pub struct Provenance {
     pub limits: Limits,
     /// False if the config never parsed, and so could not be cleared of keys.
     pub config_stored: bool,
+    /// Absent if the run needed no environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Tier>,
+    /// The digest of `--image`. A replay does not need it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
 }

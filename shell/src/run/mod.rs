@@ -12,7 +12,7 @@ pub use trace::Trace;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::journal::{RunEnd, Writer};
-use crate::sandbox::{EngineLimits, Policy, Sandbox, Workspace};
+use crate::sandbox::{EngineLimits, Environment, Policy, Sandbox, Workspace};
 use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wasm::{self, Survey};
@@ -25,6 +25,15 @@ pub struct Settings {
     pub timeout: Duration,
     pub workspace: Option<Workspace>,
     pub keep: Keep,
+}
+
+impl Settings {
+    /// Keeps these from every agent, though its workspace or a grant holds them.
+    pub fn hide(&mut self, hidden: impl IntoIterator<Item = impl AsRef<std::path::Path>>) {
+        Arc::make_mut(&mut self.policy)
+            .hidden
+            .extend(hidden.into_iter().map(crate::paths::resolve));
+    }
 }
 
 pub struct CompletedRun {
@@ -52,27 +61,27 @@ pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> Complete
         Writer::start(file, &session.id),
         Warnings::new(task.label.as_deref()),
     );
-    let mut sandbox = match task.script {
-        None => Sandbox::live(&settings.policy, deadline, &session.path, journal, warnings),
+    let sandbox = match task.script {
+        None => {
+            let environment = Environment::new(
+                &settings.policy,
+                &session.path,
+                session.sessions_folder(),
+                settings.workspace.clone(),
+            );
+            Sandbox::live(environment, deadline, journal, warnings)
+        }
         Some(_) => Sandbox::dry_run(&settings.policy, deadline, journal, warnings),
     };
-    let copied = settings
-        .workspace
-        .iter()
-        .try_for_each(|source| sandbox.copy_workspace(source, session.sessions_folder()));
-
     let limits = settings.policy.limits;
-    let (sandbox, result) = match copied {
-        Ok(()) => wasm::run(
-            sandbox,
-            EngineLimits::new(deadline, limits),
-            task,
-            &session.id,
-        ),
-        Err(failure) => (sandbox, Err(failure)),
-    };
+    let (sandbox, result) = wasm::run(
+        sandbox,
+        EngineLimits::new(deadline, limits),
+        task,
+        &session.id,
+    );
     let config = sandbox.storable_config(&task.config);
-    let (summary, end) = sandbox.finish(RunEnd::from(result));
+    let (summary, end, environment) = sandbox.finish(RunEnd::from(result));
     let response = Response::new(
         Some(session.id.clone()),
         summary,
@@ -80,12 +89,19 @@ pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> Complete
         task.metadata.clone(),
     );
 
-    let trace = Trace {
+    let owes_workspace = session.is_kept() && task.script.is_none();
+    let mut trace = Trace {
+        environment,
         session,
         config,
         limits,
+        owes_workspace,
     };
     trace.describe_if_kept(task, &response);
+    // A harness may look at the files as soon as it has the response, but a late one must not wait.
+    if deadline.check().is_ok() {
+        trace.keep_workspace();
+    }
     CompletedRun {
         response,
         trace: Some(trace),

@@ -80,7 +80,7 @@ impl Session {
         Ok((session, file))
     }
 
-    /// The folder that holds this session and others like it, which a workspace copy must skip.
+    /// The folder that holds this session and others like it, which no agent may see.
     pub(super) fn sessions_folder(&self) -> &Path {
         match &self.keep {
             Keep::Pooled(pool) => pool.path(),

@@ -10,16 +10,26 @@ use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::failure::Failure;
 use crate::journal::{ENGINE, FORMAT, Header, Provenance};
 use crate::limits::Limits;
-use crate::stderr;
+use crate::sandbox::Environment;
+use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wire::Response;
 
-/// Dropping it removes the session.
+/// Dropping it ends the environment, and then removes the session.
 pub struct Trace {
+    pub environment: Environment,
     pub session: Session,
     /// The config without its keys, if it parsed.
     pub config: Option<String>,
     pub(super) limits: Limits,
+    /// The session is kept, and does not yet hold the final workspace.
+    pub(super) owes_workspace: bool,
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        self.keep_workspace();
+    }
 }
 
 /// `metadata/session.json`, with Go Nexus's names.
@@ -63,6 +73,8 @@ impl Trace {
                 default_role: task.default_role.clone(),
                 limits: self.limits,
                 config_stored: self.config.is_some(),
+                isolation: self.environment.tier(),
+                image: self.environment.image_digest(),
             }),
         }
     }
@@ -72,8 +84,24 @@ impl Trace {
         if self.session.is_kept()
             && let Err(error) = self.describe(task, response)
         {
-            stderr::warn(format_args!(
-                "the session at {} is incomplete: {error}",
+            self.warn_of_gaps([error]);
+        }
+    }
+
+    pub(super) fn keep_workspace(&mut self) {
+        if std::mem::take(&mut self.owes_workspace) {
+            let gaps = self.environment.keep_workspace();
+            self.warn_of_gaps(
+                gaps.unwrap_or_else(|error| vec![format!("cannot copy the workspace: {error}")]),
+            );
+        }
+    }
+
+    fn warn_of_gaps(&self, gaps: impl IntoIterator<Item = impl std::fmt::Display>) {
+        let mut warnings = Warnings::new(None);
+        for gap in gaps {
+            warnings.write(&format!(
+                "the session at {} is incomplete: {gap}",
                 self.session.path.display()
             ));
         }

@@ -58,11 +58,9 @@ impl Perform for LookAround {
 
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Surroundings, Failure> {
         let now = jiff::ZonedDateTime::now();
-        // Go's names, which prompts written for Go Nexus expect.
+        // Go's name, which prompts written for Go Nexus expect.
         let os = std::env::consts::OS.replace("macos", "darwin");
-        let arch = std::env::consts::ARCH
-            .replace("x86_64", "amd64")
-            .replace("aarch64", "arm64");
+        let arch = crate::env::go_architecture();
         Ok(Surroundings {
             date: now.strftime("%F").to_string(),
             time: now.strftime("%T").to_string(),
@@ -71,7 +69,7 @@ impl Perform for LookAround {
                 .unwrap_or_default()
                 .display()
                 .to_string(),
-            session_dir: capabilities.session.display().to_string(),
+            session_dir: capabilities.environment.session.display().to_string(),
             os: format!("{os}/{arch}"),
         })
     }

@@ -1,17 +1,18 @@
-//! Files and folders. Every path is opened beneath an open folder, so no link leads out of it,
-//! and only regular files are used, because commands plant pipes.
+//! Files and folders. The environment decides what a path means. Only regular files are used,
+//! because commands plant pipes.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
 
-use cap_std::ambient_authority;
-use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
+use cap_std::fs::Dir;
 
+use super::environment::{self, Root};
 use super::grants::Granted;
-use super::{Capabilities, Perform, Policy};
+use super::keeper::protocol::Purpose;
+use super::{Capabilities, Perform};
 use crate::effects::files::{
-    Chunk, FileError, FolderEntry, ListFolder, OpenRoot, ReadChunk, ReadText, RootId, WORKSPACE,
-    WriteFile,
+    Chunk, FileError, FolderEntry, ListFolder, Locate, OpenRoot, ReadChunk, ReadText, RootId,
+    WORKSPACE, WriteFile,
 };
 use crate::effects::grants::{Grant, Refusal};
 use crate::failure::Failure;
@@ -23,78 +24,39 @@ const MAX_CHUNK_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 4096;
 
-struct Root {
-    path: PathBuf,
-    dir: Dir,
-    writable: bool,
-}
-
-#[derive(Default)]
-pub struct Files {
-    /// Where the workspace is to be made on first use. Many runs never need it.
-    unmade_workspace: Option<PathBuf>,
-    workspace: Option<Root>,
-    opened: Vec<Root>,
-}
-
-impl Files {
-    pub fn with_workspace(path: PathBuf) -> Self {
-        Self {
-            unmade_workspace: Some(path),
-            ..Self::default()
-        }
-    }
-
-    pub fn path_of(&mut self, root: RootId) -> io::Result<PathBuf> {
-        self.root(root).map(|root| root.path.clone())
-    }
-
-    fn root(&mut self, root: RootId) -> io::Result<&Root> {
-        if root == WORKSPACE
-            && let Some(path) = &self.unmade_workspace
-        {
-            std::fs::create_dir_all(path)?;
-            let dir = Dir::open_ambient_dir(path, ambient_authority())?;
-            self.workspace = self.unmade_workspace.take().map(|path| Root {
-                path,
-                dir,
-                writable: true,
-            });
-        }
-        let found = match root {
-            WORKSPACE => self.workspace.as_ref(),
-            opened => self.opened.get(opened as usize - 1),
-        };
-        found.ok_or_else(|| io::Error::other("no such folder is open"))
-    }
-
+impl Capabilities {
     /// A writable one is created if it is missing.
-    fn open_root(
-        &mut self,
-        Granted { grant, rest }: Granted,
-        writable: bool,
-    ) -> io::Result<RootId> {
-        if self.opened.len() == MAX_ROOTS {
+    fn open_root(&mut self, granted: &Granted, writable: bool) -> io::Result<RootId> {
+        let roots = &mut self.environment.roots;
+        if roots.len() == MAX_ROOTS {
             return Err(io::Error::other(format!(
                 "a config may name {MAX_ROOTS} folders at most"
             )));
         }
         if writable {
-            std::fs::create_dir_all(&grant)?;
+            std::fs::create_dir_all(&granted.grant)?;
         }
-        let (top, inner) = (
-            Dir::open_ambient_dir(&grant, ambient_authority())?,
-            Path::new(".").join(&rest),
-        );
+        let (top, inner) = granted.open()?;
         if writable {
             top.create_dir_all(&inner)?;
         }
-        self.opened.push(Root {
-            dir: top.open_dir(inner)?,
-            path: grant.join(rest),
+        top.open_dir(inner)?;
+        roots.push(Root {
+            path: granted.path(),
             writable,
         });
-        Ok(self.opened.len() as RootId)
+        Ok(roots.len() as RootId)
+    }
+
+    fn open(
+        &mut self,
+        root: RootId,
+        path: &str,
+        purpose: Purpose,
+    ) -> io::Result<environment::Opened> {
+        check_length(path)?;
+        self.environment
+            .open(root, path.as_ref(), purpose, self.deadline)
     }
 
     fn read(
@@ -106,11 +68,8 @@ impl Files {
             length,
         }: &ReadChunk,
     ) -> io::Result<Chunk> {
-        let (mut file, file_size) = open_regular(
-            &self.root(root)?.dir,
-            path.as_ref(),
-            OpenOptions::new().read(true),
-        )?;
+        let mut file = self.open(root, path, Purpose::Read)?.file;
+        let file_size = regular_size(&file)?;
         let length = length
             .min(MAX_CHUNK_BYTES)
             .min(file_size.saturating_sub(offset)) as usize;
@@ -145,34 +104,19 @@ impl Files {
             ..
         }: &WriteFile,
     ) -> io::Result<()> {
-        let Root {
-            dir,
-            writable: true,
-            ..
-        } = self.root(*root)?
-        else {
-            return Err(io::Error::other("the folder is read-only"));
-        };
-        // Creating the folders recurses once for each.
-        check_length(path)?;
-        if let Some(parent) = Path::new(path)
-            .parent()
-            .filter(|parent| !parent.as_os_str().is_empty())
-        {
-            dir.create_dir_all(parent)?;
-        }
-        let (mut file, _) = open_regular(
-            dir,
-            path.as_ref(),
-            OpenOptions::new().write(true).create(true),
-        )?;
-        file.set_len(0)?;
-        file.write_all(content.as_bytes())
+        let written = self
+            .open(*root, path, Purpose::Write)
+            .and_then(|mut opened| {
+                regular_size(&opened.file)?;
+                opened.file.set_len(0)?;
+                opened.file.write_all(content.as_bytes())
+            });
+        written.map_err(|error| self.environment.blame_disk_quota(error))
     }
 
     fn list(&mut self, ListFolder { root, path }: &ListFolder) -> io::Result<Vec<FolderEntry>> {
-        let mut entries = Vec::new();
-        for entry in self.root(*root)?.dir.read_dir(path)? {
+        let (opened, mut entries) = (self.open(*root, path, Purpose::List)?, Vec::new());
+        for entry in Dir::from_std_file(opened.file).entries()? {
             if entries.len() == MAX_ENTRIES {
                 return Err(io::Error::other(format!(
                     "it has over {MAX_ENTRIES} entries"
@@ -180,36 +124,67 @@ impl Files {
             }
             let entry = entry?;
             // A command that runs beside us may just have removed it.
-            let Ok(metadata) = entry.metadata() else {
-                continue;
-            };
-            entries.push(FolderEntry {
-                name: entry.file_name().to_string_lossy().into_owned(),
-                is_dir: metadata.is_dir(),
-                size: metadata.len(),
-            });
+            if let Ok(metadata) = entry.metadata()
+                && !opened.hidden.contains(&entry.file_name().into())
+            {
+                let name = entry.file_name().to_string_lossy().into_owned();
+                entries.push(FolderEntry {
+                    name,
+                    is_dir: metadata.is_dir(),
+                    size: metadata.len(),
+                });
+            }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
+    }
+
+    /// The one way to a host path that a config names. `verb` says what is done there, for the error.
+    fn with_grant<T>(
+        &mut self,
+        verb: &str,
+        path: &str,
+        writable: bool,
+        action: impl FnOnce(&mut Self, &Granted) -> io::Result<T>,
+    ) -> Result<Result<T, Refusal>, Failure> {
+        if let Err(error) = check_length(path) {
+            return Ok(Err(Refusal::Failed(error.to_string())));
+        }
+        let Some(granted) = self.policy.admit_path(path, writable) else {
+            let wanted = if writable { Grant::Write } else { Grant::Read };
+            return Ok(Err(Refusal::Ungranted(wanted(path.to_owned()))));
+        };
+        let what = format!("cannot {verb} {path}");
+        let result = self
+            .environment
+            .require_visible(&granted)
+            .and_then(|()| action(self, &granted));
+        Ok(for_engine(&what, result)?.map_err(|error| match error {
+            FileError::NotFound => Refusal::Missing(format!(
+                "{what}: {}",
+                io::Error::from_raw_os_error(libc::ENOENT)
+            )),
+            FileError::Other(cause) => Refusal::Failed(format!("{what}: {cause}")),
+        }))
     }
 }
 
 impl Perform for OpenRoot {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        let Capabilities { policy, files, .. } = capabilities;
-        with_grant(policy, "open", &self.path, self.writable, |granted| {
-            files.open_root(granted, self.writable)
-        })
-    }
-
-    fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        let Capabilities { policy, files, .. } = capabilities;
-        with_grant(
-            policy,
+        capabilities.with_grant(
             "open",
             &self.path,
             self.writable,
-            |granted| match files.open_root(granted, false) {
+            |capabilities, granted| capabilities.open_root(granted, self.writable),
+        )
+    }
+
+    fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        capabilities.with_grant(
+            "open",
+            &self.path,
+            self.writable,
+            |capabilities, granted| match capabilities.open_root(granted, false) {
                 // A live run would create it.
                 Err(error) if self.writable && error.kind() == ErrorKind::NotFound => Ok(WORKSPACE),
                 opened => opened,
@@ -222,24 +197,25 @@ impl Perform for ReadText {
     const CHANGES_NOTHING: bool = true;
 
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        with_grant(
-            &capabilities.policy,
-            "read",
-            &self.path,
-            false,
-            |Granted { grant, rest }| {
-                // A grant may name the file itself.
-                let (folder, name) = match (grant.parent(), grant.file_name()) {
-                    (Some(parent), Some(name)) if rest.as_os_str().is_empty() => {
-                        (parent, Path::new(name))
-                    }
-                    _ => (grant.as_path(), rest.as_path()),
-                };
-                let dir = Dir::open_ambient_dir(folder, ambient_authority())?;
-                let (file, _) = open_regular(&dir, name, OpenOptions::new().read(true))?;
-                Ok(text::unix_lines(&text::read(file, MAX_CONFIG_BYTES)?))
-            },
-        )
+        capabilities.with_grant("read", &self.path, false, |_, granted| {
+            let file = environment::open_granted(granted, Purpose::Read)?;
+            regular_size(&file)?;
+            Ok(text::unix_lines(&text::read(file, MAX_CONFIG_BYTES)?))
+        })
+    }
+}
+
+impl Perform for Locate {
+    fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
+        let Capabilities {
+            environment,
+            deadline,
+            ..
+        } = capabilities;
+        let found = check_length(&self.path)
+            .and_then(|()| environment.locate(self.root, self.path.as_ref(), *deadline));
+        let found = for_engine("cannot find a file", found)?.ok().flatten();
+        Ok(found.and_then(|path| path.into_os_string().into_string().ok()))
     }
 }
 
@@ -247,13 +223,13 @@ impl Perform for ReadChunk {
     const CHANGES_NOTHING: bool = true;
 
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        for_engine("cannot read a file", capabilities.files.read(self))
+        for_engine("cannot read a file", capabilities.read(self))
     }
 }
 
 impl Perform for WriteFile {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        for_engine("cannot write a file", capabilities.files.write(self))
+        for_engine("cannot write a file", capabilities.write(self))
     }
 }
 
@@ -261,35 +237,8 @@ impl Perform for ListFolder {
     const CHANGES_NOTHING: bool = true;
 
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        for_engine("cannot list a folder", capabilities.files.list(self))
+        for_engine("cannot list a folder", capabilities.list(self))
     }
-}
-
-/// The one way to a host path. `verb` says what is done there, for the error.
-fn with_grant<T>(
-    policy: &Policy,
-    verb: &str,
-    path: &str,
-    writable: bool,
-    action: impl FnOnce(Granted) -> io::Result<T>,
-) -> Result<Result<T, Refusal>, Failure> {
-    if let Err(error) = check_length(path) {
-        return Ok(Err(Refusal::Failed(error.to_string())));
-    }
-    let Some(granted) = policy.admit_path(path, writable) else {
-        let wanted = if writable { Grant::Write } else { Grant::Read };
-        return Ok(Err(Refusal::Ungranted(wanted(path.to_owned()))));
-    };
-    let what = format!("cannot {verb} {path}");
-    Ok(
-        for_engine(&what, action(granted))?.map_err(|error| match error {
-            FileError::NotFound => Refusal::Missing(format!(
-                "{what}: {}",
-                io::Error::from_raw_os_error(libc::ENOENT)
-            )),
-            FileError::Other(cause) => Refusal::Failed(format!("{what}: {cause}")),
-        }),
-    )
 }
 
 /// A fault of the machine ends the run. Any other error is the engine's to pass on.
@@ -312,12 +261,8 @@ fn check_length(path: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// The file and its size. Opening does not block, even on a pipe.
-fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<(File, u64)> {
-    let file = dir.open_with(
-        path,
-        options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY),
-    )?;
+/// Fails for anything but a regular file.
+fn regular_size(file: &File) -> io::Result<u64> {
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other(if metadata.is_dir() {
@@ -326,10 +271,10 @@ fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result
             "it is not a regular file"
         }));
     }
-    // There, this process would be reading its own keys and memory.
+    // There, this process or its keeper would be reading its own keys and memory.
     #[cfg(target_os = "linux")]
-    if metadata.len() == 0 && rustix::fs::fstatfs(&file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+    if rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
         return Err(io::Error::other("files under /proc are never opened"));
     }
-    Ok((file, metadata.len()))
+    Ok(metadata.len())
 }

@@ -1,8 +1,10 @@
 //! Decides whether a host path or a server falls under a grant.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use cap_std::fs::Dir;
 use ureq::http::uri::Authority;
 
 use super::Policy;
@@ -14,7 +16,47 @@ pub struct Granted {
     pub rest: PathBuf,
 }
 
+impl Granted {
+    /// Takes the widest grant, since a command may swap a narrower one that lies inside it for a link.
+    pub fn among<'a>(grants: impl Iterator<Item = &'a PathBuf>, path: &Path) -> Option<Self> {
+        let grant = grants
+            .filter(|grant| path.starts_with(grant))
+            .min_by_key(|grant| grant.as_os_str().len())?;
+        Some(Self {
+            rest: path.strip_prefix(grant).ok()?.to_owned(),
+            grant: grant.clone(),
+        })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.grant.iter().chain(&self.rest).collect()
+    }
+
+    /// An open folder, and the path beneath it. A grant may name a file itself.
+    pub fn open(&self) -> io::Result<(Dir, PathBuf)> {
+        let (folder, name) = match (self.grant.parent(), self.grant.file_name()) {
+            (Some(parent), Some(name)) if self.rest == Path::new("") && !self.grant.is_dir() => {
+                (parent, name.into())
+            }
+            _ => (
+                self.grant.as_path(),
+                Path::new(".").iter().chain(&self.rest).collect(),
+            ),
+        };
+        Ok((
+            Dir::open_ambient_dir(folder, cap_std::ambient_authority())?,
+            name,
+        ))
+    }
+}
+
 impl Policy {
+    pub(super) fn path_grants(&self, writable: bool) -> impl Iterator<Item = &PathBuf> {
+        self.write
+            .iter()
+            .chain(if writable { &[][..] } else { &self.read })
+    }
+
     pub(super) fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
         let path = paths::resolve(path);
         if self.allow_all {
@@ -23,32 +65,32 @@ impl Policy {
                 rest: PathBuf::new(),
             });
         }
-        let read_only: &[PathBuf] = if writable { &[] } else { &self.read };
-        let grants = self.write.iter().chain(read_only);
-        // The widest grant, since a command may swap a narrower one that lies inside it for a link.
-        let grant = grants
-            .filter(|grant| path.starts_with(grant))
-            .min_by_key(|grant| grant.as_os_str().len())?;
-        Some(Granted {
-            rest: path.strip_prefix(grant).ok()?.to_owned(),
-            grant: grant.clone(),
-        })
+        Granted::among(self.path_grants(writable), &path)
     }
 
     pub(super) fn admits_server(&self, host: &str, port: u16) -> bool {
-        let covers = |grant: &NetGrant| {
-            grant.host.eq_ignore_ascii_case(host)
-                && grant.port.is_none_or(|granted| granted == port)
-        };
-        self.allow_all || self.net.iter().any(covers)
+        self.allow_all || self.net.iter().any(|grant| grant.covers(host, port))
     }
 }
 
 /// `HOST` or `HOST:PORT`.
 #[derive(Clone)]
 pub struct NetGrant {
-    host: String,
+    pub(super) host: String,
     port: Option<u16>,
+}
+
+impl NetGrant {
+    pub(super) fn covers(&self, host: &str, port: u16) -> bool {
+        self.host.eq_ignore_ascii_case(host) && self.port.is_none_or(|granted| granted == port)
+    }
+}
+
+impl std::fmt::Display for NetGrant {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.host)?;
+        self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
+    }
 }
 
 impl FromStr for NetGrant {
@@ -59,15 +101,9 @@ impl FromStr for NetGrant {
             host: parsed.host().to_owned(),
             port: parsed.port_u16(),
         });
-        let spelling = |grant: &Self| {
-            grant.port.map_or_else(
-                || grant.host.clone(),
-                |port| format!("{}:{port}", grant.host),
-            )
-        };
         grant
             .filter(|grant| {
-                spelling(grant) == text && !grant.host.is_empty() && !text.contains('*')
+                grant.to_string() == text && !grant.host.is_empty() && !text.contains('*')
             })
             .ok_or_else(|| {
                 "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard"

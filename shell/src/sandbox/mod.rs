@@ -7,32 +7,37 @@
 mod budget;
 mod clock;
 mod commands;
+#[cfg_attr(not(target_os = "linux"), path = "unconfinable.rs")]
+pub mod confinement;
+mod disk;
 mod engine_limits;
+mod environment;
 mod files;
 mod grants;
 mod http;
+mod keeper;
 mod policy;
+mod quotas;
 mod reporter;
 mod waiting;
-mod workspace;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use commands::{KEEPER_MODE, confinement, keep};
 pub use engine_limits::EngineLimits;
+pub use environment::{Environment, Workspace};
 pub use grants::NetGrant;
+pub use keeper::{KEEPER_MODE, keep};
 use nexus_contract::events::Place;
 use nexus_contract::json;
 use nexus_contract::tally::{RunSummary, Tally};
-pub use policy::Policy;
+pub use policy::{Isolation, Policy};
+pub use quotas::Quotas;
 pub use reporter::{CheckedEvent, Reporter};
-pub use workspace::Workspace;
 
 use self::budget::Budget;
-use self::files::Files;
 use self::http::Http;
+use self::quotas::Quota;
 use self::waiting::Waiting;
 use crate::deadline::Deadline;
 use crate::effects::commands::{Collect, CommandOutput, StartCommand};
@@ -42,8 +47,10 @@ use crate::failure::{ErrorCode, Failure};
 use crate::journal::{RunEnd, Writer};
 use crate::stderr::Warnings;
 
-/// The folder in a session where the tools work.
+/// The folder in a session that holds the workspace, unless namespaces do.
 pub const WORKSPACE_FOLDER: &str = "files";
+/// A check may be the first to need the environment, and so wait for a copy of the workspace.
+const MIN_TIME_TO_START: Duration = Duration::from_secs(60);
 
 pub struct Sandbox {
     mode: Mode,
@@ -59,12 +66,11 @@ enum Mode {
 pub struct Capabilities {
     policy: Arc<Policy>,
     deadline: Deadline,
-    /// The session's folder. A dry run has none, and this is empty.
-    session: PathBuf,
     budget: Budget,
-    files: Files,
     http: Http,
+    /// Before the environment, so that its commands end first.
     waiting: Waiting,
+    environment: Environment,
     journal: Writer,
     reporter: Reporter,
 }
@@ -94,20 +100,19 @@ fn broken_rule(what: &str) -> Failure {
 
 impl Sandbox {
     pub fn live(
-        policy: &Arc<Policy>,
+        environment: Environment,
         deadline: Deadline,
-        session: &Path,
         journal: Writer,
         warnings: Warnings,
     ) -> Self {
-        let Self {
-            mut capabilities, ..
-        } = Self::dry_run(policy, deadline, journal, warnings);
-        capabilities.session = session.to_owned();
-        capabilities.files = Files::with_workspace(session.join(WORKSPACE_FOLDER));
+        let Self { capabilities, .. } =
+            Self::dry_run(&environment.policy, deadline, journal, warnings);
         Self {
             mode: Mode::Live,
-            capabilities,
+            capabilities: Capabilities {
+                environment,
+                ..capabilities
+            },
         }
     }
 
@@ -122,11 +127,10 @@ impl Sandbox {
         let capabilities = Capabilities {
             policy: Arc::clone(policy),
             deadline,
-            session: PathBuf::new(),
             budget: Budget::new(policy.limits),
-            files: Files::default(),
             http: Http::default(),
             waiting: Waiting::default(),
+            environment: Environment::new(policy, "".as_ref(), "".as_ref(), None),
             journal,
             reporter,
         };
@@ -142,10 +146,13 @@ impl Sandbox {
         let result = match self.mode {
             Mode::Live => effect.perform(capabilities),
             Mode::DryRun => effect.dry_run(capabilities),
-        }?;
+        };
+        for warning in capabilities.environment.warnings.drain(..) {
+            capabilities.reporter.warn(&warning);
+        }
         let mut record = EffectRecord {
             call: effect,
-            result,
+            result: result?,
         };
         let mut line = json::to_text(&record);
         if let Some(scrubbed) = capabilities.reporter.secrets.scrub_json(&line) {
@@ -192,60 +199,52 @@ impl Sandbox {
         self.capabilities.journal.tally()
     }
 
-    /// Starts the tools' folder as a copy, which leaves out `sessions_folder`. A dry run has none.
-    pub fn copy_workspace(
-        &mut self,
-        source: &Workspace,
-        sessions_folder: &Path,
-    ) -> Result<(), Failure> {
-        match self.mode {
-            Mode::Live => workspace::copy(source, sessions_folder, &mut self.capabilities),
-            Mode::DryRun => Ok(()),
-        }
-    }
-
     /// The config without its keys, if the engine could parse it.
     pub fn storable_config(&self, given: &str) -> Option<String> {
         self.capabilities.reporter.storable_config(given)
     }
 
-    /// Ends whatever still runs, and then the journal.
-    pub fn finish(self, end: RunEnd) -> (RunSummary, RunEnd) {
+    /// Ends the effects that are in flight, and then the journal. The environment lives on, for the checks.
+    pub fn finish(self, end: RunEnd) -> (RunSummary, RunEnd, Environment) {
         let Capabilities {
             waiting,
             journal,
             reporter,
+            environment,
             ..
         } = self.capabilities;
         drop(waiting);
-        journal.finish(reporter.scrub_end(end))
+        let (summary, end) = journal.finish(reporter.scrub_end(end));
+        (summary, end, environment)
     }
 }
 
-/// Runs one of the operator's own commands in a session's workspace, confined like any other.
+/// Runs one of the operator's own commands in an environment, confined like any other.
 pub fn run_command(
-    policy: &Arc<Policy>,
-    session: &Path,
+    environment: &mut Environment,
     script: &str,
     timeout: Duration,
 ) -> Result<CommandOutput, Failure> {
     // The command's own timeout comes first, and keeps its output.
-    let deadline = Deadline::after(timeout.saturating_mul(2));
+    let deadline = Deadline::after(timeout.saturating_mul(2).max(MIN_TIME_TO_START));
     let mut sandbox = Sandbox::live(
-        policy,
+        std::mem::take(environment),
         deadline,
-        session,
         Writer::discarding(),
-        Warnings::silent(),
+        Warnings::new(None),
     );
     let timeout_ms = nexus_contract::duration::millis(timeout);
-    let started = sandbox.perform(StartCommand {
+    let command = StartCommand {
         script: script.to_owned(),
         timeout_ms,
         ..StartCommand::default()
-    })?;
-    sandbox.perform(Wait {
-        among: vec![started],
-    })?;
-    sandbox.perform(Collect { started })
+    };
+    let output = sandbox.perform(command).and_then(|started| {
+        sandbox.perform(Wait {
+            among: vec![started],
+        })?;
+        sandbox.perform(Collect { started })
+    });
+    *environment = sandbox.capabilities.environment;
+    output
 }

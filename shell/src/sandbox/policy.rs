@@ -1,26 +1,77 @@
 //! What the operator allows. The default allows nothing.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use super::NetGrant;
 use super::http::usual_key_variables;
+use super::{NetGrant, Quotas};
 use crate::env::variable;
+use crate::image::Image;
 use crate::limits::Limits;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Policy {
     pub allow_all: bool,
-    /// Absolute, with links resolved, as are the `write` paths.
+    /// Absolute, with links resolved, as are the `write` and `hidden` paths.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// Recordings, reports and the like, which stay out of a workspace or a grant that holds them.
+    pub hidden: Vec<PathBuf>,
     pub net: Vec<NetGrant>,
     pub key_variables: Vec<String>,
     pub command_variables: Vec<String>,
     pub command_net: bool,
+    pub command_hosts: Vec<NetGrant>,
     pub limits: Limits,
+    pub quotas: Quotas,
+    pub isolation: Isolation,
+    pub image: Option<Arc<Image>>,
+    pub workdir: Option<PathBuf>,
+    /// Settled by the first run that needs to know, so that all runs get the same tier.
+    pub probe: Arc<OnceLock<Result<Probed, String>>>,
+}
+
+/// What a trial of the `namespaces` tier showed.
+#[derive(Clone, Copy)]
+pub struct Probed {
+    pub(super) has_unix_sockets: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Isolation {
+    #[default]
+    Auto,
+    Namespaces,
+    Landlock,
 }
 
 impl Policy {
+    pub fn is_unconfined(&self) -> bool {
+        self.allow_all && self.image.is_none()
+    }
+
+    pub(super) fn has_host_network(&self) -> bool {
+        self.allow_all || self.command_net
+    }
+
+    pub(super) fn has_proxy(&self) -> bool {
+        !self.command_hosts.is_empty() && !self.has_host_network()
+    }
+
+    /// A flag that was given, and that only the `namespaces` tier can honour.
+    pub fn flag_that_needs_namespaces(&self) -> Option<&'static str> {
+        let flags = [
+            ("--image", self.image.is_some()),
+            ("--workdir", self.workdir.is_some()),
+            ("--max-processes", self.quotas.processes.is_some()),
+            ("--max-disk", self.quotas.disk.is_some()),
+            ("--allow-command-host", self.has_proxy()),
+        ];
+        flags
+            .into_iter()
+            .find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
     /// The variables that hold keys.
     pub(super) fn key_names(&self) -> impl Iterator<Item = &str> {
         usual_key_variables().chain(self.key_variables.iter().map(String::as_str))

@@ -26,9 +26,6 @@ pub trait SlowEffect: Any + Send {
 
     /// Takes in what has arrived, without blocking, and says whether the effect is done.
     fn advance(&mut self) -> bool;
-
-    /// Begins to end the effect, so that many can wind down side by side.
-    fn interrupt(&mut self) {}
 }
 
 #[derive(Default)]
@@ -114,14 +111,6 @@ impl Waiting {
                 }
             }
         }
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.effects
-            .values_mut()
-            .for_each(|effect| effect.interrupt());
     }
 }
 

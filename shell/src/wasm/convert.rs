@@ -2,7 +2,7 @@
 
 use super::bindings::wit::{clock, commands, files, grants, http, protocol, session};
 use crate::effects::clock::Surroundings;
-use crate::effects::commands::{CommandOutput, CommandStatus, StartCommand};
+use crate::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
 use crate::effects::files::{Chunk, FileError, FolderEntry};
 use crate::effects::grants::{Grant, Refusal};
 use crate::effects::http::{HttpReply, KeySource, TransportFault, Vendor};
@@ -40,8 +40,8 @@ same_fields! {
     FolderEntry => files::Entry { name, is_dir, size }
     HttpReply => http::HttpReply { status, retry_after_ms, should_retry, body }
     TransportFault => http::TransportFault { message, retryable }
-    commands::Command => StartCommand { script, working_dir, path_dirs, bare_env, timeout_ms }
-    CommandOutput => commands::CommandOutput { stdout, stderr, status }
+    commands::Command => StartCommand { script, shell, persistent, working_dir, path_dirs, bare_env, timeout_ms }
+    CommandOutput => commands::CommandOutput { stdout, stderr, status, notices }
     Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
     protocol::Failure => Failure { code, message }
     GoScript => session::Script { responses, results }
@@ -53,7 +53,8 @@ same_variants! {
     FileError => files::FileError { NotFound, Other(cause) }
     http::Vendor => Vendor { Anthropic, Gemini, Openai }
     http::KeySource => KeySource { Usual, Inline(key), Variable(name) }
-    CommandStatus => commands::CommandStatus { Exited(status), TimedOut, NotStarted(cause) }
+    CommandStatus => commands::CommandStatus { Exited(status), TimedOut, NotStarted(cause), OverQuota(quota) }
+    commands::Shell => Shell { Sh, Bash }
     protocol::ErrorCode => ErrorCode { InvalidRequest, ConfigLoad, EngineBoot, RunFailed, Timeout, Internal }
 }
 

@@ -8,8 +8,8 @@ use super::bindings::PendingResource;
 use super::bindings::wit::{self, clock, commands, files, grants, http, journal, waiting};
 use super::host::Host;
 use crate::effects::clock::{Elapsed, LookAround, StartTimer, TimeLeft};
-use crate::effects::commands::{Collect, CommandsAvailable, StartCommand};
-use crate::effects::files::{ListFolder, OpenRoot, ReadChunk, ReadText, WriteFile};
+use crate::effects::commands::{Collect, DescribeEnvironment, StartCommand};
+use crate::effects::files::{ListFolder, Locate, OpenRoot, ReadChunk, ReadText, WriteFile};
 use crate::effects::http::{Connect, Receive, SendRequest};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::sandbox::Perform;
@@ -64,6 +64,10 @@ impl files::Host for Host {
 
     fn read_text(&mut self, path: String) -> Result<Result<String, grants::Refusal>> {
         Ok(self.world.perform(ReadText { path })?.map_err(Into::into))
+    }
+
+    fn locate(&mut self, root: u32, path: String) -> Result<Option<String>> {
+        Ok(self.world.perform(Locate { root, path })?)
     }
 
     fn read(
@@ -145,8 +149,11 @@ impl http::Host for Host {
 }
 
 impl commands::Host for Host {
-    fn available(&mut self) -> Result<Result<(), String>> {
-        Ok(self.world.perform(CommandsAvailable)?)
+    fn describe(&mut self) -> Result<Result<String, String>> {
+        Ok(self
+            .world
+            .perform(DescribeEnvironment)?
+            .map(|description| description.text))
     }
 
     fn start(&mut self, command: commands::Command) -> Result<Pending> {

@@ -17,6 +17,8 @@ fn sleeper() -> waiting::Pending {
     commands::start(&commands::Command {
         script: "sleep 30".to_owned(),
         working_dir: 0,
+        shell: commands::Shell::Sh,
+        persistent: false,
         path_dirs: Vec::new(),
         bare_env: true,
         timeout_ms: u64::MAX,

@@ -16,6 +16,8 @@ fn trespass(input: &str) -> String {
         let command = commands::Command {
             script,
             working_dir,
+            shell: commands::Shell::Sh,
+            persistent: false,
             path_dirs: Vec::new(),
             bare_env: false,
             timeout_ms: 5000,

@@ -21,6 +21,9 @@ impl Capture {
     pub fn new() -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
+        // A command that has become another user opens it again, as `/dev/stdout`.
+        #[cfg(target_os = "linux")]
+        rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o622))?;
         Ok((
             Self {
                 pipe: Some(reader),

@@ -2,30 +2,35 @@
 //! anything, so its words only say where to look, and the machine itself is then asked.
 
 use std::io;
-use std::path::Path;
+
 use std::sync::RwLock;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::spec::MAX_FILE_BYTES;
 use crate::effects::commands::{CommandOutput, CommandStatus};
 use crate::failure::Failure;
+use crate::sandbox::Environment;
+use crate::sandbox::keeper::protocol::MAX_FILE_BYTES;
 
 /// A command that met the limit has freed its own processes by now, so room for one says nothing.
 const SPARE_PROCESSES: usize = 32;
-/// Likewise, it may have removed what it had half written.
-const SPARE_DISK_BYTES: u64 = 256 << 20;
+
 /// What programs can count on. One that needs more has itself to blame.
 const USUAL_DESCRIPTORS: u64 = 1024;
 
-pub fn check(output: &CommandOutput, session: &Path) -> Result<(), Failure> {
+/// Also names the disk quota, if that is what the command met.
+pub fn check(output: &mut CommandOutput, environment: &Environment) -> Result<(), Failure> {
+    if matches!(output.status, CommandStatus::OverQuota(_)) {
+        return Ok(());
+    }
     let printed = |words: &[&str]| {
         words
             .iter()
             .any(|word| output.stderr.contains(word) || output.stdout.contains(word))
     };
     let fault = |what, error: io::Error| Err(Failure::host_fault(what, &error));
-    if printed(&["No space left on device"]) && is_disk_full(session) {
+    let lacked_space = printed(&["No space left on device"]);
+    if lacked_space && environment.is_host_disk_full() {
         return fault(
             "a command ran out of disk space",
             io::Error::from_raw_os_error(libc::ENOSPC),
@@ -53,6 +58,13 @@ pub fn check(output: &CommandOutput, session: &Path) -> Result<(), Failure> {
             io::Error::from_raw_os_error(libc::EFBIG),
         );
     }
+    if lacked_space && output.notices.is_empty() {
+        output.notices.extend(
+            environment
+                .disk_quota()
+                .map(|quota| format!("files are limited by {quota}")),
+        );
+    }
     Ok(())
 }
 
@@ -60,14 +72,6 @@ fn is_below(resource: Resource, enough: u64) -> bool {
     getrlimit(resource)
         .current
         .is_some_and(|limit| limit < enough)
-}
-
-fn is_disk_full(folder: &Path) -> bool {
-    rustix::fs::statvfs(folder).is_ok_and(|disk| {
-        let counts_files = disk.f_files > 0;
-        disk.f_bavail.saturating_mul(disk.f_frsize) < SPARE_DISK_BYTES
-            || counts_files && disk.f_favail == 0
-    })
 }
 
 /// Threads count against the same limits as processes.

@@ -1,0 +1,124 @@
+//! The flags that shape each run's environment.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::{Args, ValueEnum};
+
+use super::values::{Misuse, count, or_variable, path, size};
+use crate::image::{self, Cache, Owners};
+use crate::paths;
+use crate::run::Settings;
+use crate::sandbox::{Isolation, Policy, Quotas, confinement};
+
+#[derive(Args)]
+#[command(
+    next_help_heading = "The environment (the variables are NEXUS_EVAL_IMAGE, NEXUS_EVAL_MAX_DISK and so on)"
+)]
+pub struct EnvironmentFlags {
+    /// How commands are confined; auto takes the first that works [default: auto]
+    #[arg(long, value_name = "TIER")]
+    isolation: Option<Isolation>,
+    /// Run in this OCI layout, OCI or `docker save` archive, or root folder
+    #[arg(long, value_name = "PATH[:TAG]")]
+    image: Option<PathBuf>,
+    #[command(flatten)]
+    cache: CacheFlag,
+    /// Where the workspace is, and commands start [default: the image's, or /workspace]
+    #[arg(long, value_name = "DIR", value_parser = workdir)]
+    workdir: Option<PathBuf>,
+    /// The most processes and threads at once [default: 4096]
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_processes: Option<u64>,
+    /// The memory of all commands together [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_command_memory: Option<u64>,
+    /// What a run may write, outside its grants [default: half of the machine's memory]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_disk: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct CacheFlag {
+    /// Where images are unpacked [default: ~/.cache/nexus]
+    #[arg(long, value_name = "DIR")]
+    image_cache: Option<PathBuf>,
+}
+
+impl CacheFlag {
+    pub fn resolve(&self) -> Result<Cache, Misuse> {
+        or_variable(self.image_cache.clone(), "IMAGE_CACHE", path).map(Cache::at)
+    }
+}
+
+pub fn isolation(flag: Option<Isolation>) -> Result<Isolation, Misuse> {
+    let parse = |text: &str| {
+        Isolation::from_str(text, false).map_err(|_| "use auto, namespaces or landlock")
+    };
+    Ok(or_variable(flag, "ISOLATION", parse)?.unwrap_or_default())
+}
+
+impl EnvironmentFlags {
+    /// All but the image, which a replay does without.
+    pub fn apply(&self, policy: Policy) -> Result<Policy, Misuse> {
+        Ok(Policy {
+            isolation: isolation(self.isolation)?,
+            workdir: or_variable(self.workdir.clone(), "WORKDIR", workdir)?,
+            quotas: Quotas {
+                processes: or_variable(self.max_processes, "MAX_PROCESSES", count)?,
+                memory: or_variable(self.max_command_memory, "MAX_COMMAND_MEMORY", size)?,
+                disk: or_variable(self.max_disk, "MAX_DISK", size)?,
+            },
+            ..policy
+        })
+    }
+
+    /// Refuses what cannot work on any machine, and loads the image.
+    pub fn prepare(&self, settings: &mut Settings) -> Result<(), Misuse> {
+        let name = or_variable(self.image.clone(), "IMAGE", path)?.map(paths::expand_home);
+        let policy = &settings.policy;
+        if let Some(flag) = name
+            .as_ref()
+            .map(|_| "--image")
+            .or(policy.flag_that_needs_namespaces())
+        {
+            if policy.isolation == Isolation::Landlock {
+                return Err(Misuse(format!(
+                    "{flag} needs namespaces; use --isolation namespaces, or leave it out"
+                )));
+            }
+            if policy.allow_all && name.is_none() {
+                return Err(Misuse(format!(
+                    "{flag} cannot hold under --allow-all, which runs commands unconfined; add --image, or give narrower grants"
+                )));
+            }
+        }
+        let Some(name) = name else { return Ok(()) };
+        let cache = self.cache.resolve()?;
+        let owners = if confinement::maps_many_ids() {
+            Owners::Shifted
+        } else {
+            Owners::Ours
+        };
+        let image = image::load(&name, &cache, owners)
+            .map_err(|error| Misuse(format!("--image {}: {error:#}", name.display())))?;
+        Arc::make_mut(&mut settings.policy).image = Some(Arc::new(image));
+        settings.hide([cache.path()]);
+        Ok(())
+    }
+}
+
+fn workdir(text: &str) -> Result<PathBuf, String> {
+    let folder = paths::normalise(Path::new(text));
+    if !folder.is_absolute()
+        || ["/proc", "/dev", "/sys"]
+            .iter()
+            .any(|own| folder.starts_with(own))
+    {
+        return Err(
+            "give an absolute path in the environment, such as /app, outside /proc, /dev and /sys"
+                .to_owned(),
+        );
+    }
+    Ok(folder)
+}

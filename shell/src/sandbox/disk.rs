@@ -1,0 +1,14 @@
+//! Whether one of the host's disks is full.
+
+use std::path::Path;
+
+/// A command that met a full disk may have removed what it had half written.
+const SPARE_BYTES: u64 = 256 << 20;
+
+pub fn is_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|disk| {
+        let counts_files = disk.f_files > 0;
+        disk.f_bavail.saturating_mul(disk.f_frsize) < SPARE_BYTES
+            || counts_files && disk.f_favail == 0
+    })
+}

@@ -1,0 +1,229 @@
+//! What a file tool's path means: the same as to a command. Under namespaces the keeper opens it.
+//! On the host it is opened beneath a grant or one of the session's folders, so no link leads out.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{OpenOptions, OpenOptionsExt};
+
+use super::layout::{self, Places};
+use super::{Environment, Keeper, boot_failure};
+use crate::deadline::Deadline;
+use crate::effects::commands::Tier;
+use crate::effects::files::{RootId, WORKSPACE};
+use crate::paths;
+use crate::sandbox::grants::Granted;
+use crate::sandbox::keeper::protocol::Purpose;
+use crate::sandbox::{Quota, disk};
+
+/// A host path that is in a run's reach.
+pub struct Root {
+    pub path: PathBuf,
+    pub writable: bool,
+}
+
+pub struct Opened {
+    pub file: File,
+    /// What a listing of it must leave out.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Environment {
+    pub(super) fn namespaces(&self) -> Option<(&Keeper, &Places)> {
+        let running = self.running.as_ref()?;
+        Some((&running.keeper, running.places.as_ref()?))
+    }
+
+    /// Starts the namespaces, if this run is to have them and they would make a difference.
+    fn enter_if_needed(&mut self, has_absolute_path: bool, deadline: Deadline) -> io::Result<()> {
+        if self.session == Path::new("") {
+            return Err(io::Error::other("no such folder is open"));
+        }
+        let is_required = self.policy.flag_that_needs_namespaces().is_some();
+        if is_required
+            || has_absolute_path
+            || self.tier.is_some()
+            || self.has_workspace_to_overlay()
+        {
+            match self.choose_tier(deadline)? {
+                Ok(Tier::Namespaces) => drop(self.keeper(deadline)?),
+                Err(cause) if is_required => return Err(boot_failure(&cause).into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder as commands name it.
+    pub(in crate::sandbox) fn path_of(
+        &mut self,
+        root: RootId,
+        deadline: Deadline,
+    ) -> io::Result<PathBuf> {
+        if root != WORKSPACE {
+            return self.root(root).map(|root| root.path.clone());
+        }
+        self.enter_if_needed(false, deadline)?;
+        match self.namespaces() {
+            Some((_, places)) => Ok(places.workdir.clone()),
+            None => self.make_host_workspace(deadline),
+        }
+    }
+
+    fn root(&self, root: RootId) -> io::Result<&Root> {
+        self.roots
+            .get(root as usize - 1)
+            .ok_or_else(|| io::Error::other("no such folder is open"))
+    }
+
+    /// The absolute path, if the file tools are to take it as a command would.
+    pub(in crate::sandbox) fn locate(
+        &mut self,
+        root: RootId,
+        path: &Path,
+        deadline: Deadline,
+    ) -> io::Result<Option<PathBuf>> {
+        self.enter_if_needed(path.is_absolute(), deadline)?;
+        let path = self.path_of(root, deadline)?.join(path);
+        let own: Vec<_> = match self.namespaces() {
+            Some(_) if self.policy.image.is_some() => return Ok(Some(path)),
+            Some((_, places)) => [&places.workdir]
+                .into_iter()
+                .chain(&places.own_path)
+                .cloned()
+                .chain([layout::TEMP, layout::HOME, "/dev/shm"].map(PathBuf::from))
+                .collect(),
+            None => self.own_host_folders().into(),
+        };
+        let is_known = Granted::among(
+            own.iter().chain(self.granted(false)),
+            &paths::normalise(&path),
+        )
+        .is_some();
+        Ok(is_known.then_some(path))
+    }
+
+    /// Under `--allow-all`, that is what the operator or the config has named.
+    fn granted(&self, writable: bool) -> impl Iterator<Item = &PathBuf> {
+        let roots = self
+            .roots
+            .iter()
+            .filter(move |root| self.policy.allow_all && root.writable >= writable);
+        self.policy
+            .path_grants(writable)
+            .chain(roots.map(|root| &root.path))
+    }
+
+    pub(in crate::sandbox) fn open(
+        &mut self,
+        root: RootId,
+        path: &Path,
+        purpose: Purpose,
+        deadline: Deadline,
+    ) -> io::Result<Opened> {
+        let writes = purpose == Purpose::Write;
+        if root != WORKSPACE && writes && !self.root(root)?.writable {
+            return Err(io::Error::other("the folder is read-only"));
+        }
+        // Under `--allow-all`, a folder that was opened after the start is not mounted.
+        let may_be_unmounted = root != WORKSPACE && self.policy.allow_all && path.is_relative();
+        let path = self.path_of(root, deadline)?.join(path);
+        if let Some((keeper, _)) = self.namespaces().filter(|_| !may_be_unmounted) {
+            return Ok(Opened {
+                file: keeper.open(&path, purpose, deadline)?.into(),
+                hidden: Vec::new(),
+            });
+        }
+
+        let path = paths::resolve(path);
+        let own: Vec<_> = self
+            .own_host_folders()
+            .into_iter()
+            .filter(|folder| folder.is_absolute())
+            .collect();
+        let Some(granted) = Granted::among(own.iter().chain(self.granted(writes)), &path) else {
+            let is_readable = Granted::among(self.granted(false), &path).is_some();
+            return Err(io::Error::other(if is_readable {
+                "the folder is read-only"
+            } else {
+                "a path led outside of the filesystem"
+            }));
+        };
+        if !own.iter().any(|folder| path.starts_with(folder)) {
+            self.require_visible(&granted)?;
+        }
+        if writes && granted.rest != Path::new("") {
+            std::fs::create_dir_all(&granted.grant)?;
+        }
+        Ok(Opened {
+            file: open_granted(&granted, purpose)?,
+            hidden: self.hidden_in(&path),
+        })
+    }
+
+    pub(in crate::sandbox) fn require_visible(&self, granted: &Granted) -> io::Result<()> {
+        let path = granted.path();
+        let narrowest = self
+            .policy
+            .path_grants(false)
+            .filter(|grant| path.starts_with(grant))
+            .max_by_key(|grant| grant.as_os_str().len());
+        let grant = narrowest.unwrap_or(&granted.grant);
+        if self
+            .hidden_in(grant)
+            .iter()
+            .any(|hidden| path.starts_with(grant.join(hidden)))
+        {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Ok(())
+    }
+
+    /// Whether a host disk that commands write to is full, which is no fault of theirs.
+    pub(in crate::sandbox) fn is_host_disk_full(&self) -> bool {
+        let session = self.namespaces().is_none().then_some(&self.session);
+        self.policy
+            .write
+            .iter()
+            .chain(session)
+            .any(|folder| disk::is_full(folder))
+    }
+
+    /// The quota, if that is what a full disk must mean.
+    pub(in crate::sandbox) fn disk_quota(&self) -> Option<String> {
+        (self.namespaces().is_some() && !self.is_host_disk_full())
+            .then(|| self.policy.quotas.name(Quota::Disk))
+    }
+
+    pub(in crate::sandbox) fn blame_disk_quota(&self, error: io::Error) -> io::Error {
+        match (error.kind(), self.disk_quota()) {
+            (io::ErrorKind::StorageFull, Some(quota)) => {
+                io::Error::other(format!("{quota} is used up"))
+            }
+            _ => error,
+        }
+    }
+}
+
+/// Opening does not block, even on a pipe.
+pub fn open_granted(granted: &Granted, purpose: Purpose) -> io::Result<File> {
+    let ((folder, path), mut options) = (granted.open()?, OpenOptions::new());
+    match purpose {
+        Purpose::List => return folder.open_dir(path).map(cap_std::fs::Dir::into_std_file),
+        Purpose::Read => options.read(true),
+        Purpose::Write => {
+            path.parent()
+                .filter(|parent| *parent != Path::new(""))
+                .map(|parent| folder.create_dir_all(parent))
+                .transpose()?;
+            options.write(true).create(true)
+        }
+    };
+    Ok(folder
+        .open_with(
+            path,
+            options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY),
+        )?
+        .into_std())
+}

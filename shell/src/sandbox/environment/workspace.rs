@@ -1,0 +1,230 @@
+//! How the operator's folder gets into an environment, and how the final one gets out.
+
+use std::collections::VecDeque;
+use std::fs::{self, DirEntry};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use rustix::process::{getegid, geteuid};
+
+use super::copy::{Copier, Origin};
+use super::{Environment, boot_failure};
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::image::Owners;
+use crate::sandbox::keeper::protocol::{HostPath, Powers, Purpose, User};
+use crate::sandbox::{Quota, WORKSPACE_FOLDER};
+use crate::{paths, scratch};
+
+/// Up to these, a copy costs little, and has none of an overlay's quirks.
+const MAX_COPIED_ENTRIES: usize = 200;
+const MAX_COPIED_BYTES: u64 = 2 << 20;
+/// To look at all of a large folder would cost much of what an overlay saves.
+const MAX_SURVEYED_ENTRIES: usize = 2048;
+const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A host folder that runs start from.
+#[derive(Clone)]
+pub struct Workspace {
+    path: PathBuf,
+    suits_overlay: Arc<OnceLock<bool>>,
+}
+
+impl Workspace {
+    pub fn named_by_operator(folder: &Path) -> Self {
+        Self {
+            path: paths::resolve(folder),
+            suits_overlay: Arc::default(),
+        }
+    }
+
+    /// The folder `inner` of a case, if it has one. A case is as untrusted as its config, and a
+    /// link could name any folder on the host.
+    pub fn of_case(case: &Path, inner: &str) -> Result<Option<Self>, String> {
+        let folder = case.join(inner);
+        let is_linked = folder
+            .ancestors()
+            .take_while(|part| *part != case)
+            .any(Path::is_symlink);
+        if is_linked && folder.exists() {
+            return Err(format!(
+                "{inner} is behind a link; copy the files, or pass --workspace"
+            ));
+        }
+        Ok(folder.is_dir().then(|| Self::named_by_operator(&folder)))
+    }
+
+    /// Absolute, with links resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// An overlay cannot change another user's files, and does not show what is mounted in it.
+    fn survey(&self, hidden: &[PathBuf]) -> io::Result<bool> {
+        let (top, mut entries, mut bytes) = (self.path.metadata()?, 0, 0);
+        let owner = (geteuid().as_raw(), getegid().as_raw());
+        for entry in first_entries(&self.path, hidden) {
+            let file = entry.metadata()?;
+            let is_plain =
+                file.is_file() || file.is_symlink() || file.is_dir() && file.dev() == top.dev();
+            if !is_plain || (file.uid(), file.gid()) != owner {
+                return Ok(false);
+            }
+            (entries, bytes) = (entries + 1, bytes + file.len());
+        }
+        Ok(entries > MAX_COPIED_ENTRIES || bytes > MAX_COPIED_BYTES)
+    }
+}
+
+/// The entries that lie nearest to the top of a folder.
+pub fn first_entries(top: &Path, hidden: &[PathBuf]) -> impl Iterator<Item = DirEntry> + use<> {
+    let hidden: Vec<_> = hidden.iter().map(|hidden| top.join(hidden)).collect();
+    let (mut folders, mut current) = (VecDeque::from([top.to_owned()]), None::<fs::ReadDir>);
+    let next = move || loop {
+        match current.as_mut().and_then(Iterator::next) {
+            Some(Ok(entry)) if hidden.contains(&entry.path()) => {}
+            Some(Ok(entry)) => {
+                folders.extend(
+                    entry
+                        .file_type()
+                        .is_ok_and(|kind| kind.is_dir())
+                        .then(|| entry.path()),
+                );
+                return Some(entry);
+            }
+            _ => current = folders.pop_front()?.read_dir().ok(),
+        }
+    };
+    std::iter::from_fn(next).take(MAX_SURVEYED_ENTRIES)
+}
+
+impl Environment {
+    pub(super) fn has_workspace_to_overlay(&self) -> bool {
+        let suits = |workspace: &Workspace| {
+            *workspace.suits_overlay.get_or_init(|| {
+                workspace
+                    .survey(&self.hidden_in(&workspace.path))
+                    .unwrap_or(false)
+            })
+        };
+        !self.has_host_workspace && self.workspace.as_ref().is_some_and(suits)
+    }
+
+    pub(super) fn workspace_to_overlay(&self, user: &User) -> Option<HostPath> {
+        let path = self.workspace.as_ref()?.path.clone();
+        (owner_of_copies(user).is_none() && self.has_workspace_to_overlay()).then(|| HostPath {
+            hidden: self.hidden_in(&path),
+            path,
+        })
+    }
+
+    /// Makes the session's `files/`, for tools that work on the host.
+    pub(super) fn make_host_workspace(&mut self, deadline: Deadline) -> io::Result<PathBuf> {
+        let path = self.session.join(WORKSPACE_FOLDER);
+        if !self.has_host_workspace {
+            fs::create_dir_all(&path)?;
+            self.copy_in(
+                &Dir::open_ambient_dir(&path, ambient_authority())?,
+                None,
+                deadline,
+            )
+            .map_err(|(path, error)| uncopyable(&path, &error))?;
+            self.has_host_workspace = true;
+        }
+        Ok(path)
+    }
+
+    pub(super) fn fill_workspace(
+        &mut self,
+        folder: OwnedFd,
+        user: &User,
+        deadline: Deadline,
+    ) -> Result<(), Failure> {
+        self.copy_in(&Dir::from(folder), owner_of_copies(user), deadline)
+            .map_err(|(path, error)| match error.kind() {
+                io::ErrorKind::StorageFull => boot_failure(&format!(
+                    "the workspace does not fit in {}",
+                    self.policy.quotas.name(Quota::Disk)
+                )),
+                _ => uncopyable(&path, &error),
+            })
+    }
+
+    /// An error comes with the path that it is about.
+    fn copy_in(
+        &mut self,
+        target: &Dir,
+        owner: Option<(u32, u32)>,
+        deadline: Deadline,
+    ) -> Result<(), (PathBuf, io::Error)> {
+        let source = match &self.workspace {
+            // The file tools have begun there.
+            _ if self.has_host_workspace => self.session.join(WORKSPACE_FOLDER),
+            Some(workspace) => workspace.path.clone(),
+            None => return Ok(()),
+        };
+        let mut copier = Copier::new(
+            Origin::Operator {
+                hidden: self.hidden_in(&source),
+                owner,
+                deadline,
+            },
+            target,
+        );
+        let copied = Dir::open_ambient_dir(&source, ambient_authority())
+            .and_then(|source| copier.copy(&source));
+        let skipped = copier.skipped.iter().map(|(path, cause)| {
+            format!(
+                "--workspace: skipped {}, {cause}",
+                source.join(path).display()
+            )
+        });
+        self.warnings.extend(skipped);
+        copied.map_err(|error| (source.join(copier.at), error))
+    }
+
+    /// Leaves the workspace, as it now is, in the session's `files/`. Gives what is missing there.
+    pub fn keep_workspace(&mut self) -> io::Result<Vec<String>> {
+        let Some((keeper, places)) = self.namespaces() else {
+            self.make_host_workspace(Deadline::despite_signals(Duration::MAX))?;
+            return Ok(std::mem::take(&mut self.warnings));
+        };
+        let source = keeper.open(
+            &places.workdir,
+            Purpose::List,
+            Deadline::despite_signals(KEEPER_PATIENCE),
+        )?;
+        let path = self.session.join(WORKSPACE_FOLDER);
+        let partial = path.with_extension("partial");
+        fs::create_dir(&partial)?;
+        let target = Dir::open_ambient_dir(&partial, ambient_authority())?;
+        let mut copier = Copier::new(Origin::Agent, &target);
+        copier.copy(&Dir::from(source))?;
+        scratch::remove(&path);
+        fs::rename(partial, path)?;
+        Ok(copier
+            .skipped
+            .iter()
+            .map(|(path, cause)| format!("{WORKSPACE_FOLDER}/ lacks {}, {cause}", path.display()))
+            .collect())
+    }
+}
+
+/// The host's ids for the image's user, unless they are ours.
+fn owner_of_copies(user: &User) -> Option<(u32, u32)> {
+    (user.powers == Powers::Container && (user.uid, user.gid) != (0, 0))
+        .then(|| (Owners::on_host(user.uid), Owners::on_host(user.gid)))
+}
+
+fn uncopyable(path: &Path, error: &io::Error) -> Failure {
+    let what = format!("--workspace: cannot copy {}", path.display());
+    Failure::check_host(&what, error)
+        .err()
+        .unwrap_or_else(|| boot_failure(&format!("{what}: {error}")))
+}

@@ -1,0 +1,251 @@
+//! The commands that a keeper has started and not yet reported on. Each leads a session, which
+//! is what a timeout or a quota ends. What it leaves running otherwise lasts for the run.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::{self, Pid, WaitOptions};
+
+use super::channel::Channel;
+use super::processes;
+use super::protocol::{Command, Fault, Plan, Report};
+use super::shell_state::{Note, ShellState};
+use super::watchdog::{Breach, Watchdog};
+use crate::effects::commands::{CommandStatus, Shell};
+use crate::sandbox::Quota;
+use crate::sandbox::confinement::Launcher;
+
+/// A program to start, with no input.
+pub struct Launch {
+    pub program: &'static Path,
+    pub arguments: [OsString; 3],
+    pub variables: Vec<OsString>,
+    pub folder: std::path::PathBuf,
+    pub streams: [OwnedFd; 3],
+}
+
+struct Job {
+    leader: Pid,
+    socket: UnixStream,
+    note: Option<Note>,
+    /// Such a command may be there to make room.
+    began_on_full_disk: bool,
+    ended_for: Option<Quota>,
+}
+
+pub struct Jobs {
+    launcher: Launcher,
+    running: Vec<Job>,
+    watchdog: Watchdog,
+    state: ShellState,
+    /// For the next report.
+    notices: Vec<String>,
+    has_children: bool,
+}
+
+impl Jobs {
+    pub fn new(plan: &Plan, launcher: Launcher, disk: Option<OwnedFd>) -> io::Result<Self> {
+        Ok(Self {
+            launcher,
+            running: Vec::new(),
+            watchdog: Watchdog::new(plan, disk),
+            state: ShellState::new(&plan.state_folder)?,
+            notices: Vec::new(),
+            has_children: false,
+        })
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.running.iter().map(|job| job.socket.as_fd())
+    }
+
+    pub fn time_until_watch(&self) -> Option<Duration> {
+        self.has_children.then(|| self.watchdog.time_left())
+    }
+
+    pub fn start(&mut self, command: Command, socket: UnixStream, output: [OwnedFd; 2]) {
+        let began_on_full_disk = self.watchdog.is_disk_full();
+        let status = match self.launch(command, output) {
+            Ok(Ok((leader, note))) => {
+                self.watchdog.expect_growth();
+                self.has_children = true;
+                return self.running.push(Job {
+                    leader,
+                    socket,
+                    note,
+                    began_on_full_disk,
+                    ended_for: None,
+                });
+            }
+            Ok(Err(cause)) => Ok(CommandStatus::NotStarted(cause)),
+            Err(error) => match self.watchdog.crowd() {
+                Some(breach) => {
+                    self.enforce(&breach);
+                    Ok(CommandStatus::NotStarted(
+                        self.watchdog.name(Quota::Processes) + " was used up; try again",
+                    ))
+                }
+                None => Err(error.into()),
+            },
+        };
+        self.report(&socket, status);
+    }
+
+    /// The outer error is the machine's, and the inner one the agent's own doing.
+    fn launch(
+        &mut self,
+        command: Command,
+        [stdout, stderr]: [OwnedFd; 2],
+    ) -> io::Result<Result<(Pid, Option<Note>), String>> {
+        let name = command.shell.name();
+        let Some(program) = find(command.shell) else {
+            return Ok(Err(format!("the environment has no /bin/{name}")));
+        };
+        let (setting, note) = self.state.prepare(command, &mut self.notices);
+        // An earlier command may have removed or locked it.
+        if let Err(error) = setting.folder.join(".").metadata() {
+            return Ok(Err(format!("cannot enter the working folder: {error}")));
+        }
+        let launch = Launch {
+            program,
+            arguments: [name.into(), "-c".into(), setting.script.into()],
+            variables: setting.variables,
+            folder: setting.folder,
+            streams: [File::open("/dev/null")?.into(), stdout, stderr],
+        };
+        match (self.launcher)(launch) {
+            Ok(leader) => Ok(Ok((leader, note))),
+            Err(error) if crate::failure::is_exhaustion(&error) => Err(error),
+            Err(error) => {
+                // Its variables may have outgrown what a program can be given.
+                self.state.forget();
+                Ok(Err(format!("cannot run {}: {error}", program.display())))
+            }
+        }
+    }
+
+    /// `has_hung_up` is asked once for each of the `sockets`.
+    pub fn end_abandoned(&mut self, mut has_hung_up: impl FnMut() -> bool) {
+        for job in self.running.extract_if(.., |_| has_hung_up()) {
+            processes::end_session(job.leader);
+        }
+    }
+
+    /// Adopted orphans are reaped along the way, so that they do not pile up as zombies.
+    pub fn reap(&mut self) {
+        let mut ended = Vec::new();
+        self.has_children = loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let code = status
+                        .exit_status()
+                        .unwrap_or(128 + status.terminating_signal().unwrap_or_default());
+                    ended.extend(
+                        self.running
+                            .extract_if(.., |job| job.leader == pid)
+                            .map(|job| (job, code)),
+                    );
+                }
+                other => break other.is_ok(),
+            }
+        };
+        for (job, code) in ended {
+            let status = self.judge(&job, code);
+            if let Some(note) = job.note {
+                self.state.take_up(note);
+            }
+            self.report(&job.socket, Ok(status));
+        }
+    }
+
+    /// The kernel refuses a process or a write at once, so a command often ends before a watch.
+    fn judge(&mut self, job: &Job, code: i32) -> CommandStatus {
+        let disk = self.watchdog.is_disk_full().then_some(Quota::Disk);
+        let met = disk.or_else(|| {
+            (self.has_children && self.watchdog.was_crowded()).then_some(Quota::Processes)
+        });
+        let is_its_doing = code != 0 && !(disk.is_some() && job.began_on_full_disk);
+        if let Some(quota) = job.ended_for.or(met.filter(|_| is_its_doing)) {
+            return CommandStatus::OverQuota(self.watchdog.name(quota));
+        }
+        self.notices
+            .extend(met.map(|quota| self.watchdog.name(quota) + " is used up"));
+        CommandStatus::Exited(code)
+    }
+
+    pub fn watch(&mut self) {
+        if !self.has_children || !self.watchdog.time_left().is_zero() {
+            return;
+        }
+        if let Some(breach) = self.watchdog.look() {
+            self.enforce(&breach);
+        }
+        let is_full = self.watchdog.is_disk_full();
+        for job in &mut self.running {
+            job.began_on_full_disk &= is_full;
+            if is_full && !job.began_on_full_disk {
+                job.ended_for.get_or_insert(Quota::Disk);
+                processes::end_session(job.leader);
+            }
+        }
+    }
+
+    fn enforce(
+        &mut self,
+        Breach {
+            quota,
+            session,
+            program,
+        }: &Breach,
+    ) {
+        let mut is_background = true;
+        for job in self
+            .running
+            .iter_mut()
+            .filter(|job| session.is_none_or(|session| session == job.leader))
+        {
+            job.ended_for.get_or_insert(*quota);
+            is_background = false;
+        }
+        if is_background {
+            let quota = self.watchdog.name(*quota);
+            let notice =
+                format!("a background process ({program}) was ended, because it passed {quota}");
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+        }
+        session.map_or_else(processes::end_all, processes::end_session);
+    }
+
+    fn report(&mut self, socket: &UnixStream, status: Result<CommandStatus, Fault>) {
+        let report = status.map(|status| Report {
+            status,
+            notices: std::mem::take(&mut self.notices),
+        });
+        // The shell may just have given up on it.
+        drop(
+            Channel {
+                socket,
+                deadline: None,
+            }
+            .send(&report, &[]),
+        );
+    }
+}
+
+fn find(shell: Shell) -> Option<&'static Path> {
+    let places: &[&str] = match shell {
+        Shell::Sh => &["/bin/sh"],
+        Shell::Bash => &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"],
+    };
+    places
+        .iter()
+        .map(|place| Path::new(*place))
+        .find(|place| place.exists())
+}

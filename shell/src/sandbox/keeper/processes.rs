@@ -1,0 +1,125 @@
+//! The processes that `/proc` lists, and how to end some of them.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::process::{self, Pid, Signal};
+
+/// A process that forks as fast as it is hunted is left to the next watch, or to the run's end.
+const MAX_ROUNDS: usize = 100;
+
+/// An id is `None` if it names a process outside our PID namespace.
+pub struct Process {
+    pub pid: Pid,
+    pub program: String,
+    pub is_zombie: bool,
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    pub threads: u64,
+    pub resident_bytes: u64,
+}
+
+impl Process {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(parse_pid(entry.file_name().to_str()?)?))
+    }
+
+    pub fn read(pid: Pid) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name, in parentheses, may hold anything.
+        let (program, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<_> = fields.split_whitespace().collect();
+        let [state, parent, group, session, ..] = fields[..] else {
+            return None;
+        };
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        let threads = number(17)?;
+        Some(Self {
+            pid,
+            program: program.to_owned(),
+            // The first thread counts as a zombie while the others run on.
+            is_zombie: state == "Z" && threads <= 1,
+            parent: parse_pid(parent),
+            group: parse_pid(group),
+            session: parse_pid(session),
+            threads,
+            resident_bytes: number(21)? * rustix::param::page_size() as u64,
+        })
+    }
+}
+
+pub fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok().filter(|pid| *pid > 0)?)
+}
+
+/// Everything below this process, with parents before their children.
+pub fn descendants() -> Vec<Process> {
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for process in Process::all() {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let mut found = children
+        .remove(&Some(process::getpid()))
+        .unwrap_or_default();
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(&Some(parent.pid)).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Ends a session, and whatever its members have started in other sessions and still parent.
+pub fn end_session(leader: Pid) {
+    let in_session = |process: &Process| process.session == Some(leader);
+    // Stopped first, so that nothing forks or is orphaned while we look.
+    let _ = process::kill_process_group(leader, Signal::STOP);
+    end(in_session);
+    let _ = process::kill_process_group(leader, Signal::KILL);
+}
+
+pub fn end_all() {
+    end(|_| true);
+}
+
+fn end(is_doomed: impl Fn(&Process) -> bool) {
+    let mut killed = HashSet::new();
+    for _ in 0..MAX_ROUNDS {
+        let before = killed.len();
+        for process in descendants() {
+            if (is_doomed(&process)
+                || process
+                    .parent
+                    .is_some_and(|parent| killed.contains(&parent)))
+                && killed.insert(process.pid)
+            {
+                process.kill_with_group();
+            }
+        }
+        if killed.len() == before {
+            return;
+        }
+    }
+}
+
+impl Process {
+    /// A whole group dies at once, which a process that keeps forking cannot outrun. Says whether
+    /// the signal was delivered.
+    pub fn kill_with_group(&self) -> bool {
+        // To `kill`, group 1 means everyone.
+        if let Some(group) = self
+            .group
+            .filter(|group| !group.is_init() && Some(*group) != own_group())
+        {
+            let _ = process::kill_process_group(group, Signal::KILL);
+        }
+        process::kill_process(self.pid, Signal::KILL).is_ok()
+    }
+}
+
+fn own_group() -> Option<Pid> {
+    // SAFETY: the call takes nothing and cannot fail. It gives 0 for a group outside our namespace.
+    Pid::from_raw(unsafe { libc::getpgrp() })
+}

@@ -1,0 +1,190 @@
+//! All that a keeper is told, and all that it reports.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::effects::commands::{CommandStatus, Shell};
+use crate::sandbox::Quotas;
+
+/// Where the proxy listens, on an environment's own loopback. No client is given a port so high.
+pub const PROXY_PORT: u16 = 61_080;
+pub const HOST_NAME: &str = "sandbox";
+pub const MAX_FILE_BYTES: u64 = 8 << 30;
+
+/// The first message. The answer is a `Result<Ready, Fault>`.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub confinement: Confinement,
+    pub quotas: Quotas,
+    /// Where a persistent shell may write down its variables.
+    pub state_folder: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Confinement {
+    None,
+    Landlock(Access),
+    Namespaces(Layout),
+}
+
+/// What commands may touch of the host.
+#[derive(Serialize, Deserialize)]
+pub struct Access {
+    pub system: Vec<PathBuf>,
+    /// Only the names in these.
+    pub list: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub network: bool,
+}
+
+/// The machine that commands see in place of the host.
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    /// Without one, the root holds only what is listed here, and is read-only.
+    pub image_root: Option<PathBuf>,
+    /// The folder that shows through the workspace, until it is changed.
+    pub beneath_workspace: Option<HostPath>,
+    pub workdir: PathBuf,
+    /// Outer ones first.
+    pub mounts: Vec<Mount>,
+    pub files: Vec<(PathBuf, String)>,
+    pub network: Network,
+    pub user: User,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HostPath {
+    pub path: PathBuf,
+    /// Relative to `path`.
+    pub hidden: Vec<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum SystemEntry {
+    /// The host's file or folder of the same name, read-only.
+    Shared,
+    Link(PathBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mount {
+    pub target: PathBuf,
+    pub source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    System(SystemEntry),
+    Readable(HostPath),
+    Writable(HostPath),
+    /// A new folder with this mode.
+    Empty(u32),
+    Workspace,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Network {
+    Loopback,
+    /// Loopback, with a proxy on it.
+    Proxied,
+    Host,
+}
+
+/// Whom commands run as, by the environment's own numbers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub powers: Powers,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Powers {
+    None,
+    /// Root, where no other user exists. Changes of owner and of user only seem to succeed.
+    LoneRoot,
+    /// Those that the user would have in a container, where set-user-id programs work.
+    Container,
+}
+
+/// Under namespaces it comes with the workspace's folder, and then the proxy's listener, if any.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ready {
+    pub has_unix_sockets: bool,
+    /// If not, the workspace is empty.
+    pub shows_workspace: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Comes with a socket for the `Result<Report, Fault>`, and with stdout and stderr. Closing
+    /// the socket ends the command.
+    Start(Command),
+    /// Comes with pipes that nobody reads any more, whose writers must neither block nor die.
+    Drain,
+    /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
+    Open(PathBuf, Purpose),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    Read,
+    /// Creates the file and the folders above it.
+    Write,
+    List,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    pub script: String,
+    pub shell: Shell,
+    pub persistent: bool,
+    pub folder: PathBuf,
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub status: CommandStatus,
+    pub notices: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub message: String,
+    pub errno: Option<i32>,
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        let cause = error.root_cause();
+        let errno = match cause.downcast_ref::<rustix::io::Errno>() {
+            Some(errno) => Some(errno.raw_os_error()),
+            None => cause.downcast_ref().and_then(io::Error::raw_os_error),
+        };
+        Self {
+            message: format!("{error:#}"),
+            errno,
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self {
+            message: error.to_string(),
+            errno: error.raw_os_error(),
+        }
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(Fault { message, errno }: Fault) -> Self {
+        errno.map_or_else(|| Self::other(message), Self::from_raw_os_error)
+    }
+}

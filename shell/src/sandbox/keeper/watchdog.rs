@@ -1,0 +1,228 @@
+//! Measures an environment against its quotas. Without cgroups the kernel has no cap on a total of
+//! memory, so that is polled, and more often as it comes nearer.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+
+use super::processes::{self, Process};
+use super::protocol::{Confinement, Plan};
+use crate::sandbox::{Quota, Quotas};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// About as fast as programs can fill memory.
+const BYTES_PER_SECOND: f64 = 4e9;
+/// A program that is refused a process gets this long to cope.
+const CROWDING_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Breach {
+    pub quota: Quota,
+    /// The session to end. `None` if no one is mainly to blame.
+    pub session: Option<Pid>,
+    pub program: String,
+}
+
+pub struct Watchdog {
+    quotas: Quotas,
+    /// An unconfined run has only the quotas that the operator named.
+    has_defaults: bool,
+    /// A folder on the file system that the disk quota bounds.
+    disk: Option<OwnedFd>,
+    due: Instant,
+    pause: Duration,
+    crowded_since: Option<Instant>,
+}
+
+impl Watchdog {
+    pub fn new(plan: &Plan, disk: Option<OwnedFd>) -> Self {
+        let mut watchdog = Self {
+            quotas: plan.quotas,
+            has_defaults: !matches!(plan.confinement, Confinement::None),
+            disk,
+            due: Instant::now(),
+            pause: LONGEST_PAUSE,
+            crowded_since: None,
+        };
+        watchdog.pause = pause_for(watchdog.limit(Quota::Memory));
+        watchdog
+    }
+
+    fn limit(&self, quota: Quota) -> u64 {
+        if self.has_defaults {
+            self.quotas.limit(quota)
+        } else {
+            self.quotas.given(quota).unwrap_or(u64::MAX)
+        }
+    }
+
+    pub fn name(&self, quota: Quota) -> String {
+        self.quotas.name(quota)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
+    }
+
+    /// Nothing is watched while nothing runs.
+    pub fn expect_growth(&mut self) {
+        if self.time_left().is_zero() {
+            self.due = Instant::now() + self.pause;
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        let usage = self
+            .disk
+            .as_ref()
+            .and_then(|disk| rustix::fs::fstatvfs(disk).ok());
+        usage.is_some_and(|usage| usage.f_bavail == 0 || usage.f_favail == 0)
+    }
+
+    /// Whether the quota was full before the command that has just left.
+    pub fn was_crowded(&self) -> bool {
+        threads(&processes::descendants()) + 1 >= self.limit(Quota::Processes)
+    }
+
+    /// Who is to blame, if there is no room for a process.
+    pub fn crowd(&self) -> Option<Breach> {
+        let all = processes::descendants();
+        (threads(&all) >= self.limit(Quota::Processes)).then(|| blame_for_crowding(&all))
+    }
+
+    pub fn look(&mut self) -> Option<Breach> {
+        let began = Instant::now();
+        let all = processes::descendants();
+        let (used, breach) = self.weigh(&all);
+        // So that watching takes a tenth of one CPU at most.
+        self.pause = pause_for(self.limit(Quota::Memory).saturating_sub(used));
+        self.due = Instant::now() + self.pause.max(began.elapsed() * 10).min(LONGEST_PAUSE * 4);
+        let (count, limit) = (threads(&all), self.limit(Quota::Processes));
+        // One that keeps trying, as a fork bomb does, hovers just under the limit.
+        let is_crowded = count >= limit - limit / 50;
+        self.crowded_since = is_crowded.then(|| self.crowded_since.unwrap_or(began));
+        let has_passed = count > limit
+            || self
+                .crowded_since
+                .is_some_and(|since| since.elapsed() >= CROWDING_GRACE);
+        breach.or_else(|| has_passed.then(|| blame_for_crowding(&all)))
+    }
+
+    fn weigh(&self, all: &[Process]) -> (u64, Option<Breach>) {
+        let limit = self.limit(Quota::Memory);
+        let mut seen_files = std::collections::HashSet::new();
+        let in_files: Vec<_> = all
+            .iter()
+            .map(|process| bytes_in_memory_files(process, &mut seen_files))
+            .collect();
+        // Resident sizes are quick to read, but count a shared page for each of its users.
+        let at_most = all
+            .iter()
+            .map(|process| process.resident_bytes)
+            .chain(in_files.iter().copied())
+            .sum();
+        if at_most <= limit {
+            return (at_most, None);
+        }
+        let weights: Vec<_> = all
+            .iter()
+            .zip(in_files)
+            .map(|(process, in_files)| (process, share_of_memory(process, in_files)))
+            .collect();
+        let used = weights.iter().map(|(_, weight)| weight).sum();
+        (
+            used,
+            (used > limit).then(|| blame(Quota::Memory, &weights).0),
+        )
+    }
+}
+
+fn pause_for(spare_bytes: u64) -> Duration {
+    Duration::from_secs_f64(spare_bytes as f64 / BYTES_PER_SECOND)
+        .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+fn threads(all: &[Process]) -> u64 {
+    all.iter().map(|process| process.threads).sum()
+}
+
+/// The heaviest session, and its weight.
+fn blame(quota: Quota, weights: &[(&Process, u64)]) -> (Breach, u64) {
+    let mut sessions = HashMap::<_, u64>::new();
+    for (process, weight) in weights {
+        *sessions.entry(process.session).or_default() += weight;
+    }
+    let (session, weight) = sessions
+        .into_iter()
+        .max_by_key(|(_, weight)| *weight)
+        .unwrap_or_default();
+    let heaviest = weights
+        .iter()
+        .filter(|(process, _)| process.session == session)
+        .max_by_key(|(_, weight)| weight);
+    let program = heaviest
+        .map(|(process, _)| process.program.clone())
+        .unwrap_or_default();
+    (
+        Breach {
+            quota,
+            session,
+            program,
+        },
+        weight,
+    )
+}
+
+fn blame_for_crowding(all: &[Process]) -> Breach {
+    let weights: Vec<_> = all
+        .iter()
+        .map(|process| (process, process.threads))
+        .collect();
+    let (breach, weight) = blame(Quota::Processes, &weights);
+    Breach {
+        session: breach.session.filter(|_| weight * 4 >= threads(all)),
+        ..breach
+    }
+}
+
+/// Pages of files on disk are left out, since the kernel can drop them.
+fn share_of_memory(process: &Process, in_files: u64) -> u64 {
+    if process.is_zombie {
+        return 0;
+    }
+    let summary =
+        fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)).unwrap_or_default();
+    let bytes = |name: &str| {
+        let kibibytes = summary.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(kibibytes.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    };
+    // A memory file that is mapped shows in both figures.
+    let shared = bytes("Pss_Shmem:").unwrap_or_default().max(in_files);
+    bytes("Pss_Anon:").unwrap_or(process.resident_bytes) + shared
+}
+
+/// What `memfd_create` holds lies on no disk of ours, and need not be mapped.
+fn bytes_in_memory_files(process: &Process, seen: &mut std::collections::HashSet<u64>) -> u64 {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid))
+        .into_iter()
+        .flatten()
+        .flatten();
+    descriptors
+        .map(|entry| entry.path())
+        .filter(|path| {
+            path.read_link().is_ok_and(|target| {
+                target
+                    .as_os_str()
+                    .as_encoded_bytes()
+                    .starts_with(b"/memfd:")
+            })
+        })
+        .filter_map(|path| path.metadata().ok())
+        .filter(|file| seen.insert(file.ino()))
+        .map(|file| file.blocks() * 512)
+        .sum()
+}
