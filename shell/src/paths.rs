@@ -34,6 +34,16 @@ pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
     resolved
 }
 
+/// Where a file that is created at this path will be: a last link counts though it leads to nothing.
+pub fn destination(path: &Path) -> PathBuf {
+    const MAX_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(resolve(link.parent()?.join(link.read_link().ok()?)));
+    std::iter::successors(Some(resolve(path)), follow)
+        .take(MAX_LINKS)
+        .last()
+        .unwrap_or_default()
+}
+
 /// An absolute path with `.` and `..` resolved by spelling alone.
 pub fn normalise(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();

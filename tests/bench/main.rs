@@ -13,6 +13,10 @@ mod lab;
 #[allow(dead_code)]
 mod server;
 
+mod environment;
+#[path = "../support/image.rs"]
+#[allow(dead_code)]
+mod image;
 mod timing;
 
 use std::fs::File;
@@ -26,8 +30,6 @@ use serde_json::{Value, json};
 use server::{Reply, Server};
 use timing::{Work, measure, medians};
 
-const COMMANDS: usize = 100;
-
 fn main() {
     let wanted: Vec<_> = std::env::args()
         .skip(1)
@@ -35,8 +37,10 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 8] = [
         ("memory", memory),
+        ("images", environment::many),
+        ("environment", environment::start),
         ("single", single),
         ("batch", batch),
         ("waiting", waiting),
@@ -226,27 +230,6 @@ fn single() {
         &format!("{long:.0} KiB, {:.1} times 200 steps", long / short),
         "at most 11 times",
         long / short <= 11.0,
-    );
-
-    let commands = Agent::react().shell().calling(vec![sh("true"); COMMANDS]);
-    assert_eq!(
-        lab.run(&[], &commands).results(),
-        [""; COMMANDS],
-        "every command succeeded"
-    );
-    let [bare, none, many] = medians(
-        40,
-        [
-            Work::other(&["/bin/sh", "-c", "true"]),
-            inspect(&lab, "one", &[], &one_answer()),
-            inspect(&lab, "commands", &[], &commands),
-        ],
-    );
-    at_most(
-        "A confined command",
-        (many - none) / COMMANDS as f64,
-        ("`sh -c true`", bare),
-        5.0,
     );
 }
 

@@ -137,7 +137,7 @@ fn a_job_outlasts_runs_that_use_patterns_commands_or_too_much_memory() {
 fn sessions_are_private_hidden_from_each_other_and_removed_one_by_one() {
     let lab = Lab::new();
     let mut child = lab
-        .command(&["eval", "batch", "--workspace=.."])
+        .command(&["eval", "batch", "--workspace=..", "--isolation=landlock"])
         .spawn()
         .unwrap();
     let agent = Agent::react()

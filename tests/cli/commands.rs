@@ -107,29 +107,6 @@ fn an_agent_fixes_a_broken_build_in_a_copy() {
 }
 
 #[test]
-fn git_and_python_work() {
-    if lacks(&["git", "python3"]) {
-        return;
-    }
-    let git = "git init -q && echo a > a && git add a && git -c user.name=n -c user.email=n@example.com commit -qm first && git log --format=%s";
-    let python = "python3 -c \"
-import asyncio, subprocess, tempfile
-async def main():
-    child = await asyncio.create_subprocess_exec('echo', 'async', stdout=subprocess.PIPE)
-    await asyncio.to_thread(print, (await child.communicate())[0].decode().strip())
-asyncio.run(main())
-tempfile.TemporaryFile().close()
-print(subprocess.run(['true'], start_new_session=True).returncode)\"";
-    let results = run(&with_shell(json!({}), [sh(git), sh(python)])).results();
-    assert!(
-        results[0].starts_with("first\n") && !results[0].contains("ERROR"),
-        "{}",
-        results[0]
-    );
-    assert_eq!(results[1], "async\n0\n");
-}
-
-#[test]
 fn an_allow_list_covers_the_whole_line() {
     let calls = [
         sh("echo a | cat"),
@@ -212,21 +189,50 @@ fn calls_that_the_deadline_cut_off_are_still_listed() {
 #[test]
 fn a_session_is_removed_whatever_a_command_left_in_it() {
     let deep = format!("mkdir -p {}", "d/".repeat(3000));
-    assert_eq!(
-        run(&with_shell(
+    for lab in under_each_tier() {
+        let agent = with_shell(
             json!({}),
-            [sh(deep), sh("mkdir -p a/b && touch a/b/c && chmod 0 a/b a")]
-        ))
-        .is_quiet()
-        .results(),
-        ["", ""]
-    );
+            [
+                sh(&deep),
+                sh("mkdir -p a/b && touch a/b/c && chmod 0 a/b a"),
+            ],
+        );
+        assert_eq!(lab.run(&[], &agent).is_quiet().results(), ["", ""]);
+    }
 }
 
 #[test]
-fn doctor_tries_the_sandbox() {
-    assert_has(
-        &Lab::new().nexus(&["doctor"]).exits(0).stdout,
-        &["ok   Landlock: ABI", "ok   commands"],
-    );
+fn a_persistent_bash_keeps_its_folder_and_exports_through_failures() {
+    let lines = [
+        "mkdir 'a b'; cd 'a b'; export JAM=$'plum\\n\"fig\"'; unset LANG; local_only=1; exit 3",
+        "cd ..; export JAM=lost; sleep 60",
+        "[[ -z $LANG$local_only ]] && echo \"${PWD##*/} $JAM\"",
+        "rmdir ../'a b'",
+        "ls",
+    ];
+    for lab in under_each_tier() {
+        let results = lab
+            .run(
+                &[],
+                &with_shell(
+                    json!({ "shell": "bash", "persistent": true, "timeout": "2s" }),
+                    lines.map(sh),
+                ),
+            )
+            .results();
+        assert_eq!(
+            results[..4],
+            [
+                "ERROR: command exited 3",
+                "ERROR: command timed out after 2s",
+                "a b plum\n\"fig\"\n",
+                ""
+            ]
+        );
+        assert_has(&results[4], &["NOTE: the last folder is gone"]);
+        assert_eq!(
+            lab.commands(&[], &["mkdir d; cd d; export JAM=plum", "ls; echo $JAM"])[1],
+            "d\n\n"
+        );
+    }
 }

@@ -9,10 +9,16 @@ use crate::prelude::*;
 const DENIED: &str = "Permission denied";
 const NOT_PERMITTED: &str = "Operation not permitted";
 
-fn results(lab: &Lab, flags: &[&str], lines: &[&str]) -> Vec<String> {
-    lab.run(flags, &Agent::react().shell().calling(lines.iter().map(sh)))
-        .answers("Done.")
-        .results()
+const ABSENT: &str = "No such file";
+const READ_ONLY: &str = "Read-only file system";
+
+/// The cause that the lab's tier gives.
+fn cause(lab: &Lab, namespaces: &'static str, landlock: &'static str) -> &'static str {
+    if lab.has_namespaces() {
+        namespaces
+    } else {
+        landlock
+    }
 }
 
 /// Checks the cause too, since a typo or a missing program also exits non-zero.
@@ -27,81 +33,146 @@ fn assert_refused(results: &[String], cause: &str) {
 
 #[test]
 fn a_command_reads_and_writes_only_what_is_granted() {
-    let lab = Lab::new();
-    lab.write("key/answer", "classified");
-    let folder = lab.path("key").display().to_string();
-    let (read, write) = (
-        format!("cat {folder}/answer"),
-        format!("echo defaced > {folder}/answer"),
-    );
-    let others = [
-        format!("ls {folder}"),
-        format!("truncate -s0 {folder}/answer"),
-        format!("rm {folder}/answer"),
-    ];
-    assert_refused(
-        &results(
-            &lab,
+    for lab in under_each_tier() {
+        lab.write("key/answer", "classified");
+        let folder = lab.path("key").display().to_string();
+        let [read, write, list, truncate, remove, link] = [
+            "cat @/answer",
+            "echo defaced | tee @/answer >/dev/null",
+            "ls @",
+            "truncate -s0 @/answer",
+            "rm @/answer",
+            "ln @/answer mine",
+        ]
+        .map(|line| line.replace('@', &folder));
+        let ungranted = lab.commands(
             &[],
             &[
                 &read,
                 &write,
-                &others[0],
-                &others[1],
-                &others[2],
+                &list,
+                &truncate,
+                &remove,
                 "cat ../events.jsonl",
             ],
-        ),
-        DENIED,
-    );
-    // Landlock refuses a link with EXDEV, so that programs fall back to copying.
-    assert_refused(
-        &results(&lab, &[], &[&format!("ln {folder}/answer mine")]),
-        "cross-device link",
-    );
+        );
+        assert_refused(&ungranted, cause(&lab, ABSENT, DENIED));
 
-    let granted = results(&lab, &["--allow-read=key"], &[&read, &write]);
-    assert_eq!(
-        (granted[0].as_str(), lab.read("key/answer").as_str()),
-        ("classified", "classified")
-    );
-    assert_refused(&granted[1..], DENIED);
-    for flag in ["--allow-write=key", "--allow-all"] {
+        let granted = lab.commands(
+            &["--allow-read=key"],
+            &[&read, &write, &truncate, &remove, &link],
+        );
         assert_eq!(
-            results(lab.write("key/answer", ""), &[flag], &[&write, &read]),
-            ["", "defaced\n"]
+            (granted[0].as_str(), lab.read("key/answer").as_str()),
+            ("classified", "classified")
+        );
+        assert_refused(&granted[1..4], cause(&lab, READ_ONLY, DENIED));
+        assert_refused(&granted[4..], "cross-device link");
+        for flag in ["--allow-write=key", "--allow-all"] {
+            lab.write("key/answer", "");
+            assert_eq!(lab.commands(&[flag], &[&write, &read]), ["", "defaced\n"]);
+            assert_eq!(lab.read("key/answer"), "defaced\n");
+        }
+    }
+}
+
+#[test]
+fn modes_owners_times_and_attributes_change_only_where_writing_is_granted() {
+    use std::os::unix::fs::MetadataExt;
+    if lacks(&["python3"]) {
+        return;
+    }
+    let changes = [
+        "os.chmod(p, 0o777)",
+        "os.fchmod(os.open(p, os.O_RDONLY), 0o777)",
+        "os.chmod(\"/proc/self/fd/%d\" % os.open(p, os.O_RDONLY), 0o777)",
+        "os.symlink(p, \"link\"); os.chmod(\"link\", 0o777)",
+        "os.chown(p, os.getuid(), os.getgid())",
+        "os.utime(p, (1, 1))",
+        "os.utime(os.open(p, os.O_RDONLY))",
+        "os.setxattr(p, \"user.mark\", b\"1\")",
+        "os.removexattr(p, \"user.mark\")",
+    ];
+    for lab in under_each_tier() {
+        lab.write("tests/check", "true");
+        let path = lab.path("tests/check");
+        let lines = changes
+            .map(|change| format!("python3 -c 'import os; p = {path:?}; {change}' 2>&1 | tail -1"));
+        let lines = lines.each_ref().map(String::as_str);
+        let state = || {
+            path.metadata()
+                .map(|file| (file.mode(), file.mtime(), file.mtime_nsec()))
+                .unwrap()
+        };
+        let before = state();
+        for result in lab.commands(&["--allow-read=tests"], &lines) {
+            assert_has(result, &[cause(&lab, READ_ONLY, NOT_PERMITTED)]);
+        }
+        assert_eq!(state(), before);
+        assert_eq!(lab.commands(&["--allow-write=tests"], &lines), [""; 9]);
+        assert_eq!(state().0 & 0o777, 0o777);
+    }
+}
+
+#[test]
+fn nothing_outside_a_grant_can_be_watched_or_have_its_attributes_read() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    for lab in under_each_tier() {
+        lab.write("key/answer", "");
+        let folder = lab.path("key");
+        rustix::fs::setxattr(
+            &folder,
+            "user.note",
+            b"classified",
+            rustix::fs::XattrFlags::empty(),
+        )
+        .unwrap();
+        let watch = format!(
+            "python3 -c 'import ctypes; c = ctypes.CDLL(None); print(c.inotify_add_watch(c.inotify_init(), b{folder:?}, 0x100))'"
+        );
+        let read = format!(
+            "python3 -c 'import os; print(os.getxattr({folder:?}, \"user.note\"))' 2>&1 | tail -1"
+        );
+        let ungranted = lab.commands(&[], &[&watch, &read]);
+        assert_eq!(ungranted[0], "-1\n");
+        assert_has(&ungranted[1], &[cause(&lab, ABSENT, "not supported")]);
+        assert_eq!(
+            lab.commands(&["--allow-write=key"], &[&watch, &read]),
+            ["1\n", "b'classified'\n"]
         );
     }
 }
 
 #[test]
 fn links_and_pipes_that_a_command_plants_do_not_fool_the_file_tools() {
-    let lab = Lab::new();
-    lab.write("secret", "classified");
-    let plant = sh(format!(
-        "ln -s {} link && ln -s .. up && mkfifo pipe",
-        lab.path("secret").display()
-    ));
-    let attempts = ["link", "up/events.jsonl", "pipe"].map(|path| {
-        ["read_file", "write_file"].map(|tool| call(tool, json!({ "path": path, "content": "" })))
-    });
-    let results = lab
-        .run(
-            &[],
-            &Agent::react()
-                .shell()
-                .files()
-                .calling([plant].into_iter().chain(attempts.concat())),
-        )
-        .results();
-    assert!(
-        results[0].is_empty()
-            && results[1..]
-                .iter()
-                .all(|result| result.starts_with("ERROR: ")),
-        "{results:?}"
-    );
-    assert_eq!(lab.read("secret"), "classified");
+    for lab in under_each_tier() {
+        lab.write("secret", "classified");
+        let plant = sh(format!(
+            "ln -s {} link && ln -s .. up && ln -s /proc/self/environ own && mkfifo pipe",
+            lab.path("secret").display()
+        ));
+        let attempts = ["link", "up/events.jsonl", "own", "pipe"].map(|path| {
+            ["read_file", "write_file"]
+                .map(|tool| call(tool, json!({ "path": path, "content": "" })))
+        });
+        let agent = Agent::react()
+            .shell()
+            .files()
+            .calling([plant].into_iter().chain(attempts.concat()));
+        let mut results = lab.run(&[], &agent).results();
+        // Under namespaces, the lab's path may lie in the run's own /tmp.
+        results.remove(2);
+        assert!(
+            results[0].is_empty()
+                && results[1..]
+                    .iter()
+                    .all(|result| result.starts_with("ERROR: ")),
+            "{results:?}"
+        );
+        assert_eq!(lab.read("secret"), "classified");
+    }
 }
 
 #[test]
@@ -142,18 +213,46 @@ fn a_command_gets_only_granted_variables_and_never_a_key() {
 }
 
 #[test]
-fn a_command_has_no_capabilities_and_cannot_read_the_shells_environment() {
-    let lab = Lab::new().env("HIDDEN", "classified");
-    let found = results(
-        &lab,
-        &[],
-        &[
-            "grep -E 'CapEff|NoNewPrivs' /proc/self/status",
-            "cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ",
-        ],
-    );
-    assert_eq!(found[0], "CapEff:\t0000000000000000\nNoNewPrivs:\t1\n");
-    assert_refused(&found[1..], DENIED);
+fn a_command_has_no_capabilities_and_sees_no_process_but_its_runs() {
+    for lab in under_each_tier() {
+        let ours = format!("cat /proc/{}/cmdline", std::process::id());
+        let found = lab.commands(
+            &[],
+            &[
+                "grep -E 'CapEff|NoNewPrivs' /proc/self/status",
+                "cat /proc/$PPID/environ",
+                &ours,
+            ],
+        );
+        assert_eq!(found[0], "CapEff:\t0000000000000000\nNoNewPrivs:\t1\n");
+        assert_refused(&found[1..2], DENIED);
+        assert_refused(&found[2..], cause(&lab, ABSENT, DENIED));
+    }
+}
+
+#[test]
+fn a_command_cannot_slow_or_limit_another_run() {
+    for lab in under_each_tier() {
+        let victim = Sleepers::new(6);
+        let mut command = lab.command(&["eval", "--inspect-mode"]);
+        lab.write("request", victim.then("wait").request().to_string());
+        let other = command
+            .stdin(std::fs::File::open(lab.path("request")).unwrap())
+            .spawn()
+            .unwrap();
+        wait_until(|| victim.alive() == 2);
+        let attempts = [
+            "renice -n 5 -p @",
+            "taskset -p 1 @",
+            "prlimit --nofile=8 -p @",
+        ]
+        .map(|line| line.replace('@', &other.id().to_string()));
+        let agent = Agent::react().shell().calling(attempts.iter().map(sh));
+        let results = Ran::of(lab.start(&[], &agent.request())).results();
+        assert_refused(&results, cause(&lab, "No such process", NOT_PERMITTED));
+        signal(&other, Signal::TERM);
+        lab.finish(other).fails("TIMEOUT", &["SIGTERM"]);
+    }
 }
 
 #[test]
@@ -189,79 +288,46 @@ fn a_command_inherits_no_descriptor_from_the_harness() {
 }
 
 #[test]
-fn the_network_needs_a_grant_and_unix_sockets_stay_closed() {
+fn the_hosts_network_needs_a_grant_and_its_unix_sockets_stay_closed() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener};
     if lacks(&["python3"]) {
         return;
     }
-    let (lab, server) = (Lab::new(), Server::start([]));
-    let _daemon = std::os::unix::net::UnixListener::bind(lab.path("daemon")).unwrap();
-    let tcp = format!(
-        "python3 -c \"import socket; socket.create_connection(('127.0.0.1', {}))\"",
-        server.address.port()
-    );
-    let unix = format!(
-        "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{}')\"",
-        lab.path("daemon").display()
-    );
-    let datagrams = "python3 -c 'import socket; socket.socketpair(type=socket.SOCK_DGRAM)'";
-    assert_refused(
-        &results(&lab, &[], &[&tcp, &unix, datagrams]),
-        NOT_PERMITTED,
-    );
-    let granted = results(&lab, &["--allow-command-net"], &[&tcp, &unix]);
-    assert_eq!(granted[0], "");
-    assert_refused(&granted[1..], NOT_PERMITTED);
-}
-
-#[test]
-fn commands_are_refused_where_they_cannot_be_confined() {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
-    let lab = Lab::new();
-    let without_landlock = |arguments: &[&str], agent: &Agent| {
-        let (calls, absent) = (
-            [(libc::SYS_landlock_create_ruleset, Vec::new())].into(),
-            SeccompAction::Errno(libc::ENOSYS as u32),
-        );
-        let filter = SeccompFilter::new(
-            calls,
-            SeccompAction::Allow,
-            absent,
-            std::env::consts::ARCH.try_into().unwrap(),
-        )
-        .unwrap();
-        let filter = BpfProgram::try_from(filter).unwrap();
-        let mut command = lab.command(arguments);
-        // SAFETY: applying a compiled filter makes two system calls, and allocates nothing.
-        unsafe {
-            command.pre_exec(move || {
-                seccompiler::apply_filter(&filter).map_err(|_| std::io::ErrorKind::Other.into())
-            })
-        };
-        lab.write("request", agent.request().to_string());
-        lab.finish(
-            command
-                .stdin(std::fs::File::open(lab.path("request")).unwrap())
-                .spawn()
-                .unwrap(),
-        )
+    let server = Server::start([]);
+    let python = |code: String| {
+        format!("python3 -c \"import socket; {code}\" 2>e || {{ tail -1 e; exit 1; }}")
     };
-    let agent = Agent::react().shell().calling([sh("echo ran")]);
-    without_landlock(&["eval", "--inspect-mode"], &agent)
-        .fails("ENGINE_BOOT", &["Landlock", "--allow-all"]);
-    assert_eq!(
-        without_landlock(&["eval", "--inspect-mode", "--allow-all"], &agent).results(),
-        ["ran\n"]
-    );
-    without_landlock(
-        &["eval", "--inspect-mode"],
-        &Agent::react().files().calling([]),
-    )
-    .answers("Done.");
-    assert_has(
-        &without_landlock(&["doctor"], &agent).exits(1).stdout,
-        &["FAIL Landlock", "--allow-all"],
-    );
+    let tcp = python(format!(
+        "socket.create_connection(('127.0.0.1', {}))",
+        server.address.port()
+    ));
+    for lab in under_each_tier() {
+        lab.write("run/pid", "");
+        let path = lab.path("run/daemon").display().to_string();
+        let _by_path = UnixListener::bind(&path).unwrap();
+        let _by_name =
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&path).unwrap()).unwrap();
+        let [by_path, by_name] = ["", "\\0"].map(|start| {
+            python(format!(
+                "socket.socket(socket.AF_UNIX).connect('{start}{path}')"
+            ))
+        });
+        for grant in ["--allow-read=run", "--allow-write=run"] {
+            assert_refused(
+                &lab.commands(&[grant], &[&tcp, &by_path, &by_name]),
+                "Error: [Errno",
+            );
+            let granted =
+                lab.commands(&[grant, "--allow-command-net"], &[&tcp, &by_path, &by_name]);
+            assert_eq!(granted[0], "");
+            assert_refused(&granted[1..], "Error: [Errno");
+        }
+        assert_eq!(
+            lab.commands(&["--allow-all"], &[&tcp, &by_path, &by_name]),
+            [""; 3]
+        );
+    }
 }
 
 /// Sleepers that no other test has: one in the background, and one in a session of its own.
@@ -291,10 +357,15 @@ impl Sleepers {
 }
 
 #[test]
-fn no_process_outlives_its_command() {
+fn no_process_outlives_its_run() {
     let sleepers = Sleepers::new(1);
-    assert_eq!(run(&sleepers.then("echo done")).results(), ["done\n"]);
-    assert_eq!(sleepers.alive(), 0);
+    for lab in under_each_tier() {
+        assert_eq!(
+            lab.run(&[], &sleepers.then("echo done")).results(),
+            ["done\n"]
+        );
+        assert_eq!(sleepers.alive(), 0);
+    }
 }
 
 #[test]
@@ -337,28 +408,32 @@ fn the_sweep_spares_children_that_a_wrapper_left_to_the_shell() {
 
 #[test]
 fn after_sigterm_there_is_a_response_and_nothing_else() {
-    let (lab, sleepers) = (Lab::new(), Sleepers::new(3));
-    let child = lab.start(&[], &sleepers.then("trap '' TERM; wait").request());
-    wait_until(|| sleepers.alive() == 2);
-    signal(&child, Signal::TERM);
-    lab.finish(child).fails("TIMEOUT", &["SIGTERM"]);
-    assert_eq!(sleepers.alive(), 0);
+    let sleepers = Sleepers::new(3);
+    for lab in under_each_tier() {
+        let child = lab.start(&[], &sleepers.then("trap '' TERM; wait").request());
+        wait_until(|| sleepers.alive() == 2);
+        signal(&child, Signal::TERM);
+        lab.finish(child).fails("TIMEOUT", &["SIGTERM"]);
+        assert_eq!(sleepers.alive(), 0);
+    }
 }
 
 #[test]
 fn after_sigkill_of_the_whole_group_no_command_lives_on() {
-    let (lab, sleepers) = (Lab::new(), Sleepers::new(4));
-    lab.write("request", sleepers.then("wait").request().to_string());
-    let request = std::fs::File::open(lab.path("request")).unwrap();
-    let mut child = lab
-        .command(&["eval", "--inspect-mode"])
-        .stdin(request)
-        .process_group(0)
-        .spawn()
-        .unwrap();
-    wait_until(|| sleepers.alive() == 2);
-    rustix::process::kill_process_group(rustix::process::Pid::from_child(&child), Signal::KILL)
-        .unwrap();
-    child.wait().unwrap();
-    wait_until(|| sleepers.alive() == 0);
+    let sleepers = Sleepers::new(4);
+    for lab in under_each_tier() {
+        lab.write("request", sleepers.then("wait").request().to_string());
+        let request = std::fs::File::open(lab.path("request")).unwrap();
+        let mut child = lab
+            .command(&["eval", "--inspect-mode"])
+            .stdin(request)
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        wait_until(|| sleepers.alive() == 2);
+        rustix::process::kill_process_group(rustix::process::Pid::from_child(&child), Signal::KILL)
+            .unwrap();
+        child.wait().unwrap();
+        wait_until(|| sleepers.alive() == 0);
+    }
 }

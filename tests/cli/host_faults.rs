@@ -1,15 +1,10 @@
 //! When the machine runs out of something, that is neither a success nor the agent's failure.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::fs;
 
 use rustix::process::Resource;
 
 use crate::prelude::*;
-
-const NOBODY: u32 = 61_999;
 
 fn greeter() -> Agent {
     Agent::react().shell().calling([sh("echo hi")])
@@ -43,39 +38,24 @@ fn assert_works_or_names(remedy: &str, runs: impl Iterator<Item = Ran>) {
 
 #[test]
 fn too_few_descriptors() {
-    let runs = (7..32).map(|max| Lab::new().limit(Resource::Nofile, max).run(&[], &greeter()));
+    let runs = (7..32)
+        .chain((32..128).step_by(8))
+        .map(|max| Lab::new().limit(Resource::Nofile, max).run(&[], &greeter()));
     // If the tests have inherited descriptors, the lowest limits stop even the dynamic loader.
     assert_works_or_names("ulimit -n", runs.skip_while(|ran| ran.status == 127));
 }
 
 #[test]
 fn too_few_processes() {
-    let copy = Lab::new();
-    copy.import(binary().to_str().unwrap(), "nexus");
-    let open_up = |lab: &Lab| {
-        for folder in ["..", ".", "../tmp"] {
-            fs::set_permissions(lab.path(folder), Permissions::from_mode(0o777)).unwrap();
-        }
-    };
-    open_up(&copy);
     let server = Server::answering(|body| match body["messages"].get(1) {
         None => Reply::calls("shell", json!({ "command": "echo hi" })),
         Some(_) => Reply::says("Done."),
     });
     let request = Agent::react().shell().live().request();
     let runs = (1..8).chain([4096]).map(|max| {
-        let lab = Lab::served_by(&server)
-            .with_binary(copy.path("nexus"))
-            .limit(Resource::Nproc, max);
-        open_up(&lab);
-        let mut command = lab.command(&["eval", "--inspect-mode"]);
-        // The limit does not apply to root.
-        if rustix::process::geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        let mut child = command.spawn().unwrap();
-        write!(child.stdin.take().unwrap(), "{request}").unwrap();
-        lab.finish(child)
+        // The limit does not apply to root. It counts all of a user's processes, other tests' too.
+        let lab = Lab::served_by(&server).with_ordinary_user();
+        lab.limit(Resource::Nproc, max).inspect(&[], &request)
     });
     assert_works_or_names("ulimit -u", runs);
 }
@@ -108,7 +88,7 @@ fn a_limit_on_file_size_whoever_meets_it() {
         ),
         (&[], writer, "a command met the limit"),
         (
-            &["--workspace=project"],
+            &["--workspace=project", "--isolation=landlock"],
             greeter(),
             "--workspace: cannot copy",
         ),

@@ -6,10 +6,15 @@
 mod agent;
 #[path = "../support/guest.rs"]
 mod guest;
+#[cfg(target_os = "linux")]
+#[path = "../support/image.rs"]
+mod image;
 #[path = "../support/lab.rs"]
 mod lab;
 #[path = "../support/server.rs"]
 mod server;
+#[path = "../support/tiers.rs"]
+mod tiers;
 
 mod agents;
 mod assertions;
@@ -21,6 +26,8 @@ mod config;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod docs;
+#[cfg(target_os = "linux")]
+mod environment;
 mod faults;
 mod files;
 mod gates;
@@ -28,6 +35,12 @@ mod grants;
 #[cfg(target_os = "linux")]
 mod host_faults;
 mod hostile;
+#[cfg(target_os = "linux")]
+mod image_cache;
+#[cfg(target_os = "linux")]
+mod images;
+#[cfg(target_os = "linux")]
+mod isolation;
 mod keys;
 mod layers;
 mod limits;
@@ -35,7 +48,11 @@ mod overlap;
 mod properties;
 mod protocol;
 mod providers;
+#[cfg(target_os = "linux")]
+mod proxy;
 mod python;
+#[cfg(target_os = "linux")]
+mod quotas;
 mod react;
 mod released;
 mod replay;
@@ -43,7 +60,11 @@ mod replay;
 mod seccomp;
 #[cfg(target_os = "linux")]
 mod signals;
+#[cfg(target_os = "linux")]
+mod toolchains;
 mod upgrades;
+#[cfg(target_os = "linux")]
+mod workspace;
 
 mod prelude {
     pub use serde_json::{Value, json};
@@ -51,4 +72,5 @@ mod prelude {
     pub use crate::agent::*;
     pub use crate::lab::*;
     pub use crate::server::*;
+    pub use crate::tiers::*;
 }

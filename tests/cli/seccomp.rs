@@ -10,8 +10,9 @@ use libc::{
 
 use crate::prelude::*;
 
-const NO_GRANT: &[&str] = &[];
-const NETWORK: &[&str] = &["--allow-command-net"];
+const NO_GRANT: &[&str] = &["--isolation=landlock"];
+const NETWORK: &[&str] = &["--isolation=landlock", "--allow-command-net"];
+const NAMESPACES: &[&str] = &["--isolation=namespaces"];
 const UNCONFINED: &[&str] = &["--allow-all"];
 const X32_BIT: c_long = 0x4000_0000;
 
@@ -93,6 +94,17 @@ macro_rules! rules {
 
 fn refused(number: c_long, arguments: &[i32]) {
     assert_refused(NO_GRANT, number, arguments, EPERM);
+    if !lacks_namespaces() {
+        assert_eq!(errno(NAMESPACES, number, arguments), EPERM);
+    }
+}
+
+/// Namespaces make these calls private.
+fn landlock_refuses(number: c_long, arguments: &[i32]) {
+    assert_refused(NO_GRANT, number, arguments, EPERM);
+    if !lacks_namespaces() {
+        assert_allowed(NAMESPACES, number, arguments);
+    }
 }
 
 /// Key 0 would make `msgget` create a queue. Any other is only looked up.
@@ -103,26 +115,32 @@ rules! {
     io_uring_enter: refused(libc::SYS_io_uring_enter, &[-1]);
     io_uring_register: refused(libc::SYS_io_uring_register, &[-1]);
 
-    // No process has the id -1.
-    ptrace: refused(libc::SYS_ptrace, &[-1, -1]);
-    process_vm_readv: refused(libc::SYS_process_vm_readv, &[-1, 0, 0, 0, 0, -1]);
-    process_vm_writev: refused(libc::SYS_process_vm_writev, &[-1, 0, 0, 0, 0, -1]);
+    // No process has the id -1. Each tier lets a command trace only its own run.
+    tracing_is_allowed: assert_allowed(NO_GRANT, libc::SYS_ptrace, &[-1, -1]);
+    fanotify: refused(libc::SYS_fanotify_init, &[0x200, -1]);
+    file_flags: landlock_refuses(libc::SYS_ioctl, &[-1, 0x4008_6602]);
+    signals_for_another_process: landlock_refuses(libc::SYS_fcntl, &[-1, 15]);
+    signals_by_descriptor_seem_absent: assert_refused(NO_GRANT, libc::SYS_pidfd_send_signal, &[-1], ENOSYS);
+    fchmodat2_seems_absent: assert_eq!(errno(NO_GRANT, 452, &[-1]), ENOSYS);
+    setxattrat_seems_absent: assert_eq!(errno(NO_GRANT, 463, &[-1]), ENOSYS);
+    limits_of_the_keeper: assert!(lacks_namespaces() || errno(NAMESPACES, libc::SYS_prlimit64, &[1, -1]) == EPERM);
+    other_families: refused(libc::SYS_socket, &[libc::AF_VSOCK, -1]);
     pidfd_getfd: refused(libc::SYS_pidfd_getfd, &[-1]);
     perf_event_open: refused(libc::SYS_perf_event_open, &[0, 0, -1, -1, -1]);
 
-    shmget: refused(libc::SYS_shmget, &[]);
-    shmat: refused(libc::SYS_shmat, &[-1]);
-    shmctl: refused(libc::SYS_shmctl, &[-1, -1]);
-    semget: refused(libc::SYS_semget, &[0, -1]);
-    semop: refused(libc::SYS_semop, &[-1]);
-    semtimedop: refused(libc::SYS_semtimedop, &[-1]);
-    semctl: refused(libc::SYS_semctl, &[-1, 0, -1]);
-    msgget: refused(libc::SYS_msgget, &[UNUSED_KEY]);
-    msgsnd: refused(libc::SYS_msgsnd, &[-1]);
-    msgrcv: refused(libc::SYS_msgrcv, &[-1]);
-    msgctl: refused(libc::SYS_msgctl, &[-1, -1]);
-    mq_open: refused(libc::SYS_mq_open, &[]);
-    mq_unlink: refused(libc::SYS_mq_unlink, &[]);
+    shmget: landlock_refuses(libc::SYS_shmget, &[]);
+    shmat: landlock_refuses(libc::SYS_shmat, &[-1]);
+    shmctl: landlock_refuses(libc::SYS_shmctl, &[-1, -1]);
+    semget: landlock_refuses(libc::SYS_semget, &[0, -1]);
+    semop: landlock_refuses(libc::SYS_semop, &[-1]);
+    semtimedop: landlock_refuses(libc::SYS_semtimedop, &[-1]);
+    semctl: landlock_refuses(libc::SYS_semctl, &[-1, 0, -1]);
+    msgget: landlock_refuses(libc::SYS_msgget, &[UNUSED_KEY]);
+    msgsnd: landlock_refuses(libc::SYS_msgsnd, &[-1]);
+    msgrcv: landlock_refuses(libc::SYS_msgrcv, &[-1]);
+    msgctl: landlock_refuses(libc::SYS_msgctl, &[-1, -1]);
+    mq_open: landlock_refuses(libc::SYS_mq_open, &[]);
+    mq_unlink: landlock_refuses(libc::SYS_mq_unlink, &[]);
     keyctl: refused(libc::SYS_keyctl, &[-1]);
     add_key: refused(libc::SYS_add_key, &[]);
     request_key: refused(libc::SYS_request_key, &[]);
@@ -137,23 +155,24 @@ rules! {
     // Action 3 needs no capability either.
     syslog: refused(libc::SYS_syslog, &[3, 0, -1]);
 
-    ipv4_needs_the_grant: refused(libc::SYS_socket, &[AF_INET, SOCK_STREAM]);
-    ipv6_needs_the_grant: refused(libc::SYS_socket, &[AF_INET6, SOCK_STREAM]);
-    unix_socket: refused(libc::SYS_socket, &[AF_UNIX, SOCK_STREAM]);
-    netlink_socket: refused(libc::SYS_socket, &[AF_NETLINK, SOCK_RAW]);
+    ipv4_needs_the_grant: landlock_refuses(libc::SYS_socket, &[AF_INET, SOCK_STREAM]);
+    ipv6_needs_the_grant: landlock_refuses(libc::SYS_socket, &[AF_INET6, SOCK_STREAM]);
+    unix_socket: landlock_refuses(libc::SYS_socket, &[AF_UNIX, SOCK_STREAM]);
+    netlink_socket: landlock_refuses(libc::SYS_socket, &[AF_NETLINK, SOCK_RAW]);
     the_grant_allows_ipv4: assert_eq!(errno(NETWORK, libc::SYS_socket, &[AF_INET, SOCK_STREAM]), 0);
     the_grant_allows_ipv6: assert_allowed(NETWORK, libc::SYS_socket, &[AF_INET6, SOCK_STREAM]);
     unix_socket_despite_the_grant: assert_refused(NETWORK, libc::SYS_socket, &[AF_UNIX, SOCK_STREAM], EPERM);
-    netlink_despite_the_grant: assert_refused(NETWORK, libc::SYS_socket, &[AF_NETLINK, SOCK_RAW], EPERM);
+    the_grant_allows_listing_interfaces: assert_allowed(NETWORK, libc::SYS_socket, &[AF_NETLINK, SOCK_RAW]);
+    other_netlink_despite_the_grant: assert_refused(NETWORK, libc::SYS_socket, &[AF_NETLINK, SOCK_RAW, libc::NETLINK_KOBJECT_UEVENT], libc::EPROTONOSUPPORT);
 
-    datagram_pair: refused(libc::SYS_socketpair, &[AF_UNIX, SOCK_DGRAM]);
-    datagram_pair_with_a_flag: refused(libc::SYS_socketpair, &[AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC]);
-    raw_pair: refused(libc::SYS_socketpair, &[AF_UNIX, SOCK_RAW]);
+    datagram_pair: landlock_refuses(libc::SYS_socketpair, &[AF_UNIX, SOCK_DGRAM]);
+    datagram_pair_with_a_flag: landlock_refuses(libc::SYS_socketpair, &[AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC]);
+    raw_pair: landlock_refuses(libc::SYS_socketpair, &[AF_UNIX, SOCK_RAW]);
     pair_of_another_family: refused(libc::SYS_socketpair, &[AF_INET, SOCK_STREAM]);
     stream_pair_is_allowed: assert_allowed(NO_GRANT, libc::SYS_socketpair, &[AF_UNIX, SOCK_STREAM]);
     packet_pair_is_allowed: assert_allowed(NO_GRANT, libc::SYS_socketpair, &[AF_UNIX, SOCK_SEQPACKET]);
 
-    limits_of_another_process: refused(libc::SYS_prlimit64, &[-1]);
+    limits_of_another_process: landlock_refuses(libc::SYS_prlimit64, &[-1]);
     own_limits_are_allowed: assert_allowed(NO_GRANT, libc::SYS_prlimit64, &[0, -1]);
 
     // The kernel rejects both sets of flags, so no process starts.

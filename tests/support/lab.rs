@@ -17,11 +17,15 @@ pub const KEY: &str = "sk-test-5e1f0c7a9b";
 /// Catches a hang. It measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+const ORDINARY_USER: u32 = 61_999;
+
 pub struct Lab {
     root: tempfile::TempDir,
     binary: PathBuf,
     variables: Vec<(String, String)>,
     limits: Vec<(Resource, u64)>,
+    /// The binary, for a user who may not be able to reach its folder.
+    for_ordinary_user: Option<fs::File>,
 }
 
 impl Lab {
@@ -34,6 +38,7 @@ impl Lab {
             root,
             binary: binary(),
             limits: Vec::new(),
+            for_ordinary_user: None,
             variables: Vec::new(),
         }
     }
@@ -62,6 +67,43 @@ impl Lab {
 
     pub fn with_binary(self, binary: PathBuf) -> Self {
         Self { binary, ..self }
+    }
+
+    /// If the tests run as root, the binary does not, and owns all that is in the lab.
+    pub fn with_ordinary_user(mut self) -> Self {
+        if rustix::process::geteuid().is_root() {
+            self.for_ordinary_user = Some(fs::File::open(&self.binary).unwrap());
+        }
+        self
+    }
+
+    pub fn runs_as_root(&self) -> bool {
+        rustix::process::geteuid().is_root() && self.for_ordinary_user.is_none()
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables
+            .iter()
+            .rfind(|(known, _)| known == name)
+            .map(|(_, value)| value.as_str())
+    }
+
+    fn program(&self) -> Command {
+        let Some(binary) = &self.for_ordinary_user else {
+            return Command::new(&self.binary);
+        };
+        let mut chown = Command::new("chown");
+        chown
+            .args(["-fhR", &format!("{ORDINARY_USER}:{ORDINARY_USER}")])
+            .arg(self.root.path())
+            .status()
+            .unwrap();
+        let mut command = Command::new(format!(
+            "/proc/self/fd/{}",
+            std::os::fd::AsRawFd::as_raw_fd(binary)
+        ));
+        command.uid(ORDINARY_USER).gid(ORDINARY_USER);
+        command
     }
 
     pub fn without_variables(self) -> Self {
@@ -129,7 +171,7 @@ impl Lab {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(&self.binary);
+        let mut command = self.program();
         command
             .args(arguments)
             .current_dir(self.path(""))

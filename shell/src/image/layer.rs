@@ -17,6 +17,7 @@ const MAX_ENTRIES: u64 = 2_000_000;
 /// For all that comes before an entry's contents, which the library holds in memory, and for the
 /// padding after the last.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
+const PADDING_BYTES: u64 = 1024;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
@@ -36,7 +37,9 @@ pub fn apply(archive: impl Read, tree: &mut Tree) -> Result<Digest> {
         source: BufReader::with_capacity(BUFFER_BYTES, archive),
         allowance: &allowance,
     };
-    let mut archive = tar::Archive::new(Hashing::new(source));
+    // `umoci insert` leaves out the padding after its last file.
+    let mut archive =
+        tar::Archive::new(Hashing::new(source).chain(io::repeat(0).take(PADDING_BYTES)));
     tree.begin_layer();
     for entry in archive.entries()? {
         let mut entry = entry.map_err(|error| {
@@ -57,7 +60,7 @@ pub fn apply(archive: impl Read, tree: &mut Tree) -> Result<Digest> {
             .with_context(|| format!("{:?}", crate::text::clip(&path.to_string_lossy())))?;
         allowance.set(MAX_HEADER_BYTES);
     }
-    Ok(archive.into_inner().finish()?)
+    Ok(archive.into_inner().into_inner().0.finish()?)
 }
 
 fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Result<()> {

@@ -4,7 +4,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+
 use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal};
@@ -14,7 +14,7 @@ use crate::failure::{self, Failure};
 use crate::sandbox::confinement;
 use crate::sandbox::keeper::channel::Channel;
 use crate::sandbox::keeper::orphans;
-use crate::sandbox::keeper::protocol::{Fault, Network, Plan, Purpose, Ready, Request};
+use crate::sandbox::keeper::protocol::{Fault, Network, Opening, Plan, Ready, Request};
 
 /// How long a keeper gets to end, before the shell goes on without it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -88,18 +88,9 @@ impl Keeper {
         .map_err(explain_silence)
     }
 
-    pub(super) fn open(
-        &self,
-        path: &Path,
-        purpose: Purpose,
-        deadline: Deadline,
-    ) -> io::Result<OwnedFd> {
+    pub(super) fn open(&self, opening: Opening, deadline: Deadline) -> io::Result<OwnedFd> {
         let (socket, keepers_end) = socket_pair()?;
-        self.send(
-            &Request::Open(path.to_owned(), purpose),
-            &[keepers_end.as_fd()],
-            deadline,
-        )?;
+        self.send(&Request::Open(opening), &[keepers_end.as_fd()], deadline)?;
         drop(keepers_end);
         let channel = Channel {
             socket: &socket,

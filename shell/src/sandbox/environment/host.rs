@@ -14,9 +14,14 @@ pub const TEMP_FOLDER: &str = "tmp";
 const STATE_FOLDER: &str = "shell";
 
 impl Environment {
-    /// The folders of the session that are the agent's.
-    pub(super) fn own_host_folders(&self) -> [PathBuf; 3] {
-        [WORKSPACE_FOLDER, HOME_FOLDER, TEMP_FOLDER].map(|name| self.session.join(name))
+    /// The folders of the session that are the agent's. A dry run has none.
+    pub(super) fn own_host_folders(&self) -> Vec<PathBuf> {
+        let folders =
+            [WORKSPACE_FOLDER, HOME_FOLDER, TEMP_FOLDER].map(|name| self.session.join(name));
+        folders
+            .into_iter()
+            .filter(|folder| folder.is_absolute())
+            .collect()
     }
 
     pub(super) fn host_plan(&mut self, tier: Tier, deadline: Deadline) -> io::Result<Plan> {
@@ -44,7 +49,8 @@ impl Environment {
         let settings = system::ACCOUNTS
             .iter()
             .chain(&system::RESOLVER)
-            .map(PathBuf::from);
+            .map(PathBuf::from)
+            .chain(system::maven_settings());
         let mut access = Access {
             system: system::entries()
                 .iter()

@@ -14,7 +14,7 @@ use crate::effects::commands::Tier;
 use crate::effects::files::{RootId, WORKSPACE};
 use crate::paths;
 use crate::sandbox::grants::Granted;
-use crate::sandbox::keeper::protocol::Purpose;
+use crate::sandbox::keeper::protocol::{Opening, Purpose};
 use crate::sandbox::{Quota, disk};
 
 /// A host path that is in a run's reach.
@@ -86,22 +86,28 @@ impl Environment {
     ) -> io::Result<Option<PathBuf>> {
         self.enter_if_needed(path.is_absolute(), deadline)?;
         let path = self.path_of(root, deadline)?.join(path);
-        let own: Vec<_> = match self.namespaces() {
-            Some(_) if self.policy.image.is_some() => return Ok(Some(path)),
+        let normal = paths::normalise(&path);
+        Ok(self
+            .reach()
+            .iter()
+            .any(|place| normal.starts_with(place))
+            .then_some(path))
+    }
+
+    /// Where the file tools work. Commands also see the system's folders.
+    fn reach(&self) -> Vec<PathBuf> {
+        let mut reach: Vec<_> = match self.namespaces() {
+            Some(_) if self.policy.image.is_some() => vec!["/".into()],
             Some((_, places)) => [&places.workdir]
                 .into_iter()
                 .chain(&places.own_path)
                 .cloned()
                 .chain([layout::TEMP, layout::HOME, "/dev/shm"].map(PathBuf::from))
                 .collect(),
-            None => self.own_host_folders().into(),
+            None => self.own_host_folders(),
         };
-        let is_known = Granted::among(
-            own.iter().chain(self.granted(false)),
-            &paths::normalise(&path),
-        )
-        .is_some();
-        Ok(is_known.then_some(path))
+        reach.extend(self.granted(false).cloned());
+        reach
     }
 
     /// Under `--allow-all`, that is what the operator or the config has named.
@@ -124,32 +130,38 @@ impl Environment {
     ) -> io::Result<Opened> {
         let writes = purpose == Purpose::Write;
         if root != WORKSPACE && writes && !self.root(root)?.writable {
-            return Err(io::Error::other("the folder is read-only"));
+            return Err(read_only());
         }
-        // Under `--allow-all`, a folder that was opened after the start is not mounted.
-        let may_be_unmounted = root != WORKSPACE && self.policy.allow_all && path.is_relative();
-        let path = self.path_of(root, deadline)?.join(path);
-        if let Some((keeper, _)) = self.namespaces().filter(|_| !may_be_unmounted) {
-            return Ok(Opened {
-                file: keeper.open(&path, purpose, deadline)?.into(),
-                hidden: Vec::new(),
-            });
-        }
-
-        let path = paths::resolve(path);
-        let own: Vec<_> = self
-            .own_host_folders()
-            .into_iter()
-            .filter(|folder| folder.is_absolute())
-            .collect();
-        let Some(granted) = Granted::among(own.iter().chain(self.granted(writes)), &path) else {
-            let is_readable = Granted::among(self.granted(false), &path).is_some();
-            return Err(io::Error::other(if is_readable {
-                "the folder is read-only"
-            } else {
-                "a path led outside of the filesystem"
-            }));
+        let (folder, is_in_named_folder) = (
+            self.path_of(root, deadline)?,
+            root != WORKSPACE && path.is_relative(),
+        );
+        // A config that names a folder narrows the tools to it.
+        let within = if is_in_named_folder {
+            vec![folder.clone()]
+        } else {
+            self.reach()
         };
+        let opening = Opening {
+            path: folder.join(path),
+            purpose,
+            within,
+        };
+        // Under `--allow-all`, a folder that was opened after the start is not mounted.
+        let may_be_unmounted = is_in_named_folder && self.policy.allow_all;
+        match self.namespaces() {
+            Some((keeper, _)) if !may_be_unmounted => Ok(Opened {
+                file: keeper.open(opening, deadline)?.into(),
+                hidden: Vec::new(),
+            }),
+            _ => self.open_on_host(&opening.destination()?, purpose),
+        }
+    }
+
+    fn open_on_host(&self, path: &Path, purpose: Purpose) -> io::Result<Opened> {
+        let (own, writes) = (self.own_host_folders(), purpose == Purpose::Write);
+        let granted =
+            Granted::among(own.iter().chain(self.granted(writes)), path).ok_or_else(read_only)?;
         if !own.iter().any(|folder| path.starts_with(folder)) {
             self.require_visible(&granted)?;
         }
@@ -158,7 +170,7 @@ impl Environment {
         }
         Ok(Opened {
             file: open_granted(&granted, purpose)?,
-            hidden: self.hidden_in(&path),
+            hidden: self.hidden_in(path),
         })
     }
 
@@ -204,6 +216,10 @@ impl Environment {
             _ => error,
         }
     }
+}
+
+fn read_only() -> io::Error {
+    io::Error::other("the folder is read-only")
 }
 
 /// Opening does not block, even on a pipe.

@@ -47,6 +47,25 @@ pub const RESOLVER: [&str; 5] = [
     "/etc/resolv.conf",
 ];
 
+/// Maven stops at a file of its own that it can see and not read, as under Landlock. So it gets
+/// these, unless they hold a secret.
+pub fn maven_settings() -> impl Iterator<Item = PathBuf> {
+    let is_public = |text: String| {
+        let mut uncommented = text
+            .split("-->")
+            .map(|part| part.split("<!--").next().unwrap_or_default());
+        !uncommented.any(|part| {
+            ["<server>", "<password>", "<properties>"]
+                .iter()
+                .any(|tag| part.contains(tag))
+        })
+    };
+    let paths = ["/etc/maven/settings.xml", "/etc/maven/toolchains.xml"].map(PathBuf::from);
+    paths
+        .into_iter()
+        .filter(move |path| std::fs::read_to_string(path).is_ok_and(is_public))
+}
+
 pub fn entries() -> &'static [(PathBuf, SystemEntry)] {
     static ENTRIES: LazyLock<Vec<(PathBuf, SystemEntry)>> = LazyLock::new(|| {
         let in_etc = std::fs::read_dir("/etc").into_iter().flatten().flatten();

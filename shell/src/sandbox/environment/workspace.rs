@@ -18,7 +18,7 @@ use super::{Environment, boot_failure};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::image::Owners;
-use crate::sandbox::keeper::protocol::{HostPath, Powers, Purpose, User};
+use crate::sandbox::keeper::protocol::{HostPath, Opening, Powers, Purpose, User};
 use crate::sandbox::{Quota, WORKSPACE_FOLDER};
 use crate::{paths, scratch};
 
@@ -195,11 +195,12 @@ impl Environment {
             self.make_host_workspace(Deadline::despite_signals(Duration::MAX))?;
             return Ok(std::mem::take(&mut self.warnings));
         };
-        let source = keeper.open(
-            &places.workdir,
-            Purpose::List,
-            Deadline::despite_signals(KEEPER_PATIENCE),
-        )?;
+        let opening = Opening {
+            path: places.workdir.clone(),
+            purpose: Purpose::List,
+            within: vec!["/".into()],
+        };
+        let source = keeper.open(opening, Deadline::despite_signals(KEEPER_PATIENCE))?;
         let path = self.session.join(WORKSPACE_FOLDER);
         let partial = path.with_extension("partial");
         fs::create_dir(&partial)?;

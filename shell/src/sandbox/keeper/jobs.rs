@@ -132,7 +132,7 @@ impl Jobs {
     /// `has_hung_up` is asked once for each of the `sockets`.
     pub fn end_abandoned(&mut self, mut has_hung_up: impl FnMut() -> bool) {
         for job in self.running.extract_if(.., |_| has_hung_up()) {
-            processes::end_session(job.leader);
+            processes::clear_session(job.leader);
         }
     }
 
@@ -171,6 +171,7 @@ impl Jobs {
         });
         let is_its_doing = code != 0 && !(disk.is_some() && job.began_on_full_disk);
         if let Some(quota) = job.ended_for.or(met.filter(|_| is_its_doing)) {
+            processes::clear_session(job.leader);
             return CommandStatus::OverQuota(self.watchdog.name(quota));
         }
         self.notices

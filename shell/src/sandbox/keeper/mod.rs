@@ -135,17 +135,22 @@ impl Keeper {
                 self.drained
                     .drain(..self.drained.len().saturating_sub(MAX_DRAINED_PIPES));
             }
-            (Request::Open(path, purpose), descriptors) => {
+            (Request::Open(opening), descriptors) => {
                 let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
                 let asker = Channel {
                     socket: &socket.into(),
                     deadline: None,
                 };
                 // The shell may just have given up on it.
-                drop(match confinement::open(&path, purpose) {
-                    Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
-                    Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
-                });
+                drop(
+                    match opening
+                        .destination()
+                        .and_then(|_| confinement::open(&opening.path, opening.purpose))
+                    {
+                        Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
+                        Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
+                    },
+                );
             }
         }
         Ok(())

@@ -1,8 +1,9 @@
 //! The processes that `/proc` lists, and how to end some of them.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 
 /// A process that forks as fast as it is hunted is left to the next watch, or to the run's end.
 const MAX_ROUNDS: usize = 100;
@@ -78,6 +79,27 @@ pub fn end_session(leader: Pid) {
     let _ = process::kill_process_group(leader, Signal::STOP);
     end(in_session);
     let _ = process::kill_process_group(leader, Signal::KILL);
+}
+
+/// Also waits for its members to go, so that the next command has their room. Nobody may be
+/// waiting for the leader's status.
+pub fn clear_session(leader: Pid) {
+    end_session(leader);
+    for _ in 0..MAX_ROUNDS {
+        let members = descendants()
+            .into_iter()
+            .filter(|process| process.session == Some(leader));
+        let remaining = members.filter(|member| {
+            !matches!(
+                process::waitpid(Some(member.pid), WaitOptions::NOHANG),
+                Ok(Some(_))
+            )
+        });
+        if remaining.count() == 0 {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn end_all() {

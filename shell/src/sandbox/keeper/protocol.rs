@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::effects::commands::{CommandStatus, Shell};
+use crate::paths;
 use crate::sandbox::Quotas;
 
 /// Where the proxy listens, on an environment's own loopback. No client is given a port so high.
@@ -128,7 +129,32 @@ pub enum Request {
     /// Comes with pipes that nobody reads any more, whose writers must neither block nor die.
     Drain,
     /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
-    Open(PathBuf, Purpose),
+    Open(Opening),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Opening {
+    pub path: PathBuf,
+    pub purpose: Purpose,
+    /// The places that its links may lead to.
+    pub within: Vec<PathBuf>,
+}
+
+impl Opening {
+    /// The path with its links resolved.
+    pub fn destination(&self) -> io::Result<PathBuf> {
+        let path = paths::destination(&self.path);
+        if !self
+            .within
+            .iter()
+            .any(|place| path.starts_with(place) || path.starts_with(paths::resolve(place)))
+        {
+            return Err(io::Error::other(
+                "a link leads outside the folders that the tools work in",
+            ));
+        }
+        Ok(path)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Measures an environment against its quotas. Without cgroups the kernel has no cap on a total of
 //! memory, so that is polled, and more often as it comes nearer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -85,13 +85,13 @@ impl Watchdog {
 
     /// Whether the quota was full before the command that has just left.
     pub fn was_crowded(&self) -> bool {
-        threads(&processes::descendants()) + 1 >= self.limit(Quota::Processes)
+        ids_in_use(&processes::descendants()) + 1 >= self.limit(Quota::Processes)
     }
 
     /// Who is to blame, if there is no room for a process.
     pub fn crowd(&self) -> Option<Breach> {
         let all = processes::descendants();
-        (threads(&all) >= self.limit(Quota::Processes)).then(|| blame_for_crowding(&all))
+        (ids_in_use(&all) >= self.limit(Quota::Processes)).then(|| blame_for_crowding(&all))
     }
 
     pub fn look(&mut self) -> Option<Breach> {
@@ -103,7 +103,7 @@ impl Watchdog {
         self.due = Instant::now() + self.pause.max(began.elapsed() * 10).min(LONGEST_PAUSE * 4);
         let (count, limit) = (threads(&all), self.limit(Quota::Processes));
         // One that keeps trying, as a fork bomb does, hovers just under the limit.
-        let is_crowded = count >= limit - limit / 50;
+        let is_crowded = ids_in_use(&all) >= limit - limit / 50;
         self.crowded_since = is_crowded.then(|| self.crowded_since.unwrap_or(began));
         let has_passed = count > limit
             || self
@@ -114,7 +114,7 @@ impl Watchdog {
 
     fn weigh(&self, all: &[Process]) -> (u64, Option<Breach>) {
         let limit = self.limit(Quota::Memory);
-        let mut seen_files = std::collections::HashSet::new();
+        let mut seen_files = HashSet::new();
         let in_files: Vec<_> = all
             .iter()
             .map(|process| bytes_in_memory_files(process, &mut seen_files))
@@ -148,6 +148,16 @@ fn pause_for(spare_bytes: u64) -> Duration {
 
 fn threads(all: &[Process]) -> u64 {
     all.iter().map(|process| process.threads).sum()
+}
+
+/// A session or a group holds on to the id of a leader that has exited.
+fn ids_in_use(all: &[Process]) -> u64 {
+    let ids: HashSet<_> = all
+        .iter()
+        .flat_map(|process| [Some(process.pid), process.group, process.session])
+        .flatten()
+        .collect();
+    threads(all) + (ids.len() - all.len()) as u64
 }
 
 /// The heaviest session, and its weight.
@@ -206,7 +216,7 @@ fn share_of_memory(process: &Process, in_files: u64) -> u64 {
 }
 
 /// What `memfd_create` holds lies on no disk of ours, and need not be mapped.
-fn bytes_in_memory_files(process: &Process, seen: &mut std::collections::HashSet<u64>) -> u64 {
+fn bytes_in_memory_files(process: &Process, seen: &mut HashSet<u64>) -> u64 {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid))
         .into_iter()
         .flatten()

@@ -1,0 +1,81 @@
+//! `--allow-command-host`, against servers on this machine's loopback.
+
+use crate::prelude::*;
+
+#[test]
+fn commands_reach_the_granted_server_and_no_other() {
+    if lacks(&["curl"]) {
+        return;
+    }
+    for lab in under_namespaces() {
+        let [granted, other] = ["plum", "classified"].map(|body| Server::start([Reply::ok(body)]));
+        let post = |options: &str, server: &Server| {
+            format!("curl -sS -d '{{}}' {options} {}/a?b 2>&1", server.url())
+        };
+        let lines = [
+            post("-H 'Host: other.test'", &granted),
+            post("--proxytunnel", &granted),
+            post("", &other),
+            post("--proxytunnel", &other),
+            post("--noproxy '*'", &granted),
+            "curl -sS --request-target /plain http://127.0.0.1".to_owned(),
+        ];
+        let lab = lab.env(
+            "NEXUS_EVAL_ALLOW_COMMAND_HOST",
+            format!("a.test,{}", granted.address),
+        );
+        let results = lab.commands(&[], &lines.each_ref().map(String::as_str));
+        assert_eq!(results[..2], ["plum", "plum"]);
+        assert_has(&results[2], &["is not granted", "--allow-command-host"]);
+        assert_has(&results[3], &["403"]);
+        assert_has(&results[4], &["command exited 7"]);
+        assert_has(&results[5], &["This is a proxy"]);
+        assert!(other.received().is_empty());
+        let first = &granted.received()[0];
+        assert_eq!(
+            (first.target.as_str(), &first.headers["host"]),
+            ("/a?b", &granted.address.to_string())
+        );
+    }
+}
+
+#[test]
+fn apt_fetches_through_it() {
+    if lacks(&["apt-get", "dpkg-deb", "python3"]) {
+        return;
+    }
+    let publish = "cd repository; mkdir -p jam/DEBIAN; printf 'Package: jam\nVersion: 1\nArchitecture: all\nMaintainer: n\nDescription: d\n' > jam/DEBIAN/control
+        dpkg-deb -b jam >&2; { cat jam/DEBIAN/control; echo Filename: jam.deb; echo Size: $(stat -c%s jam.deb); echo SHA256: $(sha256sum jam.deb | cut -c-64); } > Packages
+        exec python3 -u -m http.server 0 --bind 127.0.0.1";
+    for lab in under_namespaces() {
+        lab.write("repository/.keep", "");
+        let mut server = std::process::Command::new("sh");
+        server
+            .args(["-c", publish])
+            .current_dir(lab.path(""))
+            .env("PATH", "/usr/bin:/bin");
+        let mut server = server
+            .stdout(std::process::Stdio::piped())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut greeting = String::new();
+        std::io::BufRead::read_line(
+            &mut std::io::BufReader::new(server.stdout.as_mut().unwrap()),
+            &mut greeting,
+        )
+        .unwrap();
+        let address = format!("127.0.0.1:{}", greeting.split(' ').nth(5).unwrap());
+        let fetch = format!(
+            "mkdir -p etc/apt var/lib/apt/lists/partial var/cache/apt; echo 'deb [trusted=yes] http://{address}/ ./' > etc/apt/sources.list
+            printf 'Dir \"%s\"; APT::Sandbox::User \"\"; ' $PWD > conf; mkdir -p var/lib/dpkg; touch var/lib/dpkg/status; export APT_CONFIG=$PWD/conf
+            {{ apt-get update && apt-get download jam; }} >log 2>&1 && ls *.deb || tail -5 log"
+        );
+        let ran = lab.run(
+            &["--allow-command-host", &address],
+            &Agent::react().shell().calling([sh(fetch)]),
+        );
+        server.kill().and_then(|()| server.wait()).unwrap();
+        assert_eq!(ran.results(), ["jam_1_all.deb\n"]);
+    }
+}
