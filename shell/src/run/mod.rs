@@ -63,12 +63,16 @@ pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> Complete
     );
     let sandbox = match task.script {
         None => {
-            let environment = Environment::new(
+            let mut environment = Environment::new(
                 &settings.policy,
                 &session.path,
                 session.sessions_folder(),
                 settings.workspace.clone(),
             );
+            // Only a guess, on which nothing but speed depends.
+            if task.config.contains("nexus.tool.shell") {
+                environment.expect_commands(deadline);
+            }
             Sandbox::live(environment, deadline, journal, warnings)
         }
         Some(_) => Sandbox::dry_run(&settings.policy, deadline, journal, warnings),

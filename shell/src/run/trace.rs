@@ -15,10 +15,10 @@ use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wire::Response;
 
-/// Dropping it ends the environment, and then removes the session.
+/// Dropping it ends the environment, and removes the session.
 pub struct Trace {
-    pub environment: Environment,
     pub session: Session,
+    pub environment: Environment,
     /// The config without its keys, if it parsed.
     pub config: Option<String>,
     pub(super) limits: Limits,
@@ -29,6 +29,7 @@ pub struct Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         self.keep_workspace();
+        self.environment.interrupt();
     }
 }
 

@@ -14,7 +14,7 @@ use crate::failure::{self, Failure};
 use crate::sandbox::confinement;
 use crate::sandbox::keeper::channel::Channel;
 use crate::sandbox::keeper::orphans;
-use crate::sandbox::keeper::protocol::{Fault, Network, Opening, Plan, Ready, Request};
+use crate::sandbox::keeper::protocol::{Fault, Network, Opening, Ready, Request};
 
 /// How long a keeper gets to end, before the shell goes on without it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -50,16 +50,12 @@ impl Keeper {
         })
     }
 
-    pub(super) fn set_up(
-        &self,
-        plan: &Plan,
-        deadline: Deadline,
-    ) -> io::Result<(Ready, Vec<OwnedFd>)> {
+    pub(super) fn await_ready(&self, deadline: Deadline) -> io::Result<(Ready, Vec<OwnedFd>)> {
         let channel = Channel {
             socket: &self.socket,
             deadline: Some(deadline),
         };
-        channel.send(plan, &[]).map_err(explain_silence)?;
+
         let (answer, gifts) = channel
             .receive::<Result<Ready, Fault>>()
             .map_err(explain_silence)?;
@@ -75,7 +71,7 @@ impl Keeper {
 
     pub fn send(
         &self,
-        request: &Request,
+        request: &impl serde::Serialize,
         descriptors: &[BorrowedFd],
         deadline: Deadline,
     ) -> io::Result<()> {
@@ -108,6 +104,10 @@ impl Keeper {
         if !self.is_init {
             let _ = process::kill_process(self.pid, Signal::CONT);
         }
+    }
+
+    pub(super) fn kill(&self) {
+        let _ = process::kill_process(self.pid, Signal::KILL);
     }
 
     pub(super) fn is_dead(&self) -> bool {
@@ -150,7 +150,7 @@ impl Drop for Keeper {
             self.wake();
             confinement::exits_within(pid, GRACE);
         }
-        let _ = process::kill_process(pid, Signal::KILL);
+        self.kill();
         if !self.is_init {
             if !orphans::reap_keeper(pid) {
                 orphans::sweep();

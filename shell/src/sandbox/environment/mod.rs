@@ -44,7 +44,14 @@ pub struct Environment {
     workspace: Option<Workspace>,
     has_host_workspace: bool,
     tier: Option<Tier>,
+    starting: Option<Starting>,
     running: Option<Running>,
+}
+
+/// A keeper that has its plan for namespaces, and has yet to answer.
+struct Starting {
+    keeper: Keeper,
+    places: Places,
 }
 
 struct Running {
@@ -112,6 +119,18 @@ impl Environment {
         Ok(tier)
     }
 
+    /// Lets the trial of namespaces, if one is due, run while the engine boots.
+    pub fn expect_commands(&mut self, deadline: Deadline) {
+        let policy = &self.policy;
+        // Under `--allow-all`, the plan depends on the folders that the config opens.
+        if policy.probe.get().is_none()
+            && policy.isolation != Isolation::Landlock
+            && !policy.allow_all
+        {
+            self.starting = self.begin_namespaces(deadline).ok();
+        }
+    }
+
     /// Some systems create a namespace and then deny its use, so the trial is a whole start. It
     /// then serves this run.
     pub fn probe_namespaces(
@@ -159,13 +178,21 @@ impl Environment {
         }
     }
 
+    /// Begins to end every process, so that other cleaning can go on meanwhile. Dropping waits for that.
+    pub fn interrupt(&mut self) {
+        self.running.take_if(|running| running.places.is_none());
+        self.running
+            .iter()
+            .for_each(|running| running.keeper.kill());
+    }
+
     /// Outside namespaces, a command may be able to kill its keeper. The next one gets a new one.
     pub(super) fn forget_dead_keeper(&mut self) {
         self.running
             .take_if(|running| running.places.is_none() && running.keeper.is_dead());
     }
 
-    fn start_namespaces(&mut self, deadline: Deadline) -> io::Result<Probed> {
+    fn begin_namespaces(&mut self, deadline: Deadline) -> io::Result<Starting> {
         // First, so that it loads while the plan is made.
         let keeper = Keeper::spawn(Some(self.network()))?;
         self.create_write_grants();
@@ -178,16 +205,26 @@ impl Environment {
                 io::Error::other(format!("cannot map the user: {error}"))
             }
         })?;
-        let user = layout.user.clone();
+
         let plan = Plan {
             confinement: Confinement::Namespaces(layout),
             quotas: self.policy.quotas,
             state_folder: layout::STATE_FOLDER.into(),
         };
-        let (ready, gifts) = keeper.set_up(&plan, deadline)?;
+        keeper
+            .send(&plan, &[], deadline)
+            .map(|()| Starting { keeper, places })
+    }
+
+    fn start_namespaces(&mut self, deadline: Deadline) -> io::Result<Probed> {
+        let Starting { keeper, places } = self
+            .starting
+            .take()
+            .map_or_else(|| self.begin_namespaces(deadline), Ok)?;
+        let (ready, gifts) = keeper.await_ready(deadline)?;
         let mut gifts = gifts.into_iter();
         if let Some(folder) = gifts.next().filter(|_| !ready.shows_workspace) {
-            self.fill_workspace(folder, &user, deadline)?;
+            self.fill_workspace(folder, &self.user(), deadline)?;
         }
         let proxy = gifts
             .next()
@@ -206,7 +243,8 @@ impl Environment {
     fn start_on_host(&mut self, tier: Tier, deadline: Deadline) -> io::Result<()> {
         let keeper = Keeper::spawn(None)?;
         self.create_write_grants();
-        keeper.set_up(&self.host_plan(tier, deadline)?, deadline)?;
+        keeper.send(&self.host_plan(tier, deadline)?, &[], deadline)?;
+        keeper.await_ready(deadline)?;
         self.running = Some(Running {
             keeper: Arc::new(keeper),
             places: None,
