@@ -6,6 +6,7 @@ mod ids;
 mod landlock;
 mod mounts;
 mod namespaces;
+mod network;
 mod seccomp;
 mod spawn;
 mod supervisor;

@@ -27,8 +27,7 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
 pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<Pid> {
     let namespaces = match network {
         None => 0,
-        Some(Network::Host) => NAMESPACES,
-        Some(Network::Loopback | Network::Proxied) => NAMESPACES | libc::CLONE_NEWNET,
+        Some(_) => NAMESPACES,
     };
     let arguments = Strings::new(["nexus", KEEPER_MODE])?;
     let become_keeper = || {
