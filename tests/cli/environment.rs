@@ -357,3 +357,62 @@ fn no_agent_sees_a_report_or_a_cases_recording() {
         assert!(lab.path("cases/one/checks.json").exists());
     }
 }
+
+#[test]
+fn a_request_cannot_move_what_is_hidden_into_view() {
+    for lab in under_namespaces() {
+        lab.write("shared/runs/.keep", "");
+        let line = format!(
+            "cd {}; exec 2>&-; mv runs old; cat */out.jsonl; ls",
+            lab.path("shared").display()
+        );
+        lab.write(
+            "in.jsonl",
+            format!("{}\n", Agent::react().shell().calling([sh(line)]).request()).repeat(2),
+        );
+        lab.nexus(&[
+            "eval",
+            "batch",
+            "in.jsonl",
+            "--jobs=1",
+            "--allow-write=shared",
+            "--out=shared/runs/out.jsonl",
+        ])
+        .exits(0);
+        assert_eq!(
+            lab.read("shared/runs/out.jsonl")
+                .matches(r#""result_summary":"runs\n""#)
+                .count(),
+            2
+        );
+    }
+}
+
+#[test]
+fn a_name_that_is_not_utf8_in_a_grant_does_no_harm() {
+    let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"caf\xe9");
+    for lab in under_each_tier() {
+        lab.write("shared/note", "plum");
+        let _daemon =
+            std::os::unix::net::UnixListener::bind(lab.path("shared").join(name)).unwrap();
+        for grant in ["--allow-read=shared", "--allow-write=shared"] {
+            let line = format!("cat {}", lab.path("shared/note").display());
+            assert_eq!(
+                lab.commands(&[grant, "--record=shared/tapes"], &[&line]),
+                ["plum"]
+            );
+        }
+    }
+}
+
+#[test]
+fn what_a_command_does_to_its_machine_is_no_host_fault() {
+    for lab in under_namespaces() {
+        assert_eq!(
+            lab.commands(&[], &["chmod 0 /dev", "echo on"]),
+            ["", "on\n"]
+        );
+        let ran = lab.run(&["--allow-read=/proc"], &Agent::react().shell().calling([]));
+        ran.answers("Done.").warns(&["/proc has no effect"]);
+    }
+}

@@ -215,3 +215,11 @@ fn clearing_spares_an_image_that_is_in_use() {
         assert_eq!(lab.list(".cache/nexus")[0].read_dir().unwrap().count(), 0);
     }
 }
+
+#[test]
+fn a_cache_that_cannot_take_it_is_a_host_fault() {
+    let lab = Lab::new().limit(rustix::process::Resource::Fsize, 64 << 10);
+    Image::of([]).write(&lab, "image");
+    load(&lab, "image").fails("RUN_FAILED", &["host fault: ", "image cache"]);
+    assert!(entries(&lab).is_empty());
+}

@@ -56,6 +56,10 @@ fn its_settings_apply_and_its_root_is_writable_and_private() {
             lab.commands(&[IMAGE, "--workdir=/new/place"], &["pwd"]),
             ["/new/place\n"]
         );
+        assert_eq!(
+            lab.commands(&[IMAGE], &["rm -r /app", "pwd"]),
+            ["", "/app\n"]
+        );
         let bash = Agent::react()
             .with("tool.shell", json!({ "shell": "bash" }))
             .calling([sh("true")]);

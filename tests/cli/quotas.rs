@@ -84,3 +84,39 @@ fn disk() {
         }
     }
 }
+
+#[test]
+fn a_background_writer_is_ended_and_not_the_command_beside_it() {
+    let writer = "(until [ -e go ]; do sleep 0.01; done; while :; do head -c 900000 /dev/zero >> a; done 2>&-) & echo $! > writer";
+    for lab in under_namespaces() {
+        let results = lab.commands(
+            &["--max-disk=8MiB"],
+            &[
+                writer,
+                "touch go; while kill -0 $(cat writer) 2>&-; do sleep 0.05; done; echo on",
+            ],
+        );
+        assert!(
+            results[1].starts_with("on\nNOTE: a background process")
+                && !results[1].contains("ERROR"),
+            "{results:?}"
+        );
+    }
+}
+
+#[test]
+fn shared_memory_that_no_process_holds_counts_too() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let hoard = "python3 -c 'from ctypes import *; c = CDLL(None); c.shmat.restype = c_void_p; memset(c.shmat(c.shmget(0, 40 << 20, 0o1600), None, 0), 1, 40 << 20)'";
+    for lab in under_namespaces() {
+        let results = lab.commands(
+            &["--max-command-memory=70MiB"],
+            &[hoard, hoard, "wc -l < /proc/sysvipc/shm"],
+        );
+        assert_eq!(results[0], "");
+        assert_has(&results[1], &["memory quota"]);
+        assert!(results[2].trim().parse::<u32>().unwrap() < 3, "{results:?}");
+    }
+}

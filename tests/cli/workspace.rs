@@ -122,3 +122,25 @@ fn another_users_large_folder_can_be_changed() {
         ["plum\nfig\n"]
     );
 }
+
+#[test]
+fn a_grant_inside_it_shows_the_original_and_leaves_the_copy_free() {
+    for lab in under_each_tier() {
+        fill(&lab, 1);
+        let line = format!(
+            "sed -i s/plum/fig/ jam; rm many/0; cat jam {0}/jam {0}/many/0",
+            lab.path("project").display()
+        );
+        assert_eq!(
+            lab.commands(
+                &[
+                    "--workspace=project",
+                    "--allow-read=project/jam",
+                    "--allow-read=project/many"
+                ],
+                &[&line]
+            ),
+            ["fig\nplum\nx"]
+        );
+    }
+}

@@ -11,8 +11,8 @@ use tar::{EntryType, Header};
 
 use crate::lab::Lab;
 
-const PROGRAMS: [&str; 10] = [
-    "sh", "cat", "chown", "chroot", "id", "ls", "sleep", "stat", "touch", "true",
+const PROGRAMS: [&str; 11] = [
+    "sh", "cat", "chown", "chroot", "id", "ls", "rm", "sleep", "stat", "touch", "true",
 ];
 
 #[derive(Clone, Default)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use clap::{Args, ValueEnum};
 
 use super::values::{Misuse, count, or_variable, path, size};
+use crate::failure::Failure;
 use crate::image::{self, Cache, Owners};
 use crate::paths;
 use crate::run::Settings;
@@ -74,7 +75,7 @@ impl EnvironmentFlags {
     }
 
     /// Refuses what cannot work on any machine, and loads the image.
-    pub fn prepare(&self, settings: &mut Settings) -> Result<(), Misuse> {
+    pub fn prepare(&self, settings: &mut Settings) -> anyhow::Result<()> {
         let name = or_variable(self.image.clone(), "IMAGE", path)?.map(paths::expand_home);
         let policy = &settings.policy;
         if let Some(flag) = name
@@ -85,12 +86,12 @@ impl EnvironmentFlags {
             if policy.isolation == Isolation::Landlock {
                 return Err(Misuse(format!(
                     "{flag} needs namespaces; use --isolation namespaces, or leave it out"
-                )));
+                ))
+                .into());
             }
             if policy.allow_all && name.is_none() {
                 return Err(Misuse(format!(
-                    "{flag} cannot hold under --allow-all, which runs commands unconfined; add --image, or give narrower grants"
-                )));
+                    "{flag} cannot hold under --allow-all, which runs commands unconfined; add --image, or give narrower grants")).into());
             }
         }
         let Some(name) = name else { return Ok(()) };
@@ -100,11 +101,23 @@ impl EnvironmentFlags {
         } else {
             Owners::Ours
         };
-        let image = image::load(&name, &cache, owners)
-            .map_err(|error| Misuse(format!("--image {}: {error:#}", name.display())))?;
+        let image =
+            image::load(&name, &cache, owners).map_err(|error| unloadable(&name, &error))?;
         Arc::make_mut(&mut settings.policy).image = Some(Arc::new(image));
         settings.hide([cache.path()]);
         Ok(())
+    }
+}
+
+fn unloadable(name: &Path, error: &anyhow::Error) -> anyhow::Error {
+    let what = format!("cannot unpack {} into the image cache", name.display());
+    match error
+        .root_cause()
+        .downcast_ref()
+        .map(|cause| Failure::check_host(what, cause))
+    {
+        Some(Err(fault)) => fault.into(),
+        _ => Misuse(format!("--image {}: {error:#}", name.display())).into(),
     }
 }
 

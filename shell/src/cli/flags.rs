@@ -126,7 +126,7 @@ impl GrantFlags {
 }
 
 impl RunFlags {
-    pub fn resolve(self) -> Result<Settings, Misuse> {
+    pub fn resolve(self) -> anyhow::Result<Settings> {
         let (mut settings, environment) = self.parse()?;
         verify(&settings)?;
         environment.prepare(&mut settings).map(|()| settings)
@@ -221,7 +221,7 @@ fn create(
 }
 
 impl ServiceFlags {
-    pub fn resolve(self) -> Result<Service, Misuse> {
+    pub fn resolve(self) -> anyhow::Result<Service> {
         let folders = match (self.record, self.replay) {
             (None, None) => (
                 or_variable(None, "RECORD", path)?,
@@ -255,7 +255,8 @@ impl ServiceFlags {
                     return Err(Misuse(
                         "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one"
                             .to_owned(),
-                    ));
+                    )
+                    .into());
                 }
             },
         )

@@ -20,7 +20,12 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
     }
     let service = match flags.resolve() {
         Ok(service) => service,
-        Err(misuse) => return reject(Rejection::Malformed(misuse.0)),
+        Err(error) => {
+            return error.downcast().map_or_else(
+                |misuse| reject(Rejection::Malformed(misuse.to_string())),
+                fail,
+            );
+        }
     };
     if io::stdin().is_terminal() {
         stderr::say("Reading one JSON request from stdin; end it with Ctrl-D.");

@@ -14,6 +14,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,7 @@ use self::digest::Digest;
 use self::manifest::{Contents, Settings};
 use self::source::{Blobs, Source};
 use self::tree::Tree;
+use crate::deadline::Deadline;
 
 /// How many user and group ids an image may have, where it can have more than one.
 pub const ID_COUNT: u32 = 65_536;
@@ -134,7 +136,5 @@ fn finish(tree: Tree, digest: &Digest, settings: Settings) -> Result<Facts> {
 }
 
 fn stop_at_a_signal() -> std::io::Result<()> {
-    crate::signals::caught().map_or(Ok(()), |signal| {
-        Err(std::io::Error::other(format!("stopped by {signal}")))
-    })
+    Ok(Deadline::after(Duration::MAX).check()?)
 }

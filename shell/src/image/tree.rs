@@ -15,6 +15,7 @@ use super::{ID_COUNT, Owners};
 
 const MAX_LINKS: u32 = 40;
 const MAX_DEPTH: usize = 256;
+const LONG_PATH_BYTES: usize = 1024;
 const NOBODY: u32 = 65_534;
 const USUAL_FOLDER: Attributes = Attributes {
     mode: 0o755,
@@ -123,9 +124,12 @@ impl Tree {
         for folder in chain.iter().skip(usize::from(!is_folder)).rev() {
             if !self.folders.contains_key(*folder) {
                 fs::create_dir(folder)?;
+                self.entries += u64::from(*folder != place);
                 self.folders.insert(folder.to_path_buf(), USUAL_FOLDER);
             }
         }
+        // Paths are held in memory, so a long one counts as several.
+        self.entries += (place.as_os_str().len() / LONG_PATH_BYTES * chain.len()) as u64;
         self.of_this_layer
             .extend(chain.into_iter().map(Path::to_owned));
         Ok(place)

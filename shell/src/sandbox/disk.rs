@@ -8,7 +8,9 @@ const SPARE_BYTES: u64 = 256 << 20;
 pub fn is_full(folder: &Path) -> bool {
     rustix::fs::statvfs(folder).is_ok_and(|disk| {
         let counts_files = disk.f_files > 0;
-        disk.f_bavail.saturating_mul(disk.f_frsize) < SPARE_BYTES
+        // A small one, such as a container's `/dev/shm`, never has that much to spare.
+        let is_mostly_used = disk.f_bavail < disk.f_blocks / 2;
+        is_mostly_used && disk.f_bavail.saturating_mul(disk.f_frsize) < SPARE_BYTES
             || counts_files && disk.f_favail == 0
     })
 }

@@ -75,7 +75,7 @@ fn is_below(resource: Resource, enough: u64) -> bool {
 }
 
 /// Threads count against the same limits as processes.
-fn start_spare_threads() -> io::Result<()> {
+pub fn start_spare_threads() -> io::Result<()> {
     let gate = RwLock::new(());
     std::thread::scope(|scope| {
         // Held until all have started, so that they exist at once.

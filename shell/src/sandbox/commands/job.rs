@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::capture::Capture;
+use super::exhaustion;
 use crate::deadline::{Deadline, SLICE};
 use crate::effects::commands::{CommandOutput, CommandStatus};
 use crate::failure::Failure;
 use crate::sandbox::environment::Keeper;
 use crate::sandbox::keeper::channel;
 use crate::sandbox::keeper::protocol::{Command, Fault, Report, Request};
-use crate::sandbox::{Policy, confinement};
+use crate::sandbox::{Policy, Quota, confinement};
 
 /// How long a keeper gets to end a command, before the shell goes on without its word.
 const GRACE: Duration = Duration::from_millis(100);
@@ -103,6 +104,16 @@ impl Job {
         let Report { status, notices } =
             match channel::decode::<Result<Report, Fault>>(&self.report) {
                 Some(Ok(report)) => report,
+                // The run's own processes may have been at their quota for just that moment.
+                Some(Err(fault))
+                    if fault.errno == Some(libc::EAGAIN)
+                        && self.keeper.is_init
+                        && exhaustion::start_spare_threads().is_ok() =>
+                {
+                    silently(CommandStatus::NotStarted(
+                        policy.quotas.name(Quota::Processes) + " was used up; try again",
+                    ))
+                }
                 Some(Err(fault)) => {
                     return Err(Failure::host_fault("cannot start a command", &fault.into()));
                 }

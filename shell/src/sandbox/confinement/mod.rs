@@ -4,6 +4,7 @@
 mod caller;
 mod ids;
 mod landlock;
+mod mount_calls;
 mod mounts;
 mod namespaces;
 mod network;
@@ -14,6 +15,7 @@ mod supervisor;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::LazyLock;
 
 pub use ids::{map_ids, maps_many_ids};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -26,6 +28,9 @@ use super::keeper::protocol::{Confinement, MAX_FILE_BYTES, Plan, Purpose, Ready}
 
 pub type Launcher = Box<dyn FnMut(Launch) -> io::Result<Pid>>;
 
+/// The limit that commands get.
+static INHERITED_DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
+
 pub struct Entered {
     pub launcher: Launcher,
     pub ready: Ready,
@@ -37,6 +42,15 @@ pub struct Entered {
 
 /// If any step fails, no command runs.
 pub fn enter(plan: &Plan) -> anyhow::Result<Entered> {
+    // The keeper holds one for each mount, and for each pipe that it drains.
+    let descriptors = *INHERITED_DESCRIPTORS;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: descriptors.maximum,
+            ..descriptors
+        },
+    )?;
     if !matches!(plan.confinement, Confinement::None) {
         lower_limit(Resource::Core, 0)?;
         lower_limit(Resource::Fsize, MAX_FILE_BYTES)?;

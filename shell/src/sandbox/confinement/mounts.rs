@@ -1,20 +1,19 @@
 //! Builds an environment's file system. Every mount is made while the host is in view, and is put
 //! in its place only once the host is gone, so no link in an image can lead anywhere else.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, Mode, XattrFlags};
-use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MountPropagationFlags,
-    MoveMountFlags, OpenTreeFlags, UnmountFlags,
-};
+use rustix::mount::{self, MountAttrFlags as Attributes, MountPropagationFlags, UnmountFlags};
 
-use super::{checked, open_grant, path_of};
+use super::mount_calls::{attach, copy_of, copy_of_path, new_mount, restrict};
+use super::{open_grant, path_of};
 use crate::sandbox::Quota;
 use crate::sandbox::keeper::protocol::{HostPath, Layout, Mount, Plan, Source, SystemEntry, User};
 
@@ -225,17 +224,23 @@ impl Builder<'_> {
             },
             (false, _) => return Ok(()),
         }
-        self.add(
-            &grant.path,
-            copy_of(
-                &source,
-                if writable {
-                    Attributes::MOUNT_ATTR_NOSUID
-                } else {
-                    READ_ONLY
-                },
-            )?,
-        );
+        let attributes = if writable {
+            Attributes::MOUNT_ATTR_NOSUID
+        } else {
+            READ_ONLY
+        };
+        self.add(&grant.path, copy_of(&source, attributes)?);
+        // A mount cannot be renamed. Otherwise a command could move what is hidden, for a later run to see.
+        let above: BTreeSet<_> = grant
+            .hidden
+            .iter()
+            .flat_map(|hidden| hidden.ancestors().skip(1))
+            .collect();
+        for folder in above.iter().skip(1).map(|folder| grant.path.join(folder)) {
+            if let Ok(source) = open_grant(&folder) {
+                self.add(folder, copy_of(&source, attributes)?);
+            }
+        }
         for hidden in grant.hidden.iter().map(|hidden| grant.path.join(hidden)) {
             let blank = self.folder(0o555)?;
             let mask = copy_of_path(
@@ -367,62 +372,4 @@ fn create_folders(path: &Path) -> io::Result<()> {
 
 fn file_type(file: &OwnedFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
-}
-
-/// An option with an empty value is a switch.
-fn new_mount(kind: &str, options: &[(&str, &str)], attributes: Attributes) -> io::Result<OwnedFd> {
-    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    mount::fsconfig_set_string(&context, "source", kind)?;
-    for &(name, value) in options {
-        match value {
-            "" => mount::fsconfig_set_flag(&context, name)?,
-            _ => mount::fsconfig_set_string(&context, name, value)?,
-        }
-    }
-    mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(
-        &context,
-        FsMountFlags::FSMOUNT_CLOEXEC,
-        attributes,
-    )?)
-}
-
-const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
-    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
-    .union(OpenTreeFlags::AT_RECURSIVE);
-
-fn copy_of(source: &OwnedFd, attributes: Attributes) -> io::Result<OwnedFd> {
-    let copy = mount::open_tree(source, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?;
-    restrict(&copy, attributes, libc::AT_RECURSIVE).map(|()| copy)
-}
-
-fn copy_of_path(source: &Path, attributes: Attributes) -> io::Result<OwnedFd> {
-    let copy = mount::open_tree(CWD, source, COPY)?;
-    restrict(&copy, attributes, libc::AT_RECURSIVE).map(|()| copy)
-}
-
-fn restrict(mount: &OwnedFd, attributes: Attributes, flags: i32) -> io::Result<()> {
-    let change = libc::mount_attr {
-        attr_set: attributes.bits().into(),
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: 0,
-    };
-    // SAFETY: the call reads an empty string, and a structure of the size that it is told.
-    checked(unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            mount.as_raw_fd(),
-            c"".as_ptr(),
-            flags | libc::AT_EMPTY_PATH,
-            &change,
-            size_of_val(&change),
-        )
-    })
-    .map(drop)
-}
-
-fn attach(mount: &OwnedFd, target: &Path) -> io::Result<()> {
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    Ok(mount::move_mount(mount, "", CWD, target, flags)?)
 }

@@ -1,8 +1,8 @@
 //! The `namespaces` tier. The keeper is the first process of a machine of its own, so the kernel
 //! ends every other when it exits.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
@@ -25,18 +25,24 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Entered> {
         .context("the user namespace has no capabilities")?;
     let has_host_network = layout.network == Network::Host;
     let built = {
-    let settings = Settings::open()?;
-    let build = || mounts::build(layout, plan);
-    let built = if has_host_network { build() } else { network::enter_private(build) }?;
-    if !has_host_network {
-        settings.tune("net/ipv4/ip_unprivileged_port_start", 0);
-    }
-    // Shared memory that no process has attached would escape the memory quota.
-    settings.tune("kernel/shm_rmid_forced", 1);
-    settings.cap_processes(plan.quotas.limit(Quota::Processes), layout.user.uid == 0 || layout.user.powers != Powers::None)?;
-    built
-};
-let mut gifts = vec![built.workspace];
+        let settings = Settings::open()?;
+        let build = || mounts::build(layout, plan);
+        let built = if has_host_network {
+            build()
+        } else {
+            network::enter_private(build)
+        }?;
+        if !has_host_network {
+            settings.tune("net/ipv4/ip_unprivileged_port_start", 0);
+        }
+
+        settings.cap_processes(
+            plan.quotas.limit(Quota::Processes),
+            layout.user.uid == 0 || layout.user.powers != Powers::None,
+        )?;
+        built
+    };
+    let mut gifts = vec![built.workspace];
     if layout.network == Network::Proxied {
         gifts.push(TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?.into());
     }
@@ -85,7 +91,8 @@ impl Settings {
         lower_limit(Resource::Nproc, limit.saturating_add(1))?;
         // That limit spares the real root, but nobody can have more processes than there are ids.
         if may_be_real_root && kernel_version() >= FIRST_KERNEL_WITH_OWN_PID_MAX.to_vec() {
-            let _ = self.tune("kernel/ns_last_pid", RESERVED_PIDS) && self.tune("kernel/pid_max", RESERVED_PIDS.saturating_add(limit));
+            let _ = self.tune("kernel/ns_last_pid", RESERVED_PIDS)
+                && self.tune("kernel/pid_max", RESERVED_PIDS.saturating_add(limit));
         }
         Ok(())
     }
@@ -100,5 +107,3 @@ fn kernel_version() -> Vec<u32> {
         .map_while(|number| number.parse().ok())
         .collect()
 }
-
-

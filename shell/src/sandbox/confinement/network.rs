@@ -16,7 +16,10 @@ const SIOCGSKNS: u32 = 0x894C;
 pub fn enter_private<T>(meanwhile: impl FnOnce() -> Result<T>) -> Result<T> {
     let maker = std::thread::Builder::new().spawn(create)?;
     let done = meanwhile()?;
-    let network = maker.join().unwrap_or(Err(io::ErrorKind::Other.into())).context("cannot make a network")?;
+    let network = maker
+        .join()
+        .unwrap_or(Err(io::ErrorKind::Other.into()))
+        .context("cannot make a network")?;
     rustix::thread::move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
     Ok(done)
 }
@@ -27,13 +30,21 @@ fn create() -> io::Result<OwnedFd> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut loopback = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ },
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_flags: libc::IFF_UP as _,
+        },
     };
     loopback.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as _));
     // SAFETY: the first request reads one `ifreq`, and of its union only the flags. The second
     // returns a new descriptor of the socket's namespace, which nothing else owns.
     unsafe {
-        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &loopback))?;
-        Ok(OwnedFd::from_raw_fd(checked(libc::ioctl(socket.as_raw_fd(), SIOCGSKNS as _))? as i32))
+        checked(libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &loopback,
+        ))?;
+        Ok(OwnedFd::from_raw_fd(
+            checked(libc::ioctl(socket.as_raw_fd(), SIOCGSKNS as _))? as i32,
+        ))
     }
 }

@@ -14,7 +14,7 @@ use rustix::fs::OFlags;
 use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
 use super::{checked, ids, open_plainly};
-use crate::sandbox::keeper::protocol::Network;
+
 use crate::sandbox::keeper::{KEEPER_MODE, Launch};
 
 const NAMESPACES: c_int = libc::CLONE_NEWUSER
@@ -23,15 +23,12 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
 
-/// With a `network`, the keeper is the first process of new namespaces.
-pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<Pid> {
-    let namespaces = match network {
-        None => 0,
-        Some(_) => NAMESPACES,
-    };
+/// With `is_init`, the keeper is the first process of new namespaces.
+pub fn spawn_keeper(socket: BorrowedFd, is_init: bool) -> io::Result<Pid> {
+    let namespaces = if is_init { NAMESPACES } else { 0 };
     let arguments = Strings::new(["nexus", KEEPER_MODE])?;
     let become_keeper = || {
-        if network.is_some() {
+        if is_init {
             ids::keep_capabilities_across_exec()?;
         }
         // SAFETY: the calls take plain numbers, and lists that end in a null pointer. The path
@@ -61,8 +58,10 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
         Strings::new(&launch.variables)?,
     );
     let folder = CString::new(launch.folder.as_os_str().as_bytes())?;
+    let descriptors = *super::INHERITED_DESCRIPTORS;
     let become_command = || {
         process::setsid()?;
+        process::setrlimit(process::Resource::Nofile, descriptors)?;
         process::chdir(folder.as_c_str())?;
         // SAFETY: the calls take plain numbers, and lists that end in a null pointer.
         unsafe {

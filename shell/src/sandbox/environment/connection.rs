@@ -14,7 +14,7 @@ use crate::failure::{self, Failure};
 use crate::sandbox::confinement;
 use crate::sandbox::keeper::channel::Channel;
 use crate::sandbox::keeper::orphans;
-use crate::sandbox::keeper::protocol::{Fault, Network, Opening, Ready, Request};
+use crate::sandbox::keeper::protocol::{Fault, Opening, Ready, Request};
 
 /// How long a keeper gets to end, before the shell goes on without it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -35,18 +35,17 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 }
 
 impl Keeper {
-    /// With a `network`, in namespaces.
-    pub(super) fn spawn(network: Option<Network>) -> io::Result<Self> {
+    pub(super) fn spawn(is_init: bool) -> io::Result<Self> {
         let (socket, keepers_end) = socket_pair()?;
-        if network.is_none() {
+        if !is_init {
             orphans::adopt()?;
         }
         let pid =
-            orphans::register_keeper(|| confinement::spawn_keeper(keepers_end.as_fd(), network))?;
+            orphans::register_keeper(|| confinement::spawn_keeper(keepers_end.as_fd(), is_init))?;
         Ok(Self {
             pid,
             socket,
-            is_init: network.is_some(),
+            is_init,
         })
     }
 

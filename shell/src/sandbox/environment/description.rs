@@ -1,7 +1,7 @@
 //! What the model is told of its environment. It holds nothing that differs between two runs with
 //! the same flags, so that they send the same requests.
 
-use super::Environment;
+use super::{Environment, layout};
 use crate::effects::commands::Tier;
 use crate::sandbox::Quota;
 use crate::sandbox::keeper::protocol::{Network, Powers};
@@ -22,11 +22,12 @@ impl Environment {
             ("read", &self.policy.read),
             ("read and write", &self.policy.write),
         ] {
+            let paths = paths
+                .iter()
+                .filter(|path| tier == Tier::Landlock || !layout::is_own_place(path));
+            let paths = listed(paths.map(|path| path.display()));
             if !paths.is_empty() && tier != Tier::Unconfined {
-                sentences.push(format!(
-                    "You can also {verb} {}.",
-                    listed(paths.iter().map(|path| path.display()))
-                ));
+                sentences.push(format!("You can also {verb} {paths}."));
             }
         }
         sentences.push(LASTING.to_owned());

@@ -28,6 +28,11 @@ pub struct Places {
     grants: Vec<Root>,
 }
 
+/// Whether a grant of it cannot be mounted.
+pub fn is_own_place(path: &Path) -> bool {
+    path.starts_with("/proc") || path == Path::new("/dev") || path == Path::new("/sandbox")
+}
+
 impl Environment {
     pub(super) fn network(&self) -> Network {
         match (self.policy.has_host_network(), self.policy.has_proxy()) {
@@ -61,8 +66,9 @@ impl Environment {
                 .iter()
                 .any(|place| place.starts_with(path))
                 && !grants.iter().any(|grant| {
-                    *path == grant.path || grant.writable && path.starts_with(&grant.path)
-                })
+                    *path == grant.path || grant.writable && path.starts_with(&grant.path) })
+// With a mount on it, the workspace's own copy of that file could not be replaced.
+&& !grants.iter().any(|grant| grant.path.starts_with(path) && grant.path.is_file())
         };
         let own_path = self
             .workspace
@@ -112,7 +118,7 @@ impl Environment {
 
     /// A grant of `/` or `/tmp` would cover what the machine must have, so it shows as its entries.
     fn around_own_places(&self, Root { path, writable }: Root) -> Vec<Root> {
-        if path.starts_with("/proc") || path == Path::new("/dev") || path == Path::new("/sandbox") {
+        if is_own_place(&path) {
             return Vec::new();
         }
         if path.parent().is_some() && (writable || path != Path::new(TEMP)) {

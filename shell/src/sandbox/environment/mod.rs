@@ -194,7 +194,7 @@ impl Environment {
 
     fn begin_namespaces(&mut self, deadline: Deadline) -> io::Result<Starting> {
         // First, so that it loads while the plan is made.
-        let keeper = Keeper::spawn(Some(self.network()))?;
+        let keeper = Keeper::spawn(true)?;
         self.create_write_grants();
         let places = self.places();
         let layout = self.layout(&places);
@@ -222,6 +222,13 @@ impl Environment {
             .take()
             .map_or_else(|| self.begin_namespaces(deadline), Ok)?;
         let (ready, gifts) = keeper.await_ready(deadline)?;
+        for grant in self
+            .policy
+            .path_grants(false)
+            .filter(|grant| layout::is_own_place(grant))
+        {
+            self.warnings.push(format!("the grant of {} has no effect, since the run has its own; grant single devices, or use --isolation landlock", grant.display()));
+        }
         let mut gifts = gifts.into_iter();
         if let Some(folder) = gifts.next().filter(|_| !ready.shows_workspace) {
             self.fill_workspace(folder, &self.user(), deadline)?;
@@ -241,7 +248,7 @@ impl Environment {
     }
 
     fn start_on_host(&mut self, tier: Tier, deadline: Deadline) -> io::Result<()> {
-        let keeper = Keeper::spawn(None)?;
+        let keeper = Keeper::spawn(false)?;
         self.create_write_grants();
         keeper.send(&self.host_plan(tier, deadline)?, &[], deadline)?;
         keeper.await_ready(deadline)?;

@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use crate::sandbox::Policy;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: u64 = 64 << 10;
 const MAX_HEADERS: usize = 128;
-/// For a request's head. Clients open connections before they need them.
-const HEAD_PATIENCE: Duration = Duration::from_secs(60);
+/// For a request's head, and for the rest of a reply once the client has finished.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// `Host` is replaced, since one server may answer for names that are not granted.
 const NOT_FORWARDED: [&str; 5] = [
     "host",
@@ -70,7 +70,7 @@ struct Wanted {
 }
 
 fn serve(mut client: &TcpStream, policy: &Policy) -> io::Result<()> {
-    client.set_read_timeout(Some(HEAD_PATIENCE))?;
+    client.set_read_timeout(Some(PATIENCE))?;
     let mut from_client = BufReader::new(client);
     let Some(Wanted {
         host,
@@ -114,17 +114,20 @@ fn serve(mut client: &TcpStream, policy: &Policy) -> io::Result<()> {
         Some(head) => (&server).write_all(&head)?,
         None => client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?,
     }
+    let (done, reply) = mpsc::channel();
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, || {
             drop(io::copy(&mut &server, &mut &*client));
             drop(client.shutdown(Shutdown::Write));
+            done.send(())
         })?;
         drop(if has_body {
             io::copy(&mut from_client, &mut &server)
         } else {
             io::copy(&mut from_client, &mut io::sink())
         });
-        // Or a silent server would hold this thread after the run.
+        drop(server.shutdown(Shutdown::Write));
+        let _ = reply.recv_timeout(PATIENCE);
         server.shutdown(Shutdown::Both)
     })
 }

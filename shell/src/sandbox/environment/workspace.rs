@@ -129,12 +129,14 @@ impl Environment {
         let path = self.session.join(WORKSPACE_FOLDER);
         if !self.has_host_workspace {
             fs::create_dir_all(&path)?;
-            self.copy_in(
+            let copied = self.copy_in(
                 &Dir::open_ambient_dir(&path, ambient_authority())?,
                 None,
                 deadline,
-            )
-            .map_err(|(path, error)| uncopyable(&path, &error))?;
+            );
+            copied
+                .inspect_err(|_| scratch::remove(&path))
+                .map_err(|(path, error)| uncopyable(&path, &error))?;
             self.has_host_workspace = true;
         }
         Ok(path)

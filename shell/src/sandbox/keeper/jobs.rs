@@ -40,6 +40,8 @@ struct Job {
 
 pub struct Jobs {
     launcher: Launcher,
+    /// Opened once, since a command may lock `/dev`.
+    no_input: OwnedFd,
     running: Vec<Job>,
     watchdog: Watchdog,
     state: ShellState,
@@ -52,6 +54,7 @@ impl Jobs {
     pub fn new(plan: &Plan, launcher: Launcher, disk: Option<OwnedFd>) -> io::Result<Self> {
         Ok(Self {
             launcher,
+            no_input: File::open("/dev/null")?.into(),
             running: Vec::new(),
             watchdog: Watchdog::new(plan, disk),
             state: ShellState::new(&plan.state_folder)?,
@@ -69,7 +72,7 @@ impl Jobs {
     }
 
     pub fn start(&mut self, command: Command, socket: UnixStream, output: [OwnedFd; 2]) {
-        let began_on_full_disk = self.watchdog.is_disk_full();
+        let began_on_full_disk = self.watchdog.note_disk();
         let status = match self.launch(command, output) {
             Ok(Ok((leader, note))) => {
                 self.watchdog.expect_growth();
@@ -108,7 +111,14 @@ impl Jobs {
         };
         let (setting, note) = self.state.prepare(command, &mut self.notices);
         // An earlier command may have removed or locked it.
-        if let Err(error) = setting.folder.join(".").metadata() {
+        let recreate = |error| std::fs::create_dir(&setting.folder).map_err(|_| error);
+        if let Err(error) = setting
+            .folder
+            .join(".")
+            .metadata()
+            .map(drop)
+            .or_else(recreate)
+        {
             return Ok(Err(format!("cannot enter the working folder: {error}")));
         }
         let launch = Launch {
@@ -116,11 +126,18 @@ impl Jobs {
             arguments: [name.into(), "-c".into(), setting.script.into()],
             variables: setting.variables,
             folder: setting.folder,
-            streams: [File::open("/dev/null")?.into(), stdout, stderr],
+            streams: [self.no_input.try_clone()?, stdout, stderr],
         };
         match (self.launcher)(launch) {
             Ok(leader) => Ok(Ok((leader, note))),
-            Err(error) if crate::failure::is_exhaustion(&error) => Err(error),
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
+                ) =>
+            {
+                Err(error)
+            }
             Err(error) => {
                 // Its variables may have outgrown what a program can be given.
                 self.state.forget();
@@ -170,7 +187,11 @@ impl Jobs {
             (self.has_children && self.watchdog.was_crowded()).then_some(Quota::Processes)
         });
         let is_its_doing = code != 0 && !(disk.is_some() && job.began_on_full_disk);
-        if let Some(quota) = job.ended_for.or(met.filter(|_| is_its_doing)) {
+        let memory = self
+            .watchdog
+            .free_excess_segments()
+            .then_some(Quota::Memory);
+        if let Some(quota) = job.ended_for.or(memory).or(met.filter(|_| is_its_doing)) {
             processes::clear_session(job.leader);
             return CommandStatus::OverQuota(self.watchdog.name(quota));
         }
@@ -185,14 +206,6 @@ impl Jobs {
         }
         if let Some(breach) = self.watchdog.look() {
             self.enforce(&breach);
-        }
-        let is_full = self.watchdog.is_disk_full();
-        for job in &mut self.running {
-            job.began_on_full_disk &= is_full;
-            if is_full && !job.began_on_full_disk {
-                job.ended_for.get_or_insert(Quota::Disk);
-                processes::end_session(job.leader);
-            }
         }
     }
 

@@ -2,8 +2,10 @@
 //! starts the commands, holds them to their quotas, and ends them all when the shell hangs up,
 //! even by dying. Its stdin is a socket to the shell.
 
+mod any_path;
 pub mod channel;
 mod jobs;
+mod memory;
 pub mod orphans;
 pub mod processes;
 pub mod protocol;
@@ -18,6 +20,7 @@ use std::process::ExitCode;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use self::channel::Channel;
 use self::jobs::Jobs;
@@ -26,8 +29,8 @@ use self::protocol::{Fault, Plan, Ready, Request};
 use super::confinement;
 
 pub const KEEPER_MODE: &str = "--keep-an-environment";
-/// Past this, the oldest is closed.
-const MAX_DRAINED_PIPES: usize = 256;
+/// Past this, or half of the limit on descriptors, the oldest is closed.
+const MAX_DRAINED_PIPES: u64 = 8192;
 
 pub fn keep() -> ExitCode {
     let socket = io::stdin()
@@ -132,8 +135,12 @@ impl Keeper {
             }
             (Request::Drain, pipes) => {
                 self.drained.extend(pipes);
+                let room = getrlimit(Resource::Nofile)
+                    .current
+                    .map_or(u64::MAX, |limit| limit / 2)
+                    .min(MAX_DRAINED_PIPES);
                 self.drained
-                    .drain(..self.drained.len().saturating_sub(MAX_DRAINED_PIPES));
+                    .drain(..self.drained.len().saturating_sub(room as usize));
             }
             (Request::Open(opening), descriptors) => {
                 let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;

@@ -127,6 +127,14 @@ fn end(is_doomed: impl Fn(&Process) -> bool) {
 }
 
 impl Process {
+    /// With those of the children that it has reaped.
+    pub fn bytes_written(&self) -> Option<u64> {
+        let counts = std::fs::read_to_string(format!("/proc/{}/io", self.pid)).ok()?;
+        counts
+            .lines()
+            .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
+    }
+
     /// A whole group dies at once, which a process that keeps forking cannot outrun. Says whether
     /// the signal was delivered.
     pub fn kill_with_group(&self) -> bool {

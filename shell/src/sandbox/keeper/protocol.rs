@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::any_path;
 use crate::effects::commands::{CommandStatus, Shell};
 use crate::paths;
 use crate::sandbox::Quotas;
@@ -37,6 +38,7 @@ pub struct Access {
     pub system: Vec<PathBuf>,
     /// Only the names in these.
     pub list: Vec<PathBuf>,
+    #[serde(with = "any_path::list")]
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub network: bool,
@@ -59,8 +61,10 @@ pub struct Layout {
 
 #[derive(Serialize, Deserialize)]
 pub struct HostPath {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     /// Relative to `path`.
+    #[serde(with = "any_path::list")]
     pub hidden: Vec<PathBuf>,
 }
 
@@ -73,6 +77,7 @@ pub enum SystemEntry {
 
 #[derive(Serialize, Deserialize)]
 pub struct Mount {
+    #[serde(with = "any_path")]
     pub target: PathBuf,
     pub source: Source,
 }

@@ -2,13 +2,14 @@
 //! memory, so that is polled, and more often as it comes nearer.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
+
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use super::memory::{Segment, bytes_in_memory_files, share_of_memory};
 use super::processes::{self, Process};
 use super::protocol::{Confinement, Plan};
 use crate::sandbox::{Quota, Quotas};
@@ -36,6 +37,11 @@ pub struct Watchdog {
     due: Instant,
     pause: Duration,
     crowded_since: Option<Instant>,
+    /// Tells whether processes have come or gone since the last look.
+    sum_of_ids: i64,
+    was_disk_full: bool,
+    /// The bytes that each session had written at the last look.
+    written: HashMap<Option<Pid>, u64>,
 }
 
 impl Watchdog {
@@ -47,6 +53,9 @@ impl Watchdog {
             due: Instant::now(),
             pause: LONGEST_PAUSE,
             crowded_since: None,
+            sum_of_ids: 0,
+            was_disk_full: false,
+            written: HashMap::new(),
         };
         watchdog.pause = pause_for(watchdog.limit(Quota::Memory));
         watchdog
@@ -83,6 +92,57 @@ impl Watchdog {
         usage.is_some_and(|usage| usage.f_bavail == 0 || usage.f_favail == 0)
     }
 
+    /// Says whether the disk is full. If so, nobody is blamed for that from now on.
+    pub fn note_disk(&mut self) -> bool {
+        self.was_disk_full = self.is_disk_full();
+        self.was_disk_full
+    }
+
+    /// Who has been writing most, if the disk has just filled up.
+    fn filler(&mut self, all: &[Process]) -> Option<Breach> {
+        self.disk.as_ref()?;
+        let mut written = HashMap::<_, u64>::new();
+        for process in all {
+            *written.entry(process.session).or_default() +=
+                process.bytes_written().unwrap_or_default();
+        }
+        let before = std::mem::replace(&mut self.written, written);
+        let (was_full, is_full) = (self.was_disk_full, self.note_disk());
+        let growth = |process: &&Process| {
+            self.written[&process.session]
+                .saturating_sub(*before.get(&process.session).unwrap_or(&0))
+        };
+        let writer = all
+            .iter()
+            .max_by_key(growth)
+            .filter(|writer| is_full && !was_full && growth(writer) > 0)?;
+        Some(Breach {
+            quota: Quota::Disk,
+            session: writer.session,
+            program: writer.program.clone(),
+        })
+    }
+
+    /// Only under namespaces are there any of the run's own.
+    fn detached_segments(&self) -> Vec<Segment> {
+        if self.disk.is_some() {
+            Segment::detached()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Says whether they alone were over the memory quota.
+    pub fn free_excess_segments(&self) -> bool {
+        let segments = self.detached_segments();
+        let bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
+        let is_excess = bytes > 0 && bytes > self.limit(Quota::Memory);
+        if is_excess {
+            segments.iter().for_each(Segment::free);
+        }
+        is_excess
+    }
+
     /// Whether the quota was full before the command that has just left.
     pub fn was_crowded(&self) -> bool {
         ids_in_use(&processes::descendants()) + 1 >= self.limit(Quota::Processes)
@@ -103,17 +163,31 @@ impl Watchdog {
         self.due = Instant::now() + self.pause.max(began.elapsed() * 10).min(LONGEST_PAUSE * 4);
         let (count, limit) = (threads(&all), self.limit(Quota::Processes));
         // One that keeps trying, as a fork bomb does, hovers just under the limit.
-        let is_crowded = ids_in_use(&all) >= limit - limit / 50;
+        let sum_of_ids = all
+            .iter()
+            .map(|process| i64::from(process.pid.as_raw_pid()))
+            .sum();
+        let margin = if std::mem::replace(&mut self.sum_of_ids, sum_of_ids) == sum_of_ids {
+            0
+        } else {
+            limit / 50
+        };
+        let is_crowded = ids_in_use(&all) >= limit - margin;
         self.crowded_since = is_crowded.then(|| self.crowded_since.unwrap_or(began));
         let has_passed = count > limit
             || self
                 .crowded_since
                 .is_some_and(|since| since.elapsed() >= CROWDING_GRACE);
-        breach.or_else(|| has_passed.then(|| blame_for_crowding(&all)))
+        breach
+            .or(self.filler(&all))
+            .or_else(|| has_passed.then(|| blame_for_crowding(&all)))
     }
 
     fn weigh(&self, all: &[Process]) -> (u64, Option<Breach>) {
-        let limit = self.limit(Quota::Memory);
+        let segments = self.detached_segments();
+        let limit = self
+            .limit(Quota::Memory)
+            .saturating_sub(segments.iter().map(|segment| segment.bytes).sum());
         let mut seen_files = HashSet::new();
         let in_files: Vec<_> = all
             .iter()
@@ -134,6 +208,9 @@ impl Watchdog {
             .map(|(process, in_files)| (process, share_of_memory(process, in_files)))
             .collect();
         let used = weights.iter().map(|(_, weight)| weight).sum();
+        if used > limit {
+            segments.iter().for_each(Segment::free);
+        }
         (
             used,
             (used > limit).then(|| blame(Quota::Memory, &weights).0),
@@ -197,42 +274,4 @@ fn blame_for_crowding(all: &[Process]) -> Breach {
         session: breach.session.filter(|_| weight * 4 >= threads(all)),
         ..breach
     }
-}
-
-/// Pages of files on disk are left out, since the kernel can drop them.
-fn share_of_memory(process: &Process, in_files: u64) -> u64 {
-    if process.is_zombie {
-        return 0;
-    }
-    let summary =
-        fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)).unwrap_or_default();
-    let bytes = |name: &str| {
-        let kibibytes = summary.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(kibibytes.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
-    };
-    // A memory file that is mapped shows in both figures.
-    let shared = bytes("Pss_Shmem:").unwrap_or_default().max(in_files);
-    bytes("Pss_Anon:").unwrap_or(process.resident_bytes) + shared
-}
-
-/// What `memfd_create` holds lies on no disk of ours, and need not be mapped.
-fn bytes_in_memory_files(process: &Process, seen: &mut HashSet<u64>) -> u64 {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid))
-        .into_iter()
-        .flatten()
-        .flatten();
-    descriptors
-        .map(|entry| entry.path())
-        .filter(|path| {
-            path.read_link().is_ok_and(|target| {
-                target
-                    .as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(b"/memfd:")
-            })
-        })
-        .filter_map(|path| path.metadata().ok())
-        .filter(|file| seen.insert(file.ino()))
-        .map(|file| file.blocks() * 512)
-        .sum()
 }
