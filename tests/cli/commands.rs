@@ -209,6 +209,7 @@ fn a_persistent_bash_keeps_its_folder_and_exports_through_failures() {
         "[[ -z $LANG$local_only ]] && echo \"${PWD##*/} $JAM\"",
         "rmdir ../'a b'",
         "ls",
+        "cd /; export LARGE=$(printf %200000s)",
     ];
     for lab in under_each_tier() {
         let results = lab
@@ -230,6 +231,7 @@ fn a_persistent_bash_keeps_its_folder_and_exports_through_failures() {
             ]
         );
         assert_has(&results[4], &["NOTE: the last folder is gone"]);
+        assert_has(&results[5], &["NOTE: ", "do not carry over"]);
         assert_eq!(
             lab.commands(&[], &["mkdir d; cd d; export JAM=plum", "ls; echo $JAM"])[1],
             "d\n\n"

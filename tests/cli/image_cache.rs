@@ -169,6 +169,14 @@ fn many_processes_share_one_unpacking_and_a_killed_one_does_no_harm() {
         .shell()
         .calling([sh("set -- /many/*; echo $#")])
         .request();
+    let stopped = lab.start(&["--image=image"], &request);
+    wait_until(|| !entries(&lab).is_empty());
+    signal(&stopped, Signal::TERM);
+    let stopped = lab.finish(stopped);
+    // On a fast machine it may have finished first.
+    if stopped.status != 0 {
+        stopped.fails("TIMEOUT", &["SIGTERM"]);
+    }
     let mut killed = lab.start(&["--image=image"], &request);
     wait_until(|| !entries(&lab).is_empty());
     signal(&killed, Signal::KILL);

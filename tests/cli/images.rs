@@ -115,6 +115,17 @@ fn its_user_runs_the_commands_and_owns_the_workspace() {
                 ],
             );
             assert_eq!(results[0], format!("{ids}\n"));
+            let out = lab
+                .path(format!("out-{}", user.len()))
+                .display()
+                .to_string();
+            assert_eq!(
+                lab.commands(
+                    &[IMAGE, "--allow-write", &out],
+                    &[&format!("touch {out}/a")]
+                ),
+                [""]
+            );
             // With one id, all files are the user's.
             assert_eq!(
                 results[1].contains("Permission denied"),
@@ -292,7 +303,7 @@ fn images_from_buildah_and_umoci_run() {
     let build = r#"
         b() { buildah --root "$PWD/store" --runroot "$PWD/run" --storage-driver vfs "$@"; }
         c=$(b from scratch); b add $c root /; b config --env TEA=oolong --workingdir /app $c; b commit $c pantry
-        for target in oci:layout oci-archive:oci.tar docker-archive:docker.tar:pantry:1; do b push pantry $target; done
+        for target in oci:layout oci-archive:oci.tar docker-archive:docker.tar:pantry:latest; do b push pantry $target; done
         b push --compression-format zstd pantry oci:zstd
         rm -r store run
         umoci init --layout umoci; umoci new --image umoci:1; umoci insert --image umoci:1 root /
@@ -305,7 +316,7 @@ fn images_from_buildah_and_umoci_run() {
             "layout",
             "oci.tar",
             "docker.tar",
-            "docker.tar:pantry:1",
+            "docker.tar:pantry",
             "zstd",
             "umoci",
         ]
@@ -318,6 +329,18 @@ fn images_from_buildah_and_umoci_run() {
                 ["oolong jam\nplum\n"],
                 "{name}"
             );
+        }
+        let mut archive = std::fs::read(lab.path("docker.tar")).unwrap();
+        let jam = archive
+            .windows(5)
+            .position(|bytes| bytes == b"plum\n")
+            .unwrap();
+        archive[jam] = b'g';
+        lab.write("changed.tar", &archive)
+            .write("short.tar", &archive[..jam]);
+        for (name, cause) in [("changed.tar", "digest"), ("short.tar", "cut short")] {
+            lab.run(&["--image", name, "--image-cache=cache-2"], &Agent::react())
+                .fails("INVALID_REQUEST", &[cause]);
         }
     }
 }

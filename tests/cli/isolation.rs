@@ -121,6 +121,9 @@ fn what_a_tier_cannot_give_is_refused_with_the_fix() {
         .run(&["--allow-all", "--max-disk=9MiB"], &greeter())
         .fails("INVALID_REQUEST", &["--allow-all", "--image"]);
     Lab::new()
+        .run(&["--workdir=/"], &greeter())
+        .fails("INVALID_REQUEST", &["cannot cover /"]);
+    Lab::new()
         .run(&["--workdir=app"], &greeter())
         .fails("INVALID_REQUEST", &["absolute"]);
     Lab::new()

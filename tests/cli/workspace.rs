@@ -144,3 +144,22 @@ fn a_grant_inside_it_shows_the_original_and_leaves_the_copy_free() {
         );
     }
 }
+
+#[test]
+fn a_large_one_can_be_copied_so_that_its_folders_can_be_renamed() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    for lab in under_namespaces() {
+        fill(&lab, MANY);
+        let rename = "python3 -c 'import os; os.rename(\"many\", \"more\")' 2>&1 | tail -1";
+        assert_has(
+            &lab.commands(&["--workspace=project"], &[rename])[0],
+            &["cross-device"],
+        );
+        assert_eq!(
+            lab.commands(&["--workspace=project", "--copy-workspace"], &[rename]),
+            [""]
+        );
+    }
+}

@@ -85,7 +85,7 @@ impl Plugin for FileTools {
             Parameter::required(
                 "path",
                 "string",
-                "An absolute path, or one relative to the working folder.",
+                "An absolute path, or one relative to the working folder, which `cd` does not change. `~` is not expanded.",
             )
         };
 

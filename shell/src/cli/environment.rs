@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 
-use super::values::{Misuse, count, or_variable, path, size};
+use super::values::{Misuse, count, or_variable, path, size, switch};
 use crate::failure::Failure;
 use crate::image::{self, Cache, Owners};
 use crate::paths;
@@ -28,6 +28,9 @@ pub struct EnvironmentFlags {
     /// Where the workspace is, and commands start [default: the image's, or /workspace]
     #[arg(long, value_name = "DIR", value_parser = workdir)]
     workdir: Option<PathBuf>,
+    /// Copy even a large workspace, so that `git mv` works on its folders
+    #[arg(long)]
+    copy_workspace: bool,
     /// The most processes and threads at once [default: 4096]
     #[arg(long, value_name = "N", value_parser = count)]
     max_processes: Option<u64>,
@@ -65,6 +68,7 @@ impl EnvironmentFlags {
         Ok(Policy {
             isolation: isolation(self.isolation)?,
             workdir: or_variable(self.workdir.clone(), "WORKDIR", workdir)?,
+            copies_workspace: switch(self.copy_workspace, "COPY_WORKSPACE")?,
             quotas: Quotas {
                 processes: or_variable(self.max_processes, "MAX_PROCESSES", count)?,
                 memory: or_variable(self.max_command_memory, "MAX_COMMAND_MEMORY", size)?,
@@ -93,6 +97,14 @@ impl EnvironmentFlags {
                 return Err(Misuse(format!(
                     "{flag} cannot hold under --allow-all, which runs commands unconfined; add --image, or give narrower grants")).into());
             }
+        }
+        if policy.workdir.as_deref() == Some(Path::new("/"))
+            && (name.is_none() || settings.workspace.is_some())
+        {
+            return Err(Misuse(
+                "--workdir: a workspace cannot cover /; give a folder, such as /app".to_owned(),
+            )
+            .into());
         }
         let Some(name) = name else { return Ok(()) };
         let cache = self.cache.resolve()?;

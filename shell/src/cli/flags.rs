@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::environment::EnvironmentFlags;
 use super::go_style::truth;
-use super::values::{Misuse, count, name, or_variable, path, size, timeout, with_list};
+use super::values::{Misuse, count, name, or_variable, path, size, switch, timeout, with_list};
 use crate::env::variable;
 use crate::limits::Limits;
 use crate::replay::RecordingStore;
@@ -101,11 +101,7 @@ impl GrantFlags {
                 .map(paths::resolve)
                 .collect())
         };
-        let switch = |flag: bool, name| {
-            Ok(or_variable(flag.then_some(true), name, |text| {
-                truth(text).ok_or("use 1 or 0")
-            })? == Some(true))
-        };
+
         Ok(Policy {
             allow_all: switch(self.allow_all, "ALLOW_ALL")?,
             read: paths(self.allow_read, "ALLOW_READ")?,

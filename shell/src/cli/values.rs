@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nexus_contract::duration;
 
+use super::go_style::truth;
 use crate::env::variable;
 
 /// A flag or a variable that cannot work.
@@ -30,6 +31,13 @@ pub fn or_variable<T, E: Display>(
         variable(&name).map(|text| parse(&text).map_err(|cause| Misuse(format!("{name}: {cause}"))))
     };
     flag.map(Ok).or_else(from_variable).transpose()
+}
+
+pub fn switch(flag: bool, name: &str) -> Result<bool, Misuse> {
+    let value = or_variable(flag.then_some(true), name, |text| {
+        truth(text).ok_or("use 1 or 0")
+    })?;
+    Ok(value == Some(true))
 }
 
 pub fn with_list<T>(

@@ -45,6 +45,15 @@ struct ZstdFrames<R> {
     decoder: FrameDecoder,
 }
 
+/// The library's message already holds those of its causes.
+#[expect(
+    clippy::needless_pass_by_value,
+    reason = "it has the shape that `map_err` takes"
+)]
+fn damaged(error: FrameDecoderError) -> io::Error {
+    io::Error::other(format!("the zstd data is damaged: {error}"))
+}
+
 impl<R: BufRead> Read for ZstdFrames<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self { source, decoder } = self;
@@ -52,7 +61,7 @@ impl<R: BufRead> Read for ZstdFrames<R> {
             if !decoder.is_finished() {
                 decoder
                     .decode_blocks(&mut *source, BlockDecodingStrategy::UptoBlocks(1))
-                    .map_err(io::Error::other)?;
+                    .map_err(damaged)?;
             } else if source.fill_buf()?.is_empty() {
                 return Ok(0);
             } else {
@@ -62,7 +71,7 @@ impl<R: BufRead> Read for ZstdFrames<R> {
                     )) => {
                         io::copy(&mut source.take(length.into()), &mut io::sink())?;
                     }
-                    result => result.map_err(io::Error::other)?,
+                    result => result.map_err(damaged)?,
                 }
             }
         }

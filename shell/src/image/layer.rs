@@ -11,6 +11,8 @@ use tar::EntryType;
 use super::compression::BUFFER_BYTES;
 use super::digest::{Digest, Hashing};
 use super::tree::{Attributes, Tree};
+use crate::failure::Failure;
+use crate::stderr;
 
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 const MAX_ENTRIES: u64 = 2_000_000;
@@ -42,12 +44,7 @@ pub fn apply(archive: impl Read, tree: &mut Tree) -> Result<Digest> {
         tar::Archive::new(Hashing::new(source).chain(io::repeat(0).take(PADDING_BYTES)));
     tree.begin_layer();
     for entry in archive.entries()? {
-        let mut entry = entry.map_err(|error| {
-            anyhow::anyhow!(
-                "it is not a valid tar archive: {}",
-                crate::stderr::one_line(&error.to_string())
-            )
-        })?;
+        let mut entry = entry.map_err(explain)?;
         (tree.entries, tree.bytes) = (tree.entries + 1, tree.bytes.saturating_add(entry.size()));
         ensure!(
             tree.entries <= MAX_ENTRIES,
@@ -61,6 +58,17 @@ pub fn apply(archive: impl Read, tree: &mut Tree) -> Result<Digest> {
         allowance.set(MAX_HEADER_BYTES);
     }
     Ok(archive.into_inner().into_inner().0.finish()?)
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match Failure::check_host("", &error) {
+        // The library's error quotes the bytes that it could not read.
+        Ok(()) => anyhow::anyhow!(
+            "it is not a valid tar archive: {}",
+            stderr::one_line(&error.to_string())
+        ),
+        Err(_) => error.into(),
+    }
 }
 
 fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Result<()> {

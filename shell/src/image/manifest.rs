@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::compression;
 use super::digest::{Digest, Hashing};
-use super::layer;
+use super::layer::{self, MAX_IMAGE_BYTES};
 use super::source::{Blobs, DOCKER_MANIFEST, OCI_INDEX};
 
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
@@ -213,10 +214,12 @@ fn choose<T>(
         all.join(", ")
     };
     if let Some(tag) = tag {
-        let fits = |name: &String| {
+        let ends_with = |name: &str, tag: &str| {
             name.strip_suffix(tag)
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
         };
+        let fits =
+            |name: &String| ends_with(name, tag) || ends_with(name, &format!("{tag}:latest"));
         images.retain(|image| names(image).iter().any(fits));
     }
     ensure!(
@@ -226,6 +229,27 @@ fn choose<T>(
     images
         .pop()
         .with_context(|| format!("it has no image with that tag (tags: {all})"))
+}
+
+impl Layer {
+    pub fn verify(&self, blobs: &Blobs) -> Result<()> {
+        let (file, size) = self.blob.open(blobs)?;
+        layer::admit_size(size)?;
+        if self.blob.digest.is_some() {
+            return self.blob.require(&Hashing::new(file).finish()?);
+        }
+        // Docker's manifest has no digests.
+        self.require(&Hashing::new(compression::decoded(file)?.take(MAX_IMAGE_BYTES)).finish()?)
+    }
+
+    pub fn require(&self, found: &Digest) -> Result<()> {
+        ensure!(
+            *found == self.unpacked,
+            "its contents have the digest {found}, and the config says {}; export the image again",
+            self.unpacked
+        );
+        Ok(())
+    }
 }
 
 impl Platform {
@@ -279,16 +303,6 @@ impl Blob {
             self.name
         );
         Ok(())
-    }
-
-    pub fn verify(&self, blobs: &Blobs) -> Result<()> {
-        let (file, size) = self.open(blobs)?;
-        layer::admit_size(size)?;
-        if self.digest.is_some() {
-            self.require(&Hashing::new(file).finish()?)
-        } else {
-            Ok(())
-        }
     }
 
     fn parse<T: DeserializeOwned>(&self, blobs: &Blobs) -> Result<(T, Digest)> {

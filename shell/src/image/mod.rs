@@ -16,7 +16,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::account::Account;
@@ -74,10 +74,11 @@ pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
     let (entry, image) = match source.open(store.path())? {
         Some(blobs) => {
             let contents = Contents::read(&blobs, source.tag.as_deref())?;
-            contents
-                .layers
-                .iter()
-                .try_for_each(|layer| layer.blob.verify(&blobs))?;
+            for (number, layer) in (1..).zip(&contents.layers) {
+                layer
+                    .verify(&blobs)
+                    .with_context(|| format!("layer {number}"))?;
+            }
             let entry = contents.digest.hex().to_owned();
             let image = store.get_or_make(&entry, |root| {
                 unpack(&blobs, contents, Tree::new(root, owners))
@@ -100,16 +101,8 @@ pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
 fn unpack(blobs: &Blobs, contents: Contents, mut tree: Tree) -> Result<Facts> {
     for (number, layer) in (1..).zip(&contents.layers) {
         let mut apply = || {
-            let found = layer::apply(
-                compression::decoded(blobs.open(&layer.blob.name)?.0)?,
-                &mut tree,
-            )?;
-            ensure!(
-                found == layer.unpacked,
-                "its contents have the digest {found}, and the config says {}; export the image again",
-                layer.unpacked
-            );
-            Ok(())
+            let archive = compression::decoded(blobs.open(&layer.blob.name)?.0)?;
+            layer.require(&layer::apply(archive, &mut tree)?)
         };
         apply().with_context(|| format!("layer {number}"))?;
     }

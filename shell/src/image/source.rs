@@ -155,7 +155,7 @@ fn index_archive(path: &Path, spare: &Path) -> Result<Blobs> {
             &mut compression::decoded(file)?.take(MAX_IMAGE_BYTES + 1),
             &mut expanded,
         )
-        .context("cannot expand it")?;
+        .context("cannot expand it; if it is cut short, export the image again")?;
         layer::admit_size(size)?;
         expanded.rewind()?;
         file = expanded;
@@ -165,7 +165,7 @@ fn index_archive(path: &Path, spare: &Path) -> Result<Blobs> {
 }
 
 fn list(file: &File) -> Result<HashMap<PathBuf, Member>> {
-    let mut members = HashMap::new();
+    let (mut members, length) = (HashMap::new(), file.metadata()?.len());
     // Raw, since no name that matters is long, and an extended header may be of any size.
     for entry in tar::Archive::new(file)
         .entries_with_seek()?
@@ -174,6 +174,10 @@ fn list(file: &File) -> Result<HashMap<PathBuf, Member>> {
     {
         // The library's error quotes the bytes that it could not read.
         let entry = entry.ok().context("a header is damaged")?;
+        ensure!(
+            entry.raw_file_position().saturating_add(entry.size()) <= length,
+            "it is cut short"
+        );
         let name = member_name(&entry.path()?);
         let member = match entry.link_name()? {
             Some(target) if entry.header().entry_type().is_symlink() => {

@@ -27,6 +27,8 @@ pub struct Policy {
     pub isolation: Isolation,
     pub image: Option<Arc<Image>>,
     pub workdir: Option<PathBuf>,
+    /// Even one that is large enough for an overlay.
+    pub copies_workspace: bool,
     /// Settled by the first run that needs to know, so that all runs get the same tier.
     pub probe: Arc<OnceLock<Result<Probed, String>>>,
 }

@@ -75,12 +75,24 @@ impl Environment {
             }
             _ => "To drive an interactive program, run it in tmux, if that is installed.",
         };
-        vec![
+        let mut sentences = vec![
             machine.to_owned(),
             format!("The workspace is {}.", workdir.display()),
             network,
-            terminals.to_owned(),
-        ]
+        ];
+        if let (Network::Proxied, names @ [_, ..]) =
+            (self.network(), &self.proxied_loopback_names()[..])
+        {
+            sentences.push(format!(
+                "Requests to {} go to that proxy too, so turn it off to reach your own servers.",
+                listed(names.iter())
+            ));
+        }
+        if self.policy.image.is_some() || self.has_workspace_to_overlay() {
+            sentences.push("Move a folder that was here at the start with `mv`; `git mv` and rename() may fail on it.".to_owned());
+        }
+        sentences.push(terminals.to_owned());
+        sentences
     }
 }
 

@@ -257,7 +257,7 @@ impl Environment {
         let mut files = vec![(
             "/etc/hosts",
             format!(
-                "127.0.0.1 localhost {HOST_NAME}\n::1 ip6-localhost\n{}",
+                "127.0.0.1 localhost {HOST_NAME}\n::1 localhost ip6-localhost\n{}",
                 of_host("/etc/hosts")
             ),
         )];

@@ -269,7 +269,13 @@ impl Environment {
             .iter()
             .filter(|grant| !grant.exists() && is_as_resolved(grant))
         {
-            if let Err(error) = std::fs::create_dir_all(grant) {
+            let owner = workspace::owner_of_copies(&self.user());
+            let hand_over = |()| {
+                owner.map_or(Ok(()), |(uid, gid)| {
+                    std::os::unix::fs::lchown(grant, Some(uid), Some(gid))
+                })
+            };
+            if let Err(error) = std::fs::create_dir_all(grant).and_then(hand_over) {
                 self.warnings.push(format!(
                     "--allow-write: cannot create {}: {error}",
                     grant.display()

@@ -93,7 +93,7 @@ fn serve(mut client: &TcpStream, policy: &Policy) -> io::Result<()> {
         return refuse(
             client,
             "403 Forbidden",
-            &format!("{host}:{port} is not granted; that takes --allow-command-host {host}"),
+            &format!("{host}:{port} is not granted; that takes --allow-command-host {host}:{port}"),
         );
     }
     let server = match TcpStream::connect((host.trim_matches(['[', ']']), port)) {

@@ -76,20 +76,26 @@ impl Environment {
         defaults
     }
 
-    fn point_at_proxy(&self, variables: &mut BTreeMap<String, String>) {
-        // A granted name of loopback means the host's.
-        let is_granted = |name: &str| {
-            self.policy.command_hosts.iter().any(|grant| {
-                grant
-                    .host
-                    .trim_matches(['[', ']'])
-                    .eq_ignore_ascii_case(name)
-            })
+    /// A granted name of loopback means the host's.
+    pub(super) fn proxied_loopback_names(&self) -> Vec<&'static str> {
+        let hosts = || {
+            self.policy
+                .command_hosts
+                .iter()
+                .map(|grant| grant.host.trim_matches(['[', ']']))
         };
+        LOOPBACK_NAMES
+            .into_iter()
+            .filter(|name| hosts().any(|host| host.eq_ignore_ascii_case(name)))
+            .collect()
+    }
+
+    fn point_at_proxy(&self, variables: &mut BTreeMap<String, String>) {
         let direct: Vec<_> = LOOPBACK_NAMES
             .into_iter()
-            .filter(|name| !is_granted(name))
+            .filter(|name| !self.proxied_loopback_names().contains(name))
             .collect();
+        variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
         let address = format!("http://127.0.0.1:{PROXY_PORT}");
         for (name, value) in [
             ("http_proxy", &address),
@@ -104,5 +110,9 @@ impl Environment {
             format!(" -D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PROXY_PORT}")
         }));
         *options += " -Daether.connector.http.useSystemProperties=true";
+        // Java adds all of loopback to any list that is not empty.
+        if direct.len() < LOOPBACK_NAMES.len() {
+            *options += " -Dhttp.nonProxyHosts=";
+        }
     }
 }

@@ -113,7 +113,9 @@ impl Environment {
                     .unwrap_or(false)
             })
         };
-        !self.has_host_workspace && self.workspace.as_ref().is_some_and(suits)
+        !self.has_host_workspace
+            && !self.policy.copies_workspace
+            && self.workspace.as_ref().is_some_and(suits)
     }
 
     pub(super) fn workspace_to_overlay(&self, user: &User) -> Option<HostPath> {
@@ -220,7 +222,7 @@ impl Environment {
 }
 
 /// The host's ids for the image's user, unless they are ours.
-fn owner_of_copies(user: &User) -> Option<(u32, u32)> {
+pub fn owner_of_copies(user: &User) -> Option<(u32, u32)> {
     (user.powers == Powers::Container && (user.uid, user.gid) != (0, 0))
         .then(|| (Owners::on_host(user.uid), Owners::on_host(user.gid)))
 }

@@ -173,8 +173,11 @@ impl Jobs {
         };
         for (job, code) in ended {
             let status = self.judge(&job, code);
-            if let Some(note) = job.note {
-                self.state.take_up(note);
+            if job.note.is_some_and(|note| !self.state.take_up(note))
+                && matches!(status, CommandStatus::Exited(_))
+            {
+                self.notices
+                    .push("this command's folder and variables do not carry over".to_owned());
             }
             self.report(&job.socket, Ok(status));
         }

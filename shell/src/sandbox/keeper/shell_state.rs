@@ -115,7 +115,8 @@ impl ShellState {
         })
     }
 
-    pub fn take_up(&mut self, note: Note) {
+    /// Says whether the command got as far as writing it.
+    pub fn take_up(&mut self, note: Note) -> bool {
         let mut bytes = Vec::new();
         if (&note.file)
             .take(MAX_NOTE_BYTES)
@@ -131,7 +132,9 @@ impl ShellState {
                     .map(|variable| OsStr::from_bytes(variable).to_owned())
                     .collect(),
             );
+            return true;
         }
+        false
     }
 
     pub fn forget(&mut self) {
