@@ -15,6 +15,8 @@ mod failure;
 mod image;
 mod journal;
 mod limits;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+mod linking;
 mod output;
 mod paths;
 mod replay;

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand};
+use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand, Inspect};
 use crate::image::{Cache, Cleared};
 use crate::{batch, cases, signals, stderr};
 
@@ -27,6 +27,14 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     // If this fails, the worst outcome is the one that it was meant to prevent.
     drop(signals::survive_large_files());
     let arguments = go_style::normalise(arguments);
+    // A harness's usual line is spared the building of every other command's parser.
+    if arguments
+        .get(1..3)
+        .is_some_and(|start| start == ["eval", "--inspect-mode"])
+        && let Ok(Inspect { service }) = Inspect::try_parse_from(&arguments[2..])
+    {
+        return inspect::run(service);
+    }
     let inspecting = arguments
         .iter()
         .any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));

@@ -27,6 +27,14 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// What follows `nexus eval --inspect-mode`.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+pub struct Inspect {
+    #[command(flatten)]
+    pub service: ServiceFlags,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run, record, replay and grade agents

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
-use super::keeper::protocol::{Confinement, Plan, Purpose, Ready, User};
+use super::keeper::protocol::{Confinement, Network, Plan, Purpose, Ready, User};
 use super::keeper::{KEEPER_MODE, Launch};
 
 const CAUSE: &str = "confinement needs Linux";
@@ -54,8 +54,8 @@ pub fn enter(plan: &Plan) -> anyhow::Result<Entered> {
     })
 }
 
-pub fn spawn_keeper(socket: BorrowedFd, is_init: bool) -> io::Result<Pid> {
-    if is_init {
+pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<Pid> {
+    if network.is_some() {
         return Err(io::Error::other(CAUSE));
     }
     let mut keeper = Command::new(std::env::current_exe()?);

@@ -7,7 +7,6 @@ mod landlock;
 mod mount_calls;
 mod mounts;
 mod namespaces;
-mod network;
 mod seccomp;
 mod spawn;
 mod supervisor;

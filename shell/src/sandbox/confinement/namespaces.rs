@@ -1,15 +1,16 @@
 //! The `namespaces` tier. The keeper is the first process of a machine of its own, so the kernel
 //! ends every other when it exits.
 
-use std::io;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsRawFd;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
-use cap_std::fs::Dir;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, DumpableBehavior, Resource, Signal};
 
 use super::seccomp::{self, Sockets};
-use super::{Entered, ids, landlock, lower_limit, mounts, network, spawn};
+use super::{Entered, checked, ids, landlock, lower_limit, mounts, spawn};
 use crate::sandbox::Quota;
 use crate::sandbox::keeper::protocol::{
     HOST_NAME, Layout, Network, PROXY_PORT, Plan, Powers, Ready,
@@ -24,24 +25,16 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Entered> {
     rustix::system::sethostname(HOST_NAME.as_bytes())
         .context("the user namespace has no capabilities")?;
     let has_host_network = layout.network == Network::Host;
-    let built = {
-        let settings = Settings::open()?;
-        let build = || mounts::build(layout, plan);
-        let built = if has_host_network {
-            build()
-        } else {
-            network::enter_private(build)
-        }?;
-        if !has_host_network {
-            settings.tune("net/ipv4/ip_unprivileged_port_start", 0);
-        }
+    if !has_host_network {
+        raise_loopback().context("cannot raise loopback")?;
+        tune("net/ipv4/ip_unprivileged_port_start", 0);
+    }
 
-        settings.cap_processes(
-            plan.quotas.limit(Quota::Processes),
-            layout.user.uid == 0 || layout.user.powers != Powers::None,
-        )?;
-        built
-    };
+    cap_processes(
+        plan.quotas.limit(Quota::Processes),
+        layout.user.uid == 0 || layout.user.powers != Powers::None,
+    )?;
+    let built = mounts::build(layout, plan)?;
     let mut gifts = vec![built.workspace];
     if layout.network == Network::Proxied {
         gifts.push(TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?.into());
@@ -73,29 +66,20 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Entered> {
     })
 }
 
-/// `/proc/sys`, as it was before it became read-only.
-struct Settings(Dir);
+/// Changes a setting that belongs to one of our namespaces. Commands run without it too.
+fn tune(name: &str, value: u64) -> bool {
+    fs::write(format!("/proc/sys/{name}"), value.to_string()).is_ok()
+}
 
-impl Settings {
-    fn open() -> io::Result<Self> {
-        Dir::open_ambient_dir("/proc/sys", cap_std::ambient_authority()).map(Self)
+fn cap_processes(limit: u64, may_be_real_root: bool) -> io::Result<()> {
+    // The keeper counts too.
+    lower_limit(Resource::Nproc, limit.saturating_add(1))?;
+    // That limit spares the real root, but nobody can have more processes than there are ids.
+    if may_be_real_root && kernel_version() >= FIRST_KERNEL_WITH_OWN_PID_MAX.to_vec() {
+        let _ = tune("kernel/ns_last_pid", RESERVED_PIDS)
+            && tune("kernel/pid_max", RESERVED_PIDS.saturating_add(limit));
     }
-
-    /// Changes one that belongs to one of our namespaces. Commands run without it too.
-    fn tune(&self, name: &str, value: u64) -> bool {
-        self.0.write(name, value.to_string()).is_ok()
-    }
-
-    fn cap_processes(&self, limit: u64, may_be_real_root: bool) -> io::Result<()> {
-        // The keeper counts too.
-        lower_limit(Resource::Nproc, limit.saturating_add(1))?;
-        // That limit spares the real root, but nobody can have more processes than there are ids.
-        if may_be_real_root && kernel_version() >= FIRST_KERNEL_WITH_OWN_PID_MAX.to_vec() {
-            let _ = self.tune("kernel/ns_last_pid", RESERVED_PIDS)
-                && self.tune("kernel/pid_max", RESERVED_PIDS.saturating_add(limit));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 fn kernel_version() -> Vec<u32> {
@@ -106,4 +90,17 @@ fn kernel_version() -> Vec<u32> {
         .take(2)
         .map_while(|number| number.parse().ok())
         .collect()
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_flags: libc::IFF_UP as _,
+        },
+    };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as _));
+    // SAFETY: this request reads one `ifreq`, and of its union only the flags.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }

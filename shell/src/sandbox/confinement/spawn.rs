@@ -15,6 +15,7 @@ use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
 use super::{checked, ids, open_plainly};
 
+use crate::sandbox::keeper::protocol::Network;
 use crate::sandbox::keeper::{KEEPER_MODE, Launch};
 
 const NAMESPACES: c_int = libc::CLONE_NEWUSER
@@ -23,12 +24,16 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
 
-/// With `is_init`, the keeper is the first process of new namespaces.
-pub fn spawn_keeper(socket: BorrowedFd, is_init: bool) -> io::Result<Pid> {
-    let namespaces = if is_init { NAMESPACES } else { 0 };
+/// With a `network`, the keeper is the first process of new namespaces.
+pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<Pid> {
+    let namespaces = match network {
+        None => 0,
+        Some(Network::Host) => NAMESPACES,
+        Some(Network::Loopback | Network::Proxied) => NAMESPACES | libc::CLONE_NEWNET,
+    };
     let arguments = Strings::new(["nexus", KEEPER_MODE])?;
     let become_keeper = || {
-        if is_init {
+        if network.is_some() {
             ids::keep_capabilities_across_exec()?;
         }
         // SAFETY: the calls take plain numbers, and lists that end in a null pointer. The path

@@ -14,7 +14,7 @@ use crate::failure::{self, Failure};
 use crate::sandbox::confinement;
 use crate::sandbox::keeper::channel::Channel;
 use crate::sandbox::keeper::orphans;
-use crate::sandbox::keeper::protocol::{Fault, Opening, Ready, Request};
+use crate::sandbox::keeper::protocol::{Fault, Network, Opening, Ready, Request};
 
 /// How long a keeper gets to end, before the shell goes on without it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -35,17 +35,18 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 }
 
 impl Keeper {
-    pub(super) fn spawn(is_init: bool) -> io::Result<Self> {
+    /// With a `network`, in namespaces.
+    pub(super) fn spawn(network: Option<Network>) -> io::Result<Self> {
         let (socket, keepers_end) = socket_pair()?;
-        if !is_init {
+        if network.is_none() {
             orphans::adopt()?;
         }
         let pid =
-            orphans::register_keeper(|| confinement::spawn_keeper(keepers_end.as_fd(), is_init))?;
+            orphans::register_keeper(|| confinement::spawn_keeper(keepers_end.as_fd(), network))?;
         Ok(Self {
             pid,
             socket,
-            is_init,
+            is_init: network.is_some(),
         })
     }
 

@@ -194,7 +194,7 @@ impl Environment {
 
     fn begin_namespaces(&mut self, deadline: Deadline) -> io::Result<Starting> {
         // First, so that it loads while the plan is made.
-        let keeper = Keeper::spawn(true)?;
+        let keeper = Keeper::spawn(Some(self.network()))?;
         self.create_write_grants();
         let places = self.places();
         let layout = self.layout(&places);
@@ -248,7 +248,7 @@ impl Environment {
     }
 
     fn start_on_host(&mut self, tier: Tier, deadline: Deadline) -> io::Result<()> {
-        let keeper = Keeper::spawn(false)?;
+        let keeper = Keeper::spawn(None)?;
         self.create_write_grants();
         keeper.send(&self.host_plan(tier, deadline)?, &[], deadline)?;
         keeper.await_ready(deadline)?;
