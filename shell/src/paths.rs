@@ -4,10 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 /// Expands a leading `~` or `~/`.
 pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
-    match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.as_ref().to_owned(),
-    }
+    let rest = path.as_ref().strip_prefix("~").ok();
+    let expanded = rest.and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    expanded.unwrap_or_else(|| path.as_ref().to_owned())
 }
 
 /// The path made absolute, with `~` and links resolved as far as it exists. Whether it exists
