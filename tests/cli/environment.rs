@@ -253,6 +253,11 @@ fn the_description_tells_the_truth_and_is_the_same_for_every_run() {
                 "1GiB",
             ],
         );
+        if lab.has_namespaces() {
+            let proxied = |host| describe(&["--allow-command-host", host], json!({}));
+            assert_has(proxied("localhost:1"), &["Requests to localhost go to"]);
+            assert!(!proxied("a.test").contains("Requests to"));
+        }
     }
 }
 

@@ -79,3 +79,26 @@ fn apt_fetches_through_it() {
         assert_eq!(ran.results(), ["jam_1_all.deb\n"]);
     }
 }
+
+#[test]
+fn java_fetches_through_it() {
+    if lacks(&["javac"]) {
+        return;
+    }
+    let program = "class Fetch { public static void main(String[] urls) throws Exception {
+        var connection = java.net.URI.create(urls[0]).toURL().openConnection();
+        connection.setDoOutput(true);
+        connection.getOutputStream().write(\"{}\".getBytes());
+        connection.getInputStream().transferTo(System.out);
+    } }";
+    for lab in under_namespaces() {
+        let server = Server::start([Reply::ok("plum")]);
+        lab.write("project/Fetch.java", program);
+        let grant = format!("--allow-command-host={}", server.address);
+        let fetch = format!("java Fetch.java {} 2>log || cat log", server.url());
+        assert_eq!(
+            lab.commands(&["--workspace=project", &grant], &[&fetch]),
+            ["plum"]
+        );
+    }
+}
