@@ -80,12 +80,11 @@ impl Environment {
             format!("The workspace is {}.", workdir.display()),
             network,
         ];
-        if let (Network::Proxied, names @ [_, ..]) =
-            (self.network(), &self.proxied_loopback_names()[..])
-        {
+        let proxied = self.proxied_loopback_names();
+        if self.network() == Network::Proxied && !proxied.is_empty() {
             sentences.push(format!(
                 "Requests to {} go to that proxy too, so turn it off to reach your own servers.",
-                listed(names.iter())
+                listed(proxied.iter())
             ));
         }
         if self.policy.image.is_some() || self.has_workspace_to_overlay() {

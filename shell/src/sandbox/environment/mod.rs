@@ -21,7 +21,7 @@ use self::layout::Places;
 pub use self::paths::{Opened, Root, open_granted};
 use self::proxy::Proxy;
 pub use self::workspace::Workspace;
-use super::keeper::protocol::{Confinement, Plan};
+use super::keeper::protocol::{Confinement, Plan, User};
 use super::policy::Probed;
 use super::{Isolation, Policy, confinement};
 use crate::deadline::Deadline;
@@ -269,13 +269,7 @@ impl Environment {
             .iter()
             .filter(|grant| !grant.exists() && is_as_resolved(grant))
         {
-            let owner = workspace::owner_of_copies(&self.user());
-            let hand_over = |()| {
-                owner.map_or(Ok(()), |(uid, gid)| {
-                    std::os::unix::fs::lchown(grant, Some(uid), Some(gid))
-                })
-            };
-            if let Err(error) = std::fs::create_dir_all(grant).and_then(hand_over) {
+            if let Err(error) = create_folder_for(&self.user(), grant) {
                 self.warnings.push(format!(
                     "--allow-write: cannot create {}: {error}",
                     grant.display()
@@ -298,4 +292,12 @@ impl Environment {
 
 fn boot_failure(cause: &str) -> Failure {
     Failure::new(ErrorCode::EngineBoot, format!("engine boot: {cause}"))
+}
+
+fn create_folder_for(user: &User, path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)?;
+    if let Some((uid, gid)) = workspace::owner_on_host(user) {
+        std::os::unix::fs::lchown(path, Some(uid), Some(gid))?;
+    }
+    Ok(())
 }

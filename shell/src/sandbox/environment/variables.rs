@@ -91,9 +91,10 @@ impl Environment {
     }
 
     fn point_at_proxy(&self, variables: &mut BTreeMap<String, String>) {
+        let proxied = self.proxied_loopback_names();
         let direct: Vec<_> = LOOPBACK_NAMES
             .into_iter()
-            .filter(|name| !self.proxied_loopback_names().contains(name))
+            .filter(|name| !proxied.contains(name))
             .collect();
         variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
         let address = format!("http://127.0.0.1:{PROXY_PORT}");
@@ -111,7 +112,7 @@ impl Environment {
         }));
         *options += " -Daether.connector.http.useSystemProperties=true";
         // Java adds all of loopback to any list that is not empty.
-        if direct.len() < LOOPBACK_NAMES.len() {
+        if !proxied.is_empty() {
             *options += " -Dhttp.nonProxyHosts=";
         }
     }

@@ -120,7 +120,7 @@ impl Environment {
 
     pub(super) fn workspace_to_overlay(&self, user: &User) -> Option<HostPath> {
         let path = self.workspace.as_ref()?.path.clone();
-        (owner_of_copies(user).is_none() && self.has_workspace_to_overlay()).then(|| HostPath {
+        (owner_on_host(user).is_none() && self.has_workspace_to_overlay()).then(|| HostPath {
             hidden: self.hidden_in(&path),
             path,
         })
@@ -150,7 +150,7 @@ impl Environment {
         user: &User,
         deadline: Deadline,
     ) -> Result<(), Failure> {
-        self.copy_in(&Dir::from(folder), owner_of_copies(user), deadline)
+        self.copy_in(&Dir::from(folder), owner_on_host(user), deadline)
             .map_err(|(path, error)| match error.kind() {
                 io::ErrorKind::StorageFull => boot_failure(&format!(
                     "the workspace does not fit in {}",
@@ -222,7 +222,7 @@ impl Environment {
 }
 
 /// The host's ids for the image's user, unless they are ours.
-pub fn owner_of_copies(user: &User) -> Option<(u32, u32)> {
+pub(super) fn owner_on_host(user: &User) -> Option<(u32, u32)> {
     (user.powers == Powers::Container && (user.uid, user.gid) != (0, 0))
         .then(|| (Owners::on_host(user.uid), Owners::on_host(user.gid)))
 }
