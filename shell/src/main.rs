@@ -26,6 +26,7 @@ mod scratch;
 mod service;
 mod signals;
 mod stderr;
+mod streams;
 mod task;
 mod text;
 mod wasm;

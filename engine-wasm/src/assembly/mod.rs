@@ -159,6 +159,11 @@ fn assemble(
     let models = Models::connect(boot, catalog, stand_ins.replies, roles);
     let models = boot.findings.note(models)?;
     boot.sections.sort_by_key(|(id, _)| *id);
+    let runtime = Runtime::new(models, toolbox, gates, planner, &boot.sections);
+    for tool in runtime.visible_tools() {
+        boot.findings
+            .note(runtime.models.verify_tool_name(&tool.spec.name));
+    }
     let context = Context::main(
         Rc::clone(boot.host),
         Rc::clone(journal),
@@ -177,7 +182,7 @@ fn assemble(
         needs: std::mem::take(&mut boot.needs),
         agent,
         main: Conversation::new(context, History::capped(cap)),
-        runtime: Runtime::new(models, toolbox, gates, planner, &boot.sections),
+        runtime,
     })
 }
 

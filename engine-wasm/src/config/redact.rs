@@ -44,7 +44,13 @@ impl Position {
     fn enter(self, name: &str, value: &Value) -> Self {
         // Elsewhere a mapping of that name is a role, or describes a field of a JSON Schema.
         let holds_the_key = !value.is_object() || self.in_provider && name == "api_key";
-        let is_secret = is_secret_name(name) || self.in_provider && is_meant_as_api_key(name);
+        let is_secret = match (name, value) {
+            // A key file is given by its path, or as its text.
+            ("sa_key_file" | "service_account_json", Value::String(text)) => {
+                text.contains(['{', '\n'])
+            }
+            _ => is_secret_name(name) || self.in_provider && is_meant_as_api_key(name),
+        };
         Self {
             under_secret_name: self.under_secret_name || holds_the_key && is_secret,
             in_provider: self.in_provider || name.starts_with("nexus.llm.") || name == "models",
@@ -130,9 +136,14 @@ fn collect_entries(map: &Map<String, Value>, position: Position, keys: &mut Vec<
             keys.extend(keys_in(name));
         }
         match (name.as_str(), value) {
-            ("base_url", Value::String(url)) => keys.extend(url_credentials(url).map(String::from)),
-            ("api_key_env", Value::String(text)) if !can_name_a_variable(text) => {
-                keys.push(text.clone())
+            ("base_url" | "endpoint", Value::String(url)) => {
+                keys.extend(url_credentials(url).map(String::from));
+            }
+            (name, Value::String(text))
+                if name.strip_suffix("_env").is_some_and(is_secret_name)
+                    && !can_name_a_variable(text) =>
+            {
+                keys.push(text.clone());
             }
             _ => {}
         }

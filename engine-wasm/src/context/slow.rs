@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Context, Interrupt};
 use crate::executor;
-use crate::host::{Command, CommandOutput, Endpoint, HttpReply, TransportFault};
+use crate::host::{Command, CommandOutput, Endpoint, HttpReply, ModelCall, TransportFault};
 
 /// The conversation's cutoff came first.
 pub struct OutOfTime;
@@ -56,14 +56,13 @@ impl Context {
     pub async fn post(
         &self,
         endpoint: Endpoint,
-        model: &str,
-        body: &str,
+        call: &ModelCall,
     ) -> Result<Result<HttpReply, TransportFault>, OutOfTime> {
         let left = self.time_to_cutoff();
         let sent = self
             .shared
             .executor
-            .when_done(self.host().send(endpoint, model, body));
+            .when_done(self.host().send(endpoint, call));
         let done = match left {
             Some(left) => executor::before(self.timer(left), sent)
                 .await

@@ -1,9 +1,10 @@
 //! What the two sides say.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use nexus_contract::events::AskedCall;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::text::Text;
 
@@ -31,18 +32,37 @@ pub struct Reply {
     pub calls: Vec<AskedCall>,
     /// The token limit ended the reply.
     pub cut_off: bool,
-    pub native: Native,
+    pub native: Option<Native>,
 }
 
-/// What a vendor wants back untouched, such as signed thinking. Only that vendor gets it.
-#[derive(Default)]
-pub enum Native {
-    #[default]
-    Nothing,
-    AnthropicBlocks(Vec<Value>),
-    GeminiParts(Vec<Value>),
-    /// The unknown fields of the message, and of each call.
-    OpenAiExtras(Map<String, Value>, Vec<Map<String, Value>>),
+/// A reply in its API's own format, with what its author wants back untouched, such as signed
+/// thinking. Any other model or server would refuse that.
+pub struct Native {
+    author: String,
+    pub parts: Vec<Value>,
+    /// A digest of the request, if the thinking is valid only after the same one.
+    pub prefix: Option<u64>,
+    is_retired: Cell<bool>,
+}
+
+impl Native {
+    pub fn new(author: String, parts: Vec<Value>, prefix: Option<u64>) -> Self {
+        Self {
+            author,
+            parts,
+            prefix,
+            is_retired: Cell::new(false),
+        }
+    }
+
+    pub fn is_for(&self, author: &str) -> bool {
+        self.author == author && !self.is_retired.get()
+    }
+
+    /// Its own author has refused it, so from now on the reply goes back as text and calls alone.
+    pub fn retire(&self) {
+        self.is_retired.set(true);
+    }
 }
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Message;
+use super::{Message, Native};
 
 #[derive(Serialize)]
 pub struct ToolSpec {
@@ -26,6 +26,10 @@ pub enum ToolChoice {
 }
 
 impl ToolChoice {
+    pub fn is_forced(&self) -> bool {
+        matches!(self, Self::Required | Self::Named(_))
+    }
+
     pub fn describe(&self) -> String {
         match self {
             Self::Auto => "auto".to_owned(),
@@ -43,7 +47,19 @@ pub struct Prompt<'a> {
     pub choice: Option<&'a ToolChoice>,
 }
 
-impl Prompt<'_> {
+impl<'a> Prompt<'a> {
+    /// The replies that go back to `author` as it wrote them.
+    pub fn natives_for(&self, author: &str) -> impl Iterator<Item = &'a Native> {
+        self.messages
+            .iter()
+            .filter_map(move |message| match message {
+                Message::Assistant(reply, _) => {
+                    reply.native.as_ref().filter(|it| it.is_for(author))
+                }
+                Message::User(_) => None,
+            })
+    }
+
     /// The tools to declare. A history with calls in it needs their definitions even when no
     /// further call is wanted.
     pub fn declared_tools(&self) -> &[&ToolSpec] {

@@ -10,8 +10,8 @@ use nexus_contract::json;
 use super::bindings::nexus::engine::waiting::Pending;
 use super::bindings::nexus::engine::{clock, commands, files, http, journal, patterns, waiting};
 use super::{
-    Chunk, Command, CommandOutput, Endpoint, Entry, FileError, Handle, Host, HttpReply, KeySource,
-    Refusal, RegexId, Root, SchemaId, Surroundings, TransportFault, Vendor,
+    Chunk, Command, CommandOutput, Connection, Endpoint, Entry, FileError, Handle, Host, HttpReply,
+    ModelCall, Refusal, RegexId, Root, SchemaId, Server, Surroundings, TransportFault,
 };
 
 #[derive(Default)]
@@ -100,17 +100,12 @@ impl Host for Imports {
         files::entries(root, path)
     }
 
-    fn connect(
-        &self,
-        vendor: Vendor,
-        base_url: Option<&str>,
-        key: &KeySource,
-    ) -> Result<Endpoint, Vec<Refusal>> {
-        http::connect(vendor, base_url, key)
+    fn connect(&self, server: &Server) -> Result<Connection, Vec<Refusal>> {
+        http::connect(server)
     }
 
-    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Handle {
-        self.keep(http::send(endpoint, model, body))
+    fn send(&self, endpoint: Endpoint, call: &ModelCall) -> Handle {
+        self.keep(http::send(endpoint, call))
     }
 
     fn receive(&self, sent: Handle) -> Result<HttpReply, TransportFault> {

@@ -8,7 +8,10 @@ pub use bindings::nexus::engine::clock::Surroundings;
 pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus, Shell};
 pub use bindings::nexus::engine::files::{Chunk, Entry, FileError, Root};
 pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
-pub use bindings::nexus::engine::http::{Endpoint, HttpReply, KeySource, TransportFault, Vendor};
+pub use bindings::nexus::engine::http::{
+    Api, Azure, Bedrock, Connection, Endpoint, HttpReply, KeySource, ModelCall, Platform, Server,
+    TransportFault, Vendor, Vertex,
+};
 pub use bindings::nexus::engine::patterns::{Regex as RegexId, Schema as SchemaId};
 pub use bindings::nexus::engine::protocol::{
     ErrorCode, Failure, Request, Response, Tokens, ToolCall,
@@ -41,13 +44,8 @@ pub trait Host {
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError>;
     fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError>;
 
-    fn connect(
-        &self,
-        vendor: Vendor,
-        base_url: Option<&str>,
-        key: &KeySource,
-    ) -> Result<Endpoint, Vec<Refusal>>;
-    fn send(&self, endpoint: Endpoint, model: &str, body: &str) -> Handle;
+    fn connect(&self, server: &Server) -> Result<Connection, Vec<Refusal>>;
+    fn send(&self, endpoint: Endpoint, call: &ModelCall) -> Handle;
     fn receive(&self, sent: Handle) -> Result<HttpReply, TransportFault>;
 
     fn describe_environment(&self) -> Result<String, String>;

@@ -1,4 +1,4 @@
-//! The providers that a config activates, and the keys that they all have.
+//! The providers that a config activates.
 
 use super::provider::Provider;
 use crate::plugin::{Boot, Invalid, Plugin};
@@ -21,42 +21,4 @@ impl Plugin for Fallback {
         catalog.fallback = true;
         Ok(())
     }
-}
-
-/// Declares a provider's settings: the common keys, then its own.
-macro_rules! provider_settings {
-    ($(#[$doc:meta])* $name:ident for $vendor:ident { $($own:tt)* } no_effect { $($idle:tt)* }) => {
-        settings! {
-            $(#[$doc])*
-            pub struct $name {
-                /// Wins over the environment. Stored copies of the config leave it out.
-                api_key: String,
-                /// The variable that holds the key. Any but the usual one needs `--allow-key-env`.
-                api_key_env: String,
-                /// Another server. It needs `--allow-net`, and never gets the usual key.
-                base_url: String,
-                /// Prices in US dollars by model, for the cost in the journal.
-                pricing: super::pricing::Prices,
-                retry: super::retry::Retry,
-                $($own)*
-            }
-            no_effect { debug: bool, $($idle)* }
-        }
-
-        impl $name {
-            fn register(mut self, boot: &crate::plugin::Boot, catalog: &mut super::catalog::Catalog) {
-                use std::mem::take;
-                catalog.providers.push(super::provider::Provider {
-                    id: boot.id.clone(),
-                    vendor: crate::host::Vendor::$vendor,
-                    base_url: take(&mut self.base_url),
-                    key: super::provider::key_source(take(&mut self.api_key), take(&mut self.api_key_env)),
-                    prices: take(&mut self.pricing),
-                    retry: take(&mut self.retry),
-                    endpoint: None,
-                    dialect: Box::new(self),
-                });
-            }
-        }
-    };
 }

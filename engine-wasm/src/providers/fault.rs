@@ -9,9 +9,8 @@ use crate::host::{HttpReply, TransportFault};
 
 const MAX_QUOTED_CHARS: usize = 500;
 
-/// Error types and statuses that no retry can cure, as the three vendors spell them.
-const PERMANENT: [&str; 11] = [
-    "insufficient_quota",
+/// Error types and statuses that no retry can cure, as the vendors spell them.
+const PERMANENT: [&str; 13] = [
     "invalid_api_key",
     "context_length_exceeded",
     "invalid_request_error",
@@ -19,6 +18,9 @@ const PERMANENT: [&str; 11] = [
     "permission_error",
     "not_found_error",
     "billing_error",
+    "invalid_prompt",
+    "validationException",
+    "accessDeniedException",
     "INVALID_ARGUMENT",
     "PERMISSION_DENIED",
     "UNAUTHENTICATED",
@@ -27,6 +29,8 @@ const PERMANENT: [&str; 11] = [
 #[derive(Default)]
 pub struct Fault {
     pub message: String,
+    /// What the server said of a request that it refused: its words, its code and the field.
+    pub particulars: String,
     /// Set when the status was not a success.
     pub status: Option<u16>,
     /// Set when more is known than the status tells.
@@ -52,6 +56,13 @@ impl Fault {
         }
     }
 
+    pub fn for_good(self) -> Self {
+        Self {
+            retryable: Some(false),
+            ..self
+        }
+    }
+
     pub fn billed(self, usage: Option<Usage>) -> Self {
         Self {
             usage: usage.unwrap_or_default(),
@@ -60,22 +71,22 @@ impl Fault {
     }
 
     pub fn from_status(reply: &HttpReply) -> Self {
-        let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+        let body: Value = json::from_python(&reply.body).unwrap_or_default();
+        // Google's streaming addresses wrap an error in a list.
+        let body = body.get(0).unwrap_or(&body);
         let error = &body["error"];
-        let out_of_credit =
-            error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
-        let detail = message_of(error)
-            .or_else(|| message_of(&body))
-            .unwrap_or(&reply.body);
+        let detail = message_of(error).or_else(|| message_of(body));
+        let detail = quote(detail.unwrap_or(&reply.body));
         let hint = match reply.status {
             300..400 => "; redirects are not followed, so use the final URL",
             404 => "; check the model's name and the base URL, which often ends in /v1",
             _ => "",
         };
         Self {
-            message: format!("HTTP {}: {}{hint}", reply.status, quote(detail)),
+            message: format!("HTTP {}: {detail}{hint}", reply.status),
+            particulars: format!("{detail} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
-            retryable: if out_of_credit {
+            retryable: if is_out_of_credit(error) {
                 Some(false)
             } else {
                 reply.should_retry
@@ -95,7 +106,7 @@ impl Fault {
             .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
-        if named_permanent || client_error {
+        if named_permanent || client_error || is_out_of_credit(error) {
             Self::permanent(message)
         } else {
             Self::transient(message)
@@ -104,7 +115,11 @@ impl Fault {
 }
 
 impl From<TransportFault> for Fault {
-    fn from(TransportFault { message, retryable }: TransportFault) -> Self {
+    fn from(
+        TransportFault {
+            message, retryable, ..
+        }: TransportFault,
+    ) -> Self {
         Self {
             message,
             retryable: Some(retryable),
@@ -123,7 +138,14 @@ pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
 }
 
 fn message_of(error: &Value) -> Option<&str> {
-    error.as_str().or_else(|| error["message"].as_str())
+    let spellings = [error, &error["message"], &error["Message"]];
+    spellings.into_iter().find_map(Value::as_str)
+}
+
+/// These come as a 429, like a rate limit, but waiting does not cure them.
+fn is_out_of_credit(error: &Value) -> bool {
+    [&error["code"], &error["type"]].contains(&&"insufficient_quota".into())
+        || error["details"]["error_code"] == "enforced_spend_limit_reached"
 }
 
 /// Gemini gives its wait in the body, as a `RetryInfo` detail.

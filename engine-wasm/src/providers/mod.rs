@@ -1,27 +1,28 @@
-//! Model calls: which model a role means, how each vendor spells a request, and what to do when
-//! one fails.
+//! Model calls: which model a role means, how each API spells a request, and what to do when one
+//! fails. Where a request goes, and with what credentials, is the shell's to decide.
 
-#[macro_use]
-mod catalog;
-
-mod anthropic;
+mod apis;
+mod call;
 mod canned;
-mod dialect;
+mod catalog;
+mod completion;
+mod effort;
+mod families;
 mod fault;
-mod gemini;
+mod lessons;
 mod models;
-mod openai;
+mod plugins;
 mod pricing;
 mod provider;
 mod retry;
 mod roles;
+mod stop;
+mod tool_names;
 
-pub use anthropic::Anthropic;
 pub use canned::CannedReplies;
 pub use catalog::{Catalog, Fallback};
-pub use gemini::Gemini;
 pub use models::{Answered, Models};
-pub use openai::OpenAi;
+pub use plugins::{Anthropic, Gemini, OpenAi};
 pub use pricing::{Price, Prices, price_of};
 #[cfg(test)]
 pub use roles::Role;

@@ -2,15 +2,18 @@
 
 use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
 
+use super::call::{Call, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
-use super::dialect::{Completion, is_blank};
+use super::completion::{Completion, is_blank};
 use super::pricing::{Price, price_of};
-use super::provider::{Provider, Unanswered};
+use super::provider::Provider;
 use super::roles::{Roles, Target};
+use super::stop::Ending;
+use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
-use crate::conversation::{Prompt, Reply};
+use crate::conversation::{Native, Prompt, Reply};
 use crate::host::Vendor;
 use crate::plugin::Boot;
 
@@ -107,9 +110,21 @@ impl Models {
             .try_for_each(|target| self.verify(target))
     }
 
+    /// Whether every provider in use takes a tool of this name.
+    pub fn verify_tool_name(&self, name: &str) -> Result<(), String> {
+        if self.canned.is_some() {
+            return tool_names::LOOSEST.verify(name, "every vendor");
+        }
+        let mut targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
+        targets.try_for_each(|target| {
+            let Provider { id, server, .. } = &self.providers[self.provider_for(&target)?];
+            NameRule::of(server.vendor).verify(name, id)
+        })
+    }
+
     fn verify(&self, target: &Target) -> Result<(), String> {
         // A local server that holds one model needs no name for it.
-        match self.providers[self.provider_for(target)?].vendor {
+        match self.providers[self.provider_for(target)?].server.vendor {
             Vendor::Anthropic | Vendor::Gemini if target.model.is_empty() => {
                 Err("core.models: no model is named; add `default: main` and `main: {provider: …, model: …}`"
                     .to_owned())
@@ -234,10 +249,15 @@ impl Models {
             request.provider = provider.id.clone();
             request.model = target.model.clone();
             request.max_tokens = target.max_tokens;
-            request.reasoning = provider.dialect.reasoning();
+            request.reasoning = provider.reasoning(target);
+            (request.temperature, request.top_p) = (target.temperature, target.top_p);
+            request.seed = target.seed;
             context.emit(Event::LlmRequest(request.clone()));
-            match provider.complete(context, target, prompt).await {
-                Ok(completion) => return Ok(accept(context, provider, target, completion)),
+            match Call::new(provider, context, target, prompt)
+                .complete()
+                .await
+            {
+                Ok(completed) => return Ok(accept(context, provider, target, completed)),
                 Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
                 Err(Unanswered::Failed(cause)) => {
                     failures.push(format!("{} ({}): {cause}", provider.id, target.model))
@@ -280,14 +300,21 @@ fn accept(
     context: &Context,
     provider: &Provider,
     target: &Target,
-    completion: Completion,
+    (completion, native): (Completion, Native),
 ) -> Answered {
     let Completion {
-        mut reply,
+        content,
+        ending,
         finish_reason,
         model,
         usage,
     } = completion;
+    let mut reply = Reply {
+        text: content.text,
+        calls: content.calls,
+        cut_off: ending == Ending::CutOff,
+        native: Some(native),
+    };
     for call in reply.calls.iter_mut().filter(|call| call.id.is_empty()) {
         call.id = context.new_id("call");
     }
@@ -298,6 +325,11 @@ fn accept(
     };
     if usage.is_none() {
         warn("the reply has no usage, so the token totals are too low");
+    }
+    if ending == Ending::Unfamiliar {
+        warn(&format!(
+            "the reply ended with {finish_reason:?}, which is taken to mean that it is whole"
+        ));
     }
     if reply.calls.is_empty() && reply.cut_off {
         warn(&format!(
@@ -314,9 +346,10 @@ fn accept(
         price_of(&provider.prices, &target.model).or_else(|| price_of(&provider.prices, &model));
     let response = LlmResponse {
         content: reply.text.clone(),
+        reasoning: content.reasoning,
         tool_calls: reply.calls.clone(),
         cost_usd: price.map_or(0.0, |price| {
-            price.cost(&usage, provider.dialect.caches_for_an_hour())
+            price.cost(&usage, provider.options.cache.lasts_an_hour())
         }),
         usage,
         model,

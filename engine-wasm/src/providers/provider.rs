@@ -1,159 +1,124 @@
-//! One provider: its endpoint, and the loop of attempts at a call.
+//! One provider: its server, its settings, and what it has learnt of its models.
 
-use std::time::Duration;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError};
-
-use super::dialect::{Completion, Dialect};
-use super::fault::Fault;
+use super::apis::Options;
+use super::families::Profile;
 use super::pricing::Prices;
 use super::retry::Retry;
 use super::roles::Target;
-use crate::context::{Context, OutOfTime};
-use crate::conversation::Prompt;
-use crate::host::{Endpoint, GrantKind, HttpReply, KeySource, Refusal, TransportFault, Vendor};
+use crate::context::Context;
+use crate::host::{Api, Connection, GrantKind, Platform, Refusal, Server, Vendor};
 use crate::plugin::Boot;
 
-/// Why a provider gave no completion.
-pub enum Unanswered {
-    Failed(String),
-    OutOfTime,
-}
-
-impl From<OutOfTime> for Unanswered {
-    fn from(_: OutOfTime) -> Self {
-        Self::OutOfTime
-    }
-}
+/// Where a stream has an address of its own, which gateways and cloud permissions often lack,
+/// only a reply that may be longer than this is streamed.
+const MAX_TOKENS_IN_ONE_PIECE: u64 = 4096;
 
 pub struct Provider {
     pub id: String,
-    pub vendor: Vendor,
-    pub base_url: String,
-    pub key: KeySource,
+    pub server: Server,
     pub prices: Prices,
     pub retry: Retry,
-    /// `None` until connected, which mocks never need.
-    pub endpoint: Option<Endpoint>,
-    pub dialect: Box<dyn Dialect>,
+    pub options: Options,
+    pub overrides: Overrides,
+    pub idle_timeout_ms: u64,
+    pub keeps_think_tags: bool,
+    pub state: State,
 }
 
-pub fn key_source(inline: String, variable: String) -> KeySource {
-    match (inline.is_empty(), variable.is_empty()) {
-        (false, _) => KeySource::Inline(inline),
-        (true, false) => KeySource::Variable(variable),
-        (true, true) => KeySource::Usual,
-    }
+/// What the config says in place of what we would infer.
+#[derive(Default)]
+pub struct Overrides {
+    pub api: Option<Api>,
+    pub streams: Option<bool>,
+    pub reasons: bool,
+    /// Azure's name for the model.
+    pub deployment: Option<String>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// `None` until connected, which mocks never need.
+    pub connection: Option<Connection>,
+    /// By whole target, since what a model refuses may depend on the role's other settings.
+    learnt: RefCell<Vec<(Target, Profile)>>,
+    told: RefCell<BTreeSet<String>>,
 }
 
 impl Provider {
     pub fn connect(&mut self, boot: &mut Boot) {
         boot.id.clone_from(&self.id);
-        let base_url = Some(self.base_url.as_str()).filter(|url| !url.is_empty());
-        match boot.host.connect(self.vendor, base_url, &self.key) {
-            Ok(endpoint) => self.endpoint = Some(endpoint),
-            Err(refusals) => {
-                for refusal in refusals {
-                    let key = match &refusal {
-                        Refusal::Ungranted(grant) if grant.kind == GrantKind::KeyEnv => {
-                            "api_key_env"
-                        }
-                        Refusal::Ungranted(_) => "base_url",
-                        Refusal::Missing(_) | Refusal::Failed(_) => "",
-                    };
-                    if let Err(invalid) = boot.granted::<()>(key, Err(refusal)) {
-                        boot.reject(invalid);
-                    }
-                }
+        let refusals = match boot.host.connect(&self.server) {
+            Ok(connection) => return self.state.connection = Some(connection),
+            Err(refusals) => refusals,
+        };
+        for refusal in refusals {
+            let key = match (&refusal, &self.server.platform) {
+                (Refusal::Ungranted(grant), Platform::Direct) => match grant.kind {
+                    GrantKind::KeyEnv => "api_key_env",
+                    _ => "base_url",
+                },
+                _ => "",
+            };
+            if let Err(invalid) = boot.granted::<()>(key, Err(refusal)) {
+                boot.reject(invalid);
             }
         }
     }
 
-    /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
-    pub async fn complete(
-        &self,
-        context: &Context,
-        target: &Target,
-        prompt: &Prompt<'_>,
-    ) -> Result<Completion, Unanswered> {
-        let endpoint = self
-            .endpoint
-            .ok_or_else(|| Unanswered::Failed("the provider is not connected".to_owned()))?;
-        let mut body = self.dialect.encode(target, prompt);
-        let (mut attempt, mut retries) = (0, 0);
-        loop {
-            attempt += 1;
-            let journal = |fault: &Fault, retry_in_ms| {
-                context.emit(Event::LlmError(LlmError {
-                    provider: self.id.clone(),
-                    model: target.model.clone(),
-                    attempt,
-                    error: fault.message.clone(),
-                    retry_in_ms,
-                    usage: fault.usage.clone(),
-                }));
-            };
-            let posted = context.post(endpoint, &target.model, &body).await;
-            let received =
-                posted.inspect_err(|cause| journal(&Fault::permanent(cause.to_string()), None))?;
-            let fault = match self.read(received) {
-                Ok(completion) => return Ok(completion),
-                Err(fault) => fault,
-            };
-            let wait = if let Some(respelt) = self.respell(&body, &fault, target, prompt) {
-                body = respelt;
-                Some(0)
-            } else {
-                retries += 1;
-                self.retry.wait(&fault, retries - 1, context.jitter())
-            };
-            let remark = match wait {
-                Some(wait) if wait < context.host().time_left() => {
-                    journal(&fault, Some(wait));
-                    context.sleep(wait).await?;
-                    continue;
-                }
-                Some(wait) => format!(
-                    "; waiting {} to retry would pass the deadline",
-                    duration::format(Duration::from_millis(wait))
-                ),
-                None if attempt > 1 => format!(" (after {attempt} attempts)"),
-                None => String::new(),
-            };
-            journal(&fault, None);
-            return Err(Unanswered::Failed(fault.message + &remark));
+    pub fn profile(&self, target: &Target) -> Profile {
+        let learnt = self.state.learnt.borrow();
+        if let Some((_, profile)) = learnt.iter().find(|(known, _)| known == target) {
+            return profile.clone();
         }
+        let mut profile = Profile::of(self.server.vendor, &target.model);
+        let connection = self.state.connection.as_ref();
+        let serves_responses = connection.is_some_and(|it| it.serves_responses);
+        let of_server = serves_responses.then_some(Api::Responses);
+        profile.api = self.overrides.api.or(of_server).unwrap_or(profile.api);
+        profile.reasons |= self.overrides.reasons;
+        profile.limits_completion_tokens |= self.overrides.reasons;
+        profile
     }
 
-    fn read(&self, received: Result<HttpReply, TransportFault>) -> Result<Completion, Fault> {
-        let reply = received?;
-        if !(200..300).contains(&reply.status) {
-            return Err(Fault::from_status(&reply));
-        }
-        let completion = self.dialect.decode(&reply.body)?;
-        if completion.is_empty_for_no_reason() {
-            return Err(
-                Fault::transient("HTTP 200 held no text, no call and no reason for that")
-                    .billed(completion.usage),
+    pub fn remember(&self, target: &Target, profile: &Profile) {
+        let mut learnt = self.state.learnt.borrow_mut();
+        learnt.retain(|(known, _)| known != target);
+        learnt.push((target.clone(), profile.clone()));
+    }
+
+    pub fn streams(&self, target: &Target, profile: &Profile) -> bool {
+        // A stream of Chat Completions has no usage without the second.
+        let is_refused = ["stream", "stream_options"].map(|field| profile.refused.contains(field));
+        let has_own_address = self.server.vendor == Vendor::Gemini
+            || matches!(
+                self.server.platform,
+                Platform::Bedrock(_) | Platform::Vertex(_)
             );
-        }
-        Ok(completion)
+        let by_default = !has_own_address || target.max_tokens > MAX_TOKENS_IN_ONE_PIECE;
+        self.overrides.streams.unwrap_or(by_default) && !is_refused.contains(&true)
     }
 
-    /// A better body than the one that was refused. A call that overlaps this one may have been
-    /// the first to learn it.
-    fn respell(
-        &self,
-        refused: &str,
-        fault: &Fault,
-        target: &Target,
-        prompt: &Prompt,
-    ) -> Option<String> {
-        if !self.dialect.adapt(target, fault) {
-            return None;
+    /// Tells the user how a request departs from the config, once in a run.
+    pub fn tell(&self, context: &Context, target: &Target, departure: &str) {
+        let notice = format!("{}: {departure}", target.model);
+        if self.state.told.borrow_mut().insert(notice.clone()) {
+            context.notice(&self.id, &notice);
         }
-        let body = self.dialect.encode(target, prompt);
-        (body != refused).then_some(body)
+    }
+
+    /// How much thinking is asked for, as the journal has it.
+    pub fn reasoning(&self, target: &Target) -> Option<String> {
+        let of_role = target.reasoning_effort.map(|it| it.name().to_owned());
+        let budget = self.options.thinking.as_ref().map(|thinking| {
+            let tokens = match self.server.vendor {
+                Vendor::Anthropic => thinking.claude_budget(),
+                _ => thinking.budget.unwrap_or_default(),
+            };
+            format!("{tokens} tokens")
+        });
+        of_role.or(self.options.effort.clone()).or(budget)
     }
 }

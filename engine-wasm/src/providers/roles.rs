@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use super::effort::Effort;
 use crate::config::{self, Findings, Open};
 
 const DEFAULT_MAX_TOKENS: u64 = 4096;
 
 settings! {
-    #[derive(Clone)]
+    #[derive(Clone, PartialEq)]
     pub struct Target {
         /// A provider's plugin id. The first active provider if empty.
         pub provider: String,
         pub model: String,
         /// The default role's if unset, else 4096.
         pub max_tokens: u64,
+        pub temperature: Option<f64>,
+        pub top_p: Option<f64>,
+        pub seed: Option<i64>,
+        pub reasoning_effort: Option<Effort>,
     }
 }
 
@@ -24,6 +29,10 @@ settings! {
         provider: String,
         model: String,
         max_tokens: u64,
+        temperature: Option<f64>,
+        top_p: Option<f64>,
+        seed: Option<i64>,
+        reasoning_effort: Option<Effort>,
         /// A fan-out list, of which the first entry is used.
         providers: Vec<Open<Target>>,
     }
@@ -33,6 +42,35 @@ settings! {
 }
 
 shapes! { pub enum Role { Map(Open<Single>), List(Vec<Open<Target>>) } }
+
+impl Role {
+    fn into_chain(self, path: &str) -> Result<Vec<Target>, String> {
+        let chain = match self {
+            Self::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
+            Self::Map(Open(single)) => vec![single.into_target()],
+        };
+        if chain.iter().any(|target| target.top_p > Some(1.0)) {
+            return Err(format!("{path}: top_p must be from 0 to 1"));
+        }
+        Ok(chain)
+    }
+}
+
+impl Single {
+    fn into_target(self) -> Target {
+        let own = Target {
+            provider: self.provider,
+            model: self.model,
+            max_tokens: self.max_tokens,
+            temperature: self.temperature,
+            top_p: self.top_p,
+            seed: self.seed,
+            reasoning_effort: self.reasoning_effort,
+        };
+        let first = self.providers.into_iter().next();
+        first.map_or(own, |Open(first)| first)
+    }
+}
 
 pub struct Roles {
     /// No chain is empty.
@@ -58,30 +96,13 @@ impl Roles {
             .filter(|(_, value)| value.is_object() || value.is_array())
         {
             let mut findings = Findings::default();
-            let chain = match config::read(&format!("core.models.{name}"), value, &mut findings) {
-                Some(Role::Map(Open(Single {
-                    provider,
-                    model,
-                    max_tokens,
-                    providers,
-                    ..
-                }))) => {
-                    let first = providers.into_iter().next();
-                    vec![first.map_or(
-                        Target {
-                            provider,
-                            model,
-                            max_tokens,
-                        },
-                        |first| first.0,
-                    )]
-                }
-                Some(Role::List(chain)) => chain.into_iter().map(|Open(target)| target).collect(),
-                None => {
-                    broken.insert(name.clone(), findings.errors.join("\n"));
-                    vec![Target::default()]
-                }
-            };
+            let path = format!("core.models.{name}");
+            let role = config::read::<Role>(&path, value, &mut findings);
+            let chain = role.and_then(|role| findings.note(role.into_chain(&path)));
+            let chain = chain.unwrap_or_else(|| {
+                broken.insert(name.clone(), findings.errors.join("\n"));
+                vec![Target::default()]
+            });
             warnings.extend(findings.warnings.into_iter().chain(findings.errors));
             chains.extend((!chain.is_empty()).then(|| (name.clone(), chain)));
         }

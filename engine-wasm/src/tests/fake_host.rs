@@ -9,8 +9,9 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::host::{
-    Chunk, Command, CommandOutput, CommandStatus, Endpoint, Entry, FileError, Handle, Host,
-    HttpReply, KeySource, Refusal, RegexId, Root, SchemaId, Surroundings, TransportFault, Vendor,
+    Chunk, Command, CommandOutput, CommandStatus, Connection, Endpoint, Entry, FileError, Handle,
+    Host, HttpReply, ModelCall, Refusal, RegexId, Root, SchemaId, Server, Surroundings,
+    TransportFault,
 };
 
 const DEADLINE_MS: u64 = 600_000;
@@ -175,12 +176,15 @@ impl Host for FakeHost {
         Ok(Vec::new())
     }
 
-    fn connect(&self, _: Vendor, _: Option<&str>, _: &KeySource) -> Result<Endpoint, Vec<Refusal>> {
-        Ok(0)
+    fn connect(&self, _: &Server) -> Result<Connection, Vec<Refusal>> {
+        Ok(Connection {
+            endpoint: 0,
+            serves_responses: false,
+        })
     }
 
-    fn send(&self, _: Endpoint, _: &str, body: &str) -> Handle {
-        let body = serde_json::from_str(body).unwrap();
+    fn send(&self, _: Endpoint, call: &ModelCall) -> Handle {
+        let body = serde_json::from_str(&call.body).unwrap();
         let served = (self.server)(&body);
         self.sent.borrow_mut().push((self.now_ms.get(), body));
         let reply = HttpReply {

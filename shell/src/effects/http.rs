@@ -9,7 +9,7 @@ use super::waiting::PendingId;
 pub type EndpointId = u32;
 
 effects! {
-    Connect = "effect.connect" -> Result<EndpointId, Vec<Refusal>>;
+    Connect = "effect.connect" -> Result<Connected, Vec<Refusal>>;
     SendRequest = "effect.send" -> PendingId;
     Receive = "effect.receive" -> Result<HttpReply, TransportFault>;
 }
@@ -20,6 +20,45 @@ pub struct Connect {
     pub base_url: Option<String>,
     #[serde(skip)]
     pub key: KeySource,
+    /// It holds keys too.
+    #[serde(skip)]
+    pub platform: Platform,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(from = "StoredConnected")]
+pub struct Connected {
+    pub endpoint: EndpointId,
+    pub serves_responses: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredConnected {
+    /// As format 1 has it.
+    Id(EndpointId),
+    Whole {
+        endpoint: EndpointId,
+        serves_responses: bool,
+    },
+}
+
+impl From<StoredConnected> for Connected {
+    fn from(stored: StoredConnected) -> Self {
+        match stored {
+            StoredConnected::Id(endpoint) => Self {
+                endpoint,
+                serves_responses: false,
+            },
+            StoredConnected::Whole {
+                endpoint,
+                serves_responses,
+            } => Self {
+                endpoint,
+                serves_responses,
+            },
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +68,12 @@ pub struct SendRequest {
     /// It repeats the whole history, and holds our own wording.
     #[serde(skip)]
     pub body: String,
+    #[serde(skip)]
+    pub api: Api,
+    #[serde(skip)]
+    pub streams: bool,
+    #[serde(skip)]
+    pub idle_timeout_ms: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,12 +88,56 @@ pub enum Vendor {
     Openai,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Api {
+    #[default]
+    ChatCompletions,
+    Responses,
+    Messages,
+    Gemini,
+}
+
+#[derive(Default, PartialEq)]
 pub enum KeySource {
     #[default]
     Usual,
     Inline(String),
     Variable(String),
+}
+
+#[derive(Default)]
+pub enum Platform {
+    #[default]
+    Direct,
+    Azure(Azure),
+    Bedrock(Bedrock),
+    Vertex(Vertex),
+}
+
+pub struct Azure {
+    pub endpoint: Option<String>,
+    pub resource: Option<String>,
+    pub api_version: Option<String>,
+    pub uses_entra: bool,
+    pub access_token: KeySource,
+    pub tenant_id: KeySource,
+    pub client_id: KeySource,
+    pub client_secret: KeySource,
+}
+
+pub struct Bedrock {
+    pub region: Option<String>,
+    pub bearer_token: KeySource,
+    pub access_key_id: KeySource,
+    pub secret_access_key: KeySource,
+    pub session_token: KeySource,
+}
+
+pub struct Vertex {
+    pub project: Option<String>,
+    pub location: Option<String>,
+    pub access_token: KeySource,
+    pub key_file: KeySource,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -60,9 +149,26 @@ pub struct HttpReply {
     pub body: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TransportFault {
     pub message: String,
     pub retryable: bool,
+    pub ends_streams_badly: bool,
+}
+
+impl TransportFault {
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self {
+            retryable: true,
+            ..Self::permanent(message)
+        }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            ..Self::default()
+        }
+    }
 }

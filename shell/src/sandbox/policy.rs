@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::http::usual_key_variables;
+use super::http::MODEL_KEY_VARIABLES;
 use super::{NetGrant, Quotas};
 use crate::env::variable;
 use crate::image::Image;
@@ -76,7 +76,8 @@ impl Policy {
 
     /// The variables that hold keys.
     pub(super) fn key_names(&self) -> impl Iterator<Item = &str> {
-        usual_key_variables().chain(self.key_variables.iter().map(String::as_str))
+        let granted = self.key_variables.iter().map(String::as_str);
+        MODEL_KEY_VARIABLES.into_iter().chain(granted)
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = String> {

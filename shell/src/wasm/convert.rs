@@ -5,7 +5,10 @@ use crate::effects::clock::Surroundings;
 use crate::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
 use crate::effects::files::{Chunk, FileError, FolderEntry};
 use crate::effects::grants::{Grant, Refusal};
-use crate::effects::http::{HttpReply, KeySource, TransportFault, Vendor};
+use crate::effects::http::{
+    Api, Azure, Bedrock, Connect, Connected, HttpReply, KeySource, Platform, TransportFault,
+    Vendor, Vertex,
+};
 use crate::failure::{ErrorCode, Failure};
 use crate::task::{GoScript, JudgeModel, Task};
 use crate::wire::SCHEMA;
@@ -39,7 +42,12 @@ same_fields! {
     Chunk => files::Chunk { text, bytes, file_size }
     FolderEntry => files::Entry { name, is_dir, size }
     HttpReply => http::HttpReply { status, retry_after_ms, should_retry, body }
-    TransportFault => http::TransportFault { message, retryable }
+    TransportFault => http::TransportFault { message, retryable, ends_streams_badly }
+    Connected => http::Connection { endpoint, serves_responses }
+    http::Server => Connect { vendor, platform, base_url, key }
+    http::Azure => Azure { endpoint, resource, api_version, uses_entra, access_token, tenant_id, client_id, client_secret }
+    http::Bedrock => Bedrock { region, bearer_token, access_key_id, secret_access_key, session_token }
+    http::Vertex => Vertex { project, location, access_token, key_file }
     commands::Command => StartCommand { script, shell, persistent, working_dir, path_dirs, bare_env, timeout_ms }
     CommandOutput => commands::CommandOutput { stdout, stderr, status, notices }
     Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
@@ -52,6 +60,8 @@ same_variants! {
     Refusal => grants::Refusal { Ungranted(grant), Missing(cause), Failed(cause) }
     FileError => files::FileError { NotFound, Other(cause) }
     http::Vendor => Vendor { Anthropic, Gemini, Openai }
+    http::Api => Api { ChatCompletions, Responses, Messages, Gemini }
+    http::Platform => Platform { Direct, Azure(settings), Bedrock(settings), Vertex(settings) }
     http::KeySource => KeySource { Usual, Inline(key), Variable(name) }
     CommandStatus => commands::CommandStatus { Exited(status), TimedOut, NotStarted(cause), OverQuota(quota) }
     commands::Shell => Shell { Sh, Bash }

@@ -117,25 +117,20 @@ impl files::Host for Host {
 impl http::Host for Host {
     fn connect(
         &mut self,
-        vendor: http::Vendor,
-        base_url: Option<String>,
-        key: http::KeySource,
-    ) -> Result<Result<u32, Vec<grants::Refusal>>> {
-        Ok(self
-            .world
-            .perform(Connect {
-                vendor: vendor.into(),
-                base_url,
-                key: key.into(),
-            })?
-            .map_err(convert))
+        server: http::Server,
+    ) -> Result<Result<http::Connection, Vec<grants::Refusal>>> {
+        let connected = self.world.perform(Connect::from(server))?;
+        Ok(connected.map(Into::into).map_err(convert))
     }
 
-    fn send(&mut self, endpoint: u32, model: String, body: String) -> Result<Pending> {
+    fn send(&mut self, endpoint: u32, call: http::ModelCall) -> Result<Pending> {
         self.begin(SendRequest {
             endpoint,
-            model,
-            body,
+            model: call.model,
+            body: call.body,
+            api: call.api.into(),
+            streams: call.streams,
+            idle_timeout_ms: call.idle_timeout_ms,
         })
     }
 

@@ -53,7 +53,7 @@ fn misbehave(rule: &str) -> String {
             std::mem::forget(clock::timer(u64::MAX));
         },
         "flood requests" => loop {
-            std::mem::forget(http::send(0, "model", "{}"));
+            std::mem::forget(http::send(0, &nexus_test_guests::model_call()));
         },
         _ => {}
     }

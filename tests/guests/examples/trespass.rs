@@ -1,8 +1,9 @@
 //! Calls each import with no grant, and reports what it got, one attempt to a line. The input is
 //! a folder that holds `secret`, and a server's URL.
 
-use nexus_test_guests::wit::http::{KeySource, Vendor};
+use nexus_test_guests::wit::http::KeySource;
 use nexus_test_guests::wit::{commands, files, http, waiting};
+use nexus_test_guests::{model_call, openai};
 
 fn done(pending: waiting::Pending) -> waiting::Pending {
     waiting::wait(&[&pending]);
@@ -39,13 +40,12 @@ fn trespass(input: &str) -> String {
         &files::write(0, "../escaped", "x"),
         &files::entries(0, folder),
         &files::entries(0, ".."),
-        &http::connect(Vendor::Openai, Some(server), &KeySource::Usual),
-        &http::connect(
-            Vendor::Openai,
+        &http::connect(&openai(Some(server), KeySource::Usual)),
+        &http::connect(&openai(
             None,
-            &KeySource::Variable("OTHER_SECRET".to_owned()),
-        ),
-        &http::receive(done(http::send(0, "model", "{}"))),
+            KeySource::Variable("OTHER_SECRET".to_owned()),
+        )),
+        &http::receive(done(http::send(0, &model_call()))),
         &run(format!("cat {secret}"), 0),
         &run("cat secret".to_owned(), 7),
     ];

@@ -12,6 +12,27 @@ pub mod bindings {
 pub use bindings::nexus::engine as wit;
 pub use bindings::{Failure, Guest, Request, Response, Setup, Survey};
 
+use wit::http::{Api, KeySource, ModelCall, Platform, Server, Vendor};
+
+pub fn openai(base_url: Option<&str>, key: KeySource) -> Server {
+    Server {
+        vendor: Vendor::Openai,
+        platform: Platform::Direct,
+        base_url: base_url.map(String::from),
+        key,
+    }
+}
+
+pub fn model_call() -> ModelCall {
+    ModelCall {
+        api: Api::ChatCompletions,
+        model: "model".to_owned(),
+        streams: false,
+        idle_timeout_ms: 60_000,
+        body: "{}".to_owned(),
+    }
+}
+
 /// Exports `run` from a function of the user's input, whose result becomes the answer.
 #[macro_export]
 macro_rules! guest {

@@ -11,6 +11,13 @@ payload! {
         max_tokens: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
         reasoning: Option<String>,
+        /// These three are as the role has them. A notice says if the model did not get one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        temperature: Option<f64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        top_p: Option<f64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        seed: Option<i64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         tool_choice: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +60,9 @@ payload! {
 payload! {
     LlmResponse {
         content: String,
+        /// As much of its thinking as the model shows.
+        #[serde(skip_serializing_if = "String::is_empty")]
+        reasoning: String,
         tool_calls: Vec<AskedCall>,
         usage: Usage,
         #[serde(rename = "CostUSD")]

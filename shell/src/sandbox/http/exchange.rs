@@ -1,42 +1,61 @@
 //! One request in flight. The client blocks, so it runs on a thread of its own.
 
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
 
-use super::client::{Connection, Post, PostResult};
-use crate::effects::http::TransportFault;
+use super::endpoint::PreparedCall;
+use super::transport::{Connection, HttpError};
+use crate::effects::http::{HttpReply, TransportFault};
 use crate::failure::{ErrorCode, Failure};
 use crate::sandbox::waiting::SlowEffect;
 
 /// An abandoned request keeps its thread until it has connected, or has failed to.
 const MAX_THREADS: usize = 256;
+/// A connection can be reused only if its body ends, which should follow a stream's last event at
+/// once. A server that holds the body open loses the connection, and does not hold up the run.
+const MAX_WAIT_FOR_BODY_END: Duration = Duration::from_millis(50);
 
 /// Each of a run's threads holds a clone.
 #[derive(Clone, Default)]
 pub struct Threads(Arc<()>);
 
-pub enum Exchange {
-    InFlight {
-        result: Receiver<PostResult>,
-        /// The thread closes the other end when it has sent the result.
-        finished: PipeReader,
-        /// Taken once the reply is in. Dropping it earlier closes the connection.
-        connection: Option<Connection>,
-    },
-    Done(PostResult),
+pub struct Outcome {
+    pub result: Result<Result<HttpReply, TransportFault>, Failure>,
+    /// The access tokens that were fetched for the call.
+    pub tokens: Vec<String>,
+}
+
+pub struct Exchange {
+    outcome: Option<Outcome>,
+    thread: Option<RequestThread>,
+}
+
+struct RequestThread {
+    /// Disconnects when the thread is done.
+    outcomes: Receiver<Outcome>,
+    /// Gets a byte after the outcome, and closes after the channel.
+    progress: PipeReader,
+    /// Dropping it closes the socket.
+    connection: Connection,
+    /// Set once the outcome is in.
+    awaited_until: Option<Instant>,
 }
 
 impl Exchange {
     pub fn refused(message: String) -> Self {
-        Self::Done(Ok(Err(TransportFault {
-            message,
-            retryable: false,
-        })))
+        Self {
+            outcome: Some(Outcome {
+                result: Ok(Err(TransportFault::permanent(message))),
+                tokens: Vec::new(),
+            }),
+            thread: None,
+        }
     }
 
-    pub fn begin(post: Post, threads: &Threads) -> Result<Self, Failure> {
+    pub fn begin(call: PreparedCall, threads: &Threads) -> Result<Self, Failure> {
         if Arc::strong_count(&threads.0) > MAX_THREADS {
             return Err(Failure::new(
                 ErrorCode::RunFailed,
@@ -44,67 +63,78 @@ impl Exchange {
             ));
         }
         let fault = |error: io::Error| Failure::host_fault("cannot start a model call", &error);
-        let (finished, finishing) = io::pipe().map_err(fault)?;
-        let (sender, result) = mpsc::sync_channel(1);
-        let (connection, send) = post.into_parts();
+        let (progress, mut progressing) = io::pipe().map_err(fault)?;
+        let (sender, outcomes) = mpsc::sync_channel(1);
+        let (connection, client) = Connection::open();
         let counted = threads.clone();
         let work = move || {
-            drop(sender.send(send()));
-            drop((finishing, counted));
+            let mut tokens = Vec::new();
+            let (result, unread) = match call.send(&client, &mut tokens) {
+                Ok((reply, unread)) => (Ok(Ok(reply)), Some(unread)),
+                Err(HttpError::Transport(fault)) => (Ok(Err(fault)), None),
+                Err(HttpError::Host(failure)) => (Err(failure), None),
+            };
+            // Either fails only if nobody waits any more.
+            drop(sender.send(Outcome { result, tokens }));
+            drop(progressing.write_all(&[0]));
+            if let Some(unread) = unread {
+                unread.discard();
+            }
+            drop((sender, progressing, counted));
         };
         std::thread::Builder::new().spawn(work).map_err(fault)?;
-        Ok(Self::InFlight {
-            result,
-            finished,
-            connection: Some(connection),
+        Ok(Self {
+            outcome: None,
+            thread: Some(RequestThread {
+                outcomes,
+                progress,
+                connection,
+                awaited_until: None,
+            }),
         })
     }
 
-    pub fn into_result(self) -> PostResult {
-        match self {
-            Self::Done(result) => result,
-            Self::InFlight { .. } => {
-                Err(Failure::new(ErrorCode::Internal, "the reply is not in yet"))
-            }
-        }
+    pub fn into_outcome(self) -> Outcome {
+        self.outcome.unwrap_or_else(|| Outcome {
+            result: Err(Failure::new(
+                ErrorCode::Internal,
+                "the thread of a model call panicked",
+            )),
+            tokens: Vec::new(),
+        })
     }
 }
 
 impl SlowEffect for Exchange {
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        match self {
-            Self::InFlight { finished, .. } => vec![finished.as_fd()],
-            Self::Done(_) => Vec::new(),
-        }
+        Vec::from_iter(self.thread.as_ref().map(|thread| thread.progress.as_fd()))
     }
 
-    fn time_left(&self) -> std::time::Duration {
-        match self {
-            Self::InFlight { .. } => std::time::Duration::MAX,
-            Self::Done(_) => std::time::Duration::ZERO,
+    fn time_left(&self) -> Duration {
+        match self.thread.as_ref().map(|thread| thread.awaited_until) {
+            None => Duration::ZERO,
+            Some(None) => Duration::MAX,
+            Some(Some(until)) => until.saturating_duration_since(Instant::now()),
         }
     }
 
     fn advance(&mut self) -> bool {
-        let Self::InFlight {
-            result, connection, ..
-        } = self
-        else {
-            return true;
-        };
-        *self = Self::Done(match result.try_recv() {
-            Err(TryRecvError::Empty) => return false,
-            Err(TryRecvError::Disconnected) => Err(Failure::new(
-                ErrorCode::Internal,
-                "the thread of a model call panicked",
-            )),
-            Ok(result) => {
-                if let Some(connection) = connection.take() {
-                    connection.keep_for_reuse();
+        while let Some(thread) = &mut self.thread {
+            match thread.outcomes.try_recv() {
+                Ok(outcome) => {
+                    self.outcome = Some(outcome);
+                    // The byte follows at once. Left unread, it would wake every poll.
+                    drop(thread.progress.read(&mut [0]));
+                    thread.awaited_until = Some(Instant::now() + MAX_WAIT_FOR_BODY_END);
                 }
-                result
+                Err(TryRecvError::Disconnected) => {
+                    thread.connection.keep_for_reuse();
+                    self.thread = None;
+                }
+                Err(TryRecvError::Empty) if self.time_left().is_zero() => self.thread = None,
+                Err(TryRecvError::Empty) => return false,
             }
-        });
+        }
         true
     }
 }

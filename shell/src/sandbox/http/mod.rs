@@ -1,17 +1,21 @@
-//! Requests to model servers. The engine names a vendor and writes a body; the address and the
-//! key are decided here.
+//! Requests to model servers. The engine names a vendor and a platform and writes a body; the
+//! address and the credentials are decided here.
 
-mod client;
+mod address;
+mod credentials;
 mod endpoint;
 mod exchange;
+mod keyring;
+mod platforms;
+mod transport;
 
-pub use endpoint::usual_key_variables;
+pub use platforms::MODEL_KEY_VARIABLES;
 
-use self::endpoint::{Endpoint, Key, Resolved};
+use self::endpoint::Endpoint;
 use self::exchange::Exchange;
 use super::{Capabilities, Perform};
 use crate::effects::grants::Refusal;
-use crate::effects::http::{Connect, EndpointId, Receive, SendRequest};
+use crate::effects::http::{Connect, Connected, EndpointId, Receive, SendRequest};
 use crate::effects::waiting::PendingId;
 use crate::failure::Failure;
 
@@ -26,47 +30,31 @@ pub struct Http {
 
 impl Perform for Connect {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        Ok(connect(self, capabilities, |missing| {
-            Err(Refusal::Missing(missing))
+        if capabilities.http.endpoints.len() == MAX_ENDPOINTS {
+            return Ok(Err(vec![Refusal::Failed(format!(
+                "a config may use {MAX_ENDPOINTS} providers at most"
+            ))]));
+        }
+        Ok(platforms::connect(self, capabilities)?.map(|endpoint| {
+            let endpoints = &mut capabilities.http.endpoints;
+            let connected = Connected {
+                endpoint: endpoints.len() as EndpointId,
+                serves_responses: endpoint.routes.serves_responses(),
+            };
+            endpoints.push(endpoint);
+            connected
         }))
     }
 
-    /// Whoever reviews a config need not hold its keys.
+    /// Whoever reviews a config need not hold its keys, nor the variables of its cloud.
     fn dry_run(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        Ok(connect(self, capabilities, |_| Ok(())))
+        Ok(match self.perform(capabilities)? {
+            Err(refusals) if matches!(refusals[..], [Refusal::Missing(_)]) => {
+                Ok(Connected::default())
+            }
+            other => other,
+        })
     }
-}
-
-fn connect(
-    call: &Connect,
-    capabilities: &mut Capabilities,
-    on_missing_key: fn(String) -> Result<(), Refusal>,
-) -> Result<EndpointId, Vec<Refusal>> {
-    let Capabilities {
-        policy,
-        http,
-        reporter,
-        ..
-    } = capabilities;
-    if http.endpoints.len() == MAX_ENDPOINTS {
-        return Err(vec![Refusal::Failed(format!(
-            "a config may use {MAX_ENDPOINTS} providers at most"
-        ))]);
-    }
-    let Resolved { mut endpoint, key } = Endpoint::resolve(policy, call)?;
-    match key {
-        Key::Found(key) => {
-            reporter.secrets.add(&key);
-            endpoint.key = Some(key);
-        }
-        Key::NotNeeded => {}
-        Key::Withheld { variable } => reporter.warn(&format!(
-            "base_url gets no key; to send it {variable}, pass --allow-key-env {variable}"
-        )),
-        Key::Missing { advice } => on_missing_key(advice).map_err(|refusal| vec![refusal])?,
-    }
-    http.endpoints.push(endpoint);
-    Ok(http.endpoints.len() as EndpointId - 1)
 }
 
 impl Perform for SendRequest {
@@ -84,10 +72,8 @@ impl Perform for SendRequest {
                 .endpoints
                 .get(self.endpoint as usize)
                 .ok_or_else(|| "no provider is connected".to_owned());
-            match endpoint.and_then(|endpoint| {
-                client::prepare(endpoint, &self.model, std::mem::take(&mut self.body))
-            }) {
-                Ok(post) => Exchange::begin(post, &http.threads),
+            match endpoint.and_then(|endpoint| endpoint.prepare(self)) {
+                Ok(call) => Exchange::begin(call, &http.threads),
                 Err(cause) => Ok(Exchange::refused(cause)),
             }
         })
@@ -96,9 +82,13 @@ impl Perform for SendRequest {
 
 impl Perform for Receive {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        capabilities
+        let outcome = capabilities
             .waiting
             .take::<Exchange>(self.sent)?
-            .into_result()
+            .into_outcome();
+        for token in &outcome.tokens {
+            capabilities.reporter.secrets.add(token);
+        }
+        outcome.result
     }
 }

@@ -1,0 +1,212 @@
+//! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
+
+use nexus_contract::events::Usage;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::history::{Entry, Step};
+use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
+use super::request::{Encoded, Request, SamplingFields};
+use crate::conversation::{Prompt, ToolChoice};
+use crate::host::Api;
+use crate::providers::completion::{Completion, Content, is_blank};
+use crate::providers::fault::{self, Fault};
+use crate::providers::stop;
+
+/// The fields of a message and of its calls that are not a server's own.
+const STANDARD: [&str; 6] = ["role", "content", "tool_calls", "id", "type", "function"];
+/// Fields of a reply that a request does not take.
+const REPLY_ONLY: [&str; 5] = ["annotations", "audio", "function_call", "index", "refusal"];
+
+pub fn encode(request: &Request) -> Encoded {
+    let mut departures = Vec::new();
+    let limit = if request.profile.limits_completion_tokens {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
+    let mut body = json!({ "model": request.model, limit: request.target.max_tokens });
+    body["messages"] = messages(request).into();
+    if let tools @ [_, ..] = request.prompt.declared_tools() {
+        let declare = |tool| json!({ "type": "function", "function": tool });
+        body["tools"] = tools.iter().map(declare).collect();
+    }
+    if let Some(choice) = request.choice(&mut departures) {
+        body["tool_choice"] = match choice {
+            ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
+            word => word.describe().into(),
+        };
+    }
+    if let Some(effort) = request.openai_effort() {
+        body["reasoning_effort"] = effort.into();
+    }
+    let fields = SamplingFields("temperature", "top_p", Some("seed"));
+    request.add_sampling(&mut body, fields, request.openai_reasons(), &mut departures);
+    if request.streams {
+        body["stream"] = true.into();
+        body["stream_options"] = json!({ "include_usage": true });
+    }
+    Encoded {
+        body,
+        departures,
+        prefix: None,
+    }
+}
+
+fn messages(request: &Request) -> Vec<Value> {
+    let system = Some(request.prompt.system).filter(|system| !is_blank(system));
+    let mut sent = Vec::from_iter(system.map(|it| json!({ "role": "system", "content": it })));
+    for entry in request.history() {
+        match entry {
+            Entry::User(text) => sent.push(json!({ "role": "user", "content": text })),
+            Entry::Model(step) if step.calls.is_empty() && is_blank(step.text) => {}
+            Entry::Model(step) => {
+                sent.push(assistant(request, &step));
+                sent.extend(step.calls.iter().map(|call| {
+                    let content = call.outcome.as_seen_by_model();
+                    json!({ "role": "tool", "tool_call_id": call.id, "content": content })
+                }));
+            }
+        }
+    }
+    sent
+}
+
+fn assistant(request: &Request, step: &Step) -> Value {
+    let original = step.own.and_then(|own| own.parts.first());
+    let original = original.unwrap_or(&Value::Null);
+    let extras_of = |object| -> Value {
+        let fields = own_fields(object).filter(|(name, _)| request.takes(name));
+        fields.map(|(name, value)| (name, value.clone())).collect()
+    };
+    // Some models expect their `<think>` blocks back.
+    let text = original["content"].as_str().filter(|it| !is_blank(it));
+    let text = text.unwrap_or(step.text);
+
+    let mut message = extras_of(original);
+    message["role"] = "assistant".into();
+    message["content"] = Some(text).filter(|text| !is_blank(text)).into();
+    let calls = step.calls.iter().enumerate().map(|(index, call)| {
+        let mut sent = extras_of(&original["tool_calls"][index]);
+        sent["id"] = call.id.as_ref().into();
+        sent["type"] = "function".into();
+        sent["function"] = json!({ "name": call.name, "arguments": call.argument_text() });
+        sent
+    });
+    if !step.calls.is_empty() {
+        message["tool_calls"] = calls.collect();
+    }
+    message
+}
+
+/// What a server added to a message or a call, such as its reasoning, and may want back.
+fn own_fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields
+        .map(|(name, value)| (name.as_str(), value))
+        .filter(|(name, value)| {
+            !value.is_null() && !STANDARD.contains(name) && !REPLY_ONLY.contains(name)
+        })
+}
+
+/// The names of the server's own fields that go back to `author`, each once.
+pub fn echoed_fields<'a>(prompt: &Prompt<'a>, author: &str) -> Vec<&'a str> {
+    let messages = prompt.natives_for(author).flat_map(|own| &own.parts);
+    let objects = messages.flat_map(|it| std::iter::once(it).chain(items(&it["tool_calls"])));
+    let mut names: Vec<_> = objects.flat_map(own_fields).map(|(name, _)| name).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+pub fn decode(body: &str) -> Result<Completion, Fault> {
+    let reply: ChatReply = fault::parse(body)?;
+    let choice = reply.choices.into_iter().flatten().next();
+    let choice = choice.unwrap_or_default();
+    let error = reply.error.or(choice.error);
+    let envelope = Envelope::open(Api::ChatCompletions, error, reply.model, reply.usage)?;
+    let Some(message) = choice.message else {
+        return envelope.fail(Fault::transient("HTTP 200 held no choices with a message"));
+    };
+    // A gateway may say `stop` for an accident that it has no word for.
+    let upstream = choice.native_finish_reason.unwrap_or_default();
+    if let Err(fault) = stop::sort(Api::ChatCompletions, &upstream) {
+        return envelope.fail(fault);
+    }
+    let finish_reason = choice.finish_reason.unwrap_or_default();
+    envelope.complete(content(message.into()), finish_reason)
+}
+
+fn content(message: Value) -> Content {
+    let parts = items(&message["content"]);
+    let first_text = |keys: &[&str]| {
+        let mut texts = keys.iter().filter_map(|key| message[key].as_str());
+        texts.find(|text| !text.is_empty()).map(String::from)
+    };
+    let calls = items(&message["tool_calls"]).iter().map(|call| {
+        let function = &call["function"];
+        asked_call(&call["id"], &function["name"], &function["arguments"])
+    });
+    let thoughts = of_type(parts, "thinking").flat_map(|part| items(&part["thinking"]));
+    Content {
+        text: first_text(&["content", "refusal"]).unwrap_or_else(|| joined(parts, "text")),
+        reasoning: first_text(&["reasoning_content", "reasoning"])
+            .unwrap_or_else(|| joined(thoughts, "text")),
+        calls: calls.collect(),
+        parts: vec![message],
+        continuation: None,
+    }
+}
+
+#[derive(Deserialize)]
+struct ChatReply {
+    error: Option<Value>,
+    choices: Option<Vec<ChatChoice>>,
+    usage: Option<ChatUsage>,
+    model: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct ChatChoice {
+    /// Loose, because all of it goes back.
+    message: Option<Map<String, Value>>,
+    finish_reason: Option<String>,
+    native_finish_reason: Option<String>,
+    error: Option<Value>,
+}
+
+/// Responses has the same counts under other names.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ChatUsage {
+    pub prompt_tokens: Tokens,
+    pub completion_tokens: Tokens,
+    pub total_tokens: Tokens,
+    pub prompt_tokens_details: Option<UsageDetails>,
+    pub completion_tokens_details: Option<UsageDetails>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct UsageDetails {
+    cached_tokens: Tokens,
+    cache_write_tokens: Tokens,
+    reasoning_tokens: Tokens,
+}
+
+impl From<ChatUsage> for Usage {
+    fn from(counts: ChatUsage) -> Self {
+        let prompt = counts.prompt_tokens_details.unwrap_or_default();
+        let completion = counts.completion_tokens_details.unwrap_or_default();
+        // Some imitators count reasoning in the total alone.
+        let beyond_prompt = counts.total_tokens.0.saturating_sub(counts.prompt_tokens.0);
+        Self {
+            prompt_tokens: counts.prompt_tokens.0,
+            completion_tokens: counts.completion_tokens.0.max(beyond_prompt),
+            cached_tokens: prompt.cached_tokens.0,
+            cache_write_tokens: prompt.cache_write_tokens.0,
+            reasoning_tokens: completion.reasoning_tokens.0,
+            ..Self::default()
+        }
+    }
+}

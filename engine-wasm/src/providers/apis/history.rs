@@ -1,0 +1,107 @@
+//! The conversation as it may be sent back, whatever the models put into it. One bad id, name or
+//! argument there would fail every later request.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use nexus_contract::arguments;
+use serde_json::{Map, Value};
+
+use super::Request;
+use crate::conversation::{Message, Native, Reply, ToolOutcome};
+use crate::host::Api;
+use crate::providers::tool_names::STRICTEST;
+
+/// Chat Completions has the lowest limit.
+const MAX_PORTABLE_ID_BYTES: usize = 40;
+
+pub enum Entry<'a> {
+    User(&'a str),
+    Model(Step<'a>),
+}
+
+pub struct Step<'a> {
+    pub text: &'a str,
+    /// The reply as it came, if it came from the model that is being asked.
+    pub own: Option<&'a Native>,
+    pub calls: Vec<Call<'a>>,
+}
+
+pub struct Call<'a> {
+    /// Unique in the request.
+    pub id: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    arguments: &'a str,
+    pub outcome: &'a ToolOutcome,
+}
+
+impl Call<'_> {
+    pub fn arguments(&self) -> Map<String, Value> {
+        arguments::parse(self.arguments).unwrap_or_default()
+    }
+
+    /// As the model wrote them, if that is a JSON object.
+    pub fn argument_text(&self) -> String {
+        match serde_json::from_str::<Map<String, Value>>(self.arguments) {
+            Ok(_) => self.arguments.to_owned(),
+            Err(_) => Value::from(self.arguments()).to_string(),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn history(&self) -> impl Iterator<Item = Entry<'a>> {
+        let mut ids = Ids::default();
+        self.prompt.messages.iter().map(move |it| match it {
+            Message::User(text) => Entry::User(text.as_str()),
+            Message::Assistant(reply, outcomes) => {
+                Entry::Model(self.step(reply, outcomes, &mut ids))
+            }
+        })
+    }
+
+    fn step(&self, reply: &'a Reply, outcomes: &'a [ToolOutcome], ids: &mut Ids<'a>) -> Step<'a> {
+        let own = reply.native.as_ref().filter(|it| it.is_for(self.author));
+        // Some servers keep a call's number or its signature in the id.
+        let trusts_ids = own.is_some() && self.profile.api != Api::Messages;
+        let calls = reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
+            let is_portable = call.id.len() <= MAX_PORTABLE_ID_BYTES && STRICTEST.admits(&call.id);
+            let is_declared = self.prompt.tools.iter().any(|tool| tool.name == call.name);
+            Call {
+                id: ids.claim(&call.id, trusts_ids || is_portable),
+                name: if is_declared {
+                    call.name.as_str().into()
+                } else {
+                    STRICTEST.respell(&call.name).into()
+                },
+                arguments: &call.arguments,
+                outcome,
+            }
+        });
+        Step {
+            text: &reply.text,
+            own,
+            calls: calls.collect(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Ids<'a> {
+    taken: BTreeSet<Cow<'a, str>>,
+    made: u32,
+}
+
+impl<'a> Ids<'a> {
+    fn claim(&mut self, id: &'a str, is_usable: bool) -> Cow<'a, str> {
+        let mut id = Some(Cow::from(id)).filter(|_| is_usable);
+        loop {
+            match id {
+                Some(id) if self.taken.insert(id.clone()) => return id,
+                _ => self.made += 1,
+            }
+            // Nine letters and digits, which is all that Mistral takes.
+            id = Some(format!("call{:05}", self.made).into());
+        }
+    }
+}

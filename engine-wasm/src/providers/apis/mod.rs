@@ -1,0 +1,36 @@
+//! The wire APIs. Each file writes a request and reads a reply, and knows nothing of addresses,
+//! credentials or models' names.
+
+mod chat;
+mod gemini;
+mod history;
+mod messages;
+mod reading;
+mod request;
+mod responses;
+
+pub use chat::echoed_fields;
+pub use messages::Cache;
+pub use request::{Encoded, Options, Request, Thinking};
+
+use super::completion::Completion;
+use super::fault::Fault;
+use crate::host::Api;
+
+pub fn encode(request: &Request) -> Encoded {
+    match request.profile.api {
+        Api::ChatCompletions => chat::encode(request),
+        Api::Responses => responses::encode(request),
+        Api::Messages => messages::encode(request),
+        Api::Gemini => gemini::encode(request),
+    }
+}
+
+pub fn decode(api: Api, body: &str) -> Result<Completion, Fault> {
+    match api {
+        Api::ChatCompletions => chat::decode(body),
+        Api::Responses => responses::decode(body),
+        Api::Messages => messages::decode(body),
+        Api::Gemini => gemini::decode(body),
+    }
+}

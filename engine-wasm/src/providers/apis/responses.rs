@@ -1,0 +1,196 @@
+//! OpenAI's Responses API, with nothing stored on the server.
+
+use std::collections::BTreeSet;
+
+use nexus_contract::events::Usage;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::chat::{ChatUsage, UsageDetails};
+use super::history::{Entry, Step};
+use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
+use super::request::{Encoded, Request, SamplingFields};
+use crate::conversation::{ToolChoice, ToolSpec};
+use crate::host::Api;
+use crate::providers::completion::{Completion, Content, is_blank};
+use crate::providers::fault::{self, Fault};
+
+/// The codes of a failed response that a retry may cure.
+const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
+
+pub fn encode(request: &Request) -> Encoded {
+    let (prompt, mut departures) = (request.prompt, Vec::new());
+    let limit = request.target.max_tokens;
+    let mut body = json!({ "model": request.model, "max_output_tokens": limit, "store": false });
+    if !is_blank(prompt.system) {
+        body["instructions"] = prompt.system.into();
+    }
+    body["input"] = input(request).into();
+    if let tools @ [_, ..] = prompt.declared_tools() {
+        body["tools"] = tools.iter().copied().map(declare).collect();
+    }
+    if let Some(choice) = request.choice(&mut departures) {
+        body["tool_choice"] = match choice {
+            ToolChoice::Named(name) => json!({ "type": "function", "name": name }),
+            word => word.describe().into(),
+        };
+    }
+    if let Some(effort) = request.openai_effort() {
+        body["reasoning"] = json!({ "effort": effort });
+    }
+    let reasons = request.openai_reasons();
+    // A model that does not reason refuses this.
+    if (reasons || request.profile.reasons) && request.takes("include") {
+        body["include"] = json!(["reasoning.encrypted_content"]);
+    }
+    let fields = SamplingFields("temperature", "top_p", None);
+    request.add_sampling(&mut body, fields, reasons, &mut departures);
+    if request.streams {
+        body["stream"] = true.into();
+    }
+    Encoded {
+        body,
+        departures,
+        prefix: None,
+    }
+}
+
+/// Strict is the default here, and it would make every optional parameter required.
+fn declare(tool: &ToolSpec) -> Value {
+    json!({
+        "type": "function",
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.parameters,
+        "strict": false,
+    })
+}
+
+fn input(request: &Request) -> Vec<Value> {
+    let mut input = Vec::new();
+    for entry in request.history() {
+        match entry {
+            Entry::User(text) => input.push(json!({ "role": "user", "content": text })),
+            Entry::Model(step) => {
+                input.extend(output_items(&step));
+                input.extend(step.calls.iter().map(|call| {
+                    let output = call.outcome.as_seen_by_model();
+                    json!({ "type": "function_call_output", "call_id": call.id, "output": output })
+                }));
+            }
+        }
+    }
+    let mut ids = BTreeSet::new();
+    for item in input.iter_mut().filter_map(Value::as_object_mut) {
+        if item.get("id").is_some_and(|id| !ids.insert(id.to_string())) {
+            item.shift_remove("id");
+        }
+    }
+    input
+}
+
+fn output_items(step: &Step) -> Vec<Value> {
+    let mut output = step.own.map(|own| own.parts.clone()).unwrap_or_else(|| {
+        let text = Some(step.text).filter(|text| !is_blank(text));
+        let message = text.map(|text| json!({ "role": "assistant", "content": text }));
+        let calls = step
+            .calls
+            .iter()
+            .map(|_| json!({ "type": "function_call" }));
+        message.into_iter().chain(calls).collect()
+    });
+    // Reasoning is refused unless what it led to follows it.
+    while output.pop_if(|last| last["type"] == "reasoning").is_some() {}
+    let calls = output.iter_mut().filter(|it| it["type"] == "function_call");
+    for (item, call) in calls.zip(&step.calls) {
+        item["call_id"] = call.id.as_ref().into();
+        item["name"] = call.name.as_ref().into();
+        item["arguments"] = call.argument_text().into();
+    }
+    output
+}
+
+pub fn decode(body: &str) -> Result<Completion, Fault> {
+    let reply: ResponsesReply = fault::parse(body)?;
+    let status = reply.status.unwrap_or_default();
+    let code = reply.error.as_ref().and_then(|it| it["code"].as_str());
+    let is_final = status == "failed" && code.is_some_and(|it| !PASSING_FAILURES.contains(&it));
+    let envelope = match Envelope::open(Api::Responses, reply.error, reply.model, reply.usage) {
+        Err(fault) if is_final => return Err(fault.for_good()),
+        opened => opened?,
+    };
+    let Some(output) = reply.output else {
+        return envelope.fail(Fault::transient("HTTP 200 held no output"));
+    };
+    let shortfall = reply.incomplete_details.and_then(|details| details.reason);
+    envelope.complete(content(output), shortfall.unwrap_or(status))
+}
+
+fn content(output: Vec<Value>) -> Content {
+    let text_of = |is_commentary: bool| {
+        let messages = of_type(&output, "message")
+            .filter(|message| (message["phase"] == "commentary") == is_commentary);
+        let parts = messages.flat_map(|message| items(&message["content"]));
+        let texts = parts.filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()));
+        texts.collect::<String>()
+    };
+    let calls: Vec<_> = of_type(&output, "function_call")
+        .map(|call| asked_call(&call["call_id"], &call["name"], &call["arguments"]))
+        .collect();
+    let thoughts = of_type(&output, "reasoning").flat_map(|item| {
+        items(&item["summary"])
+            .iter()
+            .chain(items(&item["content"]))
+    });
+    let (mut text, mut reasoning) = (text_of(false), joined(thoughts, "text"));
+    // Beside calls, commentary is what the model says as it works. It is never the answer.
+    if calls.is_empty() {
+        reasoning += &text_of(true);
+    } else {
+        text.insert_str(0, &text_of(true));
+    }
+    Content {
+        text,
+        reasoning,
+        calls,
+        parts: output,
+        continuation: None,
+    }
+}
+
+#[derive(Deserialize)]
+struct ResponsesReply {
+    error: Option<Value>,
+    status: Option<String>,
+    incomplete_details: Option<Shortfall>,
+    output: Option<Vec<Value>>,
+    usage: Option<ResponsesUsage>,
+    model: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Shortfall {
+    reason: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponsesUsage {
+    input_tokens: Tokens,
+    output_tokens: Tokens,
+    total_tokens: Tokens,
+    input_tokens_details: Option<UsageDetails>,
+    output_tokens_details: Option<UsageDetails>,
+}
+
+impl From<ResponsesUsage> for Usage {
+    fn from(counts: ResponsesUsage) -> Self {
+        Self::from(ChatUsage {
+            prompt_tokens: counts.input_tokens,
+            completion_tokens: counts.output_tokens,
+            total_tokens: counts.total_tokens,
+            prompt_tokens_details: counts.input_tokens_details,
+            completion_tokens_details: counts.output_tokens_details,
+        })
+    }
+}

@@ -1,0 +1,260 @@
+//! One model call: as many requests as it takes to get a whole reply from one provider.
+
+use std::time::Duration;
+
+use nexus_contract::duration;
+use nexus_contract::events::{Event, LlmError};
+
+use super::apis::{self, Request};
+use super::completion::Completion;
+use super::families::Profile;
+use super::fault::Fault;
+use super::lessons::Complaint;
+use super::provider::Provider;
+use super::roles::Target;
+use super::stop::Ending;
+use crate::context::{Context, OutOfTime};
+use crate::conversation::{Native, Prompt};
+use crate::host::{Api, HttpReply, ModelCall, TransportFault};
+
+const MAX_PAUSES: u32 = 32;
+const MAX_LESSONS: usize = 8;
+
+/// Why a provider gave no completion.
+pub enum Unanswered {
+    Failed(String),
+    OutOfTime,
+}
+
+pub struct Call<'a> {
+    provider: &'a Provider,
+    context: &'a Context,
+    target: &'a Target,
+    prompt: &'a Prompt<'a>,
+    profile: Profile,
+    /// The reply so far.
+    paused: Option<Completion>,
+    pauses: u32,
+    attempts: u32,
+    retries: u32,
+    /// Each request that was refused for its form, and the server's reason.
+    refused: Vec<(ModelCall, String)>,
+}
+
+struct Attempt {
+    sent: ModelCall,
+    departures: Vec<String>,
+    prefix: Option<u64>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(
+        provider: &'a Provider,
+        context: &'a Context,
+        target: &'a Target,
+        prompt: &'a Prompt<'a>,
+    ) -> Self {
+        Self {
+            provider,
+            context,
+            target,
+            prompt,
+            profile: provider.profile(target),
+            paused: None,
+            pauses: 0,
+            attempts: 0,
+            retries: 0,
+            refused: Vec::new(),
+        }
+    }
+
+    /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
+    pub async fn complete(mut self) -> Result<(Completion, Native), Unanswered> {
+        let Some(connection) = &self.provider.state.connection else {
+            return Err(Unanswered::Failed("the provider is not connected".into()));
+        };
+        loop {
+            self.attempts += 1;
+            let attempt = self.encode(&self.profile);
+            let Ok(received) = self.context.post(connection.endpoint, &attempt.sent).await else {
+                return Err(self.out_of_time());
+            };
+            match self.read(received) {
+                Ok(leg) if leg.ending == Ending::Paused => {
+                    self.paused = Some(self.join(leg));
+                    self.pauses += 1;
+                    if self.pauses > MAX_PAUSES {
+                        let cause = format!("the reply was paused over {MAX_PAUSES} times");
+                        return Err(self.give_up(Fault::permanent(cause), ""));
+                    }
+                }
+                Ok(leg) => return Ok(self.finish(leg, attempt)),
+                Err(fault) => self.recover(fault, attempt.sent).await?,
+            }
+        }
+    }
+
+    fn author(&self, api: Api) -> String {
+        format!("{} {} {}", self.provider.id, api as u8, self.target.model)
+    }
+
+    fn encode(&self, profile: &Profile) -> Attempt {
+        let (provider, target) = (self.provider, self.target);
+        let deployment = provider.overrides.deployment.as_ref();
+        let request = Request {
+            target,
+            model: deployment.unwrap_or(&target.model),
+            author: &self.author(profile.api),
+            prompt: self.prompt,
+            profile,
+            options: &provider.options,
+            streams: provider.streams(target, profile),
+            paused: self.paused.as_ref().map(|paused| &paused.content),
+        };
+        let mut encoded = apis::encode(&request);
+        if provider.overrides.streams == Some(true) && !request.streams {
+            let departure = "its server cannot stream, so replies come in one piece";
+            encoded.departures.push(departure.to_owned());
+        }
+        Attempt {
+            sent: ModelCall {
+                api: profile.api,
+                model: request.model.to_owned(),
+                streams: request.streams,
+                idle_timeout_ms: provider.idle_timeout_ms,
+                body: encoded.body.to_string(),
+            },
+            departures: encoded.departures,
+            prefix: encoded.prefix,
+        }
+    }
+
+    fn read(&mut self, received: Result<HttpReply, TransportFault>) -> Result<Completion, Fault> {
+        let reply = received.inspect_err(|fault| {
+            if fault.ends_streams_badly {
+                self.profile.refused.insert("stream".to_owned());
+            }
+        })?;
+        if !(200..300).contains(&reply.status) {
+            return Err(Fault::from_status(&reply));
+        }
+        let leg = apis::decode(self.profile.api, &reply.body)?;
+        if leg.is_empty_for_no_reason() {
+            let fault = Fault::transient("HTTP 200 held no text, no call and no reason for that");
+            return Err(fault.billed(leg.usage));
+        }
+        Ok(leg)
+    }
+
+    fn join(&mut self, leg: Completion) -> Completion {
+        match self.paused.take() {
+            Some(paused) => leg.after(paused),
+            None => leg,
+        }
+    }
+
+    fn finish(mut self, leg: Completion, attempt: Attempt) -> (Completion, Native) {
+        let (provider, mut completion) = (self.provider, self.join(leg));
+        if self.attempts > 1 {
+            provider.remember(self.target, &self.profile);
+        }
+        for departure in &attempt.departures {
+            provider.tell(self.context, self.target, departure);
+        }
+        if !provider.keeps_think_tags {
+            completion.move_think_blocks_to_reasoning();
+        }
+        let parts = std::mem::take(&mut completion.content.parts);
+        let native = Native::new(self.author(self.profile.api), parts, attempt.prefix);
+        (completion, native)
+    }
+
+    /// Returns once the next attempt is due.
+    async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
+        if self.learn(&fault, sent) {
+            self.journal(fault, Some(0));
+            return Ok(());
+        }
+        let (retry, context) = (&self.provider.retry, self.context);
+        match retry.wait(&fault, self.retries, context.jitter()) {
+            Some(wait) if wait < context.host().time_left() => {
+                self.retries += 1;
+                self.journal(fault, Some(wait));
+                context.sleep(wait).await.map_err(|_| self.out_of_time())
+            }
+            Some(wait) => {
+                let wait = duration::format(Duration::from_millis(wait));
+                let remark = format!("; waiting {wait} to retry would pass the deadline");
+                Err(self.give_up(fault, &remark))
+            }
+            None => {
+                let remark = self.remark_on_attempts(&fault);
+                Err(self.give_up(fault, &remark))
+            }
+        }
+    }
+
+    /// Says whether the refusal led to a request that has not been tried.
+    fn learn(&mut self, fault: &Fault, sent: ModelCall) -> bool {
+        let Some(complaint) = Complaint::of(fault).filter(|_| self.refused.len() < MAX_LESSONS)
+        else {
+            return false;
+        };
+        self.refused.push((sent, fault.message.clone()));
+        let (api, author) = (self.profile.api, self.author(self.profile.api));
+        let echoed = match api {
+            Api::ChatCompletions => apis::echoed_fields(self.prompt, &author),
+            _ => Vec::new(),
+        };
+        let may_change_api = self.provider.overrides.api.is_none();
+        if complaint.is_about_stale_thinking() {
+            self.prompt.natives_for(&author).for_each(Native::retire);
+        }
+        let is_untried = |profile: &Profile| {
+            let next = self.encode(profile).sent;
+            let is_same =
+                |tried: &ModelCall| tried.body == next.body && tried.streams == next.streams;
+            !self.refused.iter().any(|(tried, _)| is_same(tried))
+        };
+        let lessons = complaint.lessons(&self.profile, may_change_api, &echoed);
+        let lesson = lessons.into_iter().find(is_untried);
+        lesson.map(|profile| self.profile = profile).is_some()
+    }
+
+    /// A wrong lesson draws a refusal of its own, so the first one is the one to mend.
+    fn remark_on_attempts(&self, last: &Fault) -> String {
+        let attempts = self.attempts;
+        match self.refused.first() {
+            Some((_, first)) if *first != last.message => {
+                format!(" (after {attempts} attempts; the first refusal was {first})")
+            }
+            _ if attempts > self.pauses + 1 => format!(" (after {attempts} attempts)"),
+            _ => String::new(),
+        }
+    }
+
+    fn out_of_time(&mut self) -> Unanswered {
+        self.give_up(Fault::permanent(OutOfTime.to_string()), "");
+        Unanswered::OutOfTime
+    }
+
+    fn give_up(&mut self, mut fault: Fault, remark: &str) -> Unanswered {
+        if let Some(usage) = self.paused.take().and_then(|paused| paused.usage) {
+            fault.usage += &usage;
+        }
+        let message = format!("{}{remark}", fault.message);
+        self.journal(fault, None);
+        Unanswered::Failed(message)
+    }
+
+    fn journal(&self, fault: Fault, retry_in_ms: Option<u64>) {
+        self.context.emit(Event::LlmError(LlmError {
+            provider: self.provider.id.clone(),
+            model: self.target.model.clone(),
+            attempt: self.attempts,
+            error: fault.message,
+            retry_in_ms,
+            usage: fault.usage,
+        }));
+    }
+}
