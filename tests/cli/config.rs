@@ -81,13 +81,8 @@ fn a_wrong_setting_is_located_and_a_fix_is_offered() {
         ("agent.planexec", json!({}), &["both main agents"]),
         (
             "llm.anthropic",
-            json!({ "auth_mode": "bedrock" }),
-            &["Bedrock is not supported"],
-        ),
-        (
-            "llm.anthropic",
-            json!({ "auth_mode": "vertex" }),
-            &["Vertex is not supported"],
+            json!({ "idle_timeout": "0s" }),
+            &["idle_timeout: must be more than 0"],
         ),
         (
             "llm.anthropic",
@@ -96,10 +91,9 @@ fn a_wrong_setting_is_located_and_a_fix_is_offered() {
         ),
         (
             "llm.openai",
-            json!({ "auth_mode": "azure_key" }),
-            &["Azure"],
+            json!({ "auth_mode": "azure_aad", "azure": { "use_msi": true } }),
+            &["azure.use_msi", "AZURE_OPENAI_AD_TOKEN"],
         ),
-        ("llm.gemini", json!({ "auth": "vertex" }), &["Vertex"]),
         (
             "llm.gemini",
             json!({ "code_execution": true }),

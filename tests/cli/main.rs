@@ -15,11 +15,14 @@ mod lab;
 mod server;
 #[path = "../support/tiers.rs"]
 mod tiers;
+#[path = "../support/wire.rs"]
+mod wire;
 
 mod agents;
 mod assertions;
 mod batch;
 mod cases;
+mod clouds;
 #[cfg(target_os = "linux")]
 mod commands;
 mod config;
@@ -44,6 +47,8 @@ mod isolation;
 mod keys;
 mod layers;
 mod limits;
+mod model_proxies;
+mod models;
 mod overlap;
 mod properties;
 mod protocol;
@@ -56,10 +61,12 @@ mod quotas;
 mod react;
 mod released;
 mod replay;
+mod replies;
 #[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(target_os = "linux")]
 mod signals;
+mod streams;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod upgrades;
@@ -73,4 +80,5 @@ mod prelude {
     pub use crate::lab::*;
     pub use crate::server::*;
     pub use crate::tiers::*;
+    pub use crate::wire::*;
 }

@@ -357,24 +357,62 @@ fn https_trusts_the_systems_certificates_alone() {
 }
 
 #[test]
-fn the_proxy_variables_are_honoured_by_scheme() {
-    let (server, proxy) = (
-        Server::start([Reply::says("Direct.")]),
-        Server::start([Reply::says("Proxied.")]),
+fn responses_gets_back_its_items_and_stores_nothing() {
+    let said = |phase: &str, text: &str| {
+        let content = json!([{ "type": "output_text", "text": text }]);
+        json!({ "type": "message", "role": "assistant", "phase": phase, "content": content })
+    };
+    let items = [
+        json!({ "type": "reasoning", "id": "rs_1", "summary": [{ "text": "Hm." }], "encrypted_content": "e" }),
+        said("commentary", "Looking."),
+        json!({ "type": "function_call", "id": "fc_1", "call_id": "c1", "name": "list_files", "arguments": "{}" }),
+    ];
+    let unfinished = json!({ "type": "reasoning", "id": "rs_2", "summary": [] });
+    let usage = json!({ "input_tokens": 9, "output_tokens": 4, "output_tokens_details": { "reasoning_tokens": 2 } });
+    let reply = |output: Value| {
+        Reply::ok(json!({ "status": "completed", "output": output, "usage": usage }))
+    };
+    let server = Server::start([
+        reply(json!([items[0], items[1], items[2], unfinished])),
+        reply(json!([
+            said("commentary", "Nearly."),
+            said("final_answer", "Done.")
+        ])),
+    ]);
+    let agent = briefed()
+        .live()
+        .role(json!({ "model": "gpt-6.2-sol", "reasoning_effort": "max" }));
+    let (ran, journal) = Lab::served_by(&server).journaled(&[], &agent);
+    let tokens = &ran.answers("Done.").is_quiet().response()["tokens"];
+    assert_eq!(tokens, &json!({ "input": 18, "output": 8 }));
+    let first = payloads(&journal, "llm.response")[0];
+    assert_eq!(
+        [&first["Content"], &first["Reasoning"]],
+        ["Looking.", "Hm."]
     );
-    let agent = Agent::react().live();
-    Lab::served_by(&server)
-        .env("HTTP_PROXY", proxy.url())
-        .run(&[], &agent)
-        .answers("Proxied.");
-    assert_eq!(proxy.tunnels(), [server.address.to_string()]);
-    Lab::served_by(&server)
-        .env("HTTPS_PROXY", proxy.url())
-        .run(&[], &agent)
-        .answers("Direct.");
-    Lab::served_by(&server)
-        .env("all_proxy", proxy.url())
-        .env("NO_PROXY", "a.test, 127.0.0.1")
-        .run(&[], &agent)
-        .answers("Direct.");
+    assert_eq!(first["Usage"]["ReasoningTokens"], 2);
+
+    let Received {
+        target, mut body, ..
+    } = server.received().remove(1);
+    assert_eq!(target, "/v1/responses");
+    let tool = body["tools"].take()[0].take();
+    assert_eq!(
+        (&tool["name"], &tool["strict"]),
+        (&json!("read_file"), &json!(false))
+    );
+    let result = json!({ "type": "function_call_output", "call_id": "c1", "output": "" });
+    let asked = json!({ "role": "user", "content": "Check the pantry." });
+    let expected = json!({
+        "model": "gpt-6.2-sol",
+        "max_output_tokens": 256,
+        "store": false,
+        "stream": true,
+        "instructions": "Be brief.",
+        "reasoning": { "effort": "max" },
+        "include": ["reasoning.encrypted_content"],
+        "tools": null,
+        "input": [asked, items[0], items[1], items[2], result],
+    });
+    assert_eq!(body, expected);
 }

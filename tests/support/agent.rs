@@ -66,6 +66,18 @@ impl Agent {
             .models(json!({ "default": "main", "main": main }))
     }
 
+    /// Changes or adds keys of the role that [`Self::on`] made.
+    pub fn role(mut self, keys: Value) -> Self {
+        for (key, value) in keys.as_object().unwrap() {
+            self.0["core"]["models"]["main"][key] = value.clone();
+        }
+        self
+    }
+
+    pub fn model(self, name: &str) -> Self {
+        self.role(json!({ "model": name }))
+    }
+
     pub fn live(self) -> Self {
         self.on("openai", json!({}))
     }

@@ -17,6 +17,16 @@ pub const KEY: &str = "sk-test-5e1f0c7a9b";
 /// Catches a hang. It measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+const URL_VARIABLES: [&str; 8] = [
+    "OPENAI_BASE_URL",
+    "ANTHROPIC_BASE_URL",
+    "GOOGLE_GEMINI_BASE_URL",
+    "AZURE_OPENAI_ENDPOINT",
+    "AZURE_AUTHORITY_HOST",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    "GOOGLE_VERTEX_BASE_URL",
+];
 const ORDINARY_USER: u32 = 61_999;
 
 pub struct Lab {
@@ -179,14 +189,7 @@ impl Lab {
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", self.path(""));
         // A test that forgets its server fails, instead of reaching a vendor.
-        command.envs(
-            [
-                "OPENAI_BASE_URL",
-                "ANTHROPIC_BASE_URL",
-                "GOOGLE_GEMINI_BASE_URL",
-            ]
-            .map(|name| (name, "unset")),
-        );
+        command.envs(URL_VARIABLES.map(|name| (name, "unset://")));
         command
             .env("TMPDIR", self.path("../tmp"))
             .envs(self.variables.iter().cloned());
@@ -236,6 +239,17 @@ impl Lab {
 
     pub fn run(&self, flags: &[&str], agent: &Agent) -> Ran {
         self.inspect(flags, &agent.request())
+    }
+
+    /// Records a run into `tapes`. Its replay, with no variables, must print the same bytes.
+    #[track_caller]
+    pub fn replayed(&self, flags: &[&str], agent: &Agent) -> Ran {
+        drop(fs::remove_dir_all(self.path("tapes")));
+        let ran = self.run(&[flags, &["--record=tapes"]].concat(), agent);
+        let tapes = format!("--replay={}", self.path("tapes").display());
+        let again = Self::new().run(&[&tapes], agent);
+        assert_eq!(again.stdout, ran.stdout, "{again}");
+        ran
     }
 
     /// Runs an agent, and gives its journal's lines too.

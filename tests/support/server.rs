@@ -13,21 +13,55 @@ pub struct Reply {
     /// 0 drops the connection instead.
     status: u16,
     headers: String,
-    body: String,
+    body: Vec<u8>,
     delay: Duration,
+    /// In place of the body: chunks, each after a pause.
+    chunks: Vec<(Duration, Vec<u8>)>,
 }
 
 impl Reply {
     pub fn status(status: u16, body: impl ToString) -> Self {
         Self {
             status,
-            body: body.to_string(),
+            body: body.to_string().into(),
             ..Self::default()
         }
     }
 
     pub fn ok(body: impl ToString) -> Self {
         Self::status(200, body)
+    }
+
+    pub fn bytes(body: Vec<u8>) -> Self {
+        Self {
+            body,
+            ..Self::ok("")
+        }
+    }
+
+    /// Server-sent events, each in a chunk of its own. A string is sent as it is.
+    pub fn events(events: impl IntoIterator<Item = Value>) -> Self {
+        let chunks = events.into_iter().map(|event| {
+            let data = event.as_str().map_or(event.to_string(), String::from);
+            (Duration::ZERO, format!("data: {data}\n\n").into())
+        });
+        let stream = Self {
+            chunks: chunks.collect(),
+            ..Self::ok("")
+        };
+        stream.header("content-type", "text/event-stream")
+    }
+
+    /// Pauses before each of these chunks.
+    pub fn pausing(mut self, chunks: impl IntoIterator<Item = usize>, pause: Duration) -> Self {
+        for index in chunks {
+            self.chunks[index].0 = pause;
+        }
+        self
+    }
+
+    pub fn refusal(message: &str) -> Self {
+        Self::status(400, json!({ "error": { "message": message } }))
     }
 
     pub fn hang_up() -> Self {
@@ -76,12 +110,31 @@ impl Reply {
     pub fn stalled() -> Self {
         Self::says("too late").after(Duration::from_secs(120))
     }
+
+    fn write_to(&self, out: &mut impl Write) -> std::io::Result<()> {
+        let (status, headers) = (self.status, &self.headers);
+        let length = match self.chunks[..] {
+            _ if headers.contains("content-length") => String::new(),
+            [] => format!("content-length: {}\r\n", self.body.len()),
+            _ => "transfer-encoding: chunked\r\n".to_owned(),
+        };
+        let head = format!("HTTP/1.1 {status} Scripted\r\n{length}{headers}\r\n");
+        out.write_all(&[head.as_bytes(), &self.body].concat())?;
+        let end = (!self.chunks.is_empty()).then(Default::default);
+        for (pause, chunk) in self.chunks.iter().chain(&end) {
+            std::thread::sleep(*pause);
+            let size = format!("{:x}\r\n", chunk.len());
+            out.write_all(&[size.as_bytes(), chunk, b"\r\n"].concat())?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone)]
 pub struct Received {
     pub target: String,
     pub headers: BTreeMap<String, String>,
+    /// Text that is not JSON is a string.
     pub body: Value,
     /// Which connection carried it.
     pub connection: usize,
@@ -206,7 +259,8 @@ impl Script {
             ];
             stream.read_exact(&mut body).ok()?;
 
-            let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let body: Value = serde_json::from_slice(&body)
+                .unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
             let mut received = self.received.lock().unwrap();
             let number = received.len();
             received.push(Received {
@@ -216,27 +270,12 @@ impl Script {
                 connection,
             });
             drop(received);
-            let Reply {
-                status,
-                headers: extra,
-                body: answer,
-                delay,
-            } = (self.answer)(number, &body)?;
-            std::thread::sleep(delay);
-            if status == 0 {
+            let reply = (self.answer)(number, &body)?;
+            std::thread::sleep(reply.delay);
+            if reply.status == 0 {
                 return None;
             }
-            let length = if extra.contains("content-length") {
-                String::new()
-            } else {
-                format!("content-length: {}\r\n", answer.len())
-            };
-            stream
-                .get_mut()
-                .write_all(
-                    format!("HTTP/1.1 {status} Scripted\r\n{length}{extra}\r\n{answer}").as_bytes(),
-                )
-                .ok()?;
+            reply.write_to(stream.get_mut()).ok()?;
         }
     }
 }

@@ -171,14 +171,15 @@ impl<'a> Call<'a> {
 
     /// Returns once the next attempt is due.
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
-        if self.learn(&fault, sent) {
-            self.journal(fault, Some(0));
-            return Ok(());
-        }
         let (retry, context) = (&self.provider.retry, self.context);
-        match retry.wait(&fault, self.retries, context.jitter()) {
+        let wait = if self.learn(&fault, sent) {
+            Some(0)
+        } else {
+            self.retries += 1;
+            retry.wait(&fault, self.retries - 1, context.jitter())
+        };
+        match wait {
             Some(wait) if wait < context.host().time_left() => {
-                self.retries += 1;
                 self.journal(fault, Some(wait));
                 context.sleep(wait).await.map_err(|_| self.out_of_time())
             }

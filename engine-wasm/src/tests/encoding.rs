@@ -48,6 +48,8 @@ fn openai() {
         "model": "model-a",
         "max_completion_tokens": 64,
         "reasoning_effort": "low",
+        "stream": true,
+        "stream_options": { "include_usage": true },
         "tool_choice": "auto",
         "tools": [{ "type": "function", "function": tool }],
         "messages": [
@@ -84,6 +86,7 @@ fn anthropic() {
     let expected = json!({
         "model": "model-a",
         "max_tokens": 1024 + 64,
+        "stream": true,
         "thinking": { "type": "enabled", "budget_tokens": 1024 },
         "system": [{ "type": "text", "text": "Be exact.", "cache_control": mark }],
         "tool_choice": { "type": "auto" },

@@ -22,6 +22,7 @@ pub const FORMAT: u32 = 1;
 
 const SUBAGENT_DESCRIPTION: &str =
     "Hand a self-contained task to a subagent, and get its final answer.";
+const ROLE_KEYS_ONCE_IGNORED: [&str; 4] = ["temperature", "top_p", "seed", "reasoning_effort"];
 const BEFORE_ALLOWED_COMMANDS: &str = " Only these programs are allowed: ";
 
 #[derive(Deserialize)]
@@ -205,11 +206,30 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
         .count();
     let has_changed = |line: &Line| match line.event() {
         Some(Event::LlmRequest(request)) => request.metadata.task_kind == "gate_retry",
+        // A name that the vendors refuse fails the boot now.
+        Some(Event::ToolRegister(tool)) => !is_plain_name(&tool.name),
         // These may overlap with other work now.
         Some(Event::SubagentStarted(_) | Event::HitlRequested(_)) => true,
         _ => false,
     };
+    // Think tags, aborted replies and the choice of an API all changed how a reply is read.
+    let mut backwards = lines.iter().take(lines_matched).rev();
+    let is_reading_a_reply = backwards
+        .find(|line| line.kind == Receive::KIND || line.is(Kind::LlmResponse))
+        .is_some_and(|line| line.kind == Receive::KIND);
+    let keys = task.config.lines().filter_map(|line| line.split_once(':'));
+    let has_new_role_key = keys
+        .map(|(key, _)| key.trim_start_matches([' ', '-']))
+        .any(|key| ROLE_KEYS_ONCE_IGNORED.contains(&key));
     // A later turn no longer sees what a gate took out of an earlier answer.
-    let is_known = turns_begun > 1 || lines.iter().take(lines_matched + 1).any(has_changed);
+    let is_known = turns_begun > 1
+        || is_reading_a_reply
+        || has_new_role_key
+        || lines.iter().take(lines_matched + 1).any(has_changed);
     is_known && task.inputs.starts_with(&inputs)
+}
+
+fn is_plain_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    name.len() <= 64 && name.bytes().all(is_plain)
 }
