@@ -200,6 +200,7 @@ fn bedrock_takes_a_bearer_token_or_a_signature() {
     let sent = server.received().remove(0);
     assert_eq!(sent.target, "/model/arn:aws:bedrock:r:1:profile%2Fx/invoke");
     assert_eq!(sent.headers["authorization"], format!("Bearer {TOKEN}"));
+    assert_eq!(sent.headers["accept"], "application/json");
     assert!(sent.body["anthropic_version"] == "bedrock-2023-05-31" && sent.body["model"].is_null());
 
     let server = echoing(Wire::Messages);

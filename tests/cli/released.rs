@@ -80,6 +80,29 @@ fn only_known_changes_take_the_engine_off_a_recorded_course() {
     }
 }
 
+/// Format 1 has no digest of such a config, so only the place of the divergence can tell.
+#[test]
+fn a_bundle_without_its_keys_outlives_changes_in_how_models_are_called() {
+    let bundle = "released/features/recordings/\
+                  c30537c4cba26cf4bff8985ccb3840bb-20261226T073557581415Z-1e31";
+    let replay_with = |file: &str, from: &str, to: &str| {
+        let lab = released();
+        lab.edit(format!("{bundle}/{file}"), |text| text.replace(from, to));
+        lab.nexus(&["eval", "replay", bundle])
+    };
+    let fallback = ["the result is read from the journal"];
+
+    let aloud = "<think>Hm.</think>Done.";
+    replay_with("journal/events.jsonl", "Done.", aloud)
+        .answers(aloud)
+        .warns(&fallback);
+    let with_temperature = "model-a\n      temperature: 0.5";
+    replay_with("input/config.yaml", "model-a", with_temperature)
+        .answers("Done.")
+        .warns(&fallback);
+    replay_with("input/config.yaml", "model-a", "model-b").fails("RUN_FAILED", &["diverged"]);
+}
+
 #[test]
 fn each_bundle_replays_without_its_request() {
     let lab = released();

@@ -39,7 +39,7 @@ pub struct TokenSource {
     url: String,
     form: Vec<(&'static str, String)>,
     /// Adds a fresh assertion to the form.
-    signer: Option<ServiceAccount>,
+    signer: Option<Box<ServiceAccount>>,
     slot: Slot,
 }
 
@@ -74,7 +74,7 @@ impl TokenSource {
         Self {
             url,
             form,
-            signer,
+            signer: signer.map(Box::new),
             slot,
         }
     }

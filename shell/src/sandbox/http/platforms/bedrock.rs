@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::effects::grants::Refusal;
-use crate::effects::http::{Bedrock, Connect, KeySource, SendRequest};
+use crate::effects::http::{Api, Bedrock, Connect, KeySource, SendRequest};
 use crate::sandbox::http::address::Address;
 use crate::sandbox::http::credentials::{AwsKeys, Credential};
 use crate::sandbox::http::endpoint::{Endpoint, Routes};
@@ -16,7 +16,7 @@ const URL_VARIABLES: [&str; 3] = [
     "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
     "AWS_ENDPOINT_URL",
 ];
-/// Bedrock refuses the SDK's newer one for some models.
+/// The one that goes with the `anthropic-version` of direct calls.
 const VERSION: &str = "bedrock-2023-05-31";
 const ESCAPED_IN_ID: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -116,6 +116,11 @@ impl Routes for BedrockRoutes {
             "invoke"
         };
         Ok(self.0.url(&format!("/model/{model}/{action}")))
+    }
+
+    /// `InvokeModel` takes this header as a parameter: the format that the model is to reply in.
+    fn headers(&self, _: Api) -> Vec<(&'static str, String)> {
+        vec![("accept", "application/json".to_owned())]
     }
 }
 
