@@ -557,4 +557,40 @@ fn missing_credentials_and_a_block_without_its_mode_are_named() {
     ran.answers("Done.")
         .warns(&["azure: has no effect without `auth_mode: azure_key`"]);
     assert_eq!(server.bodies()[0]["model"], "model-a");
+    for (wire, settings, warning) in [
+        (Wire::Messages, json!({ "auth": "vertex" }), "`auth_mode`"),
+        (Wire::Gemini, json!({ "location": "eu" }), "`auth: vertex`"),
+    ] {
+        let server = Server::start([wire.done()]);
+        let ran = Lab::served_by(&server).run(&[], &wire.agent(settings));
+        ran.answers("Done.").warns(&[warning]);
+    }
+}
+
+#[test]
+fn azures_target_uri_is_not_taken_for_its_endpoint() {
+    let server = Server::start([]);
+    let uri = server.url() + "/openai/deployments/d/chat/completions?api-version=2024-10-21";
+    let lab = clouds_at(&server).env("AZURE_OPENAI_ENDPOINT", uri);
+    lab.env("AZURE_OPENAI_API_KEY", SECRET)
+        .run(&[], &Wire::Chat.agent(json!({ "auth_mode": "azure_key" })))
+        .fails("ENGINE_BOOT", &["target URI", "azure.deployment"]);
+}
+
+#[test]
+fn the_pages_examples_run() {
+    let page = std::fs::read_to_string(repository().join("docs/clouds.md")).unwrap();
+    let examples: Vec<_> = page.split("```yaml\n").skip(1).collect();
+    let wires = [Wire::Responses, Wire::Messages, Wire::Gemini];
+    assert_eq!(examples.len(), wires.len());
+    for (example, wire) in examples.into_iter().zip(wires) {
+        let server = Server::start([wire.done()]);
+        let lab = clouds_at(&server)
+            .env("AZURE_OPENAI_API_KEY", SECRET)
+            .env("AWS_BEARER_TOKEN_BEDROCK", TOKEN)
+            .env("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN);
+        let config = example.split("```").next();
+        let request = json!({ "schema": 1, "config_inline": config, "user_input": "?" });
+        lab.inspect(&[], &request).answers("Done.").is_quiet();
+    }
 }

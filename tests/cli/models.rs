@@ -89,6 +89,12 @@ fn the_other_api_is_learnt_from_a_refusal() {
             Wire::Chat,
             "/v1/chat/completions",
         ),
+        (
+            "gpt-6",
+            Reply::refusal("Unsupported endpoint"),
+            Wire::Chat,
+            "/v1/chat/completions",
+        ),
     ] {
         let agent = Wire::Chat.agent(json!({})).model(model);
         let (ran, received) = against(&agent, [refusal, wire.whole(&Said::listing()), wire.done()]);
@@ -393,17 +399,44 @@ fn a_refused_budget_becomes_adaptive_thinking() {
 
 #[test]
 fn a_refused_value_or_effort_is_the_users_to_mend() {
-    let agent = Agent::react()
-        .live()
-        .role(json!({ "temperature": 9, "reasoning_effort": "max" }));
-    for refusal in [
-        "temperature must be at most 2",
-        "Unsupported value: 'reasoning_effort' does not support 'max'",
+    let role = json!({ "temperature": 9, "reasoning_effort": "max" });
+    for (wire, refusal) in [
+        (Wire::Chat, "temperature must be at most 2"),
+        (
+            Wire::Chat,
+            "Unsupported value: 'reasoning_effort' does not support 'max'",
+        ),
+        (Wire::Chat, "Unsupported parameter: 'reasoning_effort'"),
+        (
+            Wire::Messages,
+            "This model does not support effort level 'max'.",
+        ),
     ] {
+        let agent = wire.agent(json!({})).role(role.clone());
         let (ran, received) = against(&agent, [Reply::refusal(refusal)]);
         ran.fails("RUN_FAILED", &[refusal]);
         assert_eq!(received.len(), 1);
     }
+}
+
+#[test]
+fn a_refusal_comes_with_the_setting_that_may_cure_it() {
+    let newest = Wire::Chat.agent(json!({})).model("gpt-6");
+    let streaming = Wire::Gemini.agent(json!({ "stream": true }));
+    for (agent, status, advice) in [
+        (&newest, 403, "`api: chat_completions`"),
+        (&newest, 404, "ends in /v1"),
+        (&streaming, 404, "`stream: false`"),
+    ] {
+        let (ran, _) = against(agent, [Reply::status(status, "No.")]);
+        ran.fails("RUN_FAILED", &[advice]);
+    }
+    let own = Server::start([Reply::status(401, "No.")]);
+    let agent = Wire::Chat.agent(json!({ "base_url": own.url() }));
+    let operators = Server::start([]);
+    Lab::served_by(&operators)
+        .run(&["--allow-net=127.0.0.1"], &agent)
+        .fails("RUN_FAILED", &["`api_key_env`", "--allow-key-env"]);
 }
 
 #[test]

@@ -107,11 +107,14 @@ fn an_answer_that_is_cut_off_or_ends_strangely_comes_with_a_warning() {
 }
 
 #[test]
-fn a_paused_turn_is_resumed_and_is_not_the_answer() {
+fn a_paused_turn_is_resumed_and_joined() {
     let (wire, agent) = (Wire::Messages, Wire::Messages.agent(json!({})));
     let paused = wire.stream(&Said::text("Let me look. ").ending("pause_turn"));
     let (ran, bodies) = against(&agent, [paused.clone(), wire.done()]);
-    assert_eq!(ran.answers("Done.").response()["tokens"]["input"], 20);
+    assert_eq!(
+        ran.answers("Let me look. Done.").response()["tokens"]["input"],
+        20
+    );
     let resumed =
         json!({ "role": "assistant", "content": [{ "type": "text", "text": "Let me look." }] });
     assert_eq!(bodies[1]["messages"][1], resumed);
@@ -124,6 +127,21 @@ fn a_paused_turn_is_resumed_and_is_not_the_answer() {
         (bodies.len(), &response["tokens"]["input"]),
         (33, &json!(330))
     );
+}
+
+#[test]
+fn a_paused_leg_counts_at_once() {
+    let (wire, agent) = (Wire::Messages, Wire::Messages.agent(json!({})));
+    let paused = || wire.stream(&Said::text("Hm. ").ending("pause_turn"));
+    for (limit, code) in [
+        ("--max-tokens=20", "RUN_FAILED"),
+        ("--timeout=3s", "TIMEOUT"),
+    ] {
+        let server = Server::start([paused(), paused(), Reply::stalled()]);
+        let ran = Lab::served_by(&server).replayed(&[limit], &agent);
+        let tokens = &ran.fails(code, &[]).response()["tokens"];
+        assert_eq!(tokens, &json!({ "input": 20, "output": 6 }));
+    }
 }
 
 #[test]

@@ -112,6 +112,41 @@ fn an_error_in_a_stream_is_judged_as_any_other() {
 }
 
 #[test]
+fn an_error_is_one_however_the_server_frames_it() {
+    let half = json!({ "choices": [{ "delta": { "content": "Half" } }] });
+    let error = json!({ "object": "error", "message": "It broke.", "code": 400 });
+    for framed in [
+        format!("data: {error}"),
+        format!("event: error\ndata: {error}"),
+        "event: error\ndata: It broke.".to_owned(),
+        format!("error: {error}"),
+    ] {
+        let stream = format!(": ping\n\ndata: {half}\n\n{framed}\n\ndata: [DONE]\n\n");
+        let server = Server::answering(move |body| match body["stream"].as_bool() {
+            Some(_) => Reply::ok(&stream),
+            None => Reply::refusal("It broke."),
+        });
+        let ran = Lab::served_by(&server).replayed(&[], &streaming(Wire::Chat));
+        ran.fails("RUN_FAILED", &["It broke."]);
+    }
+}
+
+#[test]
+fn what_a_broken_stream_reported_is_counted() {
+    for wire in [Wire::Chat, Wire::Messages] {
+        let mut events = wire.events(&Said::text("Half"));
+        events.pop();
+        let server = Server::start([Reply::events(events), wire.done()]);
+        let ran = Lab::served_by(&server).replayed(&[], &streaming(wire));
+        assert_eq!(ran.answers("Done.").response()["tokens"]["input"], 20);
+    }
+    let half = json!({ "usageMetadata": { "promptTokenCount": 7 } });
+    let server = Server::start([Reply::events([half]), Wire::Gemini.done()]);
+    let ran = Lab::served_by(&server).replayed(&[], &streaming(Wire::Gemini));
+    assert_eq!(ran.answers("Done.").response()["tokens"]["input"], 17);
+}
+
+#[test]
 fn the_idle_timeout_limits_silence_and_not_length() {
     let agent =
         Wire::Messages.agent(json!({ "idle_timeout": "2s", "retry": { "max_retries": 0 } }));

@@ -73,7 +73,8 @@ class Agent:
             workspace, tapes = Path(folder, "workspace"), Path(folder, "tapes")
             workspace.mkdir()
             (workspace / ARGUMENTS["path"]).write_text(CONTENT)
-            live = nexus(request, {**os.environ, **self.variables}, f"--workspace={workspace}", f"--record={tapes}", "--timeout=5m")
+            variables = {**os.environ, **self.variables}
+            live = nexus(request, variables, f"--workspace={workspace}", f"--record={tapes}", "--timeout=5m")
             assert nexus(request, {}, f"--replay={tapes}").stdout == live.stdout
             [journal] = tapes.glob("*/journal/events.jsonl")
             events = [json.loads(line) for line in journal.read_text().splitlines()]

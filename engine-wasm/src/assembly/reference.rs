@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::registry::{DROPPED, REFUSED, REPLACED, SUPPORTED};
 use crate::config::Config;
-use crate::providers::Role;
+use crate::providers::{Role, Target};
 
 const INTRODUCTION: &str = "# Config reference
 
@@ -191,10 +191,10 @@ fn the_reference_page_is_current() {
     let plugins = SUPPORTED
         .iter()
         .map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
-    assert_current(
-        "config-reference.md",
-        &(INTRODUCTION.to_owned() + &section("Top level", &top) + &plugins.collect::<String>()),
-    );
+    let role = Target::json_schema(&mut generator()).to_value();
+    let sections = [section("Top level", &top), section("A role", &role)];
+    let sections: String = sections.into_iter().chain(plugins).collect();
+    assert_current("config-reference.md", &format!("{INTRODUCTION}{sections}"));
 }
 
 #[test]

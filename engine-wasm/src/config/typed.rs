@@ -281,7 +281,10 @@ impl<'de> Deserializer<'de> for Node<'_> {
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        visitor.visit_i64(i64::try_from(self.whole_number()?).map_err(Problem::custom)?)
+        let number = i64::try_from(self.whole_number()?);
+        visitor.visit_i64(
+            number.map_err(|_| Problem::custom(format!("must be at most {}", i64::MAX)))?,
+        )
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError};
+use nexus_contract::events::{Event, LlmError, LlmResponse, Origin};
 
+use super::advice;
 use super::apis::{self, Request};
 use super::completion::Completion;
 use super::families::Profile;
@@ -17,7 +18,7 @@ use crate::context::{Context, OutOfTime};
 use crate::conversation::{Native, Prompt};
 use crate::host::{Api, HttpReply, ModelCall, TransportFault};
 
-const MAX_PAUSES: u32 = 32;
+const MAX_PAUSES: usize = 32;
 const MAX_LESSONS: usize = 8;
 
 /// Why a provider gave no completion.
@@ -26,15 +27,24 @@ pub enum Unanswered {
     OutOfTime,
 }
 
+pub struct Completed {
+    /// With the content of all its legs, and the usage of the last.
+    pub completion: Completion,
+    pub native: Native,
+    /// What was journaled of the other legs.
+    pub pauses: Vec<LlmResponse>,
+}
+
 pub struct Call<'a> {
     provider: &'a Provider,
     context: &'a Context,
     target: &'a Target,
     prompt: &'a Prompt<'a>,
+    origin: &'a Origin,
     profile: Profile,
     /// The reply so far.
     paused: Option<Completion>,
-    pauses: u32,
+    pauses: Vec<LlmResponse>,
     attempts: u32,
     retries: u32,
     /// Each request that was refused for its form, and the server's reason.
@@ -53,15 +63,17 @@ impl<'a> Call<'a> {
         context: &'a Context,
         target: &'a Target,
         prompt: &'a Prompt<'a>,
+        origin: &'a Origin,
     ) -> Self {
         Self {
             provider,
             context,
             target,
             prompt,
+            origin,
             profile: provider.profile(target),
             paused: None,
-            pauses: 0,
+            pauses: Vec::new(),
             attempts: 0,
             retries: 0,
             refused: Vec::new(),
@@ -69,7 +81,7 @@ impl<'a> Call<'a> {
     }
 
     /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
-    pub async fn complete(mut self) -> Result<(Completion, Native), Unanswered> {
+    pub async fn complete(mut self) -> Result<Completed, Unanswered> {
         let Some(connection) = &self.provider.state.connection else {
             return Err(Unanswered::Failed("the provider is not connected".into()));
         };
@@ -81,9 +93,8 @@ impl<'a> Call<'a> {
             };
             match self.read(received) {
                 Ok(leg) if leg.ending == Ending::Paused => {
-                    self.paused = Some(self.join(leg));
-                    self.pauses += 1;
-                    if self.pauses > MAX_PAUSES {
+                    self.pause(leg);
+                    if self.pauses.len() > MAX_PAUSES {
                         let cause = format!("the reply was paused over {MAX_PAUSES} times");
                         return Err(self.give_up(Fault::permanent(cause), ""));
                     }
@@ -130,10 +141,13 @@ impl<'a> Call<'a> {
     }
 
     fn read(&mut self, received: Result<HttpReply, TransportFault>) -> Result<Completion, Fault> {
-        let reply = received.inspect_err(|fault| {
+        let reply = received.map_err(|mut fault| {
             if fault.ends_streams_badly {
                 self.profile.refused.insert("stream".to_owned());
             }
+            let billed = fault.billed.take();
+            let billed = billed.and_then(|body| apis::decode(self.profile.api, &body).err());
+            Fault::from(fault).billed(billed.map(|failure| failure.usage))
         })?;
         if !(200..300).contains(&reply.status) {
             return Err(Fault::from_status(&reply));
@@ -146,6 +160,17 @@ impl<'a> Call<'a> {
         Ok(leg)
     }
 
+    /// The leg is billed at once, so that the run's limits and totals hold whatever follows.
+    fn pause(&mut self, leg: Completion) {
+        let response = LlmResponse {
+            metadata: self.origin.clone(),
+            ..self.provider.bill(self.target, &leg)
+        };
+        self.context.emit(Event::LlmResponse(response.clone()));
+        self.pauses.push(response);
+        self.paused = Some(self.join(leg));
+    }
+
     fn join(&mut self, leg: Completion) -> Completion {
         match self.paused.take() {
             Some(paused) => leg.after(paused),
@@ -153,7 +178,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn finish(mut self, leg: Completion, attempt: Attempt) -> (Completion, Native) {
+    fn finish(mut self, leg: Completion, attempt: Attempt) -> Completed {
         let (provider, mut completion) = (self.provider, self.join(leg));
         if self.attempts > 1 {
             provider.remember(self.target, &self.profile);
@@ -165,8 +190,11 @@ impl<'a> Call<'a> {
             completion.move_think_blocks_to_reasoning();
         }
         let parts = std::mem::take(&mut completion.content.parts);
-        let native = Native::new(self.author(self.profile.api), parts, attempt.prefix);
-        (completion, native)
+        Completed {
+            completion,
+            native: Native::new(self.author(self.profile.api), parts, attempt.prefix),
+            pauses: self.pauses,
+        }
     }
 
     /// Returns once the next attempt is due.
@@ -189,7 +217,8 @@ impl<'a> Call<'a> {
                 Err(self.give_up(fault, &remark))
             }
             None => {
-                let remark = self.remark_on_attempts(&fault);
+                let advice = advice::on(&fault, self.provider, self.target, &self.profile);
+                let remark = advice + &self.remark_on_attempts(&fault);
                 Err(self.give_up(fault, &remark))
             }
         }
@@ -217,7 +246,12 @@ impl<'a> Call<'a> {
                 |tried: &ModelCall| tried.body == next.body && tried.streams == next.streams;
             !self.refused.iter().any(|(tried, _)| is_same(tried))
         };
-        let lessons = complaint.lessons(&self.profile, may_change_api, &echoed);
+        let lessons = complaint.lessons(
+            &self.profile,
+            self.target.reasoning_effort,
+            may_change_api,
+            &echoed,
+        );
         let lesson = lessons.into_iter().find(is_untried);
         lesson.map(|profile| self.profile = profile).is_some()
     }
@@ -229,20 +263,19 @@ impl<'a> Call<'a> {
             Some((_, first)) if *first != last.message => {
                 format!(" (after {attempts} attempts; the first refusal was {first})")
             }
-            _ if attempts > self.pauses + 1 => format!(" (after {attempts} attempts)"),
+            _ if attempts as usize > self.pauses.len() + 1 => {
+                format!(" (after {attempts} attempts)")
+            }
             _ => String::new(),
         }
     }
 
-    fn out_of_time(&mut self) -> Unanswered {
+    fn out_of_time(&self) -> Unanswered {
         self.give_up(Fault::permanent(OutOfTime.to_string()), "");
         Unanswered::OutOfTime
     }
 
-    fn give_up(&mut self, mut fault: Fault, remark: &str) -> Unanswered {
-        if let Some(usage) = self.paused.take().and_then(|paused| paused.usage) {
-            fault.usage += &usage;
-        }
+    fn give_up(&self, fault: Fault, remark: &str) -> Unanswered {
         let message = format!("{}{remark}", fault.message);
         self.journal(fault, None);
         Unanswered::Failed(message)

@@ -35,19 +35,13 @@ impl Completion {
         is_empty && matches!(self.finish_reason.as_str(), "" | "tool_calls" | "tool_use")
     }
 
-    /// Puts the paused reply that this one resumed in front of it.
+    /// Puts the content of the paused reply that this one resumed in front of its own.
     pub fn after(mut self, paused: Self) -> Self {
         let (earlier, later) = (paused.content, &mut self.content);
-        // Gemini pauses anywhere. Claude pauses between steps, so its earlier text is narration.
-        if earlier.continuation.is_some() || is_blank(&later.text) {
-            later.text.insert_str(0, &earlier.text);
-        }
+        later.text.insert_str(0, &earlier.text);
         later.reasoning.insert_str(0, &earlier.reasoning);
         later.calls.splice(..0, earlier.calls);
         later.parts.splice(..0, earlier.parts);
-        if let Some(usage) = &paused.usage {
-            *self.usage.get_or_insert_default() += usage;
-        }
         self
     }
 

@@ -77,13 +77,8 @@ impl Fault {
         let error = &body["error"];
         let detail = message_of(error).or_else(|| message_of(body));
         let detail = quote(detail.unwrap_or(&reply.body));
-        let hint = match reply.status {
-            300..400 => "; redirects are not followed, so use the final URL",
-            404 => "; check the model's name and the base URL, which often ends in /v1",
-            _ => "",
-        };
         Self {
-            message: format!("HTTP {}: {detail}{hint}", reply.status),
+            message: format!("HTTP {}: {detail}", reply.status),
             particulars: format!("{detail} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
             retryable: if is_out_of_credit(error) {

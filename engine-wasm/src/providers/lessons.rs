@@ -1,6 +1,7 @@
 //! What a server's refusal says about how to ask it. Servers explain themselves only in prose, so
 //! a lesson is a guess: it is tried once, and kept only if the call then succeeds.
 
+use super::effort::Effort;
 use super::families::Profile;
 use super::fault::Fault;
 use crate::host::Api;
@@ -89,6 +90,7 @@ impl Complaint {
     pub fn lessons(
         &self,
         profile: &Profile,
+        effort: Option<Effort>,
         may_change_api: bool,
         echoed: &[&str],
     ) -> Vec<Profile> {
@@ -118,8 +120,9 @@ impl Complaint {
         }
         let is_about_form = THINKING_FIELDS.iter().any(|field| self.objects_to(field))
             || self.says_any(&["thinking.type", "thinking level is not supported"]);
+        let is_about_level = effort.is_some_and(|effort| self.names(effort.name()));
         for takes_effort in [true, false] {
-            consider(is_about_form, &|it| {
+            consider(is_about_form && !is_about_level, &|it| {
                 (it.takes_effort, it.takes_budget) = (takes_effort, !takes_effort);
             });
         }
@@ -130,7 +133,8 @@ impl Complaint {
     }
 
     fn other_api(&self, api: Api) -> Option<Api> {
-        let lacks_path = matches!(self.status, 404 | 405 | 501) && !self.names("model_not_found");
+        let lacks_path = matches!(self.status, 404 | 405 | 501) && !self.names("model_not_found")
+            || self.objects_to("endpoint");
         match api {
             Api::ChatCompletions if self.says_any(&["v1/responses", "responses api"]) => {
                 Some(Api::Responses)

@@ -1,6 +1,7 @@
 //! Model calls: which model a role means, how each API spells a request, and what to do when one
 //! fails. Where a request goes, and with what credentials, is the shell's to decide.
 
+mod advice;
 mod apis;
 mod call;
 mod canned;
@@ -24,6 +25,6 @@ pub use catalog::{Catalog, Fallback};
 pub use models::{Answered, Models};
 pub use plugins::{Anthropic, Gemini, OpenAi};
 pub use pricing::{Price, Prices, price_of};
-#[cfg(test)]
-pub use roles::Role;
 pub use roles::Roles;
+#[cfg(test)]
+pub use roles::{Role, Target};

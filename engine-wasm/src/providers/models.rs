@@ -1,8 +1,8 @@
 //! Answers a model call: from canned replies, or down a chain of providers.
 
-use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
+use nexus_contract::events::{Event, LlmRequest, LlmResponse, Origin, ProviderFallback};
 
-use super::call::{Call, Unanswered};
+use super::call::{Call, Completed, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
 use super::completion::{Completion, is_blank};
@@ -13,7 +13,7 @@ use super::stop::Ending;
 use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
-use crate::conversation::{Native, Prompt, Reply};
+use crate::conversation::{Prompt, Reply};
 use crate::host::Vendor;
 use crate::plugin::Boot;
 
@@ -28,7 +28,7 @@ pub struct Models {
 
 pub struct Answered {
     pub reply: Reply,
-    /// As it was journaled.
+    /// As it was journaled, but with the usage and the cost of any paused legs too.
     pub response: LlmResponse,
     /// The model that we named. The response may name a dated version of it.
     pub asked_model: String,
@@ -211,14 +211,10 @@ impl Models {
         prompt: &Prompt<'_>,
         request: LlmRequest,
     ) -> Result<Answered, Interrupt> {
-        let origin = request.metadata.clone();
-        let mut answered = match &self.canned {
-            Some(canned) => call_canned(canned, context, chain, request),
-            None => self.call_providers(context, chain, prompt, request).await?,
-        };
-        answered.response.metadata = origin;
-        context.emit(Event::LlmResponse(answered.response.clone()));
-        Ok(answered)
+        match &self.canned {
+            Some(canned) => Ok(call_canned(canned, context, chain, request)),
+            None => self.call_providers(context, chain, prompt, request).await,
+        }
     }
 
     async fn call_providers(
@@ -253,11 +249,19 @@ impl Models {
             (request.temperature, request.top_p) = (target.temperature, target.top_p);
             request.seed = target.seed;
             context.emit(Event::LlmRequest(request.clone()));
-            match Call::new(provider, context, target, prompt)
+            match Call::new(provider, context, target, prompt, &request.metadata)
                 .complete()
                 .await
             {
-                Ok(completed) => return Ok(accept(context, provider, target, completed)),
+                Ok(completed) => {
+                    return Ok(accept(
+                        context,
+                        provider,
+                        target,
+                        request.metadata,
+                        completed,
+                    ));
+                }
                 Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
                 Err(Unanswered::Failed(cause)) => {
                     failures.push(format!("{} ({}): {cause}", provider.id, target.model))
@@ -278,12 +282,17 @@ fn call_canned(
         .first()
         .map(|target| target.model.clone())
         .unwrap_or_default();
+    let metadata = request.metadata.clone();
     context.emit(Event::LlmRequest(LlmRequest {
         provider: "mock".to_owned(),
         model: asked_model.clone(),
         ..request
     }));
-    let response = canned.next(context.host());
+    let response = LlmResponse {
+        metadata,
+        ..canned.next(context.host())
+    };
+    context.emit(Event::LlmResponse(response.clone()));
     let reply = Reply {
         text: response.content.clone(),
         calls: response.tool_calls.clone(),
@@ -300,14 +309,20 @@ fn accept(
     context: &Context,
     provider: &Provider,
     target: &Target,
-    (completion, native): (Completion, Native),
+    origin: Origin,
+    Completed {
+        completion,
+        native,
+        pauses,
+    }: Completed,
 ) -> Answered {
+    let billed = provider.bill(target, &completion);
     let Completion {
         content,
         ending,
         finish_reason,
-        model,
         usage,
+        ..
     } = completion;
     let mut reply = Reply {
         text: content.text,
@@ -339,23 +354,18 @@ fn accept(
     } else if reply.calls.is_empty() && is_blank(&reply.text) {
         warn("the model's reply is empty");
     }
-    let mut usage = usage.unwrap_or_default();
-    usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
-    let model = model.unwrap_or_else(|| target.model.clone());
-    let price =
-        price_of(&provider.prices, &target.model).or_else(|| price_of(&provider.prices, &model));
-    let response = LlmResponse {
+    let mut response = LlmResponse {
         content: reply.text.clone(),
         reasoning: content.reasoning,
         tool_calls: reply.calls.clone(),
-        cost_usd: price.map_or(0.0, |price| {
-            price.cost(&usage, provider.options.cache.lasts_an_hour())
-        }),
-        usage,
-        model,
-        finish_reason,
-        ..LlmResponse::default()
+        metadata: origin,
+        ..billed
     };
+    context.emit(Event::LlmResponse(response.clone()));
+    for pause in pauses {
+        response.usage += &pause.usage;
+        response.cost_usd += pause.cost_usd;
+    }
     Answered {
         reply,
         response,

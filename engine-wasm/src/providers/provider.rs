@@ -3,9 +3,12 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use nexus_contract::events::LlmResponse;
+
 use super::apis::Options;
+use super::completion::Completion;
 use super::families::Profile;
-use super::pricing::Prices;
+use super::pricing::{Prices, price_of};
 use super::retry::Retry;
 use super::roles::Target;
 use crate::context::Context;
@@ -74,13 +77,18 @@ impl Provider {
             return profile.clone();
         }
         let mut profile = Profile::of(self.server.vendor, &target.model);
-        let connection = self.state.connection.as_ref();
-        let serves_responses = connection.is_some_and(|it| it.serves_responses);
-        let of_server = serves_responses.then_some(Api::Responses);
-        profile.api = self.overrides.api.or(of_server).unwrap_or(profile.api);
+        profile.api = self.settled_api().unwrap_or(profile.api);
         profile.reasons |= self.overrides.reasons;
         profile.limits_completion_tokens |= self.overrides.reasons;
         profile
+    }
+
+    /// The API, unless a model's name decides it.
+    pub fn settled_api(&self) -> Option<Api> {
+        let connection = self.state.connection.as_ref();
+        let serves_responses = connection.is_some_and(|it| it.serves_responses);
+        let of_server = serves_responses.then_some(Api::Responses);
+        self.overrides.api.or(of_server)
     }
 
     pub fn remember(&self, target: &Target, profile: &Profile) {
@@ -92,13 +100,34 @@ impl Provider {
     pub fn streams(&self, target: &Target, profile: &Profile) -> bool {
         // A stream of Chat Completions has no usage without the second.
         let is_refused = ["stream", "stream_options"].map(|field| profile.refused.contains(field));
-        let has_own_address = self.server.vendor == Vendor::Gemini
+        let by_default = !self.streams_elsewhere() || target.max_tokens > MAX_TOKENS_IN_ONE_PIECE;
+        self.overrides.streams.unwrap_or(by_default) && !is_refused.contains(&true)
+    }
+
+    /// Whether a stream has an address of its own.
+    pub fn streams_elsewhere(&self) -> bool {
+        self.server.vendor == Vendor::Gemini
             || matches!(
                 self.server.platform,
                 Platform::Bedrock(_) | Platform::Vertex(_)
-            );
-        let by_default = !has_own_address || target.max_tokens > MAX_TOKENS_IN_ONE_PIECE;
-        self.overrides.streams.unwrap_or(by_default) && !is_refused.contains(&true)
+            )
+    }
+
+    /// A reply as the journal has it, less its content.
+    pub fn bill(&self, target: &Target, reply: &Completion) -> LlmResponse {
+        let mut usage = reply.usage.clone().unwrap_or_default();
+        usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
+        let model = reply.model.as_ref().unwrap_or(&target.model);
+        let price = price_of(&self.prices, &target.model).or_else(|| price_of(&self.prices, model));
+        LlmResponse {
+            cost_usd: price.map_or(0.0, |price| {
+                price.cost(&usage, self.options.cache.lasts_an_hour())
+            }),
+            usage,
+            model: model.clone(),
+            finish_reason: reply.finish_reason.clone(),
+            ..LlmResponse::default()
+        }
     }
 
     /// Tells the user how a request departs from the config, once in a run.

@@ -10,6 +10,7 @@ use crate::config::{self, Findings, Open};
 const DEFAULT_MAX_TOKENS: u64 = 4096;
 
 settings! {
+    /// A role under `core.models` is one such mapping, or a list of them to fall back through.
     #[derive(Clone, PartialEq)]
     pub struct Target {
         /// A provider's plugin id. The first active provider if empty.
@@ -17,7 +18,9 @@ settings! {
         pub model: String,
         /// The default role's if unset, else 4096.
         pub max_tokens: u64,
+        /// [Which models take it](providers.md#sampling-and-reasoning), and the keys below.
         pub temperature: Option<f64>,
+        /// From 0 to 1.
         pub top_p: Option<f64>,
         pub seed: Option<i64>,
         pub reasoning_effort: Option<Effort>,

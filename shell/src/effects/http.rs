@@ -155,6 +155,7 @@ pub struct TransportFault {
     pub message: String,
     pub retryable: bool,
     pub ends_streams_badly: bool,
+    pub billed: Option<String>,
 }
 
 impl TransportFault {

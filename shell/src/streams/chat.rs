@@ -19,6 +19,9 @@ const FRAGMENTED: [&str; 6] = [
 #[derive(Deserialize)]
 pub struct Chunk {
     error: Option<Value>,
+    /// Some servers write an error at the top, in a chunk with no choices.
+    message: Option<Value>,
+    code: Option<Value>,
     choices: Option<Vec<ChoiceDelta>>,
     usage: Option<Value>,
     model: Option<String>,
@@ -47,7 +50,9 @@ impl Joiner for ChatJoiner {
     fn add(&mut self, chunk: Chunk) -> Option<Value> {
         self.usage = chunk.usage.or(self.usage.take());
         keep_latest(&mut self.model, chunk.model);
-        let mut error = chunk.error;
+        let message = chunk.message.filter(|_| chunk.choices.is_none());
+        let bare = message.map(|message| json!({ "message": message, "code": chunk.code }));
+        let mut error = chunk.error.or(bare);
         if let Some(choice) = chunk.choices.into_iter().flatten().next() {
             merge_fields(&mut self.message, choice.delta.unwrap_or_default());
             keep_latest(&mut self.finish_reason, choice.finish_reason);
@@ -57,17 +62,25 @@ impl Joiner for ChatJoiner {
         error.map(|error| failure(error, self.usage.as_ref()))
     }
 
-    fn finish(self, said_done: bool) -> Result<Value, StreamError> {
+    fn finish(&mut self, said_done: bool) -> Result<Value, StreamError> {
         match (said_done, &self.finish_reason) {
+            // llama.cpp has ended so after an error, which it wrote outside any event.
+            (true, None) if self.usage.is_none() => {
+                return Err(StreamError::Lacks("a finish reason"));
+            }
             (true, _) => {}
-            (false, Some(_)) => return Err(StreamError::LastLineMissing),
+            (false, Some(_)) => return Err(StreamError::Lacks("`[DONE]`")),
             (false, None) => return Err(StreamError::Unended),
         }
         let mut choice = json!({ "message": self.message, "finish_reason": self.finish_reason });
-        if let Some(reason) = self.native_finish_reason {
+        if let Some(reason) = self.native_finish_reason.take() {
             choice["native_finish_reason"] = reason.into();
         }
         Ok(json!({ "model": self.model, "choices": [choice], "usage": self.usage }))
+    }
+
+    fn usage(&self) -> Option<(&'static str, Value)> {
+        Some(("usage", self.usage.clone()?))
     }
 }
 
@@ -145,7 +158,8 @@ mod tests {
     fn message(deltas: Value) -> Value {
         let deltas = deltas.as_array().unwrap().iter();
         let chunks = deltas.map(|delta| json!({ "choices": [{ "delta": delta }] }));
-        let events: Vec<_> = chunks.chain([json!("[DONE]")]).collect();
+        let last = json!({ "choices": [{ "finish_reason": "stop" }] });
+        let events: Vec<_> = chunks.chain([last, json!("[DONE]")]).collect();
         joined(Api::ChatCompletions, &events).unwrap()["choices"][0]["message"].take()
     }
 

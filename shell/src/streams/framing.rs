@@ -7,7 +7,7 @@ use aws_smithy_eventstream::frame::{DecodedFrame, MessageFrameDecoder};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
 use super::StreamError;
@@ -32,8 +32,9 @@ impl Framing {
         } else if content_type.starts_with("application/vnd.amazon.eventstream") {
             Some(Self::AwsFrames)
         } else if content_type.starts_with("text/event-stream")
-            || start.starts_with(b"data:")
-            || start.starts_with(b"event:")
+            || ["data:", "event:", ":"]
+                .iter()
+                .any(|it| start.starts_with(it.as_bytes()))
         {
             Some(Self::ServerSentEvents)
         } else {
@@ -79,9 +80,23 @@ fn next_event(
         let used = available - unread.len();
         body.consume(used);
         if let Some(SseEvent::Message(message)) = event.transpose().map_err(malformed)? {
-            return Ok(Some(message.data));
+            let is_error = message.event == "error";
+            return Ok(Some(if is_error {
+                as_error(message.data)
+            } else {
+                message.data
+            }));
         }
     }
+}
+
+/// An event that is named `error` is one, whatever its data.
+fn as_error(data: String) -> String {
+    match serde_json::from_str(&data).unwrap_or(Value::String(data)) {
+        event if !event["error"].is_null() => event,
+        error => json!({ "error": error }),
+    }
+    .to_string()
 }
 
 #[derive(Default, Deserialize)]

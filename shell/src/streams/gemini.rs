@@ -39,14 +39,23 @@ impl Joiner for GeminiJoiner {
             .then(|| std::mem::take(&mut self.reply).into())
     }
 
-    fn finish(self, _: bool) -> Result<Value, StreamError> {
+    fn finish(&mut self, _: bool) -> Result<Value, StreamError> {
         if !self.candidate.contains_key("finishReason") {
             return Err(StreamError::Unended);
         }
-        let (mut reply, mut candidate) = (Value::from(self.reply), Value::from(self.candidate));
-        candidate["content"] = json!({ "role": "model", "parts": self.parts });
+        let Self {
+            reply,
+            candidate,
+            parts,
+        } = std::mem::take(self);
+        let (mut reply, mut candidate) = (Value::from(reply), Value::from(candidate));
+        candidate["content"] = json!({ "role": "model", "parts": parts });
         reply["candidates"] = json!([candidate]);
         Ok(reply)
+    }
+
+    fn usage(&self) -> Option<(&'static str, Value)> {
+        Some(("usageMetadata", self.reply.get("usageMetadata")?.clone()))
     }
 }
 

@@ -71,8 +71,12 @@ impl Joiner for MessagesJoiner {
         None
     }
 
-    fn finish(self, _: bool) -> Result<Value, StreamError> {
+    fn finish(&mut self, _: bool) -> Result<Value, StreamError> {
         Err(StreamError::Unended)
+    }
+
+    fn usage(&self) -> Option<(&'static str, Value)> {
+        Some(("usage", self.usage.clone().into()))
     }
 }
 

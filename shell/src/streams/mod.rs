@@ -30,8 +30,15 @@ pub enum StreamError {
     Malformed(String),
     /// The body ended before the stream did.
     Unended,
-    /// The same, but the model had finished.
-    LastLineMissing,
+    /// The stream has only one of its two marks of an ending, and lacks this one.
+    Lacks(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Broken {
+    pub cause: StreamError,
+    /// The usage that it had reported, as the body of a reply that failed.
+    pub billed: Option<String>,
 }
 
 impl From<io::Error> for StreamError {
@@ -48,11 +55,14 @@ trait Joiner: Default {
     fn add(&mut self, event: Self::Event) -> Option<Value>;
 
     /// No more events will come. `said_done` is whether the server sent [`DONE`].
-    fn finish(self, said_done: bool) -> Result<Value, StreamError>;
+    fn finish(&mut self, said_done: bool) -> Result<Value, StreamError>;
+
+    /// The usage so far, and the name that it has in a reply.
+    fn usage(&self) -> Option<(&'static str, Value)>;
 }
 
 /// Reads up to the stream's ending, and no further.
-pub fn join(api: Api, framing: Framing, body: &mut dyn BufRead) -> Result<String, StreamError> {
+pub fn join(api: Api, framing: Framing, body: &mut dyn BufRead) -> Result<String, Broken> {
     let events = &mut *framing.events(body);
     let joined = match api {
         Api::ChatCompletions => join_with::<chat::ChatJoiner>(events),
@@ -63,8 +73,17 @@ pub fn join(api: Api, framing: Framing, body: &mut dyn BufRead) -> Result<String
     joined.map(|body| body.to_string())
 }
 
-fn join_with<J: Joiner>(events: &mut framing::Events) -> Result<Value, StreamError> {
+fn join_with<J: Joiner>(events: &mut framing::Events) -> Result<Value, Broken> {
     let mut joiner = J::default();
+    feed(&mut joiner, events).map_err(|cause| {
+        let billed = joiner
+            .usage()
+            .map(|(name, usage)| json!({ "error": "it broke", name: usage }).to_string());
+        Broken { cause, billed }
+    })
+}
+
+fn feed(joiner: &mut impl Joiner, events: &mut framing::Events) -> Result<Value, StreamError> {
     for data in events {
         let event = match data?.trim() {
             "" => continue,
@@ -110,13 +129,13 @@ mod tests {
         });
         let text: String = lines.collect();
         let mut body = io::BufReader::with_capacity(1, text.as_bytes());
-        let body = join(api, Framing::ServerSentEvents, &mut body)?;
+        let body = join(api, Framing::ServerSentEvents, &mut body).map_err(|it| it.cause)?;
         Ok(serde_json::from_str(&body).unwrap())
     }
 
     #[test]
     fn every_spelling_of_an_event_is_read() {
-        let text = "\u{feff}: ping\r\n\r\nevent: x\r\ndata:{\"choices\":\r\ndata: [{\"delta\":{\"content\":\"茶\"}}]}\r\rdata:\n\ndata: [DONE]";
+        let text = "\u{feff}: ping\r\n\r\nevent: x\r\ndata:{\"choices\":\r\ndata: [{\"delta\":{\"content\":\"茶\"},\"finish_reason\":\"stop\"}]}\r\rdata:\n\ndata: [DONE]";
         let body = join(
             Api::ChatCompletions,
             Framing::ServerSentEvents,

@@ -55,7 +55,12 @@ impl Joiner for ResponsesJoiner {
         }
     }
 
-    fn finish(self, _: bool) -> Result<Value, StreamError> {
+    fn finish(&mut self, _: bool) -> Result<Value, StreamError> {
         Err(StreamError::Unended)
+    }
+
+    /// Only the last event has any.
+    fn usage(&self) -> Option<(&'static str, Value)> {
+        None
     }
 }

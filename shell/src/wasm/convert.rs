@@ -42,7 +42,7 @@ same_fields! {
     Chunk => files::Chunk { text, bytes, file_size }
     FolderEntry => files::Entry { name, is_dir, size }
     HttpReply => http::HttpReply { status, retry_after_ms, should_retry, body }
-    TransportFault => http::TransportFault { message, retryable, ends_streams_badly }
+    TransportFault => http::TransportFault { message, retryable, ends_streams_badly, billed }
     Connected => http::Connection { endpoint, serves_responses }
     http::Server => Connect { vendor, platform, base_url, key }
     http::Azure => Azure { endpoint, resource, api_version, uses_entra, access_token, tenant_id, client_id, client_secret }

@@ -81,6 +81,13 @@ impl Plugin for Anthropic {
 impl Anthropic {
     fn platform(&mut self, boot: &mut Boot) -> Platform {
         let mode = self.auth_mode;
+        if mode == AnthropicAuthMode::ApiKey && self.auth.as_ref().is_some_and(|it| it != "api_key")
+        {
+            boot.warn(
+                "auth",
+                "has no effect here; this plugin's key is `auth_mode`",
+            );
+        }
         let bedrock = clouds::block(
             boot,
             ("bedrock", self.bedrock.take()),

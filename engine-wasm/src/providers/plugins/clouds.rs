@@ -11,7 +11,7 @@ settings! {
         endpoint: String,
         /// The `NAME` of such an endpoint.
         resource: String,
-        /// Sent in place of each role's model, which then only tells the family.
+        /// Sent in place of the model of every role and fallback, which then only tells the family.
         pub deployment: String,
         /// A date selects the older paths. `OPENAI_API_VERSION` if unset, or else `v1`.
         api_version: String,
@@ -60,7 +60,7 @@ settings! {
         region: String,
         /// The same as `region`.
         location: String,
-        /// The path of a key file. Needs `--allow-read`.
+        /// A key file's JSON, or its path, which needs `--allow-read`.
         sa_key_file: String,
         sa_key_file_env: String,
         /// The same as `sa_key_file`.

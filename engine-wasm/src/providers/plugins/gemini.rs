@@ -56,7 +56,10 @@ impl Plugin for Gemini {
             ("`auth: vertex`", self.auth == Auth::Vertex),
         );
         let platform = match self.auth {
-            Auth::ApiKey => Platform::Direct,
+            Auth::ApiKey => {
+                self.warn_of_vertex_keys(boot);
+                Platform::Direct
+            }
             Auth::Vertex => Platform::Vertex(self.over(vertex.resolve())),
         };
         let mut provider = self.provider(boot, platform)?;
@@ -71,6 +74,18 @@ impl Plugin for Gemini {
 }
 
 impl Gemini {
+    fn warn_of_vertex_keys(&self, boot: &mut Boot) {
+        let keys = [
+            ("project_id", &self.project_id),
+            ("location", &self.location),
+            ("service_account_json", &self.service_account_json),
+            ("service_account_json_env", &self.service_account_json_env),
+        ];
+        for (key, _) in keys.iter().filter(|(_, value)| !value.is_empty()) {
+            boot.warn(key, "has no effect without `auth: vertex`");
+        }
+    }
+
     fn over(&self, block: Vertex) -> Vertex {
         Vertex {
             project: first_given([&self.project_id]).or(block.project),

@@ -10,7 +10,7 @@ macro_rules! provider_settings {
                 api_key: String,
                 /// The variable that holds the key. Any but the usual one needs `--allow-key-env`.
                 api_key_env: String,
-                /// Another server. It needs `--allow-net`, and never gets the usual key.
+                /// Another server. It needs `--allow-net`, and gets the usual key only if `api_key_env` names it and `--allow-key-env` grants it, or under `--allow-all`.
                 base_url: String,
                 /// Prices in US dollars by model, for the cost in the journal.
                 pricing: crate::providers::Prices,

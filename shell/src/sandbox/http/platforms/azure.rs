@@ -37,6 +37,11 @@ pub fn connect(call: &Connect, settings: &Azure, keys: &mut Keyring) -> Result<E
         let advice = "there is no endpoint; set AZURE_OPENAI_ENDPOINT, or give `azure.endpoint`";
         Refusal::Missing(advice.to_owned())
     })?;
+    if root.path.ends_with("/chat/completions") || root.path.ends_with("/responses") {
+        let cause = "the endpoint is a whole target URI; give only its start, such as \
+                     https://NAME.openai.azure.com, and the rest as `azure.deployment` and `azure.api_version`";
+        return Err(Refusal::Failed(cause.to_owned()));
+    }
     Ok(Endpoint::new(AzureRoutes { root, api_version }, credential))
 }
 

@@ -10,7 +10,7 @@ use ureq::http::{HeaderMap, Response};
 use super::{HttpError, Peer};
 use crate::effects::http::{Api, HttpReply, TransportFault};
 use crate::journal::millis_between;
-use crate::streams::{self, Framing, StreamError};
+use crate::streams::{self, Broken, Framing, StreamError};
 
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 /// An event spends some 300 bytes on each token.
@@ -102,18 +102,22 @@ impl Peer {
         TransportFault::permanent(cause).into()
     }
 
-    fn explain_stream(&self, error: StreamError) -> HttpError {
+    fn explain_stream(&self, Broken { cause, billed }: Broken) -> HttpError {
         let fault =
             |cause| TransportFault::transient(format!("the stream from {} {cause}", self.name));
-        match error {
+        let mut error = match cause {
             StreamError::Io(error) => self.explain(error),
             StreamError::Malformed(cause) => fault(format!("is malformed ({cause})")).into(),
             StreamError::Unended => fault("stopped before its ending".to_owned()).into(),
-            StreamError::LastLineMissing => HttpError::Transport(TransportFault {
+            StreamError::Lacks(mark) => HttpError::Transport(TransportFault {
                 ends_streams_badly: true,
-                ..fault("stopped before its ending, `[DONE]`".to_owned())
+                ..fault(format!("stopped before its ending, {mark}"))
             }),
+        };
+        if let HttpError::Transport(fault) = &mut error {
+            fault.billed = billed;
         }
+        error
     }
 }
 
