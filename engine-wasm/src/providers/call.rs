@@ -7,15 +7,16 @@ use nexus_contract::events::{Event, LlmError, LlmResponse, Origin};
 
 use super::advice;
 use super::apis::{self, Request};
-use super::completion::Completion;
+use super::completion::{Completion, is_blank};
 use super::families::Profile;
 use super::fault::Fault;
 use super::lessons::Complaint;
+use super::pricing::price_of;
 use super::provider::Provider;
 use super::roles::Target;
 use super::stop::Ending;
 use crate::context::{Context, OutOfTime};
-use crate::conversation::{Native, Prompt};
+use crate::conversation::{Native, Prompt, Reply};
 use crate::host::{Api, HttpReply, ModelCall, TransportFault};
 
 const MAX_PAUSES: usize = 32;
@@ -27,12 +28,12 @@ pub enum Unanswered {
     OutOfTime,
 }
 
-pub struct Completed {
-    /// With the content of all its legs, and the usage of the last.
-    pub completion: Completion,
-    pub native: Native,
-    /// What was journaled of the other legs.
-    pub pauses: Vec<LlmResponse>,
+pub struct Answered {
+    pub reply: Reply,
+    /// As it was journaled, but with the usage and the cost of any paused legs too.
+    pub response: LlmResponse,
+    /// The model that we named. The response may name a dated version of it.
+    pub asked_model: String,
 }
 
 pub struct Call<'a> {
@@ -44,6 +45,7 @@ pub struct Call<'a> {
     profile: Profile,
     /// The reply so far.
     paused: Option<Completion>,
+    /// What was journaled of its legs.
     pauses: Vec<LlmResponse>,
     attempts: u32,
     retries: u32,
@@ -81,7 +83,7 @@ impl<'a> Call<'a> {
     }
 
     /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
-    pub async fn complete(mut self) -> Result<Completed, Unanswered> {
+    pub async fn complete(mut self) -> Result<Answered, Unanswered> {
         let Some(connection) = &self.provider.state.connection else {
             return Err(Unanswered::Failed("the provider is not connected".into()));
         };
@@ -162,10 +164,7 @@ impl<'a> Call<'a> {
 
     /// The leg is billed at once, so that the run's limits and totals hold whatever follows.
     fn pause(&mut self, leg: Completion) {
-        let response = LlmResponse {
-            metadata: self.origin.clone(),
-            ..self.provider.bill(self.target, &leg)
-        };
+        let response = self.bill(&leg);
         self.context.emit(Event::LlmResponse(response.clone()));
         self.pauses.push(response);
         self.paused = Some(self.join(leg));
@@ -178,7 +177,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn finish(mut self, leg: Completion, attempt: Attempt) -> Completed {
+    fn finish(mut self, leg: Completion, attempt: Attempt) -> Answered {
         let (provider, mut completion) = (self.provider, self.join(leg));
         if self.attempts > 1 {
             provider.remember(self.target, &self.profile);
@@ -189,11 +188,77 @@ impl<'a> Call<'a> {
         if !provider.keeps_think_tags {
             completion.move_think_blocks_to_reasoning();
         }
-        let parts = std::mem::take(&mut completion.content.parts);
-        Completed {
-            completion,
-            native: Native::new(self.author(self.profile.api), parts, attempt.prefix),
-            pauses: self.pauses,
+        self.warn_of_flaws(&completion);
+        let (billed, mut content) = (self.bill(&completion), completion.content);
+        for call in content.calls.iter_mut().filter(|call| call.id.is_empty()) {
+            call.id = self.context.new_id("call");
+        }
+        let mut response = LlmResponse {
+            content: content.text.clone(),
+            reasoning: content.reasoning,
+            tool_calls: content.calls.clone(),
+            ..billed
+        };
+        self.context.emit(Event::LlmResponse(response.clone()));
+        for pause in &self.pauses {
+            response.usage += &pause.usage;
+            response.cost_usd += pause.cost_usd;
+        }
+        let author = self.author(self.profile.api);
+        Answered {
+            reply: Reply {
+                text: content.text,
+                calls: content.calls,
+                cut_off: completion.ending == Ending::CutOff,
+                native: Some(Native::new(author, content.parts, attempt.prefix)),
+            },
+            response,
+            asked_model: self.target.model.clone(),
+        }
+    }
+
+    /// A leg as the journal has it, less its content.
+    fn bill(&self, leg: &Completion) -> LlmResponse {
+        let (provider, asked_model) = (self.provider, &self.target.model);
+        let mut usage = leg.usage.clone().unwrap_or_default();
+        usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
+        let model = leg.model.as_ref().unwrap_or(asked_model);
+        let price =
+            price_of(&provider.prices, asked_model).or_else(|| price_of(&provider.prices, model));
+        LlmResponse {
+            cost_usd: price.map_or(0.0, |price| {
+                price.cost(&usage, provider.options.cache.lasts_an_hour())
+            }),
+            usage,
+            model: model.clone(),
+            finish_reason: leg.finish_reason.clone(),
+            metadata: self.origin.clone(),
+            ..LlmResponse::default()
+        }
+    }
+
+    fn warn_of_flaws(&self, completion: &Completion) {
+        let (provider, target, content) = (self.provider, self.target, &completion.content);
+        let warn = |what: &str| {
+            let warning = format!("{} ({}): {what}", provider.id, target.model);
+            self.context.host().warn(&warning);
+        };
+        if completion.usage.is_none() {
+            warn("the reply has no usage, so the token totals are too low");
+        }
+        if completion.ending == Ending::Unfamiliar {
+            warn(&format!(
+                "the reply ended with {:?}, which is taken to mean that it is whole",
+                completion.finish_reason
+            ));
+        }
+        if content.calls.is_empty() && completion.ending == Ending::CutOff {
+            warn(&format!(
+                "the answer was cut off by the token limit; raise max_tokens above {}",
+                target.max_tokens
+            ));
+        } else if content.calls.is_empty() && is_blank(&content.text) {
+            warn("the model's reply is empty");
         }
     }
 

@@ -20,9 +20,10 @@ mod roles;
 mod stop;
 mod tool_names;
 
+pub use call::Answered;
 pub use canned::CannedReplies;
 pub use catalog::{Catalog, Fallback};
-pub use models::{Answered, Models};
+pub use models::Models;
 pub use plugins::{Anthropic, Gemini, OpenAi};
 pub use pricing::{Price, Prices, price_of};
 pub use roles::Roles;

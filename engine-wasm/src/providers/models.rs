@@ -1,15 +1,13 @@
 //! Answers a model call: from canned replies, or down a chain of providers.
 
-use nexus_contract::events::{Event, LlmRequest, LlmResponse, Origin, ProviderFallback};
+use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
 
-use super::call::{Call, Completed, Unanswered};
+use super::call::{Answered, Call, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
-use super::completion::{Completion, is_blank};
 use super::pricing::{Price, price_of};
 use super::provider::Provider;
 use super::roles::{Roles, Target};
-use super::stop::Ending;
 use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
@@ -24,14 +22,6 @@ pub struct Models {
     providers: Vec<Provider>,
     fallback: bool,
     wanted_roles: Vec<String>,
-}
-
-pub struct Answered {
-    pub reply: Reply,
-    /// As it was journaled, but with the usage and the cost of any paused legs too.
-    pub response: LlmResponse,
-    /// The model that we named. The response may name a dated version of it.
-    pub asked_model: String,
 }
 
 impl Models {
@@ -253,15 +243,7 @@ impl Models {
                 .complete()
                 .await
             {
-                Ok(completed) => {
-                    return Ok(accept(
-                        context,
-                        provider,
-                        target,
-                        request.metadata,
-                        completed,
-                    ));
-                }
+                Ok(answered) => return Ok(answered),
                 Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
                 Err(Unanswered::Failed(cause)) => {
                     failures.push(format!("{} ({}): {cause}", provider.id, target.model))
@@ -302,73 +284,5 @@ fn call_canned(
         reply,
         response,
         asked_model,
-    }
-}
-
-fn accept(
-    context: &Context,
-    provider: &Provider,
-    target: &Target,
-    origin: Origin,
-    Completed {
-        completion,
-        native,
-        pauses,
-    }: Completed,
-) -> Answered {
-    let billed = provider.bill(target, &completion);
-    let Completion {
-        content,
-        ending,
-        finish_reason,
-        usage,
-        ..
-    } = completion;
-    let mut reply = Reply {
-        text: content.text,
-        calls: content.calls,
-        cut_off: ending == Ending::CutOff,
-        native: Some(native),
-    };
-    for call in reply.calls.iter_mut().filter(|call| call.id.is_empty()) {
-        call.id = context.new_id("call");
-    }
-    let warn = |what: &str| {
-        context
-            .host()
-            .warn(&format!("{} ({}): {what}", provider.id, target.model))
-    };
-    if usage.is_none() {
-        warn("the reply has no usage, so the token totals are too low");
-    }
-    if ending == Ending::Unfamiliar {
-        warn(&format!(
-            "the reply ended with {finish_reason:?}, which is taken to mean that it is whole"
-        ));
-    }
-    if reply.calls.is_empty() && reply.cut_off {
-        warn(&format!(
-            "the answer was cut off by the token limit; raise max_tokens above {}",
-            target.max_tokens
-        ));
-    } else if reply.calls.is_empty() && is_blank(&reply.text) {
-        warn("the model's reply is empty");
-    }
-    let mut response = LlmResponse {
-        content: reply.text.clone(),
-        reasoning: content.reasoning,
-        tool_calls: reply.calls.clone(),
-        metadata: origin,
-        ..billed
-    };
-    context.emit(Event::LlmResponse(response.clone()));
-    for pause in pauses {
-        response.usage += &pause.usage;
-        response.cost_usd += pause.cost_usd;
-    }
-    Answered {
-        reply,
-        response,
-        asked_model: target.model.clone(),
     }
 }

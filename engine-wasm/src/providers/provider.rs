@@ -3,12 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use nexus_contract::events::LlmResponse;
-
 use super::apis::Options;
-use super::completion::Completion;
 use super::families::Profile;
-use super::pricing::{Prices, price_of};
+use super::pricing::Prices;
 use super::retry::Retry;
 use super::roles::Target;
 use crate::context::Context;
@@ -111,23 +108,6 @@ impl Provider {
                 self.server.platform,
                 Platform::Bedrock(_) | Platform::Vertex(_)
             )
-    }
-
-    /// A reply as the journal has it, less its content.
-    pub fn bill(&self, target: &Target, reply: &Completion) -> LlmResponse {
-        let mut usage = reply.usage.clone().unwrap_or_default();
-        usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
-        let model = reply.model.as_ref().unwrap_or(&target.model);
-        let price = price_of(&self.prices, &target.model).or_else(|| price_of(&self.prices, model));
-        LlmResponse {
-            cost_usd: price.map_or(0.0, |price| {
-                price.cost(&usage, self.options.cache.lasts_an_hour())
-            }),
-            usage,
-            model: model.clone(),
-            finish_reason: reply.finish_reason.clone(),
-            ..LlmResponse::default()
-        }
     }
 
     /// Tells the user how a request departs from the config, once in a run.
