@@ -1,4 +1,4 @@
-//! Azure, Bedrock and Vertex, and which of the operator's credentials may go where.
+//! Azure, Bedrock and Vertex: the address and the authentication of each.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -9,26 +9,8 @@ use ring::signature::{RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey}
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::cloud::*;
 use crate::prelude::*;
-
-const SECRET: &str = "secret-83c1f07be2";
-const TOKEN: &str = "token-61ad95e40f";
-
-/// Every cloud is at the server, and the operator has no credentials yet.
-fn clouds_at(server: &Server) -> Lab {
-    let names = [
-        "AZURE_OPENAI_ENDPOINT",
-        "ANTHROPIC_BEDROCK_BASE_URL",
-        "ANTHROPIC_VERTEX_BASE_URL",
-        "GOOGLE_VERTEX_BASE_URL",
-    ];
-    let lab = Lab::new()
-        .env("AWS_REGION", "eu-west-1")
-        .env("GOOGLE_CLOUD_PROJECT", "p1");
-    names
-        .iter()
-        .fold(lab, |lab, name| lab.env(name, server.url()))
-}
 
 /// Lists the files, and then repeats the credentials, which must not reach the recording.
 fn echoing(wire: Wire) -> Server {
@@ -48,16 +30,6 @@ fn form(request: &Received) -> BTreeMap<String, String> {
     form_urlencoded::parse(request.body.as_str().unwrap().as_bytes())
         .into_owned()
         .collect()
-}
-
-#[track_caller]
-fn assert_concealed(lab: &Lab, ran: &Ran, secrets: &[&str]) {
-    for secret in secrets {
-        assert!(
-            !ran.exits(0).stdout.contains(secret) && !lab.holds("tapes", secret),
-            "{ran}"
-        );
-    }
 }
 
 #[test]
@@ -361,174 +333,6 @@ fn a_users_login_is_refreshed_and_names_its_quota_project() {
 }
 
 #[test]
-fn a_config_cannot_steer_the_operators_credentials() {
-    for (wire, mut settings, variable) in [
-        (
-            Wire::Chat,
-            json!({ "auth_mode": "azure_key" }),
-            "AZURE_OPENAI_API_KEY",
-        ),
-        (
-            Wire::Chat,
-            json!({ "auth_mode": "azure_aad" }),
-            "AZURE_OPENAI_AD_TOKEN",
-        ),
-        (
-            Wire::Messages,
-            json!({ "auth_mode": "bedrock" }),
-            "AWS_BEARER_TOKEN_BEDROCK",
-        ),
-        (
-            Wire::Messages,
-            json!({ "auth_mode": "vertex" }),
-            "GOOGLE_OAUTH_ACCESS_TOKEN",
-        ),
-        (
-            Wire::Gemini,
-            json!({ "auth": "vertex" }),
-            "GOOGLE_OAUTH_ACCESS_TOKEN",
-        ),
-    ] {
-        let (operators, configs) = (Server::start([]), Server::start([wire.done()]));
-        match wire {
-            Wire::Chat => settings["azure"] = json!({ "endpoint": configs.url() }),
-            _ => settings["base_url"] = configs.url().into(),
-        }
-        let (lab, agent) = (
-            clouds_at(&operators).env(variable, TOKEN),
-            wire.agent(settings),
-        );
-        lab.run(&[], &agent).fails(
-            "ENGINE_BOOT",
-            &[&format!("--allow-net {}", configs.address)],
-        );
-        let (net, key) = (
-            "--allow-net=127.0.0.1",
-            format!("--allow-key-env={variable}"),
-        );
-        lab.run(&[net], &agent)
-            .answers("Done.")
-            .warns(&[&format!("--allow-key-env {variable}")]);
-        lab.run(&[net, &key], &agent).answers("Done.");
-        let carries_it = |request: Received| request.headers.values().any(|it| it.contains(TOKEN));
-        assert_eq!(
-            Vec::from_iter(configs.received().into_iter().map(carries_it)),
-            [false, true]
-        );
-    }
-}
-
-#[test]
-fn no_setting_can_leave_its_place_in_a_url_or_name_any_variable() {
-    let bedrock = |block: Value| {
-        (
-            Wire::Messages,
-            json!({ "auth_mode": "bedrock", "bedrock": block }),
-        )
-    };
-    let vertex = |block: Value| (Wire::Gemini, json!({ "auth": "vertex", "vertex": block }));
-    let azure = |block: Value| {
-        (
-            Wire::Chat,
-            json!({ "auth_mode": "azure_aad", "azure": block }),
-        )
-    };
-    let server = Server::start([]);
-    let lab = [
-        "AWS_BEARER_TOKEN_BEDROCK",
-        "GOOGLE_OAUTH_ACCESS_TOKEN",
-        "AZURE_OPENAI_AD_TOKEN",
-        "OTHER",
-    ]
-    .iter()
-    .fold(clouds_at(&server), |lab, name| lab.env(name, TOKEN));
-    for ((wire, settings), cause) in [
-        (
-            bedrock(json!({ "region": "a.test/" })),
-            "an AWS region's name",
-        ),
-        (
-            bedrock(json!({ "bearer_token_env": "OTHER" })),
-            "--allow-key-env OTHER",
-        ),
-        (
-            vertex(json!({ "location": "a.test#" })),
-            "the location must be",
-        ),
-        (
-            vertex(json!({ "project": "p/../x" })),
-            "the project's id must",
-        ),
-        (
-            vertex(json!({ "sa_key_file_env": "OTHER" })),
-            "--allow-key-env OTHER",
-        ),
-        (
-            azure(json!({ "resource": "a.test/" })),
-            "azure.resource may hold only",
-        ),
-        (
-            azure(json!({ "resource": "theirs" })),
-            "--allow-net theirs.openai.azure.com:443",
-        ),
-        (
-            azure(json!({ "client_secret": "s", "client_id": "c", "tenant_id_env": "OTHER" })),
-            "--allow-key-env OTHER",
-        ),
-    ] {
-        lab.run(&[], &wire.agent(settings))
-            .fails("ENGINE_BOOT", &[cause]);
-    }
-    assert!(server.received().is_empty());
-}
-
-#[test]
-fn a_configs_own_cloud_keys_are_used_and_not_stored() {
-    let keys = json!({ "access_key_id": "AKIDEXAMPLE", "secret_access_key": SECRET, "session_token": TOKEN });
-    for (wire, settings, header, expected) in [
-        (
-            Wire::Messages,
-            json!({ "auth_mode": "bedrock", "bedrock": keys }),
-            "x-amz-security-token",
-            TOKEN.to_owned(),
-        ),
-        (
-            Wire::Messages,
-            json!({ "auth_mode": "bedrock", "bedrock": { "bearer_token": TOKEN } }),
-            "authorization",
-            format!("Bearer {TOKEN}"),
-        ),
-        (
-            Wire::Gemini,
-            json!({ "auth": "vertex", "vertex": { "access_token": TOKEN } }),
-            "authorization",
-            format!("Bearer {TOKEN}"),
-        ),
-        (
-            Wire::Chat,
-            json!({ "auth_mode": "azure_key", "azure": { "api_key": TOKEN } }),
-            "api-key",
-            TOKEN.to_owned(),
-        ),
-        (
-            Wire::Chat,
-            json!({ "auth_mode": "azure_aad", "azure": { "access_token": TOKEN } }),
-            "authorization",
-            format!("Bearer {TOKEN}"),
-        ),
-    ] {
-        let server = Server::start([wire.done()]);
-        let lab = clouds_at(&server);
-        assert_concealed(
-            &lab,
-            &lab.replayed(&[], &wire.agent(settings)),
-            &[SECRET, TOKEN],
-        );
-        assert_eq!(server.received()[0].headers[header], expected);
-    }
-}
-
-#[test]
 fn missing_credentials_and_a_block_without_its_mode_are_named() {
     let server = Server::start([Wire::Chat.done()]);
     for (wire, settings, advice) in [
@@ -575,22 +379,4 @@ fn azures_target_uri_is_not_taken_for_its_endpoint() {
     lab.env("AZURE_OPENAI_API_KEY", SECRET)
         .run(&[], &Wire::Chat.agent(json!({ "auth_mode": "azure_key" })))
         .fails("ENGINE_BOOT", &["target URI", "azure.deployment"]);
-}
-
-#[test]
-fn the_pages_examples_run() {
-    let page = std::fs::read_to_string(repository().join("docs/clouds.md")).unwrap();
-    let examples: Vec<_> = page.split("```yaml\n").skip(1).collect();
-    let wires = [Wire::Responses, Wire::Messages, Wire::Gemini];
-    assert_eq!(examples.len(), wires.len());
-    for (example, wire) in examples.into_iter().zip(wires) {
-        let server = Server::start([wire.done()]);
-        let lab = clouds_at(&server)
-            .env("AZURE_OPENAI_API_KEY", SECRET)
-            .env("AWS_BEARER_TOKEN_BEDROCK", TOKEN)
-            .env("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN);
-        let config = example.split("```").next();
-        let request = json!({ "schema": 1, "config_inline": config, "user_input": "?" });
-        lab.inspect(&[], &request).answers("Done.").is_quiet();
-    }
 }

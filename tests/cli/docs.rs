@@ -1,5 +1,6 @@
 //! The examples and links in the docs work.
 
+use crate::cloud::{SECRET, TOKEN, clouds_at};
 use crate::prelude::*;
 
 #[test]
@@ -37,6 +38,24 @@ fn the_local_model_example_reaches_its_server() {
         &json!({ "schema": 1, "config_path": "agent.yaml", "user_input": "?" }),
     )
     .answers("Paris.");
+}
+
+#[test]
+fn the_clouds_examples_reach_their_servers() {
+    let page = std::fs::read_to_string(repository().join("docs/clouds.md")).unwrap();
+    let examples: Vec<_> = page.split("```yaml\n").skip(1).collect();
+    let wires = [Wire::Responses, Wire::Messages, Wire::Gemini];
+    assert_eq!(examples.len(), wires.len());
+    for (example, wire) in examples.into_iter().zip(wires) {
+        let server = Server::start([wire.done()]);
+        let lab = clouds_at(&server)
+            .env("AZURE_OPENAI_API_KEY", SECRET)
+            .env("AWS_BEARER_TOKEN_BEDROCK", TOKEN)
+            .env("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN);
+        let config = example.split("```").next();
+        let request = json!({ "schema": 1, "config_inline": config, "user_input": "?" });
+        lab.inspect(&[], &request).answers("Done.").is_quiet();
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -4,6 +4,10 @@
 
 #[path = "../support/agent.rs"]
 mod agent;
+#[path = "../support/cloud.rs"]
+mod cloud;
+#[path = "../support/exchange.rs"]
+mod exchange;
 #[path = "../support/guest.rs"]
 mod guest;
 #[cfg(target_os = "linux")]
@@ -28,6 +32,7 @@ mod commands;
 mod config;
 #[cfg(target_os = "linux")]
 mod confinement;
+mod credentials;
 mod docs;
 #[cfg(target_os = "linux")]
 mod environment;
@@ -59,6 +64,7 @@ mod python;
 #[cfg(target_os = "linux")]
 mod quotas;
 mod react;
+mod refusals;
 mod released;
 mod replay;
 mod replies;
@@ -67,6 +73,7 @@ mod seccomp;
 #[cfg(target_os = "linux")]
 mod signals;
 mod streams;
+mod thinking;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod upgrades;

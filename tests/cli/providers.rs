@@ -416,3 +416,20 @@ fn responses_gets_back_its_items_and_stores_nothing() {
     });
     assert_eq!(body, expected);
 }
+
+#[test]
+fn anthropics_token_is_a_bearer_and_its_key_wins() {
+    let token = "token-4d9e2a71c3";
+    for (key, header, value) in [
+        ("", "authorization", format!("Bearer {token}")),
+        (KEY, "x-api-key", KEY.to_owned()),
+    ] {
+        let server = Server::start([Wire::Messages.whole(&Said::text(token))]);
+        let lab = Lab::served_by(&server)
+            .env("ANTHROPIC_API_KEY", key)
+            .env("ANTHROPIC_AUTH_TOKEN", token);
+        lab.replayed(&[], &Wire::Messages.agent(json!({})))
+            .answers("[redacted]");
+        assert_eq!(server.received()[0].headers[header], value);
+    }
+}

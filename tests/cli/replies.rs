@@ -6,15 +6,8 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 
+use crate::exchange::against;
 use crate::prelude::*;
-
-fn against(agent: &Agent, replies: impl IntoIterator<Item = Reply>) -> (Ran, Vec<Value>) {
-    let server = Server::start(replies);
-    (
-        Lab::served_by(&server).replayed(&[], agent),
-        server.bodies(),
-    )
-}
 
 /// Every string under this key, anywhere in the value.
 fn found<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
@@ -45,9 +38,9 @@ fn an_accident_is_retried_and_a_block_is_not() {
         (Wire::Gemini, "LANGUAGE", 1),
     ] {
         let reply = wire.stream(&Said::text("Half").ending(reason));
-        let (ran, bodies) = against(&wire.agent(json!({})), [reply]);
+        let (ran, received) = against(&wire.agent(json!({})), [reply]);
         let response = ran.fails("RUN_FAILED", &[reason]).response();
-        assert_eq!(bodies.len(), requests, "{reason}");
+        assert_eq!(received.len(), requests, "{reason}");
         assert_eq!(response["tokens"]["input"], requests * 10);
     }
 }
@@ -71,9 +64,9 @@ fn a_failed_response_is_retried_only_for_a_passing_cause() {
         ("invalid_image", 1),
     ] {
         let body = json!({ "status": "failed", "error": { "code": code, "message": "No." }, "output": [] });
-        let (ran, bodies) = against(&Wire::Responses.agent(json!({})), [Reply::ok(body)]);
+        let (ran, received) = against(&Wire::Responses.agent(json!({})), [Reply::ok(body)]);
         ran.fails("RUN_FAILED", &["No."]);
-        assert_eq!(bodies.len(), requests, "{code}");
+        assert_eq!(received.len(), requests, "{code}");
     }
 }
 
@@ -83,9 +76,9 @@ fn a_spend_limit_is_not_retried() {
         json!({ "message": "Spent.", "details": { "error_code": "enforced_spend_limit_reached" } });
     for status in [429, 200] {
         let reply = Reply::status(status, json!({ "error": error }));
-        let (ran, bodies) = against(&Wire::Messages.agent(json!({})), [reply]);
+        let (ran, received) = against(&Wire::Messages.agent(json!({})), [reply]);
         ran.fails("RUN_FAILED", &["Spent."]);
-        assert_eq!(bodies.len(), 1);
+        assert_eq!(received.len(), 1);
     }
 }
 
@@ -110,21 +103,21 @@ fn an_answer_that_is_cut_off_or_ends_strangely_comes_with_a_warning() {
 fn a_paused_turn_is_resumed_and_joined() {
     let (wire, agent) = (Wire::Messages, Wire::Messages.agent(json!({})));
     let paused = wire.stream(&Said::text("Let me look. ").ending("pause_turn"));
-    let (ran, bodies) = against(&agent, [paused.clone(), wire.done()]);
+    let (ran, received) = against(&agent, [paused.clone(), wire.done()]);
     assert_eq!(
         ran.answers("Let me look. Done.").response()["tokens"]["input"],
         20
     );
     let resumed =
         json!({ "role": "assistant", "content": [{ "type": "text", "text": "Let me look." }] });
-    assert_eq!(bodies[1]["messages"][1], resumed);
+    assert_eq!(received[1].body["messages"][1], resumed);
 
-    let (ran, bodies) = against(&agent, [paused]);
+    let (ran, received) = against(&agent, [paused]);
     let response = ran
         .fails("RUN_FAILED", &["paused over 32 times"])
         .response();
     assert_eq!(
-        (bodies.len(), &response["tokens"]["input"]),
+        (received.len(), &response["tokens"]["input"]),
         (33, &json!(330))
     );
 }
@@ -157,13 +150,19 @@ fn geminis_continuations_are_joined() {
         leg("is ", "b"),
         Wire::Gemini.done(),
     ];
-    let (ran, bodies) = against(&Wire::Gemini.agent(json!({})), replies);
+    let (ran, received) = against(&Wire::Gemini.agent(json!({})), replies);
     assert_eq!(
         ran.answers("All is Done.").response()["tokens"]["output"],
         9
     );
-    assert_eq!(found(&json!(bodies), "continuationToken"), ["a", "a", "b"]);
-    assert_eq!(bodies[3]["contents"], bodies[0]["contents"]);
+    assert_eq!(
+        found(
+            &received.iter().map(|it| it.body.clone()).collect(),
+            "continuationToken"
+        ),
+        ["a", "a", "b"]
+    );
+    assert_eq!(received[3].body["contents"], received[0].body["contents"]);
 }
 
 #[test]
@@ -196,11 +195,14 @@ fn an_unclosed_think_block_is_reasoning_only_if_it_was_cut_off() {
 fn a_think_block_goes_back_to_its_author() {
     let mut body = Wire::Chat.body(&Said::listing());
     body["choices"][0]["message"]["content"] = "<think>Hm.</think>".into();
-    let (_, bodies) = against(
+    let (_, received) = against(
         &Wire::Chat.agent(json!({})),
         [Reply::ok(body), Wire::Chat.done()],
     );
-    assert_eq!(bodies[1]["messages"][1]["content"], "<think>Hm.</think>");
+    assert_eq!(
+        received[1].body["messages"][1]["content"],
+        "<think>Hm.</think>"
+    );
 }
 
 #[test]
@@ -276,12 +278,12 @@ fn repeated_ids_and_illegal_names_go_back_mended() {
             wire.whole(&Said::listing()),
             wire.done(),
         ];
-        let (ran, bodies) = against(&wire.agent(json!({})), replies);
+        let (ran, received) = against(&wire.agent(json!({})), replies);
         assert_eq!(
             ran.answers("Done.").response()["tool_calls"][1]["tool"],
             "list.files <|end|>"
         );
-        let history = &bodies[2][history];
+        let history = &received[2].body[history];
         let [asked, answered] =
             [asking, answering].map(|key| BTreeSet::from_iter(found(history, key)));
         assert!(asked.len() == 4 && asked == answered, "{history}");
@@ -302,9 +304,9 @@ fn a_field_that_the_server_refuses_is_left_out_from_then_on() {
         Reply::ok(&body),
         Wire::Chat.done(),
     ];
-    let (ran, bodies) = against(&Wire::Chat.agent(json!({})), replies);
+    let (ran, received) = against(&Wire::Chat.agent(json!({})), replies);
     ran.answers("Done.");
-    let counts = |key| Vec::from_iter(bodies.iter().map(|body| found(body, key).len()));
+    let counts = |key| Vec::from_iter(received.iter().map(|it| found(&it.body, key).len()));
     assert_eq!(
         (counts("reasoning"), counts("channel")),
         (vec![0, 1, 0, 0], vec![0, 1, 1, 2])
@@ -329,16 +331,16 @@ fn a_fallback_gets_none_of_another_models_own_fields() {
         let agent = agent
             .with("provider.fallback", json!({}))
             .models(json!({ "balanced": chain }));
-        let (ran, bodies) = against(
+        let (ran, received) = against(
             &agent,
             [Reply::ok(&body), Reply::status(403, ""), wire.done()],
         );
         ran.answers("Done.");
         for own in ["Secret.", "functions.list_files:0"] {
-            let has_it = [1, 2].map(|index| bodies[index].to_string().contains(own));
-            assert_eq!(has_it, [true, false], "{}", bodies[2]);
+            let has_it = [1, 2].map(|index| received[index].body.to_string().contains(own));
+            assert_eq!(has_it, [true, false], "{}", received[2].body);
         }
-        let signatures = found(&bodies[2], "thoughtSignature");
+        let signatures = found(&received[2].body, "thoughtSignature");
         assert_eq!(signatures.len(), usize::from(wire == Wire::Gemini));
     }
 }
