@@ -132,6 +132,17 @@ fn an_error_is_one_however_the_server_frames_it() {
 }
 
 #[test]
+fn a_refusal_in_an_error_event_is_not_retried_for_its_odd_json() {
+    for odd in ["NaN", r#""\ud83d""#] {
+        let error = format!(r#"{{"message": "It broke.", "code": 400, "input": {odd}}}"#);
+        let server = Server::start([Reply::ok(format!("event: error\ndata: {error}\n\n"))]);
+        let ran = Lab::served_by(&server).replayed(&[], &streaming(Wire::Chat));
+        ran.fails("RUN_FAILED", &["It broke."]);
+        assert_eq!(server.received().len(), 1, "{odd}");
+    }
+}
+
+#[test]
 fn what_a_broken_stream_reported_is_counted() {
     for wire in [Wire::Chat, Wire::Messages] {
         let mut events = wire.events(&Said::text("Half"));

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use aws_smithy_eventstream::frame::{DecodedFrame, MessageFrameDecoder};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
@@ -92,7 +93,7 @@ fn next_event(
 
 /// An event that is named `error` is one, whatever its data.
 fn as_error(data: String) -> String {
-    match serde_json::from_str(&data).unwrap_or(Value::String(data)) {
+    match json::from_python(&data).unwrap_or(Value::String(data)) {
         event if !event["error"].is_null() => event,
         error => json!({ "error": error }),
     }
