@@ -177,10 +177,26 @@ pub fn unfenced(reply: &str) -> &str {
     if serde_json::from_str::<serde::de::IgnoredAny>(trimmed).is_ok() {
         return trimmed;
     }
-    ["```json", "```"]
-        .into_iter()
-        .find_map(|fence| trimmed.split_once(fence)?.1.split_once("```"))
-        .map_or(trimmed, |(inside, _)| without_language(inside).trim())
+    let openings =
+        ["```json", "```"].map(|fence| Some(trimmed.split_once(fence)?.1.trim_start_matches('`')));
+    let mut openings = openings.into_iter().flatten();
+    // A string in the JSON may hold a fence of its own.
+    let mut starts = openings
+        .clone()
+        .flat_map(|opened| [opened, without_language(opened)]);
+    let malformed =
+        || openings.find_map(|opened| Some(without_language(opened.split_once("```")?.0).trim()));
+    starts
+        .find_map(value_before_fence)
+        .or_else(malformed)
+        .unwrap_or(trimmed)
+}
+
+fn value_before_fence(text: &str) -> Option<&str> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
+    values.next()?.ok()?;
+    let (value, rest) = text.split_at(values.byte_offset());
+    rest.trim_start().starts_with("```").then(|| value.trim())
 }
 
 fn without_language(fenced: &str) -> &str {
@@ -228,6 +244,22 @@ mod tests {
     #[test]
     fn finds_json_in_fences() {
         assert_eq!(unfenced("See ```x``` and ```json\n[1]\n```"), "[1]");
+        let with_fence = r#"{"how": "```sh\nls\n```"}"#;
+        for (opening, closing) in [
+            ("```json\n", "\n```"),
+            ("So:\n````\n", "\n````."),
+            ("```js\n", "```"),
+        ] {
+            assert_eq!(
+                unfenced(&[opening, with_fence, closing].concat()),
+                with_fence
+            );
+        }
+        let with_json_fence = r#"["```json\n[4]\n```"]"#;
+        assert_eq!(
+            unfenced(&format!("```\n{with_json_fence}\n```")),
+            with_json_fence
+        );
         assert_eq!(unfenced("```\n[2]\n```"), "[2]");
         assert_eq!(unfenced("```JSON\r\n[3]\r\n```"), "[3]");
         assert_eq!(
