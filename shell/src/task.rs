@@ -34,6 +34,7 @@ pub struct JudgeModel {
     /// A role of the config, or a model's id.
     pub model: String,
     pub system_prompt: String,
+    pub reply_schema: String,
 }
 
 impl Task {

@@ -3,22 +3,20 @@
 use serde_json::{Map, Value, json};
 
 use super::IO_TEST;
+use super::vendor_model::{self, PROVIDER_PREFIX};
 use crate::host::Judge;
 
 const ROLE: &str = "nexus_judge";
-const PROVIDER_PREFIX: &str = "nexus.llm.";
 
 pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value> {
     let operators = Value::Object(operators);
-    let provider = default_provider(&operators, &judge.model);
+    let (provider, model) = vendor_model::split(&judge.model)
+        .unwrap_or_else(|| (default_provider(&operators, &judge.model), &judge.model));
     let role = match &operators["core"]["models"][&judge.model] {
         role @ (Value::Object(_) | Value::Array(_)) => role.clone(),
-        _ => json!({ "provider": provider, "model": judge.model }),
+        _ => json!({ "provider": provider, "model": model }),
     };
-    let chain = role
-        .as_array()
-        .map_or(std::slice::from_ref(&role), Vec::as_slice);
-    let providers = chain
+    let providers = vendor_model::targets(&role)
         .iter()
         .map(|target| target["provider"].as_str().unwrap_or(provider));
     let active = ["nexus.agent.react", "nexus.provider.fallback"]

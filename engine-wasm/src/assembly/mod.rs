@@ -7,6 +7,7 @@ mod parts;
 #[cfg(test)]
 mod reference;
 mod registry;
+mod vendor_model;
 
 use std::rc::Rc;
 
@@ -63,6 +64,11 @@ pub fn boot(
     if let Some(judge) = &setup.judge {
         root = judge::config(root, judge);
     }
+    let retargeted = setup
+        .default_role
+        .as_ref()
+        .and_then(|name| vendor_model::apply(&mut root, name));
+    let default_role = retargeted.as_deref().or(setup.default_role.as_deref());
     let prerequisites: &dyn Prerequisites = match setup.script {
         Some(_) => &Waived,
         None => &Required(&*host),
@@ -78,7 +84,7 @@ pub fn boot(
         findings: Findings::default(),
         needs: Vec::new(),
     };
-    let booted = assemble(&mut boot, journal, root, setup);
+    let booted = assemble(&mut boot, journal, root, setup, default_role);
     let Findings { errors, warnings } = boot.findings;
     warnings.iter().for_each(|warning| host.warn(warning));
     match booted {
@@ -109,6 +115,7 @@ fn assemble(
     journal: &Rc<Journal>,
     mut root: Map<String, Value>,
     setup: &Setup,
+    default_role: Option<&str>,
 ) -> Option<Booted> {
     // Moved aside so that the blocks, which can be large, are not copied.
     let blocks = root
@@ -146,13 +153,16 @@ fn assemble(
     let Parts {
         toolbox,
         gates,
-        catalog,
+        mut catalog,
         stand_ins,
         ..
     } = parts;
+    if let Some(judge) = &setup.judge {
+        catalog.ask_for_schema(&judge.reply_schema);
+    }
     let mut roles = Roles::read(
         &config.core.models,
-        setup.default_role.as_deref(),
+        default_role,
         &mut boot.findings.warnings,
     );
     roles.default_to(agent.role());

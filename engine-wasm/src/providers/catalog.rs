@@ -9,6 +9,14 @@ pub struct Catalog {
     pub(super) fallback: bool,
 }
 
+impl Catalog {
+    pub fn ask_for_schema(&mut self, schema: &str) {
+        for provider in &mut self.providers {
+            provider.options.reply_schema = serde_json::from_str(schema).ok();
+        }
+    }
+}
+
 settings! {
     /// Tries the next model of a role's chain when one fails for good.
     pub struct Fallback {}

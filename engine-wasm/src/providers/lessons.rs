@@ -1,6 +1,7 @@
 //! What a server's refusal says about how to ask it. Servers explain themselves only in prose, so
 //! a lesson is a guess: it is tried once, and kept only if the call then succeeds.
 
+use super::apis::REPLY_SCHEMA;
 use super::effort::Effort;
 use super::families::Profile;
 use super::fault::Fault;
@@ -128,6 +129,10 @@ impl Complaint {
         }
         consider(self.says_any(&["expected `thinking`"]), &|it| {
             it.thinks_whole_turns = true;
+        });
+        // Servers word this refusal in many ways, and a request with no schema stays as it was.
+        consider(true, &|it| {
+            it.refused.insert(REPLY_SCHEMA.to_owned());
         });
         lessons
     }

@@ -43,6 +43,7 @@ impl Judge<'_> {
             judge: Some(JudgeModel {
                 model,
                 system_prompt: PROMPT.to_owned(),
+                reply_schema: String::new(),
             }),
             inputs: vec![input.to_string()],
             label: self.task.label.clone(),

@@ -53,7 +53,7 @@ same_fields! {
     Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
     protocol::Failure => Failure { code, message }
     GoScript => session::Script { responses, results }
-    JudgeModel => session::Judge { model, system_prompt }
+    JudgeModel => session::Judge { model, system_prompt, reply_schema }
 }
 
 same_variants! {

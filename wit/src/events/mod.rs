@@ -59,6 +59,8 @@ macro_rules! events {
         }
 
         impl Kind {
+            pub const NAMES: &[&str] = &[$($name,)*];
+
             pub fn named(name: &str) -> Option<Self> {
                 match name {
                     $($name => Some(Self::$variant),)*

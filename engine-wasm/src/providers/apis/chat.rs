@@ -40,6 +40,10 @@ pub fn encode(request: &Request) -> Encoded {
     if let Some(effort) = request.openai_effort() {
         body["reasoning_effort"] = effort.into();
     }
+    if let Some(schema) = request.reply_schema() {
+        let format = json!({ "name": "reply", "strict": true, "schema": schema });
+        body["response_format"] = json!({ "type": "json_schema", "json_schema": format });
+    }
     let fields = SamplingFields("temperature", "top_p", Some("seed"));
     request.add_sampling(&mut body, fields, request.openai_reasons(), &mut departures);
     if request.streams {

@@ -24,6 +24,10 @@ pub fn encode(request: &Request) -> Encoded {
     if !thinking.is_null() {
         config["thinkingConfig"] = thinking;
     }
+    if let Some(schema) = request.reply_schema() {
+        config["responseMimeType"] = "application/json".into();
+        config["responseJsonSchema"] = schema.clone();
+    }
     let fields = SamplingFields("temperature", "topP", Some("seed"));
     request.add_sampling(&mut config, fields, false, &mut departures);
 

@@ -16,7 +16,12 @@ pub struct Options {
     /// For OpenAI's roles that have no effort of their own. It is sent as written.
     pub effort: Option<String>,
     pub cache: Cache,
+    /// The JSON Schema that every reply should fit.
+    pub reply_schema: Option<Value>,
 }
+
+/// Stands in a profile's refused fields for whatever the API calls the schema.
+pub const REPLY_SCHEMA: &str = "reply_schema";
 
 pub struct Thinking {
     /// Only if the config gives one.
@@ -59,6 +64,15 @@ pub struct SamplingFields(pub &'static str, pub &'static str, pub Option<&'stati
 impl Request<'_> {
     pub fn takes(&self, field: &str) -> bool {
         !self.profile.refused.contains(field)
+    }
+
+    pub fn reply_schema(&self) -> Option<&Value> {
+        let schema = self.options.reply_schema.as_ref();
+        if self.takes(REPLY_SCHEMA) {
+            schema
+        } else {
+            None
+        }
     }
 
     pub fn effort(&self) -> Option<Effort> {

@@ -38,6 +38,10 @@ pub fn encode(request: &Request) -> Encoded {
     if let Some(effort) = request.openai_effort() {
         body["reasoning"] = json!({ "effort": effort });
     }
+    if let Some(schema) = request.reply_schema() {
+        body["text"]["format"] =
+            json!({ "type": "json_schema", "name": "reply", "strict": true, "schema": schema });
+    }
     let reasons = request.openai_reasons();
     // A model that does not reason refuses this.
     if (reasons || request.profile.reasons) && request.takes("include") {

@@ -40,6 +40,9 @@ pub fn encode(request: &Request) -> Encoded {
         thinking = thinking.without_budget("in a turn that began without that", &mut departures);
     }
     thinking.write(&mut body, request.target.max_tokens);
+    if let Some(schema) = request.reply_schema() {
+        body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
+    }
     let fields = SamplingFields("temperature", "top_p", None);
     request.add_sampling(&mut body, fields, thinking.is_on(), &mut departures);
     for (key, blocks) in [("system", system), ("tools", tools)] {
