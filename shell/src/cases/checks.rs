@@ -119,7 +119,12 @@ impl<'a> Checker<'a> {
             );
         };
         let timeout = timeout.unwrap_or(self.settings.timeout);
-        let mut ran = sandbox::run_command(environment, script, timeout)?;
+        let mut ran = sandbox::run_command(
+            environment,
+            crate::effects::commands::Shell::Sh,
+            script,
+            timeout,
+        )?;
         let exit_code = match ran.status {
             CommandStatus::Exited(code) => Some(code),
             CommandStatus::TimedOut => None,

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{environment, namespace_advice};
 use crate::deadline::Deadline;
-use crate::effects::commands::{CommandStatus, Tier};
+use crate::effects::commands::{CommandStatus, Shell, Tier};
 use crate::run::{self, Keep, Session};
 use crate::sandbox::{self, Environment, Isolation, Policy, confinement};
 use crate::stderr::Warnings;
@@ -147,7 +147,7 @@ fn try_a_command(isolation: Isolation) -> Result<(), String> {
     let script = format!(
         "echo x > mine && ! cat '{journal}' 2>/dev/null && ! chmod 600 '{journal}' 2>/dev/null"
     );
-    let output = sandbox::run_command(&mut environment, &script, TIMEOUT)
+    let output = sandbox::run_command(&mut environment, Shell::Sh, &script, TIMEOUT)
         .map_err(|failure| failure.message)?;
     match output.status {
         CommandStatus::Exited(0) => Ok(()),

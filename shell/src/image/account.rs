@@ -9,7 +9,7 @@ use crate::text;
 
 const MAX_TABLE_BYTES: usize = 8 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Account {
     pub uid: u32,
     pub gid: u32,
@@ -40,7 +40,7 @@ fn id_of(name: &str, table: &str, file: &str) -> Result<u32> {
         .parse()
         .ok()
         .or_else(|| Some(rows(table).find(|row| row.name == name)?.id));
-    id.with_context(|| format!("its User names {name:?}, which its {file} lacks"))
+    id.with_context(|| format!("the image's {file} lacks {name:?}"))
 }
 
 impl Account {

@@ -16,8 +16,10 @@ use crate::env::variable;
 use crate::{paths, scratch};
 
 const ROOT_FOLDER: &str = "root";
+const PREPARED_FOLDER: &str = "prepared";
 const FACTS_FILE: &str = "image.json";
 
+#[derive(Clone)]
 pub struct Cache(PathBuf);
 
 /// The part of the cache that is one user's. Images hold set-user-id programs, so it is private.
@@ -39,6 +41,11 @@ impl Cache {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// Where `eval prepare` leaves the archive of a task's image. Any user may run from it.
+    pub fn prepared(&self, key: &str) -> PathBuf {
+        self.0.join(PREPARED_FOLDER).join(key).with_extension("tar")
     }
 
     fn store(&self, owners: Owners) -> Store {
@@ -79,9 +86,10 @@ impl Cache {
         Ok(store)
     }
 
-    /// Removes this user's images, but for those that a run is using.
+    /// Removes this user's images, but for those that a run is using, and the prepared archives.
     pub fn clear(&self) -> Result<Cleared> {
         let mut cleared = Cleared::default();
+        scratch::remove(&self.0.join(PREPARED_FOLDER));
         for owners in [Owners::Ours, Owners::Shifted] {
             if self.store(owners).0.exists() {
                 self.for_owners(owners)?.clear(&mut cleared)?;

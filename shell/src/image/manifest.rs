@@ -44,6 +44,7 @@ pub struct Settings {
     pub env: Option<Vec<String>>,
     pub working_dir: Option<String>,
     pub user: Option<String>,
+    pub entrypoint: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -62,6 +62,15 @@ pub struct Facts {
     pub variables: BTreeMap<String, String>,
     pub workdir: Option<PathBuf>,
     pub account: Account,
+    /// Only a Harbor task runs it.
+    pub entrypoint: Vec<String>,
+}
+
+impl Image {
+    /// `setting` is what an image's `User` may be.
+    pub fn account(&self, setting: &str) -> Result<Account> {
+        Account::find(setting, &Tree::new(&self.root, Owners::Ours))
+    }
 }
 
 /// `name` is a path, with `:TAG` after it if that holds several images.
@@ -125,6 +134,7 @@ fn finish(tree: Tree, digest: &Digest, settings: Settings) -> Result<Facts> {
             .collect(),
         workdir: workdir.map(|folder| crate::paths::normalise(&Path::new("/").join(folder))),
         account,
+        entrypoint: settings.entrypoint.unwrap_or_default(),
     })
 }
 

@@ -25,13 +25,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use engine_limits::EngineLimits;
-pub use environment::{Environment, Workspace};
+pub use environment::{Actor, Environment, Hidden, Hosts, Workspace};
 pub use grants::NetGrant;
 pub use keeper::{KEEPER_MODE, keep};
 use nexus_contract::events::Place;
 use nexus_contract::json;
 use nexus_contract::tally::{RunSummary, Tally};
-pub use policy::{Isolation, Policy};
+pub use policy::{Isolation, NetworkUse, Policy};
 pub use quotas::Quotas;
 pub use reporter::{CheckedEvent, Reporter};
 
@@ -40,7 +40,7 @@ use self::http::Http;
 use self::quotas::Quota;
 use self::waiting::Waiting;
 use crate::deadline::Deadline;
-use crate::effects::commands::{Collect, CommandOutput, StartCommand};
+use crate::effects::commands::{Collect, CommandOutput, Shell, StartCommand};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::effects::{Effect, EffectRecord};
 use crate::failure::{ErrorCode, Failure};
@@ -123,7 +123,7 @@ impl Sandbox {
         warnings: Warnings,
     ) -> Self {
         let mut reporter = Reporter::new(warnings);
-        policy.keys().for_each(|key| reporter.secrets.add(&key));
+        reporter.secrets = policy.secrets();
         let capabilities = Capabilities {
             policy: Arc::clone(policy),
             deadline,
@@ -219,9 +219,10 @@ impl Sandbox {
     }
 }
 
-/// Runs one of the operator's own commands in an environment, confined like any other.
+/// Runs a check, or one of a task's own commands, in an environment, confined like any other.
 pub fn run_command(
     environment: &mut Environment,
+    shell: Shell,
     script: &str,
     timeout: Duration,
 ) -> Result<CommandOutput, Failure> {
@@ -236,6 +237,7 @@ pub fn run_command(
     let timeout_ms = nexus_contract::duration::millis(timeout);
     let command = StartCommand {
         script: script.to_owned(),
+        shell,
         timeout_ms,
         ..StartCommand::default()
     };

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use nexus_contract::secrets::Secrets;
+
 use super::http::MODEL_KEY_VARIABLES;
 use super::{NetGrant, Quotas};
 use crate::env::variable;
@@ -22,6 +24,9 @@ pub struct Policy {
     pub command_variables: Vec<String>,
     pub command_net: bool,
     pub command_hosts: Vec<NetGrant>,
+    pub network_use: NetworkUse,
+    /// How many CPUs commands run on, if not all.
+    pub cpus: Option<usize>,
     pub limits: Limits,
     pub quotas: Quotas,
     pub isolation: Isolation,
@@ -31,6 +36,16 @@ pub struct Policy {
     pub copies_workspace: bool,
     /// Settled by the first run that needs to know, so that all runs get the same tier.
     pub probe: Arc<OnceLock<Result<Probed, String>>>,
+}
+
+/// How much of the granted network a task wants.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum NetworkUse {
+    #[default]
+    All,
+    /// Some hosts, or in some phases, which takes the proxy.
+    Part,
+    None,
 }
 
 /// What a trial of the `namespaces` tier showed.
@@ -52,12 +67,22 @@ impl Policy {
         self.allow_all && self.image.is_none()
     }
 
-    pub(super) fn has_host_network(&self) -> bool {
+    pub(super) fn grants_whole_network(&self) -> bool {
         self.allow_all || self.command_net
     }
 
+    pub fn grants_some_network(&self) -> bool {
+        self.grants_whole_network() || !self.command_hosts.is_empty()
+    }
+
+    pub(super) fn has_host_network(&self) -> bool {
+        self.grants_whole_network() && self.network_use == NetworkUse::All
+    }
+
     pub(super) fn has_proxy(&self) -> bool {
-        !self.command_hosts.is_empty() && !self.has_host_network()
+        self.grants_some_network()
+            && self.network_use != NetworkUse::None
+            && !self.has_host_network()
     }
 
     /// A flag that was given, and that only the `namespaces` tier can honour.
@@ -82,5 +107,26 @@ impl Policy {
 
     pub(super) fn keys(&self) -> impl Iterator<Item = String> {
         self.key_names().filter_map(variable)
+    }
+
+    pub(super) fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.keys().for_each(|key| secrets.add(&key));
+        secrets
+    }
+
+    /// One of the operator's variables, for a command. The error says why it cannot be had.
+    pub fn granted_variable(&self, name: &str) -> Result<String, String> {
+        let value = std::env::var(name).ok();
+        let holds_key = value
+            .as_ref()
+            .is_some_and(|value| self.secrets().is_key(value));
+        if holds_key || self.key_names().any(|key| key == name) {
+            return Err("it is a model's key, which no command gets".to_owned());
+        }
+        if !self.allow_all && !self.command_variables.iter().any(|granted| granted == name) {
+            return Err(format!("it is not granted; pass --allow-env {name}"));
+        }
+        value.ok_or_else(|| "it is not set".to_owned())
     }
 }

@@ -36,6 +36,19 @@ impl Quotas {
         })
     }
 
+    /// What a task asks for, as far as these allow.
+    pub fn narrowed(self, memory: Option<u64>, disk: Option<u64>) -> Self {
+        let narrow = |quota, wanted: Option<u64>| {
+            let capped = wanted.map(|wanted| wanted.min(self.limit(quota)));
+            capped.or(self.given(quota))
+        };
+        Self {
+            memory: narrow(Quota::Memory, memory),
+            disk: narrow(Quota::Disk, disk),
+            ..self
+        }
+    }
+
     /// For the model, and for the operator who reads over its shoulder.
     pub(super) fn name(self, quota: Quota) -> String {
         let limit = self.limit(quota);

@@ -9,15 +9,24 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
+use super::keeper::deputy::{Deputy, Phases};
 use super::keeper::protocol::{Confinement, Network, Plan, Purpose, Ready, User};
 use super::keeper::{KEEPER_MODE, Launch};
 
 const CAUSE: &str = "confinement needs Linux";
 
-pub type Launcher = Box<dyn FnMut(Launch) -> io::Result<Pid>>;
+pub struct CpuLease;
 
+impl CpuLease {
+    pub fn take(_: Pid, _: usize) -> io::Result<Self> {
+        Err(io::Error::other(CAUSE))
+    }
+}
+
+#[derive(Default)]
 pub struct Entered {
-    pub launcher: Launcher,
+    pub deputy: Option<Deputy>,
+    pub phases: Option<Phases>,
     pub ready: Ready,
     pub gifts: Vec<OwnedFd>,
     pub disk: Option<OwnedFd>,
@@ -46,12 +55,7 @@ pub fn open(_: &Path, _: Purpose) -> io::Result<OwnedFd> {
 
 pub fn enter(plan: &Plan) -> anyhow::Result<Entered> {
     anyhow::ensure!(matches!(plan.confinement, Confinement::None), CAUSE);
-    Ok(Entered {
-        launcher: Box::new(spawn_command),
-        ready: Ready::default(),
-        gifts: Vec::new(),
-        disk: None,
-    })
+    Ok(Entered::default())
 }
 
 pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<Pid> {
@@ -68,7 +72,7 @@ pub fn spawn_keeper(socket: BorrowedFd, network: Option<Network>) -> io::Result<
     Ok(Pid::from_child(&keeper.spawn()?))
 }
 
-fn spawn_command(launch: Launch) -> io::Result<Pid> {
+pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
     let ([name, arguments @ ..], [stdin, stdout, stderr]) = (launch.arguments, launch.streams);
     let variables = launch
         .variables

@@ -23,7 +23,10 @@ const OF_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::AUDIT_WRITE);
 /// To measure and end every process. Since no command has both, none can trace the keeper.
 const OF_KEEPER: CapabilitySet = CapabilitySet::KILL.union(CapabilitySet::SYS_PTRACE);
+/// It allows nothing inside a user namespace, but whoever lacks it cannot trace whoever has it.
+const MARK_OF_CHECKS: CapabilitySet = CapabilitySet::WAKE_ALARM;
 const TO_SET_UP: CapabilitySet = OF_ROOT
+    .union(MARK_OF_CHECKS)
     .union(OF_KEEPER)
     .union(CapabilitySet::SYS_ADMIN)
     .union(CapabilitySet::NET_ADMIN);
@@ -58,28 +61,23 @@ pub fn map_ids(keeper: Pid, user: &User) -> io::Result<()> {
 
 /// A new namespace's capabilities would be lost at exec, since nobody is root in it yet.
 pub fn keep_capabilities_across_exec() -> io::Result<()> {
-    thread::set_capabilities(
-        None,
-        CapabilitySets {
-            effective: TO_SET_UP,
-            permitted: TO_SET_UP,
-            inheritable: TO_SET_UP,
-        },
-    )?;
-    Ok(TO_SET_UP
-        .iter()
-        .try_for_each(|capability| thread::configure_capability_in_ambient_set(capability, true))?)
+    hold_only(TO_SET_UP, TO_SET_UP)
 }
 
-/// From here on the keeper opens files as the user would, and its children have the user's powers.
-pub fn become_user(user: &User) -> io::Result<()> {
+/// From here on this thread opens files as the user would, and its children have the user's powers.
+pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
+    let mark = if is_checking {
+        MARK_OF_CHECKS
+    } else {
+        CapabilitySet::empty()
+    };
     if user.powers == Powers::None {
         thread::set_capabilities_secure_bits(
             CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
         )?;
     } else {
         let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-        for capability in all.filter(|capability| !OF_ROOT.contains(*capability)) {
+        for capability in all.filter(|capability| !(OF_ROOT | mark).contains(*capability)) {
             match thread::remove_capability_from_bounding_set(capability) {
                 // This kernel has no more.
                 Err(rustix::io::Errno::INVAL) => break,
@@ -104,18 +102,23 @@ pub fn become_user(user: &User) -> io::Result<()> {
         thread::set_no_new_privs(true)?;
     }
     let is_root = user.uid == 0 && user.powers != Powers::None;
-    hold_only(if is_root {
+    let held = if is_root {
         OF_KEEPER | OF_ROOT
     } else {
         OF_KEEPER
-    })
+    };
+    hold_only(held | mark, mark)
 }
 
-pub fn hold_only(held: CapabilitySet) -> io::Result<()> {
+/// Any program that this thread starts gets those that are `passed_on`.
+pub fn hold_only(held: CapabilitySet, passed_on: CapabilitySet) -> io::Result<()> {
     let sets = CapabilitySets {
         effective: held,
         permitted: held,
-        inheritable: CapabilitySet::empty(),
+        inheritable: passed_on,
     };
-    Ok(thread::set_capabilities(None, sets)?)
+    thread::set_capabilities(None, sets)?;
+    Ok(passed_on
+        .iter()
+        .try_for_each(|capability| thread::configure_capability_in_ambient_set(capability, true))?)
 }

@@ -1,12 +1,14 @@
 //! The `landlock` tier, which needs no privilege and no namespace.
 //!
 //! One thread of the keeper is confined, and starts every command. So commands can signal each
-//! other and nothing else, while the other threads stay free to watch and answer them.
+//! other and nothing else, while the other threads stay free to watch and answer them. Checks have
+//! such a thread too. The agent's domain lies inside theirs, so they reach it and it cannot reach them.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use landlock::{
@@ -19,7 +21,8 @@ use rustix::process::{self, DumpableBehavior};
 use rustix::thread::CapabilitySet;
 
 use super::seccomp::{self, Sockets};
-use super::{Launcher, checked, ids, open_grant, spawn, supervisor};
+use super::{Entered, checked, ids, open_grant, supervisor};
+use crate::sandbox::keeper::deputy::{Begun, Deputy};
 use crate::sandbox::keeper::protocol::Access;
 
 /// Under an older Landlock, a command could truncate any file that its user may write.
@@ -68,42 +71,53 @@ pub fn support() -> Result<Support, String> {
     }
 }
 
-pub fn enter(access: &Access) -> Result<Launcher> {
+pub fn enter(access: &Access) -> Result<Entered> {
     // With no new privileges, not even root regains a capability at exec.
     rustix::thread::set_no_new_privs(true)?;
-    ids::hold_only(CapabilitySet::empty())?;
+    ids::hold_only(CapabilitySet::empty(), CapabilitySet::empty())?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let (ruleset, network) = (ruleset(access)?, access.network);
-    let (confined, confinement) = mpsc::channel();
-    let ((launch, launches), (launched, results)) = (mpsc::channel(), mpsc::channel());
-    std::thread::Builder::new().spawn(move || {
-        let listener = confine_thread(ruleset, network);
-        let may_launch = listener.is_ok();
-        if confined.send(listener).is_ok() && may_launch {
-            drop(
-                launches
-                    .iter()
-                    .try_for_each(|launch| launched.send(spawn::spawn_command(launch))),
-            );
-        }
-    })?;
-    if let Some(listener) = confinement.recv()?? {
-        supervisor::start(listener, access)?;
+    let (mut entered, mut agent) = (Entered::default(), Deputy::spawn()?);
+    let checks_have_begun = Arc::<AtomicBool>::default();
+    if let Some(folder) = &access.checks_folder {
+        let mut wider = access.clone();
+        wider.write.push(folder.clone());
+        let checks = agent;
+        enter_domain(&checks, &wider)?;
+        agent = checks.run(Deputy::spawn)??;
+        filter_calls(&checks, &wider, Arc::default())?;
+        let (agent, begun) = (agent.clone(), Arc::clone(&checks_have_begun));
+        entered.phases = Some(Box::new(move |phase| {
+            begun.fetch_or(phase.is_checking, Ordering::SeqCst);
+            Ok(Begun {
+                deputy: if phase.is_checking { &checks } else { &agent }.clone(),
+                folders: Vec::new(),
+                impersonation: None,
+            })
+        }));
     }
-    Ok(Box::new(move |command| {
-        drop(launch.send(command));
-        results.recv().map_err(io::Error::other)?
-    }))
+    enter_domain(&agent, access)?;
+    filter_calls(&agent, access, checks_have_begun)?;
+    entered.deputy = Some(agent);
+    Ok(entered)
 }
 
-fn confine_thread(ruleset: RulesetCreated, network: bool) -> Result<Option<OwnedFd>> {
-    ruleset.restrict_self()?;
+fn enter_domain(deputy: &Deputy, access: &Access) -> Result<()> {
+    let ruleset = ruleset(access)?;
+    deputy.run(|| ruleset.restrict_self())??;
+    Ok(())
+}
+
+fn filter_calls(deputy: &Deputy, access: &Access, hides_others: Arc<AtomicBool>) -> Result<()> {
     let sockets = Sockets {
         unix: false,
-        internet: network,
+        internet: access.network,
         all_of_netlink: false,
     };
-    seccomp::for_landlock(sockets).context("cannot install the seccomp filter")
+    let listener = deputy.run(move || seccomp::for_landlock(sockets))?;
+    if let Some(listener) = listener.context("cannot install the seccomp filter")? {
+        supervisor::start(listener, access, hides_others)?;
+    }
+    Ok(())
 }
 
 fn ruleset(access: &Access) -> Result<RulesetCreated, RulesetError> {
@@ -158,4 +172,18 @@ pub fn scope_abstract_sockets() -> bool {
         .and_then(Ruleset::create)
         .and_then(|ruleset| ruleset.no_new_privs(false).restrict_self());
     restricted.is_ok_and(|status| status.ruleset == RulesetStatus::FullyEnforced)
+}
+
+/// Enters a domain that forbids only what every domain does: to trace a process outside it. Where
+/// there is no Landlock, this does nothing.
+pub fn enter_open_domain() {
+    let enter = || {
+        Ruleset::default()
+            .handle_access(AccessFs::Refer)?
+            .create()?
+            .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?
+            .no_new_privs(false)
+            .restrict_self()
+    };
+    drop(enter());
 }

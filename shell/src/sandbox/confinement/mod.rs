@@ -2,11 +2,13 @@
 //! command inherits that.
 
 mod caller;
+mod cpus;
 mod ids;
 mod landlock;
 mod mount_calls;
 mod mounts;
 mod namespaces;
+mod phases;
 mod seccomp;
 mod spawn;
 mod supervisor;
@@ -16,22 +18,24 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::LazyLock;
 
+pub use cpus::CpuLease;
 pub use ids::{map_ids, maps_many_ids};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
-pub use spawn::{exits_within, spawn_keeper};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use spawn::{exits_within, spawn_command, spawn_keeper};
 
 pub use self::landlock::support;
-use super::keeper::Launch;
+use super::keeper::deputy::{Deputy, Phases};
 use super::keeper::protocol::{Confinement, MAX_FILE_BYTES, Plan, Purpose, Ready};
-
-pub type Launcher = Box<dyn FnMut(Launch) -> io::Result<Pid>>;
 
 /// The limit that commands get.
 static INHERITED_DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
 
+#[derive(Default)]
 pub struct Entered {
-    pub launcher: Launcher,
+    /// It starts the commands, unless the keeper's main thread has only their rights.
+    pub deputy: Option<Deputy>,
+    pub phases: Option<Phases>,
     pub ready: Ready,
     /// The descriptors that go with `ready`.
     pub gifts: Vec<OwnedFd>,
@@ -56,17 +60,11 @@ pub fn enter(plan: &Plan) -> anyhow::Result<Entered> {
         // When the machine runs out of memory, the kernel should pick a command and not the shell.
         drop(std::fs::write("/proc/self/oom_score_adj", "500"));
     }
-    let launcher: Launcher = match &plan.confinement {
-        Confinement::Namespaces(layout) => return namespaces::enter(layout, plan),
-        Confinement::Landlock(access) => landlock::enter(access)?,
-        Confinement::None => Box::new(spawn::spawn_command),
-    };
-    Ok(Entered {
-        launcher,
-        ready: Ready::default(),
-        gifts: Vec::new(),
-        disk: None,
-    })
+    match &plan.confinement {
+        Confinement::Namespaces(layout) => namespaces::enter(layout, plan),
+        Confinement::Landlock(access) => landlock::enter(access),
+        Confinement::None => Ok(Entered::default()),
+    }
 }
 
 fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
@@ -85,6 +83,10 @@ pub fn open(path: &Path, purpose: Purpose) -> io::Result<OwnedFd> {
     let flags = match purpose {
         Purpose::Read => OFlags::RDONLY,
         Purpose::List => OFlags::RDONLY | OFlags::DIRECTORY,
+        Purpose::Upload => {
+            std::fs::create_dir_all(path)?;
+            OFlags::RDONLY | OFlags::DIRECTORY
+        }
         Purpose::Write => {
             path.parent().map(std::fs::create_dir_all).transpose()?;
             OFlags::WRONLY | OFlags::CREATE

@@ -2,20 +2,23 @@
 //! ends every other when it exits.
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, DumpableBehavior, Resource, Signal};
 
+use super::phases::Deputies;
 use super::seccomp::{self, Sockets};
-use super::{Entered, checked, ids, landlock, lower_limit, mounts, spawn};
+use super::{Entered, checked, ids, landlock, lower_limit, mounts};
 use crate::sandbox::Quota;
 use crate::sandbox::keeper::protocol::{
-    HOST_NAME, Layout, Network, PROXY_PORT, Plan, Powers, Ready,
+    HOST_NAME, Layout, Network, PROXY_PORT, Plan, Powers, Ready, User,
 };
 
+/// The keeper's threads count as processes: one for the agent, and one for the checks.
+const DEPUTIES: u64 = 2;
 /// Once past this, the kernel never gives out a lower process id.
 const RESERVED_PIDS: u64 = 300;
 /// Before it, `pid_max` is one setting for the whole machine.
@@ -31,7 +34,9 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Entered> {
     }
 
     cap_processes(
-        plan.quotas.limit(Quota::Processes),
+        plan.quotas
+            .limit(Quota::Processes)
+            .saturating_add(if layout.has_phases { DEPUTIES } else { 0 }),
         layout.user.uid == 0 || layout.user.powers != Powers::None,
     )?;
     let built = mounts::build(layout, plan)?;
@@ -47,23 +52,42 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Entered> {
         internet: true,
         all_of_netlink: !has_host_network,
     };
-    seccomp::for_namespaces(sockets).context("cannot install the seccomp filter")?;
-    ids::become_user(&layout.user).context("cannot drop capabilities")?;
-    if layout.user.powers == Powers::LoneRoot {
-        seccomp::fake_other_users()?;
-    }
-    // After the change of user, which resets both.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    Ok(Entered {
-        launcher: Box::new(spawn::spawn_command),
+    let mut entered = Entered {
         ready: Ready {
             has_unix_sockets,
             shows_workspace: built.shows_workspace,
         },
         gifts,
         disk: Some(built.disk),
-    })
+        ..Entered::default()
+    };
+    if layout.has_phases {
+        let mut deputies = Deputies::new(sockets, has_host_network, plan.quotas.limit(Quota::Disk));
+        entered.deputy = Some(deputies.for_agent(&layout.user)?);
+        entered.phases = Some(Box::new(move |phase| deputies.begin(phase)));
+    } else {
+        restrict_thread(&layout.user, sockets, false)?;
+    }
+    // After the change of user, which resets it.
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    Ok(entered)
+}
+
+/// Leaves this thread the rights of a command. For checks, it may give a descriptor that is
+/// readable once one of them tries to become a user who is not there.
+pub fn restrict_thread(
+    user: &User,
+    sockets: Sockets,
+    is_checking: bool,
+) -> Result<Option<OwnedFd>> {
+    seccomp::for_namespaces(sockets).context("cannot install the seccomp filter")?;
+    ids::become_user(user, is_checking).context("cannot drop capabilities")?;
+    // After the change of user, which resets it.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    match user.powers {
+        Powers::LoneRoot => seccomp::fake_other_users(is_checking),
+        Powers::None | Powers::Container => Ok(None),
+    }
 }
 
 /// Changes a setting that belongs to one of our namespaces. Commands run without it too.

@@ -140,8 +140,8 @@ pub fn for_namespaces(sockets: Sockets) -> Result<()> {
     Ok(())
 }
 
-/// Gives the descriptor on which a supervisor must answer. A process can have only one such
-/// filter, so under another's the calls in question are refused.
+/// Gives the descriptor on which a supervisor must answer. Under another program's listener,
+/// the calls in question are refused.
 pub fn for_landlock(sockets: Sockets) -> Result<Option<OwnedFd>> {
     let mut refused = refused_everywhere(sockets);
     refused.extend(always(SHARED_BY_NAME));
@@ -166,26 +166,57 @@ pub fn for_landlock(sockets: Sockets) -> Result<Option<OwnedFd>> {
             [supervisor::guarded_calls(), supervisor::reading_opens()].concat(),
         ),
     ];
-    match install(
-        &stages,
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-    ) {
+    let listener = install_with_listener(&stages)?;
+    if listener.is_none() {
+        stages.pop();
+        stages.push((fail(libc::EPERM), supervisor::guarded_calls()));
+        install(&stages, 0)?;
+    }
+    Ok(listener)
+}
+
+/// Where root is the only user, package managers and `tar` would stop at the first other one.
+/// A check that acts as a person's account would test nothing, so that is told to a listener.
+pub fn fake_other_users(is_checking: bool) -> Result<Option<OwnedFd>> {
+    const FIRST_PERSON: i32 = 1000;
+    let faked = (fail(0), always(CHANGES_OF_USER));
+    if is_checking {
+        let effective_ids = [
+            (libc::SYS_setuid, 0),
+            (libc::SYS_setreuid, 1),
+            (libc::SYS_setresuid, 1),
+        ];
+        let noticed = effective_ids.map(|(call, id)| {
+            (
+                call,
+                vec![(id, SeccompCmpOp::Ge, FIRST_PERSON), (id, Ne, -1)],
+            )
+        });
+        let stages = [
+            (libc::SECCOMP_RET_USER_NOTIF, noticed.into()),
+            faked.clone(),
+        ];
+        if let Some(listener) = install_with_listener(&stages)? {
+            return Ok(Some(listener));
+        }
+    }
+    install(&[faked], 0).map(|_| None)
+}
+
+/// Installs nothing if the process has a listener already, since it can have only one.
+fn install_with_listener(stages: &[(u32, Vec<Rule>)]) -> Result<Option<OwnedFd>> {
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    match install(stages, flags) {
         // SAFETY: with this flag the call returns a new descriptor, which nothing else owns.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) })),
         Err(error)
             if error.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EBUSY) =>
         {
-            stages.pop();
-            stages.push((fail(libc::EPERM), supervisor::guarded_calls()));
-            install(&stages, 0).map(|_| None)
+            Ok(None)
         }
         Err(error) => Err(error),
     }
-}
-
-/// Where root is the only user, package managers and `tar` would stop at the first other one.
-pub fn fake_other_users() -> Result<()> {
-    install(&[(fail(0), always(CHANGES_OF_USER))], 0).map(drop)
 }
 
 fn refused_everywhere(sockets: Sockets) -> Vec<Rule> {

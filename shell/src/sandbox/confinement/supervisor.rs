@@ -7,6 +7,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::c_long;
 use rustix::fs::{
@@ -115,9 +117,11 @@ pub fn reading_opens() -> Vec<Rule> {
 struct Supervisor {
     readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
+    /// Set once some of the run's processes are checks. A caller then reads only of itself.
+    hides_others: Arc<AtomicBool>,
 }
 
-pub fn start(listener: OwnedFd, access: &Access) -> io::Result<()> {
+pub fn start(listener: OwnedFd, access: &Access, hides_others: Arc<AtomicBool>) -> io::Result<()> {
     let system = access
         .system
         .iter()
@@ -128,6 +132,7 @@ pub fn start(listener: OwnedFd, access: &Access) -> io::Result<()> {
     let supervisor = Supervisor {
         readable,
         writable: access.write.clone(),
+        hides_others,
     };
     // If this thread ends, the listener closes and every guarded call fails.
     let serve = move || loop {
@@ -154,7 +159,7 @@ impl Supervisor {
         };
         // Landlock refuses the rest of /proc, so it does not matter if the path changes now.
         let open = |start, path, flags: u64| {
-            let file = open_own_process_file(caller, start, path);
+            let file = open_own_process_file(caller, start, path, &self.hides_others);
             Ok(file.map_or(Answer::Proceed, |file| {
                 Answer::File(file, OFlags::from_bits_retain(flags as u32))
             }))
@@ -305,7 +310,12 @@ fn is_ours(thread: Pid) -> bool {
     std::iter::successors(parent(&thread), parent).any(|ancestor| ancestor == getpid())
 }
 
-fn open_own_process_file(caller: &Caller, start: i32, path: u64) -> Option<OwnedFd> {
+fn open_own_process_file(
+    caller: &Caller,
+    start: i32,
+    path: u64,
+    hides_others: &AtomicBool,
+) -> Option<OwnedFd> {
     let mut path = caller.path(path).ok()?;
     if path.is_relative() {
         path = caller.link_to(start).read_link().ok()?.join(path);
@@ -324,6 +334,9 @@ fn open_own_process_file(caller: &Caller, start: i32, path: u64) -> Option<Owned
     let folder = std::fs::File::open(format!("/proc/{process}"))
         .ok()
         .filter(|_| is_ours(process))?;
+    if hides_others.load(Ordering::SeqCst) && process != caller.process().ok()? {
+        return None;
+    }
     let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     fs::openat2(
         folder,

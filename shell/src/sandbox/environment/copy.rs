@@ -55,6 +55,11 @@ impl<'a> Copier<'a> {
         self.contents(source, self.target)
     }
 
+    pub fn copy_entry(&mut self, source: &Dir, name: &Path) -> io::Result<()> {
+        name.clone_into(&mut self.at);
+        self.entry(source, self.target, name)
+    }
+
     fn contents(&mut self, source: &Dir, target: &Dir) -> io::Result<()> {
         let here = self.at.clone();
         if here.iter().count() >= MAX_DEPTH {
@@ -87,7 +92,8 @@ impl<'a> Copier<'a> {
         }
         let metadata = source.symlink_metadata(name)?;
         if metadata.is_symlink() {
-            target.symlink_contents(source.read_link_contents(name)?, name)?;
+            let link = source.read_link_contents(name)?;
+            replacing(target, name, || target.symlink_contents(&link, name))?;
             let own = |(uid, gid)| {
                 rustix::fs::chownat(
                     target,
@@ -173,7 +179,8 @@ impl<'a> Copier<'a> {
                 OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK),
             )?
             .into_std();
-        let (mut copy, mut offset) = (target.create(name)?.into_std(), 0);
+        let create = || target.open_with(name, OpenOptions::new().write(true).create_new(true));
+        let (mut copy, mut offset) = (replacing(target, name, create)?.into_std(), 0);
         while offset < metadata.len() {
             self.check_deadline()?;
             let start = match rustix::fs::seek(&original, SeekFrom::Data(offset)) {
@@ -203,5 +210,15 @@ impl<'a> Copier<'a> {
         } else {
             Ok(())
         }
+    }
+}
+
+/// What is in the way is removed and not written to, since it may be a link or a pipe.
+fn replacing<T>(folder: &Dir, name: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match create() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            folder.remove_file(name).and_then(|()| create())
+        }
+        created => created,
     }
 }

@@ -1,7 +1,7 @@
 //! What the model is told of its environment. It holds nothing that differs between two runs with
 //! the same flags, so that they send the same requests.
 
-use super::{Environment, layout};
+use super::{Environment, Hosts, layout};
 use crate::effects::commands::Tier;
 use crate::sandbox::Quota;
 use crate::sandbox::keeper::protocol::{Network, Powers};
@@ -45,12 +45,20 @@ impl Environment {
         sentences.join(" ")
     }
 
+    fn proxied_hosts(&self) -> String {
+        match (&self.actor.hosts, self.policy.grants_whole_network()) {
+            (Hosts::AllGranted, true) => "web servers".to_owned(),
+            (Hosts::Only(patterns), true) => listed(patterns.iter()),
+            (of_task, false) => {
+                let granted = self.policy.command_hosts.iter();
+                listed(granted.filter(|grant| of_task.admits(&grant.host)))
+            }
+        }
+    }
+
     fn describe_namespaces(&self) -> Vec<String> {
         let user = self.user();
-        let workdir = self.namespaces().map_or_else(
-            || self.places().workdir,
-            |(_, places)| places.workdir.clone(),
-        );
+        let workdir = self.workdir();
         let machine = match (&self.policy.image, user.uid, user.powers) {
             (None, ..) => {
                 "This is a private Linux sandbox. You can write in the workspace, $HOME and /tmp; system folders are read-only, and you have no root powers."
@@ -61,13 +69,15 @@ impl Environment {
             (_, 0, _) => "This is a private Linux container with no init system. You are root.",
             _ => "This is a private Linux container with no init system. You are not root.",
         };
+        let proxied_hosts = self.proxied_hosts();
         let network = match self.network() {
             Network::Host => "The network is available.".to_owned(),
-            Network::Loopback => "There is no network beyond localhost.".to_owned(),
-            Network::Proxied => format!(
-                "Beyond localhost you can reach only {}, through the proxy in $http_proxy and $https_proxy.",
-                listed(self.policy.command_hosts.iter())
+            Network::Proxied if !proxied_hosts.is_empty() => format!(
+                "Beyond localhost you can reach only {proxied_hosts}, through the proxy in $http_proxy and $https_proxy."
             ),
+            Network::Loopback | Network::Proxied => {
+                "There is no network beyond localhost.".to_owned()
+            }
         };
         let terminals = match self.policy.probe.get() {
             Some(Ok(probed)) if !probed.has_unix_sockets => {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::phases::CHECKS_FOLDER;
 use super::{Environment, system};
 use crate::deadline::Deadline;
 use crate::effects::commands::Tier;
@@ -32,9 +33,12 @@ impl Environment {
             .into_iter()
             .chain([state_folder.clone()])
             .collect();
-        own.iter().try_for_each(std::fs::create_dir_all)?;
+        let checks_folder = self.has_phases.then(|| self.session.join(CHECKS_FOLDER));
+        own.iter()
+            .chain(&checks_folder)
+            .try_for_each(std::fs::create_dir_all)?;
         let confinement = if tier == Tier::Landlock {
-            Confinement::Landlock(self.access(own))
+            Confinement::Landlock(self.access(own, checks_folder))
         } else {
             Confinement::None
         };
@@ -45,7 +49,7 @@ impl Environment {
         })
     }
 
-    fn access(&mut self, own: Vec<PathBuf>) -> Access {
+    fn access(&mut self, own: Vec<PathBuf>, checks_folder: Option<PathBuf>) -> Access {
         let settings = system::ACCOUNTS
             .iter()
             .chain(&system::RESOLVER)
@@ -61,6 +65,7 @@ impl Environment {
             read: Vec::new(),
             write: [own, self.policy.write.clone()].concat(),
             network: self.policy.command_net,
+            checks_folder,
         };
         self.policy
             .read

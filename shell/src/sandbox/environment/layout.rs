@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
 
-use super::{Environment, Root, system, workspace};
+use super::{Environment, Root, phases, system, workspace};
 use crate::sandbox::confinement;
 use crate::sandbox::keeper::protocol::{
     HOST_NAME, HostPath, Layout, Mount, Network, Powers, Source, SystemEntry, User,
@@ -162,6 +162,11 @@ impl Environment {
                 (TEMP.into(), Source::Empty(0o1777)),
                 (HOME.into(), Source::Empty(0o700)),
             ]);
+            if self.has_phases {
+                // The root is read-only by the time that the checks need these.
+                let places = [phases::TESTS, phases::CHECKS];
+                sources.extend(places.map(|path| (path.into(), Source::Empty(0o555))));
+            }
         } else if Path::new(system::PROCESSORS).exists() {
             sources.push((
                 system::PROCESSORS.into(),
@@ -194,6 +199,7 @@ impl Environment {
             files: self.generated_files(&user),
             network,
             user,
+            has_phases: self.has_phases,
         }
     }
 
@@ -227,7 +233,7 @@ impl Environment {
                 powers: Powers::None,
             };
         };
-        let account = &image.facts.account;
+        let account = self.actor.account.as_ref().unwrap_or(&image.facts.account);
         let powers = match account.uid {
             _ if confinement::maps_many_ids() => Powers::Container,
             0 => Powers::LoneRoot,

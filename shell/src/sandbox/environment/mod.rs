@@ -1,12 +1,14 @@
 //! A run's one environment: the files and processes that its tools and its checks share. Nothing
 //! of it exists until one of them needs it.
 
+mod changes;
 mod connection;
 mod copy;
 mod description;
 mod host;
 mod layout;
 mod paths;
+mod phases;
 mod proxy;
 mod system;
 mod variables;
@@ -19,8 +21,11 @@ use std::sync::Arc;
 pub use self::connection::Keeper;
 use self::layout::Places;
 pub use self::paths::{Opened, Root, open_granted};
-use self::proxy::Proxy;
+pub use self::phases::{Actor, Hidden};
+pub use self::proxy::Hosts;
+use self::proxy::{CurrentHosts, Proxy};
 pub use self::workspace::Workspace;
+use super::confinement::CpuLease;
 use super::keeper::protocol::{Confinement, Plan, User};
 use super::policy::Probed;
 use super::{Isolation, Policy, confinement};
@@ -43,6 +48,13 @@ pub struct Environment {
     sessions_folder: PathBuf,
     workspace: Option<Workspace>,
     has_host_workspace: bool,
+    has_phases: bool,
+    actor: Actor,
+    /// The actor's, for the proxy.
+    hosts: CurrentHosts,
+    /// While checks run with a home and a temp folder of their own, the folder that holds those.
+    checks_folder: Option<PathBuf>,
+    cpus: Option<CpuLease>,
     tier: Option<Tier>,
     starting: Option<Starting>,
     running: Option<Running>,
@@ -75,6 +87,12 @@ impl Environment {
             workspace,
             ..Self::default()
         }
+    }
+
+    /// Lets another agent's session go on in the same namespaces.
+    pub fn pass_to(&mut self, session: &Path) {
+        session.clone_into(&mut self.session);
+        self.roots.clear();
     }
 
     /// `None` if the run has needed none.
@@ -124,6 +142,7 @@ impl Environment {
         let policy = &self.policy;
         // Under `--allow-all`, the plan depends on the folders that the config opens.
         if policy.probe.get().is_none()
+            && self.running.is_none()
             && policy.isolation != Isolation::Landlock
             && !policy.allow_all
         {
@@ -195,6 +214,8 @@ impl Environment {
     fn begin_namespaces(&mut self, deadline: Deadline) -> io::Result<Starting> {
         // First, so that it loads while the plan is made.
         let keeper = Keeper::spawn(Some(self.network()))?;
+        let lease = |count| CpuLease::take(keeper.pid, count);
+        self.cpus = self.policy.cpus.map(lease).transpose()?;
         self.create_write_grants();
         let places = self.places();
         let layout = self.layout(&places);
@@ -235,7 +256,13 @@ impl Environment {
         }
         let proxy = gifts
             .next()
-            .map(|listener| Proxy::start(listener.into(), Arc::clone(&self.policy)))
+            .map(|listener| {
+                Proxy::start(
+                    listener.into(),
+                    Arc::clone(&self.policy),
+                    self.hosts.clone(),
+                )
+            })
             .transpose()?;
         self.running = Some(Running {
             keeper: Arc::new(keeper),

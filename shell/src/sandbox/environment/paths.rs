@@ -226,7 +226,9 @@ fn read_only() -> io::Error {
 pub fn open_granted(granted: &Granted, purpose: Purpose) -> io::Result<File> {
     let ((folder, path), mut options) = (granted.open()?, OpenOptions::new());
     match purpose {
-        Purpose::List => return folder.open_dir(path).map(cap_std::fs::Dir::into_std_file),
+        Purpose::List | Purpose::Upload => {
+            return folder.open_dir(path).map(cap_std::fs::Dir::into_std_file);
+        }
         Purpose::Read => options.read(true),
         Purpose::Write => {
             path.parent()

@@ -2,15 +2,16 @@
 //! inside and connects from the host. TLS passes through unread.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, mpsc};
+use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use ureq::http::Uri;
 
 use crate::deadline::SLICE;
-use crate::sandbox::Policy;
+use crate::sandbox::{NetGrant, Policy};
 
 /// Further ones wait their turn.
 const MAX_CONNECTIONS: usize = 64;
@@ -27,15 +28,63 @@ const NOT_FORWARDED: [&str; 5] = [
     "proxy-authorization",
 ];
 
+/// How a task narrows the hosts that the operator has granted.
+#[derive(Clone, Default, PartialEq)]
+pub enum Hosts {
+    #[default]
+    AllGranted,
+    /// Each is a name, `*.` and a domain, an address, or a range of addresses.
+    Only(Vec<String>),
+}
+
+impl Hosts {
+    pub(super) fn admits(&self, host: &str) -> bool {
+        let Self::Only(patterns) = self else {
+            return true;
+        };
+        let host = host.trim_matches(['[', ']', '.']).to_ascii_lowercase();
+        let address = host.parse::<IpAddr>().ok();
+        patterns
+            .iter()
+            .any(|pattern| match (address, pattern.strip_prefix('*')) {
+                (Some(address), _) => {
+                    pattern.parse() == Ok(address)
+                        || pattern
+                            .parse()
+                            .is_ok_and(|range: IpNet| range.contains(&address))
+                }
+                (None, Some(domain)) => domain.starts_with('.') && host.ends_with(domain),
+                (None, None) => *pattern == host,
+            })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct CurrentHosts(Arc<Mutex<Hosts>>);
+
+impl CurrentHosts {
+    pub fn set(&self, hosts: Hosts) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = hosts;
+    }
+
+    fn admits(&self, host: &str) -> bool {
+        self.0.lock().is_ok_and(|hosts| hosts.admits(host))
+    }
+}
+
 /// Dropping it stops the listening. Connections end with the processes that made them.
 pub struct Proxy(Arc<TcpListener>);
 
 impl Proxy {
-    pub fn start(listener: TcpListener, policy: Arc<Policy>) -> io::Result<Self> {
+    pub fn start(
+        listener: TcpListener,
+        policy: Arc<Policy>,
+        hosts: CurrentHosts,
+    ) -> io::Result<Self> {
         let proxy = Self(Arc::new(listener));
         let listener = Arc::clone(&proxy.0);
         thread::Builder::new()
-            .spawn(move || accept(&listener, &policy))
+            .spawn(move || accept(&listener, &policy, &hosts))
             .map(|_| proxy)
     }
 }
@@ -46,14 +95,15 @@ impl Drop for Proxy {
     }
 }
 
-fn accept(listener: &Arc<TcpListener>, policy: &Arc<Policy>) {
+fn accept(listener: &Arc<TcpListener>, policy: &Arc<Policy>, hosts: &CurrentHosts) {
     let mut serving = Vec::<thread::JoinHandle<_>>::new();
     while Arc::strong_count(listener) > 1 {
         serving.retain(|thread| !thread.is_finished());
         match (serving.len() < MAX_CONNECTIONS).then(|| listener.accept()) {
             Some(Ok((client, _))) => {
-                let policy = Arc::clone(policy);
-                serving.extend(thread::Builder::new().spawn(move || serve(&client, &policy)));
+                let (policy, hosts) = (Arc::clone(policy), hosts.clone());
+                serving
+                    .extend(thread::Builder::new().spawn(move || serve(&client, &policy, &hosts)));
             }
             _ => thread::sleep(SLICE),
         }
@@ -69,7 +119,7 @@ struct Wanted {
     has_body: bool,
 }
 
-fn serve(mut client: &TcpStream, policy: &Policy) -> io::Result<()> {
+fn serve(mut client: &TcpStream, policy: &Policy, hosts: &CurrentHosts) -> io::Result<()> {
     client.set_read_timeout(Some(PATIENCE))?;
     let mut from_client = BufReader::new(client);
     let Some(Wanted {
@@ -85,11 +135,12 @@ fn serve(mut client: &TcpStream, policy: &Policy) -> io::Result<()> {
             "This is a proxy: send CONNECT, or a whole http:// URL.",
         );
     };
-    if !policy
-        .command_hosts
-        .iter()
-        .any(|grant| grant.covers(&host, port))
-    {
+    if !hosts.admits(&host) {
+        let reason = format!("The task's network_mode does not admit {host} now.");
+        return refuse(client, "403 Forbidden", &reason);
+    }
+    let is_granted = |grant: &NetGrant| grant.covers(&host, port);
+    if !policy.grants_whole_network() && !policy.command_hosts.iter().any(is_granted) {
         return refuse(
             client,
             "403 Forbidden",
@@ -201,4 +252,21 @@ fn refuse(mut client: &TcpStream, status: &str, reason: &str) -> io::Result<()> 
     client.shutdown(Shutdown::Write)?;
     // To close with a body unread would reset the connection, and lose the answer.
     io::copy(&mut client, &mut io::sink()).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tasks_hosts_are_names_domains_addresses_or_ranges() {
+        let patterns = ["one.test", "*.two.test", "192.0.2.0/24", "2001:db8::1"];
+        let hosts = Hosts::Only(patterns.map(String::from).into());
+        for host in ["ONE.test", "a.b.two.test", "192.0.2.9", "[2001:db8:0::1]"] {
+            assert!(hosts.admits(host), "{host}");
+        }
+        for host in ["a.one.test", "two.test", "atwo.test", "192.0.3.9", "[::1]"] {
+            assert!(!hosts.admits(host), "{host}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nexus_contract::secrets::Secrets;
 
 use super::host::{HOME_FOLDER, TEMP_FOLDER};
-use super::{Environment, layout};
+use super::{Environment, Hosts, layout};
 use crate::effects::commands::Tier;
 use crate::sandbox::keeper::protocol::PROXY_PORT;
 
@@ -42,6 +42,7 @@ impl Environment {
                 is_granted && !policy.key_names().any(|key| key == name) && !secrets.is_key(value)
             }));
         }
+        variables.extend(self.actor.variables.clone());
         if policy.has_proxy() {
             self.point_at_proxy(&mut variables);
         }
@@ -51,13 +52,15 @@ impl Environment {
     fn defaults(&self) -> Vec<(&'static str, String)> {
         let mut defaults = vec![("PATH", SYSTEM_PATH.to_owned())];
         if let Some(image) = &self.policy.image {
-            defaults.push(("HOME", image.facts.account.home.clone()));
+            let account = self.actor.account.as_ref().unwrap_or(&image.facts.account);
+            defaults.push(("HOME", account.home.clone()));
             return defaults;
         }
-        let [home, temp] = match self.tier {
-            Some(Tier::Namespaces) => [layout::HOME, layout::TEMP].map(String::from),
-            _ => {
-                [HOME_FOLDER, TEMP_FOLDER].map(|name| self.session.join(name).display().to_string())
+        let [home, temp] = match (&self.checks_folder, self.tier) {
+            (None, Some(Tier::Namespaces)) => [layout::HOME, layout::TEMP].map(String::from),
+            (of_checks, _) => {
+                let folder = of_checks.as_ref().unwrap_or(&self.session);
+                [HOME_FOLDER, TEMP_FOLDER].map(|name| folder.join(name).display().to_string())
             }
         };
         if self.tier == Some(Tier::Landlock) {
@@ -86,7 +89,11 @@ impl Environment {
         };
         LOOPBACK_NAMES
             .into_iter()
-            .filter(|name| hosts().any(|host| host.eq_ignore_ascii_case(name)))
+            .filter(|name| match &self.actor.hosts {
+                of_task if !of_task.admits(name) => false,
+                Hosts::Only(_) if self.policy.grants_whole_network() => true,
+                _ => hosts().any(|host| host.eq_ignore_ascii_case(name)),
+            })
             .collect()
     }
 

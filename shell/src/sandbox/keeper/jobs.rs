@@ -12,13 +12,13 @@ use std::time::Duration;
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::channel::Channel;
+use super::deputy::{Deputy, as_commands_would};
 use super::processes;
 use super::protocol::{Command, Fault, Plan, Report};
 use super::shell_state::{Note, ShellState};
 use super::watchdog::{Breach, Watchdog};
 use crate::effects::commands::{CommandStatus, Shell};
-use crate::sandbox::Quota;
-use crate::sandbox::confinement::Launcher;
+use crate::sandbox::{Quota, confinement};
 
 /// A program to start, with no input.
 pub struct Launch {
@@ -39,7 +39,7 @@ struct Job {
 }
 
 pub struct Jobs {
-    launcher: Launcher,
+    pub deputy: Option<Deputy>,
     /// Opened once, since a command may lock `/dev`.
     no_input: OwnedFd,
     running: Vec<Job>,
@@ -51,9 +51,9 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(plan: &Plan, launcher: Launcher, disk: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn new(plan: &Plan, deputy: Option<Deputy>, disk: Option<OwnedFd>) -> io::Result<Self> {
         Ok(Self {
-            launcher,
+            deputy,
             no_input: File::open("/dev/null")?.into(),
             running: Vec::new(),
             watchdog: Watchdog::new(plan, disk),
@@ -128,7 +128,7 @@ impl Jobs {
             folder: setting.folder,
             streams: [self.no_input.try_clone()?, stdout, stderr],
         };
-        match (self.launcher)(launch) {
+        match as_commands_would(self.deputy.as_ref(), || confinement::spawn_command(launch)) {
             Ok(leader) => Ok(Ok((leader, note))),
             Err(error)
                 if matches!(
@@ -151,6 +151,18 @@ impl Jobs {
         for job in self.running.extract_if(.., |_| has_hung_up()) {
             processes::clear_session(job.leader);
         }
+    }
+
+    /// Ends the running commands, and reports them as if they had never started.
+    pub fn annul_all(&mut self, cause: &str) {
+        for job in std::mem::take(&mut self.running) {
+            processes::clear_session(job.leader);
+            self.report(&job.socket, Ok(CommandStatus::NotStarted(cause.to_owned())));
+        }
+    }
+
+    pub fn forget_shell_state(&mut self) {
+        self.state.forget();
     }
 
     /// Adopted orphans are reaped along the way, so that they do not pile up as zombies.

@@ -4,6 +4,7 @@
 
 mod any_path;
 pub mod channel;
+pub mod deputy;
 mod jobs;
 mod memory;
 pub mod orphans;
@@ -23,14 +24,16 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use self::channel::Channel;
+use self::deputy::{Begun, Phases, as_commands_would};
 use self::jobs::Jobs;
 pub use self::jobs::Launch;
-use self::protocol::{Fault, Plan, Ready, Request};
+use self::protocol::{Fault, Opening, Phase, Plan, Purpose, Ready, Request};
 use super::confinement;
 
 pub const KEEPER_MODE: &str = "--keep-an-environment";
 /// Past this, or half of the limit on descriptors, the oldest is closed.
 const MAX_DRAINED_PIPES: u64 = 8192;
+const NO_OTHER_USERS: &str = "the checks act as another user, and here an image has only one; run nexus as root to give it a range of ids";
 
 pub fn keep() -> ExitCode {
     let socket = io::stdin()
@@ -73,6 +76,9 @@ struct Keeper {
     /// Readable once a child has ended.
     bell: UnixStream,
     drained: VecDeque<OwnedFd>,
+    /// `None` where all phases have the same rights.
+    phases: Option<Phases>,
+    impersonation: Option<OwnedFd>,
 }
 
 impl Keeper {
@@ -84,17 +90,20 @@ impl Keeper {
         let (bell, ringer) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)?;
         let confinement::Entered {
-            launcher,
+            deputy,
+            phases,
             ready,
             gifts,
             disk,
         } = confinement::enter(plan)?;
-        let jobs = Jobs::new(plan, launcher, disk)?;
+        let jobs = Jobs::new(plan, deputy, disk)?;
         Ok((
             Self {
                 jobs,
                 bell,
                 drained: VecDeque::new(),
+                phases,
+                impersonation: None,
             },
             ready,
             gifts,
@@ -106,15 +115,20 @@ impl Keeper {
         let own = [shell.socket.as_fd(), self.bell.as_fd()];
         let sources = own
             .into_iter()
+            .chain(self.impersonation.as_ref().map(AsFd::as_fd))
             .chain(self.drained.iter().map(AsFd::as_fd))
             .chain(self.jobs.sockets());
         let mut readable = wait_for(sources, self.jobs.time_until_watch())?.into_iter();
         let mut next_is_readable = || readable.next() == Some(true);
         let (has_request, has_rung) = (next_is_readable(), next_is_readable());
+        let impersonation = self.impersonation.take_if(|_| next_is_readable());
         self.drained
             .retain(|pipe| !next_is_readable() || discard_from(pipe));
         // First, so that the next command finds nothing of one that timed out.
         self.jobs.end_abandoned(next_is_readable);
+        if impersonation.is_some() {
+            self.jobs.annul_all(NO_OTHER_USERS);
+        }
         if has_rung {
             drop((&self.bell).read(&mut [0; 512]));
             self.jobs.reap();
@@ -149,18 +163,49 @@ impl Keeper {
                     deadline: None,
                 };
                 // The shell may just have given up on it.
-                drop(
-                    match opening
-                        .destination()
-                        .and_then(|_| confinement::open(&opening.path, opening.purpose))
-                    {
-                        Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
-                        Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
-                    },
-                );
+                drop(match self.open(opening) {
+                    Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
+                    Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
+                });
             }
+            (Request::Enter(phase), _) => match self.enter(&phase) {
+                Ok(folders) => {
+                    let folders: Vec<_> = folders.iter().map(AsFd::as_fd).collect();
+                    shell.send(&Ok::<_, Fault>(Ready::default()), &folders)?;
+                }
+                Err(error) => shell.send(&Err::<Ready, _>(Fault::from(error)), &[])?,
+            },
         }
         Ok(())
+    }
+
+    fn open(&self, opening: Opening) -> io::Result<OwnedFd> {
+        let deputy = match opening.purpose {
+            Purpose::Upload => None,
+            _ => self.jobs.deputy.as_ref(),
+        };
+        as_commands_would(deputy, move || {
+            opening.destination()?;
+            confinement::open(&opening.path, opening.purpose)
+        })
+    }
+
+    fn enter(&mut self, phase: &Phase) -> anyhow::Result<Vec<OwnedFd>> {
+        self.jobs.forget_shell_state();
+        let Some(begin) = &mut self.phases else {
+            return Ok(Vec::new());
+        };
+        let Begun {
+            deputy,
+            folders,
+            impersonation,
+        } = begin(phase).or_else(|_| {
+            // The agent's processes may fill the quota, or keep moving what is to be mounted on.
+            processes::clear_all();
+            begin(phase)
+        })?;
+        (self.jobs.deputy, self.impersonation) = (Some(deputy), impersonation);
+        Ok(folders)
     }
 }
 

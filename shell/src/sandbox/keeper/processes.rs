@@ -85,10 +85,18 @@ pub fn end_session(leader: Pid) {
 /// waiting for the leader's status.
 pub fn clear_session(leader: Pid) {
     end_session(leader);
+    reap(|process| process.session == Some(leader));
+}
+
+/// As [`clear_session`], for every process.
+pub fn clear_all() {
+    end_all();
+    reap(|_| true);
+}
+
+fn reap(is_ended: impl Fn(&Process) -> bool) {
     for _ in 0..MAX_ROUNDS {
-        let members = descendants()
-            .into_iter()
-            .filter(|process| process.session == Some(leader));
+        let members = descendants().into_iter().filter(&is_ended);
         let remaining = members.filter(|member| {
             !matches!(
                 process::waitpid(Some(member.pid), WaitOptions::NOHANG),

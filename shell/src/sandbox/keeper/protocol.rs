@@ -33,7 +33,7 @@ pub enum Confinement {
 }
 
 /// What commands may touch of the host.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     pub system: Vec<PathBuf>,
     /// Only the names in these.
@@ -42,6 +42,8 @@ pub struct Access {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub network: bool,
+    /// What checks may read and write as well, if there will be any.
+    pub checks_folder: Option<PathBuf>,
 }
 
 /// The machine that commands see in place of the host.
@@ -57,6 +59,18 @@ pub struct Layout {
     pub files: Vec<(PathBuf, String)>,
     pub network: Network,
     pub user: User,
+    /// Other phases may follow the first, so the keeper holds on to the rights that they take.
+    pub has_phases: bool,
+}
+
+/// A stretch of a run in which all commands have the same rights.
+#[derive(Serialize, Deserialize)]
+pub struct Phase {
+    pub user: User,
+    /// The processes of other phases can look into none of its own.
+    pub is_checking: bool,
+    /// Empty folders that only this phase sees. Only checks under namespaces have any.
+    pub private: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,7 +115,7 @@ pub enum Network {
 }
 
 /// Whom commands run as, by the environment's own numbers.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub uid: u32,
     pub gid: u32,
@@ -135,6 +149,8 @@ pub enum Request {
     Drain,
     /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
     Open(Opening),
+    /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
+    Enter(Phase),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -168,6 +184,8 @@ pub enum Purpose {
     /// Creates the file and the folders above it.
     Write,
     List,
+    /// Creates a folder for the operator to fill, whoever runs the commands.
+    Upload,
 }
 
 #[derive(Serialize, Deserialize)]

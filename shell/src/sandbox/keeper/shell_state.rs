@@ -108,6 +108,8 @@ impl ShellState {
             &name,
             OpenOptions::new().read(true).write(true).create_new(true),
         )?;
+        // The command may run as another user than this thread.
+        rustix::fs::fchmod(&file, rustix::fs::Mode::from_raw_mode(0o622))?;
         Ok(Note {
             folder: Rc::clone(&self.folder),
             name,
