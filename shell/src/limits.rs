@@ -1,5 +1,7 @@
 //! The limits that an operator can set. `sandbox/` enforces them.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -19,6 +21,26 @@ impl Default for Limits {
             max_memory: 512 << 20,
             fuel: 1_000_000_000_000,
             max_tokens: None,
+        }
+    }
+}
+
+/// The most that a case, a task or a recording may ask for. Each is the operator's own limit, if
+/// there is one.
+#[derive(Clone, Copy)]
+pub struct Ceilings {
+    pub time: Duration,
+    /// The engine's, in bytes.
+    pub memory: u64,
+    pub fuel: u64,
+}
+
+impl Default for Ceilings {
+    fn default() -> Self {
+        Self {
+            time: Duration::from_secs(24 * 60 * 60),
+            memory: 4 << 30,
+            fuel: 100 * Limits::default().fuel,
         }
     }
 }

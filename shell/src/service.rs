@@ -71,7 +71,9 @@ impl Service {
             ..Task::default()
         };
         if let Recordings::Replay(store) = &self.recordings {
-            return Ok(store.replay(&task, deadline)?.into());
+            return Ok(store
+                .replay(&task, deadline, self.settings.ceilings)?
+                .into());
         }
         let mut completed = run::execute(&task, &self.settings, deadline);
         let own = completed.response.error.as_ref();

@@ -35,8 +35,8 @@ pub fn unix_lines(text: &str) -> String {
 }
 
 /// One of the operator's own files, whole.
-pub fn read_file(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::File::open(path).and_then(|file| read(file, usize::MAX));
+pub fn read_file(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
+    let text = std::fs::File::open(path).and_then(|file| read(file, max_bytes));
     Ok(unix_lines(&text.with_context(|| {
         format!("cannot read {}", path.display())
     })?))
@@ -48,4 +48,15 @@ pub fn clip(text: &str) -> String {
     text.char_indices()
         .nth(QUOTED_CHARS)
         .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// Keeps about so many bytes, from both ends.
+pub fn shorten(text: &mut String, max_bytes: usize) {
+    const GAP: &str = "\n[… left out …]\n";
+    if text.len() > max_bytes + GAP.len() {
+        let gap = text.floor_char_boundary(max_bytes / 2)
+            ..text.ceil_char_boundary(text.len() - max_bytes / 2);
+        text.replace_range(gap, GAP);
+        text.shrink_to_fit();
+    }
 }

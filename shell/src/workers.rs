@@ -1,6 +1,8 @@
 //! The threads that answer a batch's requests or grade a suite's cases.
 
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -52,4 +54,24 @@ fn room_for_descriptors() -> usize {
     // One share is the process's own.
     let workers = (limit / DESCRIPTORS_PER_WORKER).saturating_sub(1).max(1);
     usize::try_from(workers).unwrap_or(usize::MAX)
+}
+
+/// The results of `work` on each item, in their order. A `wanted` of 0 is the CPUs, 4 at most.
+pub fn map<T: Sync, R: Send + Sync>(
+    items: &[T],
+    wanted: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let wanted = if wanted == 0 { cpus().min(4) } else { wanted };
+    let results: Vec<_> = items.iter().map(|item| (item, OnceLock::new())).collect();
+    let next = AtomicUsize::new(0);
+    run(wanted.min(items.len()), || {
+        while let Some((item, result)) = results.get(next.fetch_add(1, Ordering::Relaxed)) {
+            result.get_or_init(|| work(item));
+        }
+    });
+    results
+        .into_iter()
+        .filter_map(|(_, result)| result.into_inner())
+        .collect()
 }

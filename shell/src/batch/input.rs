@@ -5,37 +5,15 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use sha2::{Digest as _, Sha256};
 
+use crate::shard::Shard;
 use crate::text;
 use crate::wire::MAX_REQUEST_BYTES;
 
 pub type Digest = [u8; 8];
-
-#[derive(Clone, Copy)]
-pub struct Shard {
-    pub index: u64,
-    pub count: u64,
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let shard = text.split_once('/').and_then(|(index, count)| {
-            Some(Self {
-                index: index.parse().ok()?,
-                count: count.parse().ok()?,
-            })
-        });
-        shard
-            .filter(|shard| shard.index < shard.count)
-            .ok_or("write I/N with I counted from 0, such as 0/4 up to 3/4")
-    }
-}
 
 pub struct InputLine {
     /// In the file, from 1.

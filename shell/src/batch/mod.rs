@@ -10,13 +10,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use self::input::{FileId, Input, InputLine, Shard};
+use self::input::{FileId, Input, InputLine};
 use self::ledger::Ledger;
 use self::responses::{Responses, Sink, Totals};
 use crate::deadline::{Deadline, SLICE};
 use crate::failure::{self, Failure};
 use crate::run::CompletedRun;
 use crate::service::{self, Service};
+use crate::shard::Shard;
 use crate::wire::{ConfigSource, Rejection, Request, Response};
 use crate::{signals, stderr, wasm, workers};
 use anyhow::{Result, bail};

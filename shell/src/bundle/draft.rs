@@ -1,9 +1,12 @@
 //! Writes a bundle so that no reader ever sees half of one.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 
 use super::{
     ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER,
@@ -23,11 +26,11 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// `journal` fills the journal's folder.
+    /// `complete` is given the bundle, and fills its journal's folder.
     pub fn publish(
         mut self,
         destination: &Path,
-        journal: impl FnOnce(&Path) -> Result<()>,
+        complete: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         self.about.expect_error = self.figures.error;
         self.about.freshness_days = 30;
@@ -45,7 +48,7 @@ impl Draft<'_> {
                 folder.join(ASSERTIONS_FILE),
                 baseline_assertions::yaml(self.figures),
             )?;
-            journal(&folder.join(JOURNAL_FOLDER))
+            complete(folder)
         })
     }
 }
@@ -67,12 +70,30 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
         let (new, old) = (staging.path().join("new"), staging.path().join("old"));
         fs::create_dir(&new)?;
         fill(&new)?;
-        if destination.exists() {
+        if destination.symlink_metadata().is_ok() {
             fs::rename(destination, &old)?;
         }
         anyhow::Ok(
             fs::rename(&new, destination).inspect_err(|_| drop(fs::rename(&old, destination)))?,
         )
+    };
+    replace().with_context(|| format!("cannot write {}", destination.display()))
+}
+
+/// Replaces whatever has the name, a link included, and never writes through it.
+pub fn replace_json(destination: &Path, value: &impl Serialize) -> Result<()> {
+    replace_file(destination, &(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+pub fn replace_file(destination: &Path, text: &str) -> Result<()> {
+    let replace = || {
+        let mut staged = tempfile::Builder::new()
+            .prefix(".nexus-")
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(destination.parent().context("it has no parent folder")?)?;
+        staged.write_all(text.as_bytes())?;
+        staged.persist(destination)?;
+        anyhow::Ok(())
     };
     replace().with_context(|| format!("cannot write {}", destination.display()))
 }

@@ -3,24 +3,24 @@
 mod baseline_assertions;
 mod draft;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use draft::{Draft, replace_folder, write_journal};
-use serde::de::DeserializeOwned;
+pub use draft::{Draft, replace_file, replace_folder, replace_json, write_journal};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::ErrorCode;
+use crate::folder::{Folder, LARGE_FILE};
 use crate::journal::{HEADER_FILE, Journal, Provenance};
 use crate::task::Task;
-use crate::text;
 use crate::wire::MAX_CONFIG_BYTES;
 
 pub const CASE_FILE: &str = "case.yaml";
 pub const CONFIG_FILE: &str = "input/config.yaml";
 pub const INPUTS_FILE: &str = "input/inputs.yaml";
 pub const WORKSPACE_FOLDER: &str = "input/workspace";
+pub const TESTS_FOLDER: &str = "tests";
 pub const JOURNAL_FOLDER: &str = "journal";
 pub const ASSERTIONS_FILE: &str = "assertions.yaml";
 pub const CHECKS_FILE: &str = "checks.json";
@@ -56,22 +56,15 @@ pub fn inputs_yaml(inputs: &[String]) -> Result<String> {
     })?)
 }
 
-pub fn read_inputs(path: &Path) -> Result<Vec<String>> {
-    Ok(read_yaml::<Inputs>(path)?.inputs.unwrap_or_default())
-}
-
-/// One of the operator's own YAML files. An agent config never comes through here.
-pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    parse_yaml(&text::read_file(path)?, path)
-}
-
-pub fn parse_yaml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
-    nexus_contract::yaml::read(text, |text| serde_yaml::from_str(text))
-        .with_context(|| path.display().to_string())
+pub fn read_inputs(folder: &Folder, name: &str) -> Result<Vec<String>> {
+    Ok(folder
+        .yaml::<Inputs>(name, LARGE_FILE)?
+        .inputs
+        .unwrap_or_default())
 }
 
 pub struct Bundle {
-    pub path: PathBuf,
+    pub folder: Folder,
     /// `None` if the case has never been recorded.
     pub journal: Option<Arc<Journal>>,
 }
@@ -79,19 +72,22 @@ pub struct Bundle {
 impl Bundle {
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(path.is_dir(), "there is no case at {}", path.display());
+        Self::read(Folder::open(path)?)
+    }
+
+    pub fn read(folder: Folder) -> Result<Self> {
         ensure!(
-            path.join(CONFIG_FILE).exists(),
+            folder.has(CONFIG_FILE),
             "{} has no {CONFIG_FILE}; if it is a folder of cases, name one of them",
-            path.display()
+            folder.path().display()
         );
-        let folder = path.join(JOURNAL_FOLDER);
-        let journal = folder
-            .join(HEADER_FILE)
-            .exists()
-            .then(|| Journal::load(&folder))
+        let recorded = folder.join(JOURNAL_FOLDER);
+        let journal = recorded
+            .has(HEADER_FILE)
+            .then(|| Journal::load(&recorded))
             .transpose()?;
         Ok(Self {
-            path: path.to_owned(),
+            folder,
             journal: journal.map(Arc::new),
         })
     }
@@ -100,34 +96,27 @@ impl Bundle {
         let missing = || {
             format!(
                 "{} has no recording in {JOURNAL_FOLDER}/; make one with `run --live --update`",
-                self.path.display()
+                self.folder.path().display()
             )
         };
         self.journal.as_ref().with_context(missing)
     }
 
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.journal.as_ref()?.header.nexus.as_ref()
+    }
+
     pub fn task(&self) -> Result<Task> {
-        read_task(
-            &self.path,
-            self.journal
-                .as_ref()
-                .and_then(|journal| journal.header.nexus.as_ref()),
-        )
+        read_task(&self.folder, self.provenance())
     }
 }
 
 /// The task that a bundle describes, with the request's other fields if we recorded it.
-pub fn read_task(bundle: &Path, recorded: Option<&Provenance>) -> Result<Task> {
-    let config = text::read_file(&bundle.join(CONFIG_FILE))?;
-    ensure!(
-        config.len() <= MAX_CONFIG_BYTES,
-        "{CONFIG_FILE} is over the limit of {} MiB",
-        MAX_CONFIG_BYTES >> 20
-    );
+pub fn read_task(bundle: &Folder, recorded: Option<&Provenance>) -> Result<Task> {
     let task = Task {
-        config,
-        config_path: Some(bundle.join(CONFIG_FILE).display().to_string()),
-        inputs: read_inputs(&bundle.join(INPUTS_FILE))?,
+        config: bundle.text(CONFIG_FILE, MAX_CONFIG_BYTES)?,
+        config_path: Some(bundle.path().join(CONFIG_FILE).display().to_string()),
+        inputs: read_inputs(bundle, INPUTS_FILE)?,
         ..Task::default()
     };
     Ok(match recorded.cloned() {

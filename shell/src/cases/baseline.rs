@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 
 use super::assertions::{LatencyFigures, TokenFigures};
 use super::eval_config::EvalConfig;
-use super::report::{CaseResult, JSON_FILE, Report, SCHEMA_VERSION, Summary};
-use crate::{stderr, text};
+use super::report::{self, CaseResult, Report, SCHEMA_VERSION, Status, Summary};
+use crate::stderr;
 
 /// So that a drop of exactly the threshold is not lost to rounding.
 const EPSILON: f64 = 1e-9;
@@ -73,6 +73,8 @@ struct PassCounts {
     fresh_total: usize,
     against_passed: usize,
     fresh_passed: usize,
+    against_errors: usize,
+    fresh_errors: usize,
     pass_rate_delta: f64,
 }
 
@@ -81,6 +83,7 @@ struct Breaches {
     score_drop: bool,
     latency_p95_drop: bool,
     new_failures: bool,
+    new_errors: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -90,6 +93,8 @@ enum Note {
     Missing,
     Regression,
     Recovery,
+    /// It passed, and now has no grade.
+    Error,
 }
 
 #[derive(Serialize)]
@@ -148,11 +153,13 @@ impl Measured {
 
 impl<'a> Change<'a> {
     fn between(case_id: &'a str, before: Option<&CaseResult>, after: Option<&CaseResult>) -> Self {
+        let is_error = after.is_some_and(|case| case.status == Status::Error);
         let (before, after) = (before.map(Measured::of), after.map(Measured::of));
         let (note, score_delta) = match (before.map(|case| case.pass), after.map(|case| case.pass))
         {
             (None, _) => (Some(Note::New), 0),
             (_, None) => (Some(Note::Missing), 0),
+            (Some(true), Some(false)) if is_error => (Some(Note::Error), 0),
             (Some(true), Some(false)) => (Some(Note::Regression), -1),
             (Some(false), Some(true)) => (Some(Note::Recovery), 1),
             _ => (None, 0),
@@ -179,12 +186,10 @@ impl<'a> Change<'a> {
 pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let against = load(&options.against)?;
-    let fresh = load(
-        &options
-            .report
-            .clone()
-            .map_or_else(|| latest(&config.reports_dir(None)), Ok)?,
-    )?;
+    let fresh = match &options.report {
+        Some(path) => load(path)?,
+        None => load(&config.reports_dir(None)).context("pass --report")?,
+    };
     ensure!(
         options
             .fail_on_score_drop
@@ -195,11 +200,13 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
 
     let mut pairs = BTreeMap::<&str, [Option<&CaseResult>; 2]>::new();
     for (side, report) in [&against, &fresh].into_iter().enumerate() {
-        report
-            .cases
-            .iter()
-            .flatten()
-            .for_each(|case| pairs.entry(&case.case_id).or_default()[side] = Some(case));
+        // A case's worst epoch stands for it.
+        for trial in report.results() {
+            let worst = &mut pairs.entry(&trial.case_id).or_default()[side];
+            if worst.is_none_or(|worst| trial.status < worst.status) {
+                *worst = Some(trial);
+            }
+        }
     }
     let cases: Vec<_> = pairs
         .into_iter()
@@ -240,6 +247,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             thresholds.fail_on_latency_p95_drop,
         ),
         new_failures: !noted(Note::Regression).is_empty(),
+        new_errors: !noted(Note::Error).is_empty(),
     };
     let comparison = Comparison {
         schema_version: SCHEMA_VERSION,
@@ -251,6 +259,8 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             fresh_total: fresh.summary.total,
             against_passed: against.summary.passed,
             fresh_passed: fresh.summary.passed,
+            against_errors: against.summary.errors,
+            fresh_errors: fresh.summary.errors,
             pass_rate_delta,
         },
         cases: &cases,
@@ -276,6 +286,10 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             format!("now failing: {}", noted(Note::Regression).join(", ")),
         ),
         (
+            breaches.new_errors,
+            format!("now in error: {}", noted(Note::Error).join(", ")),
+        ),
+        (
             breaches.score_drop,
             format!("the pass rate fell by {:.3}", -pass_rate_delta),
         ),
@@ -291,31 +305,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     Ok(breached.is_empty())
 }
 
-fn load(path: &Path) -> Result<Report<CaseResult>> {
-    let path = match path.join(JSON_FILE) {
-        inside if inside.exists() => inside,
-        _ if path.is_dir() => latest(path)?.join(JSON_FILE),
-        _ => path.to_owned(),
-    };
-    let report: Report<_> = serde_json::from_str(&text::read_file(&path)?)
-        .with_context(|| format!("{} is not a report", path.display()))?;
-    ensure!(
-        report.schema_version == SCHEMA_VERSION,
-        "{} has schema_version {:?}, not {SCHEMA_VERSION:?}",
-        path.display(),
-        report.schema_version
-    );
-    Ok(report)
-}
-
-fn latest(reports: &Path) -> Result<PathBuf> {
-    let runs = reports
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    runs.filter(|run| run.join(JSON_FILE).exists())
-        .max()
-        .with_context(|| format!("there is no report in {}; pass --report", reports.display()))
+/// Of a folder of runs, the last.
+fn load(path: &Path) -> Result<Report> {
+    Report::load(report::runs_at(path)?.last().map_or(path, PathBuf::as_path))
 }

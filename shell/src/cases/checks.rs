@@ -5,30 +5,39 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-use super::judge::{Judge, JudgeVerdict};
-use crate::effects::commands::CommandStatus;
+use super::judge::Judge;
+use super::report::{Printout, Trial};
+use super::verdict::Verdict;
+use crate::bundle::{self, CHECKS_FILE};
+use crate::deadline::Deadline;
+use crate::effects::commands::{CommandOutput, CommandStatus, Shell};
+use crate::folder::Folder;
 use crate::run::Settings;
-use crate::sandbox::Environment;
-use crate::{sandbox, text};
+use crate::sandbox::{self, Actor, Environment, Hidden};
+use crate::text;
 
 const FORMAT: u32 = 1;
-const KEPT_OUTPUT_BYTES: usize = 4096;
+const KEPT_OUTPUT_BYTES: usize = 32 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checks {
     format: u32,
     commands: Vec<CommandResult>,
     verdicts: Vec<Judged>,
+    /// What the agent changed in its workspace.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    diff: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommandResult {
-    run: String,
+    pub run: String,
     /// `None` if it timed out.
     pub exit_code: Option<i32>,
-    /// The end of its stdout and stderr.
+    /// Both ends of its stdout and stderr.
     pub output: String,
 }
 
@@ -36,46 +45,150 @@ pub struct CommandResult {
 struct Judged {
     rubric: String,
     answer: String,
-    verdict: JudgeVerdict,
+    verdict: Verdict,
+}
+
+impl CommandResult {
+    /// An error means that it could not be run.
+    pub fn of(
+        environment: &mut Environment,
+        shell: Shell,
+        script: &str,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let CommandOutput {
+            stdout,
+            stderr,
+            status,
+            ..
+        } = sandbox::run_command(environment, shell, script, timeout)?;
+        let mut output = stdout + &stderr;
+        let exit_code = match status {
+            CommandStatus::Exited(code) => Some(code),
+            CommandStatus::TimedOut => None,
+            CommandStatus::NotStarted(cause) => bail!(cause),
+            CommandStatus::OverQuota(quota) => {
+                output.extend(["\nthe command passed ", &quota]);
+                Some(128 + libc::SIGKILL)
+            }
+        };
+        text::shorten(&mut output, KEPT_OUTPUT_BYTES);
+        Ok(Self {
+            run: script.to_owned(),
+            exit_code,
+            output,
+        })
+    }
+
+    pub fn ending(&self) -> String {
+        self.exit_code
+            .map_or("timed out".to_owned(), |code| format!("exited {code}"))
+    }
+
+    /// A clause to add to a complaint, if it printed anything.
+    pub fn last_words(&self) -> Option<String> {
+        let line = self.output.trim_end().lines().last()?;
+        Some(format!("it last printed {:?}", text::clip(line)))
+    }
+
+    pub fn printout(&self, name: &str) -> Printout {
+        Printout {
+            title: format!("{name} {}", self.ending()),
+            text: self.output.clone(),
+        }
+    }
 }
 
 impl Checks {
-    pub fn load(path: &Path) -> Result<Self> {
-        if !path.exists() {
+    pub fn load(bundle: &Folder) -> Result<Self> {
+        if !bundle.has(CHECKS_FILE) {
             return Ok(Self::default());
         }
-        let checks: Self = serde_json::from_str(&text::read_file(path)?)
-            .with_context(|| path.display().to_string())?;
+        let checks: Self = bundle.json(CHECKS_FILE)?;
         ensure!(
             checks.format <= FORMAT,
             "a newer nexus wrote {}; upgrade nexus",
-            path.display()
+            bundle.path().join(CHECKS_FILE).display()
         );
         Ok(checks)
     }
 
-    pub fn store(self, path: &Path) -> Result<()> {
-        if self.commands.is_empty() && self.verdicts.is_empty() && !path.exists() {
+    pub fn store(&self, bundle: &Path) -> Result<()> {
+        let path = bundle.join(CHECKS_FILE);
+        let is_empty = self.commands.is_empty() && self.verdicts.is_empty() && self.diff.is_empty();
+        if is_empty && path.symlink_metadata().is_err() {
             return Ok(());
         }
-        let staged = path.with_added_extension(std::process::id().to_string());
-        std::fs::write(
-            &staged,
-            serde_json::to_string_pretty(&Self {
-                format: FORMAT,
-                ..self
-            })? + "\n",
+        bundle::replace_json(&path, self)
+    }
+
+    pub fn show_in(&self, trial: &mut Trial) {
+        let printout = |command: &CommandResult| command.printout(&text::clip(&command.run));
+        trial.printouts.extend(self.commands.iter().map(printout));
+        trial.diff.clone_from(&self.diff);
+    }
+
+    /// For where there are no assertions to show them with.
+    pub fn verdicts(&self) -> impl Iterator<Item = Printout> {
+        self.verdicts.iter().map(
+            |Judged {
+                 rubric, verdict, ..
+             }| Printout {
+                title: format!(
+                    "The judge says {} to: {rubric}",
+                    if verdict.pass { "yes" } else { "no" }
+                ),
+                text: verdict.reason.clone(),
+            },
         )
-        .and_then(|()| std::fs::rename(&staged, path))
-        .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Runs a case's commands in the environment that its agent has left.
+pub struct Examination<'a> {
+    environment: &'a mut Environment,
+    tests: Option<Dir>,
+    settings: &'a Settings,
+    /// For all of them together. It starts with the first.
+    deadline: Option<Deadline>,
+}
+
+impl<'a> Examination<'a> {
+    pub fn new(
+        environment: &'a mut Environment,
+        tests: Option<Dir>,
+        settings: &'a Settings,
+    ) -> Self {
+        Self {
+            environment,
+            tests,
+            settings,
+            deadline: None,
+        }
+    }
+
+    fn run(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
+        if self.deadline.is_none() {
+            let hidden = Hidden {
+                tests: self.tests.as_slice(),
+                results: None,
+            };
+            self.environment.begin_checks(Actor::default(), &hidden)?;
+        }
+        let deadline = self
+            .deadline
+            .get_or_insert(Deadline::after(self.settings.ceilings.time));
+        let timeout = timeout
+            .unwrap_or(self.settings.timeout)
+            .min(deadline.time_left());
+        CommandResult::of(self.environment, Shell::Sh, script, timeout)
     }
 }
 
 pub struct Checker<'a> {
     checks: Checks,
     /// `None` in a replay.
-    environment: Option<&'a mut Environment>,
-    settings: &'a Settings,
+    examination: Option<Examination<'a>>,
     /// `None` without `--full`.
     judge: Option<Judge<'a>>,
     commands_seen: usize,
@@ -83,15 +196,19 @@ pub struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(
-        checks: Checks,
-        environment: Option<&'a mut Environment>,
-        settings: &'a Settings,
+        mut checks: Checks,
+        mut examination: Option<Examination<'a>>,
         judge: Option<Judge<'a>>,
     ) -> Self {
+        if let Some(examination) = &mut examination {
+            checks.diff = examination.environment.changes();
+        }
         Self {
-            checks,
-            environment,
-            settings,
+            checks: Checks {
+                format: FORMAT,
+                ..checks
+            },
+            examination,
             judge,
             commands_seen: 0,
         }
@@ -102,56 +219,25 @@ impl<'a> Checker<'a> {
     }
 
     pub fn command(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
-        let Some(environment) = &mut self.environment else {
-            // The same command may be listed twice, with another between that changes its result.
-            let (earlier, later) = self
-                .checks
-                .commands
-                .split_at(self.commands_seen.min(self.checks.commands.len()));
-            self.commands_seen += 1;
-            let stored = later
-                .iter()
-                .chain(earlier)
-                .find(|stored| stored.run == script)
-                .cloned();
-            return stored.context(
-                "this command has no recorded result; record one with `run --live --update`",
-            );
-        };
-        let timeout = timeout.unwrap_or(self.settings.timeout);
-        let mut ran = sandbox::run_command(
-            environment,
-            crate::effects::commands::Shell::Sh,
-            script,
-            timeout,
-        )?;
-        let exit_code = match ran.status {
-            CommandStatus::Exited(code) => Some(code),
-            CommandStatus::TimedOut => None,
-            CommandStatus::NotStarted(cause) => bail!(cause),
-            CommandStatus::OverQuota(quota) => {
-                ran.stderr.extend(["\nthe command passed ", &quota]);
-                Some(128 + libc::SIGKILL)
-            }
-        };
-        let output = ran.stdout + &ran.stderr;
-        let output = output
-            [output.ceil_char_boundary(output.len().saturating_sub(KEPT_OUTPUT_BYTES))..]
-            .to_owned();
-        Ok(self
-            .checks
-            .commands
-            .push_mut(CommandResult {
-                run: script.to_owned(),
-                exit_code,
-                output,
-            })
-            .clone())
+        let commands = &mut self.checks.commands;
+        if let Some(examination) = &mut self.examination {
+            return Ok(commands.push_mut(examination.run(script, timeout)?).clone());
+        }
+        // The same command may be listed twice, with another between that changes its result.
+        let (earlier, later) = commands.split_at(self.commands_seen.min(commands.len()));
+        self.commands_seen += 1;
+        let stored = later
+            .iter()
+            .chain(earlier)
+            .find(|stored| stored.run == script);
+        stored
+            .cloned()
+            .context("this command has no recorded result; record one with `run --live --update`")
     }
 
     /// `None` without `--full`.
-    pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<JudgeVerdict>> {
-        let judge = self.judge.as_ref()?;
+    pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<Verdict>> {
+        let judge = self.judge.as_mut()?;
         if let Some(stored) = self
             .checks
             .verdicts

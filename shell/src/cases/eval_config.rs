@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{bundle, paths, text};
 use anyhow::Result;
 use serde::Deserialize;
+
+use crate::wire::MAX_CONFIG_BYTES;
+use crate::{folder, paths, text};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -55,8 +57,8 @@ impl EvalConfig {
         let Some(path) = path.map(paths::expand_home) else {
             return Ok(Self::default());
         };
-        let text = text::read_file(&path)?;
-        let config: Option<Self> = bundle::parse_yaml(&text, &path)?;
+        let text = text::read_file(&path, MAX_CONFIG_BYTES)?;
+        let config: Option<Self> = folder::parse_yaml(&text, &path)?;
         Ok(Self {
             text,
             ..config.unwrap_or_default()

@@ -1,26 +1,33 @@
-//! Grading: `nexus eval run`, `baseline` and `promote`.
+//! Grading: `nexus eval run`, and the commands that prepare for it and work on its results.
 
+mod agent;
 mod assertions;
 mod baseline;
+mod blame;
+mod case_trial;
 mod checks;
 mod eval_config;
 mod go_journal;
-mod grade;
+mod grader;
 mod judge;
-
+mod ledger;
+mod merge;
+mod options;
+mod prepare;
 mod promote;
 mod report;
+mod selection;
+mod sources;
 mod suite;
+mod tapes;
+mod task_trial;
+mod verdict;
+mod view;
 
 pub use baseline::{BaselineOptions, baseline};
+pub use merge::{MergeOptions, merge};
+pub use options::RunOptions;
+pub use prepare::{PrepareOptions, prepare};
 pub use promote::{PromoteOptions, promote};
-pub use suite::{RunOptions, run};
-
-/// A case's id is one folder name, so it cannot reach outside the cases folder.
-fn case_id(text: &str) -> Result<String, &'static str> {
-    let name = text.trim_end_matches('/');
-    let plain = !name.is_empty() && !name.starts_with(['.', '_']) && !name.contains('/');
-    plain.then(|| name.to_owned()).ok_or(
-        "give one folder name that starts with neither `.` nor `_`; the folder above it is --cases-dir",
-    )
-}
+pub use suite::run;
+pub use view::{ViewOptions, view};

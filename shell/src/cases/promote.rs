@@ -14,10 +14,12 @@ use super::go_journal;
 use crate::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use crate::deadline::Deadline;
 use crate::env::variable;
+use crate::folder::Folder;
 use crate::journal::{Figures, HEADER_FILE, Journal};
+use crate::paths;
 use crate::run::{self, Session};
 use crate::stderr::{self, Warnings};
-use crate::{paths, text};
+use crate::wire::MAX_CONFIG_BYTES;
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -27,7 +29,7 @@ pub struct PromoteOptions {
     #[arg(long, visible_alias = "from-session", value_name = "DIR|ID")]
     session: PathBuf,
     /// The new case's id
-    #[arg(long, value_name = "ID", value_parser = super::case_id)]
+    #[arg(long, value_name = "ID", value_parser = super::selection::case_id)]
     case: String,
     /// The folder of cases [default: tests/eval/cases]
     #[arg(long, value_name = "DIR")]
@@ -54,10 +56,15 @@ pub struct PromoteOptions {
 
 pub fn promote(options: &PromoteOptions) -> Result<()> {
     let config = EvalConfig::load(options.config.as_deref())?;
-    let session = find_session(&options.session, &config)?;
+    let session = Folder::open(&find_session(&options.session, &config)?)?;
     let destination = config
         .cases_dir(options.cases_dir.as_deref())
         .join(&options.case);
+    ensure!(
+        !destination.is_symlink(),
+        "{} is a link, which is not written through; remove it",
+        destination.display()
+    );
     if destination.exists() {
         ensure!(
             options.force,
@@ -74,16 +81,17 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     }
 
     let journal = Journal::load(&session.join(JOURNAL_FOLDER))?;
-    let inputs_file = session.join(Session::INPUTS_FILE);
-    let inputs = if inputs_file.exists() {
-        bundle::read_inputs(&inputs_file)?
+    let inputs = if session.has(Session::INPUTS_FILE) {
+        bundle::read_inputs(&session, Session::INPUTS_FILE)?
     } else {
         go_journal::inputs(&journal)
     };
     // Go Nexus leaves inline keys in its snapshot.
     let snapshot = [Session::CONFIG_FILE, bundle::CONFIG_FILE]
         .into_iter()
-        .find_map(|name| text::read_file(&session.join(name)).ok());
+        .find(|name| session.has(name))
+        .map(|name| session.text(name, MAX_CONFIG_BYTES))
+        .transpose()?;
     let reviewed = snapshot.map(|text| {
         run::review(
             &text,
@@ -128,15 +136,7 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
         figures: &Figures::of(&journal.lines),
     }
     .publish(&destination, |folder| {
-        for entry in session
-            .join(JOURNAL_FOLDER)
-            .read_dir()?
-            .flatten()
-            .filter(|entry| entry.path().is_file())
-        {
-            std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
-        }
-        Ok(())
+        Journal::copy(&session.join(JOURNAL_FOLDER), &folder.join(JOURNAL_FOLDER))
     })?;
     stderr::say(format_args!("case: {}", destination.display()));
     if !options.no_edit {

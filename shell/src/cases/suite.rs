@@ -1,189 +1,217 @@
-//! `nexus eval run`: finds the cases, grades them side by side, and writes the reports.
+//! `nexus eval run`: finds the cases, grades their trials side by side, and writes the reports.
 
-use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgGroup, Args};
+use serde_json::json;
 
+use super::agent::Agent;
 use super::eval_config::EvalConfig;
-use super::grade::{Graded, Grader};
-use super::report;
-use crate::bundle::{self, About, CASE_FILE};
-use crate::env::variable;
+use super::grader::Grader;
+use super::ledger::{self, Ledger, Trials};
+use super::options::{MAX_EPOCHS, RunOptions};
+use super::report::{self, Conditions, Summary, Trial, html};
+use super::selection::Case;
+use super::tapes::Tapes;
+use crate::image::Cache;
 use crate::run::Settings;
-use crate::{output, signals, stderr, wasm, workers};
+use crate::{paths, signals, stderr, wasm, workers};
 
-#[derive(Args)]
-#[command(group = ArgGroup::new("fresh").multiple(true))]
-pub struct RunOptions {
-    /// Run only this case; may be repeated
-    #[arg(long, value_name = "ID", value_parser = super::case_id)]
-    case: Vec<String>,
-    /// The folder of cases [default: tests/eval/cases]
-    #[arg(long, value_name = "DIR")]
-    cases_dir: Option<PathBuf>,
-    /// Where each run's reports go [default: tests/eval/reports]
-    #[arg(long, value_name = "DIR")]
-    report_dir: Option<PathBuf>,
-    /// Run the cases that have all of these tags
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    tags: Vec<String>,
-    /// Replace core.models.default
-    #[arg(long, value_name = "ROLE")]
-    pub(super) model: Option<String>,
-    /// How many cases run at once [default: the number of CPUs, 4 at most]
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
-    parallel: usize,
-    /// If false, the report's mode reads `full`; nothing else changes
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true",
-          default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
-    deterministic: bool,
-    /// Also grade `semantic` assertions, with the judge in --config
-    #[arg(long, group = "fresh")]
-    pub(super) full: bool,
-    /// Run each case for real, from its inputs and its workspace
-    #[arg(long, group = "fresh")]
-    pub live: bool,
-    /// Store the new recording, command results and verdicts in each case
-    #[arg(long, requires = "fresh")]
-    pub(super) update: bool,
-    /// A YAML file with an `eval` block
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-/// Says whether every case passed.
-pub fn run(options: &RunOptions, mut settings: Settings) -> Result<bool> {
+/// Says whether every trial passed.
+pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
-    let (cases_dir, reports_dir) = (
-        config.cases_dir(options.cases_dir.as_deref()),
-        config.reports_dir(options.report_dir.as_deref()),
-    );
-    let cases = select(&cases_dir, options)?;
-    // Made first, so that a bad folder costs no live run.
-    let folder = report::new_folder(&reports_dir)?;
-    let all_cases = cases_dir
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let recorded = all_cases
-        .flat_map(|case| [bundle::JOURNAL_FOLDER, bundle::CHECKS_FILE].map(|name| case.join(name)));
-    settings.hide(recorded.chain([reports_dir, folder.clone()]));
-    let settings = &settings;
-    let graded = grade_all(
-        &cases,
-        &Grader {
-            options,
-            settings,
-            config: &config,
-        },
-        options.parallel,
-    );
-
-    let mode = if options.full || !options.deterministic {
-        "full"
-    } else {
-        "deterministic"
+    let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
+    let reports_dir = config.reports_dir(options.report_dir.as_deref());
+    let all = Case::all_in(&cases_dir)?;
+    let cases = options.selection.among(&all, &cases_dir)?;
+    let agent = Agent::chosen_by(options)?;
+    verify(options, &agent, &cases)?;
+    let tapes = open_tapes(options, &agent)?;
+    let recorded_epochs = || {
+        let tapes = tapes.as_ref().filter(|_| !options.live)?;
+        all.iter().filter_map(|case| tapes.last_epoch(case)).max()
     };
-    let report = report::write(&folder, mode, &graded)?;
-    let colour = std::io::stdout().is_terminal() && variable("NO_COLOR").is_none();
-    output::stdout(report.summary_text(colour).as_bytes())?;
-    stderr::say(format_args!(
-        "report: {}",
-        folder.join(report::JSON_FILE).display()
-    ));
-    if let Some(signal) = signals::caught() {
-        bail!("stopped by {signal}");
-    }
-    Ok(report.summary.failed == 0)
-}
-
-fn select(folder: &Path, options: &RunOptions) -> Result<Vec<PathBuf>> {
-    ensure!(
-        !folder.join(CASE_FILE).exists(),
-        "{} is one case; give the folder above it as --cases-dir, and its name as --case",
-        folder.display()
-    );
-    let mut cases: Vec<_> = match &options.case[..] {
-        ids @ [_, ..] => ids.iter().map(|id| folder.join(id)).collect(),
-        [] => (folder.read_dir().with_context(|| {
-            format!(
-                "cannot list the cases in {}; set --cases-dir",
-                folder.display()
-            )
-        })?)
-        .flatten()
-        .filter(|entry| {
-            entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with(['.', '_'])
-        })
-        .map(|entry| entry.path())
-        .collect(),
+    let epochs = options
+        .epochs
+        .or_else(recorded_epochs)
+        .unwrap_or(1)
+        .clamp(1, MAX_EPOCHS);
+    let is_full = options.full || !options.deterministic;
+    let conditions = Conditions {
+        mode: if is_full { "full" } else { "deterministic" }.to_owned(),
+        agent: all.iter().any(|case| case.is_task).then(|| agent.name()),
+        model: options.model.clone(),
+        epochs,
+        shard: Some(options.selection.shard).filter(|shard| shard.count > 1),
     };
-    ensure!(
-        !cases.is_empty(),
-        "there are no cases in {}",
-        folder.display()
-    );
-    for case in &cases {
-        ensure!(case.is_dir(), "there is no case at {}", case.display());
-    }
-    let wanted: Vec<_> = options
-        .tags
+    let wanted: Vec<_> = cases
         .iter()
-        .map(|tag| tag.trim())
-        .filter(|tag| !tag.is_empty())
+        .flat_map(|case| (1..=epochs).map(move |epoch| (*case, epoch)))
         .collect();
-    // A case whose tags cannot be read stays in, and fails as it loads.
-    let is_tagged = |about: About| {
-        wanted
-            .iter()
-            .all(|tag| about.tags.iter().flatten().any(|has| has == tag))
+    // Opened first, so that a bad folder costs no live run.
+    let (ledger, finished) = open_ledger(
+        options,
+        &conditions,
+        &cases_dir,
+        &reports_dir,
+        html::share(wanted.len()),
+    )?;
+
+    if options.live {
+        settings.keep = settings.keep.pooled()?;
+    }
+    let own = [
+        Some(&*reports_dir),
+        Some(&ledger.folder),
+        Some(cache.path()),
+        settings.keep.folder(),
+        tapes.as_ref().map(|tapes| &*tapes.path),
+    ];
+    let own: Vec<_> = own.into_iter().flatten().map(Path::to_owned).collect();
+    settings.hide(all.iter().flat_map(Case::secrets).chain(own));
+    let grader = Grader {
+        options,
+        settings: &settings,
+        config: &config,
+        agent: &agent,
+        tapes: tapes.as_ref(),
+        cache,
+        cases_dir: &cases_dir,
     };
-    cases.retain(|case| {
-        wanted.is_empty() || bundle::read_yaml(&case.join(CASE_FILE)).map_or(true, is_tagged)
-    });
-    ensure!(
-        !cases.is_empty(),
-        "no case in {} has the tags {}",
-        folder.display(),
-        wanted.join(", ")
-    );
-    cases.sort();
-    cases.dedup();
-    Ok(cases)
+    let trials = grade_all(&grader, &wanted, &ledger, finished);
+    let passed = report::publish(&ledger.folder, conditions, &trials)?;
+    if let Some(signal) = signals::caught() {
+        bail!("stopped by {signal}; --resume goes on from here");
+    }
+    Ok(passed)
 }
 
-fn grade_all(cases: &[PathBuf], grader: &Grader, parallel: usize) -> Vec<Graded> {
-    let wanted = if parallel == 0 {
-        workers::cpus().min(4)
-    } else {
-        parallel
-    };
-    let progress = stderr::progress_bar(Some(cases.len() as u64), 0);
-    let (next, results) = (
-        AtomicUsize::new(0),
-        cases
-            .iter()
-            .map(|case| (case, OnceLock::new()))
-            .collect::<Vec<_>>(),
+/// Refuses flags that would leave every trial without a meaning.
+fn verify(options: &RunOptions, agent: &Agent, cases: &[&Case]) -> Result<()> {
+    let (tasks, is_default) = (
+        cases.iter().filter(|case| case.is_task).count(),
+        matches!(agent, Agent::Default),
     );
-    wasm::prepare();
-    workers::run(wanted.min(cases.len()), || {
-        while let Some((case, result)) = results.get(next.fetch_add(1, Ordering::Relaxed)) {
-            result.get_or_init(|| grader.grade(case));
-            progress.inc(1);
+    if !options.live && options.replay.is_none() {
+        ensure!(
+            tasks == 0 || tasks < cases.len(),
+            "tasks hold no recordings; pass --live, or --replay with what --record wrote"
+        );
+        ensure!(
+            options.epochs <= Some(1),
+            "a case holds one recording, so --epochs needs --live or --replay"
+        );
+    }
+    ensure!(
+        !options.live
+            || tasks == 0
+            || !is_default
+            || options
+                .model
+                .as_ref()
+                .is_some_and(|model| model.contains('/')),
+        "tasks need an agent; pass --agent FILE, --oracle, or --model with a vendor's model, such as openai/gpt-5"
+    );
+    if !is_default && tasks < cases.len() {
+        stderr::warn("--agent and --oracle are for tasks; a case runs under its own config");
+    }
+    Ok(())
+}
+
+fn open_tapes(options: &RunOptions, agent: &Agent) -> Result<Option<Tapes>> {
+    let Some(path) = options
+        .record
+        .as_ref()
+        .or(options.replay.as_ref())
+        .map(paths::expand_home)
+    else {
+        return Ok(None);
+    };
+    if options.live {
+        std::fs::create_dir_all(&path)
+            .with_context(|| format!("--record: cannot create {}", path.display()))?;
+    }
+    ensure!(
+        path.is_dir(),
+        "--replay: {} is not a folder; make it with --live --record",
+        path.display()
+    );
+    Ok(Some(Tapes::new(path, agent, options.model.as_deref())))
+}
+
+/// Also gives the trials that a resumed run has finished.
+fn open_ledger(
+    options: &RunOptions,
+    conditions: &Conditions,
+    cases_dir: &Path,
+    reports: &Path,
+    share: usize,
+) -> Result<(Ledger, Trials)> {
+    let RunOptions { live, update, .. } = *options;
+    let folder = |path: &Path| paths::resolve(path).display().to_string();
+    let plan = json!({
+        "cases_dir": folder(cases_dir),
+        "selection": options.selection,
+        "agent": conditions.agent,
+        "model": conditions.model,
+        "mode": conditions.mode,
+        "live": live,
+        "update": update,
+        "tapes": options.record.as_deref().or(options.replay.as_deref()).map(folder),
+    });
+    if options.resume {
+        if let Some(ledger) = Ledger::resume(reports, &plan, live)? {
+            let finished = ledger::read(&ledger.folder, share, |_| true)?;
+            stderr::say(format_args!("resuming {}", ledger.folder.display()));
+            return Ok((ledger, finished));
         }
+        stderr::say(format_args!(
+            "{} has no run of these cases with this agent and these flags, so this one starts afresh",
+            reports.display()
+        ));
+    }
+    Ok((Ledger::begin(reports, &plan, live)?, Trials::new()))
+}
+
+fn grade_all(
+    grader: &Grader,
+    wanted: &[(&Case, u32)],
+    ledger: &Ledger,
+    finished: Trials,
+) -> Vec<Trial> {
+    let progress = stderr::progress_bar(Some(wanted.len() as u64), 0);
+    let state = Mutex::new((finished, Summary::default()));
+    let state = || state.lock().unwrap_or_else(PoisonError::into_inner);
+    wasm::prepare();
+    let trials = workers::map(wanted, grader.options.parallel, |&(case, epoch)| {
+        let earlier = state().0.remove(&(case.id.clone(), epoch));
+        // After a signal the files can no longer be read, and the trial is none the worse for that.
+        let is_current = |trial: &Trial| {
+            case.files().map_or(signals::caught().is_some(), |files| {
+                files.digest() == trial.digest
+            })
+        };
+        let trial = earlier
+            .filter(|trial| !trial.result.went_ungraded() && is_current(trial))
+            .unwrap_or_else(|| {
+                let mut trial = grader.grade(case, epoch);
+                trial.trim(html::MAX_TRIAL_BYTES);
+                if let Err(error) = ledger.write(&trial) {
+                    stderr::warn(format_args!(
+                        "{error:#}; --resume would run {} again",
+                        case.id
+                    ));
+                }
+                trial.trim(html::share(wanted.len()));
+                trial
+            });
+        let (_, so_far) = &mut *state();
+        so_far.add(trial.result.status);
+        progress.set_message(so_far.tally());
+        progress.inc(1);
+        trial
     });
     progress.finish_and_clear();
-    let mut graded: Vec<_> = results
-        .into_iter()
-        .filter_map(|(_, result)| result.into_inner())
-        .collect();
-    graded.sort_by(|a, b| a.result.case_id.cmp(&b.result.case_id));
-    graded
+    trials
 }

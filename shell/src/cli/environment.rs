@@ -7,10 +7,10 @@ use clap::{Args, ValueEnum};
 
 use super::values::{Misuse, count, or_variable, path, size, switch};
 use crate::failure::Failure;
-use crate::image::{self, Cache, Owners};
+use crate::image::{self, Cache};
 use crate::paths;
 use crate::run::Settings;
-use crate::sandbox::{Isolation, Policy, Quotas, confinement};
+use crate::sandbox::{self, Isolation, Policy, Quotas};
 
 #[derive(Args)]
 #[command(
@@ -24,7 +24,7 @@ pub struct EnvironmentFlags {
     #[arg(long, value_name = "PATH[:TAG]")]
     image: Option<PathBuf>,
     #[command(flatten)]
-    cache: CacheFlag,
+    pub cache: CacheFlag,
     /// Where the workspace is, and commands start [default: the image's, or /workspace]
     #[arg(long, value_name = "DIR", value_parser = workdir)]
     workdir: Option<PathBuf>,
@@ -108,13 +108,8 @@ impl EnvironmentFlags {
         }
         let Some(name) = name else { return Ok(()) };
         let cache = self.cache.resolve()?;
-        let owners = if confinement::maps_many_ids() {
-            Owners::Shifted
-        } else {
-            Owners::Ours
-        };
-        let image =
-            image::load(&name, &cache, owners).map_err(|error| unloadable(&name, &error))?;
+        let image = image::load(&name, &cache, sandbox::image_owners())
+            .map_err(|error| unloadable(&name, &error))?;
         Arc::make_mut(&mut settings.policy).image = Some(Arc::new(image));
         settings.hide([cache.path()]);
         Ok(())

@@ -11,14 +11,15 @@ use super::environment::EnvironmentFlags;
 use super::go_style::truth;
 use super::values::{Misuse, count, name, or_variable, path, size, switch, timeout, with_list};
 use crate::env::variable;
-use crate::limits::Limits;
+use crate::image::Cache;
+use crate::limits::{Ceilings, Limits};
 use crate::replay::RecordingStore;
 use crate::run::{Keep, Settings};
 use crate::sandbox::{NetGrant, Policy, Workspace};
 use crate::service::{Recordings, Service};
 use crate::{paths, stderr};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(next_help_heading = "Grants (the variables are NEXUS_EVAL_ALLOW_READ and so on)")]
@@ -128,6 +129,10 @@ impl RunFlags {
         environment.prepare(&mut settings).map(|()| settings)
     }
 
+    pub fn cache(&self) -> Result<Cache, Misuse> {
+        self.environment.cache.resolve()
+    }
+
     /// For runs in which no tool acts.
     pub fn resolve_without_environment(self) -> Result<Settings, Misuse> {
         let (settings, _) = self.parse()?;
@@ -135,12 +140,14 @@ impl RunFlags {
     }
 
     fn parse(self) -> Result<(Settings, EnvironmentFlags), Misuse> {
-        let usual = Limits::default();
+        let (usual, highest) = (Limits::default(), Ceilings::default());
+        let time = or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?;
+        let memory = or_variable(self.max_memory, "MAX_MEMORY", size)?;
+        let fuel = or_variable(self.fuel, "FUEL", count)?;
         let limits = Limits {
             max_steps: or_variable(self.max_steps, "MAX_STEPS", count)?.unwrap_or(usual.max_steps),
-            max_memory: or_variable(self.max_memory, "MAX_MEMORY", size)?
-                .unwrap_or(usual.max_memory),
-            fuel: or_variable(self.fuel, "FUEL", count)?.unwrap_or(usual.fuel),
+            max_memory: memory.unwrap_or(usual.max_memory),
+            fuel: fuel.unwrap_or(usual.fuel),
             max_tokens: or_variable(self.max_tokens, "MAX_TOKENS", count)?,
         };
         let in_place = variable("NEXUS_EVAL_INSPECT_KEEP_SESSIONS")
@@ -155,10 +162,14 @@ impl RunFlags {
                 limits,
                 ..self.grants.resolve()?
             })?),
-            timeout: or_variable(self.timeout, "INSPECT_TIMEOUT", timeout)?
-                .unwrap_or(DEFAULT_TIMEOUT),
+            timeout: time.unwrap_or(DEFAULT_TIMEOUT),
+            ceilings: Ceilings {
+                time: time.unwrap_or(highest.time),
+                memory: memory.unwrap_or(highest.memory),
+                fuel: fuel.unwrap_or(highest.fuel),
+            },
             workspace: or_variable(self.workspace, "WORKSPACE", path)?
-                .map(|folder| Workspace::named_by_operator(&folder)),
+                .map(|folder| Workspace::at(&folder)),
             keep,
         };
         Ok((settings, self.environment))

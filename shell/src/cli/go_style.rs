@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const SWITCHES: [&str; 9] = [
+const SWITCHES: [&str; 10] = [
     "--inspect-mode",
     "--allow-all",
     "--allow-command-net",
@@ -12,6 +12,7 @@ const SWITCHES: [&str; 9] = [
     "--live",
     "--update",
     "--resume",
+    "--oracle",
 ];
 
 pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {

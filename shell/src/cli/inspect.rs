@@ -4,10 +4,11 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::flags::ServiceFlags;
+use super::flags::{DEFAULT_TIMEOUT, ServiceFlags};
 use crate::bundle::Bundle;
 use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
+use crate::limits::Ceilings;
 use crate::wire::{MAX_REQUEST_BYTES, Rejection, Request, Response};
 use crate::{output, signals, stderr, text};
 
@@ -78,7 +79,8 @@ pub fn replay(case: &Path) -> anyhow::Result<bool> {
                 &task,
                 &recording,
                 &case.display().to_string(),
-                Deadline::after(Default::default()),
+                Deadline::after(DEFAULT_TIMEOUT),
+                Ceilings::default(),
             )
         })
         .map_or_else(

@@ -19,6 +19,7 @@ use clap::{CommandFactory, Parser};
 
 use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand, Inspect};
 use crate::image::{Cache, Cleared};
+use crate::limits::Ceilings;
 use crate::{batch, cases, signals, stderr};
 
 const USAGE_ERROR: u8 = 2;
@@ -106,15 +107,28 @@ fn evaluate(command: EvalCommand) -> Result<bool> {
         EvalCommand::Batch { options, service } => batch::run(&options, service.resolve()?),
         EvalCommand::Run { options, run } => {
             signals::catch()?;
-            cases::run(
+            let cache = run.cache()?;
+            let settings = if options.live {
+                run.resolve()?
+            } else {
+                run.resolve_without_environment()?
+            };
+            cases::run(&options, settings, &cache)
+        }
+        EvalCommand::Prepare {
+            options,
+            timeout,
+            cache,
+        } => {
+            signals::catch()?;
+            cases::prepare(
                 &options,
-                if options.live {
-                    run.resolve()?
-                } else {
-                    run.resolve_without_environment()?
-                },
+                &cache.resolve()?,
+                timeout.unwrap_or(Ceilings::default().time),
             )
         }
+        EvalCommand::Merge(options) => cases::merge(&options),
+        EvalCommand::View(options) => cases::view(&options).map(|()| true),
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
         EvalCommand::Replay { case } => inspect::replay(&case),
         EvalCommand::Baseline(options) => cases::baseline(&options),

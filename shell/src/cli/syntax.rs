@@ -1,6 +1,7 @@
 //! The commands and their help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -17,7 +18,10 @@ const EXAMPLES: &str = r#"Examples:
     nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --record recordings
     nexus eval batch requests.jsonl --replay recordings
   Grade a suite of cases:
-    nexus eval run --cases-dir cases"#;
+    nexus eval run --cases-dir cases
+  Run a benchmark's Harbor tasks:
+    nexus eval prepare --cases-dir tasks
+    nexus eval run --cases-dir tasks --model openai/gpt-5 --live"#;
 
 /// Runs an LLM agent for eval harnesses: one JSON request in, one JSON response out.
 #[derive(Parser)]
@@ -51,7 +55,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum CacheCommand {
-    /// Remove every image that no run is using
+    /// Remove every image that no run is using, and what `eval prepare` has made
     #[command(after_help = "Example:\n  nexus cache clear")]
     Clear(CacheFlag),
 }
@@ -93,16 +97,33 @@ pub enum EvalCommand {
         /// The bundle's folder
         case: PathBuf,
     },
-    /// Grade cases, from their recordings or live
+    /// Build or pull the images of Harbor tasks
+    #[command(after_help = "Example:\n  nexus eval prepare --cases-dir tasks")]
+    Prepare {
+        #[command(flatten)]
+        options: cases::PrepareOptions,
+        /// The longest that a build may take, whatever its task asks for
+        #[arg(long, value_name = "DURATION", value_parser = super::values::timeout)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        cache: CacheFlag,
+    },
+    /// Grade cases and Harbor tasks, live or from their recordings
     #[command(
-        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update"
+        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes"
     )]
     Run {
         #[command(flatten)]
-        options: cases::RunOptions,
+        options: Box<cases::RunOptions>,
         #[command(flatten)]
         run: RunFlags,
     },
+    /// Join the reports of a run's shards
+    #[command(after_help = "Example:\n  nexus eval merge shard-0 shard-1 --report-dir reports")]
+    Merge(cases::MergeOptions),
+    /// Show a recording as a page
+    #[command(after_help = "Example:\n  nexus eval view cases/fix-the-build --out run.html")]
+    View(cases::ViewOptions),
     /// Compare a report with an earlier one
     #[command(
         after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05"

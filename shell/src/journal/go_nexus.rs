@@ -1,17 +1,20 @@
 //! Reads a journal that Go Nexus wrote. Go's decoder ignores case and `null`, and hand-built
 //! journals lean on both, so each line is first brought into the spelling that our types read.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nexus_contract::events::Kind;
 use serde_json::Value;
 
 use super::{EVENTS_FILE, Line, SESSION_END, SESSION_START};
-use crate::{stderr, text};
+use crate::folder::Folder;
+use crate::stderr::Warnings;
+use crate::text;
 
-const MAX_SEGMENT_BYTES: usize = 1 << 30;
+/// Of all its parts together, once they are decompressed.
+const MAX_BYTES: usize = 256 << 20;
+const MAX_LINES: usize = 1_000_000;
 
 /// How the events of Go Nexus's bus begin. Nothing here corresponds to them.
 const BUS_PREFIXES: [&str; 17] = [
@@ -79,34 +82,47 @@ impl KindOrigin {
     }
 }
 
-pub(super) fn read(folder: &Path) -> Result<Vec<Line>> {
-    let mut texts = Vec::new();
-    for path in segments(folder)? {
-        let unpack = || {
-            anyhow::Ok(text::read(
-                ruzstd::decoding::StreamingDecoder::new(File::open(&path)?)?,
-                MAX_SEGMENT_BYTES,
-            )?)
-        };
-        let text = unpack().with_context(|| format!("cannot read {}", path.display()))?;
-        texts.push((path, text));
+pub(super) fn read(folder: &Folder) -> Result<Vec<Line>> {
+    let mut names = segments(folder);
+    if folder.has(EVENTS_FILE) || names.is_empty() {
+        names.push(EVENTS_FILE.to_owned());
     }
-    let active = folder.join(EVENTS_FILE);
-    if active.exists() || texts.is_empty() {
-        let text = text::read_file(&active)?;
-        texts.push((active, text));
+    let open = |name: &str| -> Result<Box<dyn Read>> {
+        let file = folder.file(name, MAX_BYTES)?;
+        Ok(match name {
+            EVENTS_FILE => Box::new(file),
+            _ => Box::new(ruzstd::decoding::StreamingDecoder::new(file)?),
+        })
+    };
+    let unreadable = |name: &str| format!("cannot read {}", folder.path().join(name).display());
+    let too_large = || {
+        let (folder, mebibytes) = (folder.path(), MAX_BYTES >> 20);
+        format!(
+            "{} is over the limit of {mebibytes} MiB or {MAX_LINES} lines",
+            folder.display()
+        )
+    };
+    // Measured first, so that a part that is too large costs no memory.
+    let mut bytes_left = MAX_BYTES as u64;
+    for name in &names {
+        let size = io::copy(&mut open(name)?.take(bytes_left + 1), &mut io::sink());
+        let size = size.with_context(|| unreadable(name))?;
+        bytes_left = bytes_left.checked_sub(size).with_context(too_large)?;
     }
-    let mut lines = Vec::new();
-    for (path, text) in &texts {
+    let (mut lines, mut seen, mut warnings) = (Vec::new(), 0, Warnings::new(None));
+    for name in &names {
+        let text = text::read(open(name)?, MAX_BYTES).with_context(|| unreadable(name))?;
+        seen += text.lines().count();
+        ensure!(seen <= MAX_LINES, too_large());
         for (number, line) in (1..)
             .zip(text.lines())
             .filter(|(_, line)| !line.trim().is_empty())
         {
             match parse(line) {
                 Ok(line) => lines.push(line),
-                Err(_) => stderr::warn(format_args!(
+                Err(_) => warnings.write(&format!(
                     "{}, line {number}, is malformed or truncated, and is skipped",
-                    path.display()
+                    folder.path().join(name).display()
                 )),
             }
         }
@@ -115,19 +131,17 @@ pub(super) fn read(folder: &Path) -> Result<Vec<Line>> {
 }
 
 /// The rotated parts, `events-NNN.jsonl.zst`, oldest first.
-fn segments(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn segments(folder: &Folder) -> Vec<String> {
     let number = |name: &str| {
         name.strip_prefix("events-")?
             .strip_suffix(".jsonl.zst")?
             .parse::<u64>()
             .ok()
     };
-    let mut found: Vec<_> = fs::read_dir(folder)?
-        .flatten()
-        .filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path())))
-        .collect();
-    found.sort();
-    Ok(found.into_iter().map(|(_, path)| path).collect())
+    let mut names = folder.names();
+    names.retain(|name| number(name).is_some());
+    names.sort_by_key(|name| number(name));
+    names
 }
 
 fn parse(text: &str) -> serde_json::Result<Line> {

@@ -1,14 +1,20 @@
 //! Loads a stored journal, ours or Go Nexus's.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, format_1, go_nexus};
+use crate::folder::{Folder, LARGE_FILE};
 use crate::text;
+
+/// A run stops at 1 GiB, and then writes its last line.
+const MAX_JOURNAL_BYTES: usize = (1 << 30) + MAX_LINE_BYTES;
+const MAX_LINE_BYTES: usize = 256 << 20;
+const MAX_LINES: u64 = 10_000_000;
 
 /// Whatever wrote it, our own lines are in the current format.
 pub struct Journal {
@@ -17,7 +23,7 @@ pub struct Journal {
 }
 
 impl Header {
-    pub fn load(folder: &Path) -> Result<Self> {
+    pub fn load(folder: &Folder) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versions {
             schema_version: String,
@@ -28,8 +34,8 @@ impl Header {
             format: u32,
         }
 
-        let path = folder.join(HEADER_FILE);
-        let text = text::read_file(&path)?;
+        let path = folder.path().join(HEADER_FILE);
+        let text = folder.text(HEADER_FILE, LARGE_FILE)?;
         // The versions come first, since the rest of a newer header may not parse.
         let parse = || {
             let Versions {
@@ -52,19 +58,38 @@ impl Header {
 }
 
 impl Journal {
-    pub fn load(folder: &Path) -> Result<Self> {
+    pub fn load(folder: &Folder) -> Result<Self> {
         let header = Header::load(folder)?;
-        let events = folder.join(EVENTS_FILE);
-        let lines = match header.nexus.as_ref().map(|provenance| provenance.format) {
-            None => go_nexus::read(folder)?,
-            Some(format_1::FORMAT) => format_1::upgrade(Self::read_lines(&events)?)
-                .with_context(|| events.display().to_string())?,
-            Some(_) => Self::read_lines(&events)?,
+        let Some(provenance) = &header.nexus else {
+            let lines = go_nexus::read(folder)?;
+            return Ok(Self { header, lines });
         };
+        let (path, mut lines) = (folder.path().join(EVENTS_FILE), Vec::new());
+        let file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
+        parse_lines(file, &path, |line| lines.push(line))?;
+        if provenance.format == format_1::FORMAT {
+            lines = format_1::upgrade(lines).with_context(|| path.display().to_string())?;
+        }
         Ok(Self { header, lines })
     }
 
-    /// Every line of a journal that this program wrote, as it stands.
+    /// Copies the files of a journal that has been loaded.
+    pub fn copy(source: &Folder, target: &Path) -> Result<()> {
+        let own = [HEADER_FILE, EVENTS_FILE].map(String::from);
+        for name in own
+            .into_iter()
+            .chain(go_nexus::segments(source))
+            .filter(|name| source.has(name))
+        {
+            std::io::copy(
+                &mut source.file(&name, MAX_JOURNAL_BYTES)?,
+                &mut File::create(target.join(name))?,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Every line of a journal that this process wrote.
     pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
         let mut lines = Vec::new();
         stream_lines(path, |line| lines.push(line))?;
@@ -73,18 +98,33 @@ impl Journal {
 }
 
 /// As [`Journal::read_lines`], holding one line at a time.
-pub fn stream_lines(path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let file = BufReader::new(text::decoded(File::open(path).with_context(unreadable)?));
+pub fn stream_lines(path: &Path, each: impl FnMut(Line)) -> Result<()> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    parse_lines(file, path, each)
+}
+
+fn parse_lines(file: File, path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
+    let mut file = BufReader::new(text::decoded(file));
     let (path, mut count, mut last) = (path.display(), 0, "nothing".to_owned());
-    for (number, bytes) in (1_u64..).zip(file.split(b'\n')) {
-        let bytes = bytes.with_context(unreadable)?;
+    for number in 1_u64.. {
+        let mut bytes = Vec::new();
+        let read = (&mut file)
+            .take(MAX_LINE_BYTES as u64)
+            .read_until(b'\n', &mut bytes);
+        if read.with_context(|| format!("cannot read {path}"))? == 0 {
+            break;
+        }
+        ensure!(
+            bytes.len() < MAX_LINE_BYTES && number <= MAX_LINES,
+            "{path} is over the limit of {MAX_LINES} lines, of {} MiB each",
+            MAX_LINE_BYTES >> 20
+        );
         // Lossy, so that a cut inside a character is reported as the truncation that it is.
         let text = String::from_utf8_lossy(&bytes);
         if text.trim().is_empty() {
             continue;
         }
-        let line: Line = serde_json::from_str(&text).map_err(|error| {
+        let line: Line = serde_json::from_str(text.trim_end()).map_err(|error| {
             if error.is_eof() {
                 anyhow!("{path} is truncated in the middle of line {number}; record it again")
             } else {

@@ -11,7 +11,7 @@ use crate::cursor::Cursor;
 use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
 use crate::journal::{self, ENGINE, Journal, Line, Provenance, RunEnd, format_1};
-use crate::limits::Limits;
+use crate::limits::{Ceilings, Limits};
 use crate::sandbox::{EngineLimits, Reporter};
 use crate::stderr::Warnings;
 use crate::task::Task;
@@ -19,7 +19,7 @@ use crate::wire::{LineBreaks, Response};
 use crate::{signals, wasm};
 
 /// A recording of a run that timed out at 5 ms still needs time to replay.
-const MIN_TIMEOUT: Duration = Duration::from_secs(60);
+const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Replayed {
     /// The recorded one, or else why the replay did not match.
@@ -35,6 +35,7 @@ pub fn replay(
     recording: &Arc<Journal>,
     name: &str,
     deadline: Deadline,
+    ceilings: Ceilings,
 ) -> Result<Replayed, Failure> {
     let unusable = |cause: &str| {
         Failure::new(
@@ -58,7 +59,7 @@ pub fn replay(
     if provenance.config_stored && !cursor.has_reached_the_stop() {
         let limits = EngineLimits::new(
             deadline.at_least(MIN_TIMEOUT),
-            with_headroom(provenance.limits),
+            with_headroom(provenance.limits, ceilings),
         );
         let result;
         (cursor, result) = wasm::run(cursor, limits, task, &header.session_id);
@@ -107,11 +108,14 @@ pub fn replay(
 
 /// Another build needs other amounts of fuel and memory for the same work. A run that a limit
 /// stopped still stops where its recording does.
-fn with_headroom(recorded: Limits) -> Limits {
+fn with_headroom(recorded: Limits, ceilings: Ceilings) -> Limits {
     let usual = Limits::default();
     Limits {
-        fuel: recorded.fuel.max(usual.fuel),
-        max_memory: recorded.max_memory.max(usual.max_memory),
+        fuel: recorded.fuel.max(usual.fuel).min(ceilings.fuel),
+        max_memory: recorded
+            .max_memory
+            .max(usual.max_memory)
+            .min(ceilings.memory),
         ..recorded
     }
 }

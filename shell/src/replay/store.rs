@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::value::RawValue;
 
-use crate::bundle::{self, About, Bundle, Draft, JOURNAL_FOLDER};
+use crate::bundle::{self, Bundle, JOURNAL_FOLDER};
 use crate::cursor::compare::{common_prefix, text_difference};
 use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
-use crate::journal::{self, Figures, Header};
+use crate::folder::Folder;
+use crate::journal::Header;
+use crate::limits::Ceilings;
 use crate::run::{self, Trace};
 use crate::stderr::Warnings;
 use crate::task::Task;
@@ -64,21 +66,7 @@ impl RecordingStore {
             jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"),
             &session.id[..4]
         );
-        let mut figures = Figures::default();
-        journal::stream_lines(&session.events, |line| figures.observe(&line))?;
-        let about = About {
-            name: name.clone(),
-            ..About::default()
-        };
-        Draft {
-            about,
-            config: trace.config.as_deref(),
-            inputs: &task.inputs,
-            figures: &figures,
-        }
-        .publish(&self.folder.join(&name), |folder| {
-            bundle::write_journal(folder, &trace.header(task), &session.events)
-        })?;
+        trace.publish(task, &self.folder.join(&name), |_| Ok(()))?;
         if let Some(older) = self.newest(&digest) {
             Warnings::new(task.label.as_deref()).write(&format!(
                 "this request was already recorded, as {}; that is kept, and replays use the newest. \
@@ -90,7 +78,12 @@ impl RecordingStore {
         Ok(())
     }
 
-    pub fn replay(&self, task: &Task, deadline: Deadline) -> Result<Response, Failure> {
+    pub fn replay(
+        &self,
+        task: &Task,
+        deadline: Deadline,
+        ceilings: Ceilings,
+    ) -> Result<Response, Failure> {
         let failed = |message| Failure::new(ErrorCode::RunFailed, message);
         let digest = task.digest();
         let path = self.newest(&digest).or_else(|| {
@@ -100,7 +93,14 @@ impl RecordingStore {
         let path = path.ok_or_else(|| failed(self.explain_miss(task, deadline)))?;
         let recording = Bundle::open(&path).and_then(|bundle| bundle.recording().cloned());
         let recording = recording.map_err(|error| failed(format!("cannot replay: {error:#}")))?;
-        Ok(super::replay(task, &recording, &path.display().to_string(), deadline)?.response)
+        Ok(super::replay(
+            task,
+            &recording,
+            &path.display().to_string(),
+            deadline,
+            ceilings,
+        )?
+        .response)
     }
 
     fn explain_miss(&self, task: &Task, deadline: Deadline) -> String {
@@ -121,11 +121,11 @@ impl RecordingStore {
             .into_iter()
             .take_while(|_| deadline.check().is_ok())
             .filter_map(|name| {
-                let path = self.folder.join(&name);
-                let provenance = Header::load(&path.join(JOURNAL_FOLDER)).ok()?.nexus?;
+                let bundle = Folder::open(&self.folder.join(&name)).ok()?;
+                let provenance = Header::load(&bundle.join(JOURNAL_FOLDER)).ok()?.nexus?;
                 Some((
                     name,
-                    facets(&bundle::read_task(&path, Some(&provenance)).ok()?),
+                    facets(&bundle::read_task(&bundle, Some(&provenance)).ok()?),
                 ))
             });
         let nearest = stored.max_by_key(|(_, stored)| {

@@ -12,7 +12,8 @@ pub use trace::Trace;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::journal::{RunEnd, Writer};
-use crate::sandbox::{EngineLimits, Environment, Policy, Sandbox, Workspace};
+use crate::limits::Ceilings;
+use crate::sandbox::{Actor, EngineLimits, Environment, Policy, Sandbox, Workspace};
 use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wasm::{self, Survey};
@@ -23,6 +24,7 @@ use crate::wire::Response;
 pub struct Settings {
     pub policy: Arc<Policy>,
     pub timeout: Duration,
+    pub ceilings: Ceilings,
     pub workspace: Option<Workspace>,
     pub keep: Keep,
 }
@@ -51,8 +53,27 @@ impl From<Response> for CompletedRun {
     }
 }
 
+/// Where a run's tools act.
+pub enum Venue {
+    /// A new environment.
+    Fresh,
+    /// A new one, in which checks will follow.
+    Graded,
+    /// Namespaces that are running already.
+    Given(Box<Environment>),
+}
+
 /// Runs a task for real. If it has a Go Nexus script, that answers and nothing is touched.
 pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> CompletedRun {
+    execute_in(Venue::Fresh, task, settings, deadline)
+}
+
+pub fn execute_in(
+    venue: Venue,
+    task: &Task,
+    settings: &Settings,
+    deadline: Deadline,
+) -> CompletedRun {
     let (session, file) = match Session::create(&settings.keep) {
         Ok(created) => created,
         Err(failure) => return Response::failed(failure, task.metadata.clone()).into(),
@@ -63,12 +84,15 @@ pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> Complete
     );
     let sandbox = match task.script {
         None => {
-            let mut environment = Environment::new(
-                &settings.policy,
-                &session.path,
-                session.sessions_folder(),
-                settings.workspace.clone(),
-            );
+            let mut environment = session.environment(settings);
+            match venue {
+                Venue::Fresh => {}
+                Venue::Graded => environment.plan_phases(Actor::default()),
+                Venue::Given(given) => {
+                    environment = *given;
+                    environment.pass_to(&session.path);
+                }
+            }
             // Only a guess, on which nothing but speed depends.
             if task.config.contains("nexus.tool.shell") {
                 environment.expect_commands(deadline);

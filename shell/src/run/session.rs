@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Settings;
 use crate::bundle::JOURNAL_FOLDER;
 use crate::failure::Failure;
 use crate::journal::EVENTS_FILE;
-use crate::sandbox::WORKSPACE_FOLDER;
+use crate::sandbox::{Environment, WORKSPACE_FOLDER};
 use crate::scratch::{self, Scratch};
 use crate::stderr;
 
@@ -25,6 +26,15 @@ pub enum Keep {
 }
 
 impl Keep {
+    /// The folder that holds many sessions, which no agent may see.
+    pub fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Pooled(pool) => Some(pool.path()),
+            Self::Under(folder) => Some(folder),
+            Self::No | Self::InPlace => None,
+        }
+    }
+
     /// The same choice, for many sessions.
     pub fn pooled(self) -> Result<Self, Failure> {
         Ok(if let Self::No = self {
@@ -80,13 +90,14 @@ impl Session {
         Ok((session, file))
     }
 
-    /// The folder that holds this session and others like it, which no agent may see.
-    pub(super) fn sessions_folder(&self) -> &Path {
-        match &self.keep {
-            Keep::Pooled(pool) => pool.path(),
-            Keep::Under(folder) => folder,
-            Keep::No | Keep::InPlace => &self.path,
-        }
+    /// It has not started.
+    pub fn environment(&self, settings: &Settings) -> Environment {
+        Environment::new(
+            &settings.policy,
+            &self.path,
+            self.keep.folder().unwrap_or(&self.path),
+            settings.workspace.clone(),
+        )
     }
 
     pub(super) fn is_kept(&self) -> bool {

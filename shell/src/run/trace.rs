@@ -1,14 +1,15 @@
 //! What a run leaves to be stored or graded.
 
 use std::fs;
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Session;
-use crate::bundle::{self, JOURNAL_FOLDER};
+use crate::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use crate::failure::Failure;
-use crate::journal::{ENGINE, FORMAT, Header, Provenance};
+use crate::journal::{self, ENGINE, FORMAT, Figures, Header, Provenance};
 use crate::limits::Limits;
 use crate::sandbox::Environment;
 use crate::stderr::Warnings;
@@ -78,6 +79,41 @@ impl Trace {
                 image: self.environment.image_digest(),
             }),
         }
+    }
+
+    /// Stores the run as a bundle of its own, to which `complete` may add.
+    pub fn publish(
+        &self,
+        task: &Task,
+        destination: &Path,
+        complete: impl FnOnce(&Path) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut figures = Figures::default();
+        journal::stream_lines(&self.session.events, |line| figures.observe(&line))?;
+        let name = destination.file_name().unwrap_or_default();
+        let draft = Draft {
+            about: About {
+                name: name.to_string_lossy().into_owned(),
+                ..About::default()
+            },
+            config: self.config.as_deref(),
+            inputs: &task.inputs,
+            figures: &figures,
+        };
+        draft.publish(destination, |folder| {
+            bundle::write_journal(
+                &folder.join(JOURNAL_FOLDER),
+                &self.header(task),
+                &self.session.events,
+            )?;
+            complete(folder)
+        })
+    }
+
+    /// Lets the environment outlive the session.
+    pub fn release_environment(&mut self) -> Environment {
+        self.keep_workspace();
+        self.environment.take()
     }
 
     /// Adds what `promote` needs to make a case of the session.

@@ -68,6 +68,10 @@ impl Policy {
         Granted::among(self.path_grants(writable), &path)
     }
 
+    pub fn may_read(&self, path: &str) -> bool {
+        self.admit_path(path, false).is_some()
+    }
+
     pub(super) fn admits_server(&self, host: &str, port: u16) -> bool {
         self.allow_all || self.net.iter().any(|grant| grant.covers(host, port))
     }

@@ -44,6 +44,7 @@ use crate::effects::commands::{Collect, CommandOutput, Shell, StartCommand};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::effects::{Effect, EffectRecord};
 use crate::failure::{ErrorCode, Failure};
+use crate::image::Owners;
 use crate::journal::{RunEnd, Writer};
 use crate::stderr::Warnings;
 
@@ -90,6 +91,15 @@ pub trait Perform: Effect {
             "asked for {} in a dry run",
             Self::KIND
         )))
+    }
+}
+
+/// Whose an image's files must be, for this process to run in it.
+pub fn image_owners() -> Owners {
+    if confinement::maps_many_ids() {
+        Owners::Shifted
+    } else {
+        Owners::Ours
     }
 }
 

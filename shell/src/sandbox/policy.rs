@@ -100,7 +100,7 @@ impl Policy {
     }
 
     /// The variables that hold keys.
-    pub(super) fn key_names(&self) -> impl Iterator<Item = &str> {
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
         let granted = self.key_variables.iter().map(String::as_str);
         MODEL_KEY_VARIABLES.into_iter().chain(granted)
     }

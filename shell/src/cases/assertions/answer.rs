@@ -14,30 +14,10 @@ use crate::wasm::Patterns;
 #[serde(deny_unknown_fields)]
 pub struct FinalAnswer {
     /// Space around either side is ignored.
-    equals: Option<Literal>,
-    contains: Option<Literal>,
+    equals: Option<String>,
+    contains: Option<String>,
     regex: Option<String>,
     json_schema: Option<Value>,
-}
-
-/// Text, or a whole number that was written without quotes.
-#[derive(Serialize, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "`equals` and `contains` each take one string; put it in quotes"
-)]
-enum Literal {
-    Text(String),
-    Whole(i64),
-}
-
-impl Literal {
-    fn text(&self) -> String {
-        match self {
-            Self::Text(text) => text.clone(),
-            Self::Whole(number) => number.to_string(),
-        }
-    }
 }
 
 impl FinalAnswer {
@@ -46,7 +26,6 @@ impl FinalAnswer {
         if let Some(wanted) = self
             .equals
             .as_ref()
-            .map(Literal::text)
             .filter(|wanted| wanted.trim() != answer.trim())
         {
             complaints.push(format!("the answer is not {wanted:?}"));
@@ -54,8 +33,7 @@ impl FinalAnswer {
         if let Some(part) = self
             .contains
             .as_ref()
-            .map(Literal::text)
-            .filter(|part| !answer.contains(part))
+            .filter(|part| !answer.contains(*part))
         {
             complaints.push(format!("the answer does not contain {part:?}"));
         }
@@ -84,6 +62,10 @@ impl Assertion for FinalAnswer {
             || self.regex.is_some()
             || self.json_schema.is_some();
         require(any, "`equals`, `contains`, `regex` or `json_schema`")?;
+        require(
+            self.contains.as_ref().is_none_or(|part| !part.is_empty()),
+            "some text in `contains`",
+        )?;
         self.complaints("").map(drop)
     }
 
@@ -133,18 +115,11 @@ impl Assertion for CommandSucceeds {
             Ok(result) => result,
             Err(error) => return AssertionResult::error(&error),
         };
-        let complaint = match result.exit_code {
-            Some(0) => None,
-            Some(code) => Some(format!("`{}` exited {code}", self.run)),
-            None => Some(format!("`{}` timed out", self.run)),
-        };
-        let last_words = complaint
-            .as_ref()
-            .and(result.output.trim_end().lines().last());
+        let complaint =
+            (result.exit_code != Some(0)).then(|| format!("`{}` {}", self.run, result.ending()));
+        let last_words = complaint.as_ref().and(result.last_words());
         AssertionResult::of(
-            complaint
-                .into_iter()
-                .chain(last_words.map(|line| format!("it last printed {:?}", clip(line)))),
+            complaint.into_iter().chain(last_words),
             json!({ "run": self.run, "exit_code": result.exit_code, "output": result.output }),
         )
     }

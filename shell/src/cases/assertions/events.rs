@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nexus_contract::events::Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Assertion, AssertionResult, Checker, Evidence, Range, printed, require};
+use super::{Assertion, AssertionResult, Checker, Evidence, Range, is_as_expected, require};
 use crate::journal::{Figures, KindOrigin, Line, SESSION_START};
 
 const ON_THE_BUS: &str = "only Go Nexus's event bus has";
@@ -15,6 +15,20 @@ const ON_THE_BUS: &str = "only Go Nexus's event bus has";
 /// Go Nexus starts each session twice.
 fn needs_go_nexus(kind: &str, range: Range) -> bool {
     KindOrigin::of(kind) == KindOrigin::GoBus || kind == SESSION_START && range.min > 1
+}
+
+/// Go Nexus's plugins have many types that we lack, so only a near miss of ours is refused.
+fn refuse_typos<'a>(kinds: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    for kind in kinds
+        .into_iter()
+        .filter(|kind| KindOrigin::of(kind) == KindOrigin::Unknown)
+    {
+        let is_near = |ours: &&&str| strsim::osa_distance(&kind.to_lowercase(), ours) <= 1;
+        if let Some(ours) = Kind::NAMES.iter().find(is_near) {
+            bail!("no event has the type {kind:?}; write {ours}");
+        }
+    }
+    Ok(())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,9 +79,9 @@ impl Emitted {
             ));
         }
         let matches = |payload: &&Map<String, Value>| {
-            self.r#where
-                .iter()
-                .all(|(name, wanted)| field(payload, name).map(printed) == Some(printed(wanted)))
+            self.r#where.iter().all(|(name, wanted)| {
+                field(payload, name).is_some_and(|found| is_as_expected(found, wanted))
+            })
         };
         let count = ours.iter().filter(matches).count() as u64;
         AssertionResult::of(
@@ -86,7 +100,7 @@ fn field<'a>(payload: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
 
 impl Assertion for Emitted {
     fn validate(&self) -> Result<()> {
-        require(!self.r#type.is_empty(), "a `type`")
+        require(!self.r#type.is_empty(), "a `type`").and(refuse_typos([&self.r#type]))
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
@@ -136,6 +150,7 @@ pub struct CountBounds {
 impl Assertion for CountBounds {
     fn validate(&self) -> Result<()> {
         require(!self.bounds.is_empty(), "at least one entry in `bounds`")
+            .and(refuse_typos(self.bounds.keys()))
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
@@ -213,6 +228,7 @@ pub struct StrictSequence {
 impl Assertion for StrictSequence {
     fn validate(&self) -> Result<()> {
         require(!self.pattern.is_empty(), "at least one entry in `pattern`")
+            .and(refuse_typos(&self.filter))
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
@@ -257,7 +273,7 @@ impl Assertion for SequenceDistance {
             (0.0..=1.0).contains(&self.threshold),
             "`threshold` must be from 0 to 1"
         );
-        Ok(())
+        refuse_typos(&self.filter)
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {

@@ -3,21 +3,19 @@
 mod answer;
 mod budgets;
 mod events;
+mod file;
 mod tools;
+mod written;
 
-use std::path::Path;
-
-use anyhow::{Context, Result, ensure};
-use nexus_contract::json::drop_needless_points;
+use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 pub use self::budgets::{LatencyFigures, TokenFigures};
 use super::checks::Checker;
 use crate::journal::{Journal, Line};
 use crate::wire::Response;
-use crate::{bundle, stderr};
 
 pub struct Evidence<'a> {
     /// The events of this run.
@@ -28,7 +26,7 @@ pub struct Evidence<'a> {
     pub response: &'a Response,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AssertionResult {
     pub kind: String,
@@ -37,10 +35,10 @@ pub struct AssertionResult {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skipped: bool,
     /// It passed, and `message` says which part of it could not be checked.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partly_skipped: bool,
     /// It did not pass because it could not be applied, which is not the agent's doing.
-    #[serde(skip)]
+    #[serde(rename = "error", skip_serializing_if = "std::ops::Not::not")]
     pub errored: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -49,6 +47,9 @@ pub struct AssertionResult {
 }
 
 impl AssertionResult {
+    /// The kind of a result that is about the run, and not about one assertion.
+    pub const RUNNER: &str = "runner";
+
     /// Passes if there is no complaint.
     fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
         let message = complaints.into_iter().collect::<Vec<_>>().join("; ");
@@ -57,6 +58,13 @@ impl AssertionResult {
             message,
             diagnostics,
             ..Self::default()
+        }
+    }
+
+    pub fn of_kind(self, kind: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            ..self
         }
     }
 
@@ -79,7 +87,7 @@ impl AssertionResult {
 
     pub fn runner_error(message: String) -> Self {
         Self {
-            kind: "runner".to_owned(),
+            kind: Self::RUNNER.to_owned(),
             errored: true,
             message,
             ..Self::default()
@@ -96,11 +104,8 @@ trait Assertion {
     fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> AssertionResult;
 }
 
-/// Also gives the keys that the kind does not have.
+/// Also gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
-
-/// The keys whose values are the user's own data.
-const FREE_FORM: [&str; 3] = ["args", "json_schema", "where"];
 
 const KINDS: [(&str, Parser); 12] = [
     ("event_emitted", parse::<events::Emitted>),
@@ -123,18 +128,17 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
     let assertion: T = serde_json::from_value(Value::Object(spec.clone()))?;
     assertion.validate()?;
     let known = serde_json::to_value(&assertion)?;
-    Ok((
-        Box::new(assertion),
-        spec.keys()
-            .filter(|key| known.get(key).is_none())
-            .cloned()
-            .collect(),
-    ))
+    let keys = known.as_object().into_iter().flat_map(Map::keys).cloned();
+    Ok((Box::new(assertion), keys.collect()))
 }
 
 /// A range in which a `max` of 0 means no limit.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default, expecting = "a range, such as {min: 1, max: 1}")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a range, such as {min: 1, max: 1}"
+)]
 struct Range {
     min: u64,
     max: u64,
@@ -162,91 +166,30 @@ pub struct Assertions {
 }
 
 impl Assertions {
-    pub fn load(path: &Path) -> Result<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(expecting = "a mapping with the lists `deterministic` and `semantic`")]
-        struct File {
-            deterministic: Option<Vec<Map<String, Value>>>,
-            semantic: Option<Vec<Value>>,
-            #[serde(flatten)]
-            others: Map<String, Value>,
-        }
-
-        // Go Nexus ignores unknown keys, so its cases must load; but a typo could hide a check.
-        let ignore = |place: &str, key: &String| {
-            stderr::warn(format_args!("{place}: the unknown key `{key}` is ignored"))
+    pub fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
+        let apply = |(kind, assertion): &(&str, Box<dyn Assertion>)| {
+            assertion.apply(evidence, checker).of_kind(kind)
         };
-        let mut tree: serde_yaml::Value = bundle::read_yaml(path)?;
-        let file = tree
-            .apply_merge()
-            .and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
-        let file = file
-            .with_context(|| path.display().to_string())?
-            .unwrap_or_default();
-        file.others
-            .keys()
-            .for_each(|key| ignore(&path.display().to_string(), key));
-        let mut deterministic = Vec::new();
-        for (index, mut spec) in file.deterministic.into_iter().flatten().enumerate() {
-            let place = format!("{}: deterministic[{index}]", path.display());
-            spec.retain(|_, value| !value.is_null());
-            for (_, setting) in spec
-                .iter_mut()
-                .filter(|(key, _)| !FREE_FORM.contains(&key.as_str()))
-            {
-                drop_needless_points(setting);
-            }
-            let kind = spec.shift_remove("kind").unwrap_or_default();
-            let unknown = || {
-                format!(
-                    "{place}: unknown kind {kind}; use one of {}",
-                    KINDS.map(|(name, _)| name).join(", ")
-                )
-            };
-            let (name, parse) = KINDS
-                .into_iter()
-                .find(|(name, _)| kind == *name)
-                .with_context(unknown)?;
-            let (assertion, others) = parse(&spec).with_context(|| format!("{place} ({name})"))?;
-            others.iter().for_each(|key| ignore(&place, key));
-            deterministic.push((name, assertion));
-        }
-        let rubrics = file.semantic.iter().flatten().map(|spec| {
-            spec.as_str()
-                .or(spec["rubric"].as_str())
-                .unwrap_or_default()
-                .to_owned()
-        });
-        Ok(Self {
-            deterministic,
-            rubrics: rubrics.collect(),
-        })
+        self.deterministic.iter().map(apply).collect()
     }
 
-    pub fn evaluate(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
-        let named = |kind: &str, outcome| AssertionResult {
-            kind: kind.to_owned(),
-            ..outcome
+    pub fn judge(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
+        let judge = |rubric: &String| match checker
+            .verdict(rubric, &evidence.response.final_assistant_message)
+        {
+            None => AssertionResult::skipped("the judge grades under --full"),
+            Some(Err(error)) => AssertionResult::error(&error),
+            Some(Ok(verdict)) => AssertionResult {
+                pass: verdict.pass,
+                message: verdict.reason,
+                ..AssertionResult::of([], json!({ "rubric": rubric }))
+            },
         };
-        let mut outcomes: Vec<_> = self
-            .deterministic
+        self.rubrics
             .iter()
-            .map(|(kind, assertion)| named(kind, assertion.apply(evidence, checker)))
-            .collect();
-        outcomes.extend(self.rubrics.iter().map(|rubric| {
-            let outcome = match checker.verdict(rubric, &evidence.response.final_assistant_message)
-            {
-                None => AssertionResult::skipped("the judge grades under --full"),
-                Some(Err(error)) => AssertionResult::error(&error),
-                Some(Ok(verdict)) => AssertionResult {
-                    pass: verdict.pass,
-                    message: verdict.reason,
-                    ..AssertionResult::of([], json!({ "rubric": rubric }))
-                },
-            };
-            named("semantic", outcome)
-        }));
-        outcomes
+            .map(judge)
+            .map(|outcome| outcome.of_kind("semantic"))
+            .collect()
     }
 }
 
@@ -261,5 +204,30 @@ fn printed(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         _ => value.to_string(),
+    }
+}
+
+/// Whether a value has the expected text. A number may be spelt in another way, as `1.50` is.
+fn is_as_expected(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Array(found), Value::Array(expected)) => {
+            found.len() == expected.len()
+                && found
+                    .iter()
+                    .zip(expected)
+                    .all(|(a, b)| is_as_expected(a, b))
+        }
+        (Value::Object(found), Value::Object(expected)) => {
+            let has = |(key, value)| {
+                found
+                    .get::<String>(key)
+                    .is_some_and(|found| is_as_expected(found, value))
+            };
+            found.len() == expected.len() && expected.iter().all(has)
+        }
+        (Value::Number(_), Value::String(text)) => serde_json::from_str::<Number>(text)
+            .is_ok_and(|number| printed(&number.into()) == printed(found)),
+        (Value::Bool(found), Value::String(text)) => text.eq_ignore_ascii_case(&found.to_string()),
+        _ => printed(found) == printed(expected),
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{Assertion, AssertionResult, Checker, Evidence, Range, printed};
+use super::{Assertion, AssertionResult, Checker, Evidence, Range, is_as_expected, printed};
 use crate::journal::Line;
 use crate::wasm::Patterns;
 
@@ -112,9 +112,11 @@ impl Called {
             .map(arguments_of)
             .collect();
         matching.retain(|arguments| {
-            self.args
-                .iter()
-                .all(|(name, wanted)| arguments.get(name) == Some(wanted))
+            self.args.iter().all(|(name, wanted)| {
+                arguments
+                    .get(name)
+                    .is_some_and(|given| is_as_expected(given, wanted))
+            })
         });
         for (name, regex) in &self.args_regex {
             matching.retain(|arguments| arguments.contains_key(name));

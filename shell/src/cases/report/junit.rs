@@ -1,22 +1,23 @@
-//! JUnit XML: a suite for each case, and a test for each assertion.
+//! JUnit XML: a suite for each trial, and a test for each assertion.
 
 use std::time::Duration;
 
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::super::assertions::AssertionResult;
-use super::super::grade::Graded;
+use super::{Report, Status};
+use crate::cases::assertions::AssertionResult;
 
-pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
-    let mut report = Report::new("nexus eval");
-    for Graded { result, .. } in graded {
-        let mut suite = TestSuite::new(xml_text(&result.case_id));
+pub fn render(graded: &Report) -> anyhow::Result<String> {
+    let mut report = quick_junit::Report::new("nexus eval");
+    for result in graded.results() {
+        let name = xml_text(&result.name(graded.conditions.epochs));
+        let mut suite = TestSuite::new(&name);
         suite.set_time(
             Duration::try_from(result.ended_at.duration_since(result.started_at))
                 .unwrap_or_default(),
         );
         let ran = AssertionResult {
-            kind: "runner".to_owned(),
+            kind: AssertionResult::RUNNER.to_owned(),
             pass: true,
             ..AssertionResult::default()
         };
@@ -25,8 +26,11 @@ pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
             .as_deref()
             .unwrap_or(std::slice::from_ref(&ran));
         for (number, outcome) in (1..).zip(outcomes) {
-            let mut test = TestCase::new(format!("{number} {}", outcome.kind), status(outcome));
-            test.set_classname(xml_text(&result.case_id));
+            let mut test = TestCase::new(
+                xml_text(&format!("{number} {}", outcome.kind)),
+                status(outcome, result.status),
+            );
+            test.set_classname(&name);
             suite.add_test_case(test);
         }
         report.add_test_suite(suite);
@@ -34,11 +38,14 @@ pub fn render(graded: &[Graded]) -> anyhow::Result<String> {
     Ok(report.to_string()?)
 }
 
-fn status(outcome: &AssertionResult) -> TestCaseStatus {
+fn status(outcome: &AssertionResult, of_trial: Status) -> TestCaseStatus {
     let mut status = match outcome {
         AssertionResult { skipped: true, .. } => TestCaseStatus::skipped(),
         AssertionResult { pass: true, .. } => return TestCaseStatus::success(),
-        AssertionResult { errored: true, .. } => TestCaseStatus::non_success(NonSuccessKind::Error),
+        // What fails in the wake of an error is no failure of the agent's.
+        _ if outcome.errored || of_trial == Status::Error => {
+            TestCaseStatus::non_success(NonSuccessKind::Error)
+        }
         AssertionResult { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     status.set_message(xml_text(&outcome.message));

@@ -1,64 +1,113 @@
-//! One run's reports: `report.json` as Go Nexus writes it, a summary, JUnit XML and a page.
+//! One run's reports: `report.json` with all that Go Nexus writes, a summary, JUnit XML and a page.
 
-mod html;
+pub mod html;
 mod junit;
+mod scores;
+mod summary;
 mod transcript;
+mod trial;
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-pub use transcript::Transcript;
 
-use super::assertions::AssertionResult;
-use super::grade::Graded;
-use crate::stderr::one_line;
+use self::scores::Scores;
+pub use self::scores::Summary;
+pub use self::transcript::Transcript;
+pub use self::trial::{CaseResult, Printout, Section, Status, Trial};
+use crate::env::variable;
+use crate::shard::Shard;
+use crate::{bundle, output, stderr, text};
 
 pub const JSON_FILE: &str = "report.json";
 pub const SCHEMA_VERSION: &str = "1";
 
-/// `Case` is borrowed when a report is written, and owned when one is read.
-#[derive(Serialize, Deserialize)]
-pub struct Report<Case> {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
     pub schema_version: String,
     #[serde(default)]
     generated_at: Timestamp,
     #[serde(default)]
     pub run_id: String,
-    #[serde(default)]
-    mode: String,
+    #[serde(flatten)]
+    pub conditions: Conditions,
     pub summary: Summary,
-    pub cases: Option<Vec<Case>>,
+    #[serde(skip_deserializing)]
+    scores: Scores,
+    /// One for each trial.
+    pub cases: Option<Vec<CaseResult>>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+/// What a run's trials have in common.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Summary {
-    pub total: usize,
-    pub passed: usize,
-    pub failed: usize,
+pub struct Conditions {
+    pub mode: String,
+    /// Who worked on the tasks, if there were any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// As `--model` gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub epochs: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CaseResult {
-    pub case_id: String,
-    pub pass: bool,
-    pub started_at: Timestamp,
-    pub ended_at: Timestamp,
-    pub assertions: Option<Vec<AssertionResult>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub counts: BTreeMap<String, u64>,
-}
-
-impl CaseResult {
-    pub fn outcomes(&self) -> &[AssertionResult] {
-        self.assertions.as_deref().unwrap_or_default()
+impl Report {
+    /// `path` is a report's own file, or its folder.
+    pub fn load(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() {
+            path.join(JSON_FILE)
+        } else {
+            path.to_owned()
+        };
+        let mut report: Self = serde_json::from_str(&text::read_file(&path, usize::MAX)?)
+            .with_context(|| format!("{} is not a report", path.display()))?;
+        ensure!(
+            report.schema_version == SCHEMA_VERSION,
+            "{} has schema_version {:?}, not {SCHEMA_VERSION:?}",
+            path.display(),
+            report.schema_version
+        );
+        report.conditions.epochs = report.conditions.epochs.max(1);
+        report
+            .cases
+            .iter_mut()
+            .flatten()
+            .for_each(CaseResult::complete);
+        Ok(report)
     }
+
+    pub fn results(&self) -> &[CaseResult] {
+        self.cases.as_deref().unwrap_or_default()
+    }
+}
+
+/// The reports that a path stands for, oldest first: itself, or else the runs in it.
+pub fn runs_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() || path.join(JSON_FILE).exists() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let runs = folders_with(path, JSON_FILE);
+    ensure!(!runs.is_empty(), "there is no report in {}", path.display());
+    Ok(runs)
+}
+
+pub fn folders_with(reports: &Path, file: &str) -> Vec<PathBuf> {
+    let runs = reports
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut runs: Vec<_> = runs.filter(|run| run.join(file).exists()).collect();
+    runs.sort();
+    runs
 }
 
 /// Creates a folder that is named for the time, and that no other run shares.
@@ -83,12 +132,9 @@ pub fn new_folder(reports: &Path) -> Result<PathBuf> {
     anyhow::bail!(failed())
 }
 
-pub fn write<'a>(
-    folder: &Path,
-    mode: &str,
-    graded: &'a [Graded],
-) -> Result<Report<&'a CaseResult>> {
-    let passed = graded.iter().filter(|case| case.result.pass).count();
+/// Writes the reports, prints the summary, and says whether every trial passed.
+pub fn publish(folder: &Path, conditions: Conditions, trials: &[Trial]) -> Result<bool> {
+    let results: Vec<_> = trials.iter().map(|trial| &trial.result).collect();
     let report = Report {
         schema_version: SCHEMA_VERSION.to_owned(),
         generated_at: Timestamp::now(),
@@ -97,54 +143,22 @@ pub fn write<'a>(
             .unwrap_or_default()
             .to_string_lossy()
             .into_owned(),
-        mode: mode.to_owned(),
-        summary: Summary {
-            total: graded.len(),
-            passed,
-            failed: graded.len() - passed,
-        },
-        cases: Some(graded.iter().map(|case| &case.result).collect()),
+        conditions,
+        summary: Summary::of(&results),
+        scores: Scores::of(&results),
+        cases: Some(results.into_iter().cloned().collect()),
     };
     for (name, content) in [
-        (JSON_FILE, serde_json::to_string_pretty(&report)? + "\n"),
-        ("summary.txt", report.summary_text(false)),
-        ("junit.xml", junit::render(graded)?),
-        ("report.html", html::render(&report, graded)?),
+        ("summary.txt", summary::render(&report, false)),
+        ("junit.xml", junit::render(&report)?),
+        ("report.html", html::of_report(&report, trials)?),
     ] {
-        let path = folder.join(name);
-        fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))?;
+        bundle::replace_file(&folder.join(name), &content)?;
     }
-    Ok(report)
-}
-
-impl Report<&CaseResult> {
-    pub fn summary_text(&self, colour: bool) -> String {
-        let mut text = String::new();
-        for case in self.cases.iter().flatten() {
-            let (word, shade) = if case.pass {
-                ("PASS", 32)
-            } else {
-                ("FAIL", 31)
-            };
-            let word = if colour {
-                format!("\x1b[{shade}m{word}\x1b[0m")
-            } else {
-                word.to_owned()
-            };
-            text += &format!("{word} {}\n", one_line(&case.case_id));
-            for outcome in case
-                .outcomes()
-                .iter()
-                .filter(|outcome| !outcome.pass || outcome.skipped || outcome.partly_skipped)
-            {
-                text += &format!("     {}: {}\n", outcome.kind, one_line(&outcome.message));
-            }
-        }
-        let Summary {
-            total,
-            passed,
-            failed,
-        } = self.summary;
-        text + &format!("{passed} passed, {failed} failed, {total} in all\n")
-    }
+    // Last, since it marks the folder as a finished run.
+    bundle::replace_json(&folder.join(JSON_FILE), &report)?;
+    let colour = std::io::stdout().is_terminal() && variable("NO_COLOR").is_none();
+    output::stdout(summary::render(&report, colour).as_bytes())?;
+    stderr::say(format_args!("report: {}", folder.join(JSON_FILE).display()));
+    Ok(report.summary.passed == report.summary.total)
 }

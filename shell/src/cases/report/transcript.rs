@@ -4,28 +4,48 @@ use std::collections::BTreeMap;
 
 use nexus_contract::events::{Author, Event, OpenCalls};
 use nexus_contract::tally::Tokens;
+use serde::{Deserialize, Serialize};
 
 use crate::journal::{Line, millis_between};
+use crate::text;
 
-const MAX_ENTRIES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 16 << 10;
+const MIN_TEXT_BYTES: usize = 128;
+const MIN_ENTRIES: usize = 6;
+/// What an entry adds to the page, with a little of its text.
+const BYTES_PER_ENTRY: usize = 600;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Transcript {
     pub entries: Vec<TranscriptEntry>,
     /// Entries from the middle of a long run that are not shown.
     pub omitted: usize,
+    #[serde(skip)]
     pub tokens: Tokens,
+    #[serde(skip)]
     pub cost_usd: f64,
     pub total_ms: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaker {
+    User,
+    Model,
+    Tool,
+    Answer,
+    #[default]
+    Notice,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TranscriptEntry {
-    /// `user`, `model`, `tool`, `answer` or `notice`.
-    pub actor: &'static str,
+    pub speaker: Speaker,
     pub title: String,
     pub text: String,
+    pub reasoning: String,
     pub result: String,
     pub error: String,
     pub conversation: u32,
@@ -46,9 +66,9 @@ impl Transcript {
             let previous =
                 std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
             let now = transcript.total_ms;
-            let entry = |actor, title: &str, text: &str| TranscriptEntry {
-                actor,
-                title: title.to_owned(),
+            let entry = |speaker, title: &str, text: &str| TranscriptEntry {
+                speaker,
+                title: text::clip(title),
                 text: shorten(text),
                 conversation: line.conversation,
                 depth: line.depth,
@@ -60,9 +80,9 @@ impl Transcript {
             transcript.tokens += Tokens::billed_for(&event);
             let entries = &mut transcript.entries;
             match event {
-                Event::Input(input) => entries.push(entry("user", "User", &input.content)),
+                Event::Input(input) => entries.push(entry(Speaker::User, "User", &input.content)),
                 Event::SubagentStarted(started) => {
-                    entries.push(entry("user", "Task", &started.task))
+                    entries.push(entry(Speaker::User, "Task", &started.task))
                 }
                 Event::LlmRequest(_) => {
                     asked_at.insert(line.conversation, now);
@@ -76,7 +96,8 @@ impl Transcript {
                     let start_ms = asked_at.remove(&line.conversation).unwrap_or(previous);
                     entries.push(TranscriptEntry {
                         start_ms,
-                        ..entry("model", &title, &response.content)
+                        reasoning: shorten(&response.reasoning),
+                        ..entry(Speaker::Model, &title, &response.content)
                     });
                     transcript.cost_usd += response.cost_usd;
                 }
@@ -84,15 +105,15 @@ impl Transcript {
                     let title = format!("{}: attempt {} failed", failed.model, failed.attempt);
                     entries.push(TranscriptEntry {
                         error: shorten(&failed.error),
-                        ..entry("notice", &title, "")
+                        ..entry(Speaker::Notice, &title, "")
                     });
                 }
                 Event::ToolInvoke(invoke) | Event::ToolRefused(invoke) => {
                     open_calls.open(&invoke, entries.len());
                     entries.push(entry(
-                        "tool",
+                        Speaker::Tool,
                         &invoke.name,
-                        invoke.arguments.as_deref().map_or("", |raw| raw.get()),
+                        &readable(invoke.arguments.as_deref().map_or("", |raw| raw.get())),
                     ));
                 }
                 Event::ToolResult(result) => {
@@ -103,19 +124,64 @@ impl Transcript {
                     }
                 }
                 Event::Output(output) if output.role == Author::Assistant => {
-                    entries.push(entry("answer", "Answer", &output.content))
+                    entries.push(entry(Speaker::Answer, "Answer", &output.content))
                 }
-                Event::Output(output) => entries.push(entry("notice", "Notice", &output.content)),
+                Event::Output(output) => {
+                    entries.push(entry(Speaker::Notice, "Notice", &output.content))
+                }
                 _ => {}
             }
         }
-        transcript.omitted = transcript.entries.len().saturating_sub(MAX_ENTRIES);
-        if transcript.omitted > 0 {
-            transcript
-                .entries
-                .drain(MAX_ENTRIES / 2..MAX_ENTRIES / 2 + transcript.omitted);
-        }
         transcript
+    }
+
+    /// Of a script that stood in for the agent.
+    pub fn of_script(instruction: &str, title: &str, output: &str) -> Self {
+        let entry = |speaker, title: &str, text| TranscriptEntry {
+            speaker,
+            title: title.to_owned(),
+            text: shorten(text),
+            ..TranscriptEntry::default()
+        };
+        Self {
+            entries: vec![
+                entry(Speaker::User, "User", instruction),
+                entry(Speaker::Tool, title, output),
+            ],
+            ..Self::default()
+        }
+    }
+
+    /// Drops entries from the middle, and then cuts the longest texts, to fit in about so many bytes.
+    pub fn trim(&mut self, bytes: usize) {
+        let kept = (bytes / BYTES_PER_ENTRY).max(MIN_ENTRIES);
+        let excess = self.entries.len().saturating_sub(kept);
+        if excess > 0 {
+            self.entries.drain(kept / 2..kept / 2 + excess);
+            self.entries.shrink_to_fit();
+            self.omitted += excess;
+        }
+        let texts = self.entries.iter_mut().flat_map(|it| {
+            [
+                &mut it.text,
+                &mut it.reasoning,
+                &mut it.result,
+                &mut it.error,
+            ]
+        });
+        let (mut texts, mut longest) = (texts.collect::<Vec<_>>(), MAX_TEXT_BYTES);
+        while longest > MIN_TEXT_BYTES
+            && texts
+                .iter()
+                .map(|text| text.len().min(longest))
+                .sum::<usize>()
+                > bytes * 2 / 3
+        {
+            longest /= 2;
+        }
+        texts
+            .iter_mut()
+            .for_each(|text| text::shorten(text, longest));
     }
 
     /// A moment or a length as a share of the run, for the timeline.
@@ -130,9 +196,20 @@ impl TranscriptEntry {
     }
 }
 
+/// A call's arguments, with the line breaks of a command or a file as they really are.
+fn readable(arguments: &str) -> String {
+    let Ok(named) = serde_json::from_str::<serde_json::Map<_, _>>(arguments) else {
+        return arguments.to_owned();
+    };
+    let line = |(name, value): (&String, &serde_json::Value)| match value.as_str() {
+        Some(text) => format!("{name}: {text}"),
+        None => format!("{name}: {value}"),
+    };
+    named.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 fn shorten(text: &str) -> String {
-    match text.split_at(text.floor_char_boundary(MAX_TEXT_BYTES)) {
-        (whole, "") => whole.to_owned(),
-        (head, rest) => format!("{head}\n[… {} more bytes in the journal]", rest.len()),
-    }
+    let mut text = text.to_owned();
+    text::shorten(&mut text, MAX_TEXT_BYTES);
+    text
 }

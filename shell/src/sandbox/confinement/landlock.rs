@@ -4,7 +4,6 @@
 //! other and nothing else, while the other threads stay free to watch and answer them. Checks have
 //! such a thread too. The agent's domain lies inside theirs, so they reach it and it cannot reach them.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, Gid, SeekFrom, Uid};
@@ -34,6 +34,7 @@ pub struct Copier<'a> {
     target: &'a Dir,
     /// Where each file with several names was first put.
     linked: HashMap<(u64, u64), PathBuf>,
+    keeps_outward_links: bool,
     /// The entry in hand, or the one that failed.
     pub at: PathBuf,
     /// Each with a clause that says why.
@@ -46,6 +47,7 @@ impl<'a> Copier<'a> {
             origin,
             target,
             linked: HashMap::new(),
+            keeps_outward_links: true,
             at: PathBuf::new(),
             skipped: Vec::new(),
         }
@@ -55,7 +57,10 @@ impl<'a> Copier<'a> {
         self.contents(source, self.target)
     }
 
+    /// Leaves out any link that may lead out of the entry, where it could pass off the target's
+    /// own files as the source's.
     pub fn copy_entry(&mut self, source: &Dir, name: &Path) -> io::Result<()> {
+        self.keeps_outward_links = false;
         name.clone_into(&mut self.at);
         self.entry(source, self.target, name)
     }
@@ -93,6 +98,13 @@ impl<'a> Copier<'a> {
         let metadata = source.symlink_metadata(name)?;
         if metadata.is_symlink() {
             let link = source.read_link_contents(name)?;
+            let climbs = link
+                .components()
+                .filter(|part| *part == Component::ParentDir);
+            let may_lead_out = link.is_absolute() || climbs.count() + 1 >= self.at.iter().count();
+            if may_lead_out && !self.keeps_outward_links {
+                return Ok(());
+            }
             replacing(target, name, || target.symlink_contents(&link, name))?;
             let own = |(uid, gid)| {
                 rustix::fs::chownat(

@@ -89,6 +89,16 @@ impl Environment {
         }
     }
 
+    /// Leaves in its place one that has not started, and that knows only the policy and the tier.
+    pub fn take(&mut self) -> Self {
+        let blank = Self {
+            policy: Arc::clone(&self.policy),
+            tier: self.tier,
+            ..Self::default()
+        };
+        std::mem::replace(self, blank)
+    }
+
     /// Lets another agent's session go on in the same namespaces.
     pub fn pass_to(&mut self, session: &Path) {
         session.clone_into(&mut self.session);

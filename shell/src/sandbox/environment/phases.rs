@@ -10,6 +10,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
 use super::copy::{Copier, Origin};
+use super::host::{HOME_FOLDER, TEMP_FOLDER};
 use super::proxy::Hosts;
 use super::{Environment, workspace};
 use crate::deadline::Deadline;
@@ -44,9 +45,9 @@ pub struct Hidden<'a> {
     pub results: Option<&'a Path>,
 }
 
-pub struct HiddenFolders {
-    pub tests: Option<Dir>,
-    pub results: Option<Dir>,
+struct HiddenFolders {
+    tests: Option<Dir>,
+    results: Option<Dir>,
 }
 
 impl Environment {
@@ -63,12 +64,9 @@ impl Environment {
         self.enter(false, Vec::new()).map(drop)
     }
 
-    /// Whatever the agent left running goes on, and can reach nothing that is `hidden`.
-    pub fn begin_checks(
-        &mut self,
-        actor: Actor,
-        hidden: &Hidden,
-    ) -> Result<HiddenFolders, Failure> {
+    /// Whatever the agent left running goes on, and can reach nothing that is `hidden`. Gives
+    /// the folder of results.
+    pub fn begin_checks(&mut self, actor: Actor, hidden: &Hidden) -> Result<Option<Dir>, Failure> {
         self.keeper(Deadline::after(PATIENCE))?;
         self.set_actor(actor);
         let failed = |error| Failure::host_fault("cannot set up the checks", &error);
@@ -82,7 +80,7 @@ impl Environment {
             let copy = |source| self.copy(source, tests);
             hidden.tests.iter().try_for_each(copy).map_err(failed)?;
         }
-        Ok(folders)
+        Ok(folders.results)
     }
 
     fn hide_in_mounts(&mut self, hidden: &Hidden) -> io::Result<HiddenFolders> {
@@ -126,7 +124,7 @@ impl Environment {
 
     fn settle_checks_in(&mut self, folder: &Dir, path: PathBuf) -> io::Result<()> {
         self.checks_folder = Some(path);
-        [super::host::HOME_FOLDER, super::host::TEMP_FOLDER]
+        [HOME_FOLDER, TEMP_FOLDER]
             .iter()
             .try_for_each(|name| folder.create_dir(name))
     }

@@ -37,27 +37,12 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn named_by_operator(folder: &Path) -> Self {
+    /// A case's own must be known to lie inside the case.
+    pub fn at(folder: &Path) -> Self {
         Self {
             path: paths::resolve(folder),
             suits_overlay: Arc::default(),
         }
-    }
-
-    /// The folder `inner` of a case, if it has one. A case is as untrusted as its config, and a
-    /// link could name any folder on the host.
-    pub fn of_case(case: &Path, inner: &str) -> Result<Option<Self>, String> {
-        let folder = case.join(inner);
-        let is_linked = folder
-            .ancestors()
-            .take_while(|part| *part != case)
-            .any(Path::is_symlink);
-        if is_linked && folder.exists() {
-            return Err(format!(
-                "{inner} is behind a link; copy the files, or pass --workspace"
-            ));
-        }
-        Ok(folder.is_dir().then(|| Self::named_by_operator(&folder)))
     }
 
     /// Absolute, with links resolved.

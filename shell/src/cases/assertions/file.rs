@@ -1,0 +1,217 @@
+//! Reads `assertions.yaml`. Go Nexus passes over unknown keys, so its cases may have any. But one
+//! that may be an assertion, misplaced or misspelt, would let every answer pass, and is refused.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use nexus_contract::json::drop_needless_points;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Assertion, Assertions, KINDS, written};
+use crate::bundle::{ASSERTIONS_FILE, CASE_FILE};
+use crate::cases::blame::Flaw;
+use crate::folder::{self, Folder, SMALL_FILE};
+use crate::stderr::Warnings;
+
+const MAX_ASSERTIONS: usize = 1000;
+const LISTS: [&str; 2] = ["deterministic", "semantic"];
+/// The keys whose values are the user's own data.
+const FREE_FORM: [&str; 3] = ["args", "json_schema", "where"];
+/// Wherever one of these stands, an assertion was meant.
+const TELLING_KEYS: [&str; 21] = [
+    "arg_keys",
+    "args",
+    "args_regex",
+    "assertions",
+    "bounds",
+    "contains",
+    "count",
+    "count_tolerance",
+    "equals",
+    "json_schema",
+    "kind",
+    "max",
+    "max_input_tokens",
+    "max_output_tokens",
+    "min",
+    "p50_ms",
+    "p95_ms",
+    "regex",
+    "rubric",
+    "threshold",
+    "where",
+];
+
+type Spec = Map<String, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(expecting = "a mapping with the lists `deterministic` and `semantic`")]
+struct File {
+    deterministic: Option<Vec<Spec>>,
+    semantic: Option<Vec<Value>>,
+    #[serde(flatten)]
+    others: Spec,
+}
+
+impl Assertions {
+    /// What is wrong with the assertions themselves is a [`Flaw`].
+    pub fn load(case: &Folder) -> Result<Self> {
+        let (text, about) = (
+            case.text(ASSERTIONS_FILE, SMALL_FILE)?,
+            case.yaml(CASE_FILE, SMALL_FILE)?,
+        );
+        let read = || {
+            refuse_in_case_file(&about)?;
+            Self::parse(&text, &case.path().join(ASSERTIONS_FILE))
+        };
+        read().map_err(|error| Flaw(format!("{error:#}")).into())
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        let mut tree: serde_yaml::Value = folder::parse_yaml(text, path)?;
+        let file = written::restore(&mut tree, text)
+            .and_then(|()| tree.apply_merge())
+            .and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
+        let path = path.display().to_string();
+        let File {
+            deterministic,
+            semantic,
+            others,
+        } = file.context(path.clone())?.unwrap_or_default();
+        let (specs, rubrics) = (
+            deterministic.unwrap_or_default(),
+            semantic.unwrap_or_default(),
+        );
+        ensure!(
+            specs.len() + rubrics.len() <= MAX_ASSERTIONS,
+            "{path} has over {MAX_ASSERTIONS} assertions"
+        );
+
+        let mut warnings = Warnings::new(Some(&path));
+        let listed: Vec<_> = specs
+            .iter()
+            .chain(rubrics.iter().filter_map(Value::as_object))
+            .collect();
+        for (key, value) in &others {
+            ensure!(
+                !is_telling(key) && !resembles(key, LISTS) && !holds_assertion(value, &listed),
+                "{path}: `{key}` is outside the lists, where it would check nothing; an assertion starts with `- ` under `deterministic:` or `semantic:`"
+            );
+            warnings.write(&format!("the unknown key `{key}` is ignored"));
+        }
+        let deterministic = specs.into_iter().enumerate().map(|(index, spec)| {
+            read_assertion(spec, &mut warnings)
+                .with_context(|| format!("{path}: deterministic[{index}]"))
+        });
+        let deterministic = deterministic.collect::<Result<_>>()?;
+        let rubrics = rubrics.iter().enumerate().map(|(index, spec)| {
+            read_rubric(spec).with_context(|| format!("{path}: semantic[{index}]"))
+        });
+        Ok(Self {
+            deterministic,
+            rubrics: rubrics.collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn read_assertion(
+    mut spec: Spec,
+    warnings: &mut Warnings,
+) -> Result<(&'static str, Box<dyn Assertion>)> {
+    spec.retain(|_, value| !value.is_null());
+    for (_, setting) in spec
+        .iter_mut()
+        .filter(|(key, _)| !FREE_FORM.contains(&key.as_str()))
+    {
+        drop_needless_points(setting);
+    }
+    let kind = spec.shift_remove("kind").unwrap_or_default();
+    let unknown = || {
+        format!(
+            "unknown kind {kind}; use one of {}",
+            KINDS.map(|(name, _)| name).join(", ")
+        )
+    };
+    let (name, parse) = KINDS
+        .into_iter()
+        .find(|(name, _)| kind == *name)
+        .with_context(unknown)?;
+    let (assertion, known) = parse(&spec).context(name)?;
+    let has_known_key = spec.keys().any(|key| known.contains(key));
+    for (key, value) in spec.iter().filter(|(key, _)| !known.contains(key)) {
+        // A number may be a limit. Beside no known key, anything but text may be the whole point.
+        let is_remark = value.is_string() || has_known_key && !value.is_number();
+        ensure!(
+            is_remark
+                && !resembles(key, known.iter().map(String::as_str))
+                && !is_telling(key)
+                && !holds_assertion(value, &[]),
+            "{name} has no key `{key}`, so that would check nothing; it has {}",
+            known.join(", ")
+        );
+        warnings.write(&format!("the unknown key `{key}` of {name} is ignored"));
+    }
+    Ok((name, assertion))
+}
+
+fn read_rubric(spec: &Value) -> Result<String> {
+    let keys = spec.as_object().into_iter().flat_map(Map::keys);
+    let mut misplaced = keys
+        .filter(|key| is_telling(key) && !["kind", "rubric", "threshold"].contains(&key.as_str()));
+    if misplaced.next().is_some() || KINDS.iter().any(|(kind, _)| spec["kind"] == *kind) {
+        bail!("the judge does not check this; move it under `deterministic:`");
+    }
+    let rubric = spec
+        .as_str()
+        .or(spec["rubric"].as_str())
+        .filter(|rubric| !rubric.trim().is_empty());
+    rubric.map(String::from).context("it needs a `rubric`")
+}
+
+fn refuse_in_case_file(about: &serde_yaml::Mapping) -> Result<()> {
+    let mut keys = about.keys().filter_map(serde_yaml::Value::as_str);
+    match keys.find(|key| LISTS.contains(key) || *key == "assertions") {
+        Some(key) => {
+            bail!("{CASE_FILE}: `{key}` would check nothing there; move it to {ASSERTIONS_FILE}")
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_telling(key: &str) -> bool {
+    TELLING_KEYS.contains(&key)
+        || LISTS.contains(&key)
+        || KINDS.iter().any(|(kind, _)| *kind == key)
+}
+
+/// A mapping that is merged into one that is `listed` only holds an anchor.
+fn holds_assertion(value: &Value, listed: &[&Spec]) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| holds_assertion(item, listed)),
+        Value::Object(spec) => {
+            let is_in = |other: &&Spec| {
+                let mut settings = spec.iter().filter(|(key, _)| *key != "kind").peekable();
+                let is_bare = settings.peek().is_none();
+                spec.keys().all(|key| other.contains_key(key))
+                    && (is_bare || settings.any(|(key, value)| other[key] == *value))
+            };
+            let is_assertion = spec.keys().any(|key| {
+                ["kind", "rubric"].contains(&key.as_str())
+                    || KINDS.iter().any(|(kind, _)| kind == key)
+            });
+            if is_assertion {
+                return !listed.iter().any(is_in);
+            }
+            spec.values().any(|inner| holds_assertion(inner, listed))
+        }
+        _ => false,
+    }
+}
+
+fn resembles<'a>(key: &str, names: impl IntoIterator<Item = &'a str>) -> bool {
+    let key = crate::text::clip(key).to_lowercase();
+    names
+        .into_iter()
+        .any(|name| strsim::normalized_damerau_levenshtein(&key, name) >= 0.6)
+}

@@ -1,0 +1,308 @@
+//! Runs one case, live or from its recording, and applies its assertions.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use super::assertions::{AssertionResult, Assertions, Evidence};
+use super::blame::{Blame, Flaw};
+use super::checks::{Checker, Checks, Examination};
+use super::grader::Grader;
+use super::judge::Judge;
+use super::report::Trial;
+use super::selection::Case;
+use super::sources::Sources;
+use super::{RunOptions, go_journal};
+use crate::bundle::{self, About, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
+use crate::deadline::Deadline;
+use crate::failure::ErrorCode;
+use crate::folder::{Folder, Listing, SMALL_FILE};
+use crate::journal::{Journal, Line};
+use crate::run::{self, CompletedRun, Settings, Trace, Venue};
+use crate::sandbox::Workspace;
+use crate::task::Task;
+use crate::wire::Response;
+use crate::{paths, replay, signals, stderr};
+
+/// What a replay does not read for itself.
+const UNREAD_PARTS: [&str; 2] = [WORKSPACE_FOLDER, TESTS_FOLDER];
+
+/// One run of a case.
+struct Attempt {
+    response: Response,
+    observed: Vec<Line>,
+    /// A live run's session, and its environment, where the checks run.
+    trace: Option<Trace>,
+}
+
+impl Grader<'_> {
+    pub(super) fn try_case(&self, case: &Case, trial: &mut Trial) -> Result<Vec<AssertionResult>> {
+        let RunOptions { live, full, .. } = *self.options;
+        let folder = case.open()?;
+        let about: About = folder.yaml(bundle::CASE_FILE, SMALL_FILE)?;
+        let assertions = Assertions::load(&folder)?;
+        let recorded = self.recording_of(case, &folder, trial.result.epoch)?;
+        let mut task = Task {
+            label: Some(case.id.clone()),
+            ..bundle::read_task(&folder, recorded.provenance())?
+        };
+        if live || self.options.model.is_some() {
+            task.default_role.clone_from(&self.options.model);
+        }
+
+        let mut attempt = if live {
+            self.run_case(&folder, &task)?
+        } else {
+            self.replay_case(case, &recorded, task.clone())?
+        };
+        let golden = recorded.journal.as_deref();
+        if let Some(golden) = golden.filter(|golden| golden.header.nexus.is_none()) {
+            go_journal::align(&mut attempt.observed, golden);
+        }
+        let timed = match golden {
+            Some(golden) if !live => &golden.lines,
+            _ => &attempt.observed,
+        };
+        trial.add_run("", &attempt.observed, timed);
+        let complaint = complaint_of_ending(&attempt.response, timed, about.expect_error)?;
+
+        let (stored, examination) = match &mut attempt.trace {
+            Some(trace) => {
+                let examination = Examination::new(
+                    &mut trace.environment,
+                    folder.dir(TESTS_FOLDER)?,
+                    self.settings,
+                );
+                (Checks::default(), Some(examination))
+            }
+            None => (Checks::load(&recorded.folder)?, None),
+        };
+        let judge = full.then(|| Judge::new(self.config, self.settings, &task));
+        let mut checker = Checker::new(stored, examination, judge);
+        let evidence = Evidence {
+            observed: &attempt.observed,
+            golden,
+            timed,
+            response: &attempt.response,
+        };
+        let ended_well = complaint.is_none();
+        let mut outcomes = Vec::from_iter(complaint);
+        outcomes.extend(assertions.apply(&evidence, &mut checker));
+        // A run that failed has no answer to pay a judge for.
+        if ended_well {
+            outcomes.extend(assertions.judge(&evidence, &mut checker));
+        }
+        let checks = checker.into_checks();
+        checks.show_in(trial);
+        if signals::caught().is_none() {
+            self.store_case(
+                case,
+                &task,
+                &attempt,
+                &checks,
+                trial.result.epoch,
+                ended_well,
+            )?;
+        }
+        Ok(outcomes)
+    }
+
+    /// The case's own, unless `--replay` has one.
+    fn recording_of(&self, case: &Case, folder: &Folder, epoch: u32) -> Result<Bundle> {
+        let RunOptions { live, update, .. } = *self.options;
+        ensure!(
+            !update || paths::resolve(&case.path).starts_with(paths::resolve(self.cases_dir)),
+            "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
+            case.path.display()
+        );
+        match self.tapes {
+            Some(tapes) if !live => Bundle::read(tapes.find(case, epoch)?),
+            // Recording again is the cure for a damaged recording, so one must not stand in its way.
+            _ if live && update => Ok(Bundle::read(folder.clone()).unwrap_or(Bundle {
+                folder: folder.clone(),
+                journal: None,
+            })),
+            _ => Bundle::read(folder.clone()),
+        }
+    }
+
+    fn run_case(&self, folder: &Folder, task: &Task) -> Result<Attempt> {
+        ensure!(
+            !task.inputs.is_empty(),
+            "{} lists no inputs",
+            bundle::INPUTS_FILE
+        );
+        let own = folder
+            .dir(WORKSPACE_FOLDER)?
+            .map(|_| Workspace::at(&folder.path().join(WORKSPACE_FOLDER)));
+        let settings = Settings {
+            workspace: own.or_else(|| self.settings.workspace.clone()),
+            ..self.settings.clone()
+        };
+        attempt(run::execute_in(
+            Venue::Graded,
+            task,
+            &settings,
+            Deadline::after(settings.timeout),
+        ))
+    }
+
+    fn replay_case(&self, case: &Case, recorded: &Bundle, mut task: Task) -> Result<Attempt> {
+        let recording = recorded.recording()?;
+        if recording.header.nexus.is_some() {
+            let files = case.files()?.within(&UNREAD_PARTS);
+            let (response, observed) = self.replay_run(case, recorded, &task, files)?;
+            return Ok(Attempt {
+                response,
+                observed,
+                trace: None,
+            });
+        }
+        let recorded_inputs = go_journal::inputs(recording);
+        if !recorded_inputs.is_empty() {
+            task.inputs = recorded_inputs;
+        }
+        task.script = Some(go_journal::script(recording));
+        ensure!(
+            !task.inputs.is_empty(),
+            "neither the journal nor {} holds an input",
+            bundle::INPUTS_FILE
+        );
+        let scripted = attempt(run::execute(
+            &task,
+            self.settings,
+            Deadline::after(self.settings.timeout),
+        ))?;
+        Ok(Attempt {
+            trace: None,
+            ..scripted
+        })
+    }
+
+    /// Replays one of our own recordings, which must still stand for the task and for `files`.
+    pub(super) fn replay_run(
+        &self,
+        case: &Case,
+        recorded: &Bundle,
+        task: &Task,
+        files: Listing,
+    ) -> Result<(Response, Vec<Line>)> {
+        let recording = recorded.recording()?;
+        let sources = Sources::load(&recorded.folder)?.unwrap_or_else(|| {
+            if !files.is_empty() {
+                stderr::warn(format_args!(
+                    "{}: its recording does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
+                    case.id, self.cure(case)
+                ));
+            }
+            Sources::of(files.clone())
+        });
+        self.freshness(&recording.lines)
+            .verify(&sources, &files, &case.id, &self.cure(case))?;
+        let (name, deadline) = (
+            recorded.folder.path().display().to_string(),
+            Deadline::after(self.settings.timeout),
+        );
+        let replayed = replay::replay(task, recording, &name, deadline, self.settings.ceilings)?;
+        if let Some(cause) = replayed
+            .response
+            .error
+            .as_ref()
+            .filter(|_| !replayed.matched)
+        {
+            ensure!(!cause.is_host_fault(), cause.clone());
+            bail!(Flaw(format!(
+                "{cause}; if that is meant, record it again with {}",
+                self.cure(case)
+            )));
+        }
+        Ok((
+            replayed.response,
+            replayed.observed.unwrap_or_else(|| recording.lines.clone()),
+        ))
+    }
+
+    fn store_case(
+        &self,
+        case: &Case,
+        task: &Task,
+        attempt: &Attempt,
+        checks: &Checks,
+        epoch: u32,
+        ended_well: bool,
+    ) -> Result<()> {
+        let updates = self.options.update && ended_well;
+        if let Some(trace) = attempt
+            .trace
+            .as_ref()
+            .filter(|_| updates || self.tapes.is_some())
+        {
+            let has_own_workspace = case.open()?.has(WORKSPACE_FOLDER);
+            let sources = self
+                .freshness(&attempt.observed)
+                .gather(case.files()?.within(&UNREAD_PARTS), !has_own_workspace)?;
+            if let Some(tapes) = self.tapes {
+                trace.publish(task, &tapes.place(case, epoch)?, |bundle| {
+                    sources.store(&bundle.join(JOURNAL_FOLDER))?;
+                    checks.store(bundle)
+                })?;
+            }
+            if updates {
+                bundle::replace_folder(&case.path.join(JOURNAL_FOLDER), |folder: &Path| {
+                    bundle::write_journal(folder, &trace.header(task), &trace.session.events)?;
+                    sources.store(folder)
+                })?;
+            }
+        }
+        if updates {
+            checks.store(&case.path)?;
+        }
+        Ok(())
+    }
+}
+
+fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
+    let observed = trace
+        .as_ref()
+        .map(|trace| Journal::read_lines(&trace.session.events))
+        .transpose()?
+        .unwrap_or_default();
+    Ok(Attempt {
+        response,
+        observed,
+        trace,
+    })
+}
+
+/// An error if there is nothing to check.
+fn complaint_of_ending(
+    response: &Response,
+    lines: &[Line],
+    expected: Option<ErrorCode>,
+) -> Result<Option<AssertionResult>> {
+    let failed = |message, errored| {
+        Ok(Some(AssertionResult {
+            errored,
+            ..AssertionResult::runner_error(message)
+        }))
+    };
+    match (&response.error, expected) {
+        (None, None) => Ok(None),
+        (None, Some(code)) => failed(
+            format!(
+                "the run succeeded, and {} has expect_error: {code}",
+                bundle::CASE_FILE
+            ),
+            false,
+        ),
+        // What the machine did to the run is not what a case expects of it.
+        (Some(error), Some(code)) if error.code == code && !error.is_host_fault() => Ok(None),
+        (Some(error), _) => match (
+            Blame::of(error, lines),
+            stderr::one_line(&error.to_string()),
+        ) {
+            (Blame::Setup, message) => bail!(message),
+            (blame, message) => failed(message, blame == Blame::Provider),
+        },
+    }
+}

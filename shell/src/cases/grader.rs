@@ -1,0 +1,83 @@
+//! Gives one trial its result, whatever goes wrong in it.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+
+use super::RunOptions;
+use super::agent::Agent;
+use super::assertions::AssertionResult;
+use super::blame::Flaw;
+use super::eval_config::EvalConfig;
+use super::report::Trial;
+use super::selection::Case;
+use super::sources::Freshness;
+use super::tapes::Tapes;
+use crate::image::Cache;
+use crate::journal::Line;
+use crate::run::Settings;
+use crate::{failure, signals};
+
+pub struct Grader<'a> {
+    pub options: &'a RunOptions,
+    pub settings: &'a Settings,
+    pub config: &'a EvalConfig,
+    pub agent: &'a Agent,
+    /// Of `--record` or of `--replay`.
+    pub tapes: Option<&'a Tapes>,
+    pub cache: &'a Cache,
+    pub cases_dir: &'a Path,
+}
+
+impl Grader<'_> {
+    pub fn grade(&self, case: &Case, epoch: u32) -> Trial {
+        let mut trial = Trial::named(&case.id, epoch);
+        trial.result.started_at = Timestamp::now();
+        let outcomes = failure::catch_panic(|| self.assess(case, &mut trial))
+            .map_err(anyhow::Error::from)
+            .flatten();
+        let stopped = signals::caught().map(|signal| format!("stopped by {signal}"));
+        trial.conclude(match (outcomes, stopped) {
+            // A check that a signal ended has not failed.
+            (_, Some(cause)) => vec![AssertionResult::runner_error(cause)],
+            (Ok(outcomes), None) => outcomes,
+            (Err(error), None) => vec![AssertionResult {
+                errored: !error.is::<Flaw>(),
+                ..AssertionResult::runner_error(format!("{error:#}"))
+            }],
+        });
+        trial.result.ended_at = Timestamp::now();
+        trial
+    }
+
+    fn assess(&self, case: &Case, trial: &mut Trial) -> Result<Vec<AssertionResult>> {
+        (trial.description, trial.result.tags) = case.about()?;
+        if signals::caught().is_some() {
+            bail!("it was not begun");
+        }
+        trial.digest = case.files()?.digest();
+        if case.is_task {
+            self.try_task(case, trial)
+        } else {
+            self.try_case(case, trial)
+        }
+    }
+
+    pub fn freshness<'a>(&'a self, lines: &'a [Line]) -> Freshness<'a> {
+        Freshness {
+            lines,
+            settings: self.settings,
+            cases_dir: self.cases_dir,
+        }
+    }
+
+    /// The flags that make a stale recording fresh.
+    pub fn cure(&self, case: &Case) -> String {
+        let storing = match self.tapes {
+            Some(tapes) => format!("--record {}", tapes.path.display()),
+            None => "--update".to_owned(),
+        };
+        format!("`run --case {} --live {storing}`", case.id)
+    }
+}

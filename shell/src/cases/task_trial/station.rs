@@ -1,0 +1,303 @@
+//! One of a task's machines, as the operator's grants and limits let it be.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cap_std::fs::{Permissions, PermissionsExt};
+use nexus_contract::duration;
+
+use crate::cases::checks::CommandResult;
+use crate::cases::grader::Grader;
+use crate::deadline::Deadline;
+use crate::effects::commands::Shell;
+use crate::folder::{Folder, Listing};
+use crate::harbor::{self, HealthCheck, Machine, Rewards, Role, Step};
+use crate::image::{self, Image, Owners};
+use crate::run::{Keep, Session, Settings};
+use crate::sandbox::{self, Actor, Environment, Hidden, Hosts, Isolation, NetworkUse, Policy};
+
+/// How long an entry point gets to start its services, if it never runs the command that it is given.
+const TO_ENTER: Duration = Duration::from_secs(2);
+/// Docker's least interval between health checks is 1 ms too.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Station<'a> {
+    /// Before the session, so that it ends first.
+    pub environment: Environment,
+    pub settings: Settings,
+    /// The task wants a network that the operator has not granted.
+    pub lacks_network: bool,
+    task: &'a Folder,
+    machine: &'a Machine,
+    image: Arc<Image>,
+    /// With the variables that are granted to the task, which its commands get only by name.
+    operators: Arc<Policy>,
+    _session: Session,
+}
+
+impl<'a> Station<'a> {
+    /// Checks that each of the `roles` can act on it, and starts nothing.
+    pub fn new(
+        grader: &Grader,
+        task: &'a Folder,
+        files: &Listing,
+        machine: &'a Machine,
+        roles: &[Role],
+        named: &[&str],
+    ) -> Result<Self> {
+        let operators = &grader.settings.policy;
+        ensure!(
+            operators.isolation != Isolation::Landlock,
+            "a task needs namespaces; leave out --isolation landlock"
+        );
+        let image = load_image(grader, machine, files)?;
+        let is_set_up = machine.health_check.is_some() || !image.facts.entrypoint.is_empty();
+        let own = machine.own_role();
+        let roles: Vec<_> = is_set_up.then_some(&own).into_iter().chain(roles).collect();
+        let network_use = match &roles[..] {
+            all if all.iter().all(|role| role.hosts == Hosts::AllGranted) => NetworkUse::All,
+            all if all.iter().all(|role| role.hosts == Hosts::Only(Vec::new())) => NetworkUse::None,
+            _ => NetworkUse::Part,
+        };
+        let workdirs = [&operators.workdir, &machine.workdir, &image.facts.workdir];
+        let mut policy = Policy {
+            image: Some(Arc::clone(&image)),
+            workdir: Some(
+                workdirs
+                    .into_iter()
+                    .find_map(Clone::clone)
+                    .unwrap_or("/".into()),
+            ),
+            network_use,
+            cpus: machine.cpus,
+            quotas: operators.quotas.narrowed(machine.memory, machine.disk),
+            // One image that cannot be mounted says nothing of the next.
+            probe: Arc::default(),
+            ..Policy::clone(operators)
+        };
+        policy
+            .command_variables
+            .retain(|name| !named.contains(&name.as_str()));
+        let settings = Settings {
+            policy: Arc::new(policy),
+            workspace: None,
+            ..grader.settings.clone()
+        };
+        let (session, _) = Session::create(&Keep::No)?;
+        let mut station = Self {
+            environment: session.environment(&settings),
+            settings,
+            lacks_network: network_use != NetworkUse::None && !operators.grants_some_network(),
+            task,
+            machine,
+            image,
+            operators: Arc::clone(operators),
+            _session: session,
+        };
+        let actors = roles
+            .iter()
+            .map(|role| station.actor(role))
+            .collect::<Result<Vec<_>>>()?;
+        let ids = |actor: &Actor| {
+            actor
+                .account
+                .as_ref()
+                .map(|account| (account.uid, account.gid))
+        };
+        ensure!(
+            sandbox::image_owners() == Owners::Shifted
+                || actors.windows(2).all(|pair| ids(&pair[0]) == ids(&pair[1])),
+            "its commands run as several users, and here an image has only one; run nexus as root to give it a range of ids"
+        );
+        station
+            .environment
+            .plan_phases(actors.into_iter().next().unwrap_or_default());
+        Ok(station)
+    }
+
+    fn actor(&self, role: &Role) -> Result<Actor> {
+        let account = match &role.user {
+            Some(user) => self.image.account(&user.to_string())?,
+            None => self.image.facts.account.clone(),
+        };
+        let wanted = self.machine.variables.iter().chain(&role.variables);
+        let variables = wanted.map(|(name, value)| Ok((name.clone(), self.expand(value)?)));
+        Ok(Actor {
+            account: Some(account),
+            variables: variables.collect::<Result<_>>()?,
+            hosts: role.hosts.clone(),
+        })
+    }
+
+    fn expand(&self, value: &str) -> Result<String> {
+        let Some((name, default)) = harbor::host_variable(value) else {
+            return Ok(value.to_owned());
+        };
+        let given = self.operators.granted_variable(name);
+        given
+            .or_else(|cause| default.map(String::from).ok_or(cause))
+            .map_err(|cause| anyhow!("it needs the variable {name}, and {cause}"))
+    }
+
+    /// Does what Docker and Harbor do before the first command.
+    pub fn start(&mut self) -> Result<()> {
+        let environment = &mut self.environment;
+        environment
+            .choose_tier(Deadline::after(Duration::from_secs(60)))?
+            .map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
+        for path in harbor::LOG_FOLDERS {
+            let share = |folder: cap_std::fs::Dir| {
+                folder.set_permissions(".", Permissions::from_mode(0o777))
+            };
+            environment
+                .folder_to_fill(path.as_ref())
+                .and_then(share)
+                .with_context(|| format!("cannot create {path}"))?;
+        }
+        if let entrypoint @ [_, ..] = &self.image.facts.entrypoint[..] {
+            // Harbor gives it a command that idles. Ours first says that its turn has come.
+            let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
+            let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
+            let script = format!(
+                "read -t {} < <({entrypoint} {idle} 3>&1 >/dev/null 2>&1)",
+                TO_ENTER.as_secs()
+            );
+            CommandResult::of(environment, Shell::Bash, &script, TO_ENTER * 10)
+                .context("its image's entry point")?;
+        }
+        if let Some(folder) = &self.machine.upload {
+            self.upload(folder, &self.environment.workdir())?;
+        }
+        self.machine
+            .health_check
+            .iter()
+            .try_for_each(|check| self.await_health(check))
+    }
+
+    pub fn act_as(&mut self, role: &Role) -> Result<()> {
+        Ok(self.environment.act_as(self.actor(role)?)?)
+    }
+
+    /// Copies a folder of the task.
+    pub fn upload(&mut self, folder: &str, target: &Path) -> Result<()> {
+        let source = self
+            .task
+            .dir(folder)?
+            .with_context(|| format!("it has no {folder}/"))?;
+        let copied = self
+            .environment
+            .folder_to_fill(target)
+            .and_then(|target| self.environment.copy(&source, &target));
+        copied.with_context(|| format!("cannot copy {folder}/ to {}", target.display()))
+    }
+
+    /// A task's own time limit, as far as the operator allows.
+    pub fn allowed(&self, timeout: Duration) -> Duration {
+        timeout.min(self.settings.ceilings.time)
+    }
+
+    pub fn run(&mut self, script: &str, timeout: Duration) -> Result<CommandResult> {
+        let timeout = self.allowed(timeout);
+        CommandResult::of(
+            &mut self.environment,
+            Shell::Bash,
+            &format!("exec 2>&1; {script}"),
+            timeout,
+        )
+    }
+
+    /// `path` is one of ours, and needs no quoting.
+    pub fn run_script(&mut self, path: &str, timeout: Duration) -> Result<CommandResult> {
+        self.run(
+            &format!("test -x {path} || chmod +x {path}; {path}"),
+            timeout,
+        )
+    }
+
+    pub fn await_health(&mut self, check: &HealthCheck) -> Result<()> {
+        let (deadline, mut failures) = (Deadline::after(self.settings.ceilings.time), 0);
+        loop {
+            let is_starting = deadline.elapsed() < check.start_period_sec.0;
+            let result = self.run(
+                &check.command,
+                check.timeout_sec.0.min(deadline.time_left()),
+            )?;
+            if result.exit_code == Some(0) {
+                return Ok(());
+            }
+            failures += u32::from(!is_starting);
+            let pause = if is_starting {
+                check.start_interval_sec
+            } else {
+                check.interval_sec
+            }
+            .0;
+            if !is_starting && failures >= check.retries || pause >= deadline.time_left() {
+                let last_words = result.last_words().map(|words| format!(", and {words}"));
+                bail!(
+                    "its health check never passed: `{}` {}{}",
+                    check.command,
+                    result.ending(),
+                    last_words.unwrap_or_default()
+                );
+            }
+            // A signal ends the pause, and then the next command.
+            let pause = Deadline::after(pause.max(SHORTEST_PAUSE));
+            while let Ok(slice) = pause.next_slice() {
+                std::thread::sleep(slice);
+            }
+        }
+    }
+
+    /// The inner error says why the tests gave no reward.
+    pub fn test(&mut self, step: &Step) -> Result<(CommandResult, Result<Rewards>)> {
+        let tests = step
+            .tests
+            .iter()
+            .filter_map(|folder| self.task.dir(folder).transpose());
+        let hidden = Hidden {
+            tests: &tests.collect::<Result<Vec<_>>>()?,
+            results: Some(harbor::RESULTS_FOLDER.as_ref()),
+        };
+        let results = self
+            .environment
+            .begin_checks(self.actor(&step.verifier)?, &hidden)?;
+        let ran = self.run_script(
+            &format!("/tests/{}", harbor::TEST_SCRIPT),
+            step.verifier.timeout,
+        )?;
+        let rewards = match (ran.exit_code, results) {
+            (Some(_), Some(results)) => Rewards::read(results),
+            _ => Err(anyhow!(
+                "the tests did not end within {}",
+                duration::format(self.allowed(step.verifier.timeout))
+            )),
+        };
+        Ok((ran, rewards))
+    }
+}
+
+fn load_image(grader: &Grader, machine: &Machine, files: &Listing) -> Result<Arc<Image>> {
+    if let Some(image) = grader
+        .settings
+        .policy
+        .image
+        .as_ref()
+        .filter(|_| !machine.image.holds_tests)
+    {
+        return Ok(Arc::clone(image));
+    }
+    let archive = grader.cache.prepared(&machine.image.key(files));
+    ensure!(
+        archive.exists(),
+        "its image is not in {}, or is out of date; run `nexus eval prepare --cases-dir {}`",
+        grader.cache.path().display(),
+        grader.cases_dir.display()
+    );
+    let image = image::load(&archive, grader.cache, sandbox::image_owners());
+    image
+        .map(Arc::new)
+        .context("cannot use its image; make it again with `nexus eval prepare --force`")
+}

@@ -1,0 +1,123 @@
+//! `nexus eval view`: a recording as the report's page shows it.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::assertions::AssertionResult;
+use super::blame::Blame;
+use super::checks::Checks;
+use super::ledger;
+use super::report::{Trial, html};
+use super::task_trial::Tape;
+use crate::bundle::JOURNAL_FOLDER;
+use crate::folder::Folder;
+use crate::journal::{HEADER_FILE, Journal, RunEnd};
+use crate::{output, paths, stderr};
+
+/// As deep as a trial lies in the folder of `--record`.
+const MAX_DEPTH: usize = 3;
+const USUAL_FILE: &str = "recording.html";
+
+#[derive(Args)]
+pub struct ViewOptions {
+    /// A recording, a case, a kept session, a folder of such, or the folder of one run's reports
+    #[arg(value_name = "DIR")]
+    recording: PathBuf,
+    /// Of a folder with several, only this case or task
+    #[arg(long, value_name = "ID", value_parser = super::selection::case_id)]
+    case: Option<String>,
+    /// Where the page goes [default: stdout, or recording.html if that is a terminal]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn view(options: &ViewOptions) -> Result<()> {
+    let path = paths::expand_home(&options.recording);
+    let top = Folder::open(&path)?;
+    let mut trials = Vec::new();
+    if top.has(ledger::FILE) {
+        let is_wanted = |trial: &Trial| {
+            options
+                .case
+                .as_ref()
+                .is_none_or(|id| trial.result.case_id == *id)
+        };
+        trials.extend(ledger::read(&path, html::MAX_TRIAL_BYTES, is_wanted)?.into_values());
+    } else {
+        let found = recordings_in(
+            options.case.as_ref().map_or(top.clone(), |id| top.join(id)),
+            0,
+        );
+        for folder in &found {
+            trials
+                .push_mut(show(folder)?)
+                .trim(html::share(found.len()));
+        }
+    }
+    ensure!(
+        !trials.is_empty(),
+        "there is no such recording in {}; make one with --record",
+        path.display()
+    );
+    let share = html::share(trials.len());
+    trials.iter_mut().for_each(|trial| trial.trim(share));
+
+    let page = html::of_recordings(&trials)?;
+    let usual = || std::io::stdout().is_terminal().then(|| USUAL_FILE.into());
+    match options.out.clone().or_else(usual) {
+        Some(file) => {
+            std::fs::write(&file, page)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            stderr::say(format_args!("page: {}", file.display()));
+        }
+        None => output::stdout(page.as_bytes())?,
+    }
+    Ok(())
+}
+
+fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
+    if folder.has(Tape::FILE) || folder.join(JOURNAL_FOLDER).has(HEADER_FILE) {
+        return vec![folder];
+    }
+    let names = if depth < MAX_DEPTH {
+        folder.names()
+    } else {
+        Vec::new()
+    };
+    let inner = names.into_iter().filter(|name| folder.dir(name).is_ok());
+    inner
+        .flat_map(|name| recordings_in(folder.join(name), depth + 1))
+        .collect()
+}
+
+fn show(folder: &Folder) -> Result<Trial> {
+    let mut trial = Trial::named(&folder.path().display().to_string(), 1);
+    let mut add_run = |title: &str, bundle: &Folder| {
+        let Journal { lines, .. } = Journal::load(&bundle.join(JOURNAL_FOLDER))?;
+        trial.add_run(title, &[], &lines);
+        anyhow::Ok(lines)
+    };
+    if folder.has(Tape::FILE) {
+        let tape = Tape::load(folder)?;
+        tape.runs(folder)
+            .try_for_each(|(title, run)| add_run(title, &run).map(drop))?;
+        let outcome = tape.grade(&mut trial);
+        trial.conclude(vec![outcome]);
+        return Ok(trial);
+    }
+    let lines = add_run("", folder)?;
+    let checks = Checks::load(folder)?;
+    checks.show_in(&mut trial);
+    trial.printouts.extend(checks.verdicts());
+    let failure = lines
+        .last()
+        .and_then(|line| line.parse::<RunEnd>().ok()?.error);
+    trial.conclude(Vec::from_iter(failure.map(|failure| AssertionResult {
+        errored: Blame::of(&failure, &lines) != Blame::Agent,
+        ..AssertionResult::runner_error(failure.to_string())
+    })));
+    Ok(trial)
+}

@@ -1,0 +1,187 @@
+//! `task.toml`, with Harbor's names and defaults. As there, an unknown key is passed over.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub type Variables = BTreeMap<String, String>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub task: Package,
+    pub metadata: toml::Table,
+    pub agent: AgentTable,
+    pub verifier: VerifierTable,
+    pub environment: EnvironmentTable,
+    pub solution: SolutionTable,
+    pub multi_step_reward_strategy: super::Strategy,
+    pub steps: Vec<StepTable>,
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Package {
+    pub description: String,
+    pub keywords: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AgentTable {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<UserName>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct VerifierTable {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<UserName>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+    pub env: Variables,
+    pub environment_mode: Option<EnvironmentMode>,
+    pub environment: Option<EnvironmentTable>,
+    pub collect: Vec<CollectHook>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct EnvironmentTable {
+    pub docker_image: Option<String>,
+    pub build_timeout_sec: Option<Seconds>,
+    pub os: Option<String>,
+    pub cpus: Option<f64>,
+    pub memory_mb: Option<f64>,
+    pub storage_mb: Option<f64>,
+    pub memory: Option<toml::Value>,
+    pub storage: Option<toml::Value>,
+    pub gpus: u64,
+    pub tpu: Option<toml::Value>,
+    pub mcp_servers: Vec<toml::Value>,
+    pub skills_dir: Option<String>,
+    pub env: Variables,
+    pub workdir: Option<String>,
+    pub healthcheck: Option<HealthCheck>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Option<Vec<String>>,
+    pub allow_internet: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SolutionTable {
+    pub env: Variables,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StepTable {
+    pub name: String,
+    pub agent: AgentTable,
+    pub verifier: VerifierTable,
+    pub min_reward: Option<MinReward>,
+    pub healthcheck: Option<HealthCheck>,
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct HealthCheck {
+    pub command: String,
+    #[serde(default = "Seconds::of::<5>")]
+    pub interval_sec: Seconds,
+    #[serde(default = "Seconds::of::<30>")]
+    pub timeout_sec: Seconds,
+    #[serde(default = "Seconds::of::<0>")]
+    pub start_period_sec: Seconds,
+    #[serde(default = "Seconds::of::<5>")]
+    pub start_interval_sec: Seconds,
+    #[serde(default = "usual_retries")]
+    pub retries: u32,
+}
+
+fn usual_retries() -> u32 {
+    3
+}
+
+#[derive(Clone, Deserialize)]
+pub struct CollectHook {
+    pub command: String,
+    pub service: Option<String>,
+    #[serde(default = "Seconds::of::<60>")]
+    pub timeout_sec: Seconds,
+    pub user: Option<UserName>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a path, or a table with a `source`")]
+pub enum Artifact {
+    Path(String),
+    Table { source: String },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a number, or a table of numbers")]
+pub enum MinReward {
+    Of(f64),
+    ByName(BTreeMap<String, f64>),
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a user's name or id")]
+pub enum UserName {
+    Name(String),
+    Id(u32),
+}
+
+impl std::fmt::Display for UserName {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(out),
+            Self::Id(id) => id.fmt(out),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetworkMode {
+    Public,
+    NoNetwork,
+    Allowlist,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EnvironmentMode {
+    Shared,
+    Separate,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(pub Duration);
+
+impl Seconds {
+    pub const fn of<const SECONDS: u64>() -> Self {
+        Self(Duration::from_secs(SECONDS))
+    }
+}
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        if seconds.is_nan() || seconds < 0.0 {
+            return Err("give a number of seconds, 0 or more");
+        }
+        Ok(Self(
+            Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        ))
+    }
+}

@@ -1,0 +1,171 @@
+//! Harbor's task format, in which Terminal-Bench and many other benchmarks ship: what a task's
+//! folder says, and how its image is made.
+
+mod builder;
+mod machine;
+mod manifest;
+mod rewards;
+mod step;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+pub use self::builder::Builder;
+pub use self::machine::{ImageSource, Machine};
+pub use self::manifest::HealthCheck;
+use self::manifest::Manifest;
+pub use self::rewards::{Rewards, Strategy};
+pub use self::step::{Role, Step};
+use crate::folder::Folder;
+
+pub const TASK_FILE: &str = "task.toml";
+pub const TEST_SCRIPT: &str = "test.sh";
+pub const SOLUTION_SCRIPT: &str = "solve.sh";
+pub const RESULTS_FOLDER: &str = "/logs/verifier";
+pub const ARTIFACTS_FOLDER: &str = "/logs/artifacts";
+pub const LOG_FOLDERS: [&str; 3] = ["/logs/agent", RESULTS_FOLDER, ARTIFACTS_FOLDER];
+const INSTRUCTION_FILE: &str = "instruction.md";
+const ENVIRONMENT_FOLDER: &str = "environment";
+const SOLUTION_FOLDER: &str = "solution";
+const TESTS_FOLDER: &str = "tests";
+/// All of a task that bears on a trial.
+pub const PARTS: [&str; 6] = [
+    TASK_FILE,
+    INSTRUCTION_FILE,
+    ENVIRONMENT_FOLDER,
+    TESTS_FOLDER,
+    "steps",
+    SOLUTION_FOLDER,
+];
+
+const MAX_MANIFEST_BYTES: usize = 1 << 20;
+const MAX_STEPS: usize = 100;
+
+pub struct HarborTask {
+    pub folder: Folder,
+    pub machine: Machine,
+    /// Never empty.
+    pub steps: Vec<Step>,
+    pub strategy: Strategy,
+    /// What the task asks for and does not get, though it can run without.
+    pub omissions: Vec<String>,
+}
+
+/// A task's description and its tags.
+pub fn about(folder: &Folder) -> Result<(String, Vec<String>)> {
+    let Manifest { task, metadata, .. } = read_manifest(folder)?;
+    let labels = ["category", "difficulty", "tags"]
+        .iter()
+        .filter_map(|key| metadata.get(*key));
+    let labels = labels.flat_map(|value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    let labels = labels.filter_map(|label| label.as_str().map(String::from));
+    let tags: BTreeSet<_> = labels.chain(task.keywords).collect();
+    Ok((task.description, tags.into_iter().collect()))
+}
+
+/// The name and the default, if a variable's whole value is `${NAME}` or `${NAME:-default}`.
+pub fn host_variable(value: &str) -> Option<(&str, Option<&str>)> {
+    let inside = value.strip_prefix("${")?.strip_suffix('}')?;
+    let (name, default) = inside
+        .split_once(":-")
+        .map_or((inside, None), |(name, default)| (name, Some(default)));
+    (!name.is_empty() && !name.contains(['}', ':'])).then_some((name, default))
+}
+
+/// Whether a path in a task is part of its reference solution, or of a step's.
+pub fn is_of_solution(path: &str) -> bool {
+    let parts: Vec<_> = path.split('/').collect();
+    matches!(
+        parts[..],
+        [SOLUTION_FOLDER, ..] | ["steps", _, SOLUTION_FOLDER, ..]
+    )
+}
+
+fn read_manifest(folder: &Folder) -> Result<Manifest> {
+    let text = folder.text(TASK_FILE, MAX_MANIFEST_BYTES)?;
+    toml::from_str(&text).map_err(|error| {
+        let start = error
+            .span()
+            .map_or(0, |span| text.floor_char_boundary(span.start));
+        let (path, line) = (
+            folder.path().join(TASK_FILE),
+            text[..start].matches('\n').count() + 1,
+        );
+        anyhow!("{}, line {line}: {}", path.display(), error.message())
+    })
+}
+
+impl HarborTask {
+    /// Refuses a task that needs what nexus cannot give.
+    pub fn read(folder: Folder) -> Result<Self> {
+        let manifest = read_manifest(&folder)?;
+        ensure!(
+            !folder.has("trajectory.json"),
+            "it continues the conversation in trajectory.json, which nexus cannot load; run this task with Harbor itself"
+        );
+        let table = &manifest.environment;
+        let image = ImageSource::find(&folder, ENVIRONMENT_FOLDER, Some(table))?.context(
+            "it has no image; add environment/Dockerfile, or set environment.docker_image",
+        )?;
+        let uploads = image.context.is_none() && folder.has(ENVIRONMENT_FOLDER);
+        let machine = Machine::new(table, image, uploads.then(|| ENVIRONMENT_FOLDER.to_owned()))?;
+
+        ensure!(
+            manifest.steps.len() <= MAX_STEPS,
+            "it has over {MAX_STEPS} steps"
+        );
+        let mut steps = Vec::new();
+        for step in &manifest.steps {
+            let name = &step.name;
+            ensure!(
+                !name.is_empty() && !name.starts_with('.') && !name.contains('/'),
+                "a step's name must be that of a folder in steps/, and not {name:?}"
+            );
+            let read = Step::read(&folder, &manifest, &machine, Some(step));
+            steps.push(read.with_context(|| format!("step {name}"))?);
+        }
+        if steps.is_empty() {
+            steps.push(Step::read(&folder, &manifest, &machine, None)?);
+        }
+        let skills = table
+            .skills_dir
+            .iter()
+            .map(|path| format!("the skills in {path} are not offered to the agent"));
+        Ok(Self {
+            omissions: skills.collect(),
+            folder,
+            machine,
+            steps,
+            strategy: manifest.multi_step_reward_strategy,
+        })
+    }
+
+    /// The host's variables that it names.
+    pub fn host_variables(&self) -> Vec<&str> {
+        let roles = self
+            .steps
+            .iter()
+            .flat_map(|step| [&step.oracle, &step.verifier]);
+        let tables = roles
+            .map(|role| &role.variables)
+            .chain(self.machines().map(|machine| &machine.variables));
+        let values = tables.flat_map(|table| table.values());
+        values
+            .filter_map(|value| Some(host_variable(value)?.0))
+            .collect()
+    }
+
+    /// The agent's first.
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        let separate = self
+            .steps
+            .iter()
+            .filter_map(|step| Some(&step.separate.as_ref()?.machine));
+        std::iter::once(&self.machine).chain(separate)
+    }
+}
