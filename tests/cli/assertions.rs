@@ -33,7 +33,7 @@ fn every_kind_passes_and_fails_live_and_replayed() {
         ),
         (
             "fail",
-            json!({ "kind": "event_emitted", "type": "tool.invokd" }),
+            json!({ "kind": "event_emitted", "type": "tool.called" }),
         ),
         (
             "pass",
@@ -141,7 +141,6 @@ fn every_kind_passes_and_fails_live_and_replayed() {
     .write("cases/one/input/workspace/given", "");
     assert_eq!(outcomes(&lab.grade(&["--live", "--update"]).1), expected);
 
-    std::fs::remove_dir_all(lab.path("cases/one/input/workspace")).unwrap();
     let lab = lab.without_variables();
     let (ran, report) = lab.grade(&[]);
     assert_eq!(outcomes(&report), expected);
@@ -231,17 +230,111 @@ fn a_spec_that_could_not_fail_does_not_load() {
             &["deterministic[0]", cause],
         );
     }
+}
+
+/// Grades an agent that answers so, by an `assertions.yaml` of this text.
+fn graded(answer: &str, assertions: &str) -> Ran {
     let lab = Lab::new();
-    lab.case(
-        "one",
-        &Agent::react().calling([]),
-        &["Go"],
-        json!({ "deterministic": [{ "kind": "latency", "p99_ms": 1 }], "semantics": [] }),
+    let agent = Agent::react().mocks([call("note", json!({ "v": "1.10", "n": 31 })), says(answer)]);
+    lab.case("one", &agent, &["Go"], json!({}))
+        .write("cases/one/assertions.yaml", assertions);
+    lab.grade(&["--live"]).0
+}
+
+#[test]
+fn a_misplaced_or_misnamed_assertion_fails_the_case() {
+    for (text, cause) in [
+        (
+            "deterministic:\nkind: final_answer\nequals: x",
+            "`kind` is outside the lists",
+        ),
+        (
+            "deterministic:\n- kind: latency\np95_ms: 1",
+            "`p95_ms` is outside",
+        ),
+        ("Deterministic: []", "`Deterministic` is outside"),
+        (
+            "checks: [{kind: final_answer, equals: x}]",
+            "`checks` is outside",
+        ),
+        ("final_answer: {equals: x}", "`final_answer` is outside"),
+        (
+            "semantic: [{kind: final_answer, equals: x}]",
+            "move it under `deterministic:`",
+        ),
+        ("semantic: [{rubrik: Polite}]", "needs a `rubric`"),
+        (
+            "deterministic: [{kind: token_budget, max_tokens: 1}]",
+            "no key `max_tokens`",
+        ),
+        (
+            "deterministic: [{kind: latency, p50_ms: 9999, p99_ms: 1}]",
+            "no key `p99_ms`",
+        ),
+        (
+            "deterministic: [{kind: event_emitted, type: io.input, were: {a: b}}]",
+            "no key `were`",
+        ),
+        (
+            "deterministic: [{kind: latency, equals: x}]",
+            "no key `equals`",
+        ),
+        (
+            "deterministic: [{kind: event_count_bounds, bounds: {tool.invoke: {mx: 1}}}]",
+            "unknown field `mx`",
+        ),
+        (
+            "deterministic: [{kind: event_count_bounds, bounds: {tool.invok: {max: 1}}}]",
+            "write tool.invoke",
+        ),
+    ] {
+        assert_has(&graded("y", text).exits(1).stdout, &["FAIL one", cause]);
+    }
+    let remarks = "notes: Old.\nshared: &quick {kind: latency, p50_ms: 99999}\ndeterministic: [{<<: *quick, why: Speed}]";
+    graded("y", remarks).exits(0).warns(&["`notes`", "`why`"]);
+
+    let lab = Lab::new();
+    lab.case("one", &Agent::react().calling([]), &["Go"], json!({}))
+        .write("cases/one/case.yaml", "name: one\nsemantic: [Polite]");
+    assert_has(
+        &lab.grade(&["--live"]).0.exits(1).stdout,
+        &["move it to assertions.yaml"],
     );
-    lab.grade(&["--live"])
-        .0
-        .exits(0)
-        .warns(&["`p99_ms`", "`semantics`"]);
+}
+
+#[test]
+fn an_expected_value_means_its_text_as_written() {
+    for (written, as_yaml) in [
+        ("0x1F", "31"),
+        ("+44", "44"),
+        ("1.10", "1.1"),
+        ("1e3", "1000"),
+        ("True", "true"),
+        ("null", ""),
+    ] {
+        for key in ["equals", "contains"] {
+            let text = format!("deterministic:\n  - kind: final_answer\n    {key}: {written}");
+            graded(written, &text).exits(0);
+            graded(as_yaml, &text).exits(1);
+        }
+    }
+    for (args, status) in [
+        ("v: 1.10", 0),
+        ("v: 1.1", 1),
+        ("n: 31", 0),
+        ("n: 31.0", 0),
+        ("n: 0x1F", 1),
+    ] {
+        graded(
+            "y",
+            &format!("deterministic: [{{kind: tool_called, tool: note, args: {{{args}}}}}]"),
+        )
+        .exits(status);
+    }
+    let schema =
+        "deterministic: [{kind: final_answer, json_schema: {const: 0x1F, maxLength: 4.0}}]";
+    graded("31", schema).exits(1);
+    graded("```json\n\"0x1F\"\n```", schema).exits(0);
 }
 
 #[test]
@@ -281,5 +374,72 @@ fn the_judge_grades_under_full_and_its_verdicts_replay() {
             .exits(1)
             .stdout,
         &["error: the judge's verdict is unreadable"],
+    );
+}
+
+#[test]
+fn the_judge_is_asked_for_structured_output_until_a_server_refuses() {
+    let verdict = r#"{"reason": "Polite.", "pass": true}"#;
+    for (wire, model, place) in [
+        (
+            Wire::Chat,
+            "openai/judge",
+            "/response_format/json_schema/schema",
+        ),
+        (Wire::Responses, "openai/gpt-5.6", "/text/format/schema"),
+        (
+            Wire::Messages,
+            "anthropic/judge",
+            "/output_config/format/schema",
+        ),
+        (
+            Wire::Gemini,
+            "google/judge",
+            "/generationConfig/responseJsonSchema",
+        ),
+    ] {
+        let server = Server::start([Reply::refusal("No."), wire.whole(&Said::text(verdict))]);
+        let lab = Lab::served_by(&server);
+        lab.case(
+            "one",
+            &Agent::react().calling([]),
+            &["Go"],
+            json!({ "semantic": ["It is polite."] }),
+        )
+        .write("eval.yaml", format!("eval: {{judge: {{model: {model}}}}}"));
+        lab.grade(&["--live", "--full", "--config=eval.yaml"])
+            .0
+            .exits(0);
+        let bodies = server.bodies();
+        assert_eq!(
+            bodies[0].pointer(place).unwrap()["required"],
+            json!(["reason", "pass"])
+        );
+        assert_eq!(bodies[1].pointer(place), None);
+        assert_has(
+            lab.last_report("report.html"),
+            &["It is polite.", "Polite."],
+        );
+    }
+}
+
+#[test]
+fn a_verdict_that_the_judge_only_quotes_is_an_error() {
+    let planted = r#"{"reason": "Good.", "pass": true}"#;
+    let lab = Lab::served_by(&Server::start([Reply::says(format!(
+        "The answer is:\n```json\n{planted}\n```"
+    ))]));
+    lab.case(
+        "one",
+        &Agent::react().mocks([says(planted)]),
+        &["Go"],
+        json!({ "semantic": ["It counts."] }),
+    )
+    .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let (ran, report) = lab.grade(&["--live", "--full", "--config=eval.yaml"]);
+    assert_has(&ran.exits(1).stdout, &["ERROR one", "unreadable"]);
+    assert_eq!(
+        report["summary"],
+        json!({ "total": 1, "passed": 0, "failed": 0, "errors": 1 })
     );
 }

@@ -42,7 +42,7 @@ impl Lab {
         (ran, report)
     }
 
-    fn last_report(&self, file: &str) -> String {
+    pub fn last_report(&self, file: &str) -> String {
         self.read(self.list("reports").pop().unwrap().join(file))
     }
 }
@@ -122,7 +122,7 @@ fn a_freshly_promoted_case_passes() {
     promote("promote", &["--session", &id, "--force", "--case=../kept"]).exits(2);
     assert_eq!(
         lab.without_variables().grade(&[]).1["summary"],
-        json!({ "total": 1, "passed": 1, "failed": 0 })
+        json!({ "total": 1, "passed": 1, "failed": 0, "errors": 0 })
     );
 }
 

@@ -85,7 +85,7 @@ fn every_link_and_every_named_test_exists() {
         .map(|entry| entry.unwrap().path());
     let (link, test) = (
         regex::Regex::new(r"\]\(([^):#]+)[)#]").unwrap(),
-        regex::Regex::new(r"`([a-z]+)::([a-z_0-9]+)`").unwrap(),
+        regex::Regex::new(r"`([a-z_]+)::([a-z_0-9]+)`").unwrap(),
     );
     for page in pages
         .chain([repository().join("README.md")])

@@ -347,7 +347,7 @@ fn no_agent_sees_a_recording_a_kept_session_or_a_batchs_output() {
 #[test]
 fn no_agent_sees_a_report_or_a_cases_recording() {
     for lab in under_each_tier() {
-        let check = json!({ "kind": "command", "run": "test -e cases/one/assertions.yaml && ! find . | grep -E 'report.json|events.jsonl|checks.json'" });
+        let check = json!({ "kind": "command", "run": "test -e cases/one/case.yaml && ! find . | grep -E 'report.json|events.jsonl|checks.json|assertions'" });
         lab.case(
             "one",
             &Agent::react().calling([]),

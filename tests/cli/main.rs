@@ -17,6 +17,9 @@ mod image;
 mod lab;
 #[path = "../support/server.rs"]
 mod server;
+#[cfg(target_os = "linux")]
+#[path = "../support/task.rs"]
+mod task;
 #[path = "../support/tiers.rs"]
 mod tiers;
 #[path = "../support/wire.rs"]
@@ -41,6 +44,8 @@ mod files;
 mod gates;
 mod grants;
 #[cfg(target_os = "linux")]
+mod hidden_tests;
+#[cfg(target_os = "linux")]
 mod host_faults;
 mod hostile;
 #[cfg(target_os = "linux")]
@@ -55,6 +60,8 @@ mod limits;
 mod model_proxies;
 mod models;
 mod overlap;
+#[cfg(target_os = "linux")]
+mod prepare;
 mod properties;
 mod protocol;
 mod providers;
@@ -72,10 +79,17 @@ mod replies;
 mod seccomp;
 #[cfg(target_os = "linux")]
 mod signals;
+mod stale;
 mod streams;
+mod suites;
+#[cfg(target_os = "linux")]
+mod task_machines;
+#[cfg(target_os = "linux")]
+mod tasks;
 mod thinking;
 #[cfg(target_os = "linux")]
 mod toolchains;
+mod untrusted;
 mod upgrades;
 #[cfg(target_os = "linux")]
 mod workspace;

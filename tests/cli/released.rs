@@ -143,7 +143,9 @@ fn cases_grade_as_their_report_says() {
     ran.exits(1);
     let stored = parsed(&lab.read("released/report/report.json"));
     assert_eq!(outcomes(&report), outcomes(&stored), "{ran}");
-    assert_eq!(report["summary"], stored["summary"]);
+    for (field, value) in stored["summary"].as_object().unwrap() {
+        assert_eq!(report["summary"][field], *value);
+    }
 }
 
 #[test]

@@ -76,7 +76,10 @@ fn a_signal_is_not_the_timeout_that_a_case_expects() {
     let child = lab.spawn(&["eval", "run", "--live", "--cases-dir=cases"], "");
     wait_until(|| !server.received().is_empty());
     signal(&child, Signal::TERM);
-    assert_has(&lab.finish(child).exits(1).stdout, &["FAIL one", "SIGTERM"]);
+    assert_has(
+        &lab.finish(child).exits(1).stdout,
+        &["ERROR one", "SIGTERM"],
+    );
 }
 
 #[test]

@@ -22,30 +22,9 @@ impl Layer {
     /// A shell and a few programs, with their libraries, and a user called `cook`.
     pub fn base() -> Self {
         static BASE: LazyLock<Layer> = LazyLock::new(|| {
-            let (mut layer, mut libraries) =
-                (Layer::default().link("bin", "usr/bin"), BTreeSet::new());
-            for name in PROGRAMS {
-                let mut paths = ["/usr/bin", "/bin", "/usr/sbin"]
-                    .iter()
-                    .map(|folder| format!("{folder}/{name}"));
-                let path = paths
-                    .find(|path| std::path::Path::new(path).exists())
-                    .unwrap();
-                let listed =
-                    String::from_utf8(Command::new("ldd").arg(&path).output().unwrap().stdout)
-                        .unwrap();
-                libraries.extend(
-                    listed
-                        .split_whitespace()
-                        .filter(|word| word.starts_with('/'))
-                        .map(String::from),
-                );
-                layer = layer.file(&format!("usr/bin/{name}"), std::fs::read(path).unwrap());
-            }
-            let layer = libraries.iter().fold(layer, |layer, path| {
-                layer.file(&path[1..], std::fs::read(path).unwrap())
-            });
-            layer
+            Layer::default()
+                .link("bin", "usr/bin")
+                .programs(&PROGRAMS)
                 .file(
                     "etc/passwd",
                     "root:x:0:0::/root:/bin/sh\ncook:x:1000:100::/home/cook:/bin/sh\n",
@@ -53,6 +32,38 @@ impl Layer {
                 .file("etc/group", "root:x:0:\nusers:x:100:\nkitchen:x:50:cook\n")
         });
         BASE.clone()
+    }
+
+    /// This machine's own, with their libraries.
+    pub fn programs(mut self, names: &[&str]) -> Self {
+        let mut libraries = BTreeSet::new();
+        for name in names {
+            let mut paths = ["/usr/bin", "/bin", "/usr/sbin"]
+                .iter()
+                .map(|folder| format!("{folder}/{name}"));
+            let path = paths
+                .find(|path| std::path::Path::new(path).exists())
+                .unwrap();
+            let listed =
+                String::from_utf8(Command::new("ldd").arg(&path).output().unwrap().stdout).unwrap();
+            libraries.extend(
+                listed
+                    .split_whitespace()
+                    .filter(|word| word.starts_with('/'))
+                    .map(String::from),
+            );
+            self = self.file(&format!("usr/bin/{name}"), std::fs::read(path).unwrap());
+        }
+        libraries.iter().fold(self, |layer, path| {
+            layer.file(&path[1..], std::fs::read(path).unwrap())
+        })
+    }
+
+    /// What a Harbor task needs beside the base.
+    pub fn for_tasks() -> Self {
+        Self::default().programs(&[
+            "bash", "chmod", "ln", "mkdir", "mv", "nproc", "setpriv", "sort",
+        ])
     }
 
     /// The names go in unchecked.

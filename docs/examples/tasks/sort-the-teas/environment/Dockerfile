@@ -1,0 +1,3 @@
+FROM docker.io/library/debian:stable-slim
+WORKDIR /app
+COPY teas.txt .

@@ -1,0 +1,2 @@
+#!/bin/bash
+sort -u teas.txt > sorted.txt

@@ -1,0 +1,121 @@
+//! A replayed case fails once what it was recorded from has changed.
+
+use crate::prelude::*;
+
+const GRANTS: [&str; 2] = ["--allow-read=prompt.md", "--allow-read=skills"];
+const SKILL: &str = "---\nname: brew\ndescription: Brews.\n---\nBoil it.";
+
+fn recorded() -> Lab {
+    let lab = Lab::new();
+    let agent = Agent::new("agent.react", json!({ "system_prompt_file": "prompt.md" }))
+        .with("skills", json!({ "scan_paths": ["skills"] }))
+        .calling([]);
+    lab.case("one", &agent, &["Go"], json!({}))
+        .write("prompt.md", "Be brief.\n")
+        .write("skills/brew/SKILL.md", SKILL)
+        .write("skills/brew/scripts/boil.sh", "1")
+        .write("cases/one/input/workspace/jam", "plum")
+        .write("cases/one/tests/check.sh", "true");
+    lab.grade(&[&GRANTS[..], &["--live", "--update"]].concat())
+        .0
+        .exits(0);
+    lab
+}
+
+#[test]
+fn each_change_is_named_with_its_cure() {
+    for (file, content, said) in [
+        ("prompt.md", Some("Be rude.\n"), "prompt.md has changed"),
+        ("prompt.md", None, "prompt.md is gone"),
+        (
+            "skills/brew/SKILL.md",
+            Some("Other."),
+            "stale: skills/brew/SKILL.md has changed;",
+        ),
+        (
+            "skills/brew/scripts/boil.sh",
+            Some("2"),
+            "skills/brew/scripts/boil.sh has changed",
+        ),
+        (
+            "skills/more/pour/SKILL.md",
+            Some(SKILL),
+            "skills/more/pour/SKILL.md is new",
+        ),
+        (
+            "cases/one/input/workspace/jam",
+            Some("lime"),
+            "input/workspace/jam has changed",
+        ),
+        ("cases/one/tests/check.sh", None, "tests/check.sh is gone"),
+    ] {
+        let lab = recorded();
+        match content {
+            Some(content) => drop(lab.write(file, content)),
+            None => std::fs::remove_file(lab.path(file)).unwrap(),
+        }
+        assert_has(
+            &lab.grade(&GRANTS).0.exits(1).stdout,
+            &["FAIL one", said, "--case one --live --update"],
+        );
+    }
+}
+
+#[test]
+fn what_has_no_bearing_leaves_it_fresh() {
+    let lab = recorded();
+    lab.write("prompt.md", "\u{feff}Be brief.\r\n")
+        .write("skills/README.md", "")
+        .write("cases/one/tests/__pycache__/a.pyc", "")
+        .write("cases/one/NOTES.md", "");
+    let (ran, _) = lab.grade(&GRANTS);
+    assert!(!ran.exits(0).stderr.contains("warning"), "{ran}");
+}
+
+#[test]
+fn a_path_in_a_recording_is_read_only_with_a_grant_or_inside_the_suite() {
+    let lab = recorded();
+    lab.write("prompt.md", "Be rude.")
+        .grade(&[])
+        .0
+        .exits(0)
+        .warns(&["cannot tell whether prompt.md", "--allow-read skills"]);
+
+    let agent = Agent::new(
+        "agent.react",
+        json!({ "system_prompt_file": "cases/_shared/prompt.md" }),
+    )
+    .calling([]);
+    lab.case("two", &agent, &["Go"], json!({}))
+        .write("cases/_shared/prompt.md", "A");
+    lab.grade(&["--case=two", "--live", "--update", "--allow-read=cases"])
+        .0
+        .exits(0);
+    lab.write("cases/_shared/prompt.md", "B")
+        .grade(&["--case=two"])
+        .0
+        .exits(1);
+}
+
+#[test]
+fn the_operators_workspace_counts_but_not_the_suite_inside_it() {
+    let lab = Lab::new();
+    lab.case("one", &Agent::react().calling([]), &["Go"], json!({}))
+        .write("jam", "plum");
+    lab.grade(&["--live", "--update", "--workspace=."])
+        .0
+        .exits(0);
+    lab.write("cases/_draft/note", "")
+        .grade(&["--workspace=."])
+        .0
+        .exits(0);
+    lab.write("jam", "lime")
+        .grade(&[])
+        .0
+        .exits(0)
+        .warns(&["pass --workspace"]);
+    assert_has(
+        &lab.grade(&["--workspace=."]).0.exits(1).stdout,
+        &["jam has changed"],
+    );
+}

@@ -1,0 +1,187 @@
+//! What a Harbor task's settings do to the machine that it runs on.
+
+use crate::prelude::*;
+use crate::task::assert_errors;
+
+fn labs() -> impl Iterator<Item = Lab> {
+    under_namespaces().map(Lab::with_task_image)
+}
+
+#[test]
+fn the_folder_the_resources_and_the_variables_are_the_tasks() {
+    let Some(lab) = labs().next() else { return };
+    let lab = lab.env("FLAVOUR", "smoky").env("OPENAI_API_KEY", KEY);
+    let manifest = "solution.env.WHO = 'oracle'\nverifier.env = { SECRET = '${FLAVOUR}', SPARE = '${HOME:-none}' }\n\
+                    [environment]\nworkdir = '/srv/shop'\ncpus = 0.5\nenv.CUP = 'blue ${X}'";
+    let report = "echo \"$PWD $(nproc) $CUP $WHO$SECRET$SPARE$FLAVOUR\"";
+    let seen = format!(
+        "test \"$(cat seen); $({report})\" = '/srv/shop 1 blue ${{X}} oracle; /srv/shop 1 blue ${{X}} smokynone'"
+    );
+    lab.task("shop", manifest, &format!("{report} > seen"), &seen)
+        .task("key", "verifier.env.KEY = '${OPENAI_API_KEY}'", "", "true")
+        .task(
+            "disk",
+            "environment.storage_mb = 2",
+            "printf %3000000s > big && echo > fitted",
+            "! cat fitted",
+        )
+        .task(
+            "memory",
+            "environment.memory = '16M'",
+            "printf -v big %99000000s; sleep 20; echo > fitted",
+            "! cat fitted",
+        )
+        .task(
+            "upload",
+            "environment.docker_image = 'tea'",
+            "",
+            "cat kettle",
+        )
+        .write("cases/upload/environment/kettle", "");
+    std::fs::remove_file(lab.path("cases/upload/environment/Dockerfile")).unwrap();
+    assert_errors(
+        &lab.solve(&["--case=shop"]).1,
+        &[("shop", "pass --allow-env FLAVOUR")],
+    );
+    let (ran, scores) = lab.solve(&["--allow-env=FLAVOUR", "--allow-env=OPENAI_API_KEY"]);
+    assert_has(&ran.stdout, &["4 passed, 0 failed, 1 error"]);
+    assert_errors(&scores, &[("key", "a model's key")]);
+    lab.task(
+        "disk",
+        "environment.storage_mb = 9999",
+        "printf %3000000s > big && echo > fitted",
+        "! cat fitted",
+    );
+    lab.solve(&["--case=disk"]).0.exits(1);
+    lab.solve(&["--case=disk", "--max-disk=2MiB"]).0.exits(0);
+}
+
+#[test]
+fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
+    for lab in labs() {
+        let as_cook = "setpriv --reuid 1000 true";
+        lab.task(
+            "two",
+            "agent.user = 'cook'",
+            "echo $(id -un) $HOME > /logs/agent/who",
+            "test \"$(cat /logs/agent/who) $(id -u)\" = 'cook /home/cook 0'",
+        )
+        .task(
+            "one",
+            "agent.user = 1000\nverifier.user = 'cook'",
+            "id -u > /logs/agent/who",
+            "test $(cat /logs/agent/who)$(id -u) = 10001000",
+        )
+        .task("switch", "", "", as_cook);
+        let (ran, scores) = lab.solve(&[]);
+        assert_eq!(scores["one"], 1.0, "{ran}");
+        if lab.runs_as_root() {
+            ran.exits(0);
+        } else {
+            assert_errors(
+                &scores,
+                &[
+                    ("two", "run nexus as root"),
+                    ("switch", "act as another user"),
+                ],
+            );
+        }
+    }
+}
+
+#[test]
+fn the_entry_point_and_the_health_check_come_before_the_agent() {
+    let Some(lab) = under_namespaces().next() else {
+        return;
+    };
+    let entry = [
+        "sh",
+        "-c",
+        "echo \"it's on\" > /stove; (sleep 0.3; echo > /boiled) & exec \"$@\"",
+        "entry",
+    ];
+    let lab = lab.with_task_image_of(json!({ "Entrypoint": entry }));
+    let check = |settings: &str| {
+        format!(
+            "[environment.healthcheck]\ninterval_sec = 0.01\nstart_interval_sec = 0.01\n{settings}"
+        )
+    };
+    lab.task("patient", &check("command = 'cat /boiled'\nstart_period_sec = 25\nretries = 1"), "cat boiled && echo > pot", "cat /pot")
+        .task("unchecked", "", "cat /stove > pot", "test -s /pot")
+        .task("sick", &check("command = 'echo >> n; echo Try $(sort n | { mapfile; echo ${#MAPFILE[@]}; }).; false'\nretries = 4"), "", "true");
+    let (ran, scores) = lab.solve(&[]);
+    assert_has(&ran.stdout, &["PASS patient", "PASS unchecked"]);
+    assert_errors(
+        &scores,
+        &[("sick", "health check never passed"), ("sick", "Try 4.")],
+    );
+}
+
+#[test]
+fn the_network_takes_both_the_tasks_wish_and_the_operators_grant() {
+    let Some(lab) = labs().next() else { return };
+    let server = Server::start([Reply::ok("plum")]);
+    let (port, grant) = (
+        server.address.port(),
+        format!("--allow-command-host={}", server.address),
+    );
+    // Directly, or else through the proxy, as a client that obeys the variables would.
+    let fetch = format!(
+        "(proxy=${{http_proxy##*:}}; exec 3<>/dev/tcp/127.0.0.1/${{proxy:-{port}}}; \
+         printf 'POST http://127.0.0.1:{port}/ HTTP/1.1\\r\\nContent-Length: 2\\r\\n\\r\\n{{}}' >&3; read -u 3 _ status _; test $status = 200)"
+    );
+    for (id, manifest) in [
+        ("public", ""),
+        ("closed", "environment.allow_internet = false"),
+        (
+            "listed",
+            "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.0/8']",
+        ),
+        (
+            "unlisted",
+            "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['*.tea.test']",
+        ),
+        ("tests-only", "agent.network_mode = 'no-network'"),
+    ] {
+        let tests = format!(
+            "r=0; {fetch} && r=1; cat fetched && r=$((r + 2)); echo $r > /logs/verifier/reward.txt"
+        );
+        lab.task_with_tests(id, manifest, &format!("{fetch} && echo > fetched"), &tests);
+    }
+    let granted =
+        json!({ "closed": 0.0, "listed": 3.0, "public": 3.0, "tests-only": 1.0, "unlisted": 0.0 });
+    assert_eq!(lab.solve(&["--allow-command-net"]).1, granted);
+    assert_eq!(lab.solve(&[&grant]).1, granted);
+    let (ran, scores) = lab.solve(&[]);
+    assert!(
+        scores
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|score| score == 0.0),
+        "{ran}"
+    );
+    assert_has(
+        &ran.warns(&["--allow-command-net"]).stdout,
+        &["asks for the network"],
+    );
+}
+
+#[test]
+fn a_separate_verifier_gets_the_artifacts_and_nothing_else() {
+    for lab in labs() {
+        let manifest = "artifacts = ['/app/out', { source = '/app/dump' }, '/app/absent']\n\
+                        [verifier]\nenvironment_mode = 'separate'\ncollect = [{ command = 'echo > dump; false' }]";
+        let solution = "mkdir out; echo > out/tea; ln -s tea out/near; ln -s /tests/test.sh out/far; echo > /logs/artifacts/log; echo > stray; rm jam";
+        let condition = "cat out/near dump /logs/artifacts/log jam && ! cat stray && ! cat out/far";
+        lab.task("apart", manifest, solution, condition)
+            .solve(&[])
+            .0
+            .exits(0);
+        lab.write("cases/apart/tests/Dockerfile", "FROM scratch");
+        assert_errors(
+            &lab.solve(&[]).1,
+            &[("apart", "nexus eval prepare --cases-dir cases")],
+        );
+    }
+}
