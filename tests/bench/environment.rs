@@ -87,20 +87,21 @@ fn beside(work: &str, ms: f64, (name, baseline): (&str, f64)) {
     );
 }
 
-/// Each runs `sh -c true` in the same files, with no agent around it.
-fn peers(lab: &Lab, truth: f64) {
-    Layer::base().unpack(lab, "root");
+/// `None` if it is missing, or fails.
+fn output(arguments: &[&str]) -> Option<String> {
+    let output = Command::new(arguments[0])
+        .args(&arguments[1..])
+        .output()
+        .ok();
+    output
+        .filter(|output| output.status.success())
+        .map(|output| String::from_utf8(output.stdout).unwrap())
+}
+
+/// What to put before a command, to run it in a container of the lab's `root`.
+pub fn buildah_container(lab: &Lab) -> Option<Vec<String>> {
     let [root, store, run] =
         ["root", "store", "run"].map(|name| lab.path(name).display().to_string());
-    let output = |arguments: &[&str]| {
-        let output = Command::new(arguments[0])
-            .args(&arguments[1..])
-            .output()
-            .ok();
-        output
-            .filter(|output| output.status.success())
-            .map(|output| String::from_utf8(output.stdout).unwrap())
-    };
     let buildah = [
         "buildah",
         "--root",
@@ -110,8 +111,22 @@ fn peers(lab: &Lab, truth: f64) {
         "--storage-driver",
         "vfs",
     ];
-    let container = output(&[&buildah[..], &["from", "scratch"]].concat()).unwrap_or_default();
-    output(&[&buildah[..], &["add", container.trim(), &root, "/"]].concat());
+    let container = output(&[&buildah[..], &["from", "scratch"]].concat())?;
+    output(&[&buildah[..], &["add", container.trim(), &root, "/"]].concat())?;
+    let start = [
+        &buildah[..],
+        &["run", "--isolation", "chroot", container.trim()],
+    ]
+    .concat();
+    output(&[&start[..], &["/bin/true"]].concat())?;
+    Some(start.into_iter().map(String::from).collect())
+}
+
+/// Each runs `sh -c true` in the same files, with no agent around it.
+fn peers(lab: &Lab, truth: f64) {
+    Layer::base().unpack(lab, "root");
+    let root = lab.path("root").display().to_string();
+    let buildah = buildah_container(lab).unwrap_or(vec!["false".to_owned()]);
     let bubblewrap = [
         "bwrap",
         "--unshare-all",
@@ -127,11 +142,7 @@ fn peers(lab: &Lab, truth: f64) {
         ("bubblewrap", bubblewrap.to_vec()),
         (
             "`buildah run --isolation chroot`",
-            [
-                &buildah[..],
-                &["run", "--isolation", "chroot", container.trim()],
-            ]
-            .concat(),
+            buildah.iter().map(String::as_str).collect(),
         ),
     ] {
         let line = [&start[..], &["/bin/sh", "-c", "true"]].concat();

@@ -14,9 +14,13 @@ mod lab;
 mod server;
 
 mod environment;
+mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
 mod image;
+#[path = "../support/task.rs"]
+#[allow(dead_code)]
+mod task;
 mod timing;
 
 use std::fs::File;
@@ -37,10 +41,11 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
+        ("grading", grading::trials),
         ("single", single),
         ("batch", batch),
         ("waiting", waiting),

@@ -10,6 +10,7 @@ pub struct Work<'a> {
     /// For our binary: its lab, and the file there that is its stdin.
     nexus: Option<(&'a Lab, String)>,
     arguments: Vec<String>,
+    shows_stderr: bool,
 }
 
 pub struct Cost {
@@ -32,12 +33,20 @@ impl<'a> Work<'a> {
                 .iter()
                 .map(|argument| (*argument).to_owned())
                 .collect(),
+            shows_stderr: true,
         }
     }
 
     pub fn with(mut self, argument: &str) -> Self {
         self.arguments.push(argument.to_owned());
         self
+    }
+
+    pub fn quiet(self) -> Self {
+        Self {
+            shows_stderr: false,
+            ..self
+        }
     }
 
     fn command(&self) -> Command {
@@ -63,7 +72,11 @@ impl<'a> Work<'a> {
 )]
 pub fn measure(work: &Work) -> Cost {
     let mut command = work.command();
-    command.stdout(Stdio::null()).stderr(Stdio::inherit());
+    command.stdout(Stdio::null()).stderr(if work.shows_stderr {
+        Stdio::inherit()
+    } else {
+        Stdio::null()
+    });
     let start = Instant::now();
     let child = command.spawn().unwrap();
     // SAFETY: `rusage` is plain numbers, for which zeros are valid, and both pointers outlive the call.

@@ -290,6 +290,7 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
     ] {
         assert_has(&graded("y", text).exits(1).stdout, &["FAIL one", cause]);
     }
+    graded("y", "# None yet.").exits(0);
     let remarks = "notes: Old.\nshared: &quick {kind: latency, p50_ms: 99999}\ndeterministic: [{<<: *quick, why: Speed}]";
     graded("y", remarks).exits(0).warns(&["`notes`", "`why`"]);
 

@@ -22,29 +22,6 @@ impl Lab {
             assertions.to_string(),
         )
     }
-
-    /// The run, and its `report.json` if it wrote one.
-    pub fn grade(&self, flags: &[&str]) -> (Ran, Value) {
-        let ran = self.nexus(
-            &[
-                &["eval", "run", "--cases-dir=cases", "--report-dir=reports"],
-                flags,
-            ]
-            .concat(),
-        );
-        let report = ran
-            .stderr
-            .lines()
-            .find_map(|line| line.strip_prefix("report: "));
-        let report = report
-            .map(|path| serde_json::from_str(&self.read(path)).unwrap())
-            .unwrap_or_default();
-        (ran, report)
-    }
-
-    pub fn last_report(&self, file: &str) -> String {
-        self.read(self.list("reports").pop().unwrap().join(file))
-    }
 }
 
 fn answering(answer: &str, wanted: &str) -> (Agent, Value) {

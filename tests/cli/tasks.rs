@@ -335,6 +335,7 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
         ),
         ("user", "agent.user = 'ghost'", "lacks \"ghost\""),
         ("step", "steps = [{ name = '../fine' }]", "a step's name"),
+        ("blank", "", "holds no instruction"),
         ("compose", "", "docker-compose.yaml"),
         ("history", "", "trajectory.json"),
         ("untested", "", "no tests/test.sh"),
@@ -343,9 +344,11 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     for (id, manifest, _) in table {
         lab.task(id, manifest, "", "true");
     }
-    lab.task("fine", "\u{feff}version = '1.0'\r\nlater = 1\r\n[environment]\r\ngpus = 0\r\nskills_dir = '/skills'\r\n", "", "true")
+    lab.task("fine", "\u{feff}version = '1.0'\r\nlater = 1\r\n[environment]\r\ngpus = 0\r\nmemory_mb = '512'\r\nskills_dir = '/skills'\r\n", "", "true")
         .write("cases/compose/environment/docker-compose.yaml", "")
-        .write("cases/history/trajectory.json", "{}")
+        .write("cases/blank/instruction.md", "# A canary\n")
+.write("cases/fine/instruction.md", "# A canary\rMake tea.\r")
+.write("cases/history/trajectory.json", "{}")
         .write("cases/old/task.yaml", "");
     for file in [
         "cases/untested/tests/test.sh",
@@ -356,7 +359,7 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     let (ran, scores) = lab.solve(&[]);
     assert_has(
         &ran.exits(1).warns(&["skills in /skills"]).stdout,
-        &["1 passed, 0 failed, 14 errors"],
+        &["1 passed, 0 failed, 15 errors"],
     );
     assert_errors(&scores, &table.map(|(id, _, cause)| (id, cause)));
     assert_errors(&scores, &[("old", "harbor task migrate")]);

@@ -252,6 +252,29 @@ impl Lab {
         ran
     }
 
+    /// The run, and its `report.json` if it wrote one.
+    pub fn grade(&self, flags: &[&str]) -> (Ran, Value) {
+        let ran = self.nexus(
+            &[
+                &["eval", "run", "--cases-dir=cases", "--report-dir=reports"],
+                flags,
+            ]
+            .concat(),
+        );
+        let report = ran
+            .stderr
+            .lines()
+            .find_map(|line| line.strip_prefix("report: "));
+        let report = report
+            .map(|path| serde_json::from_str(&self.read(path)).unwrap())
+            .unwrap_or_default();
+        (ran, report)
+    }
+
+    pub fn last_report(&self, file: &str) -> String {
+        self.read(self.list("reports").pop().unwrap().join(file))
+    }
+
     /// Runs an agent, and gives its journal's lines too.
     pub fn journaled(&self, flags: &[&str], agent: &Agent) -> (Ran, Vec<Value>) {
         let ran = self.run(&[flags, &["--keep-sessions", "kept"]].concat(), agent);

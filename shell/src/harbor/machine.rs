@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::manifest::{EnvironmentTable, HealthCheck, NetworkMode, Seconds, Variables};
+use super::manifest::{EnvironmentTable, HealthCheck, NetworkMode, Number, Seconds, Variables};
 use super::step::Role;
 use crate::folder::{Folder, Listing};
 use crate::paths;
@@ -91,7 +91,7 @@ impl Machine {
         upload: Option<String>,
     ) -> Result<Self> {
         let lacking = [
-            (table.gpus > 0, "a GPU"),
+            (table.gpus.0 > 0.0, "a GPU"),
             (table.tpu.is_some(), "a TPU"),
             (!table.mcp_servers.is_empty(), "MCP servers"),
             (
@@ -117,8 +117,8 @@ impl Machine {
                 .transpose()?,
             cpus: table
                 .cpus
-                .filter(|cpus| *cpus > 0.0)
-                .map(|cpus| cpus.ceil() as usize),
+                .filter(|cpus| cpus.0 > 0.0)
+                .map(|cpus| cpus.0.ceil() as usize),
             memory: bytes(table.memory_mb, table.memory.as_ref()).context("environment.memory")?,
             disk: bytes(table.storage_mb, table.storage.as_ref()).context("environment.storage")?,
             variables: table.env.clone(),
@@ -159,7 +159,7 @@ fn workdir(text: &str) -> Result<PathBuf> {
 }
 
 /// `older` is the spelling with a unit, such as `2G`.
-fn bytes(mebibytes: Option<f64>, older: Option<&toml::Value>) -> Result<Option<u64>> {
+fn bytes(mebibytes: Option<Number>, older: Option<&toml::Value>) -> Result<Option<u64>> {
     let parse = |text: &str| {
         let text = text.trim().to_ascii_uppercase();
         let units = [('G', 1024.0), ('M', 1.0), ('K', 1.0 / 1024.0)];
@@ -169,6 +169,9 @@ fn bytes(mebibytes: Option<f64>, older: Option<&toml::Value>) -> Result<Option<u
         size.context("give a size such as \"2G\" or \"512M\"")
     };
     let older = older.and_then(toml::Value::as_str).map(parse).transpose()?;
-    let given = mebibytes.or(older).filter(|size| *size >= 1.0);
+    let given = mebibytes
+        .map(|Number(size)| size)
+        .or(older)
+        .filter(|size| *size >= 1.0);
     Ok(given.map(|size| (size as u64).saturating_mul(1 << 20)))
 }

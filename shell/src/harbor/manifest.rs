@@ -56,12 +56,12 @@ pub struct EnvironmentTable {
     pub docker_image: Option<String>,
     pub build_timeout_sec: Option<Seconds>,
     pub os: Option<String>,
-    pub cpus: Option<f64>,
-    pub memory_mb: Option<f64>,
-    pub storage_mb: Option<f64>,
+    pub cpus: Option<Number>,
+    pub memory_mb: Option<Number>,
+    pub storage_mb: Option<Number>,
     pub memory: Option<toml::Value>,
     pub storage: Option<toml::Value>,
-    pub gpus: u64,
+    pub gpus: Number,
     pub tpu: Option<toml::Value>,
     pub mcp_servers: Vec<toml::Value>,
     pub skills_dir: Option<String>,
@@ -102,11 +102,11 @@ pub struct HealthCheck {
     #[serde(default = "Seconds::of::<5>")]
     pub start_interval_sec: Seconds,
     #[serde(default = "usual_retries")]
-    pub retries: u32,
+    pub retries: Number,
 }
 
-fn usual_retries() -> u32 {
-    3
+fn usual_retries() -> Number {
+    Number(3.0)
 }
 
 #[derive(Clone, Deserialize)]
@@ -163,8 +163,30 @@ pub enum EnvironmentMode {
     Separate,
 }
 
+/// Harbor also takes one that is written in quotes.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Number(pub f64);
+
+impl TryFrom<toml::Value> for Number {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let number = match value {
+            toml::Value::Float(number) => Some(number),
+            toml::Value::Integer(number) => Some(number as f64),
+            toml::Value::String(text) => text.trim().parse().ok(),
+            _ => None,
+        };
+        number
+            .filter(|number| *number >= 0.0)
+            .map(Self)
+            .ok_or("give a number, 0 or more")
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(from = "Number")]
 pub struct Seconds(pub Duration);
 
 impl Seconds {
@@ -173,15 +195,8 @@ impl Seconds {
     }
 }
 
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        if seconds.is_nan() || seconds < 0.0 {
-            return Err("give a number of seconds, 0 or more");
-        }
-        Ok(Self(
-            Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
-        ))
+impl From<Number> for Seconds {
+    fn from(Number(seconds): Number) -> Self {
+        Self(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     }
 }

@@ -65,6 +65,13 @@ impl Step {
         let existing = |part| inside(part).filter(|path| task.has(path));
         let instruction = inside(INSTRUCTION_FILE).unwrap_or(INSTRUCTION_FILE.to_owned());
 
+        // Python, and so Harbor, takes a lone carriage return for the end of a line.
+        let text = task.text(&instruction, SMALL_FILE)?.replace('\r', "\n");
+        ensure!(
+            !without_canary(&text).is_empty(),
+            "{instruction} holds no instruction"
+        );
+
         let mut tests: Vec<_> = [Some(TESTS_FOLDER.to_owned()), inside(TESTS_FOLDER)]
             .into_iter()
             .flatten()
@@ -130,7 +137,7 @@ impl Step {
         );
         Ok(Self {
             name: step.name.clone(),
-            instruction: without_canary(&task.text(instruction, SMALL_FILE)?).to_owned(),
+            instruction: without_canary(&text).to_owned(),
             workdir_files: existing("workdir"),
             health_check: step.healthcheck.clone(),
             oracle: Role {

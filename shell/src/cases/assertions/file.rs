@@ -1,11 +1,13 @@
 //! Reads `assertions.yaml`. Go Nexus passes over unknown keys, so its cases may have any. But one
 //! that may be an assertion, misplaced or misspelt, would let every answer pass, and is refused.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use nexus_contract::json::drop_needless_points;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::{Assertion, Assertions, KINDS, written};
@@ -169,8 +171,8 @@ fn read_rubric(spec: &Value) -> Result<String> {
     rubric.map(String::from).context("it needs a `rubric`")
 }
 
-fn refuse_in_case_file(about: &serde_yaml::Mapping) -> Result<()> {
-    let mut keys = about.keys().filter_map(serde_yaml::Value::as_str);
+fn refuse_in_case_file(about: &BTreeMap<String, IgnoredAny>) -> Result<()> {
+    let mut keys = about.keys().map(String::as_str);
     match keys.find(|key| LISTS.contains(key) || *key == "assertions") {
         Some(key) => {
             bail!("{CASE_FILE}: `{key}` would check nothing there; move it to {ASSERTIONS_FILE}")

@@ -21,6 +21,9 @@ const SCHEMA_KEY: &str = "json_schema";
 
 /// Respells the expected values in `tree`, which was parsed from `text`.
 pub fn restore(tree: &mut Value, text: &str) -> serde_yaml::Result<()> {
+    if tree.is_null() {
+        return Ok(());
+    }
     let text = nexus_contract::json::decode_surrogates(text);
     // JSON may hold these in a string, and YAML may not. What a string holds is not used here.
     let text = text.replace(

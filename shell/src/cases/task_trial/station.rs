@@ -234,7 +234,9 @@ impl<'a> Station<'a> {
                 check.interval_sec
             }
             .0;
-            if !is_starting && failures >= check.retries || pause >= deadline.time_left() {
+            if !is_starting && f64::from(failures) >= check.retries.0
+                || pause >= deadline.time_left()
+            {
                 let last_words = result.last_words().map(|words| format!(", and {words}"));
                 bail!(
                     "its health check never passed: `{}` {}{}",
