@@ -100,7 +100,7 @@ fn try_remove(root: &Path) -> io::Result<()> {
 
 /// Commands leave folders that are read-only, or nested deeper than any stack or path allows. So
 /// this is a loop, where `remove_dir_all` recurses.
-fn empty(root: &Dir) -> io::Result<()> {
+pub fn empty(root: &Dir) -> io::Result<()> {
     let mut folders = vec![PathBuf::from(".")];
     let mut next = 0;
     while let Some(folder) = folders.get(next).cloned() {

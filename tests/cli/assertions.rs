@@ -252,6 +252,23 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
             "deterministic:\n- kind: latency\np95_ms: 1",
             "`p95_ms` is outside",
         ),
+        (
+            "tests: [{type: final_answer, contains: x}]",
+            "`tests` is outside",
+        ),
+        ("expected: x", "`expected` is outside"),
+        (
+            "deterministic:\n- kind: final_answer\n  regex: y\n  contains: #1",
+            "put it in quotes",
+        ),
+        (
+            "deterministic: [{kind: event_emitted, type: io.input, payload: {a: b}}]",
+            "no key `payload`",
+        ),
+        (
+            "deterministic: [{kind: event_emitted, type: io.input, negate: true}]",
+            "no key `negate`",
+        ),
         ("Deterministic: []", "`Deterministic` is outside"),
         (
             "checks: [{kind: final_answer, equals: x}]",
@@ -291,10 +308,23 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
         assert_has(&graded("y", text).exits(1).stdout, &["FAIL one", cause]);
     }
     graded("y", "# None yet.").exits(0);
+    graded(
+        "y",
+        "deterministic: [{kind: final_answer, equals: y, regex: null}]",
+    )
+    .exits(0);
     let remarks = "notes: Old.\nshared: &quick {kind: latency, p50_ms: 99999}\ndeterministic: [{<<: *quick, why: Speed}]";
     graded("y", remarks).exits(0).warns(&["`notes`", "`why`"]);
 
     let lab = Lab::new();
+    for (tool, status) in [("Read_fil", 1), ("bash", 0)] {
+        let spec = json!({ "deterministic": [{ "kind": "tool_not_called", "tool": tool }] });
+        lab.case("one", &Agent::react().files().calling([]), &["Go"], spec);
+        assert_has(
+            &lab.grade(&["--live"]).0.exits(status).stdout,
+            &["has no tool named"],
+        );
+    }
     lab.case("one", &Agent::react().calling([]), &["Go"], json!({}))
         .write("cases/one/case.yaml", "name: one\nsemantic: [Polite]");
     assert_has(
@@ -382,20 +412,16 @@ fn the_judge_grades_under_full_and_its_verdicts_replay() {
 fn the_judge_is_asked_for_structured_output_until_a_server_refuses() {
     let verdict = r#"{"reason": "Polite.", "pass": true}"#;
     for (wire, model, place) in [
-        (
-            Wire::Chat,
-            "openai/judge",
-            "/response_format/json_schema/schema",
-        ),
-        (Wire::Responses, "openai/gpt-5.6", "/text/format/schema"),
+        (Wire::Chat, "judge", "/response_format/json_schema/schema"),
+        (Wire::Responses, "gpt-5.6", "/text/format/schema"),
         (
             Wire::Messages,
-            "anthropic/judge",
+            "claude-judge",
             "/output_config/format/schema",
         ),
         (
             Wire::Gemini,
-            "google/judge",
+            "gemini-judge",
             "/generationConfig/responseJsonSchema",
         ),
     ] {
@@ -443,4 +469,60 @@ fn a_verdict_that_the_judge_only_quotes_is_an_error() {
         report["summary"],
         json!({ "total": 1, "passed": 0, "failed": 0, "errors": 1 })
     );
+}
+
+#[test]
+fn a_tape_keeps_the_grade_that_the_judge_and_the_cases_own_recording_gave() {
+    let cut_off = Reply::message(json!({ "content": r#"{"pass": true}"# }), "length");
+    let server = Server::start([
+        Reply::says(r#"{"pass": false, "reason": "Rude."}"#),
+        cut_off,
+    ]);
+    let lab = Lab::served_by(&server);
+    let parity = json!({ "deterministic": [{ "kind": "tool_invocation_parity" }] });
+    lab.case(
+        "parity",
+        &Agent::react().files().calling([]),
+        &["Go"],
+        parity.clone(),
+    )
+    .grade(&["--live", "--update"])
+    .0
+    .exits(0);
+    lab.case(
+        "parity",
+        &Agent::react()
+            .files()
+            .calling([call("list_files", json!({ "path": "." }))]),
+        &["Go"],
+        parity,
+    )
+    .case(
+        "rude",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "semantic": ["Polite"] }),
+    )
+    .case(
+        "unjudged",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "semantic": ["Polite"] }),
+    )
+    .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let (live, _) = lab.grade(&[
+        "--live",
+        "--full",
+        "--config=eval.yaml",
+        "--record=tapes",
+        "--parallel=1",
+    ]);
+    assert_has(&live.stdout, &["cut off"]);
+    for ran in [live, lab.grade(&["--replay=tapes"]).0] {
+        assert_has(
+            &ran.stdout,
+            &["FAIL parity", "FAIL rude", "Rude.", "ERROR unjudged"],
+        );
+    }
+    assert_eq!(server.received().len(), 2);
 }

@@ -123,7 +123,7 @@ fn the_first_builder_that_works_is_used_and_what_is_unchanged_is_skipped() {
             &["unchanged a", "unchanged named"],
         );
         assert_eq!(lab.read("log"), log);
-        lab.write("cases/a/environment/more", "");
+        lab.write("cases/a/environment/.git/HEAD", "");
         assert_has(
             &prepare(&lab, &[]).stdout,
             &["built a", "unchanged same-as-a"],

@@ -69,17 +69,23 @@ fn what_has_no_bearing_leaves_it_fresh() {
         .write("cases/one/tests/__pycache__/a.pyc", "")
         .write("cases/one/NOTES.md", "");
     let (ran, _) = lab.grade(&GRANTS);
-    assert!(!ran.exits(0).stderr.contains("warning"), "{ran}");
+    assert_eq!(
+        ran.exits(0).stdout,
+        "PASS one\n1 passed, 0 failed, 1 in all\n"
+    );
 }
 
 #[test]
 fn a_path_in_a_recording_is_read_only_with_a_grant_or_inside_the_suite() {
     let lab = recorded();
-    lab.write("prompt.md", "Be rude.")
-        .grade(&[])
-        .0
-        .exits(0)
-        .warns(&["cannot tell whether prompt.md", "--allow-read skills"]);
+    assert_has(
+        &lab.write("prompt.md", "Be rude.")
+            .grade(&[])
+            .0
+            .exits(0)
+            .stdout,
+        &["cannot tell whether prompt.md", "--allow-read skills"],
+    );
 
     let agent = Agent::new(
         "agent.react",
@@ -109,13 +115,35 @@ fn the_operators_workspace_counts_but_not_the_suite_inside_it() {
         .grade(&["--workspace=."])
         .0
         .exits(0);
-    lab.write("jam", "lime")
-        .grade(&[])
-        .0
-        .exits(0)
-        .warns(&["pass --workspace"]);
+    assert_has(
+        &lab.write("jam", "lime").grade(&[]).0.exits(0).stdout,
+        &["pass --workspace"],
+    );
     assert_has(
         &lab.grade(&["--workspace=."]).0.exits(1).stdout,
         &["jam has changed"],
     );
+}
+
+#[test]
+fn neither_resuming_nor_merging_mixes_two_prompts() {
+    let lab = recorded();
+    let grade = |flags: &[&str]| lab.grade(&[&GRANTS[..], flags].concat());
+    let started = |flags: &[&str]| grade(flags).1["cases"][0]["started_at"].clone();
+    let first = started(&["--live", "--resume"]);
+    assert_eq!(started(&["--live", "--resume"]), first);
+    grade(&["--resume"]).0.exits(0);
+    lab.import("docs/examples/cases/json-answer", "cases/two")
+        .write(
+            "cases/two/input/config.yaml",
+            lab.read("cases/one/input/config.yaml"),
+        );
+    grade(&["--live", "--shard=0/2", "--report-dir=shards"]);
+    lab.write("prompt.md", "Be rude.");
+    grade(&["--live", "--shard=1/2", "--report-dir=shards"]);
+    lab.nexus(&["eval", "merge", "shards"])
+        .exits(1)
+        .warns(&["prompt.md changed"]);
+    assert_ne!(started(&["--live", "--resume"]), first);
+    assert_has(&grade(&["--resume"]).0.stdout, &["FAIL one", "stale"]);
 }

@@ -56,7 +56,7 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         &ran.exits(1).stdout,
         &[
             "ERROR yyne (epoch 4)",
-            "mean score 0.639 ± 0.217, pass@4 1.000, pass^4 0.500",
+            "mean score 0.639 ± 0.217, pass@4 1.000, pass^4 0.500; 0.583 if errors count as 0",
             "7 passed, 4 failed, 1 error, 12 in all",
         ],
     );
@@ -78,6 +78,15 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         &lab.grade(&["--replay=tapes", "--epochs=5"]).0.stdout,
         &["lacks epoch 5"],
     );
+    lab.grade(&["--live", "--epochs=2", "--record=tapes", "--resume"])
+        .0
+        .exits(1)
+        .warns(&["pass --epochs 4 or more"]);
+    // A later run stands in front of an earlier one, even if it is shorter or could not start.
+    let lab = lab.without_variables();
+    let (ran, _) = lab.grade(&["--live", "--record=tapes"]);
+    assert_has(&ran.stdout, &["3 errors, 3 in all"]);
+    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
     lab.grade(&["--epochs=2"])
         .0
         .exits(1)
@@ -110,7 +119,9 @@ fn shards_merge_into_the_report_of_the_whole() {
     merge(&["reports", "reports"])
         .exits(1)
         .warns(&["give each shard once"]);
-    merge(&["reports", "whole"])
+    lab.grade(&["--live", "--epochs=2", "--shard=1/4", "--case=y"]);
+    merge(&["reports"]).exits(1).warns(&["not of one run"]);
+    merge(&["whole", "reports"])
         .exits(1)
         .warns(&["not of one run"]);
 }

@@ -53,7 +53,10 @@ fn the_folder_the_resources_and_the_variables_are_the_tasks() {
         "! cat fitted",
     );
     lab.solve(&["--case=disk"]).0.exits(1);
-    lab.solve(&["--case=disk", "--max-disk=2MiB"]).0.exits(0);
+    lab.solve(&["--case=disk", "--max-disk=2MiB"])
+        .0
+        .exits(0)
+        .warns(&["more memory or disk"]);
 }
 
 #[test]
@@ -78,6 +81,7 @@ fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
         if lab.runs_as_root() {
             ran.exits(0);
         } else {
+            ran.warns(&["owned every file"]);
             assert_errors(
                 &scores,
                 &[
@@ -111,6 +115,11 @@ fn the_entry_point_and_the_health_check_come_before_the_agent() {
         .task("sick", &check("command = 'echo >> n; echo Try $(sort n | { mapfile; echo ${#MAPFILE[@]}; }).; false'\nretries = 4"), "", "true");
     let (ran, scores) = lab.solve(&[]);
     assert_has(&ran.stdout, &["PASS patient", "PASS unchecked"]);
+    let broken = Lab::new().with_task_image_of(json!({ "Entrypoint": ["sh", "-c", "exit 3"] }));
+    assert_errors(
+        &broken.task("tea", "", "", "true").solve(&[]).1,
+        &[("tea", "entry point exited 3")],
+    );
     assert_errors(
         &scores,
         &[("sick", "health check never passed"), ("sick", "Try 4.")],
@@ -170,10 +179,11 @@ fn the_network_takes_both_the_tasks_wish_and_the_operators_grant() {
 #[test]
 fn a_separate_verifier_gets_the_artifacts_and_nothing_else() {
     for lab in labs() {
-        let manifest = "artifacts = ['/app/out', { source = '/app/dump' }, '/app/absent']\n\
-                        [verifier]\nenvironment_mode = 'separate'\ncollect = [{ command = 'echo > dump; false' }]";
-        let solution = "mkdir out; echo > out/tea; ln -s tea out/near; ln -s /tests/test.sh out/far; echo > /logs/artifacts/log; echo > stray; rm jam";
-        let condition = "cat out/near dump /logs/artifacts/log jam && ! cat stray && ! cat out/far";
+        let manifest = "artifacts = [{ source = '/app', exclude = ['conf*.py', './out/b'] }, '/dump', '/absent']\n\
+                        [verifier]\nenvironment_mode = 'separate'\ncollect = [{ command = 'echo > /dump; false' }]";
+        let solution = "mkdir -p out/a out/b; echo | cat > out/tea > out/b/tea > out/conftest.py > /logs/artifacts/log > /stray; rm jam; cd out/a\n\
+                        ln -s ../tea near; ln -s /tests/test.sh far; ln -s ../.. up; ln -s up/../tests/test.sh chain";
+        let condition = "cat out/a/near /dump /logs/artifacts/log && ! (for gone in jam /stray out/b/tea out/conftest.py out/a/far out/a/chain; do cat $gone && exit; done)";
         lab.task("apart", manifest, solution, condition)
             .solve(&[])
             .0

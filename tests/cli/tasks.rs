@@ -93,6 +93,7 @@ fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
             r#"echo 0 > reward.txt; echo '{"reward": 1, "style": 0}' > reward.json"#,
         ),
         ("several", r#"echo '{"a": true, "b": 0}' > reward.json"#),
+        ("counts", r#"echo '{"run": 8, "failed": 3}' > reward.json"#),
         ("none", "echo Oops."),
         ("empty", ": > reward.txt"),
         ("word", "echo pass > reward.txt"),
@@ -111,7 +112,7 @@ fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
     let (ran, live) = lab.solve(&["--record=tapes"]);
     assert_has(
         &ran.exits(1).stdout,
-        &["1 passed, 2 failed, 7 errors", "mean score 0.667"],
+        &["1 passed, 3 failed, 7 errors", "mean score 1.875"],
     );
     assert_eq!(
         [&live["half"], &live["json"], &live["several"]],
@@ -132,7 +133,7 @@ fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
     );
     assert_has(
         lab.last_report("junit.xml"),
-        &["failures=\"2\" errors=\"7\""],
+        &["failures=\"3\" errors=\"7\""],
     );
     assert_eq!(scores(&lab.grade(&["--replay=tapes"]).1), live);
 }
@@ -263,9 +264,9 @@ fn steps_share_a_machine_and_their_rewards_add_up() {
                 id,
                 "boil",
                 "sleep 60 & echo $! > kettle",
-                "echo 0.5 > /logs/verifier/reward.txt",
+                "echo 0.5 > /logs/verifier/reward.txt; echo > /logs/artifacts/old",
             );
-            let unseen = "! cat /tests/test.sh && ! cat /logs/verifier/reward.txt";
+            let unseen = "! cat /logs/artifacts/old && ! cat /tests/test.sh && ! cat /logs/verifier/reward.txt";
             let poured =
                 rewarding("cat poured /tests/shared && kill $(cat kettle) && test $TEA = assam");
             step(
@@ -303,15 +304,51 @@ fn steps_share_a_machine_and_their_rewards_add_up() {
             lab.last_report("report.html"),
             &["Now boil.", "Transcript of step pour"],
         );
+        let (ran, _) = attempt(
+            &lab,
+            &Agent::react().calling([]),
+            &["--case=mean", "--max-steps=1"],
+        );
+        assert_has(&ran.stdout, &["pour: the agent was stopped"]);
+
+        // A step that cannot begin is the agent's doing only if it fell short before.
         lab.write(
             "cases/mean/steps/pour/workdir/setup.sh",
             "echo No cup.; exit 4",
         );
+        assert_eq!(lab.solve(&["--case=mean"]).1["mean"], 0.5);
+        lab.write("cases/mean/steps/boil/tests/test.sh", rewarding("true"));
         assert_errors(
             &lab.solve(&["--case=mean"]).1,
             &[("mean", "step pour: setup.sh exited 4")],
         );
     }
+}
+
+#[test]
+fn an_agent_gets_no_second_try_by_spoiling_its_tests() {
+    let Some(lab) = lab() else { return };
+    lab.task(
+        "hog",
+        "environment.memory_mb = 32",
+        "echo 'printf -v big %99000000s; sleep 20' > brew",
+        "bash brew",
+    )
+    .task(
+        "output",
+        "",
+        "",
+        "echo Ready && test $(< /logs/verifier/test-stdout.txt) = Ready",
+    )
+    .task("wrecker", "", "rm /bin/bash", "true");
+    let flags = ["--live", "--oracle", "--record=tapes", "--resume"];
+    let (ran, report) = lab.grade(&flags);
+    assert_has(
+        &ran.stdout,
+        &["FAIL hog", "PASS output", "ERROR wrecker", "no /bin/bash"],
+    );
+    assert_eq!(lab.grade(&flags).1["cases"], report["cases"]);
+    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
 }
 
 #[test]
@@ -358,7 +395,9 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     }
     let (ran, scores) = lab.solve(&[]);
     assert_has(
-        &ran.exits(1).warns(&["skills in /skills"]).stdout,
+        &ran.exits(1)
+            .warns(&["skills in /skills", "unknown key `later`"])
+            .stdout,
         &["1 passed, 0 failed, 15 errors"],
     );
     assert_errors(&scores, &table.map(|(id, _, cause)| (id, cause)));

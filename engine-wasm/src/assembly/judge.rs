@@ -10,11 +10,10 @@ const ROLE: &str = "nexus_judge";
 
 pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value> {
     let operators = Value::Object(operators);
-    let (provider, model) = vendor_model::split(&judge.model)
-        .unwrap_or_else(|| (default_provider(&operators, &judge.model), &judge.model));
+    let provider = default_provider(&operators, &judge.model);
     let role = match &operators["core"]["models"][&judge.model] {
         role @ (Value::Object(_) | Value::Array(_)) => role.clone(),
-        _ => json!({ "provider": provider, "model": model }),
+        _ => json!({ "provider": provider, "model": judge.model }),
     };
     let providers = vendor_model::targets(&role)
         .iter()

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 pub const PROVIDER_PREFIX: &str = "nexus.llm.";
 
 /// The provider's id and the model, if the name starts with a vendor.
-pub fn split(name: &str) -> Option<(&'static str, &str)> {
+fn split(name: &str) -> Option<(&'static str, &str)> {
     let (vendor, model) = name.split_once('/')?;
     let provider = match vendor {
         "anthropic" => "nexus.llm.anthropic",

@@ -1,6 +1,8 @@
 //! Why a reply ended. Gateways pass one vendor's reasons on in another's format, so all the APIs
 //! share one table, in lower case.
 
+use nexus_contract::events::means_cut_off;
+
 use super::fault::Fault;
 use crate::host::Api;
 
@@ -34,13 +36,7 @@ pub fn sort(api: Api, reason: &str) -> Result<Ending, Fault> {
     match reason.to_ascii_lowercase().as_str() {
         "" | "stop" | "end_turn" | "stop_sequence" | "completed" | "complete" | "eos"
         | "eos_token" | "tool_calls" | "tool_use" | "function_call" => Ok(Ending::Finished),
-        "length"
-        | "max_tokens"
-        | "max_output_tokens"
-        | "max_messages"
-        | "model_length"
-        | "model_context_window_exceeded"
-        | "repetition" => Ok(Ending::CutOff),
+        other if means_cut_off(other) => Ok(Ending::CutOff),
         "pause_turn" if api == Api::Messages => Ok(Ending::Paused),
         "continuation" if api == Api::Gemini => Ok(Ending::Paused),
         "content_filter"

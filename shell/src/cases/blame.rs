@@ -2,9 +2,10 @@
 
 use nexus_contract::events::{Event, Kind};
 
+use super::assertions::AssertionResult;
 use crate::failure::{ErrorCode, Failure};
 use crate::journal::{Line, RunEnd};
-use crate::signals;
+use crate::{signals, stderr};
 
 /// In a provider's refusal, these say that the agent outgrew its window or wrote what is barred.
 const SIGNS_OF_THE_AGENT: [&str; 7] = [
@@ -53,6 +54,14 @@ impl Blame {
             Self::Provider
         } else {
             Self::Agent
+        }
+    }
+
+    pub fn outcome(self, failure: &Failure) -> AssertionResult {
+        let message = stderr::one_line(&failure.to_string());
+        match self {
+            Self::Agent => AssertionResult::runner_failure(message),
+            Self::Provider | Self::Setup => AssertionResult::runner_error(message),
         }
     }
 }

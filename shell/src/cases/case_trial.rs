@@ -18,7 +18,7 @@ use crate::deadline::Deadline;
 use crate::failure::ErrorCode;
 use crate::folder::{Folder, Listing, SMALL_FILE};
 use crate::journal::{Journal, Line};
-use crate::run::{self, CompletedRun, Settings, Trace, Venue};
+use crate::run::{self, CompletedRun, Placement, Settings, Trace};
 use crate::sandbox::Workspace;
 use crate::task::Task;
 use crate::wire::Response;
@@ -41,7 +41,13 @@ impl Grader<'_> {
         let folder = case.open()?;
         let about: About = folder.yaml(bundle::CASE_FILE, SMALL_FILE)?;
         let assertions = Assertions::load(&folder)?;
-        let recorded = self.recording_of(case, &folder, trial.result.epoch)?;
+        let own = self.own_recording(case, &folder)?;
+        let tape = self
+            .tapes
+            .filter(|_| !live)
+            .map(|tapes| Bundle::read(tapes.find(case, trial.result.epoch)?));
+        let tape = tape.transpose()?;
+        let recorded = tape.as_ref().unwrap_or(&own);
         let mut task = Task {
             label: Some(case.id.clone()),
             ..bundle::read_task(&folder, recorded.provenance())?
@@ -53,20 +59,21 @@ impl Grader<'_> {
         let mut attempt = if live {
             self.run_case(&folder, &task)?
         } else {
-            self.replay_case(case, &recorded, task.clone())?
+            self.replay_case(case, recorded, task.clone(), trial)?
         };
-        let golden = recorded.journal.as_deref();
+        // Even under `--replay`, or a run would be compared with itself.
+        let golden = own.journal.as_deref();
         if let Some(golden) = golden.filter(|golden| golden.header.nexus.is_none()) {
             go_journal::align(&mut attempt.observed, golden);
         }
-        let timed = match golden {
-            Some(golden) if !live => &golden.lines,
+        let timed = match &recorded.journal {
+            Some(recording) if !live => &recording.lines,
             _ => &attempt.observed,
         };
         trial.add_run("", &attempt.observed, timed);
         let complaint = complaint_of_ending(&attempt.response, timed, about.expect_error)?;
 
-        let (stored, examination) = match &mut attempt.trace {
+        let (mut stored, examination) = match &mut attempt.trace {
             Some(trace) => {
                 let examination = Examination::new(
                     &mut trace.environment,
@@ -77,6 +84,8 @@ impl Grader<'_> {
             }
             None => (Checks::load(&recorded.folder)?, None),
         };
+        // A case's own verdicts count only under `--full`, but a tape gives the grade that it had.
+        stored.judged = self.tapes.is_some() && (full || stored.judged);
         let judge = full.then(|| Judge::new(self.config, self.settings, &task));
         let mut checker = Checker::new(stored, examination, judge);
         let evidence = Evidence {
@@ -107,22 +116,20 @@ impl Grader<'_> {
         Ok(outcomes)
     }
 
-    /// The case's own, unless `--replay` has one.
-    fn recording_of(&self, case: &Case, folder: &Folder, epoch: u32) -> Result<Bundle> {
+    fn own_recording(&self, case: &Case, folder: &Folder) -> Result<Bundle> {
         let RunOptions { live, update, .. } = *self.options;
         ensure!(
             !update || paths::resolve(&case.path).starts_with(paths::resolve(self.cases_dir)),
             "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
             case.path.display()
         );
-        match self.tapes {
-            Some(tapes) if !live => Bundle::read(tapes.find(case, epoch)?),
+        match Bundle::read(folder.clone()) {
             // Recording again is the cure for a damaged recording, so one must not stand in its way.
-            _ if live && update => Ok(Bundle::read(folder.clone()).unwrap_or(Bundle {
+            Err(_) if live && update => Ok(Bundle {
                 folder: folder.clone(),
                 journal: None,
-            })),
-            _ => Bundle::read(folder.clone()),
+            }),
+            read => read,
         }
     }
 
@@ -140,18 +147,24 @@ impl Grader<'_> {
             ..self.settings.clone()
         };
         attempt(run::execute_in(
-            Venue::Graded,
+            Placement::Graded,
             task,
             &settings,
             Deadline::after(settings.timeout),
         ))
     }
 
-    fn replay_case(&self, case: &Case, recorded: &Bundle, mut task: Task) -> Result<Attempt> {
+    fn replay_case(
+        &self,
+        case: &Case,
+        recorded: &Bundle,
+        mut task: Task,
+        trial: &mut Trial,
+    ) -> Result<Attempt> {
         let recording = recorded.recording()?;
         if recording.header.nexus.is_some() {
             let files = case.files()?.within(&UNREAD_PARTS);
-            let (response, observed) = self.replay_run(case, recorded, &task, files)?;
+            let (response, observed) = self.replay_run(case, recorded, &task, files, trial)?;
             return Ok(Attempt {
                 response,
                 observed,
@@ -186,19 +199,24 @@ impl Grader<'_> {
         recorded: &Bundle,
         task: &Task,
         files: Listing,
+        trial: &mut Trial,
     ) -> Result<(Response, Vec<Line>)> {
         let recording = recorded.recording()?;
         let sources = Sources::load(&recorded.folder)?.unwrap_or_else(|| {
             if !files.is_empty() {
                 stderr::warn(format_args!(
                     "{}: its recording does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
-                    case.id, self.cure(case)
+                    case.id, self.recording_command(case)
                 ));
             }
             Sources::of(files.clone())
         });
-        self.freshness(&recording.lines)
-            .verify(&sources, &files, &case.id, &self.cure(case))?;
+        let unchecked = self.freshness(&recording.lines).verify(
+            &sources,
+            &files,
+            &self.recording_command(case),
+        )?;
+        trial.unchecked.extend(unchecked);
         let (name, deadline) = (
             recorded.folder.path().display().to_string(),
             Deadline::after(self.settings.timeout),
@@ -212,8 +230,8 @@ impl Grader<'_> {
         {
             ensure!(!cause.is_host_fault(), cause.clone());
             bail!(Flaw(format!(
-                "{cause}; if that is meant, record it again with {}",
-                self.cure(case)
+                "the recording is stale, or damaged: {cause}; record it again with {}",
+                self.recording_command(case)
             )));
         }
         Ok((
@@ -280,29 +298,20 @@ fn complaint_of_ending(
     lines: &[Line],
     expected: Option<ErrorCode>,
 ) -> Result<Option<AssertionResult>> {
-    let failed = |message, errored| {
-        Ok(Some(AssertionResult {
-            errored,
-            ..AssertionResult::runner_error(message)
-        }))
-    };
     match (&response.error, expected) {
         (None, None) => Ok(None),
-        (None, Some(code)) => failed(
-            format!(
+        (None, Some(code)) => {
+            let message = format!(
                 "the run succeeded, and {} has expect_error: {code}",
                 bundle::CASE_FILE
-            ),
-            false,
-        ),
+            );
+            Ok(Some(AssertionResult::runner_failure(message)))
+        }
         // What the machine did to the run is not what a case expects of it.
         (Some(error), Some(code)) if error.code == code && !error.is_host_fault() => Ok(None),
-        (Some(error), _) => match (
-            Blame::of(error, lines),
-            stderr::one_line(&error.to_string()),
-        ) {
-            (Blame::Setup, message) => bail!(message),
-            (blame, message) => failed(message, blame == Blame::Provider),
+        (Some(error), _) => match Blame::of(error, lines) {
+            Blame::Setup => bail!(stderr::one_line(&error.to_string())),
+            blame => Ok(Some(blame.outcome(error))),
         },
     }
 }

@@ -4,41 +4,35 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
+use super::command_result::CommandResult;
 use super::judge::Judge;
 use super::report::{Printout, Trial};
 use super::verdict::Verdict;
 use crate::bundle::{self, CHECKS_FILE};
 use crate::deadline::Deadline;
-use crate::effects::commands::{CommandOutput, CommandStatus, Shell};
+use crate::effects::commands::Shell;
 use crate::folder::Folder;
 use crate::run::Settings;
-use crate::sandbox::{self, Actor, Environment, Hidden};
+use crate::sandbox::{Actor, Environment, Hidden};
 use crate::text;
 
 const FORMAT: u32 = 1;
-const KEPT_OUTPUT_BYTES: usize = 32 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checks {
     format: u32,
     commands: Vec<CommandResult>,
     verdicts: Vec<Judged>,
+    /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judged: bool,
     /// What the agent changed in its workspace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     diff: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct CommandResult {
-    pub run: String,
-    /// `None` if it timed out.
-    pub exit_code: Option<i32>,
-    /// Both ends of its stdout and stderr.
-    pub output: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,57 +40,6 @@ struct Judged {
     rubric: String,
     answer: String,
     verdict: Verdict,
-}
-
-impl CommandResult {
-    /// An error means that it could not be run.
-    pub fn of(
-        environment: &mut Environment,
-        shell: Shell,
-        script: &str,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let CommandOutput {
-            stdout,
-            stderr,
-            status,
-            ..
-        } = sandbox::run_command(environment, shell, script, timeout)?;
-        let mut output = stdout + &stderr;
-        let exit_code = match status {
-            CommandStatus::Exited(code) => Some(code),
-            CommandStatus::TimedOut => None,
-            CommandStatus::NotStarted(cause) => bail!(cause),
-            CommandStatus::OverQuota(quota) => {
-                output.extend(["\nthe command passed ", &quota]);
-                Some(128 + libc::SIGKILL)
-            }
-        };
-        text::shorten(&mut output, KEPT_OUTPUT_BYTES);
-        Ok(Self {
-            run: script.to_owned(),
-            exit_code,
-            output,
-        })
-    }
-
-    pub fn ending(&self) -> String {
-        self.exit_code
-            .map_or("timed out".to_owned(), |code| format!("exited {code}"))
-    }
-
-    /// A clause to add to a complaint, if it printed anything.
-    pub fn last_words(&self) -> Option<String> {
-        let line = self.output.trim_end().lines().last()?;
-        Some(format!("it last printed {:?}", text::clip(line)))
-    }
-
-    pub fn printout(&self, name: &str) -> Printout {
-        Printout {
-            title: format!("{name} {}", self.ending()),
-            text: self.output.clone(),
-        }
-    }
 }
 
 impl Checks {
@@ -115,7 +58,10 @@ impl Checks {
 
     pub fn store(&self, bundle: &Path) -> Result<()> {
         let path = bundle.join(CHECKS_FILE);
-        let is_empty = self.commands.is_empty() && self.verdicts.is_empty() && self.diff.is_empty();
+        let is_empty = self.commands.is_empty()
+            && self.verdicts.is_empty()
+            && self.diff.is_empty()
+            && !self.judged;
         if is_empty && path.symlink_metadata().is_err() {
             return Ok(());
         }
@@ -235,9 +181,11 @@ impl<'a> Checker<'a> {
             .context("this command has no recorded result; record one with `run --live --update`")
     }
 
-    /// `None` without `--full`.
+    /// `None` if verdicts do not count.
     pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<Verdict>> {
-        let judge = self.judge.as_mut()?;
+        if self.judge.is_none() && !self.checks.judged {
+            return None;
+        }
         if let Some(stored) = self
             .checks
             .verdicts
@@ -246,6 +194,11 @@ impl<'a> Checker<'a> {
         {
             return Some(Ok(stored.verdict.clone()));
         }
+        let Some(judge) = &mut self.judge else {
+            return Some(Err(anyhow!(
+                "no verdict was recorded; pass --full to ask the judge"
+            )));
+        };
         Some(judge.grade(rubric, answer).inspect(|verdict| {
             self.checks.verdicts.push(Judged {
                 rubric: rubric.to_owned(),

@@ -17,7 +17,7 @@ use super::tapes::Tapes;
 use crate::image::Cache;
 use crate::journal::Line;
 use crate::run::Settings;
-use crate::{failure, signals};
+use crate::{failure, signals, stderr};
 
 pub struct Grader<'a> {
     pub options: &'a RunOptions,
@@ -37,16 +37,32 @@ impl Grader<'_> {
         let outcomes = failure::catch_panic(|| self.assess(case, &mut trial))
             .map_err(anyhow::Error::from)
             .flatten();
-        let stopped = signals::caught().map(|signal| format!("stopped by {signal}"));
-        trial.conclude(match (outcomes, stopped) {
+        let mut outcomes = match (outcomes, signals::caught()) {
             // A check that a signal ended has not failed.
-            (_, Some(cause)) => vec![AssertionResult::runner_error(cause)],
+            (_, Some(signal)) => vec![AssertionResult::runner_error(format!(
+                "stopped by {signal}"
+            ))],
             (Ok(outcomes), None) => outcomes,
-            (Err(error), None) => vec![AssertionResult {
-                errored: !error.is::<Flaw>(),
-                ..AssertionResult::runner_error(format!("{error:#}"))
-            }],
-        });
+            (Err(error), None) if error.is::<Flaw>() => {
+                vec![AssertionResult::runner_failure(format!("{error:#}"))]
+            }
+            (Err(error), None) => {
+                let cause = format!("{error:#}");
+                let tapes = self.tapes.filter(|_| self.options.live);
+                if let Some(Err(error)) = tapes.map(|tapes| tapes.store_error(case, epoch, &cause))
+                {
+                    stderr::warn(format_args!("{}: {error:#}", case.id));
+                }
+                vec![AssertionResult::runner_error(cause)]
+            }
+        };
+        let unchecked = std::mem::take(&mut trial.unchecked);
+        outcomes.extend(
+            unchecked
+                .iter()
+                .map(|what| AssertionResult::skipped(what).of_kind("freshness")),
+        );
+        trial.conclude(outcomes);
         trial.result.ended_at = Timestamp::now();
         trial
     }
@@ -73,11 +89,14 @@ impl Grader<'_> {
     }
 
     /// The flags that make a stale recording fresh.
-    pub fn cure(&self, case: &Case) -> String {
+    pub fn recording_command(&self, case: &Case) -> String {
         let storing = match self.tapes {
             Some(tapes) => format!("--record {}", tapes.path.display()),
             None => "--update".to_owned(),
         };
-        format!("`run --case {} --live {storing}`", case.id)
+        format!(
+            "`run --case {} --live {storing}` and your usual flags and grants",
+            case.id
+        )
     }
 }

@@ -1,12 +1,16 @@
 //! The judge of `semantic` assertions. It is one more run, with the operator's providers and no tools.
 
-use anyhow::{Context, Result, bail};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nexus_contract::events::{Kind, LlmResponse, means_cut_off};
 use serde_json::json;
 
 use super::eval_config::EvalConfig;
 use super::verdict::Verdict;
 use crate::deadline::Deadline;
-use crate::run::{self, Keep, Settings};
+use crate::journal::Journal;
+use crate::run::{self, CompletedRun, Keep, Settings};
 use crate::stderr;
 use crate::task::{JudgeModel, Task};
 
@@ -58,18 +62,28 @@ impl<'a> Judge<'a> {
             .deadline
             .get_or_insert(Deadline::after(settings.ceilings.time));
         let deadline = Deadline::after(settings.timeout.min(for_all.time_left()));
-        let response = run::execute(&task, &settings, deadline).response;
+        let CompletedRun { response, trace } = run::execute(&task, &settings, deadline);
         if let Some(error) = response.error {
             bail!("the judge failed: {error}");
+        }
+        if trace.is_some_and(|trace| was_cut_off(&trace.session.events)) {
+            bail!("the judge's reply was cut off; raise max_tokens on its role");
         }
         let reply = response.final_assistant_message;
         let inputs = self.task.inputs.iter().map(String::as_str);
         let material: Vec<_> = inputs.chain([answer]).collect();
-        Verdict::read(&reply, &material).with_context(|| {
-            format!(
-                "the judge's verdict is unreadable: {:?}",
+        Verdict::read(&reply, &material).map_err(|why| {
+            anyhow!(
+                "the judge's verdict is unreadable, since {why}: {:?}",
                 stderr::one_line(&reply)
             )
         })
     }
+}
+
+fn was_cut_off(journal: &Path) -> bool {
+    let lines = Journal::read_lines(journal).unwrap_or_default();
+    let last = lines.iter().rfind(|line| line.is(Kind::LlmResponse));
+    last.and_then(|line| line.parse::<LlmResponse>().ok())
+        .is_some_and(|reply| means_cut_off(&reply.finish_reason))
 }

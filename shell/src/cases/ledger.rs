@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -14,6 +14,8 @@ use super::report::{self, Trial};
 use crate::folder::Folder;
 
 pub const FILE: &str = "trials.jsonl";
+/// Reading stops at a longer one.
+const MAX_LINE_BYTES: u64 = 256 << 20;
 
 /// By case and epoch.
 pub type Trials = BTreeMap<(String, u32), Trial>;
@@ -100,5 +102,15 @@ pub fn read(folder: &Path, bytes: usize, wanted: impl Fn(&Trial) -> bool) -> Res
 
 fn lines(folder: &Path) -> Result<impl Iterator<Item = Vec<u8>> + use<>> {
     let file = Folder::open(folder)?.file(FILE, usize::MAX)?;
-    Ok(BufReader::new(file).split(b'\n').map_while(Result::ok))
+    let mut file = BufReader::new(file);
+    Ok(std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let length = (&mut file)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .ok()?;
+        (1..MAX_LINE_BYTES)
+            .contains(&(length as u64))
+            .then_some(line)
+    }))
 }

@@ -1,6 +1,6 @@
 //! `nexus eval merge`: one report from those of a run's shards.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,10 +29,8 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
             .map(|run| Ok((Report::load(&run)?, run)))
             .collect::<Result<Vec<_>>>()?;
         // An earlier merge may lie among the shards.
-        let (has_shards, mut seen) = (
-            runs.iter().any(|(run, _)| run.conditions.shard.is_some()),
-            BTreeSet::new(),
-        );
+        let has_shards = runs.iter().any(|(run, _)| run.conditions.shard.is_some());
+        let mut seen = BTreeSet::new();
         runs.retain(|(run, _)| {
             let shard = run.conditions.shard.map(|shard| shard.index);
             shard.is_some() == has_shards && seen.insert(shard)
@@ -42,6 +40,7 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
     let conditions = common_conditions(&parts)?;
     let share = html::share(parts.iter().map(|(part, _)| part.results().len()).sum());
     let mut trials = Trials::new();
+    let mut files_read = BTreeMap::new();
     for (part, path) in parts {
         let folder = if path.is_dir() {
             path.clone()
@@ -54,6 +53,15 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
             let (key, name) = (result.key(), result.name(conditions.epochs));
             let mut trial = details.remove(&key).unwrap_or_default();
             trial.result = result;
+            for (file, digest) in &trial.files_read {
+                let first = files_read
+                    .entry(file.clone())
+                    .or_insert_with(|| digest.clone());
+                ensure!(
+                    first == digest,
+                    "{file} changed between the trials, so they are not of one agent; run the shards again"
+                );
+            }
             ensure!(
                 trials.insert(key, trial).is_none(),
                 "{name} is in {} and in another report; give each shard once",
@@ -86,7 +94,7 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     for (part, path) in parts {
         ensure!(
             shared(part) == shared(first),
-            "{} and {} are not of one run: they differ in the agent, the model, the mode, the epochs or the number of shards",
+            "{} and {} are not of one run: they differ in the agent, the model, the mode, the epochs, the selection or the number of shards",
             first_path.display(),
             path.display()
         );
@@ -100,5 +108,8 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     if let Some(missing) = (0..count).find(|index| !given.contains(index)) {
         bail!("shard {missing}/{count} is missing; give its report too");
     }
-    Ok(conditions)
+    Ok(Conditions {
+        selection: None,
+        ..conditions
+    })
 }

@@ -6,6 +6,7 @@ mod baseline;
 mod blame;
 mod case_trial;
 mod checks;
+mod command_result;
 mod eval_config;
 mod go_journal;
 mod grader;

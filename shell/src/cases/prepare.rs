@@ -12,12 +12,10 @@ use clap::Args;
 
 use super::eval_config::EvalConfig;
 use super::selection::{Case, Selection};
-use crate::harbor::{Builder, HarborTask, ImageSource};
+use crate::harbor::{Builder, HarborTask, ImageSource, Made};
 use crate::image::{self, Cache};
 use crate::stderr::{self, one_line};
 use crate::{output, sandbox, signals, workers};
-
-const UNCHANGED: &str = "unchanged";
 
 #[derive(Args)]
 pub struct PrepareOptions {
@@ -37,10 +35,10 @@ pub struct PrepareOptions {
     config: Option<PathBuf>,
 }
 
-/// What was done, or why not.
-type Outcome = Result<&'static str, String>;
+/// `None` for an image that was there already.
+type Outcome = Result<Option<Made>, String>;
 
-struct Workshop<'a> {
+struct Preparer<'a> {
     options: &'a PrepareOptions,
     cache: &'a Cache,
     max_time: Duration,
@@ -55,9 +53,11 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> R
     let config = EvalConfig::load(options.config.as_deref())?;
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
     let all = Case::all_in(&cases_dir)?;
-    let mut tasks = options.selection.among(&all, &cases_dir)?;
+    let mut tasks = options
+        .selection
+        .share_of(&options.selection.among(&all, &cases_dir)?);
     tasks.retain(|case| case.is_task || case.open().is_err());
-    let workshop = Workshop {
+    let preparer = Preparer {
         options,
         cache,
         max_time,
@@ -66,9 +66,11 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> R
     };
     let progress = stderr::progress_bar(Some(tasks.len() as u64), 0);
     let outcomes = workers::map(&tasks, options.parallel, |task| {
-        let (outcome, id) = (workshop.prepare(task), one_line(&task.id));
+        let (outcome, id) = (preparer.prepare(task), one_line(&task.id));
         let line = match &outcome {
-            Ok(done) => format!("{done} {id}\n"),
+            Ok(None) => format!("unchanged {id}\n"),
+            Ok(Some(Made::Built)) => format!("built {id}\n"),
+            Ok(Some(Made::Pulled)) => format!("pulled {id}\n"),
             Err(error) => {
                 let cause: String = format!("{error:#}")
                     .lines()
@@ -90,9 +92,10 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> R
     Ok(ready == tasks.len())
 }
 
-impl Workshop<'_> {
-    fn prepare(&self, case: &Case) -> Result<&'static str> {
-        let (task, mut done) = (HarborTask::read(case.open()?)?, UNCHANGED);
+impl Preparer<'_> {
+    fn prepare(&self, case: &Case) -> Result<Option<Made>> {
+        let task = HarborTask::read(case.open()?)?;
+        let mut done = None;
         for machine in task.machines() {
             let key = machine.image.key(case.files()?);
             let slot = Arc::clone(
@@ -107,20 +110,19 @@ impl Workshop<'_> {
                     .map_err(|error| format!("{error:#}"))
             };
             match slot.get_or_init(make) {
-                Ok(UNCHANGED) => {}
-                Ok(verb) => done = verb,
+                Ok(made) => done = done.or(*made),
                 Err(cause) => bail!("{cause}"),
             }
         }
         Ok(done)
     }
 
-    fn make(&self, task: &HarborTask, source: &ImageSource, key: &str) -> Result<&'static str> {
+    fn make(&self, task: &HarborTask, source: &ImageSource, key: &str) -> Result<Option<Made>> {
         let archive = self.cache.prepared(key);
         // Unpacked here, so that the first trial starts as quickly as the rest.
         let unpack = || image::load(&archive, self.cache, sandbox::image_owners()).map(drop);
         if !self.options.force && archive.exists() && unpack().is_ok() {
-            return Ok(UNCHANGED);
+            return Ok(None);
         }
         let find = || Builder::find(self.options.builder).map_err(|error| format!("{error:#}"));
         let builder = self
@@ -151,6 +153,6 @@ impl Workshop<'_> {
         unpack()
             .inspect_err(|_| drop(fs::remove_file(&archive)))
             .context("its image cannot be used")?;
-        Ok(done)
+        Ok(Some(done))
     }
 }

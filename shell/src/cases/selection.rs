@@ -145,7 +145,7 @@ impl Case {
 }
 
 impl Selection {
-    /// A shard's share may be empty, but not what it is a share of.
+    /// Those of all shards together, which is never none.
     pub(super) fn among<'a>(&self, all: &'a [Case], folder: &Path) -> Result<Vec<&'a Case>> {
         for id in &self.case {
             ensure!(
@@ -177,11 +177,16 @@ impl Selection {
             folder.display(),
             wanted.join(", ")
         );
+        Ok(cases)
+    }
+
+    pub(super) fn share_of<'a>(&self, selected: &[&'a Case]) -> Vec<&'a Case> {
         let Shard { index, count } = self.shard;
-        Ok(cases
-            .into_iter()
+        selected
+            .iter()
+            .copied()
             .skip(index as usize)
             .step_by(count as usize)
-            .collect())
+            .collect()
     }
 }

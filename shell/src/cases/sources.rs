@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use nexus_contract::events::Kind;
 use nexus_contract::secrets::REDACTED;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::blame::Flaw;
 use crate::bundle::{self, JOURNAL_FOLDER};
@@ -17,7 +18,6 @@ use crate::folder::{Folder, Listing};
 use crate::journal::Line;
 use crate::paths;
 use crate::run::Settings;
-use crate::stderr::Warnings;
 use crate::wire::MAX_CONFIG_BYTES;
 
 const FILE: &str = "sources.json";
@@ -65,12 +65,10 @@ impl Sources {
 
 impl Freshness<'_> {
     pub fn gather(&self, files: Listing, used_operators_workspace: bool) -> Result<Sources> {
-        let listed: BTreeSet<_> = self
-            .at_boot::<ListFolder>()
+        let listed: BTreeSet<_> = at_boot::<ListFolder>(self.lines)
             .map(|it| it.call.root)
             .collect();
-        let scanned = self
-            .at_boot::<OpenRoot>()
+        let scanned = at_boot::<OpenRoot>(self.lines)
             .filter(|it| it.result.as_ref().is_ok_and(|root| listed.contains(root)));
         let skills = scanned.map(|it| Ok((it.call.path.clone(), skills_in(&it.call.path)?)));
         Ok(Sources {
@@ -85,13 +83,15 @@ impl Freshness<'_> {
     }
 
     /// Fails with a [`Flaw`] that names the changes and the `cure`. `files` are today's.
-    pub fn verify(&self, then: &Sources, files: &Listing, label: &str, cure: &str) -> Result<()> {
-        let (mut changes, mut warnings) = (BTreeMap::new(), Warnings::new(Some(label)));
+    /// Otherwise it says of each thing that it may not look at what would let it.
+    pub fn verify(&self, then: &Sources, files: &Listing, cure: &str) -> Result<Vec<String>> {
+        let mut changes = BTreeMap::new();
+        let mut unchecked = Vec::new();
         let mut compare = |then: &Listing, now: &Listing, place: &Path| {
             changes.extend(then.changes(now).map(|(path, how)| (place.join(path), how)));
         };
         let mut cannot_see = |what: &str, flag: &str| {
-            warnings.write(&format!(
+            unchecked.push(format!(
                 "cannot tell whether {what} has changed since the recording; pass {flag}"
             ));
         };
@@ -112,7 +112,7 @@ impl Freshness<'_> {
         for EffectRecord {
             call: ReadText { path },
             result,
-        } in self.at_boot::<ReadText>()
+        } in at_boot::<ReadText>(self.lines)
         {
             let is_skill = then
                 .skills
@@ -127,7 +127,7 @@ impl Freshness<'_> {
             }
         }
         if changes.is_empty() {
-            return Ok(());
+            return Ok(unchecked);
         }
         let named = changes.iter().take(MAX_NAMED_CHANGES).map(|(path, how)| {
             format!("{} {how}", path.components().collect::<PathBuf>().display())
@@ -149,12 +149,6 @@ impl Freshness<'_> {
             || paths::resolve(path).starts_with(paths::resolve(self.cases_dir))
     }
 
-    fn at_boot<E: Effect>(&self) -> impl Iterator<Item = EffectRecord<E, E::Output>> {
-        let boot = self.lines.iter().take_while(|line| !line.is(Kind::Input));
-        boot.filter(|line| line.kind == E::KIND)
-            .filter_map(|line| line.parse().ok())
-    }
-
     fn operators_workspace(&self) -> Result<Option<Listing>> {
         let Some(workspace) = &self.settings.workspace else {
             return Ok(None);
@@ -162,7 +156,10 @@ impl Freshness<'_> {
         // The suite may lie in it, and a change to one case is none to the others.
         let hidden = [
             &self.settings.policy.hidden[..],
-            &[paths::resolve(self.cases_dir)],
+            &[
+                paths::resolve(self.cases_dir),
+                workspace.path().join(".git"),
+            ],
         ]
         .concat();
         Listing::of(&Folder::open(workspace.path())?, &[""], &hidden)
@@ -171,15 +168,37 @@ impl Freshness<'_> {
     }
 }
 
-fn change_to(path: &str, then: &str) -> Option<&'static str> {
+/// A digest of each prompt, schema and skill that a run read as it booted, by its path.
+pub fn files_read(lines: &[Line]) -> impl Iterator<Item = (String, String)> {
+    at_boot::<ReadText>(lines).filter_map(|it| Some((it.call.path, digest(&it.result.ok()?))))
+}
+
+pub fn are_unchanged(files: &BTreeMap<String, String>) -> bool {
+    files
+        .iter()
+        .all(|(path, then)| text_of(path).is_some_and(|now| digest(&now) == *then))
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..12])
+}
+
+fn at_boot<E: Effect>(lines: &[Line]) -> impl Iterator<Item = EffectRecord<E, E::Output>> {
+    let boot = lines.iter().take_while(|line| !line.is(Kind::Input));
+    boot.filter(|line| line.kind == E::KIND)
+        .filter_map(|line| line.parse().ok())
+}
+
+fn text_of(path: &str) -> Option<String> {
     let path = paths::resolve(path);
-    let read = || {
-        Folder::open(path.parent()?)
-            .ok()?
-            .text(path.file_name()?, MAX_CONFIG_BYTES)
-            .ok()
-    };
-    let Some(now) = read() else {
+    Folder::open(path.parent()?)
+        .ok()?
+        .text(path.file_name()?, MAX_CONFIG_BYTES)
+        .ok()
+}
+
+fn change_to(path: &str, then: &str) -> Option<&'static str> {
+    let Some(now) = text_of(path) else {
         return Some("is gone");
     };
     // A key in it was not recorded.
@@ -201,13 +220,13 @@ fn skills_in(path: &str) -> Result<Listing> {
         if top.has(folder.join("SKILL.md")) {
             skills.push(folder);
         } else {
-            let inner = top
-                .join(&folder)
-                .names()
-                .into_iter()
-                .map(|name| folder.join(name));
-            folders.extend(inner.filter(|inner| top.dir(inner).is_ok()));
+            let inner = top.join(&folder).subfolders();
+            folders.extend(inner.iter().map(|name| folder.join(name)));
         }
     }
-    Listing::of(&top, &skills, &[])
+    let repositories: Vec<_> = skills
+        .iter()
+        .map(|skill| top.path().join(skill).join(".git"))
+        .collect();
+    Listing::of(&top, &skills, &repositories)
 }

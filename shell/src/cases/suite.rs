@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::agent::Agent;
 use super::eval_config::EvalConfig;
@@ -13,6 +14,7 @@ use super::ledger::{self, Ledger, Trials};
 use super::options::{MAX_EPOCHS, RunOptions};
 use super::report::{self, Conditions, Summary, Trial, html};
 use super::selection::Case;
+use super::sources;
 use super::tapes::Tapes;
 use crate::image::Cache;
 use crate::run::Settings;
@@ -24,13 +26,17 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
     let reports_dir = config.reports_dir(options.report_dir.as_deref());
     let all = Case::all_in(&cases_dir)?;
-    let cases = options.selection.among(&all, &cases_dir)?;
+    let selected = options.selection.among(&all, &cases_dir)?;
+    let cases = options.selection.share_of(&selected);
     let agent = Agent::chosen_by(options)?;
-    verify(options, &agent, &cases)?;
+    verify(options, &agent, &selected)?;
     let tapes = open_tapes(options, &agent)?;
     let recorded_epochs = || {
         let tapes = tapes.as_ref().filter(|_| !options.live)?;
-        all.iter().filter_map(|case| tapes.last_epoch(case)).max()
+        selected
+            .iter()
+            .filter_map(|case| tapes.epochs_of(case))
+            .max()
     };
     let epochs = options
         .epochs
@@ -38,12 +44,17 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         .unwrap_or(1)
         .clamp(1, MAX_EPOCHS);
     let is_full = options.full || !options.deterministic;
+    let is_shared = options.selection.shard.count > 1;
     let conditions = Conditions {
         mode: if is_full { "full" } else { "deterministic" }.to_owned(),
-        agent: all.iter().any(|case| case.is_task).then(|| agent.name()),
+        agent: selected
+            .iter()
+            .any(|case| case.is_task)
+            .then(|| agent.name()),
         model: options.model.clone(),
         epochs,
-        shard: Some(options.selection.shard).filter(|shard| shard.count > 1),
+        shard: is_shared.then_some(options.selection.shard),
+        selection: is_shared.then(|| digest_of(&selected)),
     };
     let wanted: Vec<_> = cases
         .iter()
@@ -85,6 +96,11 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         bail!("stopped by {signal}; --resume goes on from here");
     }
     Ok(passed)
+}
+
+fn digest_of(cases: &[&Case]) -> String {
+    let ids: Vec<_> = cases.iter().map(|case| case.id.as_str()).collect();
+    hex::encode(&Sha256::digest(ids.join("/"))[..8])
 }
 
 /// Refuses flags that would leave every trial without a meaning.
@@ -137,7 +153,12 @@ fn open_tapes(options: &RunOptions, agent: &Agent) -> Result<Option<Tapes>> {
         "--replay: {} is not a folder; make it with --live --record",
         path.display()
     );
-    Ok(Some(Tapes::new(path, agent, options.model.as_deref())))
+    Ok(Some(Tapes::new(
+        path,
+        agent,
+        options.model.as_deref(),
+        options.epochs.unwrap_or(1),
+    )))
 }
 
 /// Also gives the trials that a resumed run has finished.
@@ -162,7 +183,19 @@ fn open_ledger(
     });
     if options.resume {
         if let Some(ledger) = Ledger::resume(reports, &plan, live)? {
-            let finished = ledger::read(&ledger.folder, share, |_| true)?;
+            // A replay costs little, and must find out again whether it is stale.
+            let finished = ledger::read(&ledger.folder, share, |_| live)?;
+            if let Some(more) = finished
+                .keys()
+                .map(|(_, epoch)| *epoch)
+                .max()
+                .filter(|last| *last > conditions.epochs)
+            {
+                bail!(
+                    "the run in {} has {more} epochs; pass --epochs {more} or more to resume it",
+                    ledger.folder.display()
+                );
+            }
             stderr::say(format_args!("resuming {}", ledger.folder.display()));
             return Ok((ledger, finished));
         }
@@ -193,7 +226,11 @@ fn grade_all(
             })
         };
         let trial = earlier
-            .filter(|trial| !trial.result.went_ungraded() && is_current(trial))
+            .filter(|trial| {
+                !trial.result.deserves_another_try()
+                    && is_current(trial)
+                    && sources::are_unchanged(&trial.files_read)
+            })
             .unwrap_or_else(|| {
                 let mut trial = grader.grade(case, epoch);
                 trial.trim(html::MAX_TRIAL_BYTES);

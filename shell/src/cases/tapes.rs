@@ -1,15 +1,19 @@
 //! The folder of `--record` and `--replay`. A trial is at `<case>/<agent>[@<model>]/<epoch>/`, so
-//! that agents and models can share one folder.
+//! that agents and models can share one folder. One that left nothing to record has `<epoch>.error`
+//! there, which stands in front of any earlier recording without destroying it.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::agent::{Agent, DEFAULT_NAME};
 use super::selection::Case;
-use crate::folder::Folder;
+use crate::bundle;
+use crate::folder::{Folder, SMALL_FILE};
 
+const EPOCHS_FILE: &str = "epochs";
+const ERROR_EXTENSION: &str = "error";
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub struct Tapes {
@@ -17,13 +21,16 @@ pub struct Tapes {
     agent: String,
     /// With its `@`, or empty.
     model: String,
+    /// Of the run that records.
+    epochs: u32,
 }
 
 impl Tapes {
-    pub fn new(path: PathBuf, agent: &Agent, model: Option<&str>) -> Self {
+    pub fn new(path: PathBuf, agent: &Agent, model: Option<&str>, epochs: u32) -> Self {
         let model = model.map(|model| format!("@{}", utf8_percent_encode(model, NOT_IN_A_NAME)));
         Self {
             path,
+            epochs,
             agent: agent.name(),
             model: model.unwrap_or_default(),
         }
@@ -37,7 +44,7 @@ impl Tapes {
         }
     }
 
-    /// Where a trial is to be stored.
+    /// Readies the place where a trial is to be stored.
     pub fn place(&self, case: &Case, epoch: u32) -> Result<PathBuf> {
         let of_case = self.path.join(&case.id);
         let of_agent = of_case.join([self.agent_of(case), &self.model].concat());
@@ -48,7 +55,19 @@ impl Tapes {
                 folder.display()
             );
         }
-        Ok(of_agent.join(epoch.to_string()))
+        std::fs::create_dir_all(&of_agent)
+            .with_context(|| format!("cannot create {}", of_agent.display()))?;
+        bundle::replace_json(&of_agent.join(EPOCHS_FILE), &self.epochs)?;
+        let place = of_agent.join(epoch.to_string());
+        drop(std::fs::remove_file(place.with_extension(ERROR_EXTENSION)));
+        Ok(place)
+    }
+
+    pub fn store_error(&self, case: &Case, epoch: u32, cause: &str) -> Result<()> {
+        bundle::replace_file(
+            &self.place(case, epoch)?.with_extension(ERROR_EXTENSION),
+            cause,
+        )
     }
 
     /// The case's trials. A flag that was left out matches anything, if that leaves no doubt.
@@ -77,6 +96,10 @@ impl Tapes {
 
     pub fn find(&self, case: &Case, epoch: u32) -> Result<Folder> {
         let (trials, name) = (self.trials_of(case)?, epoch.to_string());
+        let error = format!("{name}.{ERROR_EXTENSION}");
+        if trials.has(&error) {
+            bail!(trials.text(error, SMALL_FILE)?);
+        }
         ensure!(
             trials.dir(&name)?.is_some(),
             "{} lacks epoch {epoch}; record it with --live --record {} --epochs {epoch}",
@@ -86,8 +109,8 @@ impl Tapes {
         Ok(trials.join(name))
     }
 
-    pub fn last_epoch(&self, case: &Case) -> Option<u32> {
-        let names = self.trials_of(case).ok()?.names();
-        names.iter().filter_map(|name| name.parse().ok()).max()
+    /// Of the last run that recorded it.
+    pub fn epochs_of(&self, case: &Case) -> Option<u32> {
+        self.trials_of(case).ok()?.json(EPOCHS_FILE).ok()
     }
 }

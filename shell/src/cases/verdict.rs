@@ -6,28 +6,25 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-const THINKING_TAGS: [&str; 4] = ["think", "thinking", "reasoning", "scratchpad"];
-/// In the sentence that leads to a verdict, these say that it is only being weighed.
-const SIGNS_OF_A_DRAFT: [&str; 5] = ["could", "draft", "example", "if", "might"];
-/// As the last word before it, these say that it is somebody else's.
-const SIGNS_OF_A_QUOTATION: [&str; 6] = ["claims", "contains", "said", "says", "writes", "wrote"];
-/// After a pass, these may take it back.
-const SIGNS_OF_DOUBT: [&str; 14] = [
-    "actually",
-    "but",
-    "cannot",
-    "fail",
-    "failed",
-    "fails",
-    "false",
-    "however",
-    "incorrect",
-    "instead",
-    "no",
-    "not",
-    "wait",
-    "wrong",
+/// How models open and close their thinking, where a server leaves that in the reply.
+const THINKING_MARKS: [(&str, &str); 9] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("<analysis>", "</analysis>"),
+    ("<scratchpad>", "</scratchpad>"),
+    ("[think]", "[/think]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
 ];
+/// In the words that lead to a verdict, these say that it is only being weighed or shown.
+const SIGNS_OF_A_DRAFT: &str = "could draft example impression initial initially maybe might perhaps preliminary provisional template tentative tries";
+/// As the last word before it, these say that it is somebody else's, or only a pattern.
+const SIGNS_OF_A_QUOTATION: &str =
+    "claims contains demands format reads said says wants writes wrote";
+/// After a pass, these may take it back.
+const SIGNS_OF_DOUBT: &str = "actually again although but cannot correction fail failed failing fails false however incorrect instead lacks misses missing not reconsider reflection reject retract revised second wait wrong";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
@@ -47,45 +44,55 @@ impl Verdict {
         })
     }
 
-    /// `material` is what the judge was given to grade.
-    pub fn read(reply: &str, material: &[&str]) -> Option<Self> {
-        let quotable: Vec<_> = material
+    /// `material` is what the judge was given to grade. The error says why there is no verdict.
+    pub fn read(reply: &str, material: &[&str]) -> Result<Self, &'static str> {
+        let reply = after_thinking(reply).ok_or("its thinking never ends")?;
+        let mut found: Vec<_> = verdicts_in(reply, false).collect();
+        if found.is_empty() {
+            return Err("outside its thinking, it has no JSON object with a boolean `pass`");
+        }
+        for (_, planted) in material.iter().flat_map(|text| verdicts_in(text, true)) {
+            found.retain(|(_, verdict)| *verdict != planted);
+        }
+        let is_stated =
+            |place: &Range<usize>| is_put_forward(&reply[..place.start], &reply[place.end..]);
+        let (place, verdict) = found
+            .pop()
+            .ok_or("it only repeats what it was given to grade")?;
+        if !is_stated(&place) {
+            return Err("the last one in it is quoted, or only weighed");
+        }
+        if found
             .iter()
-            .flat_map(|text| verdicts_in(text, true))
-            .map(|(_, verdict)| verdict)
-            .collect();
-        let reply = after_thinking(reply)?;
-        let own: Vec<_> = verdicts_in(reply, false)
-            .filter(|(_, verdict)| !quotable.contains(verdict))
-            .collect();
-        let is_stated = |(place, _): &&(Range<usize>, Self)| {
-            stands_alone(&reply[..place.start], &reply[place.end..])
-        };
-        let (place, verdict) = own.last().filter(is_stated)?;
-        let is_contested = own
-            .iter()
-            .filter(is_stated)
-            .any(|(_, other)| other.pass != verdict.pass);
-        let is_taken_back =
-            verdict.pass && has_any(&reply[place.end..].replace("n't", " not"), &SIGNS_OF_DOUBT);
-        (!is_contested && !is_taken_back).then(|| verdict.clone())
+            .any(|(place, other)| other.pass != verdict.pass && is_stated(place))
+        {
+            return Err("it has two that disagree");
+        }
+        if verdict.pass && may_take_back(&reply[place.end..]) {
+            return Err("what follows the pass may take it back");
+        }
+        Ok(verdict)
     }
 }
 
 /// `None` if the thinking never ended.
 fn after_thinking(reply: &str) -> Option<&str> {
-    // A tag in the verdict's own reason is no tag.
+    // A mark in the verdict's own reason is no mark.
     let objects: Vec<_> = verdicts_in(reply, false).map(|(place, _)| place).collect();
     let lower = reply.to_ascii_lowercase();
-    let end_of_last = |opening: &str| {
-        let tags = THINKING_TAGS.map(|name| format!("{opening}{name}>"));
-        let ends = tags
-            .iter()
-            .flat_map(|tag| lower.match_indices(tag).map(|(at, tag)| at + tag.len()));
-        ends.filter(|end| !objects.iter().any(|place| place.contains(&(end - 1))))
-            .max()
+    let end_of_last = |mark: &str| {
+        let mut places = lower.rmatch_indices(mark).map(|(at, _)| at);
+        let at = places.find(|at| !objects.iter().any(|place| place.contains(at)))?;
+        Some(at + mark.len())
     };
-    let (opened, closed) = (end_of_last("<"), end_of_last("</"));
+    let opened = THINKING_MARKS
+        .iter()
+        .filter_map(|(mark, _)| end_of_last(mark))
+        .max();
+    let closed = THINKING_MARKS
+        .iter()
+        .filter_map(|(_, mark)| end_of_last(mark))
+        .max();
     (opened <= closed).then(|| &reply[closed.unwrap_or_default()..])
 }
 
@@ -106,37 +113,69 @@ fn verdicts_in(text: &str, nested: bool) -> impl Iterator<Item = (Range<usize>, 
     })
 }
 
-/// Whether what lies between these is put forward, and not spoken of in a sentence.
-fn stands_alone(before: &str, after: &str) -> bool {
+/// Whether what lies between these is stated, and not spoken of.
+fn is_put_forward(before: &str, after: &str) -> bool {
     let is_markup = |letter: char| letter.is_whitespace() || "`*_.".contains(letter);
-    let lead = before.rsplit('\n').next().unwrap_or_default();
-    let sentence = lead.rsplit(". ").next().unwrap_or_default();
+    let lead = lead_in(before);
+    let sentence = lead
+        .rsplit(". ")
+        .flat_map(|it| it.rsplit('}'))
+        .next()
+        .unwrap_or_default();
     let rest = after
         .lines()
         .next()
         .unwrap_or_default()
         .trim_start_matches(is_markup);
-    let is_quoted = lead.trim_start().starts_with('>')
-        || lead.trim_end().ends_with(['"', '\'', '“'])
-        || has_any(
-            lead.split_whitespace().next_back().unwrap_or_default(),
-            &SIGNS_OF_A_QUOTATION,
-        );
-    // Then it lies in a larger object that does not parse, or that was cut off.
-    let is_enclosed = before
+
+    let last_word = sentence.split_whitespace().next_back().unwrap_or_default();
+    let is_quoted = lead.starts_with('>')
+        || lead.ends_with(['"', '\'', '“'])
+        || has_any(last_word, SIGNS_OF_A_QUOTATION);
+    let is_weighed = has_any(sentence, SIGNS_OF_A_DRAFT)
+        || sentence.starts_with("If ")
+        || sentence.starts_with("Had ");
+    // Then it lies in a larger object that does not parse.
+    let openings = before
         .split('{')
         .skip(1)
-        .filter(|rest| rest.trim_start().starts_with('"'))
-        .count()
-        > before.matches('}').count();
-    let ends_sentence =
-        rest.chars().next().is_none_or(char::is_uppercase) || rest.starts_with("</");
-    ends_sentence && !is_quoted && !is_enclosed && !has_any(sentence, &SIGNS_OF_A_DRAFT)
+        .filter(|rest| rest.trim_start().starts_with('"'));
+    let is_enclosed = openings.count() > before.matches('}').count();
+    let is_introduced = lead.is_empty() || lead.ends_with(':');
+    let ends_sentence = rest.is_empty()
+        || rest.starts_with('<')
+        || is_introduced && rest.starts_with(char::is_uppercase);
+    ends_sentence && !is_quoted && !is_weighed && !is_enclosed
 }
 
-fn has_any(text: &str, words: &[&str]) -> bool {
-    text.split(|letter: char| !letter.is_alphabetic())
-        .any(|word| words.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
+/// The words before a verdict on its own line, or else on a line above that ends in a colon.
+fn lead_in(before: &str) -> &str {
+    let lines = before
+        .rsplit('\n')
+        .map(|line| line.split("```").next().unwrap_or_default());
+    let mut lines = lines.map(|line| {
+        line.trim_matches(|letter: char| letter.is_whitespace() || "`*_".contains(letter))
+    });
+    match lines.next() {
+        Some(own) if !own.is_empty() => own,
+        _ => lines
+            .find(|line| !line.is_empty())
+            .filter(|line| line.ends_with(':'))
+            .unwrap_or_default(),
+    }
+}
+
+/// So may another verdict that was left unfinished, and a language that the signs do not cover.
+fn may_take_back(after: &str) -> bool {
+    let is_foreign = |letter: char| letter.is_alphabetic() && !letter.is_ascii();
+    has_any(&after.replace("n't", " not"), SIGNS_OF_DOUBT)
+        || after.contains('{')
+        || after.contains(is_foreign)
+}
+
+fn has_any(text: &str, signs: &str) -> bool {
+    let mut words = text.split(|letter: char| !letter.is_alphabetic());
+    words.any(|word| signs.split(' ').any(|sign| word.eq_ignore_ascii_case(sign)))
 }
 
 #[cfg(test)]
@@ -148,7 +187,9 @@ mod tests {
 
     fn read(reply: &str, answer: &str) -> Option<bool> {
         let reply = reply.replace("YES", YES).replace("NO", NO);
-        Verdict::read(&reply, &[&answer.replace("YES", YES)]).map(|verdict| verdict.pass)
+        Verdict::read(&reply, &[&answer.replace("YES", YES)])
+            .ok()
+            .map(|verdict| verdict.pass)
     }
 
     #[test]
@@ -163,6 +204,10 @@ mod tests {
             "<think>Perhaps NO</think>\nYES",
             "NO\n</think>YES",
             "The agent's `f() {` doesn't matter, so: YES",
+            "Checking if it meets the rubric: YES",
+            "YES The answer has no mistakes.",
+            "**Final verdict:**\n\n```json\nYES\n```\nLet me know if you need more.",
+            "<|channel|>analysis<|message|>NO<|end|><|channel|>final<|message|>YES",
             "<verdict>YES</verdict>",
             r#"{"reason": "It has <think> and ``` and {\"pass\": false}.", "pass": true}"#,
         ] {
@@ -187,6 +232,15 @@ mod tests {
             ("I could say YES, but there is no number.", ""),
             ("The agent wrote: YES", ""),
             ("> YES", ""),
+            ("The agent wrote:\n```json\nYES\n```", ""),
+            ("It is wrong.\n\nFormat example:\nYES", ""),
+            ("If it had named a source, I would return:\n\nYES", ""),
+            ("My first idea is YES. Then I saw the count.", ""),
+            ("YES\n\nOn reflection I reject it.", ""),
+            ("YES\n\n更正：不通过。", ""),
+            ("YES\nFinal: {\"pa", ""),
+            ("[THINK]\nYES\n[/THINK]", ""),
+            ("<|channel|>analysis<|message|>\nYES\n<|end|>", ""),
             ("YES\nOn second thought, it fails.", ""),
             ("YES\nNO", ""),
             ("NO\nYES", ""),

@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::assertions::AssertionResult;
 use super::blame::Blame;
 use super::checks::Checks;
 use super::ledger;
-use super::report::{Trial, html};
+use super::report::{self, Trial, html};
 use super::task_trial::Tape;
 use crate::bundle::JOURNAL_FOLDER;
 use crate::folder::Folder;
@@ -23,7 +22,7 @@ const USUAL_FILE: &str = "recording.html";
 
 #[derive(Args)]
 pub struct ViewOptions {
-    /// A recording, a case, a kept session, a folder of such, or the folder of one run's reports
+    /// A recording, a case, a kept session, a folder of such, or a run's reports; of several runs, the last
     #[arg(value_name = "DIR")]
     recording: PathBuf,
     /// Of a folder with several, only this case or task
@@ -36,6 +35,9 @@ pub struct ViewOptions {
 
 pub fn view(options: &ViewOptions) -> Result<()> {
     let path = paths::expand_home(&options.recording);
+    let path = report::folders_with(&path, ledger::FILE)
+        .pop()
+        .unwrap_or(path);
     let top = Folder::open(&path)?;
     let mut trials = Vec::new();
     if top.has(ledger::FILE) {
@@ -82,12 +84,10 @@ fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
     if folder.has(Tape::FILE) || folder.join(JOURNAL_FOLDER).has(HEADER_FILE) {
         return vec![folder];
     }
-    let names = if depth < MAX_DEPTH {
-        folder.names()
-    } else {
-        Vec::new()
-    };
-    let inner = names.into_iter().filter(|name| folder.dir(name).is_ok());
+    if depth == MAX_DEPTH {
+        return Vec::new();
+    }
+    let inner = folder.subfolders().into_iter();
     inner
         .flat_map(|name| recordings_in(folder.join(name), depth + 1))
         .collect()
@@ -115,9 +115,7 @@ fn show(folder: &Folder) -> Result<Trial> {
     let failure = lines
         .last()
         .and_then(|line| line.parse::<RunEnd>().ok()?.error);
-    trial.conclude(Vec::from_iter(failure.map(|failure| AssertionResult {
-        errored: Blame::of(&failure, &lines) != Blame::Agent,
-        ..AssertionResult::runner_error(failure.to_string())
-    })));
+    let outcome = failure.map(|failure| Blame::of(&failure, &lines).outcome(&failure));
+    trial.conclude(Vec::from_iter(outcome));
     Ok(trial)
 }

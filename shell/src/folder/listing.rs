@@ -17,7 +17,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_DEPTH: usize = 256;
 /// These change with no edit by anyone.
-const PASSED_OVER: [&str; 4] = [".git", ".DS_Store", "__pycache__", ".pytest_cache"];
+const CACHES: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
 
 /// A digest covers a file's bytes and whether it is executable, which is what git keeps.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,10 @@ impl Listing {
                 .iter()
                 .filter_map(|path| path.strip_prefix(&top).ok())
                 .collect(),
-            ..Walk::default()
+            top: folder,
+            listing: Self::default(),
+            entries: 0,
+            bytes: 0,
         };
         for part in parts
             .iter()
@@ -85,8 +88,8 @@ impl Listing {
     }
 }
 
-#[derive(Default)]
 struct Walk<'a> {
+    top: &'a Folder,
     listing: Listing,
     hidden: Vec<&'a Path>,
     entries: usize,
@@ -108,14 +111,17 @@ impl Walk<'_> {
                 self.entries <= MAX_ENTRIES,
                 "it has over {MAX_ENTRIES} entries"
             );
-            if self.hidden.contains(&path.as_path())
-                || PASSED_OVER.iter().any(|other| name == *other)
-            {
+            if self.hidden.contains(&path.as_path()) || CACHES.iter().any(|other| name == *other) {
                 continue;
             }
             if found.is_dir() {
                 self.folder(&entry.open_dir()?, &path)?;
             } else if found.is_symlink() {
+                // Such as a Dockerfile that lies elsewhere in its task.
+                if let Ok(file) = self.top.file(&path, MAX_BYTES as usize) {
+                    self.file(file, &path)?;
+                    continue;
+                }
                 self.add(
                     &path,
                     format!("link to {}", dir.read_link_contents(&name)?.display()),

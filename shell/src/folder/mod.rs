@@ -135,6 +135,16 @@ impl Folder {
         names
     }
 
+    /// As [`Self::names`], of the folders alone, and of no link.
+    pub fn subfolders(&self) -> Vec<String> {
+        let is_folder = |name: &String| {
+            self.top
+                .symlink_metadata(self.beneath_top(name))
+                .is_ok_and(|found| found.is_dir())
+        };
+        self.names().into_iter().filter(is_folder).collect()
+    }
+
     fn unreadable(&self, name: impl AsRef<Path>) -> String {
         format!("cannot read {}", self.path().join(name).display())
     }

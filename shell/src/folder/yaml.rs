@@ -26,7 +26,7 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
         let is_json =
             || text.trim_start().starts_with('{') && from_python::<de::IgnoredAny>(text).is_ok();
         if (text.len() > HARMLESS_BYTES || text.contains('*')) && !is_json() {
-            weigh(decode_surrogates(text).into_owned())?;
+            check_size(decode_surrogates(text).into_owned())?;
         }
         anyhow::Ok(nexus_contract::yaml::read(text, |text| {
             serde_yaml::from_str(text)
@@ -35,20 +35,20 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     parse().with_context(|| path.display().to_string())
 }
 
-fn weigh(text: String) -> Result<()> {
-    let weighed = Deadline::after(PATIENCE).race(move || {
+fn check_size(text: String) -> Result<()> {
+    let checked = Deadline::after(PATIENCE).race(move || {
         let mut room = text.len() + MAX_GROWTH_BYTES;
-        Scales(&mut room).deserialize(serde_yaml::Deserializer::from_str(&text))
+        SizeCheck(&mut room).deserialize(serde_yaml::Deserializer::from_str(&text))
     });
-    Ok(weighed
+    Ok(checked
         .ok()
         .context("it was not parsed within 10 s; it may be nested too deeply")??)
 }
 
 /// Holds the bytes that are left.
-struct Scales<'a>(&'a mut usize);
+struct SizeCheck<'a>(&'a mut usize);
 
-impl Scales<'_> {
+impl SizeCheck<'_> {
     fn add<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
         let too_large = || {
             E::custom(format!(
@@ -64,7 +64,7 @@ impl Scales<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Scales<'_> {
+impl<'de> DeserializeSeed<'de> for SizeCheck<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<(), D::Error> {
@@ -80,7 +80,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for Scales<'_> {
+impl<'de> Visitor<'de> for SizeCheck<'_> {
     type Value = ();
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -97,19 +97,19 @@ impl<'de> Visitor<'de> for Scales<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Scales(self.0))?.is_some() {}
+        while items.next_element_seed(SizeCheck(self.0))?.is_some() {}
         self.add(0)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<(), A::Error> {
-        while entries.next_key_seed(Scales(self.0))?.is_some() {
-            entries.next_value_seed(Scales(self.0))?;
+        while entries.next_key_seed(SizeCheck(self.0))?.is_some() {
+            entries.next_value_seed(SizeCheck(self.0))?;
         }
         self.add(0)
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<(), A::Error> {
-        let ((), value) = tagged.variant_seed(Scales(self.0))?;
+        let ((), value) = tagged.variant_seed(SizeCheck(self.0))?;
         value.newtype_variant_seed(self)
     }
 }

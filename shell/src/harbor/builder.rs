@@ -30,6 +30,12 @@ pub enum Builder {
     Buildah,
 }
 
+#[derive(Clone, Copy)]
+pub enum Made {
+    Built,
+    Pulled,
+}
+
 impl Builder {
     /// Docker's client is often installed where its daemon does not run, so each is tried.
     pub fn find(wanted: Option<Self>) -> Result<Self> {
@@ -58,21 +64,21 @@ impl Builder {
         }
     }
 
-    /// Writes a new file at `archive`, and says whether the image was built or pulled.
+    /// Writes a new file at `archive`.
     pub fn export(
         self,
         task: &Folder,
         source: &ImageSource,
         timeout: Duration,
         archive: &Path,
-    ) -> Result<&'static str> {
+    ) -> Result<Made> {
         let tag = format!("localhost/nexus-task:{}", scratch::random_id()?);
         let pulled = source
             .name
             .as_ref()
             .map(|name| self.pull(name, &tag, timeout));
-        let verb = match (pulled, &source.context) {
-            (Some(Ok(())), _) => "pulled",
+        let made = match (pulled, &source.context) {
+            (Some(Ok(())), _) => Made::Pulled,
             (Some(Err(error)), None) => return Err(error),
             (pulled, context) => {
                 if let Some(Err(error)) = pulled {
@@ -83,7 +89,7 @@ impl Builder {
                 }
                 let context = context.as_ref().context("it has no Dockerfile")?;
                 self.build(&task.join(context), &tag, timeout)
-                    .map(|()| "built")?
+                    .map(|()| Made::Built)?
             }
         };
         let archive = archive
@@ -97,7 +103,7 @@ impl Builder {
         };
         // A pulled image keeps its own name, and so stays.
         drop(self.run(&["rmi", &tag], TO_ANSWER));
-        saved.map(|()| verb)
+        saved.map(|()| made)
     }
 
     fn pull(self, name: &str, tag: &str, timeout: Duration) -> Result<()> {

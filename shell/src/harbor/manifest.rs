@@ -1,4 +1,4 @@
-//! `task.toml`, with Harbor's names and defaults. As there, an unknown key is passed over.
+//! `task.toml`, with Harbor's names and defaults.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub struct Manifest {
     pub solution: SolutionTable,
     pub multi_step_reward_strategy: super::Strategy,
     pub steps: Vec<StepTable>,
-    pub artifacts: Vec<Artifact>,
+    pub artifacts: Vec<ArtifactEntry>,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,7 +87,7 @@ pub struct StepTable {
     pub verifier: VerifierTable,
     pub min_reward: Option<MinReward>,
     pub healthcheck: Option<HealthCheck>,
-    pub artifacts: Vec<Artifact>,
+    pub artifacts: Vec<ArtifactEntry>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -120,9 +120,13 @@ pub struct CollectHook {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a path, or a table with a `source`")]
-pub enum Artifact {
+pub enum ArtifactEntry {
     Path(String),
-    Table { source: String },
+    Table {
+        source: String,
+        #[serde(default)]
+        exclude: Vec<String>,
+    },
 }
 
 #[derive(Deserialize)]

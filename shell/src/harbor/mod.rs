@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use self::builder::Builder;
+pub use self::builder::{Builder, Made};
 pub use self::machine::{ImageSource, Machine};
 pub use self::manifest::HealthCheck;
 use self::manifest::Manifest;
@@ -40,6 +40,8 @@ pub const PARTS: [&str; 6] = [
 ];
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
+const KEYS_WITH_NO_EFFECT: [&str; 4] = ["gpu_types", "schema_version", "source", "version"];
+const MAX_OMISSIONS: usize = 10;
 const MAX_STEPS: usize = 100;
 
 pub struct HarborTask {
@@ -54,7 +56,7 @@ pub struct HarborTask {
 
 /// A task's description and its tags.
 pub fn about(folder: &Folder) -> Result<(String, Vec<String>)> {
-    let Manifest { task, metadata, .. } = read_manifest(folder)?;
+    let (Manifest { task, metadata, .. }, _) = read_manifest(folder)?;
     let labels = ["category", "difficulty", "tags"]
         .iter()
         .filter_map(|key| metadata.get(*key));
@@ -86,24 +88,37 @@ pub fn is_of_solution(path: &str) -> bool {
     )
 }
 
-fn read_manifest(folder: &Folder) -> Result<Manifest> {
+/// Also gives the keys that Harbor does not have either, and that it passes over.
+fn read_manifest(folder: &Folder) -> Result<(Manifest, Vec<String>)> {
     let text = folder.text(TASK_FILE, MAX_MANIFEST_BYTES)?;
-    toml::from_str(&text).map_err(|error| {
+    let mut unknown = Vec::new();
+    let manifest = toml::Deserializer::parse(&text).and_then(|document| {
+        serde_ignored::deserialize(document, |key| {
+            unknown.push(key.to_string().replace(".?", ""))
+        })
+    });
+    let manifest = manifest.map_err(|error| {
         let start = error
             .span()
             .map_or(0, |span| text.floor_char_boundary(span.start));
-        let (path, line) = (
-            folder.path().join(TASK_FILE),
-            text[..start].matches('\n').count() + 1,
-        );
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })
+        let line = text[..start].matches('\n').count() + 1;
+        anyhow!(
+            "{}, line {line}: {}",
+            folder.path().join(TASK_FILE).display(),
+            error.message()
+        )
+    })?;
+    unknown.retain(|key| {
+        !key.starts_with("task.")
+            && !KEYS_WITH_NO_EFFECT.contains(&key.rsplit('.').next().unwrap_or_default())
+    });
+    Ok((manifest, unknown))
 }
 
 impl HarborTask {
     /// Refuses a task that needs what nexus cannot give.
     pub fn read(folder: Folder) -> Result<Self> {
-        let manifest = read_manifest(&folder)?;
+        let (manifest, unknown_keys) = read_manifest(&folder)?;
         ensure!(
             !folder.has("trajectory.json"),
             "it continues the conversation in trajectory.json, which nexus cannot load; run this task with Harbor itself"
@@ -137,7 +152,12 @@ impl HarborTask {
             .iter()
             .map(|path| format!("the skills in {path} are not offered to the agent"));
         Ok(Self {
-            omissions: skills.collect(),
+            omissions: skills
+                .chain(unknown_keys.iter().map(|key| {
+                    format!("{TASK_FILE} has the unknown key `{key}`, which is ignored")
+                }))
+                .take(MAX_OMISSIONS)
+                .collect(),
             folder,
             machine,
             steps,

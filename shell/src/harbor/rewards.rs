@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,8 +27,7 @@ pub enum Strategy {
 }
 
 impl Rewards {
-    pub fn read(results: Dir) -> Result<Self> {
-        let folder = Folder::opened(results, RESULTS_FOLDER.as_ref());
+    pub fn read(folder: &Folder) -> Result<Self> {
         let read = |name: &str, parse: fn(&str) -> Option<Self>, wanted: &str| {
             let text = folder.text(name, MAX_BYTES)?;
             parse(text.trim()).with_context(|| {
@@ -96,7 +94,12 @@ impl Rewards {
     }
 
     pub fn is_full(&self) -> bool {
-        !self.0.is_empty() && self.deciding().iter().all(|value| *value >= 1.0)
+        match &self.deciding()[..] {
+            [] => false,
+            [only] => *only >= 1.0,
+            // Larger ones may be counts, of failures too.
+            several => several.iter().all(|value| *value == 1.0),
+        }
     }
 
     pub fn reaches(&self, minimum: &Self) -> bool {

@@ -1,19 +1,22 @@
 //! One stage of a task, with all that it inherits filled in. A task with no `steps` has one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use glob::Pattern;
 
 use super::machine::{ImageSource, Machine, hosts};
 use super::manifest::{
-    Artifact, EnvironmentMode, HealthCheck, Manifest, MinReward, Seconds, StepTable, UserName,
-    Variables, VerifierTable,
+    AgentTable, ArtifactEntry, CollectHook, EnvironmentMode, HealthCheck, Manifest, MinReward,
+    Seconds, StepTable, UserName, Variables, VerifierTable,
 };
 use super::rewards::{MAIN_REWARD, Rewards};
-use super::{INSTRUCTION_FILE, SOLUTION_FOLDER, TEST_SCRIPT, TESTS_FOLDER};
+use super::{ARTIFACTS_FOLDER, INSTRUCTION_FILE, SOLUTION_FOLDER, TEST_SCRIPT, TESTS_FOLDER};
 use crate::folder::{Folder, SMALL_FILE};
 use crate::sandbox::Hosts;
+
+const MAX_HOOKS: usize = 16;
 
 /// Folders are named as they lie in the task.
 pub struct Step {
@@ -48,9 +51,17 @@ pub struct Role {
 
 pub struct SeparateVerifier {
     pub machine: Machine,
-    /// All that it gets of the agent's machine, beside `/logs/artifacts`.
-    pub artifacts: Vec<PathBuf>,
+    /// All that it gets of the agent's machine.
+    pub artifacts: Vec<Artifact>,
 }
+
+pub struct Artifact {
+    pub path: PathBuf,
+    pub excluded: Vec<Pattern>,
+}
+
+/// A step's own table, and then the task's, which it inherits from.
+type Tables<'a, T> = [&'a T; 2];
 
 impl Step {
     pub(super) fn read(
@@ -63,105 +74,49 @@ impl Step {
         let step = own.unwrap_or(&blank);
         let inside = |part: &str| own.map(|step| format!("steps/{}/{part}", step.name));
         let existing = |part| inside(part).filter(|path| task.has(path));
-        let instruction = inside(INSTRUCTION_FILE).unwrap_or(INSTRUCTION_FILE.to_owned());
+        let verifiers = [&step.verifier, &manifest.verifier];
 
-        // Python, and so Harbor, takes a lone carriage return for the end of a line.
-        let text = task.text(&instruction, SMALL_FILE)?.replace('\r', "\n");
-        ensure!(
-            !without_canary(&text).is_empty(),
-            "{instruction} holds no instruction"
-        );
-
-        let mut tests: Vec<_> = [Some(TESTS_FOLDER.to_owned()), inside(TESTS_FOLDER)]
-            .into_iter()
-            .flatten()
-            .collect();
-        let separate = separate_verifier(task, manifest, machine, step, &mut tests)?;
-        ensure!(
-            tests.is_empty()
-                || tests
-                    .iter()
-                    .any(|folder| task.join(folder).has(TEST_SCRIPT)),
-            "it has no {}/{TEST_SCRIPT}",
-            tests.last().map_or("", String::as_str)
-        );
-
-        let (agents, verifiers) = (
-            [&step.agent, &manifest.agent],
-            [&step.verifier, &manifest.verifier],
-        );
-        let [step_hosts, task_hosts] =
-            agents.map(|it| hosts(it.network_mode, it.allowed_hosts.as_deref()));
-        let agent = Role {
-            user: agents.iter().find_map(|it| it.user.clone()),
-            timeout: agents
-                .iter()
-                .find_map(|it| it.timeout_sec)
-                .map_or(Duration::MAX, |it| it.0),
-            hosts: step_hosts?
-                .or(task_hosts?)
-                .unwrap_or_else(|| machine.hosts.clone()),
-            variables: Variables::new(),
-        };
-        let [step_hosts, task_hosts] =
-            verifiers.map(|it| hosts(it.network_mode, it.allowed_hosts.as_deref()));
+        let tests = [Some(TESTS_FOLDER.to_owned()), inside(TESTS_FOLDER)];
+        let mut tests: Vec<_> = tests.into_iter().flatten().collect();
+        let separate = separate_verifier(task, manifest, machine, step, &tests)?;
         let verifiers_machine = separate
             .as_ref()
             .map_or(machine, |separate| &separate.machine);
+        if verifiers_machine.image.holds_tests {
+            tests.clear();
+        } else if !tests
+            .iter()
+            .any(|folder| task.join(folder).has(TEST_SCRIPT))
+        {
+            bail!(
+                "it has no {}/{TEST_SCRIPT}",
+                tests.join(&format!("/{TEST_SCRIPT} and no "))
+            );
+        }
         // In Harbor, a step does not inherit this one setting.
         let timeout = own
             .map_or(&manifest.verifier, |step| &step.verifier)
             .timeout_sec;
-        let verifier = Role {
-            user: verifiers.iter().find_map(|it| it.user.clone()),
-            timeout: timeout.unwrap_or(Seconds::of::<600>()).0,
-            hosts: step_hosts?
-                .or(task_hosts?)
-                .unwrap_or_else(|| verifiers_machine.hosts.clone()),
-            variables: verifiers
-                .iter()
-                .rev()
-                .flat_map(|it| it.env.clone())
-                .collect(),
-        };
-        let collect: Vec<_> = verifiers
-            .iter()
-            .rev()
-            .flat_map(|it| it.collect.clone())
-            .collect();
-        ensure!(
-            collect
-                .iter()
-                .all(|hook| hook.service.as_ref().is_none_or(|name| name == "main")),
-            "verifier.collect names a service, and nexus runs one container; run this task with Harbor itself"
-        );
+        let agent = Role::of_agent([&step.agent, &manifest.agent], machine)?;
+        let mut oracle = agent.clone();
+        oracle
+            .variables
+            .insert("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned());
+        oracle.variables.extend(manifest.solution.env.clone());
         Ok(Self {
             name: step.name.clone(),
-            instruction: without_canary(&text).to_owned(),
+            instruction: read_instruction(
+                task,
+                &inside(INSTRUCTION_FILE).unwrap_or(INSTRUCTION_FILE.to_owned()),
+            )?,
             workdir_files: existing("workdir"),
             health_check: step.healthcheck.clone(),
-            oracle: Role {
-                variables: [("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned())]
-                    .into_iter()
-                    .chain(manifest.solution.env.clone())
-                    .collect(),
-                ..agent.clone()
-            },
             agent,
+            oracle,
             solution: existing(SOLUTION_FOLDER).unwrap_or(SOLUTION_FOLDER.to_owned()),
-            verifier,
+            verifier: Role::of_verifier(verifiers, timeout, verifiers_machine)?,
             tests,
-            hooks: collect
-                .into_iter()
-                .map(|hook| {
-                    let role = Role {
-                        user: hook.user,
-                        timeout: hook.timeout_sec.0,
-                        ..machine.own_role()
-                    };
-                    (hook.command, role)
-                })
-                .collect(),
+            hooks: hooks(verifiers, machine)?,
             separate,
             min_reward: Rewards(match &step.min_reward {
                 None => [].into(),
@@ -172,13 +127,65 @@ impl Step {
     }
 }
 
-/// Empties `tests` if the verifier has an image of its own, which then holds them.
+impl Role {
+    fn of_agent(tables: Tables<AgentTable>, machine: &Machine) -> Result<Self> {
+        let [own, inherited] = tables.map(|it| hosts(it.network_mode, it.allowed_hosts.as_deref()));
+        Ok(Self {
+            user: tables.iter().find_map(|it| it.user.clone()),
+            timeout: tables
+                .iter()
+                .find_map(|it| it.timeout_sec)
+                .map_or(Duration::MAX, |it| it.0),
+            hosts: own?.or(inherited?).unwrap_or_else(|| machine.hosts.clone()),
+            variables: Variables::new(),
+        })
+    }
+
+    fn of_verifier(
+        tables: Tables<VerifierTable>,
+        timeout: Option<Seconds>,
+        machine: &Machine,
+    ) -> Result<Self> {
+        let [own, inherited] = tables.map(|it| hosts(it.network_mode, it.allowed_hosts.as_deref()));
+        Ok(Self {
+            user: tables.iter().find_map(|it| it.user.clone()),
+            timeout: timeout.unwrap_or(Seconds::of::<600>()).0,
+            hosts: own?.or(inherited?).unwrap_or_else(|| machine.hosts.clone()),
+            variables: tables.iter().rev().flat_map(|it| it.env.clone()).collect(),
+        })
+    }
+}
+
+fn hooks(tables: Tables<VerifierTable>, machine: &Machine) -> Result<Vec<(String, Role)>> {
+    let hooks: Vec<_> = tables.iter().rev().flat_map(|it| &it.collect).collect();
+    ensure!(
+        hooks.len() <= MAX_HOOKS,
+        "verifier.collect has over {MAX_HOOKS} commands"
+    );
+    ensure!(
+        hooks
+            .iter()
+            .all(|hook| hook.service.as_ref().is_none_or(|name| name == "main")),
+        "verifier.collect names a service, and nexus runs one container; run this task with Harbor itself"
+    );
+    let role = |hook: &CollectHook| Role {
+        user: hook.user.clone(),
+        timeout: hook.timeout_sec.0,
+        ..machine.own_role()
+    };
+    Ok(hooks
+        .iter()
+        .map(|hook| (hook.command.clone(), role(hook)))
+        .collect())
+}
+
+/// `tests` are the task's folder of them, and then the step's.
 fn separate_verifier(
     task: &Folder,
     manifest: &Manifest,
     machine: &Machine,
     step: &StepTable,
-    tests: &mut Vec<String>,
+    tests: &[String],
 ) -> Result<Option<SeparateVerifier>> {
     let verifiers = [&step.verifier, &manifest.verifier];
     let mode = |it: &&VerifierTable| {
@@ -189,24 +196,58 @@ fn separate_verifier(
         return Ok(None);
     }
     let mut own_image = None;
-    for (verifier, context) in verifiers.iter().rev().zip(&*tests) {
+    for (verifier, context) in verifiers.iter().rev().zip(tests) {
         own_image = ImageSource::find(task, context, verifier.environment.as_ref())?.or(own_image);
     }
     let (image, upload) = match own_image {
-        Some(image) => {
-            tests.clear();
-            (image, None)
-        }
+        Some(image) => (image, None),
         None => (machine.image.clone(), machine.upload.clone()),
     };
     let table = verifiers.iter().find_map(|it| it.environment.as_ref());
-    let artifacts = manifest.artifacts.iter().chain(&step.artifacts);
-    let path = |(Artifact::Path(source) | Artifact::Table { source }): &Artifact| source.into();
+    let mut artifacts: Vec<_> = manifest
+        .artifacts
+        .iter()
+        .chain(&step.artifacts)
+        .map(artifact)
+        .collect::<Result<_>>()?;
+    if !artifacts
+        .iter()
+        .any(|artifact| artifact.path == Path::new(ARTIFACTS_FOLDER))
+    {
+        artifacts.insert(
+            0,
+            artifact(&ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned()))?,
+        );
+    }
     Ok(Some(SeparateVerifier {
         machine: Machine::new(table.unwrap_or(&manifest.environment), image, upload)
             .context("its verifier")?,
-        artifacts: artifacts.map(path).collect(),
+        artifacts,
     }))
+}
+
+fn artifact(entry: &ArtifactEntry) -> Result<Artifact> {
+    let (path, exclude) = match entry {
+        ArtifactEntry::Path(source) => (source, &[][..]),
+        ArtifactEntry::Table { source, exclude } => (source, &exclude[..]),
+    };
+    // To tar, one star crosses folders too.
+    let pattern = |text: &String| {
+        Pattern::new(&text.replace("**", "*"))
+            .with_context(|| format!("the exclude pattern {text:?}"))
+    };
+    Ok(Artifact {
+        path: path.into(),
+        excluded: exclude.iter().map(pattern).collect::<Result<_>>()?,
+    })
+}
+
+fn read_instruction(task: &Folder, name: &str) -> Result<String> {
+    // Python, and so Harbor, takes a lone carriage return for the end of a line.
+    let text = task.text(name, SMALL_FILE)?.replace('\r', "\n");
+    let instruction = without_canary(&text);
+    ensure!(!instruction.is_empty(), "{name} holds no instruction");
+    Ok(instruction.to_owned())
 }
 
 /// Leading comments that mark the text as benchmark data are not for the agent.

@@ -54,7 +54,7 @@ impl From<Response> for CompletedRun {
 }
 
 /// Where a run's tools act.
-pub enum Venue {
+pub enum Placement {
     /// A new environment.
     Fresh,
     /// A new one, in which checks will follow.
@@ -65,11 +65,11 @@ pub enum Venue {
 
 /// Runs a task for real. If it has a Go Nexus script, that answers and nothing is touched.
 pub fn execute(task: &Task, settings: &Settings, deadline: Deadline) -> CompletedRun {
-    execute_in(Venue::Fresh, task, settings, deadline)
+    execute_in(Placement::Fresh, task, settings, deadline)
 }
 
 pub fn execute_in(
-    venue: Venue,
+    placement: Placement,
     task: &Task,
     settings: &Settings,
     deadline: Deadline,
@@ -85,12 +85,12 @@ pub fn execute_in(
     let sandbox = match task.script {
         None => {
             let mut environment = session.environment(settings);
-            match venue {
-                Venue::Fresh => {}
-                Venue::Graded => environment.plan_phases(Actor::default()),
-                Venue::Given(given) => {
+            match placement {
+                Placement::Fresh => {}
+                Placement::Graded => environment.plan_phases(Actor::default()),
+                Placement::Given(given) => {
                     environment = *given;
-                    environment.pass_to(&session.path);
+                    environment.pass_to(&session.path, &settings.policy);
                 }
             }
             // Only a guess, on which nothing but speed depends.

@@ -109,7 +109,7 @@ impl Policy {
         self.key_names().filter_map(variable)
     }
 
-    pub(super) fn secrets(&self) -> Secrets {
+    pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         self.keys().for_each(|key| secrets.add(&key));
         secrets

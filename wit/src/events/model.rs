@@ -135,3 +135,17 @@ payload! {
         attempt: usize,
     }
 }
+
+/// Whether a reply that ended for this reason is unfinished, in any vendor's words.
+pub fn means_cut_off(finish_reason: &str) -> bool {
+    matches!(
+        finish_reason.to_ascii_lowercase().as_str(),
+        "length"
+            | "max_tokens"
+            | "max_output_tokens"
+            | "max_messages"
+            | "model_length"
+            | "model_context_window_exceeded"
+            | "repetition"
+    )
+}

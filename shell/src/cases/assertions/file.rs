@@ -11,9 +11,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::{Assertion, Assertions, KINDS, written};
-use crate::bundle::{ASSERTIONS_FILE, CASE_FILE};
+use crate::bundle::{ASSERTIONS_FILE, CASE_FILE, INPUTS_FILE};
 use crate::cases::blame::Flaw;
-use crate::folder::{self, Folder, SMALL_FILE};
+use crate::folder::{self, Folder, LARGE_FILE, SMALL_FILE};
 use crate::stderr::Warnings;
 
 const MAX_ASSERTIONS: usize = 1000;
@@ -21,7 +21,7 @@ const LISTS: [&str; 2] = ["deterministic", "semantic"];
 /// The keys whose values are the user's own data.
 const FREE_FORM: [&str; 3] = ["args", "json_schema", "where"];
 /// Wherever one of these stands, an assertion was meant.
-const TELLING_KEYS: [&str; 21] = [
+const TELLING_KEYS: [&str; 23] = [
     "arg_keys",
     "args",
     "args_regex",
@@ -31,6 +31,8 @@ const TELLING_KEYS: [&str; 21] = [
     "count",
     "count_tolerance",
     "equals",
+    "expect",
+    "expected",
     "json_schema",
     "kind",
     "max",
@@ -59,12 +61,12 @@ struct File {
 impl Assertions {
     /// What is wrong with the assertions themselves is a [`Flaw`].
     pub fn load(case: &Folder) -> Result<Self> {
-        let (text, about) = (
-            case.text(ASSERTIONS_FILE, SMALL_FILE)?,
-            case.yaml(CASE_FILE, SMALL_FILE)?,
-        );
+        let text = case.text(ASSERTIONS_FILE, SMALL_FILE)?;
+        let about = case.yaml(CASE_FILE, SMALL_FILE)?;
+        let inputs = case.yaml(INPUTS_FILE, LARGE_FILE).unwrap_or_default();
         let read = || {
-            refuse_in_case_file(&about)?;
+            refuse_lists(CASE_FILE, &about)?;
+            refuse_lists(INPUTS_FILE, &inputs)?;
             Self::parse(&text, &case.path().join(ASSERTIONS_FILE))
         };
         read().map_err(|error| Flaw(format!("{error:#}")).into())
@@ -140,10 +142,9 @@ fn read_assertion(
         .find(|(name, _)| kind == *name)
         .with_context(unknown)?;
     let (assertion, known) = parse(&spec).context(name)?;
-    let has_known_key = spec.keys().any(|key| known.contains(key));
     for (key, value) in spec.iter().filter(|(key, _)| !known.contains(key)) {
-        // A number may be a limit. Beside no known key, anything but text may be the whole point.
-        let is_remark = value.is_string() || has_known_key && !value.is_number();
+        // A number may be a limit, a boolean a negation, and a mapping a filter.
+        let is_remark = value.is_string() || value.is_array();
         ensure!(
             is_remark
                 && !resembles(key, known.iter().map(String::as_str))
@@ -171,11 +172,11 @@ fn read_rubric(spec: &Value) -> Result<String> {
     rubric.map(String::from).context("it needs a `rubric`")
 }
 
-fn refuse_in_case_file(about: &BTreeMap<String, IgnoredAny>) -> Result<()> {
-    let mut keys = about.keys().map(String::as_str);
+fn refuse_lists(file: &str, content: &BTreeMap<String, IgnoredAny>) -> Result<()> {
+    let mut keys = content.keys().map(String::as_str);
     match keys.find(|key| LISTS.contains(key) || *key == "assertions") {
         Some(key) => {
-            bail!("{CASE_FILE}: `{key}` would check nothing there; move it to {ASSERTIONS_FILE}")
+            bail!("{file}: `{key}` would check nothing there; move it to {ASSERTIONS_FILE}")
         }
         None => Ok(()),
     }
@@ -187,7 +188,7 @@ fn is_telling(key: &str) -> bool {
         || KINDS.iter().any(|(kind, _)| *kind == key)
 }
 
-/// A mapping that is merged into one that is `listed` only holds an anchor.
+/// A mapping that is used in one that is `listed` only holds an anchor.
 fn holds_assertion(value: &Value, listed: &[&Spec]) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| holds_assertion(item, listed)),
@@ -198,12 +199,15 @@ fn holds_assertion(value: &Value, listed: &[&Spec]) -> bool {
                 spec.keys().all(|key| other.contains_key(key))
                     && (is_bare || settings.any(|(key, value)| other[key] == *value))
             };
-            let is_assertion = spec.keys().any(|key| {
-                ["kind", "rubric"].contains(&key.as_str())
-                    || KINDS.iter().any(|(kind, _)| kind == key)
-            });
-            if is_assertion {
-                return !listed.iter().any(is_in);
+            if spec.keys().any(|key| is_telling(key)) {
+                let mut parts = listed.iter().flat_map(|spec| spec.values());
+                let is_part = |part: &Value| {
+                    part == value
+                        || part
+                            .as_object()
+                            .is_some_and(|it| it.values().any(|inner| inner == value))
+                };
+                return !listed.iter().any(is_in) && !parts.any(is_part);
             }
             spec.values().any(|inner| holds_assertion(inner, listed))
         }

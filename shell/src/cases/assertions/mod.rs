@@ -49,6 +49,7 @@ pub struct AssertionResult {
 impl AssertionResult {
     /// The kind of a result that is about the run, and not about one assertion.
     pub const RUNNER: &str = "runner";
+    pub const SEMANTIC: &str = "semantic";
 
     /// Passes if there is no complaint.
     fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
@@ -68,7 +69,7 @@ impl AssertionResult {
         }
     }
 
-    fn skipped(why: &str) -> Self {
+    pub fn skipped(why: &str) -> Self {
         Self {
             pass: true,
             skipped: true,
@@ -85,12 +86,18 @@ impl AssertionResult {
         }
     }
 
-    pub fn runner_error(message: String) -> Self {
+    pub fn runner_failure(message: String) -> Self {
         Self {
             kind: Self::RUNNER.to_owned(),
-            errored: true,
             message,
             ..Self::default()
+        }
+    }
+
+    pub fn runner_error(message: String) -> Self {
+        Self {
+            errored: true,
+            ..Self::runner_failure(message)
         }
     }
 }
@@ -188,7 +195,7 @@ impl Assertions {
         self.rubrics
             .iter()
             .map(judge)
-            .map(|outcome| outcome.of_kind("semantic"))
+            .map(|outcome| outcome.of_kind(AssertionResult::SEMANTIC))
             .collect()
     }
 }

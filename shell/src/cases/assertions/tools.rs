@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use nexus_contract::arguments;
-use nexus_contract::events::{Kind, ToolInvoke};
+use nexus_contract::events::{Kind, ToolDefinition, ToolInvoke};
 use nexus_contract::tally::ListedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -189,6 +189,25 @@ impl Assertion for NotCalled {
                 )
             })
         };
-        self.0.outcome(&evidence.response.tool_calls, complain)
+        let mut outcome = self.0.outcome(&evidence.response.tool_calls, complain);
+        let registered = evidence
+            .observed
+            .iter()
+            .filter(|line| line.is(Kind::ToolRegister));
+        let tools: Vec<_> = registered
+            .filter_map(|line| Some(line.parse::<ToolDefinition>().ok()?.name))
+            .collect();
+        let wanted = &self.0.tool;
+        if outcome.pass && !tools.contains(wanted) {
+            // A config may well lack a tool that it must not call, so only a near miss fails.
+            let is_near = |tool: &String| strsim::osa_distance(tool, &wanted.to_lowercase()) <= 1;
+            outcome.pass = !tools.iter().any(is_near);
+            outcome.partly_skipped = outcome.pass;
+            outcome.message = format!(
+                "the agent has no tool named {wanted}, only [{}]",
+                tools.join(", ")
+            );
+        }
+        outcome
     }
 }

@@ -1,7 +1,7 @@
 //! YAML takes `0x1F` for 31 and `1.10` for 1.1, but an expected value means what its author wrote.
 //! So a file is read twice, the second time for each scalar's own text.
 
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_yaml::Value;
 
@@ -57,7 +57,7 @@ impl Meaning {
         let as_json = serde_json::from_str::<serde_json::Value>(written);
         match self {
             Self::Setting => false,
-            Self::Text => !written.is_empty(),
+            Self::Text => true,
             Self::Data => {
                 !value.is_null() && !as_json.is_ok_and(|json| super::printed(&json) == written)
             }
@@ -78,6 +78,11 @@ impl<'de> DeserializeSeed<'de> for Node<'_> {
             Value::String(_) | Value::Tagged(_) => IgnoredAny::deserialize(node).map(drop),
             Value::Null | Value::Bool(_) | Value::Number(_) => {
                 let written = String::deserialize(node)?;
+                if self.1 == Meaning::Text && written.is_empty() {
+                    return Err(D::Error::custom(
+                        "a value is missing; if it starts with `#`, put it in quotes",
+                    ));
+                }
                 if self.1.keeps_text(self.0, &written) {
                     *self.0 = written.into();
                 }
@@ -100,9 +105,15 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        let has_one_setting = self.0.as_mapping().is_some_and(|keys| keys.len() == 2);
         for (key, value) in self.0.as_mapping_mut().into_iter().flatten() {
             entries.next_key::<IgnoredAny>()?;
+            let was_null = value.is_null();
             entries.next_value_seed(Node(value, self.1.under(key)))?;
+            // Beside other settings, this is how a program writes one that it does not use.
+            if was_null && !has_one_setting {
+                *value = Value::Null;
+            }
         }
         Ok(())
     }

@@ -56,6 +56,9 @@ pub struct Conditions {
     pub epochs: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// A digest of the ids that the shards share out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
 }
 
 impl Report {

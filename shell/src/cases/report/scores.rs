@@ -1,4 +1,4 @@
-//! A run's statistics. An error has no score, so it is in none of them.
+//! A run's statistics. An error has no score, so it is in none of them but the one that says so.
 
 use std::collections::BTreeMap;
 
@@ -22,6 +22,8 @@ pub struct Summary {
 pub struct Scores {
     #[serde(flatten)]
     pub all: Group,
+    /// The mean if each error were a 0, as it is in Harbor's own.
+    pub mean_with_errors_as_zero: Option<f64>,
     /// The chance that at least one of k trials passes, by k.
     pub pass_at_k: BTreeMap<usize, f64>,
     /// The chance that all of them do.
@@ -95,8 +97,13 @@ impl Scores {
             })
             .collect()
         };
+        let diluted = |case: &Group| {
+            let Summary { total, errors, .. } = case.trials;
+            case.mean.unwrap_or_default() * (total - errors) as f64 / total as f64
+        };
         Self {
             all: Group::of(results),
+            mean_with_errors_as_zero: mean(&by_case.values().map(diluted).collect::<Vec<_>>()),
             pass_at_k: by_k(|passed, failed, k| 1.0 - all_drawn_from(failed, passed, k)),
             pass_hat_k: by_k(all_drawn_from),
             by_case,

@@ -37,6 +37,9 @@ pub fn render(report: &Report, colour: bool) -> String {
         if let Some(((k @ 2.., any), (_, all))) = last {
             text += &format!(", pass@{k} {any:.3}, pass^{k} {all:.3}");
         }
+        if let (Some(mean), 1..) = (scores.mean_with_errors_as_zero, report.summary.errors) {
+            text += &format!("; {mean:.3} if errors count as 0");
+        }
         text += "\n";
     }
     text + &format!(

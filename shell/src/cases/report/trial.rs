@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Transcript;
 use crate::cases::assertions::AssertionResult;
+use crate::cases::sources;
 use crate::journal::{Figures, Line};
 use crate::text::shorten;
 
@@ -51,6 +52,11 @@ pub struct Trial {
     pub result: CaseResult,
     /// Of the case's files, as they were.
     pub digest: String,
+    /// A digest of each prompt, schema and skill that its agent read, by its path.
+    pub files_read: BTreeMap<String, String>,
+    /// What a replay could not check for changes.
+    #[serde(skip)]
+    pub unchecked: Vec<String>,
     pub description: String,
     pub sections: Vec<Section>,
     pub printouts: Vec<Printout>,
@@ -99,8 +105,16 @@ impl CaseResult {
         }
     }
 
-    /// Whether it ended in an error before it could be graded, so that another try favours nobody.
-    pub fn went_ungraded(&self) -> bool {
+    /// Whether it ended in an error that no agent can cause, so that another try favours nobody.
+    pub fn deserves_another_try(&self) -> bool {
+        let is_judges = |outcome: &AssertionResult| {
+            outcome.errored && outcome.kind == AssertionResult::SEMANTIC
+        };
+        self.went_ungraded()
+            || self.status == Status::Error && self.outcomes().iter().any(is_judges)
+    }
+
+    fn went_ungraded(&self) -> bool {
         self.outcomes()
             .iter()
             .any(|outcome| outcome.errored && outcome.kind == AssertionResult::RUNNER)
@@ -142,6 +156,7 @@ impl Trial {
             .output_tokens
             .saturating_add(transcript.tokens.output);
         result.cost_usd += transcript.cost_usd;
+        self.files_read.extend(sources::files_read(timed));
         self.sections.push(Section {
             title: title.to_owned(),
             transcript,

@@ -1,38 +1,42 @@
 //! Runs a task for real: for each step its set-up, the agent or the solution, and then the tests.
 
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nexus_contract::duration;
+use nexus_contract::events::Kind;
 
 use super::files_that_count;
-use super::station::Station;
+use super::machine::{Shortfall, TaskMachine, calling};
 use super::tape::{StepRecord, Tape};
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cases::agent::Agent;
 use crate::cases::blame::Blame;
+use crate::cases::command_result::CommandResult;
 use crate::cases::grader::Grader;
 use crate::cases::report::Trial;
 use crate::cases::selection::Case;
 use crate::cases::sources::Sources;
 use crate::deadline::Deadline;
+use crate::failure::Failure;
 use crate::folder::Listing;
-use crate::harbor::{ARTIFACTS_FOLDER, HarborTask, Role, SOLUTION_SCRIPT, Step};
+use crate::harbor::{HarborTask, Rewards, Role, SOLUTION_SCRIPT, Step};
 use crate::journal::{FORMAT, Journal};
-use crate::run::{self, Trace, Venue};
+use crate::run::{self, Placement, Trace};
 use crate::task::Task;
 use crate::{signals, stderr};
 
 const SOLUTION_PLACE: &str = "/solution";
 const SETUP_SCRIPT: &str = "setup.sh";
-const NO_NETWORK: &str = "it asks for the network, and ran without; --allow-command-net or --allow-command-host grants that";
 
-struct Sitting<'a> {
+struct LiveTrial<'a> {
     grader: &'a Grader<'a>,
     case: &'a Case,
     task: &'a HarborTask,
-    station: Station<'a>,
+    machine: TaskMachine<'a>,
     trial: &'a mut Trial,
     tape: Tape,
     /// The agent's runs, by step, if they are to be recorded.
@@ -50,8 +54,8 @@ impl Grader<'_> {
         let by_oracle = matches!(self.agent, Agent::Oracle);
         let (files, named) = (case.files()?, task.host_variables());
         // All of them now, so that what is missing costs no model call.
-        let station = |machine, roles: &[Role]| {
-            Station::new(self, &task.folder, files, machine, roles, &named)
+        let machine = |machine, roles: &[Role]| {
+            TaskMachine::new(self, &task.folder, files, machine, roles, &named)
         };
         let (mut roles, mut verifiers) = (Vec::new(), Vec::new());
         for step in &task.steps {
@@ -63,7 +67,7 @@ impl Grader<'_> {
             roles.push(if by_oracle { &step.oracle } else { &step.agent }.clone());
             roles.extend(step.hooks.iter().map(|(_, role)| role.clone()));
             verifiers.push(match &step.separate {
-                Some(separate) => Some(station(
+                Some(separate) => Some(machine(
                     &separate.machine,
                     std::slice::from_ref(&step.verifier),
                 )?),
@@ -73,25 +77,10 @@ impl Grader<'_> {
                 }
             });
         }
-        let (station, mut omissions) = (station(&task.machine, &roles)?, task.omissions.clone());
-        omissions
-            .iter()
-            .for_each(|omission| stderr::warn(format_args!("{}: {omission}", case.id)));
-        if verifiers
-            .iter()
-            .flatten()
-            .chain([&station])
-            .any(|station| station.lacks_network)
-        {
-            static TOLD: Once = Once::new();
-            TOLD.call_once(|| {
-                stderr::warn(format_args!(
-                    "{}, and perhaps others: {NO_NETWORK}",
-                    case.id
-                ))
-            });
-            omissions.push(NO_NETWORK.to_owned());
-        }
+        let machine = machine(&task.machine, &roles)?;
+        let all = verifiers.iter().flatten().chain([&machine]);
+        let shortfalls = all.flat_map(|machine| machine.shortfalls.clone()).collect();
+        let omissions = announce(case, &task.omissions, &shortfalls);
         let tape = Tape {
             format: FORMAT,
             by_oracle,
@@ -101,89 +90,133 @@ impl Grader<'_> {
             omissions,
             ..Tape::default()
         };
-        let mut sitting = Sitting {
+        let mut live = LiveTrial {
             grader: self,
             case,
             task,
-            station,
+            machine,
             trial,
             tape,
             runs: Vec::new(),
         };
-        sitting.station.start()?;
+        live.machine.start()?;
         for (step, verifier) in task.steps.iter().zip(verifiers) {
-            if !sitting.take_step(step, verifier)? {
+            if !live.take_step(step, verifier)? {
                 break;
             }
         }
-        sitting.record()
+        live.record()
     }
 }
 
-impl Sitting<'_> {
+/// Gives all that the task does not get. What many tasks share is told of once.
+fn announce(case: &Case, omissions: &[String], shortfalls: &BTreeSet<Shortfall>) -> Vec<String> {
+    static TOLD: Mutex<BTreeSet<Shortfall>> = Mutex::new(BTreeSet::new());
+    for omission in omissions {
+        stderr::warn(format_args!("{}: {omission}", case.id));
+    }
+    let mut all = omissions.to_vec();
+    for shortfall in shortfalls {
+        if TOLD.lock().is_ok_and(|mut told| told.insert(*shortfall)) {
+            stderr::warn(format_args!(
+                "{}, and perhaps others: {}",
+                case.id,
+                shortfall.describe()
+            ));
+        }
+        all.push(shortfall.describe().to_owned());
+    }
+    all
+}
+
+impl LiveTrial<'_> {
     /// Says whether the next step is due.
-    fn take_step(&mut self, step: &Step, verifier: Option<Station>) -> Result<bool> {
+    fn take_step(&mut self, step: &Step, verifier: Option<TaskMachine>) -> Result<bool> {
         let mut record = StepRecord {
             name: step.name.clone(),
             instruction: step.instruction.clone(),
             ..StepRecord::default()
         };
-        self.station.act_as(if self.tape.by_oracle {
+        self.machine.act_as(if self.tape.by_oracle {
             &step.oracle
         } else {
             &step.agent
         })?;
-        self.set_up(step)
-            .with_context(|| format!("step {}", step.name))?;
+        let is_first = self.tape.steps.is_empty();
+        if !is_first {
+            self.machine.clear_logs();
+        }
+        match self.set_up(step) {
+            Ok(()) => {}
+            Err(error) if is_first => return Err(error.context(format!("step {}", step.name))),
+            Err(error) => {
+                self.tape.failed_set_up =
+                    Some(format!("step {}: {}", step.name, of_the_task(error)?));
+                return Ok(false);
+            }
+        }
         match self.grader.agent.config() {
             Some((config, path)) => self.run_agent(step, config, path, &mut record)?,
             None => {
-                self.station
+                self.machine
                     .upload(&step.solution, SOLUTION_PLACE.as_ref())?;
-                let script = format!("{SOLUTION_PLACE}/{SOLUTION_SCRIPT}");
-                record.solution = Some(self.station.run_script(&script, step.oracle.timeout)?);
+                let script = calling(&format!("{SOLUTION_PLACE}/{SOLUTION_SCRIPT}"));
+                record.solution = Some(self.machine.run(&script, step.oracle.timeout)?);
             }
         }
-        self.tape.diff = self.station.environment.changes();
-        for (command, role) in &step.hooks {
-            self.station.act_as(role)?;
-            self.station.run(command, role.timeout)?;
-        }
-        let (tests, rewards) = match verifier {
-            Some(verifier) => self.hand_over(step, verifier)?.test(step)?,
-            None => self.station.test(step)?,
-        };
+        self.tape.diff = self.machine.environment.changes();
+        let rewards = self.verify(step, verifier).and_then(|(tests, rewards)| {
+            record.tests = Some(tests);
+            rewards
+        });
         let goes_on = rewards
             .as_ref()
             .is_ok_and(|rewards| rewards.reaches(&step.min_reward));
-        (record.tests, record.rewards) = (
-            Some(tests),
-            Some(rewards.map_err(|error| format!("{error:#}"))),
-        );
+        record.rewards = Some(match rewards {
+            Ok(rewards) => Ok(rewards),
+            Err(error) => Err(of_the_task(error)?),
+        });
         self.tape.steps.push(record);
         Ok(goes_on && self.tape.error.is_none())
     }
 
+    fn verify(
+        &mut self,
+        step: &Step,
+        verifier: Option<TaskMachine>,
+    ) -> Result<(CommandResult, Result<Rewards>)> {
+        for (command, role) in &step.hooks {
+            self.machine.act_as(role)?;
+            self.machine.run(command, role.timeout)?;
+        }
+        let (Some(mut verifier), Some(separate)) = (verifier, &step.separate) else {
+            return self.machine.test(step);
+        };
+        verifier.start().context("its verifier")?;
+        let environment = &mut self.machine.environment;
+        for artifact in &separate.artifacts {
+            let path = environment.workdir().join(&artifact.path);
+            let copied =
+                environment.hand_over(&path, &artifact.excluded, &mut verifier.environment);
+            copied.with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+        }
+        verifier.test(step)
+    }
+
     fn set_up(&mut self, step: &Step) -> Result<()> {
         if let Some(folder) = &step.workdir_files {
-            self.station
-                .upload(folder, &self.station.environment.workdir())?;
+            self.machine
+                .upload(folder, &self.machine.environment.workdir())?;
             if self.task.folder.join(folder).has(SETUP_SCRIPT) {
                 let ran = self
-                    .station
+                    .machine
                     .run(&format!("bash \"$PWD/{SETUP_SCRIPT}\""), Duration::MAX)?;
-                let last_words = ran.last_words().map(|words| format!(", and {words}"));
-                ensure!(
-                    ran.exit_code == Some(0),
-                    "{SETUP_SCRIPT} {}{}",
-                    ran.ending(),
-                    last_words.unwrap_or_default()
-                );
+                ensure!(ran.exit_code == Some(0), "{SETUP_SCRIPT} {}", ran.account());
             }
         }
         step.health_check
             .iter()
-            .try_for_each(|check| self.station.await_health(check))
+            .try_for_each(|check| self.machine.await_health(check))
     }
 
     fn run_agent(
@@ -202,23 +235,38 @@ impl Sitting<'_> {
             label: Some(self.case.id.clone()),
             ..Task::default()
         };
-        let station = &mut self.station;
-        let deadline = Deadline::after(station.allowed(step.agent.timeout));
-        let venue = Venue::Given(Box::new(station.environment.take()));
-        let completed = run::execute_in(venue, &task, &station.settings, deadline);
+        let machine = &mut self.machine;
+        // The operator's limits are for the whole trial, however many steps it has.
+        let (spent, mut limits) = (&self.trial.result, self.grader.settings.policy.limits);
+        let calls = spent
+            .counts
+            .get(Kind::LlmRequest.name())
+            .copied()
+            .unwrap_or_default();
+        limits.max_steps = limits.max_steps.saturating_sub(calls);
+        limits.max_tokens = limits.max_tokens.map(|max| {
+            max.saturating_sub(spent.input_tokens)
+                .saturating_sub(spent.output_tokens)
+        });
+        Arc::make_mut(&mut machine.settings.policy).limits = limits;
+        let time = machine.allowed(step.agent.timeout);
+        let deadline = Deadline::after(time);
+        let placement = Placement::Given(Box::new(machine.environment.take()));
+        let completed = run::execute_in(placement, &task, &machine.settings, deadline);
         let failure = completed.response.error;
         let Some(mut trace) = completed.trace else {
             bail!(failure.context("the run did not begin")?);
         };
-        station.environment = trace.release_environment();
+        machine.environment = trace.release_environment();
         let lines = Journal::read_lines(&trace.session.events)?;
         self.trial.add_run(&step.name, &lines, &lines);
         if let Some(failure) = failure {
             match Blame::of(&failure, &lines) {
-                // The flag that the message goes on to name cannot lift a task's own limit.
-                Blame::Agent => {
-                    record.stopped = failure.message.split("; raise").next().map(String::from)
+                // The message would name a flag, which cannot lift a task's own limit.
+                Blame::Agent if deadline.time_left().is_zero() => {
+                    record.stopped = Some(format!("its {} ran out", duration::format(time)));
                 }
+                Blame::Agent => record.stopped = Some(failure.message),
                 Blame::Provider => self.tape.error = Some(failure.to_string()),
                 Blame::Setup => bail!(failure),
             }
@@ -233,25 +281,6 @@ impl Sitting<'_> {
             record.has_recording = true;
         }
         Ok(())
-    }
-
-    fn hand_over<'b>(&mut self, step: &Step, mut verifier: Station<'b>) -> Result<Station<'b>> {
-        verifier.start().context("its verifier")?;
-        let (own, workdir) = (
-            step.separate.iter().flat_map(|it| &it.artifacts),
-            self.station.environment.workdir(),
-        );
-        for path in own
-            .map(|path| workdir.join(path))
-            .chain([ARTIFACTS_FOLDER.into()])
-        {
-            let copied = self
-                .station
-                .environment
-                .hand_over(&path, &mut verifier.environment);
-            copied.with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
-        }
-        Ok(verifier)
     }
 
     fn record(self) -> Result<Tape> {
@@ -275,4 +304,13 @@ impl Sitting<'_> {
         }
         Ok(self.tape)
     }
+}
+
+/// Once an agent has had the machine, what goes wrong on it may be the agent's doing, and so is part
+/// of the trial. Only a fault of the host is passed on.
+fn of_the_task(error: anyhow::Error) -> Result<String> {
+    if error.is::<Failure>() {
+        return Err(error);
+    }
+    Ok(format!("{error:#}"))
 }

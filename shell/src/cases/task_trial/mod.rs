@@ -2,7 +2,7 @@
 //! from the tape alone.
 
 mod live;
-mod station;
+mod machine;
 mod tape;
 
 use anyhow::{Context, Result};
@@ -40,14 +40,15 @@ impl Grader<'_> {
             files_that_count(case, tape.by_oracle)?,
         );
         self.freshness(&[])
-            .verify(&then, &now, &case.id, &self.cure(case))?;
+            .verify(&then, &now, &self.recording_command(case))?;
         for (name, run) in tape.runs(&folder) {
             let recorded = Bundle::read(run)?;
             let task = Task {
                 label: Some(case.id.clone()),
                 ..recorded.task()?
             };
-            let (_, observed) = self.replay_run(case, &recorded, &task, Listing::default())?;
+            let (_, observed) =
+                self.replay_run(case, &recorded, &task, Listing::default(), trial)?;
             trial.add_run(name, &observed, &recorded.recording()?.lines);
         }
         Ok(tape)

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::bundle;
 use crate::cases::assertions::AssertionResult;
-use crate::cases::checks::CommandResult;
+use crate::cases::command_result::CommandResult;
 use crate::cases::report::{Section, Transcript, Trial};
 use crate::folder::{Folder, Listing};
 use crate::harbor::{Rewards, SOLUTION_SCRIPT, Strategy, TEST_SCRIPT};
@@ -28,6 +28,8 @@ pub struct Tape {
     pub planned_steps: usize,
     /// Those that were begun.
     pub steps: Vec<StepRecord>,
+    /// Why the step after those could not begin.
+    pub failed_set_up: Option<String>,
     /// What the task asked for and did not get.
     pub omissions: Vec<String>,
     /// Why the trial has no grade, if the tests are not the reason.
@@ -96,6 +98,9 @@ impl Tape {
             errored: given.is_empty() || given.len() < self.steps.len(),
             ..AssertionResult::default()
         };
+        // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
+        outcome.errored |=
+            self.failed_set_up.is_some() && Rewards::combine(&given, self.strategy).is_full();
         let mut remarks = Vec::new();
         if !outcome.errored {
             let rewards = Rewards::combine(&given, self.strategy);
@@ -112,18 +117,20 @@ impl Tape {
             remarks.push(rewards.to_string());
             if given.len() < self.planned_steps {
                 remarks.push(format!(
-                    "a min_reward ended it after step {} of {}",
+                    "it ended after step {} of {}",
                     given.len(),
                     self.planned_steps
                 ));
             }
-            (trial.result.score, trial.result.rewards) = (Some(rewards.score()), rewards.0);
+            trial.result.score = Some(rewards.score());
+            trial.result.rewards = rewards.0;
         }
         if !outcome.pass {
             remarks.extend(
                 self.steps
                     .iter()
                     .flat_map(StepRecord::remarks)
+                    .chain(self.failed_set_up)
                     .chain(self.omissions),
             );
         }

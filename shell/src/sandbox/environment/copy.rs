@@ -8,6 +8,7 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use glob::Pattern;
 use rustix::fs::{AtFlags, Gid, SeekFrom, Uid};
 use rustix::io::Errno;
 
@@ -34,7 +35,8 @@ pub struct Copier<'a> {
     target: &'a Dir,
     /// Where each file with several names was first put.
     linked: HashMap<(u64, u64), PathBuf>,
-    keeps_outward_links: bool,
+    /// Set only for an artifact.
+    artifact_excludes: Option<Vec<Pattern>>,
     /// The entry in hand, or the one that failed.
     pub at: PathBuf,
     /// Each with a clause that says why.
@@ -47,7 +49,7 @@ impl<'a> Copier<'a> {
             origin,
             target,
             linked: HashMap::new(),
-            keeps_outward_links: true,
+            artifact_excludes: None,
             at: PathBuf::new(),
             skipped: Vec::new(),
         }
@@ -57,12 +59,39 @@ impl<'a> Copier<'a> {
         self.contents(source, self.target)
     }
 
-    /// Leaves out any link that may lead out of the entry, where it could pass off the target's
-    /// own files as the source's.
-    pub fn copy_entry(&mut self, source: &Dir, name: &Path) -> io::Result<()> {
-        self.keeps_outward_links = false;
+    /// Copies one entry as another environment's artifact. A link that may lead out of it is left
+    /// out, since it could pass off the target's own files as the source's.
+    pub fn copy_artifact(
+        &mut self,
+        source: &Dir,
+        name: &Path,
+        excluded: &[Pattern],
+    ) -> io::Result<()> {
+        self.artifact_excludes = Some(excluded.to_vec());
         name.clone_into(&mut self.at);
         self.entry(source, self.target, name)
+    }
+
+    /// As `tar --exclude` has it, a pattern may match from any folder down.
+    fn is_excluded(&self) -> bool {
+        let inside: PathBuf = Path::new(".")
+            .iter()
+            .chain(self.at.iter().skip(1))
+            .collect();
+        let mut tails =
+            (0..inside.iter().count()).map(|start| inside.iter().skip(start).collect::<PathBuf>());
+        let patterns = self.artifact_excludes.as_deref().unwrap_or_default();
+        self.at.iter().count() > 1
+            && tails.any(|tail| patterns.iter().any(|pattern| pattern.matches_path(&tail)))
+    }
+
+    /// A `..` after a name may climb from wherever another link has led.
+    fn may_lead_out(&self, link: &Path) -> bool {
+        let climbs = |part: &Component| *part == Component::ParentDir;
+        let leading = link.components().take_while(climbs).count();
+        link.is_absolute()
+            || leading + 1 >= self.at.iter().count()
+            || link.components().skip(leading).any(|part| climbs(&part))
     }
 
     fn contents(&mut self, source: &Dir, target: &Dir) -> io::Result<()> {
@@ -95,14 +124,13 @@ impl<'a> Copier<'a> {
         if matches!(&self.origin, Origin::Operator { hidden, .. } if hidden.contains(&self.at)) {
             return Ok(());
         }
+        if self.artifact_excludes.is_some() && self.is_excluded() {
+            return Ok(());
+        }
         let metadata = source.symlink_metadata(name)?;
         if metadata.is_symlink() {
             let link = source.read_link_contents(name)?;
-            let climbs = link
-                .components()
-                .filter(|part| *part == Component::ParentDir);
-            let may_lead_out = link.is_absolute() || climbs.count() + 1 >= self.at.iter().count();
-            if may_lead_out && !self.keeps_outward_links {
+            if self.artifact_excludes.is_some() && self.may_lead_out(&link) {
                 return Ok(());
             }
             replacing(target, name, || target.symlink_contents(&link, name))?;

@@ -99,8 +99,9 @@ impl Environment {
         std::mem::replace(self, blank)
     }
 
-    /// Lets another agent's session go on in the same namespaces.
-    pub fn pass_to(&mut self, session: &Path) {
+    /// Lets another agent's session go on in the same namespaces. Only its limits may differ.
+    pub fn pass_to(&mut self, session: &Path, policy: &Arc<Policy>) {
+        self.policy = Arc::clone(policy);
         session.clone_into(&mut self.session);
         self.roots.clear();
     }

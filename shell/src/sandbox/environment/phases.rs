@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cap_std::ambient_authority;
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use glob::Pattern;
 
 use super::copy::{Copier, Origin};
 use super::host::{HOME_FOLDER, TEMP_FOLDER};
@@ -17,6 +18,7 @@ use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::image::Account;
 use crate::sandbox::keeper::protocol::{Opening, Phase, Purpose, Request};
+use crate::scratch;
 
 pub const TESTS: &str = "/tests";
 /// Holds the checks' own home and temp folder, where there is no image.
@@ -160,8 +162,13 @@ impl Environment {
         self.open_anywhere(path, Purpose::Upload)
     }
 
+    /// Makes a folder in the namespaces that any user may write.
+    pub fn share_folder(&mut self, path: &Path) -> io::Result<()> {
+        open_to_all(&self.folder_to_fill(path)?)
+    }
+
     /// A folder in the namespaces, as they now are.
-    pub fn folder_to_read(&mut self, path: &Path) -> io::Result<Dir> {
+    pub(super) fn folder_to_read(&mut self, path: &Path) -> io::Result<Dir> {
         self.open_anywhere(path, Purpose::List)
     }
 
@@ -185,18 +192,33 @@ impl Environment {
         Copier::new(origin, target).copy(source)
     }
 
-    /// Copies what is at this path into the same place in another environment, if anything is.
-    pub fn hand_over(&mut self, path: &Path, other: &mut Self) -> io::Result<()> {
+    /// Puts what is at this path in the same place in another environment, if anything is there.
+    pub fn hand_over(
+        &mut self,
+        path: &Path,
+        excluded: &[Pattern],
+        other: &mut Self,
+    ) -> io::Result<()> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(io::Error::other("the root folder cannot be copied"));
         };
-        match self.folder_to_read(parent) {
-            Ok(source) if source.symlink_metadata(name).is_ok() => {
-                Copier::new(Origin::Agent, &other.folder_to_fill(parent)?)
-                    .copy_entry(&source, name.as_ref())
-            }
-            _ => Ok(()),
-        }
+        let source = self.folder_to_read(parent);
+        let Ok((found, source)) =
+            source.and_then(|source| Ok((source.symlink_metadata(name)?, source)))
+        else {
+            return Ok(());
+        };
+        let target = found
+            .is_dir()
+            .then(|| other.folder_to_fill(path))
+            .transpose()?;
+        target.iter().try_for_each(scratch::empty)?;
+        Copier::new(Origin::Agent, &other.folder_to_fill(parent)?).copy_artifact(
+            &source,
+            name.as_ref(),
+            excluded,
+        )?;
+        target.iter().try_for_each(open_to_all)
     }
 
     /// Where commands start, under namespaces.
@@ -213,4 +235,8 @@ impl Environment {
             .open_dir(Path::new(".").join(path.strip_prefix("/").ok()?))
             .ok()
     }
+}
+
+fn open_to_all(folder: &Dir) -> io::Result<()> {
+    folder.set_permissions(".", Permissions::from_mode(0o777))
 }

@@ -48,6 +48,7 @@ pub struct Jobs {
     /// For the next report.
     notices: Vec<String>,
     has_children: bool,
+    is_checking: bool,
 }
 
 impl Jobs {
@@ -60,6 +61,7 @@ impl Jobs {
             state: ShellState::new(&plan.state_folder)?,
             notices: Vec::new(),
             has_children: false,
+            is_checking: false,
         })
     }
 
@@ -161,7 +163,8 @@ impl Jobs {
         }
     }
 
-    pub fn forget_shell_state(&mut self) {
+    pub fn begin_phase(&mut self, is_checking: bool) {
+        self.is_checking = is_checking;
         self.state.forget();
     }
 
@@ -219,8 +222,20 @@ impl Jobs {
         if !self.has_children || !self.watchdog.time_left().is_zero() {
             return;
         }
-        if let Some(breach) = self.watchdog.look() {
-            self.enforce(&breach);
+        // A test must live to say that the agent's program failed, so only that is ended.
+        match self.watchdog.look() {
+            Some(Breach {
+                quota: Quota::Disk, ..
+            }) if self.is_checking => {}
+            Some(Breach {
+                quota: Quota::Memory,
+                heaviest: Some(process),
+                ..
+            }) if self.is_checking => {
+                let _ = process::kill_process(process, process::Signal::KILL);
+            }
+            Some(breach) => self.enforce(&breach),
+            None => {}
         }
     }
 
@@ -230,6 +245,7 @@ impl Jobs {
             quota,
             session,
             program,
+            ..
         }: &Breach,
     ) {
         let mut is_background = true;

@@ -191,7 +191,7 @@ impl Keeper {
     }
 
     fn enter(&mut self, phase: &Phase) -> anyhow::Result<Vec<OwnedFd>> {
-        self.jobs.forget_shell_state();
+        self.jobs.begin_phase(phase.is_checking);
         let Some(begin) = &mut self.phases else {
             return Ok(Vec::new());
         };

@@ -26,6 +26,8 @@ pub struct Breach {
     /// The session to end. `None` if no one is mainly to blame.
     pub session: Option<Pid>,
     pub program: String,
+    /// The process in it that is most to blame.
+    pub heaviest: Option<Pid>,
 }
 
 pub struct Watchdog {
@@ -120,6 +122,7 @@ impl Watchdog {
             quota: Quota::Disk,
             session: writer.session,
             program: writer.program.clone(),
+            heaviest: Some(writer.pid),
         })
     }
 
@@ -259,6 +262,7 @@ fn blame(quota: Quota, weights: &[(&Process, u64)]) -> (Breach, u64) {
             quota,
             session,
             program,
+            heaviest: heaviest.map(|(process, _)| process.pid),
         },
         weight,
     )

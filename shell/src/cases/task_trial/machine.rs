@@ -1,14 +1,14 @@
 //! One of a task's machines, as the operator's grants and limits let it be.
 
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cap_std::fs::{Permissions, PermissionsExt};
 use nexus_contract::duration;
 
-use crate::cases::checks::CommandResult;
+use crate::cases::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
 use crate::cases::grader::Grader;
 use crate::deadline::Deadline;
 use crate::effects::commands::Shell;
@@ -17,18 +17,44 @@ use crate::harbor::{self, HealthCheck, Machine, Rewards, Role, Step};
 use crate::image::{self, Image, Owners};
 use crate::run::{Keep, Session, Settings};
 use crate::sandbox::{self, Actor, Environment, Hidden, Hosts, Isolation, NetworkUse, Policy};
+use crate::{scratch, text};
 
 /// How long an entry point gets to start its services, if it never runs the command that it is given.
 const TO_ENTER: Duration = Duration::from_secs(2);
+/// Harbor keeps the tests' output here, and some tests read it.
+const OUTPUT_FILE: &str = "test-stdout.txt";
 /// Docker's least interval between health checks is 1 ms too.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
-pub struct Station<'a> {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortfall {
+    Network,
+    Quota,
+    Ownership,
+}
+
+impl Shortfall {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Network => {
+                "it asks for the network, and ran without; --allow-command-net or --allow-command-host grants that"
+            }
+            Self::Quota => {
+                "it asks for more memory or disk than it got; --max-command-memory and --max-disk raise those"
+            }
+            Self::Ownership => {
+                "its user is not root, and yet owned every file; run nexus as root to give it a range of ids"
+            }
+        }
+    }
+}
+
+pub struct TaskMachine<'a> {
     /// Before the session, so that it ends first.
     pub environment: Environment,
     pub settings: Settings,
-    /// The task wants a network that the operator has not granted.
-    pub lacks_network: bool,
+    /// What the task asks for and does not get.
+    pub shortfalls: Vec<Shortfall>,
     task: &'a Folder,
     machine: &'a Machine,
     image: Arc<Image>,
@@ -37,7 +63,7 @@ pub struct Station<'a> {
     _session: Session,
 }
 
-impl<'a> Station<'a> {
+impl<'a> TaskMachine<'a> {
     /// Checks that each of the `roles` can act on it, and starts nothing.
     pub fn new(
         grader: &Grader,
@@ -86,10 +112,10 @@ impl<'a> Station<'a> {
             ..grader.settings.clone()
         };
         let (session, _) = Session::create(&Keep::No)?;
-        let mut station = Self {
+        let mut created = Self {
             environment: session.environment(&settings),
             settings,
-            lacks_network: network_use != NetworkUse::None && !operators.grants_some_network(),
+            shortfalls: Vec::new(),
             task,
             machine,
             image,
@@ -98,7 +124,7 @@ impl<'a> Station<'a> {
         };
         let actors = roles
             .iter()
-            .map(|role| station.actor(role))
+            .map(|role| created.actor(role))
             .collect::<Result<Vec<_>>>()?;
         let ids = |actor: &Actor| {
             actor
@@ -111,10 +137,32 @@ impl<'a> Station<'a> {
                 || actors.windows(2).all(|pair| ids(&pair[0]) == ids(&pair[1])),
             "its commands run as several users, and here an image has only one; run nexus as root to give it a range of ids"
         );
-        station
+        let quotas = created.settings.policy.quotas;
+        let has_ordinary_user = actors.iter().filter_map(ids).any(|(uid, _)| uid != 0);
+        let shortfalls = [
+            (
+                Shortfall::Network,
+                network_use != NetworkUse::None && !operators.grants_some_network(),
+            ),
+            (
+                Shortfall::Quota,
+                quotas.memory < machine.memory || quotas.disk < machine.disk,
+            ),
+            (
+                Shortfall::Ownership,
+                has_ordinary_user && sandbox::image_owners() == Owners::Ours,
+            ),
+        ];
+        created.shortfalls.extend(
+            shortfalls
+                .iter()
+                .filter(|(_, applies)| *applies)
+                .map(|(shortfall, _)| *shortfall),
+        );
+        created
             .environment
             .plan_phases(actors.into_iter().next().unwrap_or_default());
-        Ok(station)
+        Ok(created)
     }
 
     fn actor(&self, role: &Role) -> Result<Actor> {
@@ -148,12 +196,8 @@ impl<'a> Station<'a> {
             .choose_tier(Deadline::after(Duration::from_secs(60)))?
             .map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
         for path in harbor::LOG_FOLDERS {
-            let share = |folder: cap_std::fs::Dir| {
-                folder.set_permissions(".", Permissions::from_mode(0o777))
-            };
             environment
-                .folder_to_fill(path.as_ref())
-                .and_then(share)
+                .share_folder(path.as_ref())
                 .with_context(|| format!("cannot create {path}"))?;
         }
         if let entrypoint @ [_, ..] = &self.image.facts.entrypoint[..] {
@@ -161,11 +205,16 @@ impl<'a> Station<'a> {
             let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
             let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
             let script = format!(
-                "read -t {} < <({entrypoint} {idle} 3>&1 >/dev/null 2>&1)",
+                "read -t {} < <({entrypoint} {idle} 3>&1 >/dev/null 2>&1; echo $?); exit ${{REPLY:-0}}",
                 TO_ENTER.as_secs()
             );
-            CommandResult::of(environment, Shell::Bash, &script, TO_ENTER * 10)
+            let ran = CommandResult::of(environment, Shell::Bash, &script, TO_ENTER * 10)
                 .context("its image's entry point")?;
+            ensure!(
+                ran.exit_code == Some(0),
+                "its image's entry point {}",
+                ran.ending()
+            );
         }
         if let Some(folder) = &self.machine.upload {
             self.upload(folder, &self.environment.workdir())?;
@@ -208,12 +257,16 @@ impl<'a> Station<'a> {
         )
     }
 
-    /// `path` is one of ours, and needs no quoting.
-    pub fn run_script(&mut self, path: &str, timeout: Duration) -> Result<CommandResult> {
-        self.run(
-            &format!("test -x {path} || chmod +x {path}; {path}"),
-            timeout,
-        )
+    /// Harbor moves these away between steps.
+    pub fn clear_logs(&mut self) {
+        for path in harbor::LOG_FOLDERS {
+            // What the agent has made of them is its own affair.
+            drop(
+                self.environment
+                    .folder_to_fill(path.as_ref())
+                    .and_then(|folder| scratch::empty(&folder)),
+            );
+        }
     }
 
     pub fn await_health(&mut self, check: &HealthCheck) -> Result<()> {
@@ -237,12 +290,10 @@ impl<'a> Station<'a> {
             if !is_starting && f64::from(failures) >= check.retries.0
                 || pause >= deadline.time_left()
             {
-                let last_words = result.last_words().map(|words| format!(", and {words}"));
                 bail!(
-                    "its health check never passed: `{}` {}{}",
+                    "its health check never passed: `{}` {}",
                     check.command,
-                    result.ending(),
-                    last_words.unwrap_or_default()
+                    result.account()
                 );
             }
             // A signal ends the pause, and then the next command.
@@ -266,19 +317,46 @@ impl<'a> Station<'a> {
         let results = self
             .environment
             .begin_checks(self.actor(&step.verifier)?, &hidden)?;
-        let ran = self.run_script(
-            &format!("/tests/{}", harbor::TEST_SCRIPT),
+        let results = results.context("the tests have no folder for their results")?;
+        let results = Folder::opened(results, harbor::RESULTS_FOLDER.as_ref());
+        let script = calling(&format!("/tests/{}", harbor::TEST_SCRIPT));
+        let mut ran = self.run(
+            &format!(
+                "exec >{}/{OUTPUT_FILE} 2>&1; {script}",
+                harbor::RESULTS_FOLDER
+            ),
             step.verifier.timeout,
         )?;
-        let rewards = match (ran.exit_code, results) {
-            (Some(_), Some(results)) => Rewards::read(results),
-            _ => Err(anyhow!(
+        let output = both_ends(&results).unwrap_or_default();
+        ran.output
+            .insert_str(0, &self.settings.policy.secrets().scrub(&output));
+        text::shorten(&mut ran.output, KEPT_OUTPUT_BYTES);
+        let rewards = match ran.exit_code {
+            Some(_) => Rewards::read(&results),
+            None => Err(anyhow!(
                 "the tests did not end within {}",
                 duration::format(self.allowed(step.verifier.timeout))
             )),
         };
         Ok((ran, rewards))
     }
+}
+
+/// The command that runs a script as Harbor does. `path` is one of ours, and needs no quoting.
+pub fn calling(path: &str) -> String {
+    format!("test -x {path} || chmod +x {path}; {path}")
+}
+
+/// More than is kept of each, so that a key is cut only after it has been scrubbed.
+fn both_ends(results: &Folder) -> Result<String> {
+    let mut file = results.file(OUTPUT_FILE, usize::MAX)?;
+    let (length, mut bytes) = (KEPT_OUTPUT_BYTES as u64, Vec::new());
+    (&file).take(length).read_to_end(&mut bytes)?;
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(length).max(length),
+    ))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn load_image(grader: &Grader, machine: &Machine, files: &Listing) -> Result<Arc<Image>> {
