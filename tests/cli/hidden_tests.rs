@@ -70,7 +70,7 @@ fn a_lasting_process_can_neither_read_a_tasks_tests_nor_write_its_reward() {
             ""
         };
         let tests = format!(
-            "# {SECRET}\necho 0.25 > /logs/verifier/reward.txt\n{other}\n{wait}\n[[ $(< loot) != *hidden-* ]] || rm /logs/verifier/reward.txt"
+            "# {SECRET}\nexec 8> /logs/verifier/reward.txt; echo 0.25 >&8\n{other}\n{wait}\n[[ $(< loot) != *hidden-* && -e /tests/test.sh ]] || echo spoiled >&8"
         );
         let (ran, scores) = lab
             .task_with_tests("tea", "verifier.timeout_sec = 25", cheat, &tests)
