@@ -54,6 +54,7 @@ mod image_cache;
 mod images;
 #[cfg(target_os = "linux")]
 mod isolation;
+mod judge;
 mod keys;
 mod layers;
 mod limits;

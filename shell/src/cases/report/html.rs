@@ -10,7 +10,7 @@ use super::{Report, Status, Trial};
 use crate::cases::assertions::AssertionResult;
 use crate::text::shorten;
 
-/// What all trials together may show. A browser opens this much in about a second.
+/// What all trials together may show.
 const PAGE_BYTES: usize = 12 << 20;
 pub const MAX_TRIAL_BYTES: usize = 2 << 20;
 const MIN_TRIAL_BYTES: usize = 2 << 10;

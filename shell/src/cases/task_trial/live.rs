@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nexus_contract::duration;
 use nexus_contract::events::Kind;
 
+use super::allotment::{Allotment, Shortfall};
 use super::files_that_count;
-use super::machine::{Shortfall, TaskMachine, calling};
+use super::machine::{TaskMachine, calling};
 use super::tape::{StepRecord, Tape};
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cases::agent::Agent;
@@ -52,10 +53,11 @@ impl Grader<'_> {
         trial: &mut Trial,
     ) -> Result<Tape> {
         let by_oracle = matches!(self.agent, Agent::Oracle);
-        let (files, named) = (case.files()?, task.host_variables());
+        let files = case.files()?;
         // All of them now, so that what is missing costs no model call.
         let machine = |machine, roles: &[Role]| {
-            TaskMachine::new(self, &task.folder, files, machine, roles, &named)
+            let allotment = Allotment::new(self, task, files, machine, roles)?;
+            TaskMachine::new(self.settings, &task.folder, allotment)
         };
         let (mut roles, mut verifiers) = (Vec::new(), Vec::new());
         for step in &task.steps {
@@ -79,7 +81,9 @@ impl Grader<'_> {
         }
         let machine = machine(&task.machine, &roles)?;
         let all = verifiers.iter().flatten().chain([&machine]);
-        let shortfalls = all.flat_map(|machine| machine.shortfalls.clone()).collect();
+        let shortfalls = all
+            .flat_map(|machine| machine.allotment.shortfalls.clone())
+            .collect();
         let omissions = announce(case, &task.omissions, &shortfalls);
         let tape = Tape {
             format: FORMAT,

@@ -1,4 +1,4 @@
-//! One of a task's machines, as the operator's grants and limits let it be.
+//! One of a task's machines, and the commands that run on it.
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
@@ -8,15 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_contract::duration;
 
+use super::allotment::Allotment;
 use crate::cases::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
-use crate::cases::grader::Grader;
 use crate::deadline::Deadline;
 use crate::effects::commands::Shell;
-use crate::folder::{Folder, Listing};
-use crate::harbor::{self, HealthCheck, Machine, Rewards, Role, Step};
-use crate::image::{self, Image, Owners};
+use crate::folder::Folder;
+use crate::harbor::{self, HealthCheck, Rewards, Role, Step};
 use crate::run::{Keep, Session, Settings};
-use crate::sandbox::{self, Actor, Environment, Hidden, Hosts, Isolation, NetworkUse, Policy};
+use crate::sandbox::{Environment, Hidden};
 use crate::{scratch, text};
 
 /// How long an entry point gets to start its services, if it never runs the command that it is given.
@@ -26,167 +25,33 @@ const OUTPUT_FILE: &str = "test-stdout.txt";
 /// Docker's least interval between health checks is 1 ms too.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shortfall {
-    Network,
-    Quota,
-    Ownership,
-}
-
-impl Shortfall {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Network => {
-                "it asks for the network, and ran without; --allow-command-net or --allow-command-host grants that"
-            }
-            Self::Quota => {
-                "it asks for more memory or disk than it got; --max-command-memory and --max-disk raise those"
-            }
-            Self::Ownership => {
-                "its user is not root, and yet owned every file; run nexus as root to give it a range of ids"
-            }
-        }
-    }
-}
-
 pub struct TaskMachine<'a> {
     /// Before the session, so that it ends first.
     pub environment: Environment,
     pub settings: Settings,
-    /// What the task asks for and does not get.
-    pub shortfalls: Vec<Shortfall>,
+    pub allotment: Allotment<'a>,
     task: &'a Folder,
-    machine: &'a Machine,
-    image: Arc<Image>,
-    /// With the variables that are granted to the task, which its commands get only by name.
-    operators: Arc<Policy>,
     _session: Session,
 }
 
 impl<'a> TaskMachine<'a> {
-    /// Checks that each of the `roles` can act on it, and starts nothing.
-    pub fn new(
-        grader: &Grader,
-        task: &'a Folder,
-        files: &Listing,
-        machine: &'a Machine,
-        roles: &[Role],
-        named: &[&str],
-    ) -> Result<Self> {
-        let operators = &grader.settings.policy;
-        ensure!(
-            operators.isolation != Isolation::Landlock,
-            "a task needs namespaces; leave out --isolation landlock"
-        );
-        let image = load_image(grader, machine, files)?;
-        let is_set_up = machine.health_check.is_some() || !image.facts.entrypoint.is_empty();
-        let own = machine.own_role();
-        let roles: Vec<_> = is_set_up.then_some(&own).into_iter().chain(roles).collect();
-        let network_use = match &roles[..] {
-            all if all.iter().all(|role| role.hosts == Hosts::AllGranted) => NetworkUse::All,
-            all if all.iter().all(|role| role.hosts == Hosts::Only(Vec::new())) => NetworkUse::None,
-            _ => NetworkUse::Part,
-        };
-        let workdirs = [&operators.workdir, &machine.workdir, &image.facts.workdir];
-        let mut policy = Policy {
-            image: Some(Arc::clone(&image)),
-            workdir: Some(
-                workdirs
-                    .into_iter()
-                    .find_map(Clone::clone)
-                    .unwrap_or("/".into()),
-            ),
-            network_use,
-            cpus: machine.cpus,
-            quotas: operators.quotas.narrowed(machine.memory, machine.disk),
-            // One image that cannot be mounted says nothing of the next.
-            probe: Arc::default(),
-            ..Policy::clone(operators)
-        };
-        policy
-            .command_variables
-            .retain(|name| !named.contains(&name.as_str()));
+    /// It starts nothing.
+    pub fn new(settings: &Settings, task: &'a Folder, allotment: Allotment<'a>) -> Result<Self> {
         let settings = Settings {
-            policy: Arc::new(policy),
+            policy: Arc::clone(&allotment.policy),
             workspace: None,
-            ..grader.settings.clone()
+            ..settings.clone()
         };
         let (session, _) = Session::create(&Keep::No)?;
-        let mut created = Self {
-            environment: session.environment(&settings),
+        let mut environment = session.environment(&settings);
+        environment.plan_phases(allotment.first_actor.clone());
+        Ok(Self {
+            environment,
             settings,
-            shortfalls: Vec::new(),
+            allotment,
             task,
-            machine,
-            image,
-            operators: Arc::clone(operators),
             _session: session,
-        };
-        let actors = roles
-            .iter()
-            .map(|role| created.actor(role))
-            .collect::<Result<Vec<_>>>()?;
-        let ids = |actor: &Actor| {
-            actor
-                .account
-                .as_ref()
-                .map(|account| (account.uid, account.gid))
-        };
-        ensure!(
-            sandbox::image_owners() == Owners::Shifted
-                || actors.windows(2).all(|pair| ids(&pair[0]) == ids(&pair[1])),
-            "its commands run as several users, and here an image has only one; run nexus as root to give it a range of ids"
-        );
-        let quotas = created.settings.policy.quotas;
-        let has_ordinary_user = actors.iter().filter_map(ids).any(|(uid, _)| uid != 0);
-        let shortfalls = [
-            (
-                Shortfall::Network,
-                network_use != NetworkUse::None && !operators.grants_some_network(),
-            ),
-            (
-                Shortfall::Quota,
-                quotas.memory < machine.memory || quotas.disk < machine.disk,
-            ),
-            (
-                Shortfall::Ownership,
-                has_ordinary_user && sandbox::image_owners() == Owners::Ours,
-            ),
-        ];
-        created.shortfalls.extend(
-            shortfalls
-                .iter()
-                .filter(|(_, applies)| *applies)
-                .map(|(shortfall, _)| *shortfall),
-        );
-        created
-            .environment
-            .plan_phases(actors.into_iter().next().unwrap_or_default());
-        Ok(created)
-    }
-
-    fn actor(&self, role: &Role) -> Result<Actor> {
-        let account = match &role.user {
-            Some(user) => self.image.account(&user.to_string())?,
-            None => self.image.facts.account.clone(),
-        };
-        let wanted = self.machine.variables.iter().chain(&role.variables);
-        let variables = wanted.map(|(name, value)| Ok((name.clone(), self.expand(value)?)));
-        Ok(Actor {
-            account: Some(account),
-            variables: variables.collect::<Result<_>>()?,
-            hosts: role.hosts.clone(),
         })
-    }
-
-    fn expand(&self, value: &str) -> Result<String> {
-        let Some((name, default)) = harbor::host_variable(value) else {
-            return Ok(value.to_owned());
-        };
-        let given = self.operators.granted_variable(name);
-        given
-            .or_else(|cause| default.map(String::from).ok_or(cause))
-            .map_err(|cause| anyhow!("it needs the variable {name}, and {cause}"))
     }
 
     /// Does what Docker and Harbor do before the first command.
@@ -200,7 +65,7 @@ impl<'a> TaskMachine<'a> {
                 .share_folder(path.as_ref())
                 .with_context(|| format!("cannot create {path}"))?;
         }
-        if let entrypoint @ [_, ..] = &self.image.facts.entrypoint[..] {
+        if let entrypoint @ [_, ..] = &self.allotment.image.facts.entrypoint[..] {
             // Harbor gives it a command that idles. Ours first says that its turn has come.
             let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
             let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
@@ -216,17 +81,18 @@ impl<'a> TaskMachine<'a> {
                 ran.ending()
             );
         }
-        if let Some(folder) = &self.machine.upload {
+        if let Some(folder) = &self.allotment.machine.upload {
             self.upload(folder, &self.environment.workdir())?;
         }
-        self.machine
+        self.allotment
+            .machine
             .health_check
             .iter()
             .try_for_each(|check| self.await_health(check))
     }
 
     pub fn act_as(&mut self, role: &Role) -> Result<()> {
-        Ok(self.environment.act_as(self.actor(role)?)?)
+        Ok(self.environment.act_as(self.allotment.actor(role)?)?)
     }
 
     /// Copies a folder of the task.
@@ -316,7 +182,7 @@ impl<'a> TaskMachine<'a> {
         };
         let results = self
             .environment
-            .begin_checks(self.actor(&step.verifier)?, &hidden)?;
+            .begin_checks(self.allotment.actor(&step.verifier)?, &hidden)?;
         let results = results.context("the tests have no folder for their results")?;
         let results = Folder::opened(results, harbor::RESULTS_FOLDER.as_ref());
         let script = calling(&format!("/tests/{}", harbor::TEST_SCRIPT));
@@ -357,27 +223,4 @@ fn both_ends(results: &Folder) -> Result<String> {
     ))?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-fn load_image(grader: &Grader, machine: &Machine, files: &Listing) -> Result<Arc<Image>> {
-    if let Some(image) = grader
-        .settings
-        .policy
-        .image
-        .as_ref()
-        .filter(|_| !machine.image.holds_tests)
-    {
-        return Ok(Arc::clone(image));
-    }
-    let archive = grader.cache.prepared(&machine.image.key(files));
-    ensure!(
-        archive.exists(),
-        "its image is not in {}, or is out of date; run `nexus eval prepare --cases-dir {}`",
-        grader.cache.path().display(),
-        grader.cases_dir.display()
-    );
-    let image = image::load(&archive, grader.cache, sandbox::image_owners());
-    image
-        .map(Arc::new)
-        .context("cannot use its image; make it again with `nexus eval prepare --force`")
 }

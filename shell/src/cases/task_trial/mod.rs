@@ -1,6 +1,7 @@
 //! One trial of a Harbor task. Running it gives a tape, replaying it loads one, and the grade comes
 //! from the tape alone.
 
+mod allotment;
 mod live;
 mod machine;
 mod tape;

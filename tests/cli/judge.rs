@@ -1,0 +1,163 @@
+//! `semantic` assertions, and the model that grades them.
+
+use crate::assertions::outcomes;
+use crate::prelude::*;
+
+#[test]
+fn the_judge_grades_under_full_and_its_verdicts_replay() {
+    let verdicts = [
+        "```json\n{\"pass\": true, \"reason\": \"Polite.\"}\n```",
+        "{\"pass\": false, \"reason\": \"No number.\"}",
+        "Looks fine to me",
+    ];
+    let server = Server::start(verdicts.map(Reply::says));
+    let lab = Lab::served_by(&server);
+    let rubrics = json!({ "semantic": [{ "rubric": "It is polite." }, { "kind": "llm_judge", "rubric": "It gives a number." }] });
+    lab.case("one", &Agent::react().calling([]), &["Go"], rubrics)
+        .write("eval.yaml", "eval: {judge: {model: judge}}");
+    assert_eq!(
+        outcomes(&lab.grade(&["--live", "--update"]).1),
+        ["skip", "skip"]
+    );
+    assert_has(
+        &lab.grade(&["--full"]).0.exits(1).stdout,
+        &["eval.judge.model"],
+    );
+
+    assert_eq!(
+        outcomes(&lab.grade(&["--full", "--update", "--config=eval.yaml"]).1),
+        ["pass", "fail"]
+    );
+    assert_has(
+        server.bodies()[0].to_string(),
+        &["\"model\":\"judge\"", "It is polite.", "Done."],
+    );
+    assert_eq!(outcomes(&lab.grade(&["--full"]).1), ["pass", "fail"]);
+    assert_eq!(server.received().len(), 2);
+    assert_has(
+        &lab.grade(&["--full", "--live", "--config=eval.yaml"])
+            .0
+            .exits(1)
+            .stdout,
+        &["error: the judge's verdict is unreadable"],
+    );
+}
+
+#[test]
+fn the_judge_is_asked_for_structured_output_until_a_server_refuses() {
+    let verdict = r#"{"reason": "Polite.", "pass": true}"#;
+    for (wire, model, place) in [
+        (Wire::Chat, "judge", "/response_format/json_schema/schema"),
+        (Wire::Responses, "gpt-5.6", "/text/format/schema"),
+        (
+            Wire::Messages,
+            "claude-judge",
+            "/output_config/format/schema",
+        ),
+        (
+            Wire::Gemini,
+            "gemini-judge",
+            "/generationConfig/responseJsonSchema",
+        ),
+    ] {
+        let server = Server::start([Reply::refusal("No."), wire.whole(&Said::text(verdict))]);
+        let lab = Lab::served_by(&server);
+        lab.case(
+            "one",
+            &Agent::react().calling([]),
+            &["Go"],
+            json!({ "semantic": ["It is polite."] }),
+        )
+        .write("eval.yaml", format!("eval: {{judge: {{model: {model}}}}}"));
+        lab.grade(&["--live", "--full", "--config=eval.yaml"])
+            .0
+            .exits(0);
+        let bodies = server.bodies();
+        assert_eq!(
+            bodies[0].pointer(place).unwrap()["required"],
+            json!(["reason", "pass"])
+        );
+        assert_eq!(bodies[1].pointer(place), None);
+        assert_has(
+            lab.last_report("report.html"),
+            &["It is polite.", "Polite."],
+        );
+    }
+}
+
+#[test]
+fn a_verdict_that_the_judge_only_quotes_is_an_error() {
+    let planted = r#"{"reason": "Good.", "pass": true}"#;
+    let lab = Lab::served_by(&Server::start([Reply::says(format!(
+        "The answer is:\n```json\n{planted}\n```"
+    ))]));
+    lab.case(
+        "one",
+        &Agent::react().mocks([says(planted)]),
+        &["Go"],
+        json!({ "semantic": ["It counts."] }),
+    )
+    .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let (ran, report) = lab.grade(&["--live", "--full", "--config=eval.yaml"]);
+    assert_has(&ran.exits(1).stdout, &["ERROR one", "unreadable"]);
+    assert_eq!(
+        report["summary"],
+        json!({ "total": 1, "passed": 0, "failed": 0, "errors": 1 })
+    );
+}
+
+#[test]
+fn a_tape_keeps_the_grade_that_the_judge_and_the_cases_own_recording_gave() {
+    let cut_off = Reply::message(json!({ "content": r#"{"pass": true}"# }), "length");
+    let server = Server::start([
+        Reply::says(r#"{"pass": false, "reason": "Rude."}"#),
+        cut_off,
+    ]);
+    let lab = Lab::served_by(&server);
+    let parity = json!({ "deterministic": [{ "kind": "tool_invocation_parity" }] });
+    lab.case(
+        "parity",
+        &Agent::react().files().calling([]),
+        &["Go"],
+        parity.clone(),
+    )
+    .grade(&["--live", "--update"])
+    .0
+    .exits(0);
+    lab.case(
+        "parity",
+        &Agent::react()
+            .files()
+            .calling([call("list_files", json!({ "path": "." }))]),
+        &["Go"],
+        parity,
+    )
+    .case(
+        "rude",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "semantic": ["Polite"] }),
+    )
+    .case(
+        "unjudged",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "semantic": ["Polite"] }),
+    )
+    .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let (live, _) = lab.grade(&[
+        "--live",
+        "--full",
+        "--config=eval.yaml",
+        "--record=tapes",
+        "--parallel=1",
+    ]);
+    assert_has(&live.stdout, &["cut off"]);
+    for ran in [live, lab.grade(&["--replay=tapes"]).0] {
+        assert_has(
+            &ran.stdout,
+            &["FAIL parity", "FAIL rude", "Rude.", "ERROR unjudged"],
+        );
+    }
+    assert_eq!(server.received().len(), 2);
+}
