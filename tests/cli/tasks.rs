@@ -154,7 +154,10 @@ fn an_agent_that_runs_out_of_time_is_graded_and_the_operators_limit_caps_the_tas
         attempt(&lab, &agent, &[flags, &["--record=tapes"]].concat())
             .0
             .exits(0);
-        lab.grade(&["--replay=tapes"]).0.exits(0);
+        let (ran, report) = lab.grade(&["--replay=tapes", "--agent=agent.yaml"]);
+        assert_has(report["agent"].as_str().unwrap(), &["agent-"]);
+        ran.exits(0);
+        assert_eq!(lab.grade(&["--replay=tapes"]).1["agent"], "as recorded");
     }
     lab.task("tea", "", "", "false");
     let (ran, _) = attempt(

@@ -45,12 +45,17 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         .clamp(1, MAX_EPOCHS);
     let is_full = options.full || !options.deterministic;
     let is_shared = options.selection.shard.count > 1;
+    let agent_name = match (&agent, &options.model) {
+        // Such a replay takes whichever agent is there.
+        (Agent::Default, None) => "as recorded".to_owned(),
+        _ => agent.name(),
+    };
     let conditions = Conditions {
         mode: if is_full { "full" } else { "deterministic" }.to_owned(),
         agent: selected
             .iter()
             .any(|case| case.is_task)
-            .then(|| agent.name()),
+            .then_some(agent_name),
         model: options.model.clone(),
         epochs,
         shard: is_shared.then_some(options.selection.shard),
