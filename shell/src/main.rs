@@ -12,6 +12,7 @@ mod deadline;
 mod effects;
 mod env;
 mod failure;
+mod fingerprint;
 mod folder;
 mod harbor;
 mod image;

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::providers::Roles;
+
 pub const PROVIDER_PREFIX: &str = "nexus.llm.";
 
 /// The provider's id and the model, if the name starts with a vendor.
@@ -23,10 +25,7 @@ pub fn apply(root: &mut Map<String, Value>, name: &str) -> Option<String> {
     if models.contains_key(name) {
         return None;
     }
-    let default = models
-        .get("default")
-        .and_then(Value::as_str)
-        .unwrap_or("balanced");
+    let default = Roles::default_in(models);
     let role = if models.contains_key(default) {
         default
     } else {

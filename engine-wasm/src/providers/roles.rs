@@ -84,15 +84,18 @@ pub struct Roles {
 }
 
 impl Roles {
+    /// The name of the default role, which need not exist.
+    pub fn default_in(models: &Map<String, Value>) -> &str {
+        let named = models.get("default").and_then(Value::as_str);
+        named.unwrap_or("balanced")
+    }
+
     pub fn read(
         models: &Map<String, Value>,
         default: Option<&str>,
         warnings: &mut Vec<String>,
     ) -> Self {
-        let default = default
-            .or(models.get("default").and_then(Value::as_str))
-            .unwrap_or("balanced")
-            .to_owned();
+        let default = default.unwrap_or(Self::default_in(models)).to_owned();
         let (mut chains, mut broken) = (BTreeMap::new(), BTreeMap::new());
         for (name, value) in models
             .iter()

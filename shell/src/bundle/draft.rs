@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::{
@@ -78,6 +78,15 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
         )
     };
     replace().with_context(|| format!("cannot write {}", destination.display()))
+}
+
+pub fn refuse_link(destination: &Path) -> Result<()> {
+    ensure!(
+        !destination.is_symlink(),
+        "{} is a link, which is not written through; remove it",
+        destination.display()
+    );
+    Ok(())
 }
 
 /// Replaces whatever has the name, a link included, and never writes through it.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use draft::{Draft, replace_file, replace_folder, replace_json, write_journal};
+pub use draft::{Draft, refuse_link, replace_file, replace_folder, replace_json, write_journal};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::ErrorCode;

@@ -1,9 +1,9 @@
 //! Who works on a suite's tasks. A case brings its own config.
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 
 use super::RunOptions;
+use crate::fingerprint::fingerprint;
 use crate::{paths, text};
 
 const TERMINAL_CONFIG: &str = include_str!("../../agents/terminal.yaml");
@@ -32,7 +32,7 @@ impl Agent {
         match self {
             Self::Oracle => "oracle".to_owned(),
             Self::Given { config, .. } => {
-                format!("agent-{}", hex::encode(&Sha256::digest(config)[..4]))
+                format!("agent-{}", fingerprint::<4>(config))
             }
             Self::Default => DEFAULT_NAME.to_owned(),
         }

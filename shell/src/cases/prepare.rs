@@ -21,7 +21,7 @@ use crate::{output, sandbox, signals, workers};
 pub struct PrepareOptions {
     #[command(flatten)]
     selection: Selection,
-    /// [default: the first of these that works]
+    /// What builds and pulls the images [default: the first of these that works]
     #[arg(long, value_name = "PROGRAM")]
     builder: Option<Builder>,
     /// Make each image again, as after a change to the image that it starts from

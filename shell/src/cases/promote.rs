@@ -60,11 +60,7 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     let destination = config
         .cases_dir(options.cases_dir.as_deref())
         .join(&options.case);
-    ensure!(
-        !destination.is_symlink(),
-        "{} is a link, which is not written through; remove it",
-        destination.display()
-    );
+    bundle::refuse_link(&destination)?;
     if destination.exists() {
         ensure!(
             options.force,

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail};
 use nexus_contract::events::Kind;
 use nexus_contract::secrets::REDACTED;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::blame::Flaw;
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::effects::files::{ListFolder, OpenRoot, ReadText};
 use crate::effects::{Effect, EffectRecord};
+use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing};
 use crate::journal::Line;
 use crate::paths;
@@ -180,7 +180,7 @@ pub fn are_unchanged(files: &BTreeMap<String, String>) -> bool {
 }
 
 fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..12])
+    fingerprint::<12>(text)
 }
 
 fn at_boot<E: Effect>(lines: &[Line]) -> impl Iterator<Item = EffectRecord<E, E::Output>> {

@@ -5,7 +5,6 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::agent::Agent;
 use super::eval_config::EvalConfig;
@@ -16,6 +15,7 @@ use super::report::{self, Conditions, Summary, Trial, html};
 use super::selection::Case;
 use super::sources;
 use super::tapes::Tapes;
+use crate::fingerprint::fingerprint;
 use crate::image::Cache;
 use crate::run::Settings;
 use crate::{paths, signals, stderr, wasm, workers};
@@ -105,7 +105,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
 
 fn digest_of(cases: &[&Case]) -> String {
     let ids: Vec<_> = cases.iter().map(|case| case.id.as_str()).collect();
-    hex::encode(&Sha256::digest(ids.join("/"))[..8])
+    fingerprint::<8>(&ids.join("/"))
 }
 
 /// Refuses flags that would leave every trial without a meaning.
@@ -189,7 +189,11 @@ fn open_ledger(
     if options.resume {
         if let Some(ledger) = Ledger::resume(reports, &plan, live)? {
             // A replay costs little, and must find out again whether it is stale.
-            let finished = ledger::read(&ledger.folder, share, |_| live)?;
+            let finished = if live {
+                ledger::read(&ledger.folder, share, |_| true)?
+            } else {
+                Trials::new()
+            };
             if let Some(more) = finished
                 .keys()
                 .map(|(_, epoch)| *epoch)

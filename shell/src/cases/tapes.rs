@@ -48,13 +48,8 @@ impl Tapes {
     pub fn place(&self, case: &Case, epoch: u32) -> Result<PathBuf> {
         let of_case = self.path.join(&case.id);
         let of_agent = of_case.join([self.agent_of(case), &self.model].concat());
-        for folder in [&of_case, &of_agent] {
-            ensure!(
-                !folder.is_symlink(),
-                "{} is a link, which is not written through; remove it",
-                folder.display()
-            );
-        }
+        bundle::refuse_link(&of_case)?;
+        bundle::refuse_link(&of_agent)?;
         std::fs::create_dir_all(&of_agent)
             .with_context(|| format!("cannot create {}", of_agent.display()))?;
         bundle::replace_json(&of_agent.join(EPOCHS_FILE), &self.epochs)?;

@@ -48,6 +48,8 @@ pub fn view(options: &ViewOptions) -> Result<()> {
                 .is_none_or(|id| trial.result.case_id == *id)
         };
         trials.extend(ledger::read(&path, html::MAX_TRIAL_BYTES, is_wanted)?.into_values());
+        let share = html::share(trials.len());
+        trials.iter_mut().for_each(|trial| trial.trim(share));
     } else {
         let found = recordings_in(
             options.case.as_ref().map_or(top.clone(), |id| top.join(id)),
@@ -64,8 +66,6 @@ pub fn view(options: &ViewOptions) -> Result<()> {
         "there is no such recording in {}; make one with --record",
         path.display()
     );
-    let share = html::share(trials.len());
-    trials.iter_mut().for_each(|trial| trial.trim(share));
 
     let page = html::of_recordings(&trials)?;
     let usual = || std::io::stdout().is_terminal().then(|| USUAL_FILE.into());

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::Folder;
 use crate::deadline::Deadline;
+use crate::fingerprint::fingerprint;
 
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_BYTES: u64 = 32 << 30;
@@ -70,7 +71,7 @@ impl Listing {
     }
 
     pub fn digest(&self) -> String {
-        hex::encode(&Sha256::digest(nexus_contract::json::to_text(self))[..16])
+        fingerprint::<16>(&nexus_contract::json::to_text(self))
     }
 
     /// Each path that differs, with a clause that says how.

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sha2::{Digest, Sha256};
 
 use super::manifest::{EnvironmentTable, HealthCheck, NetworkMode, Number, Seconds, Variables};
 use super::step::Role;
+use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing};
 use crate::paths;
 use crate::sandbox::Hosts;
@@ -70,7 +70,7 @@ impl ImageSource {
     pub fn key(&self, files: &Listing) -> String {
         let context = files.within(self.context.as_deref().as_slice()).digest();
         let parts = (&self.name, context, std::env::consts::ARCH);
-        hex::encode(&Sha256::digest(nexus_contract::json::to_text(&parts))[..16])
+        fingerprint::<16>(&nexus_contract::json::to_text(&parts))
     }
 }
 

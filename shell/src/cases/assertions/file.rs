@@ -18,8 +18,6 @@ use crate::stderr::Warnings;
 
 const MAX_ASSERTIONS: usize = 1000;
 const LISTS: [&str; 2] = ["deterministic", "semantic"];
-/// The keys whose values are the user's own data.
-const FREE_FORM: [&str; 3] = ["args", "json_schema", "where"];
 /// Wherever one of these stands, an assertion was meant.
 const TELLING_KEYS: [&str; 23] = [
     "arg_keys",
@@ -126,7 +124,7 @@ fn read_assertion(
     spec.retain(|_, value| !value.is_null());
     for (_, setting) in spec
         .iter_mut()
-        .filter(|(key, _)| !FREE_FORM.contains(&key.as_str()))
+        .filter(|(key, _)| !written::is_free_form(key))
     {
         drop_needless_points(setting);
     }

@@ -19,6 +19,11 @@ const TEXT_KEYS: [&str; 7] = [
 const DATA_KEYS: [&str; 2] = ["args", "where"];
 const SCHEMA_KEY: &str = "json_schema";
 
+/// Whether the key's value is the user's own data, and no setting of ours.
+pub fn is_free_form(key: &str) -> bool {
+    DATA_KEYS.contains(&key) || key == SCHEMA_KEY
+}
+
 /// Respells the expected values in `tree`, which was parsed from `text`.
 pub fn restore(tree: &mut Value, text: &str) -> serde_yaml::Result<()> {
     if tree.is_null() {

@@ -138,6 +138,7 @@ pub fn new_folder(reports: &Path) -> Result<PathBuf> {
 /// Writes the reports, prints the summary, and says whether every trial passed.
 pub fn publish(folder: &Path, conditions: Conditions, trials: &[Trial]) -> Result<bool> {
     let results: Vec<_> = trials.iter().map(|trial| &trial.result).collect();
+    let scores = Scores::of(&results);
     let report = Report {
         schema_version: SCHEMA_VERSION.to_owned(),
         generated_at: Timestamp::now(),
@@ -147,8 +148,8 @@ pub fn publish(folder: &Path, conditions: Conditions, trials: &[Trial]) -> Resul
             .to_string_lossy()
             .into_owned(),
         conditions,
-        summary: Summary::of(&results),
-        scores: Scores::of(&results),
+        summary: scores.all.trials,
+        scores,
         cases: Some(results.into_iter().cloned().collect()),
     };
     for (name, content) in [

@@ -46,7 +46,7 @@ pub struct Group {
 }
 
 impl Summary {
-    pub fn of(results: &[&CaseResult]) -> Self {
+    fn of(results: &[&CaseResult]) -> Self {
         let mut summary = Self::default();
         results.iter().for_each(|result| summary.add(result.status));
         summary

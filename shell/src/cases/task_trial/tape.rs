@@ -94,16 +94,15 @@ impl Tape {
             .iter()
             .filter_map(|step| step.rewards.as_ref()?.as_ref().ok());
         let given: Vec<_> = given.collect();
+        let rewards = Rewards::combine(&given, self.strategy);
         let mut outcome = AssertionResult {
             errored: given.is_empty() || given.len() < self.steps.len(),
             ..AssertionResult::default()
         };
         // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
-        outcome.errored |=
-            self.failed_set_up.is_some() && Rewards::combine(&given, self.strategy).is_full();
+        outcome.errored |= self.failed_set_up.is_some() && rewards.is_full();
         let mut remarks = Vec::new();
         if !outcome.errored {
-            let rewards = Rewards::combine(&given, self.strategy);
             outcome.pass = rewards.is_full() && given.len() == self.planned_steps;
             let steps: Vec<_> = self
                 .steps

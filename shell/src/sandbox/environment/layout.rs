@@ -233,7 +233,7 @@ impl Environment {
                 powers: Powers::None,
             };
         };
-        let account = self.actor.account.as_ref().unwrap_or(&image.facts.account);
+        let account = self.actor.account_in(image);
         let powers = match account.uid {
             _ if confinement::maps_many_ids() => Powers::Container,
             0 => Powers::LoneRoot,

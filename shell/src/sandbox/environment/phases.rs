@@ -16,7 +16,7 @@ use super::proxy::Hosts;
 use super::{Environment, workspace};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
-use crate::image::Account;
+use crate::image::{Account, Image};
 use crate::sandbox::keeper::protocol::{Opening, Phase, Purpose, Request};
 use crate::scratch;
 
@@ -36,6 +36,12 @@ pub struct Actor {
     pub account: Option<Account>,
     pub variables: BTreeMap<String, String>,
     pub hosts: Hosts,
+}
+
+impl Actor {
+    pub(super) fn account_in<'a>(&'a self, image: &'a Image) -> &'a Account {
+        self.account.as_ref().unwrap_or(&image.facts.account)
+    }
 }
 
 /// What only checks see, beside their own home and temp folder.

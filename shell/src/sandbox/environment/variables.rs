@@ -52,8 +52,7 @@ impl Environment {
     fn defaults(&self) -> Vec<(&'static str, String)> {
         let mut defaults = vec![("PATH", SYSTEM_PATH.to_owned())];
         if let Some(image) = &self.policy.image {
-            let account = self.actor.account.as_ref().unwrap_or(&image.facts.account);
-            defaults.push(("HOME", account.home.clone()));
+            defaults.push(("HOME", self.actor.account_in(image).home.clone()));
             return defaults;
         }
         let [home, temp] = match (&self.checks_folder, self.tier) {
