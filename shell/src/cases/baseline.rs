@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::assertions::{LatencyFigures, TokenFigures};
 use super::eval_config::EvalConfig;
 use super::report::{self, CaseResult, Report, SCHEMA_VERSION, Status, Summary};
+use crate::grading::{LatencyFigures, TokenFigures};
 use crate::stderr;
 
 /// So that a drop of exactly the threshold is not lost to rounding.

@@ -4,9 +4,6 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::assertions::{AssertionResult, Assertions, Evidence};
-use super::blame::{Blame, Flaw};
-use super::checks::{Checker, Checks, Examination};
 use super::grader::Grader;
 use super::judge::Judge;
 use super::report::Trial;
@@ -17,6 +14,9 @@ use crate::bundle::{self, About, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE
 use crate::deadline::Deadline;
 use crate::failure::ErrorCode;
 use crate::folder::{Folder, Listing, SMALL_FILE};
+use crate::grading::{
+    AssertionResult, Assertions, Blame, Checker, Checks, Evidence, Examination, Flaw,
+};
 use crate::journal::{Journal, Line};
 use crate::run::{self, CompletedRun, Placement, Settings, Trace};
 use crate::sandbox::Workspace;
@@ -75,19 +75,22 @@ impl Grader<'_> {
 
         let (mut stored, examination) = match &mut attempt.trace {
             Some(trace) => {
+                let mut checks = Checks::default();
+                checks.diff = trace.environment.readable_changes();
                 let examination = Examination::new(
                     &mut trace.environment,
                     folder.dir(TESTS_FOLDER)?,
                     self.settings,
                 );
-                (Checks::default(), Some(examination))
+                (checks, Some(examination))
             }
             None => (Checks::load(&recorded.folder)?, None),
         };
         // A case's own verdicts count only under `--full`, but a tape gives the grade that it had.
         stored.judged = self.tapes.is_some() && (full || stored.judged);
-        let judge = full.then(|| Judge::new(self.config, self.settings, &task));
-        let mut checker = Checker::new(stored, examination, judge);
+        let mut judge = Judge::new(self.config, self.settings, &task);
+        let mut ask_judge = |rubric: &str, answer: &str| judge.grade(rubric, answer);
+        let mut checker = Checker::new(stored, examination, full.then_some(&mut ask_judge));
         let evidence = Evidence {
             observed: &attempt.observed,
             golden,
@@ -102,7 +105,7 @@ impl Grader<'_> {
             outcomes.extend(assertions.judge(&evidence, &mut checker));
         }
         let checks = checker.into_checks();
-        checks.show_in(trial);
+        trial.show_checks(&checks);
         if signals::caught().is_none() {
             self.store_case(
                 case,

@@ -7,13 +7,12 @@ use jiff::Timestamp;
 
 use super::RunOptions;
 use super::agent::Agent;
-use super::assertions::AssertionResult;
-use super::blame::Flaw;
 use super::eval_config::EvalConfig;
 use super::report::Trial;
 use super::selection::Case;
 use super::sources::Freshness;
 use super::tapes::Tapes;
+use crate::grading::{AssertionResult, Flaw};
 use crate::image::Cache;
 use crate::journal::Line;
 use crate::run::Settings;

@@ -7,8 +7,8 @@ use nexus_contract::events::{Kind, LlmResponse, means_cut_off};
 use serde_json::json;
 
 use super::eval_config::EvalConfig;
-use super::verdict::Verdict;
 use crate::deadline::Deadline;
+use crate::grading::Verdict;
 use crate::journal::Journal;
 use crate::run::{self, CompletedRun, Keep, Settings};
 use crate::stderr;

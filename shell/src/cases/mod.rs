@@ -1,12 +1,8 @@
 //! Grading: `nexus eval run`, and the commands that prepare for it and work on its results.
 
 mod agent;
-mod assertions;
 mod baseline;
-mod blame;
 mod case_trial;
-mod checks;
-mod command_result;
 mod eval_config;
 mod go_journal;
 mod grader;
@@ -22,7 +18,6 @@ mod sources;
 mod suite;
 mod tapes;
 mod task_trial;
-mod verdict;
 mod view;
 
 pub use baseline::{BaselineOptions, baseline};

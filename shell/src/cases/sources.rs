@@ -9,12 +9,12 @@ use nexus_contract::events::Kind;
 use nexus_contract::secrets::REDACTED;
 use serde::{Deserialize, Serialize};
 
-use super::blame::Flaw;
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::effects::files::{ListFolder, OpenRoot, ReadText};
 use crate::effects::{Effect, EffectRecord};
 use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing};
+use crate::grading::Flaw;
 use crate::journal::Line;
 use crate::paths;
 use crate::run::Settings;

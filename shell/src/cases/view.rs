@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::blame::Blame;
-use super::checks::Checks;
 use super::ledger;
 use super::report::{self, Trial, html};
 use super::task_trial::Tape;
 use crate::bundle::JOURNAL_FOLDER;
 use crate::folder::Folder;
+use crate::grading::{Blame, Checks};
 use crate::journal::{HEADER_FILE, Journal, RunEnd};
 use crate::{output, paths, stderr};
 
@@ -110,8 +109,8 @@ fn show(folder: &Folder) -> Result<Trial> {
     }
     let lines = add_run("", folder)?;
     let checks = Checks::load(folder)?;
-    checks.show_in(&mut trial);
-    trial.printouts.extend(checks.verdicts());
+    trial.show_checks(&checks);
+    trial.show_verdicts(&checks);
     let failure = lines
         .last()
         .and_then(|line| line.parse::<RunEnd>().ok()?.error);

@@ -7,7 +7,7 @@ use askama::Template;
 use super::scores::Group;
 use super::transcript::Speaker;
 use super::{Report, Status, Trial};
-use crate::cases::assertions::AssertionResult;
+use crate::grading::AssertionResult;
 use crate::text::shorten;
 
 /// What all trials together may show.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{Report, Status};
-use crate::cases::assertions::AssertionResult;
+use crate::grading::AssertionResult;
 
 pub fn render(graded: &Report) -> anyhow::Result<String> {
     let mut report = quick_junit::Report::new("nexus eval");

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Transcript;
-use crate::cases::assertions::AssertionResult;
 use crate::cases::sources;
+use crate::grading::{AssertionResult, Checks, CommandResult};
 use crate::journal::{Figures, Line};
-use crate::text::shorten;
+use crate::text::{self, shorten};
 
 /// In the order in which a reader wants them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -132,6 +132,15 @@ impl CaseResult {
     }
 }
 
+impl Printout {
+    pub fn of(command: &CommandResult, name: &str) -> Self {
+        Self {
+            title: format!("{name} {}", command.ending()),
+            text: command.output.clone(),
+        }
+    }
+}
+
 impl Trial {
     pub fn named(case_id: &str, epoch: u32) -> Self {
         let result = CaseResult {
@@ -164,6 +173,23 @@ impl Trial {
     }
 
     /// An assertion that fails decides the trial, even if another could not be applied.
+    pub fn show_checks(&mut self, checks: &Checks) {
+        let printout = |command: &CommandResult| Printout::of(command, &text::clip(&command.run));
+        self.printouts.extend(checks.commands.iter().map(printout));
+        self.diff.clone_from(&checks.diff);
+    }
+
+    /// For where there are no assertions to show them with.
+    pub fn show_verdicts(&mut self, checks: &Checks) {
+        for judged in &checks.verdicts {
+            let says = if judged.verdict.pass { "yes" } else { "no" };
+            self.printouts.push(Printout {
+                title: format!("The judge says {says} to: {}", judged.rubric),
+                text: judged.verdict.reason.clone(),
+            });
+        }
+    }
+
     pub fn conclude(&mut self, outcomes: Vec<AssertionResult>) {
         let result = &mut self.result;
         result.pass = outcomes.iter().all(|outcome| outcome.pass);

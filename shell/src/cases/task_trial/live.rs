@@ -15,8 +15,6 @@ use super::machine::{TaskMachine, calling};
 use super::tape::{StepRecord, Tape};
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cases::agent::Agent;
-use crate::cases::blame::Blame;
-use crate::cases::command_result::CommandResult;
 use crate::cases::grader::Grader;
 use crate::cases::report::Trial;
 use crate::cases::selection::Case;
@@ -24,6 +22,7 @@ use crate::cases::sources::Sources;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::folder::Listing;
+use crate::grading::{Blame, CommandResult};
 use crate::harbor::{HarborTask, Rewards, Role, SOLUTION_SCRIPT, Step};
 use crate::journal::{FORMAT, Journal};
 use crate::run::{self, Placement, Trace};
@@ -168,7 +167,7 @@ impl LiveTrial<'_> {
                 record.solution = Some(self.machine.run(&script, step.oracle.timeout)?);
             }
         }
-        self.tape.diff = self.machine.environment.changes();
+        self.tape.diff = self.machine.environment.readable_changes();
         let rewards = self.verify(step, verifier).and_then(|(tests, rewards)| {
             record.tests = Some(tests);
             rewards

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_contract::duration;
 
 use super::allotment::Allotment;
-use crate::cases::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
 use crate::deadline::Deadline;
 use crate::effects::commands::Shell;
 use crate::folder::Folder;
+use crate::grading::{CommandResult, KEPT_OUTPUT_BYTES};
 use crate::harbor::{self, HealthCheck, Rewards, Role, Step};
 use crate::run::{Keep, Session, Settings};
 use crate::sandbox::{Environment, Hidden};

@@ -9,13 +9,13 @@ mod tape;
 use anyhow::{Context, Result};
 
 pub use self::tape::Tape;
-use super::assertions::AssertionResult;
 use super::grader::Grader;
 use super::report::Trial;
 use super::selection::Case;
 use super::sources::Sources;
 use crate::bundle::Bundle;
 use crate::folder::Listing;
+use crate::grading::AssertionResult;
 use crate::harbor::{self, HarborTask};
 use crate::task::Task;
 

@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::bundle;
-use crate::cases::assertions::AssertionResult;
-use crate::cases::command_result::CommandResult;
-use crate::cases::report::{Section, Transcript, Trial};
+use crate::cases::report::{Printout, Section, Transcript, Trial};
 use crate::folder::{Folder, Listing};
+use crate::grading::{AssertionResult, CommandResult};
 use crate::harbor::{Rewards, SOLUTION_SCRIPT, Strategy, TEST_SCRIPT};
 use crate::journal::FORMAT;
 
@@ -155,7 +154,7 @@ impl StepRecord {
                 transcript: Transcript::of_script(&self.instruction, &title, &solution.output),
             });
         }
-        let printout = |tests: &CommandResult| tests.printout(&(self.prefix() + TEST_SCRIPT));
+        let printout = |tests: &CommandResult| Printout::of(tests, &(self.prefix() + TEST_SCRIPT));
         trial.printouts.extend(self.tests.iter().map(printout));
     }
 

@@ -24,7 +24,7 @@ const PASSED_OVER: [&str; 4] = [".git", "__pycache__", "node_modules", ".venv"];
 
 impl Environment {
     /// Empty if nothing changed.
-    pub fn changes(&mut self) -> String {
+    pub fn readable_changes(&mut self) -> String {
         let on_host = |path: &Path| Dir::open_ambient_dir(path, ambient_authority()).ok();
         let after = match self.namespaces() {
             Some(_) => self.folder_to_read(&self.workdir()).ok(),

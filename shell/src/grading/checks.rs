@@ -9,8 +9,6 @@ use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use super::command_result::CommandResult;
-use super::judge::Judge;
-use super::report::{Printout, Trial};
 use super::verdict::Verdict;
 use crate::bundle::{self, CHECKS_FILE};
 use crate::deadline::Deadline;
@@ -18,28 +16,27 @@ use crate::effects::commands::Shell;
 use crate::folder::Folder;
 use crate::run::Settings;
 use crate::sandbox::{Actor, Environment, Hidden};
-use crate::text;
 
 const FORMAT: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checks {
     format: u32,
-    commands: Vec<CommandResult>,
-    verdicts: Vec<Judged>,
+    pub commands: Vec<CommandResult>,
+    pub verdicts: Vec<Judged>,
     /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judged: bool,
     /// What the agent changed in its workspace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    diff: String,
+    pub diff: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Judged {
-    rubric: String,
+pub struct Judged {
+    pub rubric: String,
     answer: String,
-    verdict: Verdict,
+    pub verdict: Verdict,
 }
 
 impl Checks {
@@ -67,30 +64,9 @@ impl Checks {
         }
         bundle::replace_json(&path, self)
     }
-
-    pub fn show_in(&self, trial: &mut Trial) {
-        let printout = |command: &CommandResult| command.printout(&text::clip(&command.run));
-        trial.printouts.extend(self.commands.iter().map(printout));
-        trial.diff.clone_from(&self.diff);
-    }
-
-    /// For where there are no assertions to show them with.
-    pub fn verdicts(&self) -> impl Iterator<Item = Printout> {
-        self.verdicts.iter().map(
-            |Judged {
-                 rubric, verdict, ..
-             }| Printout {
-                title: format!(
-                    "The judge says {} to: {rubric}",
-                    if verdict.pass { "yes" } else { "no" }
-                ),
-                text: verdict.reason.clone(),
-            },
-        )
-    }
 }
 
-/// Runs a case's commands in the environment that its agent has left.
+/// Runs the commands of assertions in the environment that its agent has left.
 pub struct Examination<'a> {
     environment: &'a mut Environment,
     tests: Option<Dir>,
@@ -131,6 +107,9 @@ impl<'a> Examination<'a> {
     }
 }
 
+/// Gives its verdict on a rubric and an answer.
+type Judge<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Verdict>;
+
 pub struct Checker<'a> {
     checks: Checks,
     /// `None` in a replay.
@@ -142,13 +121,10 @@ pub struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(
-        mut checks: Checks,
-        mut examination: Option<Examination<'a>>,
+        checks: Checks,
+        examination: Option<Examination<'a>>,
         judge: Option<Judge<'a>>,
     ) -> Self {
-        if let Some(examination) = &mut examination {
-            checks.diff = examination.environment.changes();
-        }
         Self {
             checks: Checks {
                 format: FORMAT,
@@ -199,7 +175,7 @@ impl<'a> Checker<'a> {
                 "no verdict was recorded; pass --full to ask the judge"
             )));
         };
-        Some(judge.grade(rubric, answer).inspect(|verdict| {
+        Some(judge(rubric, answer).inspect(|verdict| {
             self.checks.verdicts.push(Judged {
                 rubric: rubric.to_owned(),
                 answer: answer.to_owned(),

@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 
 use super::{Assertion, Assertions, KINDS, written};
 use crate::bundle::{ASSERTIONS_FILE, CASE_FILE, INPUTS_FILE};
-use crate::cases::blame::Flaw;
 use crate::folder::{self, Folder, LARGE_FILE, SMALL_FILE};
+use crate::grading::Flaw;
 use crate::stderr::Warnings;
 
 const MAX_ASSERTIONS: usize = 1000;

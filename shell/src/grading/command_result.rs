@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::report::Printout;
 use crate::effects::commands::{CommandOutput, CommandStatus, Shell};
 use crate::sandbox::{self, Environment};
 use crate::text;
@@ -68,12 +67,5 @@ impl CommandResult {
     pub fn account(&self) -> String {
         let last_words = self.last_words().map(|words| format!(", and {words}"));
         self.ending() + &last_words.unwrap_or_default()
-    }
-
-    pub fn printout(&self, name: &str) -> Printout {
-        Printout {
-            title: format!("{name} {}", self.ending()),
-            text: self.output.clone(),
-        }
     }
 }
