@@ -119,6 +119,7 @@ impl Mock {
                     arguments,
                 })
                 .collect(),
+            is_priced: true,
             model: "mock".to_owned(),
             finish_reason: "end_turn".to_owned(),
             ..LlmResponse::default()

@@ -17,6 +17,7 @@ mod gates;
 mod glob;
 mod host;
 mod io_test;
+mod mcp;
 mod memory;
 mod plugin;
 mod providers;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use nexus_contract::events::{Part, Said};
 use nexus_contract::tally::{ListedCall, RunSummary};
 
 use crate::assembly;
@@ -18,6 +19,8 @@ pub fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
         calls,
         tokens,
         latency_ms,
+        bill,
+        ..
     } = journal.take_summary();
     Response {
         schema: request.schema,
@@ -27,10 +30,18 @@ pub fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
         tokens: Tokens {
             input: tokens.input,
             output: tokens.output,
+            cached: bill.usage.cached_tokens,
+            reasoning: bill.usage.reasoning_tokens,
         },
         latency_ms,
         metadata: request.metadata,
         error,
+        stop_reason: None,
+        halted_by: None,
+        cost_usd: None,
+        checks: None,
+        changes: None,
+        trajectory: None,
     }
 }
 
@@ -50,15 +61,26 @@ fn answer(
         text.map_or("", String::as_str),
         request.config_path.as_deref(),
     )?;
-    let mut session = assembly::boot(host, journal, config, setup)?.start(request.max_turns)?;
-    let mut answer = String::new();
-    for input in std::iter::once(&request.user_input).chain(&setup.follow_ups) {
-        answer = session.turn(input).map_err(|message| Failure {
-            code: ErrorCode::RunFailed,
-            message,
-        })?;
+    let mut session = assembly::boot(host, journal, config, request, setup)?.start(request)?;
+    let text_input = |text: &String| vec![Said::User(vec![Part::Text(text.clone())])];
+    let mut said = match &request.messages[..] {
+        [] => text_input(&request.user_input),
+        messages => messages.iter().cloned().map(Said::from).collect(),
+    };
+    let mut follow_ups = setup.follow_ups.iter().map(text_input);
+    loop {
+        let answer = session.turn(said);
+        let answer = answer.map_err(|message| Failure::new(ErrorCode::RunFailed, message))?;
+        let from_harness = || {
+            Some(vec![
+                session.next_input(answer.as_ref().filter(|_| setup.is_session)?)?,
+            ])
+        };
+        match follow_ups.next().or_else(from_harness) {
+            Some(next) => said = next,
+            None => return Ok(answer.unwrap_or_default()),
+        }
     }
-    Ok(answer)
 }
 
 fn tool_call(call: ListedCall) -> ToolCall {
@@ -77,5 +99,5 @@ pub fn check(host: Rc<dyn Host>, text: &str) -> Result<Survey, Failure> {
     };
     let journal = Rc::new(Journal::new(Rc::clone(&host)));
     let config = assembly::load(&*host, text, None)?;
-    Ok(assembly::boot(host, &journal, config, &setup)?.survey())
+    Ok(assembly::boot(host, &journal, config, &Request::default(), &setup)?.survey())
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nexus_contract::duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{BY_DEADLINE, BY_SIGNAL, ErrorCode, Failure};
 use crate::signals;
 
 /// The longest that a wait goes without looking for a signal.
@@ -44,6 +44,14 @@ impl Deadline {
         }
     }
 
+    /// Does work whose time does not count.
+    pub fn pausing<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let paused = Instant::now();
+        let output = work();
+        self.start += paused.elapsed();
+        output
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }
@@ -60,11 +68,11 @@ impl Deadline {
     pub fn next_slice(&self) -> Result<Duration, Failure> {
         let message = match (signals::caught(), self.time_left()) {
             (Some(signal), _) if self.heeds_signals => {
-                format!("the run was ended by the signal {signal}")
+                format!("{BY_SIGNAL} {signal}")
             }
             (_, Duration::ZERO) => {
                 format!(
-                    "the deadline of {} passed; raise --timeout",
+                    "{BY_DEADLINE} {} passed; raise --timeout",
                     duration::format(self.timeout)
                 )
             }

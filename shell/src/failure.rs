@@ -28,6 +28,9 @@ pub type EngineResult<T> = Result<Result<T, Failure>, Failure>;
 
 /// Schema 1 has no code for a fault of the machine, so harnesses know one by this.
 const HOST_FAULT: &str = "host fault: ";
+/// A recording has only the words to tell one `TIMEOUT` from another.
+pub const BY_SIGNAL: &str = "the run was ended by the signal";
+pub const BY_DEADLINE: &str = "the deadline of";
 
 /// The errors that mean that the machine has run out of something, each with its remedy.
 const EXHAUSTED: [(i32, &str); 7] = [
@@ -81,6 +84,14 @@ impl Failure {
 
     pub fn is_host_fault(&self) -> bool {
         self.code == ErrorCode::RunFailed && self.message.starts_with(HOST_FAULT)
+    }
+
+    pub fn is_signal(&self) -> bool {
+        self.code == ErrorCode::Timeout && self.message.contains(BY_SIGNAL)
+    }
+
+    pub fn is_deadline(&self) -> bool {
+        self.code == ErrorCode::Timeout && self.message.contains(BY_DEADLINE)
     }
 
     /// Fails with the failure that the error carries, or with a host fault if the machine has run

@@ -34,6 +34,7 @@ mod stderr;
 mod streams;
 mod task;
 mod text;
+mod trajectory;
 mod wasm;
 mod wire;
 mod workers;

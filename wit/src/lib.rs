@@ -5,6 +5,7 @@
 
 pub mod arguments;
 pub mod duration;
+pub mod ending;
 pub mod events;
 pub mod json;
 pub mod secrets;

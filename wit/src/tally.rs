@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::arguments;
 use crate::duration::millis;
+use crate::ending::{Bill, Ending};
 use crate::events::{AskedCall, Event, OpenCalls, Place, Usage};
 
 const MAX_SUMMARY_BYTES: usize = 2048;
@@ -21,6 +22,8 @@ pub struct RunSummary {
     pub calls: Vec<ListedCall>,
     pub tokens: Tokens,
     pub latency_ms: u64,
+    pub bill: Bill,
+    pub ending: Ending,
 }
 
 #[derive(Default, Serialize)]
@@ -46,14 +49,18 @@ impl AddAssign for Tokens {
     }
 }
 
+impl From<&Usage> for Tokens {
+    fn from(usage: &Usage) -> Self {
+        Self {
+            input: usage.prompt_tokens,
+            output: usage.completion_tokens,
+        }
+    }
+}
+
 impl Tokens {
     pub fn billed_for(event: &Event) -> Self {
-        event
-            .usage()
-            .map_or_else(Self::default, |usage: &Usage| Self {
-                input: usage.prompt_tokens,
-                output: usage.completion_tokens,
-            })
+        event.usage().map(Self::from).unwrap_or_default()
     }
 }
 
@@ -69,7 +76,8 @@ impl std::fmt::Display for UnaskedCall {
 /// Times count from any one fixed moment.
 #[derive(Default)]
 pub struct Tally {
-    tokens: Tokens,
+    bill: Bill,
+    ending: Ending,
     calls: Vec<ListedCall>,
     /// Where each is listed, and when it began.
     open: OpenCalls<(usize, Duration)>,
@@ -81,7 +89,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn tokens(&self) -> Tokens {
-        self.tokens
+        Tokens::from(&self.bill.usage)
     }
 
     /// Those that have not begun count too.
@@ -155,7 +163,8 @@ impl Tally {
             }
             _ => {}
         }
-        self.tokens += Tokens::billed_for(event);
+        self.bill.observe(event);
+        self.ending.observe(place, event);
         self.mark(at);
         Ok(())
     }
@@ -170,7 +179,9 @@ impl Tally {
         }));
         RunSummary {
             calls: self.calls,
-            tokens: self.tokens,
+            tokens: Tokens::from(&self.bill.usage),
+            bill: self.bill,
+            ending: self.ending,
             latency_ms: millis(self.last.saturating_sub(self.first.unwrap_or_default())),
         }
     }

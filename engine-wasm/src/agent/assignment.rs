@@ -27,6 +27,10 @@ impl Conversation {
         }
     }
 
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// A new conversation of the same agent, which opens with `request`.
     pub(super) fn beside(context: &Context, request: Text) -> Self {
         Self::new(context.branch(), History::starting_with(request))

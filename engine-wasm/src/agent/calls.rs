@@ -191,6 +191,7 @@ impl Runtime {
             context,
             id: &asked.id,
             arguments,
+            argument_text: &asked.arguments,
             time_limit,
         };
         Ok(match (tool.handler.handle(&invocation).await, limit) {
@@ -203,6 +204,7 @@ impl Runtime {
                 output,
                 error: Some(format!("{} timed out", asked.name)),
             },
+            (Ok(Action::End), _) => return Err(Interrupt::Ended),
             // Boxed, since a subagent makes calls of its own.
             (Ok(Action::Delegate(delegation)), limit) => {
                 Box::pin(self.delegate_within(context, asked, delegation, limit)).await?

@@ -20,6 +20,8 @@ pub use react::React;
 pub use tool_loop::Runtime;
 pub use turn::AgentSession;
 
+use crate::text::Text;
+
 /// The shell runs no more commands, and no more model calls, than this at once.
 const MAX_CONCURRENT: usize = 64;
 
@@ -41,6 +43,25 @@ impl Agent {
             Self::React(react) => react.planning,
             Self::PlanExec(_) => true,
             Self::Orchestrator(_) => false,
+        }
+    }
+
+    pub fn extend_prompt(&mut self, more: &Text) {
+        let (Self::React(React { prompt, .. })
+        | Self::PlanExec(PlanExec { prompt, .. })
+        | Self::Orchestrator(Orchestrator { prompt, .. })) = self;
+        *prompt = std::mem::take(prompt).paragraph(more);
+    }
+
+    /// Those of its own calls, as against a planner's or a worker's.
+    pub fn roles_mut(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::React(agent) => vec![&mut agent.model_role],
+            Self::PlanExec(agent) => vec![&mut agent.execution_model_role],
+            Self::Orchestrator(agent) => vec![
+                &mut agent.orchestrator_model_role,
+                &mut agent.synthesis_model_role,
+            ],
         }
     }
 

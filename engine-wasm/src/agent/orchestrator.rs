@@ -32,7 +32,7 @@ settings! {
         /// `balanced` if unset.
         worker_model_role: String,
         /// `balanced` if unset.
-        synthesis_model_role: String,
+        pub(super) synthesis_model_role: String,
         /// Starts no further subtask once one has failed.
         fail_fast: bool,
         /// Wins over the file.
@@ -40,7 +40,7 @@ settings! {
         /// Needs `--allow-read`.
         system_prompt_file: String,
         #[serde(skip)]
-        prompt: Text,
+        pub(super) prompt: Text,
     }
 
 }

@@ -27,7 +27,7 @@ settings! {
         /// Needs `--allow-read`.
         system_prompt_file: String,
         #[serde(skip)]
-        prompt: Text,
+        pub(super) prompt: Text,
     }
 }
 

@@ -31,7 +31,7 @@ settings! {
         #[cfg_attr(test, schemars(with = "Option<serde_json::Value>"))]
         tool_choice: Option<Choosing>,
         #[serde(skip)]
-        prompt: Text,
+        pub(super) prompt: Text,
         #[serde(skip)]
         choices: Vec<ToolChoice>,
     }

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
-use nexus_contract::events::{Author, Event, LlmRequest, OfferedTool, Origin, SubagentIteration};
+use nexus_contract::events::{
+    Author, Event, Halted, LlmRequest, OfferedTool, Origin, SubagentIteration,
+};
 
 use super::Planner;
 use super::assignment::{Answer, Assignment, Caller, Conversation};
@@ -16,7 +18,7 @@ use crate::tools::{Tool, Toolbox};
 /// What the conversations of a session have in common.
 pub struct Runtime {
     pub models: Models,
-    pub(super) toolbox: Toolbox,
+    pub toolbox: Toolbox,
     pub(super) gates: Gates,
     pub(super) planner: Option<Planner>,
     sections: Text,
@@ -211,7 +213,7 @@ impl Runtime {
         match caller {
             Caller::Main if self.max_turns > 0 && self.main_calls.get() >= self.max_turns => {
                 Err(Interrupt::halt(
-                    "max_turns",
+                    Halted::BY_MAX_TURNS,
                     format!("the agent used its {} model calls", self.max_turns),
                 ))
             }

@@ -2,22 +2,33 @@
 
 use std::rc::Rc;
 
-use nexus_contract::events::{Author, Event, Halted, Input, Output, ToolDefinition, Turn};
+use nexus_contract::events::{
+    Author, Event, Halted, Input, Output, Part, Said, ToolDefinition, Transcript, Turn,
+};
 
 use super::assignment::{Answer, Assignment, Caller, Conversation};
 use super::{Agent, Runtime};
 use crate::context::{Context, Interrupt};
 use crate::conversation::Message;
+use crate::host::{HarnessReply, Question};
+use crate::mcp::Prompts;
 use crate::text::Text;
 
 pub struct AgentSession {
     agent: Agent,
     main: Conversation,
     runtime: Runtime,
+    prompts: Prompts,
 }
 
 impl AgentSession {
-    pub fn start(agent: Agent, main: Conversation, mut runtime: Runtime, max_turns: u64) -> Self {
+    pub fn start(
+        agent: Agent,
+        main: Conversation,
+        mut runtime: Runtime,
+        prompts: Prompts,
+        max_turns: u64,
+    ) -> Self {
         runtime.max_turns = max_turns;
         for tool in runtime.toolbox.iter().map(|tool| &tool.spec) {
             main.context.emit(Event::ToolRegister(ToolDefinition {
@@ -30,15 +41,14 @@ impl AgentSession {
             agent,
             main,
             runtime,
+            prompts,
         }
     }
 
-    /// The answer, which is empty if the turn was halted. `Err` fails the run.
-    pub fn turn(&mut self, input: &str) -> Result<String, String> {
+    /// The answer, or `None` if the turn was halted. `Err` fails the run.
+    pub fn turn(&mut self, said: Vec<Said>) -> Result<Option<String>, String> {
         let context = &mut self.main.context;
-        context.emit(Event::Input(Input {
-            content: input.to_owned(),
-        }));
+        journal_opening(context, &said);
         context.turn_id = context.new_id("turn");
         context.emit(Event::TurnStart(Turn {
             turn_id: context.turn_id.clone(),
@@ -48,7 +58,7 @@ impl AgentSession {
         self.runtime.turn_calls.set(0);
 
         let shared = Rc::clone(&context.shared);
-        let answered = shared.executor.block_on(self.answer(input));
+        let answered = shared.executor.block_on(self.answer(said));
         let context = &self.main.context;
         let answer = match answered {
             Ok(answer) => {
@@ -57,13 +67,20 @@ impl AgentSession {
                     role: Author::Assistant,
                     turn_id: context.turn_id.clone(),
                 }));
-                answer
+                Some(answer)
+            }
+            Err(Interrupt::Ended) => {
+                context.emit(Event::Halted(Halted {
+                    by: Halted::BY_HARNESS.to_owned(),
+                    reason: "it ended the session".to_owned(),
+                }));
+                None
             }
             Err(Interrupt::Halted(halted)) => {
                 context.emit(Event::Halted(halted.clone()));
                 let Halted { by, reason } = halted;
                 context.notice(&format!("{by} ended the turn with no answer"), &reason);
-                String::new()
+                None
             }
             Err(Interrupt::Failed(message)) => return Err(message),
         };
@@ -74,14 +91,44 @@ impl AgentSession {
         Ok(answer)
     }
 
-    async fn answer(&mut self, input: &str) -> Result<String, Interrupt> {
+    /// Tells the harness the answer, and gives the user's reply unless the session is over.
+    pub fn next_input(&self, answer: &str) -> Option<Said> {
+        let (context, question) = (&self.main.context, Question::Answer(answer.to_owned()));
+        match context
+            .shared
+            .executor
+            .block_on(context.ask_harness(&question, None))?
+        {
+            HarnessReply::User(parts) => {
+                Some(Said::User(parts.into_iter().map(Part::from).collect()))
+            }
+            HarnessReply::Output(_) | HarnessReply::Failure(_) | HarnessReply::End => None,
+        }
+    }
+
+    async fn answer(&mut self, mut said: Vec<Said>) -> Result<String, Interrupt> {
         let Self {
             agent,
             main,
             runtime,
+            prompts,
         } = self;
-        runtime.gates.screen_input(&main.context, input)?;
-        main.history.push_request(Text::given(input));
+        let expanded = prompts.expand(&main.context, &mut said).await;
+        expanded.map_err(Interrupt::Failed)?;
+        let mut input = String::new();
+        for message in said {
+            match message {
+                Said::User(parts) => {
+                    input = Part::text_of(&parts);
+                    runtime.gates.screen_input(&main.context, &input)?;
+                    main.history.push_request(parts.into());
+                }
+                Said::Assistant(reply) => main.history.push(reply.into()),
+                // It has joined the agent's prompt.
+                Said::System(_) => {}
+            }
+        }
+        let input = input.as_str();
         let answer = match agent {
             Agent::React(agent) => agent.answer(runtime, main, input).await,
             Agent::PlanExec(agent) => agent.answer(runtime, main, input).await,
@@ -92,6 +139,31 @@ impl AgentSession {
         main.history
             .amend_answer(reviewed.as_deref().unwrap_or_default());
         reviewed
+    }
+}
+
+/// The user's last message is the turn's input, and any around it are history.
+fn journal_opening(context: &Context, said: &[Said]) {
+    let last = said.iter().rposition(|it| matches!(it, Said::User(_)));
+    let (before, rest) = said.split_at(last.unwrap_or(said.len()));
+    let journal_history = |messages: &[Said]| {
+        let messages = messages.iter().filter(|it| !matches!(it, Said::System(_)));
+        let messages: Vec<_> = messages.cloned().collect();
+        if !messages.is_empty() {
+            context.emit(Event::History(Transcript { messages }));
+        }
+    };
+    journal_history(before);
+    if let [Said::User(parts), after @ ..] = rest {
+        context.emit(Event::Input(Input {
+            content: Part::text_of(parts),
+            parts: if Part::has_image(parts) {
+                parts.clone()
+            } else {
+                Vec::new()
+            },
+        }));
+        journal_history(after);
     }
 }
 

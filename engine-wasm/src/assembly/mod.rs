@@ -7,6 +7,7 @@ mod parts;
 #[cfg(test)]
 mod reference;
 mod registry;
+mod requested;
 mod vendor_model;
 
 use std::rc::Rc;
@@ -20,9 +21,11 @@ use crate::agent::{Agent, AgentSession, Conversation, Runtime};
 use crate::config::{self, Config, Findings, Open};
 use crate::context::{Context, Journal};
 use crate::conversation::History;
-use crate::host::{ErrorCode, Failure, Host, Need, Setup, Survey};
+use crate::host::{ErrorCode, Failure, Host, Need, Request, Setup, Survey};
+use crate::mcp::{Prompts, Servers};
 use crate::plugin::{Boot, Prerequisites, Required, Waived};
 use crate::providers::{Models, Roles};
+use crate::tools::{ToolKind, harness};
 
 const IO_TEST: &str = "nexus.io.test";
 const MAX_LISTED_ERRORS: usize = 50;
@@ -35,6 +38,7 @@ pub struct Booted {
     agent: Agent,
     main: Conversation,
     runtime: Runtime,
+    servers: Servers,
 }
 
 /// Parses a config, and tells the shell what it may store of it. `path` is where the text is from.
@@ -45,10 +49,8 @@ pub fn load(
 ) -> Result<Map<String, Value>, Failure> {
     let root = config::parse(text).map_err(|cause| {
         let location = path.map(|path| format!(" (in {path})")).unwrap_or_default();
-        Failure {
-            code: ErrorCode::ConfigLoad,
-            message: format!("config load: {}{location}", single_line(&cause)),
-        }
+        let message = format!("config load: {}{location}", single_line(&cause));
+        Failure::new(ErrorCode::ConfigLoad, message)
     })?;
     let keys = config::inline_keys(&root);
     host.snapshot(config::without_keys(text, &root, &keys).as_deref(), &keys);
@@ -59,6 +61,7 @@ pub fn boot(
     host: Rc<dyn Host>,
     journal: &Rc<Journal>,
     mut root: Map<String, Value>,
+    request: &Request,
     setup: &Setup,
 ) -> Result<Booted, Failure> {
     if let Some(judge) = &setup.judge {
@@ -69,6 +72,9 @@ pub fn boot(
         .as_ref()
         .and_then(|name| vendor_model::apply(&mut root, name));
     let default_role = retargeted.as_deref().or(setup.default_role.as_deref());
+    if let Some((provider, _)) = request.model.as_deref().and_then(vendor_model::split) {
+        vendor_model::activate(&mut root, provider);
+    }
     let prerequisites: &dyn Prerequisites = match setup.script {
         Some(_) => &Waived,
         None => &Required(&*host),
@@ -84,7 +90,7 @@ pub fn boot(
         findings: Findings::default(),
         needs: Vec::new(),
     };
-    let booted = assemble(&mut boot, journal, root, setup, default_role);
+    let booted = assemble(&mut boot, journal, root, request, setup, default_role);
     let Findings { errors, warnings } = boot.findings;
     warnings.iter().for_each(|warning| host.warn(warning));
     match booted {
@@ -103,10 +109,10 @@ fn boot_failure(errors: &[String]) -> Failure {
     if errors.len() > MAX_LISTED_ERRORS {
         lines.push(format!("and {} more", errors.len() - MAX_LISTED_ERRORS));
     }
-    Failure {
-        code: ErrorCode::EngineBoot,
-        message: format!("engine boot: {}", lines.join("\n")),
-    }
+    Failure::new(
+        ErrorCode::EngineBoot,
+        format!("engine boot: {}", lines.join("\n")),
+    )
 }
 
 /// Gives `None` only after recording an error.
@@ -114,6 +120,7 @@ fn assemble(
     boot: &mut Boot,
     journal: &Rc<Journal>,
     mut root: Map<String, Value>,
+    request: &Request,
     setup: &Setup,
     default_role: Option<&str>,
 ) -> Option<Booted> {
@@ -140,6 +147,7 @@ fn assemble(
     let active = installer.install_active()?;
     let cap = installer.history_cap(&config.capabilities);
     installer.warn_of_unused_blocks();
+    parts.servers.add_of_task(boot, &setup.mcp_servers);
     // What follows would only report the absence of plugins that failed above.
     if !boot.findings.errors.is_empty() {
         return None;
@@ -149,12 +157,13 @@ fn assemble(
             .note(go_journal::stand_in(script, &mut parts))?;
     }
 
-    let (agent, planner) = boot.findings.note(parts.take_agent())?;
+    let (mut agent, planner) = boot.findings.note(parts.take_agent())?;
     let Parts {
         toolbox,
         gates,
         mut catalog,
         stand_ins,
+        servers,
         ..
     } = parts;
     if let Some(judge) = &setup.judge {
@@ -166,7 +175,15 @@ fn assemble(
         &mut boot.findings.warnings,
     );
     roles.default_to(agent.role());
-    let models = Models::connect(boot, catalog, stand_ins.replies, roles);
+    let applied = requested::apply(request, &mut agent, &mut roles, boot);
+    boot.findings.note(applied)?;
+    let models = Models::connect(
+        boot,
+        catalog,
+        stand_ins.replies,
+        roles,
+        request.model.is_some(),
+    );
     let models = boot.findings.note(models)?;
     boot.sections.sort_by_key(|(id, _)| *id);
     let runtime = Runtime::new(models, toolbox, gates, planner, &boot.sections);
@@ -193,28 +210,49 @@ fn assemble(
         agent,
         main: Conversation::new(context, History::capped(cap)),
         runtime,
+        servers,
     })
 }
 
 impl Booted {
-    pub fn start(self, max_turns: u64) -> Result<AgentSession, Failure> {
-        if self.needs.is_empty() {
-            return Ok(AgentSession::start(
-                self.agent,
-                self.main,
-                self.runtime,
-                max_turns,
-            ));
-        }
+    pub fn start(mut self, request: &Request) -> Result<AgentSession, Failure> {
         let explain = |Need { key, grant }: &Need| {
             format!(
                 "{key}: needs a grant; if you trust the config with it, pass {}",
                 grant.flag
             )
         };
-        Err(boot_failure(
-            &self.needs.iter().map(explain).collect::<Vec<_>>(),
+        if !self.needs.is_empty() {
+            return Err(boot_failure(
+                &self.needs.iter().map(explain).collect::<Vec<_>>(),
+            ));
+        }
+        let prompts = self
+            .add_foreign_tools(request)
+            .map_err(|error| boot_failure(&[error]))?;
+        Ok(AgentSession::start(
+            self.agent,
+            self.main,
+            self.runtime,
+            prompts,
+            request.max_turns,
         ))
+    }
+
+    /// Only now does a server start, once nothing else is wrong with the config.
+    fn add_foreign_tools(&mut self, request: &Request) -> Result<Prompts, String> {
+        let (servers, runtime) = (std::mem::take(&mut self.servers), &mut self.runtime);
+        let prompts = servers.open(self.main.context(), &mut runtime.toolbox)?;
+        for declared in &request.tools {
+            runtime.toolbox.add_new(harness::tool(declared)).map_err(|name| {
+                format!("tools: the name `{name}` clashes with a tool of the config; rename it, or remove that tool's plugin")
+            })?;
+        }
+        let mut foreign = runtime
+            .visible_tools()
+            .filter(|tool| tool.kind == ToolKind::Foreign);
+        foreign.try_for_each(|tool| runtime.models.verify_tool_name(&tool.spec.name))?;
+        Ok(prompts)
     }
 
     pub fn survey(self) -> Survey {
@@ -222,6 +260,7 @@ impl Booted {
             .runtime
             .visible_tools()
             .map(|tool| tool.spec.name.clone())
+            .chain(self.servers.describe())
             .collect();
         Survey {
             plugins: self.active,

@@ -3,6 +3,7 @@
 use crate::agent::{Agent, Agents, Planner, Planners};
 use crate::gates::Gates;
 use crate::io_test::StandIns;
+use crate::mcp::Servers;
 use crate::memory::Memories;
 use crate::providers::Catalog;
 use crate::tools::{ToolKind, Toolbox};
@@ -30,6 +31,7 @@ parts! {
     toolbox: Toolbox,
     gates: Gates,
     catalog: Catalog,
+    servers: Servers,
     stand_ins: StandIns,
     /// For plugins that add to none of the others.
     nothing: (),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::parts::Parts;
 use crate::plugin::{Boot, Invalid, Plugin};
-use crate::{agent, config, dynvars, gates, io_test, memory, providers, tools};
+use crate::{agent, config, dynvars, gates, io_test, mcp, memory, providers, tools};
 
 pub struct Supported {
     pub id: &'static str,
@@ -47,6 +47,7 @@ supported! {
     "nexus.llm.anthropic" => providers::Anthropic,
     "nexus.llm.gemini" => providers::Gemini,
     "nexus.llm.openai" => providers::OpenAi,
+    "nexus.mcp.client" => mcp::McpClient,
     "nexus.memory.capped" => memory::Capped,
     "nexus.memory.simple" => memory::Simple,
     "nexus.planner.dynamic" => agent::DynamicPlanner,
@@ -81,7 +82,7 @@ pub const DROPPED: [&str; 9] = [
 ];
 
 /// Running without one of these would change the result.
-pub const REFUSED: [&str; 42] = [
+pub const REFUSED: [&str; 41] = [
     "nexus.agent.a2a_remote",
     "nexus.agent.agui_remote",
     "nexus.agent.delegate",
@@ -93,7 +94,6 @@ pub const REFUSED: [&str; 42] = [
     "nexus.embeddings.openai",
     "nexus.index.markdown",
     "nexus.llm.batch",
-    "nexus.mcp.client",
     "nexus.memory.compaction",
     "nexus.memory.longterm",
     "nexus.memory.summary_buffer",

@@ -7,7 +7,7 @@ use crate::providers::Roles;
 pub const PROVIDER_PREFIX: &str = "nexus.llm.";
 
 /// The provider's id and the model, if the name starts with a vendor.
-fn split(name: &str) -> Option<(&'static str, &str)> {
+pub fn split(name: &str) -> Option<(&'static str, &str)> {
     let (vendor, model) = name.split_once('/')?;
     let provider = match vendor {
         "anthropic" => "nexus.llm.anthropic",
@@ -54,19 +54,24 @@ pub fn apply(root: &mut Map<String, Value>, name: &str) -> Option<String> {
         .map(|target| target["provider"].clone())
         .collect();
     let is_needed = |id: &Value| named.contains(id) || named.contains(&Value::Null);
-    let active = mapping(root, "plugins")?
-        .get_mut("active")?
-        .as_array_mut()?;
-    active.retain(|id| {
+    active_plugins(root)?.retain(|id| {
         is_needed(id)
             || !id
                 .as_str()
                 .is_some_and(|id| id.starts_with(PROVIDER_PREFIX))
     });
-    if !active.iter().any(|id| id == provider) {
+    activate(root, provider);
+    Some(role)
+}
+
+pub fn activate(root: &mut Map<String, Value>, provider: &str) {
+    if let Some(active) = active_plugins(root).filter(|ids| !ids.contains(&provider.into())) {
         active.push(provider.into());
     }
-    Some(role)
+}
+
+fn active_plugins(root: &mut Map<String, Value>) -> Option<&mut Vec<Value>> {
+    root.get_mut("plugins")?.get_mut("active")?.as_array_mut()
 }
 
 /// A role is one target, or a list of them.

@@ -38,6 +38,7 @@ const SECTIONS: [&str; 6] = [
 struct Position {
     under_secret_name: bool,
     in_provider: bool,
+    in_mcp: bool,
 }
 
 impl Position {
@@ -54,6 +55,7 @@ impl Position {
         Self {
             under_secret_name: self.under_secret_name || holds_the_key && is_secret,
             in_provider: self.in_provider || name.starts_with("nexus.llm.") || name == "models",
+            in_mcp: self.in_mcp || name.starts_with("nexus.mcp."),
         }
     }
 }
@@ -121,6 +123,27 @@ fn url_credentials(url: &str) -> impl Iterator<Item = &str> {
     )
 }
 
+/// The secret in one of an MCP server's variables or headers, unless `${NAME}` stands for it.
+fn server_secrets(name: &str, value: &Value) -> Vec<String> {
+    let (name, text) = (
+        name.to_ascii_lowercase(),
+        value.as_str().unwrap_or_default(),
+    );
+    let is_secret = is_secret_name(&name)
+        || name == "cookie"
+        || PROVIDER_SECRET_NAMES
+            .iter()
+            .any(|ending| name.ends_with(ending));
+    let found: Vec<_> = if is_secret {
+        // A header may have a scheme before its token.
+        text.split_whitespace().last().into_iter().collect()
+    } else {
+        url_credentials(text).collect()
+    };
+    let literal = found.into_iter().filter(|secret| !secret.contains("${"));
+    literal.map(String::from).chain(keys_in(text)).collect()
+}
+
 pub fn inline_keys(root: &Map<String, Value>) -> Vec<String> {
     let mut keys = Vec::new();
     collect_entries(root, Position::default(), &mut keys);
@@ -136,6 +159,17 @@ fn collect_entries(map: &Map<String, Value>, position: Position, keys: &mut Vec<
             keys.extend(keys_in(name));
         }
         match (name.as_str(), value) {
+            ("env" | "headers", Value::Object(values)) if position.in_mcp => {
+                keys.extend(
+                    values
+                        .iter()
+                        .flat_map(|(name, value)| server_secrets(name, value)),
+                );
+                continue;
+            }
+            ("url", Value::String(url)) if position.in_mcp => {
+                keys.extend(url_credentials(url).map(String::from));
+            }
             ("base_url" | "endpoint", Value::String(url)) => {
                 keys.extend(url_credentials(url).map(String::from));
             }
@@ -246,6 +280,7 @@ mod tests {
     fn a_config_without_keys_is_stored_as_written() {
         for text in [
             "plugins: {nexus.llm.openai: {api_key: '', api_key_env: MY_KEY}}",
+            "plugins: {nexus.mcp.client: {servers: [{headers: {Authorization: 'Bearer ${T}'}}]}}",
             "plugins: {a: {schema: {properties: {api_key: {type: string}}}}}",
             "plugins: {a: {match: {args.api_key: sk-*}, content: 'api_key: sk-0123456789abcdef'}}",
         ] {

@@ -40,6 +40,8 @@ pub enum Interrupt {
     /// A gate or a cap on calls said so. The run still succeeds.
     Halted(Halted),
     Failed(String),
+    /// The harness has ended the session, for subagents too.
+    Ended,
 }
 
 impl Interrupt {

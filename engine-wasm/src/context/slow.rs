@@ -1,10 +1,16 @@
 //! The slow effects, as futures. None outlasts its conversation's cutoff.
 
 use std::fmt;
+use std::time::Duration;
+
+use nexus_contract::duration;
 
 use super::{Context, Interrupt};
 use crate::executor;
-use crate::host::{Command, CommandOutput, Endpoint, HttpReply, ModelCall, TransportFault};
+use crate::host::{
+    Command, CommandOutput, Endpoint, Handle, HarnessReply, HttpReply, McpRequest, ModelCall,
+    Question, ServerId, TransportFault,
+};
 
 /// The conversation's cutoff came first.
 pub struct OutOfTime;
@@ -53,23 +59,54 @@ impl Context {
         self.host().release(done);
     }
 
+    /// Begins an effect. Gives `None`, and ends it, if the limit or the cutoff comes first.
+    async fn finish(
+        &self,
+        limit: Option<Duration>,
+        begin: impl FnOnce() -> Handle,
+    ) -> Option<Handle> {
+        let limits = [limit.map(duration::millis), self.time_to_cutoff()];
+        let begun = self.shared.executor.when_done(begin());
+        match limits.into_iter().flatten().min() {
+            Some(left) => executor::before(self.timer(left), begun).await,
+            None => Some(begun.await),
+        }
+    }
+
     pub async fn post(
         &self,
         endpoint: Endpoint,
         call: &ModelCall,
     ) -> Result<Result<HttpReply, TransportFault>, OutOfTime> {
-        let left = self.time_to_cutoff();
-        let sent = self
-            .shared
-            .executor
-            .when_done(self.host().send(endpoint, call));
-        let done = match left {
-            Some(left) => executor::before(self.timer(left), sent)
-                .await
-                .ok_or(OutOfTime)?,
-            None => sent.await,
+        let done = self.finish(None, || self.host().send(endpoint, call)).await;
+        Ok(self.host().receive(done.ok_or(OutOfTime)?))
+    }
+
+    /// `None` if time ran out.
+    pub async fn ask_harness(
+        &self,
+        question: &Question,
+        limit: Option<Duration>,
+    ) -> Option<HarnessReply> {
+        let done = self
+            .finish(limit, || self.host().ask_harness(question))
+            .await?;
+        Some(self.host().hear_harness(done))
+    }
+
+    /// `None` if time ran out before the server's own `timeout` did.
+    pub async fn ask_mcp(
+        &self,
+        server: ServerId,
+        request: &McpRequest,
+        timeout: Duration,
+        limit: Option<Duration>,
+    ) -> Option<Result<String, String>> {
+        let begin = || {
+            self.host()
+                .request_mcp(server, request, duration::millis(timeout))
         };
-        Ok(self.host().receive(done))
+        Some(self.host().mcp_response(self.finish(limit, begin).await?))
     }
 
     /// The cutoff lowers the command's own timeout, so that its output so far is kept.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use nexus_contract::events::{Author, PromptMessage};
+use nexus_contract::events::{Author, Part, PromptMessage};
 
 use super::Message;
 use crate::text::{Size, Text};
@@ -30,19 +30,23 @@ impl History {
 
     pub fn starting_with(request: Text) -> Self {
         let mut history = Self::default();
-        history.push_request(request);
+        history.push_request(Message::User(request));
         history
     }
 
-    pub fn push_request(&mut self, request: Text) {
+    pub fn push_request(&mut self, request: Message) {
         self.request = self.messages.len();
-        self.push(Message::User(request));
+        self.push(request);
     }
 
     pub fn push(&mut self, message: Message) {
-        if let Message::User(text) = &message {
-            self.unjournaled.push(text.journaled_as(Author::User));
-        }
+        self.unjournaled.extend(match &message {
+            Message::User(text) => Some(text.journaled_as(Author::User)),
+            Message::Illustrated(parts) => {
+                Some(Text::given(Part::text_of(parts)).journaled_as(Author::User))
+            }
+            Message::Assistant(..) => None,
+        });
         let (count, size) = measure(&message);
         (self.count, self.size) = (self.count + count, self.size + size);
         self.messages.push_back(message);
@@ -65,10 +69,12 @@ impl History {
 
     /// Drops the oldest first. The newest message stays, even if it alone is over the cap.
     fn trim(&mut self) {
+        let mut has_dropped = false;
         loop {
             let over = self.cap.is_some_and(|cap| self.count > cap);
-            // Providers want a conversation to open with the user.
-            let orphaned = matches!(self.messages.front(), Some(Message::Assistant(..)));
+            // A reply makes no sense without what it replied to.
+            let orphaned =
+                has_dropped && matches!(self.messages.front(), Some(Message::Assistant(..)));
             let dropped = if self.request > 0 && (over || orphaned) {
                 self.request -= 1;
                 self.messages.pop_front()
@@ -79,6 +85,7 @@ impl History {
             };
             let Some(dropped) = dropped else { return };
             self.discount(&dropped);
+            has_dropped = true;
         }
     }
 
@@ -102,6 +109,7 @@ impl History {
 fn measure(message: &Message) -> (usize, Size) {
     match message {
         Message::User(text) => (1, Size::of(text.as_str())),
+        Message::Illustrated(parts) => (1, Size::of(&Part::text_of(parts))),
         Message::Assistant(reply, outcomes) => {
             let arguments = reply.calls.iter().map(|call| Size::of(&call.arguments));
             let results = outcomes
@@ -135,6 +143,7 @@ mod tests {
     fn kept(history: &History) -> Vec<&str> {
         let texts = history.messages().iter().map(|message| match message {
             Message::User(text) => text.as_str(),
+            Message::Illustrated(_) => "",
             Message::Assistant(reply, _) => &reply.text,
         });
         texts.collect()
@@ -143,7 +152,7 @@ mod tests {
     #[test]
     fn the_request_and_whole_steps_survive_the_cap() {
         let mut history = History::capped(Some(5));
-        history.push_request(Text::given("ask"));
+        history.push_request(Message::User(Text::given("ask")));
         ["a", "b", "c"]
             .into_iter()
             .for_each(|name| history.push(step(name, 1)));
@@ -156,9 +165,9 @@ mod tests {
     #[test]
     fn an_earlier_turn_goes_first_and_leaves_no_orphan() {
         let mut history = History::capped(Some(3));
-        history.push_request(Text::given("first"));
+        history.push_request(Message::User(Text::given("first")));
         history.push(step("answer", 0));
-        history.push_request(Text::given("second"));
+        history.push_request(Message::User(Text::given("second")));
         assert_eq!(kept(&history), ["first", "answer", "second"]);
         history.push(step("reply", 0));
         assert_eq!(kept(&history), ["second", "reply"]);

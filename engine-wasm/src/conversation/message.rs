@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use nexus_contract::events::AskedCall;
+use nexus_contract::events::{AskedCall, Part, PastReply};
 use serde_json::Value;
 
 use crate::text::Text;
 
 pub enum Message {
     User(Text),
+    /// The user's too, with images among its parts.
+    Illustrated(Vec<Part>),
     /// A reply with the results of its calls, which therefore never part.
     Assistant(Reply, Vec<ToolOutcome>),
 }
@@ -23,6 +25,31 @@ impl Message {
             },
             Vec::new(),
         )
+    }
+}
+
+impl From<Vec<Part>> for Message {
+    fn from(parts: Vec<Part>) -> Self {
+        if Part::has_image(&parts) {
+            Self::Illustrated(parts)
+        } else {
+            Self::User(Text::given(Part::text_of(&parts)))
+        }
+    }
+}
+
+impl From<PastReply> for Message {
+    fn from(PastReply { text, calls }: PastReply) -> Self {
+        let answered = calls
+            .into_iter()
+            .map(|past| (past.call, ToolOutcome::succeeded(Text::given(past.result))));
+        let (calls, outcomes) = answered.unzip();
+        let reply = Reply {
+            text,
+            calls,
+            ..Reply::default()
+        };
+        Self::Assistant(reply, outcomes)
     }
 }
 
@@ -86,11 +113,15 @@ impl ToolOutcome {
         }
     }
 
-    pub fn as_seen_by_model(&self) -> Cow<'_, str> {
-        match (self.output.as_str(), &self.error) {
-            (output, None) => output.into(),
-            ("", Some(error)) => format!("Error: {error}").into(),
-            (output, Some(error)) => format!("{output}\nError: {error}").into(),
+    /// Another program's words are output, which the gates screen and a replay compares.
+    pub fn reported_failure(output: Text) -> Self {
+        Self {
+            output,
+            error: Some("the tool failed".to_owned()),
         }
+    }
+
+    pub fn as_seen_by_model(&self) -> Cow<'_, str> {
+        nexus_contract::text::as_seen_by_model(self.output.as_str(), self.error.as_deref())
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use nexus_contract::json;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Message, Native};
 
@@ -15,6 +16,25 @@ pub struct ToolSpec {
     /// The parts of the description and the parameters that the user wrote.
     #[serde(skip)]
     pub given: Vec<String>,
+    /// The parameters are another program's, and may use any keyword of JSON Schema.
+    #[serde(skip)]
+    pub is_foreign: bool,
+}
+
+impl ToolSpec {
+    pub fn foreign(name: String, description: String, mut parameters: Map<String, Value>) -> Self {
+        let given = vec![description.clone(), json::to_text(&parameters)];
+        // OpenAI refuses a schema that lacks either.
+        parameters.entry("type").or_insert("object".into());
+        parameters.entry("properties").or_insert(Map::new().into());
+        Self {
+            name,
+            description,
+            parameters: parameters.into(),
+            given,
+            is_foreign: true,
+        }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -56,7 +76,7 @@ impl<'a> Prompt<'a> {
                 Message::Assistant(reply, _) => {
                     reply.native.as_ref().filter(|it| it.is_for(author))
                 }
-                Message::User(_) => None,
+                Message::User(_) | Message::Illustrated(_) => None,
             })
     }
 

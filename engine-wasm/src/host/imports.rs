@@ -8,10 +8,13 @@ use nexus_contract::events::{Event, Place};
 use nexus_contract::json;
 
 use super::bindings::nexus::engine::waiting::Pending;
-use super::bindings::nexus::engine::{clock, commands, files, http, journal, patterns, waiting};
+use super::bindings::nexus::engine::{
+    clock, commands, files, harness, http, journal, mcp, patterns, waiting,
+};
 use super::{
-    Chunk, Command, CommandOutput, Connection, Endpoint, Entry, FileError, Handle, Host, HttpReply,
-    ModelCall, Refusal, RegexId, Root, SchemaId, Server, Surroundings, TransportFault,
+    Chunk, Command, CommandOutput, Connection, Endpoint, Entry, FileError, Handle, HarnessReply,
+    Host, HttpReply, McpRequest, McpServer, ModelCall, Question, Refusal, RegexId, Root, SchemaId,
+    Server, ServerId, Surroundings, TransportFault,
 };
 
 #[derive(Default)]
@@ -122,6 +125,26 @@ impl Host for Imports {
 
     fn collect(&self, started: Handle) -> CommandOutput {
         commands::collect(self.take(started))
+    }
+
+    fn ask_harness(&self, question: &Question) -> Handle {
+        self.keep(harness::ask(question))
+    }
+
+    fn hear_harness(&self, asked: Handle) -> HarnessReply {
+        harness::hear(self.take(asked))
+    }
+
+    fn declare_mcp(&self, server: &McpServer) -> Result<ServerId, Vec<Refusal>> {
+        mcp::declare(server)
+    }
+
+    fn request_mcp(&self, server: ServerId, request: &McpRequest, timeout_ms: u64) -> Handle {
+        self.keep(mcp::request(server, request, timeout_ms))
+    }
+
+    fn mcp_response(&self, requested: Handle) -> Result<String, String> {
+        mcp::response(self.take(requested))
     }
 
     fn compile_regex(&self, source: &str) -> Result<RegexId, String> {

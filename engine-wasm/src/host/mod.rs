@@ -1,6 +1,7 @@
 //! The engine's whole view of the world. `wit/` documents each call.
 
 pub mod bindings;
+mod convert;
 mod imports;
 
 pub use bindings::Guest;
@@ -8,13 +9,18 @@ pub use bindings::nexus::engine::clock::Surroundings;
 pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus, Shell};
 pub use bindings::nexus::engine::files::{Chunk, Entry, FileError, Root};
 pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
+pub use bindings::nexus::engine::harness::{HarnessReply, Question};
 pub use bindings::nexus::engine::http::{
     Api, Azure, Bedrock, Connection, Endpoint, HttpReply, KeySource, ModelCall, Platform, Server,
     TransportFault, Vendor, Vertex,
 };
+pub use bindings::nexus::engine::mcp::{
+    Address, McpRequest, McpServer, Program, ServerId, Transport, Wanted,
+};
 pub use bindings::nexus::engine::patterns::{Regex as RegexId, Schema as SchemaId};
 pub use bindings::nexus::engine::protocol::{
-    ErrorCode, Failure, Request, Response, Tokens, ToolCall,
+    Effort, ErrorCode, Failure, Message, Request, Response, Sampling, Tokens, Tool as HarnessTool,
+    ToolCall,
 };
 pub use bindings::nexus::engine::session::{Judge, Need, Script, Setup, Survey};
 pub use imports::Imports;
@@ -51,6 +57,13 @@ pub trait Host {
     fn describe_environment(&self) -> Result<String, String>;
     fn start(&self, command: &Command) -> Handle;
     fn collect(&self, started: Handle) -> CommandOutput;
+
+    fn ask_harness(&self, question: &Question) -> Handle;
+    fn hear_harness(&self, asked: Handle) -> HarnessReply;
+
+    fn declare_mcp(&self, server: &McpServer) -> Result<ServerId, Vec<Refusal>>;
+    fn request_mcp(&self, server: ServerId, request: &McpRequest, timeout_ms: u64) -> Handle;
+    fn mcp_response(&self, requested: Handle) -> Result<String, String>;
 
     fn elapsed(&self) -> u64;
     fn time_left(&self) -> u64;

@@ -1,11 +1,13 @@
 //! What only a real model or a real tool needs from the machine.
 
-use crate::host::{Host, Refusal, Root, WORKSPACE};
+use crate::host::{Host, McpServer, Refusal, Root, ServerId, WORKSPACE};
 
 pub trait Prerequisites {
     fn read_prompt(&self, path: &str) -> Result<String, Refusal>;
     fn open_tool_folder(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
     fn describe_environment(&self) -> Result<String, String>;
+    /// `None` if no server is to start.
+    fn declare_mcp(&self, server: &McpServer) -> Option<Result<ServerId, Vec<Refusal>>>;
 }
 
 pub struct Required<'a>(pub &'a dyn Host);
@@ -21,6 +23,10 @@ impl Prerequisites for Required<'_> {
 
     fn describe_environment(&self) -> Result<String, String> {
         self.0.describe_environment()
+    }
+
+    fn declare_mcp(&self, server: &McpServer) -> Option<Result<ServerId, Vec<Refusal>>> {
+        Some(self.0.declare_mcp(server))
     }
 }
 
@@ -38,5 +44,9 @@ impl Prerequisites for Waived {
 
     fn describe_environment(&self) -> Result<String, String> {
         Ok(String::new())
+    }
+
+    fn declare_mcp(&self, _: &McpServer) -> Option<Result<ServerId, Vec<Refusal>>> {
+        None
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError, LlmResponse, Origin};
+use nexus_contract::events::{Event, LlmError, LlmResponse, Origin, Usage};
 
 use super::advice;
 use super::apis::{self, Request};
@@ -219,22 +219,28 @@ impl<'a> Call<'a> {
 
     /// A leg as the journal has it, less its content.
     fn bill(&self, leg: &Completion) -> LlmResponse {
-        let (provider, asked_model) = (self.provider, &self.target.model);
         let mut usage = leg.usage.clone().unwrap_or_default();
         usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
-        let model = leg.model.as_ref().unwrap_or(asked_model);
-        let price =
-            price_of(&provider.prices, asked_model).or_else(|| price_of(&provider.prices, model));
+        let model = leg.model.as_ref().unwrap_or(&self.target.model);
+        let cost = self.cost(&usage, model);
         LlmResponse {
-            cost_usd: price.map_or(0.0, |price| {
-                price.cost(&usage, provider.options.cache.lasts_an_hour())
-            }),
+            cost_usd: cost.unwrap_or_default(),
+            is_priced: cost.is_some() && leg.usage.is_some(),
             usage,
             model: model.clone(),
             finish_reason: leg.finish_reason.clone(),
             metadata: self.origin.clone(),
             ..LlmResponse::default()
         }
+    }
+
+    /// `model` is the one that the server says it used.
+    fn cost(&self, usage: &Usage, model: &str) -> Option<f64> {
+        let Provider {
+            prices, options, ..
+        } = self.provider;
+        let price = price_of(prices, &self.target.model).or_else(|| price_of(prices, model))?;
+        Some(price.cost(usage, options.cache.lasts_an_hour()))
     }
 
     fn warn_of_flaws(&self, completion: &Completion) {
@@ -351,6 +357,8 @@ impl<'a> Call<'a> {
             provider: self.provider.id.clone(),
             model: self.target.model.clone(),
             attempt: self.attempts,
+            is_transient: self.provider.retry.may_succeed(&fault),
+            cost_usd: self.cost(&fault.usage, &self.target.model),
             error: fault.message,
             retry_in_ms,
             usage: fault.usage,

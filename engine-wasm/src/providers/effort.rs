@@ -1,6 +1,22 @@
 //! How hard a model should think, in words and in tokens.
 
+use crate::host;
+
 keywords! { pub enum Effort { None, Minimal, Low, Medium, High, Xhigh, Max } }
+
+impl From<host::Effort> for Effort {
+    fn from(effort: host::Effort) -> Self {
+        match effort {
+            host::Effort::None => Self::None,
+            host::Effort::Minimal => Self::Minimal,
+            host::Effort::Low => Self::Low,
+            host::Effort::Medium => Self::Medium,
+            host::Effort::High => Self::High,
+            host::Effort::Xhigh => Self::Xhigh,
+            host::Effort::Max => Self::Max,
+        }
+    }
+}
 
 impl Effort {
     pub fn name(self) -> &'static str {

@@ -26,6 +26,7 @@ pub use catalog::{Catalog, Fallback};
 pub use models::Models;
 pub use plugins::{Anthropic, Gemini, OpenAi};
 pub use pricing::{Price, Prices, price_of};
-pub use roles::Roles;
 #[cfg(test)]
-pub use roles::{Role, Target};
+pub use roles::Role;
+pub use roles::{Roles, Target};
+pub use tool_names::STRICTEST;

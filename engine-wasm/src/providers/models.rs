@@ -30,6 +30,7 @@ impl Models {
         catalog: Catalog,
         canned: Option<CannedReplies>,
         roles: Roles,
+        drops_idle_providers: bool,
     ) -> Result<Self, String> {
         let (
             Catalog {
@@ -55,6 +56,9 @@ impl Models {
                         nexus.llm.gemini, or give nexus.io.test some mock_responses"
                     .to_owned(),
             );
+        }
+        if drops_idle_providers {
+            models.drop_idle_providers()?;
         }
         models
             .providers
@@ -82,6 +86,17 @@ impl Models {
             );
         }
         Ok(models)
+    }
+
+    /// One that no role in use names would only ask for a key.
+    fn drop_idle_providers(&mut self) -> Result<(), String> {
+        let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
+        let in_use =
+            targets.map(|target| Ok(self.providers[self.provider_for(&target)?].id.clone()));
+        let in_use: Vec<_> = in_use.collect::<Result<_, String>>()?;
+        self.providers
+            .retain(|provider| in_use.contains(&provider.id));
+        Ok(())
     }
 
     /// Canned replies go to whoever asks next, so who gets which must not depend on timing.

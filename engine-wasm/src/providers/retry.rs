@@ -53,7 +53,7 @@ impl Retry {
         Some(wait.min(cap.unwrap_or(duration::millis(DEFAULT_MAX_DELAY))))
     }
 
-    fn may_succeed(&self, fault: &Fault) -> bool {
+    pub fn may_succeed(&self, fault: &Fault) -> bool {
         match (fault.retryable, fault.status, &self.statuses) {
             (Some(false), ..) => false,
             (_, Some(status), Some(listed)) => listed.contains(&status.into()),

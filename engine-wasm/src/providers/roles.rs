@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::effort::Effort;
 use crate::config::{self, Findings, Open};
+use crate::host::Sampling;
 
 const DEFAULT_MAX_TOKENS: u64 = 4096;
 
@@ -41,6 +42,19 @@ settings! {
     }
     no_effect {
         fanout: bool,
+    }
+}
+
+impl Target {
+    pub fn sample_with(&mut self, sampling: &Sampling) {
+        self.temperature = sampling.temperature.or(self.temperature);
+        self.top_p = sampling.top_p.or(self.top_p);
+        self.seed = sampling.seed.or(self.seed);
+        self.reasoning_effort = sampling
+            .reasoning_effort
+            .map(Effort::from)
+            .or(self.reasoning_effort);
+        self.max_tokens = sampling.max_tokens.unwrap_or(self.max_tokens);
     }
 }
 
@@ -127,9 +141,18 @@ impl Roles {
         self.chains.keys().map(String::as_str)
     }
 
+    pub fn defines(&self, role: &str) -> bool {
+        self.chains.contains_key(role)
+    }
+
+    /// The chain must not be empty.
+    pub fn define(&mut self, role: String, chain: Vec<Target>) {
+        self.chains.insert(role, chain);
+    }
+
     /// Whether the name means something of its own, and does not just fall back to the default.
     pub fn knows(&self, role: &str) -> bool {
-        self.chains.contains_key(role) || role.contains('-')
+        self.defines(role) || role.contains('-')
     }
 
     /// With no default role, helper calls follow the main agent.

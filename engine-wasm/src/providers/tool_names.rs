@@ -8,7 +8,7 @@ pub const STRICTEST: NameRule = NameRule::of(Vendor::Openai);
 pub const LOOSEST: NameRule = NameRule::of(Vendor::Gemini);
 
 pub struct NameRule {
-    max_length: usize,
+    pub max_length: usize,
     /// Beside ASCII letters and digits.
     marks: &'static str,
 }
@@ -37,8 +37,8 @@ impl NameRule {
             return Ok(());
         }
         Err(format!(
-            "{judge} refuses the tool name {name:?}; give that tool a `tool_name` of at most \
-             {max_length} letters, digits and `{marks}`"
+            "{judge} refuses the tool name {name:?}; use at most {max_length} letters, digits \
+             and `{marks}`, in the request's `tools` or a subagent's `tool_name`"
         ))
     }
 

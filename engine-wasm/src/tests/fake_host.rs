@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::host::{
     Chunk, Command, CommandOutput, CommandStatus, Connection, Endpoint, Entry, FileError, Handle,
-    Host, HttpReply, ModelCall, Refusal, RegexId, Root, SchemaId, Server, Surroundings,
-    TransportFault,
+    HarnessReply, Host, HttpReply, McpRequest, McpServer, ModelCall, Question, Refusal, RegexId,
+    Root, SchemaId, Server, ServerId, Surroundings, TransportFault,
 };
 
 const DEADLINE_MS: u64 = 600_000;
@@ -230,6 +230,26 @@ impl Host for FakeHost {
             Outcome::Output(output) => output,
             _ => panic!("{started:?} is no command"),
         }
+    }
+
+    fn ask_harness(&self, _: &Question) -> Handle {
+        unimplemented!("no test here has a harness")
+    }
+
+    fn hear_harness(&self, _: Handle) -> HarnessReply {
+        unimplemented!("no test here has a harness")
+    }
+
+    fn declare_mcp(&self, _: &McpServer) -> Result<ServerId, Vec<Refusal>> {
+        unimplemented!("no test here uses MCP")
+    }
+
+    fn request_mcp(&self, _: ServerId, _: &McpRequest, _: u64) -> Handle {
+        unimplemented!("no test here uses MCP")
+    }
+
+    fn mcp_response(&self, _: Handle) -> Result<String, String> {
+        unimplemented!("no test here uses MCP")
     }
 
     fn elapsed(&self) -> u64 {

@@ -37,11 +37,9 @@ fn config(blocks: Value) -> Value {
 fn request(config: &Value) -> Request {
     Request {
         schema: 1,
-        config_path: None,
         config_inline: Some(config.to_string()),
         user_input: "Count the jars.".to_owned(),
-        max_turns: 0,
-        metadata: None,
+        ..Request::default()
     }
 }
 

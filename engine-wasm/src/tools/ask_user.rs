@@ -63,6 +63,7 @@ async fn ask(
         id,
         arguments,
         time_limit,
+        ..
     }: &Invocation<'_>,
 ) -> Result<Action, String> {
     #[derive(Serialize)]

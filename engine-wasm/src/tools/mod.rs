@@ -3,6 +3,7 @@
 mod allow_list;
 mod ask_user;
 mod files;
+pub mod harness;
 mod shell;
 mod skills;
 mod subagent;

@@ -55,6 +55,8 @@ pub enum Action {
     /// The invocation's time limit ended it, with this output so far.
     OverTimeLimit(Text),
     Delegate(Delegation),
+    /// The harness has ended the session.
+    End,
 }
 
 impl Action {
@@ -74,8 +76,18 @@ pub struct Invocation<'a> {
     pub context: &'a Context,
     pub id: &'a str,
     pub arguments: &'a Arguments,
+    /// As the model wrote them.
+    pub argument_text: &'a str,
     /// From a gate.
     pub time_limit: Option<Duration>,
+}
+
+impl Invocation<'_> {
+    /// For another program, to which the spelling of a number may matter.
+    pub fn argument_json(&self) -> String {
+        arguments::listed(self.argument_text)
+            .map_or_else(|| "{}".to_owned(), |raw| raw.get().to_owned())
+    }
 }
 
 /// An async closure, in a form that can be boxed. `Err` is a mistake for the model to mend.
@@ -95,6 +107,8 @@ pub enum ToolKind {
     Internal,
     /// It reaches files or commands.
     Workspace,
+    /// The harness or an MCP server answers it.
+    Foreign,
     Subagent,
 }
 
@@ -132,7 +146,16 @@ impl Tool {
             description: description.as_str().to_owned(),
             parameters: Value::from_iter(parts),
             given,
+            is_foreign: false,
         };
+        Self::from_spec(kind, spec, handler)
+    }
+
+    pub fn from_spec(
+        kind: ToolKind,
+        spec: ToolSpec,
+        handler: impl AsyncFn(&Invocation) -> Result<Action, String> + 'static,
+    ) -> Self {
         Self {
             spec,
             kind,

@@ -23,6 +23,15 @@ impl Toolbox {
         self.tools.push(tool);
     }
 
+    /// The error is the name, if that is taken.
+    pub fn add_new(&mut self, tool: Tool) -> Result<(), String> {
+        if self.find(&tool.spec.name).is_some() {
+            return Err(tool.spec.name);
+        }
+        self.tools.push(tool);
+        Ok(())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Tool> {
         self.tools.iter()
     }

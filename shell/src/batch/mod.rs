@@ -140,18 +140,18 @@ fn answer(
     service: &Service,
 ) -> CompletedRun {
     match text
-        .map_err(Rejection::Malformed)
+        .map_err(Rejection::malformed)
         .and_then(|text| Request::parse(&text))
     {
         // Reading it would take other requests out of the input.
-        Ok(Request {
-            config: ConfigSource::Path(path),
-            metadata,
-            ..
-        }) if input.is_stream_at(path.as_ref()) => {
+        Ok(request) if matches!(&request.config, ConfigSource::Path(path) if input.is_stream_at(path.as_ref())) =>
+        {
             let cause =
                 "config_path names stdin or the pipe that carries the requests; use config_inline";
-            Response::failed(service::unloadable(cause), metadata).into()
+            let schema = request.schema();
+            Response::failed(service::unloadable(cause), request.metadata)
+                .in_schema(schema)
+                .into()
         }
         Ok(request) => service.answer(
             request,

@@ -24,6 +24,8 @@ pub const TESTS_FOLDER: &str = "tests";
 pub const JOURNAL_FOLDER: &str = "journal";
 pub const ASSERTIONS_FILE: &str = "assertions.yaml";
 pub const CHECKS_FILE: &str = "checks.json";
+/// The `checks` and `changes` of a response of schema 2.
+pub const FINDINGS_FILE: &str = "findings.json";
 
 /// `case.yaml`. The rest of Go Nexus's keys are written for readers, and never read.
 #[derive(Default, Serialize, Deserialize)]
@@ -125,12 +127,16 @@ pub fn read_task(bundle: &Folder, recorded: Option<&Provenance>) -> Result<Task>
             metadata,
             overlay,
             default_role,
+            request,
+            mcp_servers,
             ..
         }) => Task {
             max_turns,
             metadata,
             overlay,
             default_role,
+            extras: request,
+            mcp_servers,
             ..task
         },
         None => task,

@@ -4,6 +4,7 @@ mod agent;
 mod baseline;
 mod case_trial;
 mod eval_config;
+mod export;
 mod go_journal;
 mod grader;
 mod judge;
@@ -21,6 +22,7 @@ mod task_trial;
 mod view;
 
 pub use baseline::{BaselineOptions, baseline};
+pub use export::{ExportOptions, export};
 pub use merge::{MergeOptions, merge};
 pub use options::RunOptions;
 pub use prepare::{PrepareOptions, prepare};

@@ -79,7 +79,7 @@ pub fn view(options: &ViewOptions) -> Result<()> {
     Ok(())
 }
 
-fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
+pub fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
     if folder.has(Tape::FILE) || folder.join(JOURNAL_FOLDER).has(HEADER_FILE) {
         return vec![folder];
     }

@@ -1,16 +1,14 @@
 //! The flags that shape each run's environment.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
 use super::values::{Misuse, count, or_variable, path, size, switch};
-use crate::failure::Failure;
-use crate::image::{self, Cache};
+use crate::image::Cache;
 use crate::paths;
-use crate::run::Settings;
-use crate::sandbox::{self, Isolation, Policy, Quotas};
+use crate::run::{Misplaced, Settings, workdir};
+use crate::sandbox::{Isolation, Policy, Quotas};
 
 #[derive(Args)]
 #[command(
@@ -81,64 +79,10 @@ impl EnvironmentFlags {
     /// Refuses what cannot work on any machine, and loads the image.
     pub fn prepare(&self, settings: &mut Settings) -> anyhow::Result<()> {
         let name = or_variable(self.image.clone(), "IMAGE", path)?.map(paths::expand_home);
-        let policy = &settings.policy;
-        if let Some(flag) = name
-            .as_ref()
-            .map(|_| "--image")
-            .or(policy.flag_that_needs_namespaces())
-        {
-            if policy.isolation == Isolation::Landlock {
-                return Err(Misuse(format!(
-                    "{flag} needs namespaces; use --isolation namespaces, or leave it out"
-                ))
-                .into());
-            }
-            if policy.allow_all && name.is_none() {
-                return Err(Misuse(format!(
-                    "{flag} cannot hold under --allow-all, which runs commands unconfined; add --image, or give narrower grants")).into());
-            }
-        }
-        if policy.workdir.as_deref() == Some(Path::new("/"))
-            && (name.is_none() || settings.workspace.is_some())
-        {
-            return Err(Misuse(
-                "--workdir: a workspace cannot cover /; give a folder, such as /app".to_owned(),
-            )
-            .into());
-        }
-        let Some(name) = name else { return Ok(()) };
-        let cache = self.cache.resolve()?;
-        let image = image::load(&name, &cache, sandbox::image_owners())
-            .map_err(|error| unloadable(&name, &error))?;
-        Arc::make_mut(&mut settings.policy).image = Some(Arc::new(image));
-        settings.hide([cache.path()]);
-        Ok(())
+        let placed = settings.place(name.as_deref(), &self.cache.resolve()?, "--");
+        placed.map_err(|error| match error {
+            Misplaced::Asked(cause) => Misuse(cause).into(),
+            Misplaced::Host(fault) => fault.into(),
+        })
     }
-}
-
-fn unloadable(name: &Path, error: &anyhow::Error) -> anyhow::Error {
-    let what = format!("cannot unpack {} into the image cache", name.display());
-    match error
-        .root_cause()
-        .downcast_ref()
-        .map(|cause| Failure::check_host(what, cause))
-    {
-        Some(Err(fault)) => fault.into(),
-        _ => Misuse(format!("--image {}: {error:#}", name.display())).into(),
-    }
-}
-
-fn workdir(text: &str) -> Result<PathBuf, String> {
-    let folder = paths::normalise(Path::new(text));
-    if !folder.is_absolute()
-        || ["/proc", "/dev", "/sys"]
-            .iter()
-            .any(|own| folder.starts_with(own))
-    {
-        return Err(
-            "give an absolute path in the environment, such as /app, outside /proc, /dev and /sys"
-                .to_owned(),
-        );
-    }
-    Ok(folder)
 }

@@ -30,13 +30,13 @@ pub struct GrantFlags {
     /// Let them read and write it
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<PathBuf>,
-    /// Let a provider's base_url name this server
+    /// Let a provider's base_url, or an MCP server's url, name this server
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_net: Vec<NetGrant>,
-    /// Let a provider's api_key_env name this variable
+    /// Let a provider's api_key_env, or an MCP server's headers, name this variable
     #[arg(long, value_name = "NAME", value_parser = name)]
     allow_key_env: Vec<String>,
-    /// Pass this variable to commands
+    /// Pass this variable to commands and MCP servers
     #[arg(long, value_name = "NAME", value_parser = name)]
     allow_env: Vec<String>,
     /// Let commands use the network
@@ -171,6 +171,7 @@ impl RunFlags {
             workspace: or_variable(self.workspace, "WORKSPACE", path)?
                 .map(|folder| Workspace::at(&folder)),
             keep,
+            harness: None,
         };
         Ok((settings, self.environment))
     }
@@ -229,6 +230,7 @@ fn create(
 
 impl ServiceFlags {
     pub fn resolve(self) -> anyhow::Result<Service> {
+        let cache = self.run.cache()?;
         let folders = match (self.record, self.replay) {
             (None, None) => (
                 or_variable(None, "RECORD", path)?,
@@ -244,6 +246,7 @@ impl ServiceFlags {
                 (None, None) => Service {
                     settings: self.run.resolve()?,
                     recordings: Recordings::None,
+                    cache,
                 },
                 (Some(folder), None) => {
                     let mut settings = self.run.resolve()?;
@@ -252,11 +255,13 @@ impl ServiceFlags {
                     Service {
                         settings,
                         recordings: Recordings::Record(RecordingStore::open(folder)),
+                        cache,
                     }
                 }
                 (None, Some(folder)) => Service {
                     settings: self.run.parse()?.0,
                     recordings: Recordings::Replay(RecordingStore::open(folder)),
+                    cache,
                 },
                 (Some(_), Some(_)) => {
                     return Err(Misuse(

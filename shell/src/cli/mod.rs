@@ -7,6 +7,8 @@ mod flags;
 mod go_style;
 mod inspect;
 mod namespace_advice;
+mod reply;
+mod session;
 mod syntax;
 mod values;
 
@@ -36,6 +38,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     {
         return inspect::run(service);
     }
+    let is_session = arguments
+        .get(1..3)
+        .is_some_and(|start| start == ["eval", "session"]);
     let inspecting = arguments
         .iter()
         .any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
@@ -49,6 +54,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             }
         }),
         // A harness reads stdout, so even a bad flag gets a response.
+        Err(error) if is_session && error.use_stderr() => session::refuse_arguments(&error),
         Err(error) if inspecting && error.use_stderr() => inspect::refuse_arguments(&error),
         Err(error) => error.exit(),
     }
@@ -65,7 +71,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             Eval {
                 command: Some(command),
                 ..
-            } => evaluate(command)?,
+            } => return evaluate(command),
             Eval { command: None, .. } => {
                 let mut cli = Cli::command();
                 cli.build();
@@ -83,11 +89,15 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             std::io::stdout().write_all(&script).map(|()| true)?
         }
     };
-    Ok(if passed {
+    Ok(status(passed))
+}
+
+fn status(passed: bool) -> ExitCode {
+    if passed {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
-    })
+    }
 }
 
 fn clear(cache: &Cache) -> Result<()> {
@@ -101,9 +111,9 @@ fn clear(cache: &Cache) -> Result<()> {
     Ok(())
 }
 
-/// Says whether everything passed.
-fn evaluate(command: EvalCommand) -> Result<bool> {
-    match command {
+fn evaluate(command: EvalCommand) -> Result<ExitCode> {
+    let passed = match command {
+        EvalCommand::Session(service) => return Ok(session::run(service)),
         EvalCommand::Batch { options, service } => batch::run(&options, service.resolve()?),
         EvalCommand::Run { options, run } => {
             signals::catch()?;
@@ -129,9 +139,11 @@ fn evaluate(command: EvalCommand) -> Result<bool> {
         }
         EvalCommand::Merge(options) => cases::merge(&options),
         EvalCommand::View(options) => cases::view(&options).map(|()| true),
+        EvalCommand::Export(options) => cases::export(&options).map(|()| true),
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
         EvalCommand::Replay { case } => inspect::replay(&case),
         EvalCommand::Baseline(options) => cases::baseline(&options),
         EvalCommand::Promote(options) => cases::promote(&options).map(|()| true),
-    }
+    };
+    passed.map(status)
 }

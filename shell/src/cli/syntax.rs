@@ -84,6 +84,9 @@ pub enum EvalCommand {
         #[command(flatten)]
         service: ServiceFlags,
     },
+    /// Run one request with a harness that answers its tools and plays the user, in JSON Lines
+    #[command(after_help = "Example:\n  nexus eval session --timeout 10m --record recordings")]
+    Session(ServiceFlags),
     /// Validate a config, and list its tools and the grants that it needs
     #[command(after_help = "Example:\n  nexus eval check agent.yaml")]
     Check {
@@ -124,6 +127,9 @@ pub enum EvalCommand {
     /// Show a recording as a page
     #[command(after_help = "Example:\n  nexus eval view cases/fix-the-build --out run.html")]
     View(cases::ViewOptions),
+    /// Print recordings as trajectories in Harbor's ATIF, one to a line
+    #[command(after_help = "Example:\n  nexus eval export cases/fix-the-build > trajectory.json")]
+    Export(cases::ExportOptions),
     /// Compare a report with an earlier one
     #[command(
         after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05"

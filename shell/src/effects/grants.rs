@@ -9,6 +9,7 @@ pub enum Grant {
     Write(String),
     Net(String),
     KeyEnv(String),
+    Env(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +27,7 @@ impl Grant {
             Self::Write(path) => ("--allow-write", path),
             Self::Net(host) => ("--allow-net", host),
             Self::KeyEnv(name) => ("--allow-key-env", name),
+            Self::Env(name) => ("--allow-env", name),
         };
         if value
             .chars()

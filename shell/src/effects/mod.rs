@@ -8,7 +8,9 @@ pub mod clock;
 pub mod commands;
 pub mod files;
 pub mod grants;
+pub mod harness;
 pub mod http;
+pub mod mcp;
 pub mod waiting;
 
 use serde::de::DeserializeOwned;

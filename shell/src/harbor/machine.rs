@@ -11,6 +11,7 @@ use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing};
 use crate::paths;
 use crate::sandbox::Hosts;
+use crate::task::{TaskServer, TaskTransport};
 
 pub const DOCKERFILE: &str = "Dockerfile";
 const COMPOSE_FILE: &str = "docker-compose.yaml";
@@ -27,6 +28,7 @@ pub struct Machine {
     pub variables: Variables,
     pub hosts: Hosts,
     pub health_check: Option<HealthCheck>,
+    pub mcp_servers: Vec<TaskServer>,
 }
 
 /// It has a name, a context, or both.
@@ -93,7 +95,6 @@ impl Machine {
         let lacking = [
             (table.gpus.0 > 0.0, "a GPU"),
             (table.tpu.is_some(), "a TPU"),
-            (!table.mcp_servers.is_empty(), "MCP servers"),
             (
                 table
                     .os
@@ -104,6 +105,17 @@ impl Machine {
         ];
         if let Some((_, what)) = lacking.iter().find(|(is_needed, _)| *is_needed) {
             bail!("it needs {what}, which nexus cannot give; run this task with Harbor itself");
+        }
+        for server in &table.mcp_servers {
+            let (key, value) = match server.transport {
+                TaskTransport::Stdio => ("command", &server.command),
+                TaskTransport::Sse | TaskTransport::StreamableHttp => ("url", &server.url),
+            };
+            ensure!(
+                !server.name.is_empty() && !value.is_empty(),
+                "environment.mcp_servers: {:?} needs a `name` and a `{key}`",
+                server.name
+            );
         }
         let hosts = hosts(table.network_mode, table.allowed_hosts.as_deref())?;
         Ok(Self {
@@ -127,6 +139,7 @@ impl Machine {
                 _ => Hosts::AllGranted,
             }),
             health_check: table.healthcheck.clone(),
+            mcp_servers: table.mcp_servers.clone(),
         })
     }
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::task::TaskServer;
+
 pub type Variables = BTreeMap<String, String>;
 
 #[derive(Default, Deserialize)]
@@ -63,7 +65,7 @@ pub struct EnvironmentTable {
     pub storage: Option<toml::Value>,
     pub gpus: Number,
     pub tpu: Option<toml::Value>,
-    pub mcp_servers: Vec<toml::Value>,
+    pub mcp_servers: Vec<TaskServer>,
     pub skills_dir: Option<String>,
     pub env: Variables,
     pub workdir: Option<String>,

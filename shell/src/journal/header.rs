@@ -1,6 +1,7 @@
 //! `header.json`: Go Nexus's fields, and under `nexus` what an exact replay needs beside the events.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde_json::value::RawValue;
 use super::HEADER_FILE;
 use crate::effects::commands::Tier;
 use crate::limits::Limits;
+use crate::task::{Extras, TaskServer};
 
 /// The version of our own part of a recording. Each earlier one has a reader in this folder.
 pub const FORMAT: u32 = 2;
@@ -60,4 +62,9 @@ pub struct Provenance {
     /// The digest of `--image`. A replay does not need it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// Set for a request of schema 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Arc<Extras>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mcp_servers: Vec<TaskServer>,
 }

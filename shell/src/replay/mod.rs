@@ -1,5 +1,6 @@
 //! Runs the engine for real against a recording, with no sandbox at all.
 
+mod session;
 mod store;
 
 use std::sync::Arc;
@@ -7,16 +8,17 @@ use std::time::Duration;
 
 pub use store::RecordingStore;
 
+use crate::bundle::{Bundle, FINDINGS_FILE};
 use crate::cursor::Cursor;
 use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
 use crate::journal::{self, ENGINE, Journal, Line, Provenance, RunEnd, format_1};
 use crate::limits::{Ceilings, Limits};
-use crate::sandbox::{EngineLimits, Reporter};
+use crate::sandbox::{EngineLimits, Harness, Reporter};
 use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wire::{LineBreaks, Response};
-use crate::{signals, wasm};
+use crate::{signals, trajectory, wasm};
 
 /// A recording of a run that timed out at 5 ms still needs time to replay.
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +29,57 @@ pub struct Replayed {
     pub matched: bool,
     /// The events of this replay, or `None` if the recorded ones stand for them.
     pub observed: Option<Vec<Line>>,
+    /// How many of the recorded lines it got through.
+    reached: usize,
+}
+
+pub fn unreadable(error: &anyhow::Error) -> Failure {
+    Failure::new(ErrorCode::RunFailed, format!("cannot replay: {error:#}"))
+}
+
+/// The response to print, in the task's schema. A `harness` must answer as it was recorded to.
+pub fn respond(
+    bundle: &Bundle,
+    task: &Task,
+    harness: Option<&Harness>,
+    deadline: Deadline,
+    ceilings: Ceilings,
+) -> Result<Response, Failure> {
+    let recording = bundle.recording().map_err(|error| unreadable(&error))?;
+    let name = bundle.folder.path().display().to_string();
+    let Replayed {
+        mut response,
+        mut matched,
+        mut reached,
+        ..
+    } = replay(task, recording, &name, deadline, ceilings)?;
+    let (Some(_), Some(provenance)) = (&task.extras, bundle.provenance()) else {
+        return Ok(response);
+    };
+    let (lines, session_id) = (&recording.lines, &recording.header.session_id);
+    if let Some(harness) = harness.filter(|_| matched)
+        && let Err((at, failure)) =
+            session::play_back(lines, harness, &name, deadline.at_least(MIN_TIMEOUT))
+    {
+        (matched, reached) = (false, at);
+        let summary = journal::summarize(&lines[..at]).unwrap_or_default();
+        response = Response::new(
+            response.session_id,
+            summary,
+            Err(failure),
+            response.metadata,
+        );
+    }
+    let extension = response.extension.get_or_insert_default();
+    extension.trajectory = trajectory::of(session_id, &provenance.engine, &lines[..reached]);
+    // A case that was promoted from a session has none.
+    if matched && bundle.folder.has(FINDINGS_FILE) {
+        extension.findings = bundle
+            .folder
+            .json(FINDINGS_FILE)
+            .map_err(|error| unreadable(&error))?;
+    }
+    Ok(response)
 }
 
 /// `name` says where the recording is, for messages.
@@ -89,6 +142,7 @@ pub fn replay(
     }
 
     let matched = verdict.is_ok();
+    let was_stopped = matched && recorded.stopped;
     let (reached, answer) = match verdict {
         Ok(()) => (lines.len(), recorded.into_result()),
         Err(failure) => (cursor.lines_matched(), Err(failure)),
@@ -96,6 +150,7 @@ pub fn replay(
     let summary = journal::summarize(&lines[..reached]).map_err(|cause| unusable(&cause))?;
     let session_id = Some(header.session_id.clone());
     let mut response = Response::new(session_id, summary, answer, task.metadata.clone());
+    response.was_stopped = was_stopped;
     if matched && provenance.format == format_1::FORMAT {
         response.line_breaks = LineBreaks::Raw;
     }
@@ -103,6 +158,7 @@ pub fn replay(
         response,
         matched,
         observed: (!journal_stands).then(|| cursor.into_observed()),
+        reached,
     })
 }
 

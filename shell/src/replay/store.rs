@@ -1,9 +1,10 @@
 //! A folder of recordings, each named `<digest>-<time>-<session>`, so the newest sorts last.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nexus_contract::json;
 use serde_json::value::RawValue;
 
 use crate::bundle::{self, Bundle, JOURNAL_FOLDER};
@@ -12,8 +13,7 @@ use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
 use crate::folder::Folder;
 use crate::journal::Header;
-use crate::limits::Ceilings;
-use crate::run::{self, Trace};
+use crate::run::{self, Settings, Trace};
 use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wire::Response;
@@ -59,14 +59,20 @@ impl RecordingStore {
             .map(|name| self.folder.join(name))
     }
 
-    pub fn record(&self, task: &Task, trace: &Trace) -> anyhow::Result<()> {
+    /// `complete` may add to the bundle.
+    pub fn record(
+        &self,
+        task: &Task,
+        trace: &Trace,
+        complete: impl FnOnce(&Path) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let (digest, session) = (task.digest(), &trace.session);
         let name = format!(
             "{digest}-{}-{}",
             jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"),
             &session.id[..4]
         );
-        trace.publish(task, &self.folder.join(&name), |_| Ok(()))?;
+        trace.publish(task, &self.folder.join(&name), complete)?;
         if let Some(older) = self.newest(&digest) {
             Warnings::new(task.label.as_deref()).write(&format!(
                 "this request was already recorded, as {}; that is kept, and replays use the newest. \
@@ -82,7 +88,7 @@ impl RecordingStore {
         &self,
         task: &Task,
         deadline: Deadline,
-        ceilings: Ceilings,
+        settings: &Settings,
     ) -> Result<Response, Failure> {
         let failed = |message| Failure::new(ErrorCode::RunFailed, message);
         let digest = task.digest();
@@ -91,16 +97,14 @@ impl RecordingStore {
             self.newest(&digest)
         });
         let path = path.ok_or_else(|| failed(self.explain_miss(task, deadline)))?;
-        let recording = Bundle::open(&path).and_then(|bundle| bundle.recording().cloned());
-        let recording = recording.map_err(|error| failed(format!("cannot replay: {error:#}")))?;
-        Ok(super::replay(
+        let bundle = Bundle::open(&path).map_err(|error| super::unreadable(&error))?;
+        super::respond(
+            &bundle,
             task,
-            &recording,
-            &path.display().to_string(),
+            settings.harness.as_ref(),
             deadline,
-            ceilings,
-        )?
-        .response)
+            settings.ceilings,
+        )
     }
 
     fn explain_miss(&self, task: &Task, deadline: Deadline) -> String {
@@ -152,7 +156,7 @@ impl RecordingStore {
 }
 
 /// The parts of a request that its digest covers.
-fn facets(task: &Task) -> [(&'static str, String); 4] {
+fn facets(task: &Task) -> [(&'static str, String); 5] {
     [
         ("user_input", task.inputs.join("\n")),
         ("the config", task.config.clone()),
@@ -164,5 +168,9 @@ fn facets(task: &Task) -> [(&'static str, String); 4] {
                 .to_owned(),
         ),
         ("max_turns", task.max_turns.to_string()),
+        (
+            "what schema 2 adds",
+            task.extras.as_ref().map(json::to_text).unwrap_or_default(),
+        ),
     ]
 }

@@ -1,11 +1,13 @@
 //! The one path from a task to a response. Inspect mode, batches and cases all come through here.
 
+mod place;
 mod session;
 mod trace;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use place::{Misplaced, workdir};
 pub use session::{Keep, Session};
 pub use trace::Trace;
 
@@ -13,7 +15,7 @@ use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::journal::{RunEnd, Writer};
 use crate::limits::Ceilings;
-use crate::sandbox::{Actor, EngineLimits, Environment, Policy, Sandbox, Workspace};
+use crate::sandbox::{Actor, EngineLimits, Environment, Harness, Policy, Sandbox, Workspace};
 use crate::stderr::Warnings;
 use crate::task::Task;
 use crate::wasm::{self, Survey};
@@ -27,6 +29,8 @@ pub struct Settings {
     pub ceilings: Ceilings,
     pub workspace: Option<Workspace>,
     pub keep: Keep,
+    /// Set in a session.
+    pub harness: Option<Harness>,
 }
 
 impl Settings {
@@ -82,7 +86,7 @@ pub fn execute_in(
         Writer::start(file, &session.id),
         Warnings::new(task.label.as_deref()),
     );
-    let sandbox = match task.script {
+    let mut sandbox = match task.script {
         None => {
             let mut environment = session.environment(settings);
             match placement {
@@ -93,6 +97,9 @@ pub fn execute_in(
                     environment.pass_to(&session.path, &settings.policy);
                 }
             }
+            if let Some(extras) = &task.extras {
+                environment.lay_over_workspace(extras.files.clone());
+            }
             // Only a guess, on which nothing but speed depends.
             if task.config.contains("nexus.tool.shell") {
                 environment.expect_commands(deadline);
@@ -101,6 +108,8 @@ pub fn execute_in(
         }
         Some(_) => Sandbox::dry_run(&settings.policy, deadline, journal, warnings),
     };
+    sandbox.talk_to(settings.harness.clone());
+    sandbox.expect_task_servers(task.mcp_servers.iter().map(|it| it.url.clone()).collect());
     let limits = settings.policy.limits;
     let (sandbox, result) = wasm::run(
         sandbox,
@@ -108,14 +117,16 @@ pub fn execute_in(
         task,
         &session.id,
     );
-    let config = sandbox.storable_config(&task.config);
+    let (config, secrets) = (sandbox.storable_config(&task.config), sandbox.secrets());
     let (summary, end, environment) = sandbox.finish(RunEnd::from(result));
-    let response = Response::new(
+    let was_stopped = end.stopped;
+    let mut response = Response::new(
         Some(session.id.clone()),
         summary,
         end.into_result(),
         task.metadata.clone(),
     );
+    response.was_stopped = was_stopped;
 
     let owes_workspace = session.is_kept() && task.script.is_none();
     let mut trace = Trace {
@@ -123,6 +134,7 @@ pub fn execute_in(
         session,
         config,
         limits,
+        secrets,
         owes_workspace,
     };
     trace.describe_if_kept(task, &response);

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use nexus_contract::json;
+use nexus_contract::secrets::Secrets;
 use serde::Serialize;
 
 use super::Session;
@@ -13,7 +16,7 @@ use crate::journal::{self, ENGINE, FORMAT, Figures, Header, Provenance};
 use crate::limits::Limits;
 use crate::sandbox::Environment;
 use crate::stderr::Warnings;
-use crate::task::Task;
+use crate::task::{Extras, Task};
 use crate::wire::Response;
 
 /// Dropping it ends the environment, and removes the session.
@@ -23,6 +26,7 @@ pub struct Trace {
     /// The config without its keys, if it parsed.
     pub config: Option<String>,
     pub(super) limits: Limits,
+    pub secrets: Secrets,
     /// The session is kept, and does not yet hold the final workspace.
     pub(super) owes_workspace: bool,
 }
@@ -77,7 +81,16 @@ impl Trace {
                 config_stored: self.config.is_some(),
                 isolation: self.environment.tier(),
                 image: self.environment.image_digest(),
+                request: task.extras.as_ref().map(|extras| self.without_keys(extras)),
+                mcp_servers: task.mcp_servers.clone(),
             }),
+        }
+    }
+
+    fn without_keys(&self, extras: &Arc<Extras>) -> Arc<Extras> {
+        match self.secrets.scrub_json(&json::to_text(extras)) {
+            Some(scrubbed) => serde_json::from_str(&scrubbed).unwrap_or_default(),
+            None => Arc::clone(extras),
         }
     }
 

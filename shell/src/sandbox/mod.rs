@@ -14,8 +14,10 @@ mod engine_limits;
 mod environment;
 mod files;
 mod grants;
+mod harness;
 mod http;
 mod keeper;
+mod mcp;
 mod policy;
 mod quotas;
 mod reporter;
@@ -27,9 +29,11 @@ use std::time::Duration;
 pub use engine_limits::EngineLimits;
 pub use environment::{Actor, Environment, Hidden, Hosts, Workspace};
 pub use grants::NetGrant;
+pub use harness::Harness;
 pub use keeper::{KEEPER_MODE, keep};
 use nexus_contract::events::Place;
 use nexus_contract::json;
+use nexus_contract::secrets::Secrets;
 use nexus_contract::tally::{RunSummary, Tally};
 pub use policy::{Isolation, NetworkUse, Policy};
 pub use quotas::Quotas;
@@ -37,6 +41,7 @@ pub use reporter::{CheckedEvent, Reporter};
 
 use self::budget::Budget;
 use self::http::Http;
+use self::mcp::Mcp;
 use self::quotas::Quota;
 use self::waiting::Waiting;
 use crate::deadline::Deadline;
@@ -69,8 +74,10 @@ pub struct Capabilities {
     deadline: Deadline,
     budget: Budget,
     http: Http,
+    harness: Option<Harness>,
     /// Before the environment, so that its commands end first.
     waiting: Waiting,
+    mcp: Mcp,
     environment: Environment,
     journal: Writer,
     reporter: Reporter,
@@ -139,7 +146,9 @@ impl Sandbox {
             deadline,
             budget: Budget::new(policy.limits),
             http: Http::default(),
+            harness: None,
             waiting: Waiting::default(),
+            mcp: Mcp::default(),
             environment: Environment::new(policy, "".as_ref(), "".as_ref(), None),
             journal,
             reporter,
@@ -148,6 +157,15 @@ impl Sandbox {
             mode: Mode::DryRun,
             capabilities,
         }
+    }
+
+    pub fn talk_to(&mut self, harness: Option<Harness>) {
+        self.capabilities.harness = harness;
+    }
+
+    /// In these URLs of a task's MCP servers, loopback means the environment's own.
+    pub fn expect_task_servers(&mut self, urls: Vec<String>) {
+        self.capabilities.mcp.task_urls = urls;
     }
 
     pub fn perform<E: Perform>(&mut self, mut effect: E) -> Result<E::Output, Failure> {
@@ -214,17 +232,28 @@ impl Sandbox {
         self.capabilities.reporter.storable_config(given)
     }
 
+    /// The operator's keys, and the config's.
+    pub fn secrets(&self) -> Secrets {
+        self.capabilities.reporter.secrets.clone()
+    }
+
     /// Ends the effects that are in flight, and then the journal. The environment lives on, for the checks.
-    pub fn finish(self, end: RunEnd) -> (RunSummary, RunEnd, Environment) {
+    pub fn finish(self, mut end: RunEnd) -> (RunSummary, RunEnd, Environment) {
         let Capabilities {
+            harness,
             waiting,
+            mcp,
             journal,
             reporter,
             environment,
             ..
         } = self.capabilities;
+        if let Some(harness) = harness {
+            end.error = end.error.map(|stop| harness.link().explain(stop));
+        }
         drop(waiting);
         let (summary, end) = journal.finish(reporter.scrub_end(end));
+        drop(mcp);
         (summary, end, environment)
     }
 }

@@ -51,16 +51,21 @@ mod tests {
     #[test]
     fn the_wit_response_mirrors_the_wire() {
         let free_form = || Some(serde_json::value::to_raw_value("free-form").unwrap());
-        let on_wire = wire::Response {
-            session_id: Some(String::new()),
-            tool_calls: vec![ListedCall {
-                args: free_form(),
-                ..ListedCall::default()
-            }],
-            ..wire::Response::failed(Failure::new(ErrorCode::Timeout, ""), free_form())
-        };
-        let mut on_wire = serde_json::to_value(on_wire).unwrap();
-        on_wire["error"]["code"] = json!("Timeout");
+        let mut response =
+            wire::Response::failed(Failure::new(ErrorCode::Timeout, ""), free_form());
+        response.session_id = Some(String::new());
+        response.tool_calls = vec![ListedCall {
+            args: free_form(),
+            ..ListedCall::default()
+        }];
+        let extension = response.extension.get_or_insert_default();
+        extension.findings.checks.push(wire::CheckResult::default());
+        let mut on_wire: Value = serde_json::from_slice(&response.to_line()).unwrap();
+        (on_wire["error"]["code"], on_wire["stop_reason"]) = (json!("Timeout"), json!("Limit"));
+        // No one response has both an error and this.
+        let fields = on_wire.as_object_mut().unwrap();
+        let after = fields.keys().position(|key| key == "stop_reason").unwrap();
+        fields.shift_insert(after + 1, "halted_by".to_owned(), json!(""));
         let in_wit: wit::protocol::Response = serde_json::from_value(on_wire.clone()).unwrap();
         assert_eq!(
             keys(&serde_json::to_value(in_wit).unwrap(), ""),
@@ -70,10 +75,11 @@ mod tests {
 
     #[test]
     fn the_wit_request_mirrors_the_wire() {
-        let on_wire = serde_json::to_value(wire::Fields::default()).unwrap();
-        let in_wit: wit::protocol::Request =
-            serde_json::from_value(json!({ "schema": 1, "user_input": "", "max_turns": 0 }))
-                .unwrap();
+        let on_wire = serde_json::to_value(wire::Fields2::default()).unwrap();
+        let in_wit: wit::protocol::Request = serde_json::from_value(
+            json!({ "schema": 2, "user_input": "", "max_turns": 0, "messages": [], "tools": [] }),
+        )
+        .unwrap();
         assert_eq!(
             keys(&serde_json::to_value(in_wit).unwrap(), ""),
             keys(&on_wire, "")

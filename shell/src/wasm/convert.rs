@@ -1,17 +1,24 @@
 //! Between the WIT's types and the shell's own.
 
-use super::bindings::wit::{clock, commands, files, grants, http, protocol, session};
+use nexus_contract::events::{Image, Part, PastCall, Said};
+use nexus_contract::json;
+
+use super::bindings::wit::{clock, commands, files, grants, harness, http, mcp, protocol, session};
 use crate::effects::clock::Surroundings;
 use crate::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
 use crate::effects::files::{Chunk, FileError, FolderEntry};
 use crate::effects::grants::{Grant, Refusal};
+use crate::effects::harness::{Ask, Reply};
 use crate::effects::http::{
     Api, Azure, Bedrock, Connect, Connected, HttpReply, KeySource, Platform, TransportFault,
     Vendor, Vertex,
 };
+use crate::effects::mcp::{Address, Declare, McpRequest, Program, Transport, Wanted};
 use crate::failure::{ErrorCode, Failure};
-use crate::task::{GoScript, JudgeModel, Task};
-use crate::wire::SCHEMA;
+use crate::task::{
+    Effort, Extras, GoScript, JudgeModel, Sampling, Task, TaskServer, TaskTransport,
+};
+use crate::wire::Schema;
 
 /// For records with the same fields. One that either side lacks fails to compile.
 macro_rules! same_fields {
@@ -51,7 +58,11 @@ same_fields! {
     commands::Command => StartCommand { script, shell, persistent, working_dir, path_dirs, bare_env, timeout_ms }
     CommandOutput => commands::CommandOutput { stdout, stderr, status, notices }
     Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
-    protocol::Failure => Failure { code, message }
+    Image => protocol::Image { url, detail }
+    mcp::McpServer => Declare { name, transport }
+    mcp::Program => Program { command, args, env }
+    mcp::Address => Address { url, headers }
+    mcp::Wanted => Wanted { resources, prompts }
     GoScript => session::Script { responses, results }
     JudgeModel => session::Judge { model, system_prompt, reply_schema }
 }
@@ -64,6 +75,10 @@ same_variants! {
     http::Platform => Platform { Direct, Azure(settings), Bedrock(settings), Vertex(settings) }
     http::KeySource => KeySource { Usual, Inline(key), Variable(name) }
     CommandStatus => commands::CommandStatus { Exited(status), TimedOut, NotStarted(cause), OverQuota(quota) }
+    Part => protocol::Part { Text(text), Image(image) }
+    Effort => protocol::Effort { None, Minimal, Low, Medium, High, Xhigh, Max }
+    mcp::Transport => Transport { Stdio(program), Http(address), Sse(address) }
+    mcp::McpRequest => McpRequest { Open(wanted), ListResources, ReadResource(uri), CallTool(call), GetPrompt(prompt) }
     commands::Shell => Shell { Sh, Bash }
     protocol::ErrorCode => ErrorCode { InvalidRequest, ConfigLoad, EngineBoot, RunFailed, Timeout, Internal }
 }
@@ -75,10 +90,99 @@ impl From<Grant> for grants::Grant {
             Grant::Write(_) => grants::GrantKind::Write,
             Grant::Net(_) => grants::GrantKind::Net,
             Grant::KeyEnv(_) => grants::GrantKind::KeyEnv,
+            Grant::Env(_) => grants::GrantKind::Env,
         };
         Self {
             kind,
             flag: grant.flag(),
+        }
+    }
+}
+
+pub fn all<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(T::into).collect()
+}
+
+impl From<protocol::Failure> for Failure {
+    fn from(failure: protocol::Failure) -> Self {
+        Self::new(failure.code.into(), failure.message)
+    }
+}
+
+impl From<harness::Question> for Ask {
+    fn from(question: harness::Question) -> Self {
+        match question {
+            harness::Question::Call((name, arguments)) => Self::Call { name, arguments },
+            harness::Question::Answer(answer) => Self::Answer(answer),
+        }
+    }
+}
+
+impl From<Reply> for harness::HarnessReply {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Output(output) => Self::Output(output),
+            Reply::Failure(output) => Self::Failure(output),
+            Reply::User(parts) => Self::User(all(parts)),
+            Reply::End => Self::End,
+        }
+    }
+}
+
+impl From<Said> for protocol::Message {
+    fn from(said: Said) -> Self {
+        match said {
+            Said::System(text) => Self::System(text),
+            Said::User(parts) => Self::User(all(parts)),
+            Said::Assistant(reply) => Self::Assistant(protocol::PastReply {
+                text: reply.text,
+                calls: all(reply.calls),
+            }),
+        }
+    }
+}
+
+impl From<PastCall> for protocol::PastCall {
+    fn from(PastCall { call, result }: PastCall) -> Self {
+        Self {
+            id: call.id,
+            name: call.name,
+            arguments: call.arguments,
+            result,
+        }
+    }
+}
+
+impl From<Sampling> for protocol::Sampling {
+    fn from(sampling: Sampling) -> Self {
+        Self {
+            temperature: sampling.temperature,
+            top_p: sampling.top_p,
+            seed: sampling.seed,
+            reasoning_effort: sampling.reasoning_effort.map(Into::into),
+            max_tokens: sampling.max_tokens,
+        }
+    }
+}
+
+impl From<TaskServer> for mcp::McpServer {
+    fn from(server: TaskServer) -> Self {
+        let address = mcp::Address {
+            url: server.url,
+            headers: server.headers.into_iter().collect(),
+        };
+        let transport = match server.transport {
+            TaskTransport::Sse => mcp::Transport::Sse(address),
+            TaskTransport::StreamableHttp => mcp::Transport::Http(address),
+            TaskTransport::Stdio => mcp::Transport::Stdio(mcp::Program {
+                command: server.command,
+                args: server.args,
+                env: Vec::new(),
+            }),
+        };
+        Self {
+            name: server.name,
+            transport,
         }
     }
 }
@@ -89,8 +193,17 @@ pub fn request(task: &Task, session_id: &str) -> (protocol::Request, session::Se
         None => (Some(task.config.clone()), None),
     };
     let mut inputs = task.inputs.iter().cloned();
+    let (schema, extras) = match &task.extras {
+        Some(extras) => (Schema::Two, &**extras),
+        None => (Schema::One, &Extras::default()),
+    };
+    let tools = extras.tools.iter().map(|tool| protocol::Tool {
+        name: tool.name.clone(),
+        description: tool.description.clone(),
+        parameters: json::to_text(&tool.parameters),
+    });
     let request = protocol::Request {
-        schema: SCHEMA,
+        schema: schema as u32,
         config_path: task.config_path.clone(),
         config_inline,
         user_input: inputs.next().unwrap_or_default(),
@@ -99,6 +212,16 @@ pub fn request(task: &Task, session_id: &str) -> (protocol::Request, session::Se
             .metadata
             .as_ref()
             .map(|metadata| metadata.get().to_owned()),
+        messages: all(extras.messages.clone()),
+        model: extras.model.clone(),
+        sampling: extras.sampling.clone().map(Into::into),
+        workspace: None,
+        image: None,
+        workdir: None,
+        files: None,
+        checks: None,
+        tests: None,
+        tools: tools.collect(),
     };
     let setup = session::Setup {
         id: session_id.to_owned(),
@@ -108,6 +231,8 @@ pub fn request(task: &Task, session_id: &str) -> (protocol::Request, session::Se
         default_role: task.default_role.clone(),
         script: task.script.clone().map(Into::into),
         judge: task.judge.clone().map(Into::into),
+        is_session: extras.is_session,
+        mcp_servers: all(task.mcp_servers.clone()),
     };
     (request, setup)
 }

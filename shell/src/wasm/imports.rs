@@ -5,12 +5,17 @@ use wasmtime::component::Resource;
 use wasmtime::{Result, format_err};
 
 use super::bindings::PendingResource;
-use super::bindings::wit::{self, clock, commands, files, grants, http, journal, waiting};
+use super::bindings::wit::{
+    self, clock, commands, files, grants, harness, http, journal, mcp, waiting,
+};
+use super::convert;
 use super::host::Host;
 use crate::effects::clock::{Elapsed, LookAround, StartTimer, TimeLeft};
 use crate::effects::commands::{Collect, DescribeEnvironment, StartCommand};
 use crate::effects::files::{ListFolder, Locate, OpenRoot, ReadChunk, ReadText, WriteFile};
+use crate::effects::harness::{Ask, Hear};
 use crate::effects::http::{Connect, Receive, SendRequest};
+use crate::effects::mcp::{Declare, ReceiveMcp, SendMcp};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::sandbox::Perform;
 use crate::stderr;
@@ -19,10 +24,6 @@ type Pending = Resource<PendingResource>;
 
 fn id_of(pending: &Pending) -> PendingId {
     PendingId(pending.rep())
-}
-
-fn convert<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
-    items.into_iter().map(T::into).collect()
 }
 
 impl Host {
@@ -109,7 +110,7 @@ impl files::Host for Host {
         Ok(self
             .world
             .perform(ListFolder { root, path })?
-            .map(convert)
+            .map(convert::all)
             .map_err(Into::into))
     }
 }
@@ -120,7 +121,7 @@ impl http::Host for Host {
         server: http::Server,
     ) -> Result<Result<http::Connection, Vec<grants::Refusal>>> {
         let connected = self.world.perform(Connect::from(server))?;
-        Ok(connected.map(Into::into).map_err(convert))
+        Ok(connected.map(Into::into).map_err(convert::all))
     }
 
     fn send(&mut self, endpoint: u32, call: http::ModelCall) -> Result<Pending> {
@@ -162,6 +163,44 @@ impl commands::Host for Host {
                 started: id_of(&started),
             })?
             .into())
+    }
+}
+
+impl harness::Host for Host {
+    fn ask(&mut self, question: harness::Question) -> Result<Pending> {
+        self.begin(Ask::from(question))
+    }
+
+    fn hear(&mut self, asked: Pending) -> Result<harness::HarnessReply> {
+        let asked = id_of(&asked);
+        Ok(self.world.perform(Hear { asked })?.into())
+    }
+}
+
+impl mcp::Host for Host {
+    fn declare(&mut self, server: mcp::McpServer) -> Result<Result<u32, Vec<grants::Refusal>>> {
+        Ok(self
+            .world
+            .perform(Declare::from(server))?
+            .map_err(convert::all))
+    }
+
+    fn request(
+        &mut self,
+        server: u32,
+        request: mcp::McpRequest,
+        timeout_ms: u64,
+    ) -> Result<Pending> {
+        self.begin(SendMcp {
+            server,
+            request: request.into(),
+            timeout_ms,
+        })
+    }
+
+    fn response(&mut self, requested: Pending) -> Result<Result<String, String>> {
+        let sent = id_of(&requested);
+        Ok(self.world.perform(ReceiveMcp { sent })?)
     }
 }
 

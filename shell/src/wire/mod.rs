@@ -1,11 +1,20 @@
-//! Schema 1 of the inspect-mode protocol. Harnesses are pinned to these names, types and this order.
+//! The protocol. Harnesses are pinned to these names, types and this order.
 
+mod extras;
+mod messages;
 mod request;
 mod response;
+mod schema_2;
+pub mod session;
 
 #[cfg(test)]
-pub use request::Fields;
+pub use extras::Fields2;
 pub use request::{ConfigSource, MAX_CONFIG_BYTES, MAX_REQUEST_BYTES, Rejection, Request};
 pub use response::{LineBreaks, Response};
+pub use schema_2::{Changes, CheckResult, Extension};
 
-pub const SCHEMA: u32 = 1;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schema {
+    One = 1,
+    Two = 2,
+}

@@ -1,36 +1,41 @@
 //! The request, parsed strictly.
 
+use nexus_contract::events::{Part, Said};
 use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Response, SCHEMA};
+use super::extras::Fields2;
+use super::{Response, Schema};
 use crate::failure::{ErrorCode, Failure};
 use crate::stderr;
+use crate::task::Extras;
 
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 pub const MAX_CONFIG_BYTES: usize = 8 << 20;
 
 /// Each value is read on its own, so that an error can name its field.
 #[derive(Default, Deserialize)]
-#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(deny_unknown_fields, expecting = "a JSON object")]
-pub struct Fields<'a> {
+pub(super) struct Fields<'a> {
     #[serde(borrow)]
-    schema: Option<&'a RawValue>,
-    config_path: Option<&'a RawValue>,
-    config_inline: Option<&'a RawValue>,
-    user_input: Option<&'a RawValue>,
-    max_turns: Option<&'a RawValue>,
-    metadata: Option<&'a RawValue>,
+    pub schema: Option<&'a RawValue>,
+    pub config_path: Option<&'a RawValue>,
+    pub config_inline: Option<&'a RawValue>,
+    pub user_input: Option<&'a RawValue>,
+    pub max_turns: Option<&'a RawValue>,
+    pub metadata: Option<&'a RawValue>,
 }
 
 pub struct Request {
     pub config: ConfigSource,
+    /// With `messages`, the text of the user's last.
     pub user_input: String,
     pub max_turns: u64,
     /// Compact, and never empty.
     pub metadata: Option<Box<RawValue>>,
+    /// Set for schema 2.
+    pub extras: Option<Extras>,
 }
 
 pub enum ConfigSource {
@@ -38,60 +43,111 @@ pub enum ConfigSource {
     Inline(String),
 }
 
-pub enum Rejection {
+pub struct Rejection {
+    fault: Fault,
+    schema: Schema,
+    metadata: Option<Box<RawValue>>,
+}
+
+pub(super) enum Fault {
     /// It could not be understood at all.
     Malformed(String),
     /// It parsed, and breaks a rule. The metadata goes back.
-    Invalid(String, Option<Box<RawValue>>),
+    Invalid(String),
 }
 
 impl Rejection {
+    /// Of input whose schema is not known.
+    pub fn malformed(message: String) -> Self {
+        Self {
+            fault: Fault::Malformed(message),
+            schema: Schema::One,
+            metadata: None,
+        }
+    }
+
     pub fn exit_status(&self) -> u8 {
-        match self {
-            Self::Malformed(_) => 2,
-            Self::Invalid(..) => 1,
+        match self.fault {
+            Fault::Malformed(_) => 2,
+            Fault::Invalid(_) => 1,
         }
     }
 
     pub fn at_line(mut self, line: u64) -> Self {
-        let (Self::Malformed(message) | Self::Invalid(message, _)) = &mut self;
+        let (Fault::Malformed(message) | Fault::Invalid(message)) = &mut self.fault;
         message.insert_str(0, &format!("line {line}: "));
         self
     }
 
     pub fn into_response(self) -> Response {
-        let (message, metadata) = match self {
-            Self::Malformed(message) => (message, None),
-            Self::Invalid(message, metadata) => (message, metadata),
+        let (message, metadata) = match self.fault {
+            Fault::Malformed(message) => (message, None),
+            Fault::Invalid(message) => (message, self.metadata),
         };
         Response::failed(Failure::new(ErrorCode::InvalidRequest, message), metadata)
+            .in_schema(self.schema)
     }
 }
 
 impl Request {
     pub fn parse(text: &str) -> Result<Self, Rejection> {
+        Self::parse_for(text, false)
+    }
+
+    pub fn parse_for_session(text: &str) -> Result<Self, Rejection> {
+        Self::parse_for(text, true)
+    }
+
+    pub fn schema(&self) -> Schema {
+        if self.extras.is_some() {
+            Schema::Two
+        } else {
+            Schema::One
+        }
+    }
+
+    fn parse_for(text: &str, is_session: bool) -> Result<Self, Rejection> {
         let text = json::non_finite_as_null(text);
-        let fields = fields(&text)?;
+        let (schema, mut metadata) = (claimed_schema(&text), None);
+        Self::read(&text, schema, is_session, &mut metadata).map_err(|fault| Rejection {
+            fault,
+            schema,
+            metadata,
+        })
+    }
+
+    /// Sets `metadata` as soon as it is known, for a rejection to echo.
+    fn read(
+        text: &str,
+        claimed: Schema,
+        is_session: bool,
+        metadata: &mut Option<Box<RawValue>>,
+    ) -> Result<Self, Fault> {
+        let (fields, more) = match claimed {
+            Schema::One => (fields(text)?, None),
+            Schema::Two => fields::<Fields2>(text).map(|all| (all.of_schema_1(), Some(all)))?,
+        };
         let schema = integer("schema", fields.schema)?;
         let config_path = string("config_path", fields.config_path)?;
         let config_inline = string("config_inline", fields.config_inline)?;
         let user_input = string("user_input", fields.user_input)?;
         let max_turns = integer("max_turns", fields.max_turns)?;
-        let metadata = fields.metadata.map(compact_metadata).transpose()?.flatten();
-        let invalid = |message: &str| Rejection::Invalid(message.to_owned(), metadata.clone());
+        *metadata = fields.metadata.map(compact_metadata).transpose()?.flatten();
+        let extras = more.map(|more| more.extras(is_session)).transpose()?;
 
+        let usual = if is_session { 2 } else { 1 };
+        let advice = format!("send \"schema\": {usual}");
         match schema {
-            Some(schema) if schema == i64::from(SCHEMA) => {}
+            Some(1) if is_session => {
+                return Err(invalid(format!("schema 1 has no sessions; {advice}")));
+            }
+            Some(1 | 2) => {}
             Some(other) => {
-                return Err(invalid(&format!(
-                    "schema {other} is not supported; send \"schema\": {SCHEMA}"
+                return Err(invalid(format!(
+                    "schema {other} is not supported; {advice}"
                 )));
             }
-            None => {
-                return Err(invalid(&format!(
-                    "schema is required; send \"schema\": {SCHEMA}"
-                )));
-            }
+            None => return Err(invalid(format!("schema is required; {advice}"))),
         }
         let config = match (config_path, config_inline) {
             (Some(path), None) => ConfigSource::Path(path),
@@ -107,29 +163,71 @@ impl Request {
                 ));
             }
         };
-        let user_input =
-            user_input.ok_or_else(|| invalid("user_input is required, and must not be empty"))?;
+        let user_input = match (
+            user_input,
+            extras.as_ref().map(|extras| &extras.messages[..]),
+        ) {
+            (Some(input), None | Some([])) => input,
+            (Some(_), Some(_)) => {
+                return Err(invalid(
+                    "user_input and messages are both set; send exactly one",
+                ));
+            }
+            (None, None) => return Err(invalid("user_input is required, and must not be empty")),
+            (None, Some([])) => {
+                return Err(invalid(
+                    "user_input or messages is required, and must not be empty",
+                ));
+            }
+            (None, Some(messages)) => last_input(messages),
+        };
         let max_turns = u64::try_from(max_turns.unwrap_or(0))
             .map_err(|_| invalid("max_turns must not be negative; 0 is no cap"))?;
         Ok(Self {
             config,
             user_input,
             max_turns,
-            metadata,
+            metadata: metadata.take(),
+            extras,
         })
     }
 }
 
-fn malformed(cause: &str) -> Rejection {
-    Rejection::Malformed(format!(
+fn last_input(messages: &[Said]) -> String {
+    let text = |said: &Said| match said {
+        Said::User(parts) => Some(Part::text_of(parts)),
+        Said::System(_) | Said::Assistant(_) => None,
+    };
+    messages.iter().rev().find_map(text).unwrap_or_default()
+}
+
+/// It decides which fields are known, and the form of the response, even to a faulty request.
+fn claimed_schema(text: &str) -> Schema {
+    #[derive(Deserialize)]
+    struct Claim {
+        schema: f64,
+    }
+
+    match Claim::deserialize(&mut serde_json::Deserializer::from_str(text)) {
+        Ok(Claim { schema: 2.0 }) if text.trim_start().starts_with('{') => Schema::Two,
+        _ => Schema::One,
+    }
+}
+
+pub(super) fn malformed(cause: &str) -> Fault {
+    Fault::Malformed(format!(
         "the request is malformed: {}",
         stderr::one_line(cause)
     ))
 }
 
-fn fields(text: &str) -> Result<Fields<'_>, Rejection> {
+pub(super) fn invalid(message: impl Into<String>) -> Fault {
+    Fault::Invalid(message.into())
+}
+
+fn fields<'a, T: Default + Deserialize<'a>>(text: &'a str) -> Result<T, Fault> {
     let refuse = |what| {
-        Err(Rejection::Malformed(format!(
+        Err(Fault::Malformed(format!(
             "the request is {what}; send one JSON object"
         )))
     };
@@ -137,21 +235,21 @@ fn fields(text: &str) -> Result<Fields<'_>, Rejection> {
         None => refuse("empty"),
         // Serde would take an array's items for the fields, in order.
         Some('[') => refuse("an array"),
-        Some(_) => serde_json::from_str::<Option<Fields>>(text)
+        Some(_) => serde_json::from_str::<Option<T>>(text)
             .map(Option::unwrap_or_default)
             .map_err(|error| malformed(&error.to_string())),
     }
 }
 
 /// An empty one counts as absent.
-fn string(name: &str, value: Option<&RawValue>) -> Result<Option<String>, Rejection> {
+pub(super) fn string(name: &str, value: Option<&RawValue>) -> Result<Option<String>, Fault> {
     let Some(value) = value else { return Ok(None) };
     let text: String = serde_json::from_str(&json::decode_surrogates(value.get()))
         .map_err(|_| malformed(&format!("{name}: expected a string")))?;
     Ok((!text.is_empty()).then_some(text))
 }
 
-fn integer(name: &str, value: Option<&RawValue>) -> Result<Option<i64>, Rejection> {
+fn integer(name: &str, value: Option<&RawValue>) -> Result<Option<i64>, Fault> {
     let read =
         |value: &RawValue| i64::try_from(json::whole_number(&value.get().parse().ok()?)?).ok();
     value
@@ -160,12 +258,12 @@ fn integer(name: &str, value: Option<&RawValue>) -> Result<Option<i64>, Rejectio
 }
 
 /// An empty object counts as absent.
-fn compact_metadata(metadata: &RawValue) -> Result<Option<Box<RawValue>>, Rejection> {
+fn compact_metadata(metadata: &RawValue) -> Result<Option<Box<RawValue>>, Fault> {
     if !metadata.get().starts_with('{') {
         return Err(malformed("metadata must be a JSON object"));
     }
     let too_deep = || {
-        Rejection::Malformed(format!(
+        Fault::Malformed(format!(
             "metadata nests deeper than the limit of {} levels",
             json::MAX_DEPTH
         ))

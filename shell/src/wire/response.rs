@@ -1,16 +1,18 @@
 //! The response.
 
+use nexus_contract::ending::{Bill, Ending};
 use nexus_contract::json;
 use nexus_contract::tally::{ListedCall, RunSummary, Tokens};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::SCHEMA;
+use super::{Extension, Schema, schema_2};
 use crate::failure::Failure;
 
+/// Serialises as schema 1.
 #[derive(Serialize)]
 pub struct Response {
-    pub schema: u32,
+    schema: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
     pub final_assistant_message: String,
@@ -22,6 +24,16 @@ pub struct Response {
     pub error: Option<Failure>,
     #[serde(skip)]
     pub line_breaks: LineBreaks,
+    #[serde(skip)]
+    pub(super) bill: Bill,
+    #[serde(skip)]
+    pub(super) ending: Ending,
+    /// The shell ended the run, wherever the engine happened to be.
+    #[serde(skip)]
+    pub was_stopped: bool,
+    /// With this, the line is of schema 2.
+    #[serde(skip)]
+    pub extension: Option<Box<Extension>>,
 }
 
 /// How to spell the characters that JSON allows in a line, and `splitlines()` does not.
@@ -46,9 +58,11 @@ impl Response {
             calls: tool_calls,
             tokens,
             latency_ms,
+            bill,
+            ending,
         } = summary;
         Self {
-            schema: SCHEMA,
+            schema: Schema::One as u32,
             session_id,
             final_assistant_message,
             tool_calls,
@@ -57,6 +71,10 @@ impl Response {
             metadata,
             error,
             line_breaks: LineBreaks::Escaped,
+            bill,
+            ending,
+            was_stopped: false,
+            extension: None,
         }
     }
 
@@ -65,8 +83,18 @@ impl Response {
         Self::new(None, RunSummary::default(), Err(failure), metadata)
     }
 
+    pub fn in_schema(mut self, schema: Schema) -> Self {
+        if schema == Schema::Two {
+            self.extension.get_or_insert_default();
+        }
+        self
+    }
+
     pub fn to_line(&self) -> Vec<u8> {
-        let text = json::to_text(self) + "\n";
+        let text = match &self.extension {
+            Some(extension) => json::to_text(&schema_2::View::of(self, extension)),
+            None => json::to_text(self),
+        } + "\n";
         match self.line_breaks {
             LineBreaks::Escaped => json::escape_line_breaks(&text).as_bytes().to_vec(),
             LineBreaks::Raw => text.into_bytes(),

@@ -50,10 +50,18 @@ macro_rules! guest {
                     tokens: $crate::wit::protocol::Tokens {
                         input: 0,
                         output: 0,
+                        cached: 0,
+                        reasoning: 0,
                     },
                     latency_ms: 0,
                     metadata: request.metadata,
                     error: None,
+                    stop_reason: None,
+                    halted_by: None,
+                    cost_usd: None,
+                    checks: None,
+                    changes: None,
+                    trajectory: None,
                 }
             }
 

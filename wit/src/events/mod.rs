@@ -16,6 +16,7 @@ macro_rules! payload {
     };
 }
 
+mod history;
 mod human;
 mod model;
 mod plan;
@@ -23,6 +24,7 @@ mod subagent;
 mod tool;
 mod turn;
 
+pub use history::*;
 pub use human::*;
 pub use model::*;
 pub use plan::*;
@@ -83,6 +85,7 @@ events! {
     TurnStart(Turn) = "agent.turn.start",
     HitlRequested(HitlRequest) = "hitl.requested",
     HitlResponded(HitlResponse) = "hitl.responded",
+    History(Transcript) = "io.history",
     Input(Input) = "io.input",
     Output(Output) = "io.output",
     LlmError(LlmError) = "llm.error",
@@ -113,7 +116,7 @@ impl Kind {
     pub fn is_unknown_to_go_nexus(self) -> bool {
         matches!(
             self,
-            Self::Halted | Self::LlmError | Self::PlanProgress | Self::ToolRefused
+            Self::Halted | Self::History | Self::LlmError | Self::PlanProgress | Self::ToolRefused
         )
     }
 

@@ -67,13 +67,24 @@ payload! {
         usage: Usage,
         #[serde(rename = "CostUSD")]
         cost_usd: f64,
+        /// Tells a cost of 0 from an unknown one.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_priced: bool,
         model: String,
         finish_reason: String,
         metadata: Origin,
     }
 }
 
+impl LlmResponse {
+    /// In US dollars, if the price is known.
+    pub fn cost(&self) -> Option<f64> {
+        (self.is_priced || self.cost_usd > 0.0).then_some(self.cost_usd)
+    }
+}
+
 payload! {
+    #[derive(PartialEq)]
     AskedCall {
         #[serde(rename = "ID")]
         id: String,
@@ -121,6 +132,11 @@ payload! {
         retry_in_ms: Option<u64>,
         /// Some failures are billed.
         usage: Usage,
+        #[serde(rename = "CostUSD", skip_serializing_if = "Option::is_none")]
+        cost_usd: Option<f64>,
+        /// It may pass, whether or not the provider's settings allow another attempt.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_transient: bool,
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Part;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Author {
@@ -16,6 +18,9 @@ pub enum Author {
 payload! {
     Input {
         content: String,
+        /// The whole message, if it has images.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        parts: Vec<Part>,
     }
 }
 
@@ -39,9 +44,14 @@ payload! {
 }
 
 payload! {
-    /// A gate or `max_turns` ended the turn with no answer.
+    /// A gate, `max_turns` or the harness ended the turn with no answer.
     Halted {
         by: String,
         reason: String,
     }
+}
+
+impl Halted {
+    pub const BY_MAX_TURNS: &str = "max_turns";
+    pub const BY_HARNESS: &str = "harness";
 }

@@ -1,6 +1,6 @@
 //! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
 
-use nexus_contract::events::Usage;
+use nexus_contract::events::{Part, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -63,6 +63,13 @@ fn messages(request: &Request) -> Vec<Value> {
     for entry in request.history() {
         match entry {
             Entry::User(text) => sent.push(json!({ "role": "user", "content": text })),
+            Entry::Illustrated(parts) => {
+                let content: Value = parts.iter().map(user_part).collect();
+                sent.push(Value::from_iter([
+                    ("role", "user".into()),
+                    ("content", content),
+                ]));
+            }
             Entry::Model(step) if step.calls.is_empty() && is_blank(step.text) => {}
             Entry::Model(step) => {
                 sent.push(assistant(request, &step));
@@ -74,6 +81,19 @@ fn messages(request: &Request) -> Vec<Value> {
         }
     }
     sent
+}
+
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "type": "text", "text": text }),
+        Part::Image(image) => {
+            let mut part = json!({ "type": "image_url", "image_url": { "url": image.url } });
+            if let Some(detail) = &image.detail {
+                part["image_url"]["detail"] = detail.as_str().into();
+            }
+            part
+        }
+    }
 }
 
 fn assistant(request: &Request, step: &Step) -> Value {

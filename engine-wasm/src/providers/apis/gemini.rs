@@ -1,13 +1,13 @@
 //! Gemini's `generateContent`.
 
-use nexus_contract::events::Usage;
+use nexus_contract::events::{Part, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::history::{Call, Entry, Step};
 use super::reading::{Envelope, Tokens, asked_call, joined};
 use super::request::{Encoded, Request, SamplingFields};
-use crate::conversation::ToolChoice;
+use crate::conversation::{ToolChoice, ToolSpec};
 use crate::host::Api;
 use crate::providers::completion::{Completion, Content, is_blank};
 use crate::providers::effort::Effort;
@@ -37,7 +37,8 @@ pub fn encode(request: &Request) -> Encoded {
         body["systemInstruction"] = json!({ "parts": [{ "text": prompt.system }] });
     }
     if let tools @ [_, ..] = prompt.declared_tools() {
-        body["tools"] = json!([{ "functionDeclarations": tools }]);
+        let declared: Value = tools.iter().copied().map(declare).collect();
+        body["tools"] = json!([{ "functionDeclarations": declared }]);
     }
     if let Some(choice) = request.choice(&mut departures) {
         body["toolConfig"]["functionCallingConfig"] = match choice {
@@ -55,6 +56,16 @@ pub fn encode(request: &Request) -> Encoded {
         departures,
         prefix: None,
     }
+}
+
+/// `parameters` takes only a part of JSON Schema, and refuses such keywords as `$ref`.
+fn declare(tool: &ToolSpec) -> Value {
+    let field = if tool.is_foreign {
+        "parametersJsonSchema"
+    } else {
+        "parameters"
+    };
+    json!({ "name": tool.name, "description": tool.description, field: tool.parameters })
 }
 
 /// The role's effort wins over the provider's budget, since the API refuses both at once.
@@ -96,6 +107,7 @@ fn contents(request: &Request) -> Vec<Value> {
     for entry in request.history() {
         match entry {
             Entry::User(text) => add("user", vec![json!({ "text": text })]),
+            Entry::Illustrated(parts) => add("user", parts.iter().map(user_part).collect()),
             Entry::Model(step) => {
                 let parts = model_parts(&step, request.profile.checks_signatures);
                 let results = function_calls(&parts)
@@ -108,6 +120,16 @@ fn contents(request: &Request) -> Vec<Value> {
         }
     }
     contents
+}
+
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "text": text }),
+        Part::Image(image) => match image.inline() {
+            Some((kind, data)) => json!({ "inlineData": { "mimeType": kind, "data": data } }),
+            None => json!({ "fileData": { "fileUri": image.url } }),
+        },
+    }
 }
 
 fn function_calls(parts: &[Value]) -> impl Iterator<Item = &Value> {

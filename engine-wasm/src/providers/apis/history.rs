@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use nexus_contract::arguments;
+use nexus_contract::events::Part;
 use serde_json::{Map, Value};
 
 use super::Request;
@@ -17,6 +18,7 @@ const MAX_PORTABLE_ID_BYTES: usize = 40;
 
 pub enum Entry<'a> {
     User(&'a str),
+    Illustrated(&'a [Part]),
     Model(Step<'a>),
 }
 
@@ -54,6 +56,7 @@ impl<'a> Request<'a> {
         let mut ids = Ids::default();
         self.prompt.messages.iter().map(move |it| match it {
             Message::User(text) => Entry::User(text.as_str()),
+            Message::Illustrated(parts) => Entry::Illustrated(parts),
             Message::Assistant(reply, outcomes) => {
                 Entry::Model(self.step(reply, outcomes, &mut ids))
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nexus_contract::events::Usage;
+use nexus_contract::events::{Part, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -75,6 +75,13 @@ fn input(request: &Request) -> Vec<Value> {
     for entry in request.history() {
         match entry {
             Entry::User(text) => input.push(json!({ "role": "user", "content": text })),
+            Entry::Illustrated(parts) => {
+                let content: Value = parts.iter().map(user_part).collect();
+                input.push(Value::from_iter([
+                    ("role", "user".into()),
+                    ("content", content),
+                ]));
+            }
             Entry::Model(step) => {
                 input.extend(output_items(&step));
                 input.extend(step.calls.iter().map(|call| {
@@ -91,6 +98,16 @@ fn input(request: &Request) -> Vec<Value> {
         }
     }
     input
+}
+
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "type": "input_text", "text": text }),
+        Part::Image(image) => {
+            let detail = image.detail.as_deref().unwrap_or("auto");
+            json!({ "type": "input_image", "image_url": image.url, "detail": detail })
+        }
+    }
 }
 
 fn output_items(step: &Step) -> Vec<Value> {

@@ -235,6 +235,7 @@ impl LiveTrial<'_> {
             inputs: vec![step.instruction.clone()],
             overlay: true,
             default_role: self.grader.options.model.clone(),
+            mcp_servers: self.task.machine.mcp_servers.clone(),
             label: Some(self.case.id.clone()),
             ..Task::default()
         };

@@ -70,6 +70,31 @@ impl Assertions {
         read().map_err(|error| Flaw(format!("{error:#}")).into())
     }
 
+    /// A request's `checks`, which are read as a case's `deterministic` list is.
+    pub fn of_request(list: &str, label: Option<&str>) -> Result<Self> {
+        let mut tree: serde_yaml::Value =
+            nexus_contract::json::from_python(list).context("checks")?;
+        let specs: Vec<Spec> = written::restore(&mut tree, list)
+            .and_then(|()| serde_yaml::from_value(tree))
+            .context("checks")?;
+        ensure!(
+            specs.len() <= MAX_ASSERTIONS,
+            "there are over {MAX_ASSERTIONS} checks"
+        );
+        let mut warnings = Warnings::new(label);
+        let read = |(index, spec)| {
+            read_assertion(spec, &mut warnings).with_context(|| format!("checks[{index}]"))
+        };
+        Ok(Self {
+            deterministic: specs
+                .into_iter()
+                .enumerate()
+                .map(read)
+                .collect::<Result<_>>()?,
+            rubrics: Vec::new(),
+        })
+    }
+
     fn parse(text: &str, path: &Path) -> Result<Self> {
         let mut tree: serde_yaml::Value = folder::parse_yaml(text, path)?;
         let file = written::restore(&mut tree, text)

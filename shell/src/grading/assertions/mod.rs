@@ -114,6 +114,7 @@ trait Assertion {
 /// Also gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
 
+const COMMAND: &str = "command";
 const KINDS: [(&str, Parser); 12] = [
     ("event_emitted", parse::<events::Emitted>),
     ("event_count_bounds", parse::<events::CountBounds>),
@@ -126,7 +127,7 @@ const KINDS: [(&str, Parser); 12] = [
     ("event_not_emitted", parse::<events::NotEmitted>),
     ("tool_called", parse::<tools::Called>),
     ("tool_not_called", parse::<tools::NotCalled>),
-    ("command", parse::<answer::CommandSucceeds>),
+    (COMMAND, parse::<answer::CommandSucceeds>),
 ];
 
 fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
@@ -167,12 +168,21 @@ impl Range {
     }
 }
 
+#[derive(Default)]
 pub struct Assertions {
     deterministic: Vec<(&'static str, Box<dyn Assertion>)>,
     rubrics: Vec<String>,
 }
 
 impl Assertions {
+    pub fn kinds(&self) -> impl Iterator<Item = &'static str> {
+        self.deterministic.iter().map(|(kind, _)| *kind)
+    }
+
+    pub fn runs_commands(&self) -> bool {
+        self.kinds().any(|kind| kind == COMMAND)
+    }
+
     pub fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
         let apply = |(kind, assertion): &(&str, Box<dyn Assertion>)| {
             assertion.apply(evidence, checker).of_kind(kind)

@@ -17,13 +17,19 @@ pub struct Capture {
     omitted: u64,
 }
 
+/// Our end does not block.
+pub fn output_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    // A command that has become another user opens it again, as `/dev/stdout`.
+    #[cfg(target_os = "linux")]
+    rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o622))?;
+    Ok((reader, writer))
+}
+
 impl Capture {
     pub fn new() -> io::Result<(Self, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&reader, true)?;
-        // A command that has become another user opens it again, as `/dev/stdout`.
-        #[cfg(target_os = "linux")]
-        rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o622))?;
+        let (reader, writer) = output_pipe()?;
         Ok((
             Self {
                 pipe: Some(reader),

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+pub use self::capture::output_pipe;
 use self::job::Job;
 use super::keeper::protocol::Command;
 use super::waiting::SlowEffect;
@@ -71,7 +72,7 @@ impl Perform for DescribeEnvironment {
 }
 
 impl StartCommand {
-    fn resolve(&self, capabilities: &mut Capabilities) -> io::Result<Command> {
+    pub(super) fn resolve(&self, capabilities: &mut Capabilities) -> io::Result<Command> {
         let Capabilities {
             environment,
             deadline,

@@ -1,10 +1,10 @@
 //! The shell's end of a keeper. Dropping it ends every process of the environment.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal};
@@ -22,6 +22,8 @@ const GRACE: Duration = Duration::from_millis(300);
 pub struct Keeper {
     pub(super) pid: Pid,
     socket: UnixStream,
+    /// Held while a request is written, since an MCP client asks from a thread of its own.
+    sending: Mutex<()>,
     /// It is the first process of a PID namespace.
     pub is_init: bool,
 }
@@ -46,6 +48,7 @@ impl Keeper {
         Ok(Self {
             pid,
             socket,
+            sending: Mutex::default(),
             is_init: network.is_some(),
         })
     }
@@ -75,6 +78,7 @@ impl Keeper {
         descriptors: &[BorrowedFd],
         deadline: Deadline,
     ) -> io::Result<()> {
+        let _alone = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
         self.wake();
         Channel {
             socket: &self.socket,
@@ -85,8 +89,18 @@ impl Keeper {
     }
 
     pub(super) fn open(&self, opening: Opening, deadline: Deadline) -> io::Result<OwnedFd> {
+        self.fetch(&Request::Open(opening), deadline)
+    }
+
+    /// Connects to a port of the environment's own loopback.
+    pub fn dial(&self, port: u16, deadline: Deadline) -> io::Result<TcpStream> {
+        self.fetch(&Request::Dial(port), deadline)
+            .map(TcpStream::from)
+    }
+
+    fn fetch(&self, request: &Request, deadline: Deadline) -> io::Result<OwnedFd> {
         let (socket, keepers_end) = socket_pair()?;
-        self.send(&Request::Open(opening), &[keepers_end.as_fd()], deadline)?;
+        self.send(request, &[keepers_end.as_fd()], deadline)?;
         drop(keepers_end);
         let channel = Channel {
             socket: &socket,

@@ -5,6 +5,7 @@ mod changes;
 mod connection;
 mod copy;
 mod description;
+mod given;
 mod host;
 mod layout;
 mod paths;
@@ -14,9 +15,11 @@ mod system;
 mod variables;
 mod workspace;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub use self::connection::Keeper;
 use self::layout::Places;
@@ -47,6 +50,10 @@ pub struct Environment {
     /// The folder that holds this session, and others like it.
     sessions_folder: PathBuf,
     workspace: Option<Workspace>,
+    /// A request's files, which are laid over the workspace.
+    given: BTreeMap<PathBuf, String>,
+    /// When the workspace was first ready for the agent.
+    filled_at: Option<SystemTime>,
     has_host_workspace: bool,
     has_phases: bool,
     actor: Actor,
@@ -280,6 +287,7 @@ impl Environment {
             places: Some(places),
             _proxy: proxy,
         });
+        self.lay_given_in_namespaces()?;
         Ok(Probed {
             has_unix_sockets: ready.has_unix_sockets,
         })

@@ -116,14 +116,12 @@ impl Environment {
         let path = self.session.join(WORKSPACE_FOLDER);
         if !self.has_host_workspace {
             fs::create_dir_all(&path)?;
-            let copied = self.copy_in(
-                &Dir::open_ambient_dir(&path, ambient_authority())?,
-                None,
-                deadline,
-            );
+            let folder = Dir::open_ambient_dir(&path, ambient_authority())?;
+            let copied = self.copy_in(&folder, None, deadline);
             copied
                 .inspect_err(|_| scratch::remove(&path))
                 .map_err(|(path, error)| uncopyable(&path, &error))?;
+            self.lay_given(&folder, None)?;
             self.has_host_workspace = true;
         }
         Ok(path)

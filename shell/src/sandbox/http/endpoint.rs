@@ -71,7 +71,7 @@ impl PreparedCall {
         if let Some(credential) = &self.credential {
             credential.authorize(&mut self.request, client, tokens)?;
         }
-        let incoming = client.post(self.request, self.idle_timeout)?;
+        let incoming = client.send(self.request, self.idle_timeout)?;
         let (reply, unread) = incoming.read(Some(self.api))?;
         if let Some(credential) = &self.credential
             && reply.status == 401

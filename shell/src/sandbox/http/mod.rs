@@ -9,7 +9,9 @@ mod keyring;
 mod platforms;
 mod transport;
 
+pub use address::Address;
 pub use platforms::MODEL_KEY_VARIABLES;
+pub use transport::{Connection, HttpError};
 
 use self::endpoint::Endpoint;
 use self::exchange::Exchange;

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::deadline::Deadline;
 
-const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
 #[cfg(target_os = "linux")]
 const RECEIVING: RecvFlags = RecvFlags::CMSG_CLOEXEC;

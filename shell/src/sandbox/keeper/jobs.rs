@@ -20,7 +20,7 @@ use super::watchdog::{Breach, Watchdog};
 use crate::effects::commands::{CommandStatus, Shell};
 use crate::sandbox::{Quota, confinement};
 
-/// A program to start, with no input.
+/// A program to start.
 pub struct Launch {
     pub program: &'static Path,
     pub arguments: [OsString; 3],
@@ -73,9 +73,15 @@ impl Jobs {
         self.has_children.then(|| self.watchdog.time_left())
     }
 
-    pub fn start(&mut self, command: Command, socket: UnixStream, output: [OwnedFd; 2]) {
+    pub fn start(
+        &mut self,
+        command: Command,
+        socket: UnixStream,
+        stdin: Option<OwnedFd>,
+        output: [OwnedFd; 2],
+    ) {
         let began_on_full_disk = self.watchdog.note_disk();
-        let status = match self.launch(command, output) {
+        let status = match self.launch(command, stdin, output) {
             Ok(Ok((leader, note))) => {
                 self.watchdog.expect_growth();
                 self.has_children = true;
@@ -105,6 +111,7 @@ impl Jobs {
     fn launch(
         &mut self,
         command: Command,
+        stdin: Option<OwnedFd>,
         [stdout, stderr]: [OwnedFd; 2],
     ) -> io::Result<Result<(Pid, Option<Note>), String>> {
         let name = command.shell.name();
@@ -128,7 +135,11 @@ impl Jobs {
             arguments: [name.into(), "-c".into(), setting.script.into()],
             variables: setting.variables,
             folder: setting.folder,
-            streams: [self.no_input.try_clone()?, stdout, stderr],
+            streams: [
+                stdin.map_or_else(|| self.no_input.try_clone(), Ok)?,
+                stdout,
+                stderr,
+            ],
         };
         match as_commands_would(self.deputy.as_ref(), || confinement::spawn_command(launch)) {
             Ok(leader) => Ok(Ok((leader, note))),

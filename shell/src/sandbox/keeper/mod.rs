@@ -15,9 +15,11 @@ mod watchdog;
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -33,6 +35,8 @@ use super::confinement;
 pub const KEEPER_MODE: &str = "--keep-an-environment";
 /// Past this, or half of the limit on descriptors, the oldest is closed.
 const MAX_DRAINED_PIPES: u64 = 8192;
+/// Loopback answers at once, unless the listener is jammed, and the keeper has other work.
+const DIAL_PATIENCE: Duration = Duration::from_millis(500);
 const NO_OTHER_USERS: &str = "the checks act as another user, and here an image has only one; run nexus as root to give it a range of ids";
 
 pub fn keep() -> ExitCode {
@@ -143,9 +147,11 @@ impl Keeper {
 
     fn obey(&mut self, shell: &Channel) -> io::Result<()> {
         match shell.receive()? {
-            (Request::Start(command), descriptors) => {
+            (Request::Start(command), mut descriptors) => {
+                let stdin = descriptors.split_off(descriptors.len().min(3)).pop();
                 let [socket, stdout, stderr] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
-                self.jobs.start(command, socket.into(), [stdout, stderr]);
+                self.jobs
+                    .start(command, socket.into(), stdin, [stdout, stderr]);
             }
             (Request::Drain, pipes) => {
                 self.drained.extend(pipes);
@@ -156,17 +162,10 @@ impl Keeper {
                 self.drained
                     .drain(..self.drained.len().saturating_sub(room as usize));
             }
-            (Request::Open(opening), descriptors) => {
-                let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
-                let asker = Channel {
-                    socket: &socket.into(),
-                    deadline: None,
-                };
-                // The shell may just have given up on it.
-                drop(match self.open(opening) {
-                    Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
-                    Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
-                });
+            (Request::Open(opening), descriptors) => hand_over(self.open(opening), descriptors)?,
+            (Request::Dial(port), descriptors) => {
+                let dialled = as_commands_would(self.jobs.deputy.as_ref(), move || dial(port));
+                hand_over(dialled, descriptors)?;
             }
             (Request::Enter(phase), _) => match self.enter(&phase) {
                 Ok(folders) => {
@@ -209,10 +208,34 @@ impl Keeper {
     }
 }
 
+/// Answers on the socket that came with a request.
+fn hand_over(opened: io::Result<OwnedFd>, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
+    let asker = Channel {
+        socket: &socket.into(),
+        deadline: None,
+    };
+    // The shell may just have given up on it.
+    drop(match opened {
+        Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
+        Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
+    });
+    Ok(())
+}
+
+fn dial(port: u16) -> io::Result<OwnedFd> {
+    let connect =
+        |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_PATIENCE);
+    let stream = connect(Ipv4Addr::LOCALHOST.into());
+    Ok(stream
+        .or_else(|error| connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))?
+        .into())
+}
+
 /// Says of each source whether it is readable.
 fn wait_for<'a>(
     sources: impl Iterator<Item = BorrowedFd<'a>>,
-    patience: Option<std::time::Duration>,
+    patience: Option<Duration>,
 ) -> io::Result<Vec<bool>> {
     let mut sources: Vec<_> = sources
         .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))

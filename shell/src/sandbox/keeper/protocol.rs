@@ -142,13 +142,15 @@ pub struct Ready {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Comes with a socket for the `Result<Report, Fault>`, and with stdout and stderr. Closing
-    /// the socket ends the command.
+    /// Comes with a socket for the `Result<Report, Fault>`, with stdout and stderr, and perhaps
+    /// with stdin. Closing the socket ends the command.
     Start(Command),
     /// Comes with pipes that nobody reads any more, whose writers must neither block nor die.
     Drain,
     /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
     Open(Opening),
+    /// As `Open`, for a connection to this port of the environment's loopback.
+    Dial(u16),
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
     Enter(Phase),
 }

@@ -6,6 +6,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use nexus_contract::events::Part;
 use serde_json::{Value, json};
 
 use crate::providers::apis::Request;
@@ -34,6 +35,10 @@ impl Turns {
                 Entry::User(text) => {
                     turns.opened_without_thinking = None;
                     turns.add("user", Vec::from_iter(text_block(text)));
+                }
+                Entry::Illustrated(parts) => {
+                    turns.opened_without_thinking = None;
+                    turns.add("user", parts.iter().filter_map(user_block).collect());
                 }
                 Entry::Model(step) => turns.add_step(step),
             }
@@ -110,6 +115,21 @@ impl Turns {
 
 pub fn text_block(text: &str) -> Option<Value> {
     (!is_blank(text)).then(|| json!({ "type": "text", "text": text }))
+}
+
+fn user_block(part: &Part) -> Option<Value> {
+    let image = match part {
+        Part::Text(text) => return text_block(text),
+        Part::Image(image) => image,
+    };
+    let source = match image.inline() {
+        Some((kind, data)) => json!({ "type": "base64", "media_type": kind, "data": data }),
+        None => json!({ "type": "url", "url": image.url }),
+    };
+    Some(Value::from_iter([
+        ("type", "image".into()),
+        ("source", source),
+    ]))
 }
 
 fn result_block(call: &Call) -> Value {

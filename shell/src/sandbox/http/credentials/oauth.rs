@@ -113,7 +113,7 @@ impl TokenSource {
             .body(form)
             .map_err(|error| TransportFault::permanent(format!("{}: {error}", self.url)))?;
         let asked_at = SystemTime::now();
-        let (reply, _) = client.post(request, IDLE_TIMEOUT)?.read(None)?;
+        let (reply, _) = client.send(request, IDLE_TIMEOUT)?.read(None)?;
         let parsed: TokenReply = serde_json::from_str(&reply.body).unwrap_or_default();
         let Some(value) = parsed.access_token.clone() else {
             return Err(self.refusal(&reply, parsed).into());

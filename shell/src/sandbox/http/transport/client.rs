@@ -1,14 +1,15 @@
-//! Sends a POST. Connections are reused across the whole process.
+//! Sends a request. Connections are reused across the whole process.
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ureq::Agent;
 use ureq::config::Config;
 use ureq::http::{Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, AsSendBody};
 
 use super::connector::{SameThreadResolver, SharedConnector};
+use super::dialled::{Dial, Dialler};
 use super::incoming::Incoming;
 use super::{HttpError, Peer, proxy};
 use crate::effects::http::TransportFault;
@@ -56,7 +57,29 @@ impl Connection {
             let (config, resolver) = (CONNECTOR.config().clone(), SameThreadResolver::default());
             Agent::with_parts(config, CONNECTOR.clone(), resolver)
         });
-        (Self(Some(agent.clone())), Client(agent))
+        (
+            Self(Some(agent.clone())),
+            Client {
+                agent,
+                uses_proxies: true,
+            },
+        )
+    }
+
+    /// For plain HTTP over the streams that `dial` opens. None is reused.
+    pub fn through(dial: Dial) -> (Self, Client) {
+        let agent = Agent::with_parts(
+            CONNECTOR.config().clone(),
+            Dialler(dial),
+            SameThreadResolver::default(),
+        );
+        (
+            Self(None),
+            Client {
+                agent,
+                uses_proxies: false,
+            },
+        )
     }
 
     pub fn keep_for_reuse(&mut self) {
@@ -72,16 +95,23 @@ impl Drop for Connection {
     }
 }
 
-pub struct Client(Agent);
+pub struct Client {
+    agent: Agent,
+    uses_proxies: bool,
+}
 
 impl Client {
     /// Blocks until the reply's head is in.
-    pub fn post(
+    pub fn send(
         &self,
-        request: Request<String>,
+        request: Request<impl AsSendBody>,
         idle_timeout: Duration,
     ) -> Result<Incoming, HttpError> {
-        let proxy = proxy::choose(request.uri()).map_err(TransportFault::permanent)?;
+        let proxy = self
+            .uses_proxies
+            .then(|| proxy::choose(request.uri()))
+            .transpose();
+        let proxy = proxy.map_err(TransportFault::permanent)?.flatten();
         let mut name = server_of(request.uri());
         if let Some(proxy) = &proxy {
             name += &format!(" (through the proxy {}:{})", proxy.host(), proxy.port());
@@ -89,13 +119,13 @@ impl Client {
         let peer = Peer { name, idle_timeout };
         let limit = Some(idle_timeout.min(MAX_IDLE_TIMEOUT));
         let request = self
-            .0
+            .agent
             .configure_request(request)
             .proxy(proxy)
             .timeout_per_read(limit)
             .timeout_per_write(limit)
             .build();
-        match self.0.run(request) {
+        match self.agent.run(request) {
             Ok(response) => Ok(Incoming { response, peer }),
             Err(error) => Err(peer.explain(error)),
         }

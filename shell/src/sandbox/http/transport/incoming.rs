@@ -17,7 +17,7 @@ const MAX_REPLY_BYTES: u64 = 64 << 20;
 const MAX_STREAM_BYTES: u64 = 256 << 20;
 
 pub struct Incoming {
-    pub(super) response: Response<Body>,
+    pub response: Response<Body>,
     pub(super) peer: Peer,
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod connector;
+mod dialled;
 mod incoming;
 mod proxy;
 

@@ -1,14 +1,21 @@
 //! Answers one request: live, live and recorded, or from a recording.
 
-use std::fs::File;
+mod brief;
+mod config;
 
+use std::path::Path;
+use std::sync::Arc;
+
+use self::brief::Brief;
+pub use self::config::{read_config, unloadable};
 use crate::deadline::Deadline;
 use crate::failure::{self, ErrorCode, Failure};
+use crate::grading::Checks;
+use crate::image::Cache;
 use crate::replay::RecordingStore;
 use crate::run::{self, CompletedRun, Keep, Settings};
 use crate::task::Task;
-use crate::wire::{ConfigSource, MAX_CONFIG_BYTES, Request, Response};
-use crate::{paths, text};
+use crate::wire::{ConfigSource, Request, Response};
 
 pub enum Recordings {
     None,
@@ -19,6 +26,8 @@ pub enum Recordings {
 pub struct Service {
     pub settings: Settings,
     pub recordings: Recordings,
+    /// For the images that requests name.
+    pub cache: Cache,
 }
 
 impl Service {
@@ -38,16 +47,16 @@ impl Service {
         deadline: Deadline,
         label: Option<String>,
     ) -> CompletedRun {
-        let metadata = request.metadata.clone();
+        let (metadata, schema) = (request.metadata.clone(), request.schema());
         failure::catch_panic(|| self.try_answer(request, deadline, label))
             .flatten()
-            .unwrap_or_else(|failure| Response::failed(failure, metadata).into())
+            .unwrap_or_else(|failure| Response::failed(failure, metadata).in_schema(schema).into())
     }
 
     fn try_answer(
         &self,
         request: Request,
-        deadline: Deadline,
+        mut deadline: Deadline,
         label: Option<String>,
     ) -> Result<CompletedRun, Failure> {
         let Request {
@@ -55,9 +64,10 @@ impl Service {
             user_input,
             max_turns,
             metadata,
+            extras,
         } = request;
         let (config, config_path) = match config {
-            ConfigSource::Inline(text) => (inline_config(&text)?, None),
+            ConfigSource::Inline(text) => (config::inline_config(&text)?, None),
             ConfigSource::Path(path) => (read_config(&path, &deadline)?, Some(path)),
         };
         let task = Task {
@@ -68,21 +78,33 @@ impl Service {
             metadata,
             overlay: true,
             label,
+            extras: extras.map(Arc::new),
             ..Task::default()
         };
         if let Recordings::Replay(store) = &self.recordings {
-            return Ok(store
-                .replay(&task, deadline, self.settings.ceilings)?
-                .into());
+            return Ok(store.replay(&task, deadline, &self.settings)?.into());
         }
-        let mut completed = run::execute(&task, &self.settings, deadline);
+        let (mut completed, checks) = match &task.extras {
+            // An image that a flag names is unpacked before the deadline starts, and so is this one.
+            Some(extras) => deadline
+                .pausing(|| {
+                    Brief::read(extras, task.label.as_deref(), &self.settings, &self.cache)
+                })?
+                .carry_out(&task, deadline),
+            None => (
+                run::execute(&task, &self.settings, deadline),
+                Checks::default(),
+            ),
+        };
+        let add_findings = |bundle: &Path| brief::store(&completed.response, &checks, bundle);
         let own = completed.response.error.as_ref();
         // A host fault says nothing of the request, and would displace a good recording.
         if let (Recordings::Record(store), Some(trace)) = (&self.recordings, &completed.trace)
             && !own.is_some_and(Failure::is_host_fault)
-            && let Err(error) = store.record(&task, trace)
+            && let Err(error) = store.record(&task, trace, add_findings)
         {
             completed.response.error = Some(unrecordable(&error, own));
+            completed.response.was_stopped = false;
         }
         Ok(completed)
     }
@@ -102,35 +124,4 @@ fn unrecordable(error: &anyhow::Error, own: Option<&Failure>) -> Failure {
         .message
         .extend(own.map(|own| format!(" (the run ended with {own})")));
     failure
-}
-
-pub fn unloadable(cause: &str) -> Failure {
-    Failure::new(ErrorCode::ConfigLoad, format!("config load: {cause}"))
-}
-
-fn inline_config(text: &str) -> Result<String, Failure> {
-    if text.len() > MAX_CONFIG_BYTES {
-        return Err(unloadable(&format!(
-            "config_inline is over the limit of {} MiB",
-            MAX_CONFIG_BYTES >> 20
-        )));
-    }
-    Ok(text::unix_lines(text))
-}
-
-pub fn read_config(name: &str, deadline: &Deadline) -> Result<String, Failure> {
-    let path = paths::expand_home(name);
-    let is_regular = path.is_file();
-    let read = move || text::read(File::open(path)?, MAX_CONFIG_BYTES);
-    // Opening a pipe blocks until someone writes to it.
-    let read = if is_regular {
-        read()
-    } else {
-        deadline.race(read)?
-    };
-    read.map(|text| text::unix_lines(&text)).or_else(|error| {
-        let what = format!("cannot read {name}");
-        Failure::check_host(&what, &error)?;
-        Err(unloadable(&format!("{what}: {error}")))
-    })
 }

@@ -1,0 +1,51 @@
+//! From the WIT's types to the engine's own.
+
+use nexus_contract::events::{AskedCall, Image, Part, PastCall, PastReply, Said};
+
+use super::bindings::nexus::engine::protocol as wit;
+use super::{ErrorCode, Failure};
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: String) -> Self {
+        Self {
+            code,
+            message,
+            retryable: None,
+        }
+    }
+}
+
+impl From<wit::Message> for Said {
+    fn from(message: wit::Message) -> Self {
+        match message {
+            wit::Message::System(text) => Self::System(text),
+            wit::Message::User(parts) => Self::User(parts.into_iter().map(Part::from).collect()),
+            wit::Message::Assistant(wit::PastReply { text, calls }) => Self::Assistant(PastReply {
+                text,
+                calls: calls.into_iter().map(PastCall::from).collect(),
+            }),
+        }
+    }
+}
+
+impl From<wit::Part> for Part {
+    fn from(part: wit::Part) -> Self {
+        match part {
+            wit::Part::Text(text) => Self::Text(text),
+            wit::Part::Image(wit::Image { url, detail }) => Self::Image(Image { url, detail }),
+        }
+    }
+}
+
+impl From<wit::PastCall> for PastCall {
+    fn from(past: wit::PastCall) -> Self {
+        Self {
+            call: AskedCall {
+                id: past.id,
+                name: past.name,
+                arguments: past.arguments,
+            },
+            result: past.result,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Takes a harness through a recorded session: it reads the same lines, so its tools run again.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::cursor::compare::first_difference;
+use crate::deadline::Deadline;
+use crate::effects::harness::{Ask, Hear, Reply};
+use crate::effects::waiting::PendingId;
+use crate::effects::{Effect, EffectRecord};
+use crate::failure::{ErrorCode, Failure};
+use crate::journal::Line;
+use crate::sandbox::Harness;
+
+/// An error comes with the index of the line that was not reached.
+pub fn play_back(
+    lines: &[Line],
+    harness: &Harness,
+    name: &str,
+    deadline: Deadline,
+) -> Result<(), (usize, Failure)> {
+    let (mut link, mut tickets) = (harness.link(), BTreeMap::new());
+    for (index, line) in lines.iter().enumerate() {
+        let diverged = |how: &str| {
+            let message = format!(
+                "replay diverged from {name} at journal line {}: {how}",
+                line.seq
+            );
+            Failure::new(ErrorCode::RunFailed, message)
+        };
+        let mut play = || match line.kind.as_str() {
+            Ask::KIND => {
+                let asked: EffectRecord<Ask, PendingId> = line
+                    .parse()
+                    .map_err(|_| diverged("the line is malformed"))?;
+                tickets.insert(asked.result, link.ask(&asked.call)?);
+                Ok(())
+            }
+            Hear::KIND => {
+                let heard: EffectRecord<Hear, Reply> = line
+                    .parse()
+                    .map_err(|_| diverged("the line is malformed"))?;
+                let ticket = tickets
+                    .remove(&heard.call.asked)
+                    .ok_or_else(|| diverged("nothing was asked"))?;
+                let now = link.await_reply(&ticket, deadline)?;
+                let subject = ticket.as_deref().unwrap_or("the answer");
+                match first_difference(&compared(heard.result), &compared(now)) {
+                    Some(how) => Err(diverged(&format!(
+                        "in the harness's reply to {subject}, {how}"
+                    ))),
+                    None => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        };
+        play().map_err(|failure| (index, failure))?;
+    }
+    Ok(())
+}
+
+fn compared(reply: Reply) -> Value {
+    let (kind, is_error, content) = match reply {
+        Reply::Output(output) => ("tool_result", false, output.into()),
+        Reply::Failure(output) => ("tool_result", true, output.into()),
+        Reply::User(parts) => ("user", false, json!(parts)),
+        Reply::End => ("end", false, Value::Null),
+    };
+    json!({ "type": kind, "is_error": is_error, "content": content })
+}

@@ -1,0 +1,208 @@
+//! The changes as a patch that `git apply` takes.
+
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use nexus_contract::secrets::Secrets;
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use similar::{ChangeTag, TextDiff};
+
+use super::version::{Version, as_text};
+use super::{Environment, Sides};
+use crate::deadline::Deadline;
+use crate::wire::Changes;
+
+const MAX_DIFF_BYTES: usize = 8 << 20;
+/// So that one generated file does not crowd out the rest.
+const MAX_BYTES_PER_FILE: usize = 2 << 20;
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
+const MAX_FILES: usize = 10_000;
+const PATIENCE: Duration = Duration::from_secs(30);
+/// After this, a file's diff is still right, but may be longer than it need be.
+const PATIENCE_PER_FILE: Duration = Duration::from_secs(2);
+const CONTEXT_LINES: usize = 3;
+
+const LINK: u32 = 0o120_000;
+const BASE85: &[u8; 85] =
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+const BYTES_PER_BASE85_LINE: usize = 52;
+
+impl Environment {
+    /// A file is in the patch whole or not at all, so what there is always applies.
+    pub fn changes(&mut self, secrets: &Secrets) -> Changes {
+        let mut changes = Changes::default();
+        let saw_all = self.visit_changes(Deadline::after(PATIENCE), &mut |path, files| {
+            if changes.files.len() == MAX_FILES {
+                return ControlFlow::Break(());
+            }
+            let room = (MAX_DIFF_BYTES - changes.diff.len()).min(MAX_BYTES_PER_FILE);
+            let name = secrets.scrub(&path.to_string_lossy()).into_owned();
+            match patch(path, &files, secrets).filter(|patch| patch.len() <= room) {
+                Some(patch) if patch.is_empty() => return ControlFlow::Continue(()),
+                Some(patch) => changes.diff += &patch,
+                None => changes.omitted.push(name.clone()),
+            }
+            changes.files.push(name);
+            ControlFlow::Continue(())
+        });
+        changes.complete = saw_all && changes.omitted.is_empty();
+        changes
+    }
+}
+
+/// A file as git sees it.
+#[derive(PartialEq)]
+struct Blob {
+    mode: u32,
+    content: Vec<u8>,
+}
+
+impl Blob {
+    fn of(file: &Version) -> Option<Self> {
+        let mode = match file.mode() & 0o100 {
+            _ if file.is_link() => LINK,
+            0 => 0o100_644,
+            _ => 0o100_755,
+        };
+        let content = file.content(MAX_COMPARED_BYTES)?;
+        Some(Self { mode, content })
+    }
+
+    fn id(blob: Option<&Self>) -> String {
+        let Some(Self { content, .. }) = blob else {
+            return "0".repeat(40);
+        };
+        let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+        hash.update(format!("blob {}\0", content.len()).as_bytes());
+        hash.update(content);
+        hex::encode(hash.finish())
+    }
+}
+
+/// `None` if the file cannot be read, or if its patch would show a key.
+fn patch(path: &Path, files: &Sides<Version>, secrets: &Secrets) -> Option<String> {
+    let [old, new] = files.each_ref().map(|file| match file {
+        Some(file) => Blob::of(file).map(Some),
+        None => Some(None),
+    });
+    let (old, new) = (old?, new?);
+    let patch = match (&old, &new) {
+        _ if old == new => String::new(),
+        (Some(old), Some(new)) if (old.mode == LINK) != (new.mode == LINK) => {
+            section(path, Some(old), None)? + &section(path, None, Some(new))?
+        }
+        _ => section(path, old.as_ref(), new.as_ref())?,
+    };
+    let encoded = new.iter().filter(|new| as_text(&new.content).is_none());
+    let mut shown = encoded
+        .map(|new| String::from_utf8_lossy(&new.content))
+        .chain([patch.as_str().into()]);
+    shown
+        .all(|text| secrets.scrub(&text) == text)
+        .then(|| patch.clone())
+}
+
+fn section(path: &Path, old: Option<&Blob>, new: Option<&Blob>) -> Option<String> {
+    let [from, to] = ["a", "b"].map(|prefix| quoted(&Path::new(prefix).join(path)));
+    let mut text = format!("diff --git {from} {to}\n");
+    let mut kept_mode = String::new();
+    match [old, new].map(|blob| blob.map(|blob| blob.mode)) {
+        [None, Some(mode)] => text += &format!("new file mode {mode:o}\n"),
+        [Some(mode), None] => text += &format!("deleted file mode {mode:o}\n"),
+        [Some(old), Some(new)] if old != new => {
+            text += &format!("old mode {old:o}\nnew mode {new:o}\n")
+        }
+        [mode, _] => kept_mode = format!(" {:o}", mode?),
+    }
+    let [before, after] = [old, new].map(|blob| blob.map_or(&[][..], |blob| &blob.content));
+    if before != after || old.is_none() || new.is_none() {
+        text += &format!("index {}..{}{kept_mode}\n", Blob::id(old), Blob::id(new));
+    }
+    match (as_text(before), as_text(after)) {
+        _ if before == after => {}
+        (Some(before), Some(after)) => {
+            let [from, to] = [old.map(|_| from), new.map(|_| to)]
+                .map(|name| name.unwrap_or_else(|| "/dev/null".to_owned()));
+            text += &format!("--- {from}\n+++ {to}\n");
+            text += &hunks(before, after);
+        }
+        _ => text += &literal(after)?,
+    }
+    Some(text)
+}
+
+/// As a C string, unless every byte is plain.
+fn quoted(path: &Path) -> String {
+    let spell = |byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", char::from(*byte)),
+        b' '..=b'~' => char::from(*byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let name: String = path.as_os_str().as_bytes().iter().map(spell).collect();
+    if name.contains(['\\', ' ']) {
+        format!("\"{name}\"")
+    } else {
+        name
+    }
+}
+
+fn hunks(before: &str, after: &str) -> String {
+    // The library would end a line at a lone carriage return too, and git does not.
+    let [before, after] =
+        [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let diff = TextDiff::configure()
+        .timeout(PATIENCE_PER_FILE)
+        .diff_slices(&before, &after);
+    let mut text = String::new();
+    // Each hunk's place in the new file follows from the hunks before it.
+    let mut growth = 0;
+    for hunk in diff.grouped_ops(CONTEXT_LINES) {
+        let lines: Vec<_> = hunk.iter().flat_map(|op| diff.iter_changes(op)).collect();
+        let count = |absent| lines.iter().filter(|line| line.tag() != absent).count();
+        let (old_count, new_count) = (count(ChangeTag::Insert), count(ChangeTag::Delete));
+        let start = lines
+            .iter()
+            .find_map(similar::Change::old_index)
+            .unwrap_or_default();
+        let range =
+            |start: usize, count: usize| format!("{},{count}", start + usize::from(count > 0));
+        text += &format!(
+            "@@ -{} +{} @@\n",
+            range(start, old_count),
+            range(start.saturating_add_signed(growth), new_count)
+        );
+        growth += new_count.cast_signed() - old_count.cast_signed();
+        for line in lines {
+            text += &format!("{}{}", line.tag(), line.value());
+            if !line.value().ends_with('\n') {
+                text += "\n\\ No newline at end of file\n";
+            }
+        }
+    }
+    text
+}
+
+/// The whole new content, deflated and in git's base 85.
+fn literal(content: &[u8]) -> Option<String> {
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(content).ok()?;
+    let mut text = format!("GIT binary patch\nliteral {}\n", content.len());
+    for line in encoder.finish().ok()?.chunks(BYTES_PER_BASE85_LINE) {
+        // The letters count the line's bytes, from `A` for 1.
+        text.push(BASE85[line.len() + 9].into());
+        for group in line.chunks(4) {
+            let mut padded = [0; 4];
+            padded[..group.len()].copy_from_slice(group);
+            let number = u32::from_be_bytes(padded);
+            let digit = |place| char::from(BASE85[(number / 85_u32.pow(place) % 85) as usize]);
+            text.extend((0..5).rev().map(digit));
+        }
+        text.push('\n');
+    }
+    Some(text + "\n")
+}

@@ -1,0 +1,191 @@
+//! What a config may give a server, and where it may look for one.
+
+use std::collections::BTreeMap;
+
+use ureq::http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::web::Site;
+use crate::effects::grants::{Grant, Refusal};
+use crate::effects::mcp::{self, Templates, Transport};
+use crate::env::variable;
+use crate::sandbox::Capabilities;
+use crate::sandbox::http::{Address, MODEL_KEY_VARIABLES};
+
+const LOOPBACK_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"];
+
+/// A server whose grants are all there, with its variables filled in.
+#[derive(Clone)]
+pub enum Granted {
+    Program(Program),
+    Streamable(Site),
+    Sse(Site),
+}
+
+#[derive(Clone)]
+pub struct Program {
+    pub words: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Destination {
+    Program,
+    Header,
+}
+
+struct Review<'a> {
+    capabilities: &'a mut Capabilities,
+    refusals: Vec<Refusal>,
+}
+
+impl Granted {
+    pub fn check(
+        transport: &Transport,
+        capabilities: &mut Capabilities,
+    ) -> Result<Self, Vec<Refusal>> {
+        let mut review = Review {
+            capabilities,
+            refusals: Vec::new(),
+        };
+        let granted = match transport {
+            Transport::Stdio(program) => review.program(program).map(Self::Program),
+            Transport::Http(address) => review.site(address).map(Self::Streamable),
+            Transport::Sse(address) => review.site(address).map(Self::Sse),
+        };
+        match granted {
+            Ok(granted) if review.refusals.is_empty() => return Ok(granted),
+            Ok(_) => {}
+            Err(refusal) => review.refusals.push(refusal),
+        }
+        Err(review.refusals)
+    }
+}
+
+impl Review<'_> {
+    fn program(&mut self, program: &mcp::Program) -> Result<Program, Refusal> {
+        let variables = BTreeMap::from_iter(self.fill_all(&program.env, Destination::Program));
+        let is_usable = |name: &String, value: &String| {
+            !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
+        };
+        if let Some((name, _)) = variables
+            .iter()
+            .find(|(name, value)| !is_usable(name, value))
+        {
+            return Err(Refusal::Failed(format!(
+                "env: {name:?} cannot be a variable"
+            )));
+        }
+        let words = [&program.command]
+            .into_iter()
+            .chain(&program.args)
+            .cloned()
+            .collect();
+        Ok(Program { words, variables })
+    }
+
+    fn site(&mut self, mcp::Address { url, headers }: &mcp::Address) -> Result<Site, Refusal> {
+        let Address { host, port, .. } = Address::parse("url", url)?;
+        let Capabilities { policy, mcp, .. } = &self.capabilities;
+        let is_inside = policy.image.is_some()
+            && mcp.task_urls.contains(url)
+            && url.starts_with("http://")
+            && LOOPBACK_NAMES.contains(&host.as_str());
+        if !is_inside && !policy.admits_server(&host, port) {
+            self.refusals
+                .push(Refusal::Ungranted(Grant::Net(format!("{host}:{port}"))));
+        }
+        let header = |(name, value): (String, String)| {
+            let parsed = HeaderName::try_from(&name)
+                .ok()
+                .zip(HeaderValue::try_from(value).ok());
+            parsed.ok_or_else(|| {
+                Refusal::Failed(format!(
+                    "headers: {name:?} or its value cannot be in a header"
+                ))
+            })
+        };
+        let headers = self
+            .fill_all(headers, Destination::Header)
+            .into_iter()
+            .map(header);
+        Ok(Site {
+            url: url.clone(),
+            headers: headers.collect::<Result<HeaderMap, _>>()?,
+            inner_port: is_inside.then_some(port),
+        })
+    }
+
+    fn fill_all(&mut self, templates: &Templates, destination: Destination) -> Templates {
+        let fill =
+            |(name, template): &(String, String)| (name.clone(), self.fill(template, destination));
+        templates.iter().map(fill).collect()
+    }
+
+    /// Replaces `${NAME}`, and `${NAME:-default}` as Harbor has it. Other text stays.
+    fn fill(&mut self, mut rest: &str, destination: Destination) -> String {
+        let mut filled = String::new();
+        while let Some((before, opened)) = rest.split_once("${") {
+            filled += before;
+            let (inside, after) = opened.split_once('}').unwrap_or_default();
+            let (name, default) = inside
+                .split_once(":-")
+                .map_or((inside, None), |(name, default)| (name, Some(default)));
+            let is_word = name
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            if is_word && name.starts_with(|first: char| !first.is_ascii_digit()) {
+                match self.value_of(name, destination, default) {
+                    Ok(value) => filled += &value,
+                    Err(refusal) => self.refusals.push(refusal),
+                }
+                rest = after;
+            } else {
+                filled += "${";
+                rest = opened;
+            }
+        }
+        filled + rest
+    }
+
+    fn value_of(
+        &mut self,
+        name: &str,
+        destination: Destination,
+        default: Option<&str>,
+    ) -> Result<String, Refusal> {
+        let Capabilities {
+            policy, reporter, ..
+        } = &mut self.capabilities;
+        let is_among = |granted: &[String]| granted.iter().any(|it| it == name);
+        let is_granted_key = destination == Destination::Header && is_among(&policy.key_variables);
+        let value = variable(name);
+        if is_granted_key {
+            // The operator has let configs send it to a granted server.
+        } else if MODEL_KEY_VARIABLES.contains(&name) || is_among(&policy.key_variables) {
+            return Err(Refusal::Failed(format!(
+                "${{{name}}} is a key of the operator's, which no such server gets"
+            )));
+        } else if !policy.allow_all && !is_among(&policy.command_variables) {
+            let grant = match destination {
+                Destination::Program => Grant::Env,
+                Destination::Header => Grant::KeyEnv,
+            };
+            return default
+                .map(String::from)
+                .ok_or_else(|| Refusal::Ungranted(grant(name.to_owned())));
+        } else if value
+            .as_ref()
+            .is_some_and(|value| policy.secrets().is_key(value))
+        {
+            return Err(Refusal::Failed(format!(
+                "${{{name}}} holds a key of the operator's, which no such server gets"
+            )));
+        }
+        Ok(value.or(default.map(String::from)).unwrap_or_else(|| {
+            reporter.warn(&format!(
+                "{name} is not set, so an MCP server gets nothing in place of ${{{name}}}"
+            ));
+            String::new()
+        }))
+    }
+}

@@ -1,0 +1,107 @@
+//! What is known of a server's conduct, to limit a flood and to explain a failure.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::failure::Failure;
+use crate::text;
+
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// What a server may send between one of the engine's requests and the next.
+const ALLOWANCE_BYTES: usize = 64 << 20;
+const KEPT_STDERR_BYTES: usize = 2048;
+
+#[derive(Clone, Default)]
+pub struct Watch(Arc<Mutex<Conduct>>);
+
+#[derive(Default)]
+struct Conduct {
+    received_bytes: usize,
+    /// Why it will never answer again.
+    downfall: Option<String>,
+    host_fault: Option<Failure>,
+    last_noise: Option<String>,
+    has_told_of_noise: bool,
+    stderr: Vec<u8>,
+}
+
+impl Watch {
+    fn conduct(&self) -> MutexGuard<'_, Conduct> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn begin_request(&self) {
+        self.conduct().received_bytes = 0;
+    }
+
+    pub fn admit(&self, bytes: usize) -> Result<(), String> {
+        let mut conduct = self.conduct();
+        conduct.received_bytes += bytes;
+        if conduct.received_bytes > ALLOWANCE_BYTES {
+            return Err(format!(
+                "it flooded the connection, past the limit of {} MiB for a request",
+                ALLOWANCE_BYTES >> 20
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn note_downfall(&self, cause: String) {
+        self.conduct().downfall.get_or_insert(cause);
+    }
+
+    pub fn has_fallen(&self) -> bool {
+        self.conduct().downfall.is_some()
+    }
+
+    pub fn note_host_fault(&self, fault: Failure) {
+        self.conduct().host_fault.get_or_insert(fault);
+    }
+
+    pub fn note_noise(&self, noise: &[u8]) {
+        let start = String::from_utf8_lossy(&noise[..noise.len().min(KEPT_STDERR_BYTES)]);
+        self.conduct().last_noise = Some(text::clip(start.trim()));
+    }
+
+    /// Gives it only once.
+    pub fn take_first_noise(&self) -> Option<String> {
+        let mut conduct = self.conduct();
+        let noise = conduct
+            .last_noise
+            .clone()
+            .filter(|_| !conduct.has_told_of_noise);
+        conduct.has_told_of_noise |= noise.is_some();
+        noise
+    }
+
+    pub fn note_stderr(&self, bytes: &[u8]) {
+        let stderr = &mut self.conduct().stderr;
+        stderr.extend(bytes);
+        stderr.drain(..stderr.len().saturating_sub(KEPT_STDERR_BYTES));
+    }
+
+    /// `symptom` is what the client saw. The error is a fault of this machine.
+    pub fn explain(&self, symptom: String) -> Result<String, Failure> {
+        let conduct = self.conduct();
+        if let Some(fault) = &conduct.host_fault {
+            return Err(fault.clone());
+        }
+        let mut account = conduct.downfall.clone().unwrap_or(symptom);
+        if let Some(noise) = &conduct.last_noise {
+            account += &format!("; it sent {noise:?}, which is no JSON-RPC message");
+        }
+        let stderr = String::from_utf8_lossy(&conduct.stderr);
+        // Node ends a crash with its version, so one line would not do.
+        let mut last_lines: Vec<_> = stderr
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .rev()
+            .take(3)
+            .collect();
+        last_lines.reverse();
+        if !last_lines.is_empty() {
+            account += &format!("; its stderr ended with {:?}", last_lines.join("\n"));
+        }
+        Ok(account)
+    }
+}

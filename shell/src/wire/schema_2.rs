@@ -1,0 +1,168 @@
+//! The response of schema 2.
+
+use nexus_contract::ending::Ending;
+use nexus_contract::events::Halted;
+use nexus_contract::tally::ListedCall;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Response, Schema};
+use crate::failure::{ErrorCode, Failure};
+
+/// What schema 2 adds, beyond what the tally of a run has.
+#[derive(Default)]
+pub struct Extension {
+    pub findings: Findings,
+    /// `None` if no session began.
+    pub trajectory: Option<Box<RawValue>>,
+}
+
+/// What is found once the agent has gone. A recording stores it, since a replay has no workspace.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    pub checks: Vec<CheckResult>,
+    pub changes: Changes,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckResult {
+    pub kind: String,
+    pub pass: bool,
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changes {
+    pub files: Vec<String>,
+    pub diff: String,
+    /// Those of `files` that `diff` leaves out.
+    pub omitted: Vec<String>,
+    /// Whether `diff` holds every change.
+    pub complete: bool,
+}
+
+impl Default for Changes {
+    fn default() -> Self {
+        Self {
+            files: Vec::new(),
+            diff: String::new(),
+            omitted: Vec::new(),
+            complete: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum StopReason {
+    Answered,
+    Truncated,
+    MaxTurns,
+    Halted,
+    Ended,
+    Limit,
+    Error,
+}
+
+#[derive(Serialize)]
+pub(super) struct View<'a> {
+    schema: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<&'a str>,
+    final_assistant_message: &'a str,
+    tool_calls: &'a [ListedCall],
+    tokens: Tokens,
+    latency_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<&'a RawValue>,
+    error: Option<Error<'a>>,
+    stop_reason: StopReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    halted_by: Option<&'a str>,
+    cost_usd: Option<f64>,
+    checks: &'a [CheckResult],
+    changes: &'a Changes,
+    trajectory: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+struct Tokens {
+    input: u64,
+    output: u64,
+    cached: u64,
+    reasoning: u64,
+}
+
+#[derive(Serialize)]
+struct Error<'a> {
+    code: ErrorCode,
+    message: &'a str,
+    retryable: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn of(response: &'a Response, extension: &'a Extension) -> Self {
+        let (stop_reason, halted_by) = response.stop_reason();
+        Self {
+            schema: Schema::Two as u32,
+            session_id: response.session_id.as_deref(),
+            final_assistant_message: &response.final_assistant_message,
+            tool_calls: &response.tool_calls,
+            tokens: Tokens {
+                input: response.tokens.input,
+                output: response.tokens.output,
+                cached: response.bill.usage.cached_tokens,
+                reasoning: response.bill.usage.reasoning_tokens,
+            },
+            latency_ms: response.latency_ms,
+            metadata: response.metadata.as_deref(),
+            error: response.error.as_ref().map(|failure| Error {
+                code: failure.code,
+                message: &failure.message,
+                retryable: response.may_pass(failure),
+            }),
+            stop_reason,
+            halted_by,
+            cost_usd: response.bill.cost_usd(),
+            checks: &extension.findings.checks,
+            changes: &extension.findings.changes,
+            trajectory: extension.trajectory.as_deref(),
+        }
+    }
+}
+
+impl Response {
+    fn stop_reason(&self) -> (StopReason, Option<&str>) {
+        let reason = match (&self.error, &self.ending) {
+            (Some(failure), _) if self.met_limit(failure) => StopReason::Limit,
+            (Some(_), _) => StopReason::Error,
+            (None, Ending::Halted(halted)) => match halted.by.as_str() {
+                Halted::BY_MAX_TURNS => StopReason::MaxTurns,
+                Halted::BY_HARNESS => StopReason::Ended,
+                gate => return (StopReason::Halted, Some(gate)),
+            },
+            (None, Ending::Truncated) => StopReason::Truncated,
+            (None, Ending::Answered | Ending::Faulted { .. }) => StopReason::Answered,
+        };
+        (reason, None)
+    }
+
+    fn met_limit(&self, failure: &Failure) -> bool {
+        match failure.code {
+            ErrorCode::Timeout => !failure.is_signal(),
+            ErrorCode::RunFailed => self.was_stopped && !failure.is_host_fault(),
+            _ => false,
+        }
+    }
+
+    /// Whether its cause lies in the moment, and not in the request.
+    fn may_pass(&self, failure: &Failure) -> bool {
+        let is_providers = failure.code == ErrorCode::RunFailed
+            && !self.was_stopped
+            && matches!(self.ending, Ending::Faulted { is_transient: true });
+        is_providers || failure.is_host_fault() || failure.is_signal() || failure.is_deadline()
+    }
+}
