@@ -18,6 +18,7 @@ mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
 mod image;
+mod session;
 #[path = "../support/task.rs"]
 #[allow(dead_code)]
 mod task;
@@ -41,12 +42,13 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 10] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("grading", grading::trials),
         ("single", single),
+        ("session", session::calls),
         ("batch", batch),
         ("waiting", waiting),
         ("deadline", deadline),

@@ -102,8 +102,10 @@ pub fn medians<const N: usize>(rounds: usize, works: [Work; N]) -> [f64; N] {
             .zip(&mut times)
             .for_each(|(work, times)| times.push(measure(work).ms));
     }
-    times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    })
+    times.map(median)
+}
+
+pub fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
 }

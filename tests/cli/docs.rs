@@ -25,6 +25,27 @@ fn the_readme_example_uses_tools_and_needs_no_key() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn the_graded_example_passes_its_checks() {
+    let lab = Lab::new();
+    let request = lab
+        .import("docs/examples/graded-request.json", "request")
+        .read("request");
+    let response = lab
+        .finish(lab.spawn(&["eval", "--inspect-mode"], request))
+        .response();
+    let passed = |kind| json!({ "kind": kind, "pass": true, "message": "" });
+    assert_eq!(
+        response["checks"],
+        json!([passed("command"), passed("final_answer")])
+    );
+    assert_eq!(
+        (&response["changes"]["files"], &response["cost_usd"]),
+        (&json!(["jam.txt"]), &json!(0.0))
+    );
+}
+
 #[test]
 fn the_local_model_example_reaches_its_server() {
     let server = Server::start([Reply::says("Paris.")]);

@@ -17,6 +17,8 @@ mod image;
 mod lab;
 #[path = "../support/server.rs"]
 mod server;
+#[path = "../support/session.rs"]
+mod session;
 #[cfg(target_os = "linux")]
 #[path = "../support/task.rs"]
 mod task;
@@ -29,6 +31,8 @@ mod agents;
 mod assertions;
 mod batch;
 mod cases;
+#[cfg(target_os = "linux")]
+mod changes;
 mod clouds;
 #[cfg(target_os = "linux")]
 mod commands;
@@ -58,6 +62,11 @@ mod judge;
 mod keys;
 mod layers;
 mod limits;
+#[cfg(target_os = "linux")]
+mod mcp;
+#[cfg(target_os = "linux")]
+mod mcp_http;
+mod messages;
 mod model_proxies;
 mod models;
 mod overlap;
@@ -77,7 +86,11 @@ mod released;
 mod replay;
 mod replies;
 #[cfg(target_os = "linux")]
+mod request_places;
+mod schema_2;
+#[cfg(target_os = "linux")]
 mod seccomp;
+mod sessions;
 #[cfg(target_os = "linux")]
 mod signals;
 mod stale;
@@ -90,6 +103,7 @@ mod tasks;
 mod thinking;
 #[cfg(target_os = "linux")]
 mod toolchains;
+mod trajectories;
 mod untrusted;
 mod upgrades;
 #[cfg(target_os = "linux")]
@@ -101,6 +115,7 @@ mod prelude {
     pub use crate::agent::*;
     pub use crate::lab::*;
     pub use crate::server::*;
+    pub use crate::session::*;
     pub use crate::tiers::*;
     pub use crate::wire::*;
 }

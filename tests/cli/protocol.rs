@@ -23,7 +23,7 @@ fn schema_1_is_pinned() {
     let requests = [
         r#"{"schema":1,"config_path":"agent.yaml","config_inline":"","user_input":"Write.","max_turns":8,"metadata":{"case_id":"case-7"}}"#,
         r#"{"schema":1,"config_inline":"[]","user_input":"Write."}"#,
-        r#"{"schema":2}"#,
+        r#"{"schema":3}"#,
     ];
     let varying = regex::Regex::new(r#"("session_id":)"[0-9a-f]{32}"|(_ms":)\d+"#).unwrap();
     let exchanges = requests.map(|request| {
@@ -72,7 +72,7 @@ fn what_cannot_be_parsed_exits_2_and_names_the_cause() {
 #[test]
 fn a_broken_rule_exits_1_and_keeps_the_metadata() {
     for (field, value) in [
-        ("schema", json!(2)),
+        ("schema", json!(3)),
         ("schema", json!(null)),
         ("config_path", json!("too.yaml")),
         ("config_inline", json!("")),

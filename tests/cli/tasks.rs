@@ -360,7 +360,11 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     let table = [
         ("gpu", "environment.gpus = 1", "a GPU"),
         ("windows", "environment.os = 'Windows'", "another system"),
-        ("mcp", "[[environment.mcp_servers]]\nname = 'a'", "MCP"),
+        (
+            "mcp",
+            "[[environment.mcp_servers]]\nname = 'a'",
+            "needs a `name` and a `url`",
+        ),
         (
             "typo",
             "\n[agent]\ntimeout_sec = 'long'",

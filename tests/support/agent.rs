@@ -86,6 +86,16 @@ impl Agent {
         self.asked("Check the pantry.")
     }
 
+    /// A request of schema 2, with these fields added or replaced.
+    pub fn request_with(&self, fields: Value) -> Value {
+        let mut request = self.request();
+        request["schema"] = 2.into();
+        for (key, value) in fields.as_object().unwrap() {
+            request[key] = value.clone();
+        }
+        request
+    }
+
     pub fn asked(&self, input: &str) -> Value {
         json!({ "schema": 1, "config_inline": self.0.to_string(), "user_input": input })
     }

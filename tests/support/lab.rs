@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -244,10 +245,15 @@ impl Lab {
     /// Records a run into `tapes`. Its replay, with no variables, must print the same bytes.
     #[track_caller]
     pub fn replayed(&self, flags: &[&str], agent: &Agent) -> Ran {
+        self.replayed_request(flags, &agent.request())
+    }
+
+    #[track_caller]
+    pub fn replayed_request(&self, flags: &[&str], request: &Value) -> Ran {
         drop(fs::remove_dir_all(self.path("tapes")));
-        let ran = self.run(&[flags, &["--record=tapes"]].concat(), agent);
+        let ran = self.inspect(&[flags, &["--record=tapes"]].concat(), request);
         let tapes = format!("--replay={}", self.path("tapes").display());
-        let again = Self::new().run(&[&tapes], agent);
+        let again = Self::new().inspect(&[&tapes], request);
         assert_eq!(again.stdout, ran.stdout, "{again}");
         ran
     }
@@ -352,6 +358,21 @@ pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
         .for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
 }
 
+/// Checks a message of schema 2 against the JSON Schema in the docs.
+#[track_caller]
+pub fn assert_in_protocol(message: &Value) {
+    static SCHEMA: LazyLock<jsonschema::Validator> =
+        LazyLock::new(|| jsonschema::validator_for(&protocol_schema()).unwrap());
+    assert!(SCHEMA.is_valid(message), "{message:.3000}");
+}
+
+pub fn protocol_schema() -> Value {
+    serde_json::from_str(
+        &fs::read_to_string(repository().join("docs/protocol.schema.json")).unwrap(),
+    )
+    .unwrap()
+}
+
 pub struct Ran {
     pub status: i32,
     pub stdout: String,
@@ -389,6 +410,9 @@ impl Ran {
         );
         let response: Value = serde_json::from_str(&self.stdout).unwrap();
         assert_eq!(response["error"].is_null(), self.status == 0, "{self}");
+        if response["schema"] == 2 {
+            assert_in_protocol(&response);
+        }
         response
     }
 
