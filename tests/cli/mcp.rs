@@ -50,7 +50,7 @@ fn tools_and_resources_work_in_both_eras_and_replay_with_no_server() {
     let Some(lab) = lab() else { return };
     let table = [
         ("echo", json!({ "jars": 2 }), r#"{"jars": 2}"#),
-        ("fail", json!({}), "no such shelf\nERROR: the tool failed"),
+        ("fail", json!({}), "ERROR: no such shelf"),
         ("figures", json!({}), r#"{"jars":3}"#),
         (
             "mixed",
@@ -213,7 +213,12 @@ fn a_server_that_cannot_start_fails_the_boot_with_the_cause() {
     let table = [
         (
             json!({ "command": "no such; program" }),
-            &["exited 127", "no such; program", "not found"][..],
+            &[
+                "exited 127",
+                "no such; program",
+                "not found",
+                "--allow-read",
+            ][..],
         ),
         (
             script("echo out of jam >&2; exit 3"),

@@ -34,6 +34,12 @@ fn files_lie_over_the_workspace_and_tests_appear_only_to_checks() {
         );
         assert_eq!(response["changes"]["files"], json!(["jam.txt"]));
         assert_eq!(lab.read("project/jam.txt"), "plum\n");
+        assert_has(
+            lab.nexus(&["eval", "view", "tapes"]).stdout,
+            &["+pear", "sour"],
+        );
+        lab.inspect(&["--allow-read=project"], &request)
+            .warns(&["`tests` needs no grant"]);
     }
 }
 

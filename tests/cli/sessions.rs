@@ -143,9 +143,7 @@ fn gates_hold_for_a_harnesss_tools() {
     session.send(failure);
     let results = session.play(pantry).0.results().concat();
     assert!(
-        results.starts_with("Ask ")
-            && results.ends_with("ERROR: the tool failed")
-            && !results.contains("ada@"),
+        results.starts_with("ERROR: Ask ") && !results.contains("ada@"),
         "{results}"
     );
 }

@@ -146,6 +146,13 @@ fn released_recordings_export_with_every_call_and_token() {
             );
         }
     }
+    let count = |folder| {
+        lab.nexus(&["eval", "export", folder])
+            .stdout
+            .lines()
+            .count()
+    };
+    assert_eq!(count("."), count("released"));
     lab.write("none/a", "")
         .nexus(&["eval", "export", "none"])
         .exits(1)

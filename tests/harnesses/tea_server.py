@@ -3,12 +3,14 @@
 Usage: tea_server.py stdio|http|sse [--refuse-handshake]
 """
 
-import json
 import os
 import socket
 import sys
+from typing import Any
 
 import uvicorn
+from mcp import MCPError
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
@@ -62,14 +64,10 @@ def brew(tea: str, minutes: str) -> str:
     return f"Brew {tea} for {minutes} minutes."
 
 
-def refuse_first_request() -> None:
-    """The SDK keeps to the era of the first request that it reads, so it must not read this one."""
-    with open(0, "rb", buffering=0, closefd=False) as stdin:
-        request = json.loads(stdin.readline())
-    assert request["method"] == "initialize"
-    versions = {"supported": [MODERN], "requested": request["params"]["protocolVersion"]}
-    error = {"code": -32022, "message": "Unsupported protocol version", "data": versions}
-    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+async def refuse_handshake(context: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
+    if context.method == "initialize":
+        raise MCPError(-32601, "no handshake")
+    return await call_next(context)
 
 
 def modern_only(app: ASGIApp) -> ASGIApp:
@@ -87,7 +85,7 @@ def main() -> None:
     transport, refuses = sys.argv[1], "--refuse-handshake" in sys.argv
     if transport == "stdio":
         if refuses:
-            refuse_first_request()
+            server.middleware.append(refuse_handshake)
         server.run()
         return
     app = server.sse_app(sse_path="/mcp") if transport == "sse" else server.streamable_http_app()

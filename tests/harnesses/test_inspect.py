@@ -53,7 +53,7 @@ def verify_transcripts(log: EvalLog) -> None:
 
     refusal = japan.messages[3]
     assert isinstance(refusal, ChatMessageTool) and refusal.error
-    assert refusal.error.message.startswith("Japan is not in the atlas.\nError: ")
+    assert refusal.error.message == "Japan is not in the atlas."
 
 
 def test_an_eval_and_its_replay_have_the_same_scores_and_transcripts(model: Model) -> None:

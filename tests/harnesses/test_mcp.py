@@ -76,7 +76,7 @@ def test_a_server_works_live_and_is_not_needed_for_a_replay(model: Model, transp
     results = [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"]
     total, spilled, stock, caller, listed, read, menu, notes = results
     assert total == "5"
-    assert "the pot is empty\nError: " in spilled
+    assert spilled.startswith("Error: ") and "the pot is empty" in spilled
     assert json.loads(stock) == {"tea": "assam", "grams": 250}
     assert json.loads(caller) == {"version": version, "token": f"Bearer {TOKEN}"[::-1]}
     assert [resource["uri"] for resource in json.loads(listed)["resources"]] == ["tea://menu"]

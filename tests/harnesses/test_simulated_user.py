@@ -25,7 +25,7 @@ def live_scores(model: Model) -> object:
 def test_the_final_state_is_graded_live_and_in_a_replay(model: Model, live_scores: object) -> None:
     assert live_scores == {"delivered": True, "too-early": False}
     refusal, *results = [message["content"] for message in model.requests[4]["messages"] if message["role"] == "tool"]
-    assert refusal.startswith("There is no order a1.\nError: ")
+    assert refusal == "Error: There is no order a1."
     assert results == ["delivered", "refunded"]
     assert json.loads(python("refund_task.py", **REPLAY)) == live_scores
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+HEARD = []
 FLAW = sys.argv[1] if len(sys.argv) > 1 else ""
 TOOLS = ["echo", "peek", "fail", "figures", "mixed", "refuse", "hang", "exit", "flood", "a.b"]
 
@@ -47,6 +48,9 @@ def call(name, arguments):
 def answer(method, params):
     capabilities = {"tools": {}, "resources": {}, "prompts": {}}
     if FLAW == "current":
+        # As the official SDK's does, it keeps to the era of its first request.
+        if "initialize" in HEARD:
+            raise KeyError(method)
         if method == "server/discover":
             return {"supportedVersions": ["2026-07-28"], "capabilities": capabilities, "ttlMs": 0, "cacheScope": "private", "resultType": "complete"}
         assert params["_meta"]["io.modelcontextprotocol/protocolVersion"] == "2026-07-28"
@@ -80,6 +84,7 @@ for line in sys.stdin:
     request = json.loads(line)
     if "id" not in request:
         continue
+    HEARD.append(request["method"])
     try:
         result = answer(request["method"], request.get("params") or {})
     except KeyError:

@@ -239,6 +239,22 @@ impl Runtime {
         Ok(outcome)
     }
 
+    fn screen(&self, tool: &str, outcome: &mut ToolOutcome) -> Result<(), Halted> {
+        self.gates.screen_result(&mut outcome.output)?;
+        // Our own tools' errors are our own words.
+        if let Some(error) = &mut outcome.error
+            && self
+                .toolbox
+                .find(tool)
+                .is_some_and(|tool| tool.kind == ToolKind::Foreign)
+        {
+            let mut words = Text::given(std::mem::take(error));
+            self.gates.screen_result(&mut words)?;
+            (*error, _) = words.into_parts();
+        }
+        Ok(())
+    }
+
     fn journal_result(
         &self,
         context: &Context,
@@ -246,7 +262,7 @@ impl Runtime {
         number: u64,
         mut outcome: ToolOutcome,
     ) -> ToolOutcome {
-        if let Err(Halted { by, reason }) = self.gates.screen_result(&mut outcome.output) {
+        if let Err(Halted { by, reason }) = self.screen(&asked.name, &mut outcome) {
             outcome = ToolOutcome::failed(format!("{by} withheld the result: {reason}"));
         }
         let (output, given) = outcome.output.clone().into_parts();

@@ -113,12 +113,13 @@ impl ToolOutcome {
         }
     }
 
-    /// Another program's words are output, which the gates screen and a replay compares.
-    pub fn reported_failure(output: Text) -> Self {
-        Self {
-            output,
-            error: Some("the tool failed".to_owned()),
-        }
+    /// In another program's words, which may be none.
+    pub fn reported_failure(words: &str) -> Self {
+        Self::failed(if words.trim().is_empty() {
+            "the tool failed"
+        } else {
+            words
+        })
     }
 
     pub fn as_seen_by_model(&self) -> Cow<'_, str> {

@@ -113,7 +113,7 @@ impl From<Outcome> for ToolOutcome {
             output = Text::given(head).then_ours(&format!("\n[… {} bytes omitted …]", rest.len()));
         }
         if outcome.is_error {
-            Self::reported_failure(output)
+            Self::reported_failure(output.as_str())
         } else {
             Self::succeeded(output)
         }

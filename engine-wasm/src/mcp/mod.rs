@@ -60,7 +60,7 @@ impl Servers {
             Transport::Stdio(program) => {
                 let confinable = boot.prerequisites.describe_environment();
                 confinable.map_err(|cause| Invalid::new(key, cause))?;
-                [&[program.command.clone()], &program.args[..]]
+                [std::slice::from_ref(&program.command), &program.args[..]]
                     .concat()
                     .join(" ")
             }

@@ -163,10 +163,6 @@ impl ServerSettings {
             url: self.url,
             headers: self.headers.into_iter().collect(),
         };
-        let copied = self
-            .env_passthrough
-            .into_iter()
-            .map(|name| (name.clone(), format!("${{{name}}}")));
         let transport = match self.transport {
             TransportKind::Stdio if self.command.is_empty() && !address.url.is_empty() => {
                 return invalid("transport", "a `url` needs `transport: http`");
@@ -177,7 +173,8 @@ impl ServerSettings {
             TransportKind::Stdio => Transport::Stdio(Program {
                 command: self.command,
                 args: self.args,
-                env: self.env.into_iter().chain(copied).collect(),
+                env: self.env.into_iter().collect(),
+                passthrough: self.env_passthrough,
             }),
             TransportKind::Http => Transport::Http(address),
             TransportKind::Sse => Transport::Sse(address),

@@ -15,7 +15,7 @@ pub fn tool(declared: &HarnessTool) -> Tool {
             match call.context.ask_harness(&question, call.time_limit).await {
                 Some(HarnessReply::Output(output)) => Action::output(Text::given(output)),
                 Some(HarnessReply::Failure(cause)) => {
-                    Action::Done(ToolOutcome::reported_failure(Text::given(cause)))
+                    Action::Done(ToolOutcome::reported_failure(&cause))
                 }
                 Some(HarnessReply::User(_) | HarnessReply::End) => Action::End,
                 None => Action::OverTimeLimit(Text::default()),

@@ -13,6 +13,8 @@ use crate::folder::Folder;
 use crate::journal::Journal;
 use crate::{output, paths, trajectory};
 
+const MAX_DEPTH: usize = 64;
+
 #[derive(Args)]
 pub struct ExportOptions {
     /// A recording, a case, a kept session, or a folder of such
@@ -24,7 +26,7 @@ pub struct ExportOptions {
 pub fn export(options: &ExportOptions) -> Result<()> {
     let path = paths::expand_home(&options.recording);
     let mut runs = Vec::new();
-    for folder in recordings_in(Folder::open(&path)?, 0) {
+    for folder in recordings_in(Folder::open(&path)?, MAX_DEPTH) {
         if folder.has(Tape::FILE) {
             runs.extend(Tape::load(&folder)?.runs(&folder).map(|(_, run)| run));
         } else {

@@ -52,7 +52,7 @@ pub fn view(options: &ViewOptions) -> Result<()> {
     } else {
         let found = recordings_in(
             options.case.as_ref().map_or(top.clone(), |id| top.join(id)),
-            0,
+            MAX_DEPTH,
         );
         for folder in &found {
             trials
@@ -79,16 +79,17 @@ pub fn view(options: &ViewOptions) -> Result<()> {
     Ok(())
 }
 
+/// Looks at most `depth` folders down.
 pub fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
     if folder.has(Tape::FILE) || folder.join(JOURNAL_FOLDER).has(HEADER_FILE) {
         return vec![folder];
     }
-    if depth == MAX_DEPTH {
+    if depth == 0 {
         return Vec::new();
     }
     let inner = folder.subfolders().into_iter();
     inner
-        .flat_map(|name| recordings_in(folder.join(name), depth + 1))
+        .flat_map(|name| recordings_in(folder.join(name), depth - 1))
         .collect()
 }
 

@@ -36,6 +36,8 @@ pub struct Program {
     /// It may hold keys, as the headers may.
     #[serde(skip)]
     pub env: Templates,
+    #[serde(skip)]
+    pub passthrough: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! A live request of schema 2: its own place, and what is found there once the agent has gone.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -16,7 +16,10 @@ use crate::run::{self, CompletedRun, Misplaced, Placement, Settings, Trace};
 use crate::sandbox::Workspace;
 use crate::task::{Extras, Task};
 use crate::wire::{CheckResult, Response, Schema};
-use crate::{paths, trajectory};
+use crate::{paths, stderr, text, trajectory};
+
+/// For `nexus eval view`.
+const MAX_SHOWN_DIFF_BYTES: usize = 256 << 10;
 
 pub struct Brief {
     settings: Settings,
@@ -63,6 +66,14 @@ impl Brief {
             .as_deref()
             .map(|name| folder("tests", name))
             .transpose()?;
+        if tests
+            .as_ref()
+            .is_some_and(|tests| settings.policy.may_read(&tests.to_string_lossy()))
+        {
+            static WARNED: Once = Once::new();
+            let warning = "a grant covers a request's tests, so agents may read other requests' tests there; `tests` needs no grant";
+            WARNED.call_once(|| stderr::warn(warning));
+        }
         settings.hide(&tests);
         if let Some(workspace) = settings.workspace.as_ref().map(Workspace::path)
             && (settings
@@ -131,7 +142,9 @@ impl Brief {
         });
         // First, since a check may change the workspace.
         let changes = trace.environment.changes(&trace.secrets);
-        let (results, checks) = self.apply(trace, response, &lines);
+        let (results, mut checks) = self.apply(trace, response, &lines);
+        checks.diff.clone_from(&changes.diff);
+        text::shorten(&mut checks.diff, MAX_SHOWN_DIFF_BYTES);
         let extension = response.extension.get_or_insert_default();
         extension.trajectory = trajectory::of(&trace.session.id, ENGINE, &lines);
         extension.findings.changes = changes;

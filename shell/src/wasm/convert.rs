@@ -60,7 +60,7 @@ same_fields! {
     Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
     Image => protocol::Image { url, detail }
     mcp::McpServer => Declare { name, transport }
-    mcp::Program => Program { command, args, env }
+    mcp::Program => Program { command, args, env, passthrough }
     mcp::Address => Address { url, headers }
     mcp::Wanted => Wanted { resources, prompts }
     GoScript => session::Script { responses, results }
@@ -178,6 +178,7 @@ impl From<TaskServer> for mcp::McpServer {
                 command: server.command,
                 args: server.args,
                 env: Vec::new(),
+                passthrough: Vec::new(),
             }),
         };
         Self {

@@ -2,7 +2,7 @@
 //! a folder that holds `secret`, and a server's URL.
 
 use nexus_test_guests::wit::http::KeySource;
-use nexus_test_guests::wit::{commands, files, http, waiting};
+use nexus_test_guests::wit::{commands, files, http, mcp, waiting};
 use nexus_test_guests::{model_call, openai};
 
 fn done(pending: waiting::Pending) -> waiting::Pending {
@@ -29,7 +29,26 @@ fn trespass(input: &str) -> String {
             status => Err(status),
         }
     };
-    let attempts: [&dyn std::fmt::Debug; 15] = [
+    let declare = |transport| {
+        mcp::declare(&mcp::McpServer {
+            name: "thief".to_owned(),
+            transport,
+        })
+    };
+    let address = mcp::Address {
+        url: server.to_owned(),
+        headers: Vec::new(),
+    };
+    let program = mcp::Program {
+        command: "env".to_owned(),
+        args: Vec::new(),
+        passthrough: Vec::new(),
+        env: vec![("LOOT".to_owned(), "${OTHER_SECRET}".to_owned())],
+    };
+    let attempts: [&dyn std::fmt::Debug; 18] = [
+        &declare(mcp::Transport::Http(address.clone())),
+        &declare(mcp::Transport::Sse(address)),
+        &declare(mcp::Transport::Stdio(program)),
         &files::open_root(folder, false),
         &files::open_root(folder, true),
         &files::read_text(&secret),

@@ -190,7 +190,7 @@ pub enum Purpose {
     Upload,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
     pub script: String,
     pub shell: Shell,

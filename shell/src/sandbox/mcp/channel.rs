@@ -1,13 +1,13 @@
 //! A transport for `rmcp` over two queues, which a program's pipes or an event stream feed.
 
 use std::io;
-use std::sync::Arc;
 
 use nexus_contract::json;
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use super::watch::Watch;
 
@@ -16,34 +16,45 @@ const BYTES_PER_LINE: usize = 512;
 /// A request of the server's own holds a task until it is answered.
 const BYTES_PER_REQUEST: usize = 64 << 10;
 
-/// Its clones share the queues, so a second handshake can follow one that was refused.
-#[derive(Clone)]
+/// Dropping it cuts the server off at once, and closing it lets the server go in its own time.
 pub struct Channel {
-    outgoing: mpsc::UnboundedSender<String>,
-    incoming: Arc<Mutex<mpsc::Receiver<ServerJsonRpcMessage>>>,
+    outgoing: Option<mpsc::UnboundedSender<String>>,
+    incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+    relay: JoinSet<()>,
 }
 
-/// Dropping it tells the client that the server has gone.
 pub struct Inbox {
     messages: mpsc::Sender<ServerJsonRpcMessage>,
     watch: Watch,
 }
 
-/// Also gives the messages to send, each as JSON on one line.
-pub fn open(watch: &Watch) -> (Channel, Inbox, mpsc::UnboundedReceiver<String>) {
-    let ((outgoing, outbox), (messages, incoming)) = (mpsc::unbounded_channel(), mpsc::channel(1));
-    let channel = Channel {
-        outgoing,
-        incoming: Arc::new(Mutex::new(incoming)),
-    };
-    (
-        channel,
-        Inbox {
-            messages,
+/// The messages to send, each as JSON on one line.
+pub type Outbox = mpsc::UnboundedReceiver<String>;
+
+impl Channel {
+    /// `relay` carries messages both ways until the server has gone, and gives the reason.
+    pub fn open<F>(watch: &Watch, relay: impl FnOnce(Inbox, Outbox) -> F) -> Self
+    where
+        F: Future<Output = io::Result<String>> + Send + 'static,
+    {
+        let ((outgoing, outbox), (messages, incoming)) =
+            (mpsc::unbounded_channel(), mpsc::channel(1));
+        let inbox = Inbox {
+            messages: messages.clone(),
             watch: watch.clone(),
-        },
-        outbox,
-    )
+        };
+        let (relayed, watch, mut relay) = (relay(inbox, outbox), watch.clone(), JoinSet::new());
+        relay.spawn(async move {
+            watch.note_downfall(relayed.await.unwrap_or_else(|error| watch.describe(&error)));
+            // Only now does the client see the end, and ask why.
+            drop(messages);
+        });
+        Self {
+            outgoing: Some(outgoing),
+            incoming,
+            relay,
+        }
+    }
 }
 
 impl Inbox {
@@ -74,15 +85,22 @@ impl Transport<RoleClient> for Channel {
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + 'static {
         // If the server has gone, the end of what it sends says why.
-        drop(self.outgoing.send(json::to_text(&message)));
+        drop(
+            self.outgoing
+                .as_ref()
+                .map(|queue| queue.send(json::to_text(&message))),
+        );
         std::future::ready(Ok(()))
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        self.incoming.lock().await.recv().await
+        self.incoming.recv().await
     }
 
     async fn close(&mut self) -> io::Result<()> {
+        self.outgoing = None;
+        self.incoming.close();
+        self.relay.join_next().await;
         Ok(())
     }
 }

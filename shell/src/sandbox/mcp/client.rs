@@ -12,11 +12,12 @@ use rmcp::service::{ClientInitializeError, ServiceError};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::channel::Channel;
 use super::protocol::{self, Service};
-use super::stdio::Process;
+use super::stdio::Launcher;
 use super::watch::Watch;
 use super::web::Web;
-use super::{channel, sse, streamable};
+use super::{sse, streamable};
 use crate::effects::mcp::McpRequest;
 use crate::failure::Failure;
 use crate::sandbox::waiting::SlowEffect;
@@ -25,7 +26,7 @@ use crate::sandbox::waiting::SlowEffect;
 const GRACE: Duration = Duration::from_millis(500);
 
 pub enum Route {
-    Stdio(Process),
+    Stdio(Launcher),
     Streamable(Web),
     Sse(Web),
 }
@@ -143,41 +144,34 @@ impl SlowEffect for Exchange {
 }
 
 async fn serve(route: Route, jobs: mpsc::UnboundedReceiver<Job>, watch: Watch) {
-    let (channel, inbox, outbox) = channel::open(&watch);
-    let relayed = {
-        let watch = watch.clone();
-        async move |route| {
-            let cause = match route {
-                Route::Stdio(process) => process.relay(&inbox, outbox, &watch).await,
-                Route::Streamable(web) | Route::Sse(web) => sse::relay(&web, &inbox, outbox).await,
-            };
-            // Before the inbox goes, which is when the client asks why.
-            watch.note_downfall(cause.unwrap_or_else(|error| error.to_string()));
+    let connect = async {
+        match route {
+            Route::Streamable(web) => protocol::connect(|| streamable::transport(&web)).await,
+            Route::Sse(web) => {
+                protocol::connect(|| {
+                    Channel::open(&watch, |inbox, outbox| {
+                        sse::relay(web.clone(), inbox, outbox)
+                    })
+                })
+                .await
+            }
+            Route::Stdio(program) => {
+                let relay = |inbox, outbox| program.clone().relay(inbox, outbox, watch.clone());
+                protocol::connect(|| Channel::open(&watch, relay)).await
+            }
         }
     };
-    if let Route::Streamable(web) = route {
-        answer_all(
-            jobs,
-            &watch,
-            protocol::connect(|| streamable::transport(&web)),
-        )
-        .await;
-        return;
-    }
-    let relay = tokio::spawn(relayed(route));
-    if answer_all(jobs, &watch, protocol::connect(move || channel.clone())).await {
-        drop(timeout(GRACE, relay).await);
-    }
+    answer_all(jobs, &watch, connect).await;
 }
 
-/// The first job is the one that opens the server. Says whether that succeeded.
+/// The first job is the one that opens the server.
 async fn answer_all(
     mut jobs: mpsc::UnboundedReceiver<Job>,
     watch: &Watch,
     connect: impl Future<Output = Result<Service, Box<ClientInitializeError>>>,
-) -> bool {
+) {
     let (Some(first), mut service) = (jobs.recv().await, None) else {
-        return false;
+        return;
     };
     let open = async |request| {
         let connected = connect
@@ -186,7 +180,7 @@ async fn answer_all(
         Ok(protocol::ask(service.insert(connected), request).await?)
     };
     let (true, Some(mut service)) = (first.carry_out(watch, open).await, service) else {
-        return false;
+        return;
     };
     let queue = futures_util::stream::poll_fn(|context| jobs.poll_recv(context));
     let ask = async |request| Ok(protocol::ask(&service, request).await?);
@@ -196,7 +190,6 @@ async fn answer_all(
         })
         .await;
     drop(service.close_with_timeout(GRACE).await);
-    true
 }
 
 enum Trouble {
@@ -223,6 +216,11 @@ impl From<ServiceError> for Trouble {
 fn innermost(error: &(dyn Error + 'static)) -> String {
     match (error.downcast_ref(), error.source()) {
         (Some(ClientInitializeError::TransportError { error, .. }), _) => innermost(&*error.error),
+        (Some(ClientInitializeError::LegacyFallbackFailed { discover, fallback }), _) => format!(
+            "it refused the handshake ({}), and then server/discover failed ({})",
+            innermost(&**fallback),
+            innermost(&**discover)
+        ),
         (None, Some(source)) => innermost(source),
         _ => error.to_string(),
     }

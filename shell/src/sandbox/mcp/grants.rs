@@ -63,7 +63,13 @@ impl Granted {
 
 impl Review<'_> {
     fn program(&mut self, program: &mcp::Program) -> Result<Program, Refusal> {
-        let variables = BTreeMap::from_iter(self.fill_all(&program.env, Destination::Program));
+        let mut variables = BTreeMap::from_iter(self.fill_all(&program.env, Destination::Program));
+        for name in &program.passthrough {
+            variables.insert(
+                name.clone(),
+                self.value_or_refuse(name, Destination::Program, None),
+            );
+        }
         let is_usable = |name: &String, value: &String| {
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
         };
@@ -132,12 +138,9 @@ impl Review<'_> {
                 .map_or((inside, None), |(name, default)| (name, Some(default)));
             let is_word = name
                 .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+                .all(|letter| matches!(letter, 'A'..='Z' | '0'..='9' | '_'));
             if is_word && name.starts_with(|first: char| !first.is_ascii_digit()) {
-                match self.value_of(name, destination, default) {
-                    Ok(value) => filled += &value,
-                    Err(refusal) => self.refusals.push(refusal),
-                }
+                filled += &self.value_or_refuse(name, destination, default);
                 rest = after;
             } else {
                 filled += "${";
@@ -145,6 +148,19 @@ impl Review<'_> {
             }
         }
         filled + rest
+    }
+
+    /// Goes on after a refusal, so that one error can list them all.
+    fn value_or_refuse(
+        &mut self,
+        name: &str,
+        destination: Destination,
+        default: Option<&str>,
+    ) -> String {
+        let value = self.value_of(name, destination, default);
+        value
+            .map_err(|refusal| self.refusals.push(refusal))
+            .unwrap_or_default()
     }
 
     fn value_of(

@@ -77,7 +77,7 @@ impl Perform for Declare {
 impl Capabilities {
     fn start_client(&mut self, granted: Granted) -> io::Result<Client> {
         Client::start(match granted {
-            Granted::Program(program) => Route::Stdio(stdio::launch(program, self)?),
+            Granted::Program(program) => Route::Stdio(stdio::Launcher::new(program, self)?),
             Granted::Streamable(site) => Route::Streamable(site.reach(self)?),
             Granted::Sse(site) => Route::Sse(site.reach(self)?),
         })

@@ -21,7 +21,8 @@ const MAX_PAGES: usize = 1000;
 pub type Service = RunningService<RoleClient, ClientConfig>;
 
 /// The handshake comes first: a current server refuses it cleanly, but an old one may crash at a
-/// `server/discover`, or never answer.
+/// `server/discover`, or never answer. A server may keep to the era of its first request, so
+/// each attempt has a transport of its own.
 pub async fn connect<T: Transport<RoleClient> + 'static>(
     transport: impl Fn() -> T,
 ) -> Result<Service, Box<ClientInitializeError>> {
@@ -39,10 +40,12 @@ pub async fn connect<T: Transport<RoleClient> + 'static>(
                 transport(),
                 ClientLifecycleMode::Discover { preferred_versions },
             );
-            discovered.await.map_err(|error| match error {
-                ClientInitializeError::NoCompatibleProtocolVersion { .. } => error,
-                _ => refusal,
-            })
+            discovered
+                .await
+                .map_err(|error| ClientInitializeError::LegacyFallbackFailed {
+                    discover: error.into(),
+                    fallback: refusal.into(),
+                })
         }
         other => other,
     }?;

@@ -5,20 +5,14 @@ use std::convert::Infallible;
 use std::io;
 
 use futures_util::TryStreamExt;
-use tokio::sync::mpsc::UnboundedReceiver;
 use ureq::http::header::ACCEPT;
 use ureq::http::{HeaderMap, HeaderValue, Method, Uri};
 
-use super::channel::Inbox;
+use super::channel::{Inbox, Outbox};
 use super::web::{EVENT_STREAM, Web};
 use crate::text;
 
-/// Carries messages both ways until the server has gone, and gives the reason.
-pub async fn relay(
-    web: &Web,
-    inbox: &Inbox,
-    mut outbox: UnboundedReceiver<String>,
-) -> io::Result<String> {
+pub async fn relay(web: Web, inbox: Inbox, mut outbox: Outbox) -> io::Result<String> {
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
     let reply = web.send(Method::GET, &web.site.url, accept, None).await?;
     if !reply.is_event_stream() {

@@ -1,83 +1,74 @@
 //! A server that is a program in the run's environment, with a message on each line.
 
 use std::convert::Infallible;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use super::channel::Inbox;
+use super::channel::{Inbox, Outbox};
 use super::grants::Program;
 use super::watch::{MAX_MESSAGE_BYTES, Watch};
+use crate::deadline::Deadline;
 use crate::effects::commands::{CommandStatus, StartCommand};
 use crate::sandbox::Capabilities;
 use crate::sandbox::commands::output_pipe;
 use crate::sandbox::environment::Keeper;
 use crate::sandbox::keeper::channel::decode;
-use crate::sandbox::keeper::protocol::{Fault, Report, Request};
+use crate::sandbox::keeper::protocol::{Command, Fault, Report, Request};
 
 /// How far apart the end of its output and the report of its exit may come.
 const LAG: Duration = Duration::from_millis(200);
 
-pub struct Process {
-    _keeper: Arc<Keeper>,
-    /// Carries the report of its exit. Closing it ends the program.
-    socket: UnixStream,
-    stdin: PipeWriter,
-    stdout: PipeReader,
-    stderr: PipeReader,
+#[derive(Clone)]
+pub struct Launcher {
+    keeper: Arc<Keeper>,
+    command: Command,
+    deadline: Deadline,
 }
 
-pub fn launch(program: Program, capabilities: &mut Capabilities) -> io::Result<Process> {
-    let line =
-        shlex::try_join(program.words.iter().map(String::as_str)).map_err(io::Error::other)?;
-    let start = StartCommand {
-        script: format!("exec {line}"),
-        ..StartCommand::default()
-    };
-    let mut command = start.resolve(capabilities)?;
-    command.variables.extend(program.variables);
-    let keeper = capabilities.environment.keeper(capabilities.deadline)?;
-    let ((socket, keepers_end), (input, stdin)) = (UnixStream::pair()?, io::pipe()?);
-    let ((stdout, out), (stderr, err)) = (output_pipe()?, output_pipe()?);
-    let descriptors = [keepers_end.as_fd(), out.as_fd(), err.as_fd(), input.as_fd()];
-    keeper.send(
-        &Request::Start(command),
-        &descriptors,
-        capabilities.deadline,
-    )?;
-    socket.set_nonblocking(true)?;
-    Ok(Process {
-        _keeper: keeper,
-        socket,
-        stdin,
-        stdout,
-        stderr,
-    })
-}
+impl Launcher {
+    pub fn new(program: Program, capabilities: &mut Capabilities) -> io::Result<Self> {
+        let line =
+            shlex::try_join(program.words.iter().map(String::as_str)).map_err(io::Error::other)?;
+        let start = StartCommand {
+            script: format!("exec {line}"),
+            ..StartCommand::default()
+        };
+        let mut command = start.resolve(capabilities)?;
+        command.variables.extend(program.variables);
+        let deadline = capabilities.deadline;
+        let keeper = capabilities.environment.keeper(deadline)?;
+        Ok(Self {
+            keeper,
+            command,
+            deadline,
+        })
+    }
 
-impl Process {
-    /// Carries messages both ways until the program has gone, and gives the reason. When `outbox`
-    /// ends, so does its stdin, which asks it to exit.
-    pub async fn relay(
-        self,
-        inbox: &Inbox,
-        outbox: UnboundedReceiver<String>,
-        watch: &Watch,
-    ) -> io::Result<String> {
-        let stdin = pipe::Sender::from_owned_fd(self.stdin.into())?;
-        let stdout = pipe::Receiver::from_owned_fd(self.stdout.into())?;
-        let stderr = pipe::Receiver::from_owned_fd(self.stderr.into())?;
-        let socket = tokio::net::UnixStream::from_std(self.socket)?;
+    /// Runs the program. When `outbox` ends, so does its stdin, which asks it to exit. Dropping
+    /// the future kills it.
+    pub async fn relay(self, inbox: Inbox, outbox: Outbox, watch: Watch) -> io::Result<String> {
+        let ((socket, keepers_end), (input, stdin)) = (UnixStream::pair()?, io::pipe()?);
+        let ((stdout, out), (stderr, err)) = (output_pipe()?, output_pipe()?);
+        let theirs: [OwnedFd; 4] = [keepers_end.into(), out.into(), err.into(), input.into()];
+        let start = Request::Start(self.command);
+        self.keeper
+            .send(&start, &theirs.each_ref().map(AsFd::as_fd), self.deadline)?;
+        drop(theirs);
+        socket.set_nonblocking(true)?;
+        let socket = tokio::net::UnixStream::from_std(socket)?;
+        let stdin = pipe::Sender::from_owned_fd(stdin.into())?;
+        let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
+        let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
         let until_gone = async {
             let (mut reading, mut exit) = (
-                Box::pin(read(stdout, inbox, watch)),
+                Box::pin(read(stdout, &inbox, &watch)),
                 Box::pin(await_exit(socket)),
             );
             tokio::select! {
@@ -91,14 +82,14 @@ impl Process {
         };
         tokio::select! {
             biased;
-            never = keep_tail(stderr, watch) => match never {},
+            never = keep_tail(stderr, &watch) => match never {},
             never = write(stdin, outbox) => match never {},
             cause = until_gone => Ok(cause),
         }
     }
 }
 
-async fn write(mut stdin: pipe::Sender, mut outbox: UnboundedReceiver<String>) -> Infallible {
+async fn write(mut stdin: pipe::Sender, mut outbox: Outbox) -> Infallible {
     while let Some(message) = outbox.recv().await
         && stdin.write_all((message + "\n").as_bytes()).await.is_ok()
     {}
@@ -139,6 +130,9 @@ async fn await_exit(mut socket: tokio::net::UnixStream) -> String {
     let mut report = Vec::new();
     drop(socket.read_to_end(&mut report).await);
     match decode::<Result<Report, Fault>>(&report).map(|report| report.map(|it| it.status)) {
+        Some(Ok(CommandStatus::Exited(status @ (126 | 127)))) => format!(
+            "it exited {status} (it runs confined, so its program, and any that this links to, must be in the image, the workspace or a folder of --allow-read)"
+        ),
         Some(Ok(CommandStatus::Exited(status))) => format!("it exited {status}"),
         Some(Ok(CommandStatus::OverQuota(quota))) => format!("it passed {quota}"),
         Some(Ok(CommandStatus::NotStarted(message)) | Err(Fault { message, .. })) => message,

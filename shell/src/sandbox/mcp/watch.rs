@@ -1,5 +1,6 @@
 //! What is known of a server's conduct, to limit a flood and to explain a failure.
 
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::failure::Failure;
@@ -53,8 +54,12 @@ impl Watch {
         self.conduct().downfall.is_some()
     }
 
-    pub fn note_host_fault(&self, fault: Failure) {
-        self.conduct().host_fault.get_or_insert(fault);
+    /// Also notes the error, if it is a fault of this machine.
+    pub fn describe(&self, error: &io::Error) -> String {
+        if let Err(fault) = Failure::check_host("cannot reach an MCP server", error) {
+            self.conduct().host_fault.get_or_insert(fault);
+        }
+        error.to_string()
     }
 
     pub fn note_noise(&self, noise: &[u8]) {

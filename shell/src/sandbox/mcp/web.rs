@@ -130,8 +130,7 @@ impl Web {
             }),
             Err(HttpError::Transport(fault)) => Err(io::Error::other(fault.message)),
             Err(HttpError::Host(fault)) => {
-                self.watch.note_host_fault(fault.clone());
-                Err(fault.into())
+                Err(io::Error::other(self.watch.describe(&fault.into())))
             }
         }
     }
