@@ -31,6 +31,8 @@ const HOST_FAULT: &str = "host fault: ";
 /// A recording has only the words to tell one `TIMEOUT` from another.
 pub const BY_SIGNAL: &str = "the run was ended by the signal";
 pub const BY_DEADLINE: &str = "the deadline of";
+/// Follows what an MCP server did, if another try may go better.
+pub const OUTAGE: &str = ", which may pass";
 
 /// The errors that mean that the machine has run out of something, each with its remedy.
 const EXHAUSTED: [(i32, &str); 7] = [
@@ -88,6 +90,10 @@ impl Failure {
 
     pub fn is_signal(&self) -> bool {
         self.code == ErrorCode::Timeout && self.message.contains(BY_SIGNAL)
+    }
+
+    pub fn is_outage(&self) -> bool {
+        self.code == ErrorCode::EngineBoot && self.message.contains(OUTAGE)
     }
 
     pub fn is_deadline(&self) -> bool {

@@ -136,15 +136,25 @@ fn what_is_left_out_is_named_and_the_rest_still_applies() {
     let lab = Lab::new().env("OPENAI_API_KEY", KEY);
     lab.write("project/.env", format!("KEY={KEY}\n"))
         .write("project/node_modules/a", "");
-    let line = "seq 900000 > huge; echo a >> .env; echo a > small; echo a > node_modules/a; mkdir .git __pycache__ .venv; touch .git/a __pycache__/a .venv/a";
+    let line = "seq 900000 > huge; echo a >> .env; echo a > small; echo a > node_modules/a; mkdir .git .GIT __pycache__ .venv; ln -s small .gitmodules; touch .GIT/a .git/a __pycache__/a .venv/a";
     let changes = changes(&lab, &Agent::react().shell().calling([sh(line)]), json!({}));
     assert_eq!(
         changes["files"],
-        json!([".env", "huge", "node_modules/a", "small"])
+        json!([
+            ".GIT/a",
+            ".env",
+            ".gitmodules",
+            "huge",
+            "node_modules/a",
+            "small"
+        ])
     );
     assert_eq!(
         (&changes["omitted"], &changes["complete"]),
-        (&json!([".env", "huge"]), &json!(false))
+        (
+            &json!([".GIT/a", ".env", ".gitmodules", "huge"]),
+            &json!(false)
+        )
     );
     assert_eq!(
         changes["diff"]

@@ -263,7 +263,7 @@ fn a_server_that_fails_later_fails_only_its_calls() {
     assert_eq!(
         hung,
         [
-            "ERROR: mcp tools/call: it did not answer within its timeout of 3s",
+            "ERROR: mcp tools/call: it did not answer within its timeout of 3s, which may pass",
             "{}"
         ]
     );
@@ -286,6 +286,8 @@ fn a_server_that_fails_later_fails_only_its_calls() {
             .iter()
             .for_each(|result| assert_has(result, &[cause]));
     }
+    lab.run(&[], &using(json!({})).calling([tool("exit", json!({}))]))
+        .warns(&["`jars` has gone", "exited 1"]);
     let noisy = using(json!({ "args": ["server.py", "noisy"] })).calling([tool("echo", json!({}))]);
     assert_eq!(
         lab.run(&[], &noisy)

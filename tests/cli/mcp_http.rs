@@ -62,6 +62,8 @@ fn a_server_and_its_token_each_need_a_grant() {
     );
     assert_eq!(ran.is_quiet().results(), ["3 for [redacted]"]);
     assert!(!lab.holds("tapes", TOKEN) && lab.holds("tapes", "${JAR_TOKEN}"));
+    let as_variable = lab.run(&["--allow-net=127.0.0.1", "--allow-env=JAR_TOKEN"], &agent);
+    assert_eq!(as_variable.results(), ["3 for [redacted]"]);
     let received = server.received();
     assert!(
         received
@@ -132,4 +134,20 @@ fn each_fault_of_a_server_is_named_at_the_start_and_in_a_call() {
         );
     }
     assert!(elsewhere.received().is_empty());
+}
+
+#[test]
+fn a_server_that_is_down_is_worth_another_try() {
+    for (reply, retryable) in [
+        (Reply::status(503, ""), true),
+        (Reply::hang_up(), true),
+        (Reply::status(401, ""), false),
+    ] {
+        let server = Server::start([reply]);
+        let ran = Lab::new().replayed_request(
+            &["--allow-net=127.0.0.1"],
+            &agent(&server, "none").request_with(json!({})),
+        );
+        assert_eq!(ran.response()["error"]["retryable"], retryable, "{ran}");
+    }
 }

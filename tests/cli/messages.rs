@@ -182,3 +182,14 @@ fn a_conversation_that_no_provider_would_take_is_refused() {
         .inspect(&[], &both)
         .fails("INVALID_REQUEST", &["both set"]);
 }
+
+#[test]
+fn messages_that_the_memory_drops_draw_a_warning() {
+    let agent = Agent::react()
+        .mocks([says("Done.")])
+        .with("memory.capped", json!({ "max_messages": 3 }));
+    let messages = vec![json!({ "role": "user", "content": "Hello." }); 5];
+    Lab::new()
+        .inspect(&[], &agent.request_with(conversation(messages.into())))
+        .warns(&["does not see 2 of"]);
+}

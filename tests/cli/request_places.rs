@@ -21,7 +21,7 @@ fn files_lie_over_the_workspace_and_tests_appear_only_to_checks() {
             "tests": "project/hidden",
             "checks": [
                 { "kind": "command", "run": "sh $NEXUS_TESTS/check.sh && touch by-check" },
-                { "kind": "command", "run": "echo sour; exit 3" },
+                { "kind": "command", "run": "echo sour; echo 1 failed; exit 3" },
             ],
         }));
         let ran = lab.replayed_request(&[], &request);
@@ -36,7 +36,7 @@ fn files_lie_over_the_workspace_and_tests_appear_only_to_checks() {
         assert_eq!(lab.read("project/jam.txt"), "plum\n");
         assert_has(
             lab.nexus(&["eval", "view", "tapes"]).stdout,
-            &["+pear", "sour"],
+            &["+pear", "sour", "FAIL"],
         );
         lab.inspect(&["--allow-read=project"], &request)
             .warns(&["`tests` needs no grant"]);
@@ -146,4 +146,35 @@ fn a_stored_request_names_no_host_folder() {
     );
     lab.grade(&["--live", "--keep-sessions=kept"]).0.exits(0);
     assert!(lab.holds("kept", "given") && !lab.holds("kept", "diary"));
+}
+
+#[test]
+fn an_images_root_folder_shows_only_the_agents_changes() {
+    for lab in under_namespaces() {
+        Image::of([]).write(&lab, "image");
+        let request =
+            running("touch etc/jam").request_with(json!({ "image": "image", "workdir": "/" }));
+        assert_eq!(
+            lab.inspect(&[], &request).response()["changes"]["files"],
+            json!(["etc/jam"])
+        );
+    }
+}
+
+#[test]
+fn the_model_flag_wins_over_a_stored_requests_model() {
+    let server = Server::start([Reply::says("Done.")]);
+    let lab = Lab::served_by(&server);
+    lab.inspect(
+        &["--record=cases"],
+        &Agent::react()
+            .live()
+            .request_with(json!({ "model": "openai/model-b" })),
+    );
+    lab.grade(&["--live"]);
+    lab.grade(&["--live", "--model=openai/model-c"]);
+    assert_eq!(
+        Value::from_iter(server.bodies().iter().map(|body| body["model"].clone())),
+        json!(["model-b", "model-b", "model-c"])
+    );
 }

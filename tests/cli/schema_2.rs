@@ -357,3 +357,30 @@ fn a_recording_is_of_one_request_and_holds_no_key() {
             .fails("RUN_FAILED", &["replay miss", "what schema 2 adds"]);
     }
 }
+
+#[test]
+fn a_chain_is_worth_another_try_if_any_of_its_models_is() {
+    for (first, retryable) in [(503, true), (404, false)] {
+        let server = Server::answering(move |body| {
+            Reply::status(
+                if body["model"] == "model-a" {
+                    first
+                } else {
+                    401
+                },
+                "",
+            )
+        });
+        let chain =
+            json!({ "default": "main", "main": [{ "model": "model-a" }, { "model": "model-b" }] });
+        let agent = Agent::react()
+            .live()
+            .with("provider.fallback", json!({}))
+            .models(chain);
+        let response = Lab::served_by(&server)
+            .inspect(&[], &agent.request_with(json!({})))
+            .response();
+        assert_eq!(response["error"]["retryable"], retryable);
+        assert_has(response["trajectory"].to_string(), &["provider.fallback"]);
+    }
+}

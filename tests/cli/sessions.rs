@@ -1,5 +1,7 @@
 //! `nexus eval session`.
 
+use std::io::Write;
+
 use crate::prelude::*;
 
 fn count(shelf: u32) -> Value {
@@ -288,13 +290,18 @@ fn a_harness_that_stalls_meets_the_deadline_and_one_that_hangs_up_ends_well() {
 }
 
 #[test]
-fn a_harness_that_dies_leaves_nothing_behind() {
-    let lab = Lab::new();
-    let mut child = lab.spawn(&["eval", "session"], format!("{}\n", request(&two_turns())));
+fn a_harness_that_dies_stops_an_agent_that_never_asks_it() {
+    let server = Server::start([Reply::calls("list_files", json!({ "path": "." }))]);
+    let lab = Lab::served_by(&server);
+    let mut child = lab.command(&["eval", "session"]).spawn().unwrap();
     drop(child.stdout.take());
+    let mut stdin = child.stdin.take().unwrap();
+    writeln!(stdin, "{}", request(&Agent::react().files().live())).unwrap();
     lab.finish(child)
         .exits(1)
         .warns(&["cannot write the response"]);
+    // Another test's child may hold the pipe for a moment, between its fork and its exec.
+    assert!(server.received().len() < 1000);
 }
 
 #[test]
@@ -379,4 +386,22 @@ fn a_replay_writes_the_same_lines_and_diverges_if_the_harness_does() {
             .response(),
         ran.response()
     );
+}
+
+#[test]
+fn a_session_of_two_turns_can_be_promoted() {
+    let lab = Lab::new();
+    lab.session(&["--record=tapes"], &request(&two_turns()))
+        .play(pantry);
+    let session = format!("--session={}", lab.list("tapes")[0].display());
+    lab.nexus(&[
+        "eval",
+        "promote",
+        &session,
+        "--case=jars",
+        "--cases-dir=cases",
+        "--no-edit",
+    ])
+    .exits(0);
+    lab.grade(&[]).0.exits(0);
 }

@@ -64,10 +64,10 @@ def brew(tea: str, minutes: str) -> str:
     return f"Brew {tea} for {minutes} minutes."
 
 
-async def refuse_handshake(context: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
-    if context.method == "initialize":
+async def refuse_handshake(ctx: ServerRequestContext[Any, Any], call_next: CallNext) -> HandlerResult:
+    if ctx.method == "initialize":
         raise MCPError(-32601, "no handshake")
-    return await call_next(context)
+    return await call_next(ctx)
 
 
 def modern_only(app: ASGIApp) -> ASGIApp:

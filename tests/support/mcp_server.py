@@ -7,7 +7,7 @@ import time
 
 HEARD = []
 FLAW = sys.argv[1] if len(sys.argv) > 1 else ""
-TOOLS = ["echo", "peek", "fail", "figures", "mixed", "refuse", "hang", "exit", "flood", "a.b"]
+TOOLS = ["echo", "peek", "fail", "figures", "mixed", "refuse", "hang", "exit", "flood", "a.b", "echo"]
 
 
 def text(words):
@@ -58,7 +58,7 @@ def answer(method, params):
         return {"protocolVersion": "2024-11-05", "capabilities": capabilities, "serverInfo": {"name": "jars", "version": "1"}}
     if method == "tools/list":
         page = 0 if FLAW == "endless" else int(params.get("cursor") or 0)
-        more = {"nextCursor": str(page + 1 if FLAW != "endless" else time.time())} if page + 1 < len(TOOLS) else {}
+        more = {"nextCursor": str(page + 1 if FLAW != "endless" else time.time())} if page + 1 < len(TOOLS) else {"nextCursor": ""}
         return {"tools": [{"name": TOOLS[page], "inputSchema": {"type": "object"}}], **more}
     if method == "tools/call":
         return call(params["name"], params["arguments"])
@@ -82,6 +82,7 @@ if FLAW == "noisy":
     print("Welcome to the jars!", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
+    assert request["method"] != "notifications/cancelled", "an early SDK crashes at this"
     if "id" not in request:
         continue
     HEARD.append(request["method"])

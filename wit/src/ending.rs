@@ -13,9 +13,15 @@ pub enum Ending {
     Faulted {
         is_transient: bool,
     },
+    /// The same, after a transient fault of a model that stands earlier in the chain.
+    FellBack,
 }
 
 impl Ending {
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Faulted { is_transient: true } | Self::FellBack)
+    }
+
     pub(crate) fn observe(&mut self, place: Place, event: &Event) {
         *self = match event {
             Event::TurnStart(_) => Self::Answered,
@@ -25,6 +31,8 @@ impl Ending {
                 Self::Truncated
             }
             Event::LlmResponse(_) => Self::Answered,
+            Event::ProviderFallback(_) if self.may_pass() => Self::FellBack,
+            Event::LlmError(_) if matches!(self, Self::FellBack) => return,
             Event::LlmError(fault) => Self::Faulted {
                 is_transient: fault.is_transient,
             },

@@ -18,6 +18,28 @@ const LONGER_PLACEHOLDERS: [&str; 7] = [
     REDACTED,
 ];
 
+/// How the name of a variable or a header that holds a credential ends, less its dashes and underscores.
+const CREDENTIAL_NAMES: [&str; 9] = [
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "token",
+    "secret",
+    "password",
+    "authorization",
+    "cookie",
+];
+/// Scrubbing a password such as `postgres` would garble every output.
+const MAX_WORD_BYTES: usize = 15;
+
+/// Whether an MCP server's variable or header holds a secret that is worth scrubbing.
+pub fn is_credential(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let is_word = value.len() <= MAX_WORD_BYTES && value.chars().all(char::is_alphabetic);
+    !is_word && CREDENTIAL_NAMES.iter().any(|ending| name.ends_with(ending))
+}
+
 /// The longest comes first, since one key may hold another.
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<Spelling>);

@@ -115,7 +115,12 @@ impl AgentSession {
         } = self;
         let expanded = prompts.expand(&main.context, &mut said).await;
         expanded.map_err(Interrupt::Failed)?;
-        let mut input = String::new();
+        let (mut input, given) = (
+            String::new(),
+            said.iter()
+                .filter(|it| !matches!(it, Said::System(_)))
+                .count(),
+        );
         for message in said {
             match message {
                 Said::User(parts) => {
@@ -127,6 +132,13 @@ impl AgentSession {
                 // It has joined the agent's prompt.
                 Said::System(_) => {}
             }
+        }
+        if let dropped @ 1.. = given.saturating_sub(main.history.messages().len()) {
+            let advice = "raise its max_messages, or use nexus.memory.simple";
+            main.context.notice(
+                "nexus.memory.capped",
+                &format!("the model does not see {dropped} of the messages; {advice}"),
+            );
         }
         let input = input.as_str();
         let answer = match agent {

@@ -57,7 +57,7 @@ fn chain_for(request: &Request, role: &str, roles: &Roles) -> Result<Vec<Target>
             _ => {
                 let hint = config::suggestion(name, roles.names());
                 return Err(format!(
-                    "model: core.models has no role `{name}`{hint}; name one, or put anthropic/, gemini/ or openai/ before a model"
+                    "model: give a role, or put anthropic/, gemini/ or openai/ before a model; core.models has no role `{name}`{hint}"
                 ));
             }
         },

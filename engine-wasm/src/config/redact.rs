@@ -1,6 +1,6 @@
 //! Finds the keys that a config holds, and makes the copy of it that is safe to store.
 
-use nexus_contract::secrets::{REDACTED, Secrets};
+use nexus_contract::secrets::{REDACTED, Secrets, is_credential};
 use serde_json::{Map, Value};
 
 /// How the name of a secret ends, whatever its case, dashes and underscores.
@@ -125,22 +125,14 @@ fn url_credentials(url: &str) -> impl Iterator<Item = &str> {
 
 /// The secret in one of an MCP server's variables or headers, unless `${NAME}` stands for it.
 fn server_secrets(name: &str, value: &Value) -> Vec<String> {
-    let (name, text) = (
-        name.to_ascii_lowercase(),
-        value.as_str().unwrap_or_default(),
-    );
-    let is_secret = is_secret_name(&name)
-        || name == "cookie"
-        || PROVIDER_SECRET_NAMES
-            .iter()
-            .any(|ending| name.ends_with(ending));
-    let found: Vec<_> = if is_secret {
-        // A header may have a scheme before its token.
-        text.split_whitespace().last().into_iter().collect()
-    } else {
-        url_credentials(text).collect()
-    };
-    let literal = found.into_iter().filter(|secret| !secret.contains("${"));
+    let text = value.as_str().unwrap_or_default();
+    // A header may have a scheme before its token.
+    let token = text
+        .split_whitespace()
+        .last()
+        .filter(|token| is_credential(name, token));
+    let found = token.into_iter().chain(url_credentials(text));
+    let literal = found.filter(|secret| !secret.contains("${"));
     literal.map(String::from).chain(keys_in(text)).collect()
 }
 
@@ -281,6 +273,7 @@ mod tests {
         for text in [
             "plugins: {nexus.llm.openai: {api_key: '', api_key_env: MY_KEY}}",
             "plugins: {nexus.mcp.client: {servers: [{headers: {Authorization: 'Bearer ${T}'}}]}}",
+            "plugins: {nexus.mcp.client: {servers: [{env: {SORT_KEY: created_at, PASSWORD: postgres}}]}}",
             "plugins: {a: {schema: {properties: {api_key: {type: string}}}}}",
             "plugins: {a: {match: {args.api_key: sk-*}, content: 'api_key: sk-0123456789abcdef'}}",
         ] {

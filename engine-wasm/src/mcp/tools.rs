@@ -1,5 +1,6 @@
 //! The tools that a server's listing becomes.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use iri_string::spec::UriSpec;
@@ -23,7 +24,11 @@ pub fn of(server: &Rc<Server>, listing: Listing) -> Vec<Tool> {
         (options.tools.allow.is_empty() || options.tools.allow.contains(&tool.name))
             && !options.tools.deny.contains(&tool.name)
     };
-    let own = listing.tools.into_iter().filter(is_offered);
+    let mut listed = BTreeSet::new();
+    let own = listing
+        .tools
+        .into_iter()
+        .filter(|tool| is_offered(tool) && listed.insert(tool.name.clone()));
     let mut tools: Vec<_> = own.map(|tool| own_tool(server, tool)).collect();
     let Some(mut resources) = listing.resources else {
         return tools;

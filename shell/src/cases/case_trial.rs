@@ -1,6 +1,7 @@
 //! Runs one case, live or from its recording, and applies its assertions.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
@@ -54,6 +55,13 @@ impl Grader<'_> {
         };
         if live || self.options.model.is_some() {
             task.default_role.clone_from(&self.options.model);
+        }
+        if let Some(extras) = task
+            .extras
+            .as_mut()
+            .filter(|_| live && self.options.model.is_some())
+        {
+            Arc::make_mut(extras).model = None;
         }
 
         let mut attempt = if live {

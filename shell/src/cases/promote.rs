@@ -77,11 +77,27 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     }
 
     let journal = Journal::load(&session.join(JOURNAL_FOLDER))?;
-    let inputs = if session.has(Session::INPUTS_FILE) {
-        bundle::read_inputs(&session, Session::INPUTS_FILE)?
-    } else {
-        go_journal::inputs(&journal)
+    let inputs = match [Session::INPUTS_FILE, bundle::INPUTS_FILE]
+        .into_iter()
+        .find(|name| session.has(name))
+    {
+        Some(name) => bundle::read_inputs(&session, name)?,
+        None => go_journal::inputs(&journal),
     };
+    let request = journal
+        .header
+        .nexus
+        .as_ref()
+        .and_then(|it| it.request.as_ref());
+    if request.is_some_and(|it| it.checks.is_some() || it.workspace.is_some() || it.image.is_some())
+    {
+        stderr::warn(format_args!(
+            "a case takes no checks, tests, workspace or image from its request; give it {}, {}/ and {}/, and pass --image",
+            bundle::ASSERTIONS_FILE,
+            bundle::TESTS_FOLDER,
+            bundle::WORKSPACE_FOLDER
+        ));
+    }
     // Go Nexus leaves inline keys in its snapshot.
     let snapshot = [Session::CONFIG_FILE, bundle::CONFIG_FILE]
         .into_iter()

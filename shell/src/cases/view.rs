@@ -9,10 +9,11 @@ use clap::Args;
 use super::ledger;
 use super::report::{self, Trial, html};
 use super::task_trial::Tape;
-use crate::bundle::JOURNAL_FOLDER;
+use crate::bundle::{FINDINGS_FILE, JOURNAL_FOLDER};
 use crate::folder::Folder;
-use crate::grading::{Blame, Checks};
+use crate::grading::{AssertionResult, Blame, Checks};
 use crate::journal::{HEADER_FILE, Journal, RunEnd};
+use crate::wire::{CheckResult, Findings};
 use crate::{output, paths, stderr};
 
 /// As deep as a trial lies in the folder of `--record`.
@@ -116,6 +117,22 @@ fn show(folder: &Folder) -> Result<Trial> {
         .last()
         .and_then(|line| line.parse::<RunEnd>().ok()?.error);
     let outcome = failure.map(|failure| Blame::of(&failure, &lines).outcome(&failure));
-    trial.conclude(Vec::from_iter(outcome));
+    let mut outcomes = Vec::from_iter(outcome);
+    if folder.has(FINDINGS_FILE) {
+        let Findings { checks, .. } = folder.json(FINDINGS_FILE)?;
+        outcomes.extend(checks.into_iter().map(
+            |CheckResult {
+                 kind,
+                 pass,
+                 message,
+             }| AssertionResult {
+                kind,
+                pass,
+                message,
+                ..AssertionResult::default()
+            },
+        ));
+    }
+    trial.conclude(outcomes);
     Ok(trial)
 }

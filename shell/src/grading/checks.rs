@@ -100,10 +100,15 @@ impl<'a> Examination<'a> {
         let deadline = self
             .deadline
             .get_or_insert(Deadline::after(self.settings.ceilings.time));
-        let timeout = timeout
-            .unwrap_or(self.settings.timeout)
-            .min(deadline.time_left());
-        CommandResult::of(self.environment, Shell::Sh, script, timeout)
+        let (own, left) = (
+            timeout.unwrap_or(self.settings.timeout),
+            deadline.time_left(),
+        );
+        let mut result = CommandResult::of(self.environment, Shell::Sh, script, own.min(left))?;
+        if result.exit_code.is_none() && left < own {
+            result.output += "\n[all commands together have used up --timeout]\n";
+        }
+        Ok(result)
     }
 }
 

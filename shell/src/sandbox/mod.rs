@@ -31,7 +31,7 @@ pub use environment::{Actor, Environment, Hidden, Hosts, Workspace};
 pub use grants::NetGrant;
 pub use harness::Harness;
 pub use keeper::{KEEPER_MODE, keep};
-use nexus_contract::events::Place;
+use nexus_contract::events::{Event, Place};
 use nexus_contract::json;
 use nexus_contract::secrets::Secrets;
 use nexus_contract::tally::{RunSummary, Tally};
@@ -208,12 +208,16 @@ impl Sandbox {
         let Capabilities {
             deadline,
             budget,
+            harness,
             journal,
             reporter,
             ..
         } = &mut self.capabilities;
         deadline.check()?;
         let CheckedEvent { event, payload } = reporter.check_event(kind, payload)?;
+        if let (Event::LlmRequest(_), Some(harness)) = (&event, harness) {
+            harness.link().require_reader()?;
+        }
         budget::admit_line(journal, payload.get())?;
         budget.admit_event(journal.tally(), place, &event)?;
         journal.write_event(place, &event, payload.get())

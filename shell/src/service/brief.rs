@@ -149,9 +149,9 @@ impl Brief {
         extension.trajectory = trajectory::of(&trace.session.id, ENGINE, &lines);
         extension.findings.changes = changes;
         extension.findings.checks = Vec::from_iter(results.into_iter().map(|result| CheckResult {
-            kind: result.kind,
+            kind: result.kind.clone(),
             pass: result.pass,
-            message: trace.secrets.scrub(&result.message).into_owned(),
+            message: trace.secrets.scrub(&with_output(&result)).into_owned(),
         }));
         checks
     }
@@ -188,6 +188,16 @@ impl Brief {
             self.assertions.apply(&evidence, &mut checker),
             checker.into_checks(),
         )
+    }
+}
+
+/// A harness has no report to look a failed command's output up in.
+fn with_output(result: &AssertionResult) -> String {
+    match result.diagnostics["output"].as_str().map(str::trim_end) {
+        Some(output) if !result.pass && output.contains('\n') => {
+            format!("{}\n{output}", result.message)
+        }
+        _ => result.message.clone(),
     }
 }
 

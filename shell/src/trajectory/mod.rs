@@ -104,6 +104,13 @@ impl Run {
             Event::Output(output) if output.role == Author::Assistant => {
                 thread.answer(at, output.content)
             }
+            Event::ProviderFallback(fallback) => {
+                let text = format!(
+                    "{} takes over, after {}",
+                    fallback.next_model, fallback.error
+                );
+                thread.note(at, Kind::ProviderFallback.name(), text);
+            }
             Event::Halted(halted) => {
                 thread.note(
                     at,

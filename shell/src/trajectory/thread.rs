@@ -70,6 +70,15 @@ impl Thread {
     }
 
     pub fn copy(&mut self, at: Timestamp, said: Said) {
+        // What follows a slash command at once is the prompt that takes its place.
+        if let Some(last) = self
+            .steps
+            .last_mut()
+            .filter(|last| last.source == Source::User && !last.is_copied_context)
+            && matches!(&last.message, Message::Text(text) if text.trim_start().starts_with('/'))
+        {
+            last.extra = Some(StepExtra::Event(Kind::Input.name()));
+        }
         let copied = self.step_of(at, said);
         self.steps.push(Step {
             is_copied_context: true,
@@ -129,7 +138,12 @@ impl Thread {
 
     fn prompt(&mut self, at: Timestamp, text: String) {
         self.last_prompt.clone_from(&text);
-        if self.first_prompt.is_none() && self.replied.is_none() {
+        let has_begun = self.replied.is_some()
+            || self
+                .steps
+                .iter()
+                .any(|step| step.source == Source::System && step.extra.is_some());
+        if self.first_prompt.is_none() && !has_begun {
             let opened = self.steps.first().map_or(at, |first| first.timestamp);
             self.first_prompt = Some(step(opened, Source::System, text));
         } else {

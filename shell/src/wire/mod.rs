@@ -11,7 +11,7 @@ pub mod session;
 pub use extras::Fields2;
 pub use request::{ConfigSource, MAX_CONFIG_BYTES, MAX_REQUEST_BYTES, Rejection, Request};
 pub use response::{LineBreaks, Response};
-pub use schema_2::{Changes, CheckResult, Extension};
+pub use schema_2::{Changes, CheckResult, Extension, Findings};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Schema {

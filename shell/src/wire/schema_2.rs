@@ -145,7 +145,9 @@ impl Response {
                 gate => return (StopReason::Halted, Some(gate)),
             },
             (None, Ending::Truncated) => StopReason::Truncated,
-            (None, Ending::Answered | Ending::Faulted { .. }) => StopReason::Answered,
+            (None, Ending::Answered | Ending::Faulted { .. } | Ending::FellBack) => {
+                StopReason::Answered
+            }
         };
         (reason, None)
     }
@@ -160,9 +162,12 @@ impl Response {
 
     /// Whether its cause lies in the moment, and not in the request.
     fn may_pass(&self, failure: &Failure) -> bool {
-        let is_providers = failure.code == ErrorCode::RunFailed
-            && !self.was_stopped
-            && matches!(self.ending, Ending::Faulted { is_transient: true });
-        is_providers || failure.is_host_fault() || failure.is_signal() || failure.is_deadline()
+        let is_providers =
+            failure.code == ErrorCode::RunFailed && !self.was_stopped && self.ending.may_pass();
+        is_providers
+            || failure.is_host_fault()
+            || failure.is_signal()
+            || failure.is_deadline()
+            || failure.is_outage()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nexus_contract::events::{Author, Event, OpenCalls};
+use nexus_contract::events::{Author, Event, OpenCalls, Part, Said};
 use nexus_contract::tally::Tokens;
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +80,39 @@ impl Transcript {
             transcript.tokens += Tokens::billed_for(&event);
             let entries = &mut transcript.entries;
             match event {
-                Event::Input(input) => entries.push(entry(Speaker::User, "User", &input.content)),
+                Event::Input(input) => {
+                    let text = if input.parts.is_empty() {
+                        input.content
+                    } else {
+                        shown(&input.parts)
+                    };
+                    entries.push(entry(Speaker::User, "User", &text));
+                }
+                Event::History(history) => {
+                    for said in history.messages {
+                        match said {
+                            Said::System(_) => {}
+                            Said::User(parts) => {
+                                entries.push(entry(Speaker::User, "User, as given", &shown(&parts)))
+                            }
+                            Said::Assistant(reply) => {
+                                entries.push(entry(
+                                    Speaker::Model,
+                                    "Assistant, as given",
+                                    &reply.text,
+                                ));
+                                entries.extend(reply.calls.iter().map(|past| TranscriptEntry {
+                                    result: shorten(&past.result),
+                                    ..entry(
+                                        Speaker::Tool,
+                                        &past.call.name,
+                                        &readable(&past.call.arguments),
+                                    )
+                                }));
+                            }
+                        }
+                    }
+                }
                 Event::SubagentStarted(started) => {
                     entries.push(entry(Speaker::User, "Task", &started.task))
                 }
@@ -206,6 +238,13 @@ fn readable(arguments: &str) -> String {
         None => format!("{name}: {value}"),
     };
     named.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn shown(parts: &[Part]) -> String {
+    let texts = parts
+        .iter()
+        .map(|part| part.as_text().unwrap_or("[an image]"));
+    Vec::from_iter(texts).join("\n")
 }
 
 fn shorten(text: &str) -> String {

@@ -247,7 +247,7 @@ impl Environment {
         }
     }
 
-    fn generated_files(
+    pub(super) fn generated_files(
         &self,
         &User {
             uid, gid, powers, ..

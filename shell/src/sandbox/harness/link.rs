@@ -155,6 +155,18 @@ impl Link {
         self.reply(ticket)
     }
 
+    /// So that no model is paid for an answer that nobody will read.
+    pub fn require_reader(&self) -> Result<(), Failure> {
+        // With nothing wanted, only a fault makes a stream ready.
+        if is_ready(stdout(), PollFlags::empty(), Duration::ZERO) {
+            return Err(Failure::new(
+                ErrorCode::InvalidRequest,
+                "the harness has stopped reading stdout",
+            ));
+        }
+        Ok(())
+    }
+
     /// Names the harness, if the run was waiting for it when its time ran out.
     pub fn explain(&self, mut stop: Failure) -> Failure {
         if let Some(awaited) = self

@@ -21,6 +21,7 @@ pub struct Channel {
     outgoing: Option<mpsc::UnboundedSender<String>>,
     incoming: mpsc::Receiver<ServerJsonRpcMessage>,
     relay: JoinSet<()>,
+    watch: Watch,
 }
 
 pub struct Inbox {
@@ -43,9 +44,13 @@ impl Channel {
             messages: messages.clone(),
             watch: watch.clone(),
         };
-        let (relayed, watch, mut relay) = (relay(inbox, outbox), watch.clone(), JoinSet::new());
+        let (relayed, witness, mut relay) = (relay(inbox, outbox), watch.clone(), JoinSet::new());
         relay.spawn(async move {
-            watch.note_downfall(relayed.await.unwrap_or_else(|error| watch.describe(&error)));
+            witness.note_downfall(
+                relayed
+                    .await
+                    .unwrap_or_else(|error| witness.describe(&error)),
+            );
             // Only now does the client see the end, and ask why.
             drop(messages);
         });
@@ -53,6 +58,7 @@ impl Channel {
             outgoing: Some(outgoing),
             incoming,
             relay,
+            watch: watch.clone(),
         }
     }
 }
@@ -84,12 +90,14 @@ impl Transport<RoleClient> for Channel {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + 'static {
-        // If the server has gone, the end of what it sends says why.
-        drop(
-            self.outgoing
-                .as_ref()
-                .map(|queue| queue.send(json::to_text(&message))),
-        );
+        if let Some(queue) = self
+            .outgoing
+            .as_ref()
+            .filter(|_| !self.watch.withholds(&message))
+        {
+            // If the server has gone, the end of what it sends says why.
+            drop(queue.send(json::to_text(&message)));
+        }
         std::future::ready(Ok(()))
     }
 

@@ -19,7 +19,7 @@ use super::watch::Watch;
 use super::web::Web;
 use super::{sse, streamable};
 use crate::effects::mcp::McpRequest;
-use crate::failure::Failure;
+use crate::failure::{Failure, OUTAGE};
 use crate::sandbox::waiting::SlowEffect;
 
 /// How long a server gets to save its work and exit, or to hear that its session is over.
@@ -66,9 +66,9 @@ impl Client {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let served = serve(route, queue, watch.clone());
+        let witness = watch.clone();
         let spawned = std::thread::Builder::new().spawn(move || {
-            runtime.block_on(served);
+            runtime.block_on(serve(route, queue, witness));
             drop((runtime, alive));
         });
         spawned.map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
@@ -87,8 +87,8 @@ impl Client {
         Ok(Exchange::Running(awaited, bell))
     }
 
-    pub fn take_first_noise(&self) -> Option<String> {
-        self.watch.take_first_noise()
+    pub fn take_news(&self) -> Vec<String> {
+        self.watch.take_news()
     }
 
     /// Gives a function that waits for the end.
@@ -182,6 +182,7 @@ async fn answer_all(
     let (true, Some(mut service)) = (first.carry_out(watch, open).await, service) else {
         return;
     };
+    watch.note_open(protocol::takes_cancellations(&service));
     let queue = futures_util::stream::poll_fn(|context| jobs.poll_recv(context));
     let ask = async |request| Ok(protocol::ask(&service, request).await?);
     queue
@@ -221,6 +222,18 @@ fn innermost(error: &(dyn Error + 'static)) -> String {
             innermost(&**fallback),
             innermost(&**discover)
         ),
+        (
+            Some(ClientInitializeError::NoCompatibleProtocolVersion {
+                server_supported, ..
+            }),
+            _,
+        ) => {
+            let versions = Vec::from_iter(server_supported.iter().map(ToString::to_string));
+            format!(
+                "it speaks only versions of MCP that nexus does not: {}",
+                versions.join(", ")
+            )
+        }
         (None, Some(source)) => innermost(source),
         _ => error.to_string(),
     }
@@ -246,7 +259,7 @@ impl Job {
             }
             Err(_) => watch
                 .explain(format!(
-                    "it did not answer within its timeout of {}",
+                    "it did not answer within its timeout of {}{OUTAGE}",
                     duration::format(self.timeout)
                 ))
                 .map(Err),

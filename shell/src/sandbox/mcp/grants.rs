@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nexus_contract::secrets::is_credential;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::web::Site;
@@ -67,7 +68,7 @@ impl Review<'_> {
         for name in &program.passthrough {
             variables.insert(
                 name.clone(),
-                self.value_or_refuse(name, Destination::Program, None),
+                self.value_or_refuse(name, name, Destination::Program, None),
             );
         }
         let is_usable = |name: &String, value: &String| {
@@ -122,13 +123,14 @@ impl Review<'_> {
     }
 
     fn fill_all(&mut self, templates: &Templates, destination: Destination) -> Templates {
-        let fill =
-            |(name, template): &(String, String)| (name.clone(), self.fill(template, destination));
+        let fill = |(name, template): &(String, String)| {
+            (name.clone(), self.fill(name, template, destination))
+        };
         templates.iter().map(fill).collect()
     }
 
     /// Replaces `${NAME}`, and `${NAME:-default}` as Harbor has it. Other text stays.
-    fn fill(&mut self, mut rest: &str, destination: Destination) -> String {
+    fn fill(&mut self, key: &str, mut rest: &str, destination: Destination) -> String {
         let mut filled = String::new();
         while let Some((before, opened)) = rest.split_once("${") {
             filled += before;
@@ -140,7 +142,7 @@ impl Review<'_> {
                 .chars()
                 .all(|letter| matches!(letter, 'A'..='Z' | '0'..='9' | '_'));
             if is_word && name.starts_with(|first: char| !first.is_ascii_digit()) {
-                filled += &self.value_or_refuse(name, destination, default);
+                filled += &self.value_or_refuse(key, name, destination, default);
                 rest = after;
             } else {
                 filled += "${";
@@ -150,17 +152,22 @@ impl Review<'_> {
         filled + rest
     }
 
-    /// Goes on after a refusal, so that one error can list them all.
+    /// Goes on after a refusal, so that one error can list them all. `key` names where the value goes.
     fn value_or_refuse(
         &mut self,
+        key: &str,
         name: &str,
         destination: Destination,
         default: Option<&str>,
     ) -> String {
         let value = self.value_of(name, destination, default);
-        value
+        let value = value
             .map_err(|refusal| self.refusals.push(refusal))
-            .unwrap_or_default()
+            .unwrap_or_default();
+        if is_credential(key, &value) {
+            self.capabilities.reporter.secrets.add(&value);
+        }
+        value
     }
 
     fn value_of(
@@ -179,7 +186,7 @@ impl Review<'_> {
             // The operator has let configs send it to a granted server.
         } else if MODEL_KEY_VARIABLES.contains(&name) || is_among(&policy.key_variables) {
             return Err(Refusal::Failed(format!(
-                "${{{name}}} is a key of the operator's, which no such server gets"
+                "${{{name}}} is a key of the operator's, which no such server gets; give it a token of its own, under --allow-env"
             )));
         } else if !policy.allow_all && !is_among(&policy.command_variables) {
             let grant = match destination {

@@ -121,12 +121,10 @@ impl Perform for ReceiveMcp {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
         let exchange = capabilities.waiting.take::<Exchange>(self.sent)?;
         for server in &capabilities.mcp.servers {
-            if let Some(noise) = server.client.as_ref().and_then(Client::take_first_noise) {
-                let warning = format!(
-                    "the MCP server `{}` sent what is no message, which is passed over: {noise:?}",
-                    server.name
-                );
-                capabilities.reporter.warn(&warning);
+            for news in server.client.iter().flat_map(Client::take_news) {
+                capabilities
+                    .reporter
+                    .warn(&format!("the MCP server `{}` {news}", server.name));
             }
         }
         exchange.into_result()

@@ -4,11 +4,11 @@ use nexus_contract::json;
 use rmcp::RoleClient;
 use rmcp::model::{
     CallToolRequestParams, ClientCapabilities, ClientConfig, GetPromptRequestParams,
-    Implementation, JsonObject, Prompt, ProtocolVersion, ReadResourceRequestParams, Resource,
-    ResourceTemplate, Tool,
+    Implementation, JsonObject, PaginatedRequestParams, Prompt, ProtocolVersion,
+    ReadResourceRequestParams, Resource, ResourceTemplate, Tool,
 };
 use rmcp::service::{
-    ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, MergedList,
+    ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
     RunningService, ServiceError,
 };
 use rmcp::transport::Transport;
@@ -56,6 +56,14 @@ pub async fn connect<T: Transport<RoleClient> + 'static>(
     Ok(service)
 }
 
+/// The Python SDK of the earlier versions crashes when a request is cancelled.
+pub fn takes_cancellations(service: &Service) -> bool {
+    let first = ProtocolVersion::V_2025_11_25;
+    service
+        .peer_info()
+        .is_some_and(|info| info.protocol_version.as_str() >= first.as_str())
+}
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Listing {
@@ -71,12 +79,7 @@ pub async fn ask(service: &Service, request: McpRequest) -> Result<String, Servi
     Ok(match request {
         McpRequest::Open(wanted) => json::to_text(&list(service, wanted).await?),
         McpRequest::ListResources => json::to_text(&Listing {
-            resources: Some(
-                service
-                    .list_all_resources_with_max_pages(MAX_PAGES)
-                    .await?
-                    .items,
-            ),
+            resources: Some(resources(service).await?),
             ..Listing::default()
         }),
         McpRequest::ReadResource(uri) => json::to_text(
@@ -101,33 +104,75 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
         .map(|info| info.capabilities.clone())
         .unwrap_or_default();
     let mut listing = Listing::default();
+    let tools = all_pages(async |page| {
+        service
+            .list_tools(page)
+            .await
+            .map(|it| (it.tools, it.next_cursor))
+    })
+    .await;
     // Some servers have tools and do not say so.
-    let tools = service.list_all_tools_with_max_pages(MAX_PAGES).await;
     listing.tools = if has.tools.is_some() {
-        tools?.items
+        tools?
     } else {
         unless_refused(tools)?.unwrap_or_default()
     };
     if wanted.resources && has.resources.is_some() {
-        listing.resources =
-            unless_refused(service.list_all_resources_with_max_pages(MAX_PAGES).await)?;
-        let templates = service
-            .list_all_resource_templates_with_max_pages(MAX_PAGES)
-            .await;
-        listing.resource_templates = unless_refused(templates)?.unwrap_or_default();
+        listing.resources = unless_refused(resources(service).await)?;
+        let page = async |page| {
+            service
+                .list_resource_templates(page)
+                .await
+                .map(|it| (it.resource_templates, it.next_cursor))
+        };
+        listing.resource_templates = unless_refused(all_pages(page).await)?.unwrap_or_default();
     }
     if wanted.prompts && has.prompts.is_some() {
-        let prompts = service.list_all_prompts_with_max_pages(MAX_PAGES).await;
-        listing.prompts = unless_refused(prompts)?.unwrap_or_default();
+        let page = async |page| {
+            service
+                .list_prompts(page)
+                .await
+                .map(|it| (it.prompts, it.next_cursor))
+        };
+        listing.prompts = unless_refused(all_pages(page).await)?.unwrap_or_default();
     }
     Ok(listing)
 }
 
-fn unless_refused<T>(
-    result: Result<MergedList<T>, ServiceError>,
-) -> Result<Option<Vec<T>>, ServiceError> {
+async fn resources(service: &Service) -> Result<Vec<Resource>, ServiceError> {
+    all_pages(async |page| {
+        service
+            .list_resources(page)
+            .await
+            .map(|it| (it.resources, it.next_cursor))
+    })
+    .await
+}
+
+/// Unlike `rmcp`'s own, this ends at an empty cursor too, as servers written in Go send one.
+async fn all_pages<T>(
+    fetch: impl AsyncFn(
+        Option<PaginatedRequestParams>,
+    ) -> Result<(Vec<T>, Option<String>), ServiceError>,
+) -> Result<Vec<T>, ServiceError> {
+    let (mut all, mut cursor) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let (items, next) =
+            fetch(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+        all.extend(items);
+        cursor = next.filter(|next| !next.is_empty());
+        if cursor.is_none() {
+            return Ok(all);
+        }
+    }
+    Err(ServiceError::ListPaginationExceeded {
+        max_pages: MAX_PAGES,
+    })
+}
+
+fn unless_refused<T>(result: Result<T, ServiceError>) -> Result<Option<T>, ServiceError> {
     match result {
         Err(ServiceError::McpError(_)) => Ok(None),
-        other => other.map(|list| Some(list.items)),
+        other => other.map(Some),
     }
 }

@@ -55,6 +55,9 @@ impl StreamableHttpClient for Web {
         _: Option<String>,
         own: Headers,
     ) -> Outcome<StreamableHttpPostResponse> {
+        if self.watch.withholds(&message) {
+            return Ok(StreamableHttpPostResponse::Accepted);
+        }
         let headers = headers(own, session.as_deref(), None)?;
         let reply = self
             .send(Method::POST, &url, headers, Some(json::to_text(&message)))

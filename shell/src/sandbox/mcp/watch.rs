@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage};
+
 use crate::failure::Failure;
 use crate::text;
 
@@ -22,6 +24,9 @@ struct Conduct {
     host_fault: Option<Failure>,
     last_noise: Option<String>,
     has_told_of_noise: bool,
+    has_told_of_downfall: bool,
+    is_open: bool,
+    takes_cancellations: bool,
     stderr: Vec<u8>,
 }
 
@@ -67,15 +72,40 @@ impl Watch {
         self.conduct().last_noise = Some(text::clip(start.trim()));
     }
 
-    /// Gives it only once.
-    pub fn take_first_noise(&self) -> Option<String> {
-        let mut conduct = self.conduct();
+    /// What the operator should hear of, each thing once.
+    pub fn take_news(&self) -> Vec<String> {
+        let conduct = &mut *self.conduct();
         let noise = conduct
             .last_noise
-            .clone()
+            .as_ref()
             .filter(|_| !conduct.has_told_of_noise);
+        let downfall = conduct
+            .downfall
+            .as_ref()
+            .filter(|_| conduct.is_open && !conduct.has_told_of_downfall);
         conduct.has_told_of_noise |= noise.is_some();
-        noise
+        conduct.has_told_of_downfall |= downfall.is_some();
+        let noise =
+            noise.map(|noise| format!("sent what is no message, which is passed over: {noise:?}"));
+        let downfall =
+            downfall.map(|cause| format!("has gone, so its tools fail from now on: {cause}"));
+        noise.into_iter().chain(downfall).collect()
+    }
+
+    pub fn note_open(&self, takes_cancellations: bool) {
+        let mut conduct = self.conduct();
+        (conduct.is_open, conduct.takes_cancellations) = (true, takes_cancellations);
+    }
+
+    /// Whether the message is better not sent.
+    pub fn withholds(&self, message: &ClientJsonRpcMessage) -> bool {
+        let JsonRpcMessage::Notification(sent) = message else {
+            return false;
+        };
+        matches!(
+            sent.notification,
+            ClientNotification::CancelledNotification(_)
+        ) && !self.conduct().takes_cancellations
     }
 
     pub fn note_stderr(&self, bytes: &[u8]) {

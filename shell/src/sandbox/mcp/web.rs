@@ -13,7 +13,7 @@ use ureq::http::{HeaderMap, HeaderValue, Method, Request};
 
 use super::watch::{MAX_MESSAGE_BYTES, Watch};
 use crate::deadline::Deadline;
-use crate::failure::Failure;
+use crate::failure::{Failure, OUTAGE};
 use crate::sandbox::Capabilities;
 use crate::sandbox::environment::Keeper;
 use crate::sandbox::http::{Connection, HttpError};
@@ -128,6 +128,9 @@ impl Web {
                 connection,
                 watch: self.watch.clone(),
             }),
+            Err(HttpError::Transport(fault)) if fault.retryable => {
+                Err(io::Error::other(fault.message + OUTAGE))
+            }
             Err(HttpError::Transport(fault)) => Err(io::Error::other(fault.message)),
             Err(HttpError::Host(fault)) => {
                 Err(io::Error::other(self.watch.describe(&fault.into())))
@@ -213,6 +216,7 @@ pub fn unexpected(
         ),
         (None, 401 | 403) => "; check its headers".to_owned(),
         (None, 200 | 404 | 405) => "; check its url and its transport".to_owned(),
+        (None, 408 | 429 | 500..) => OUTAGE.to_owned(),
         _ => String::new(),
     };
     io::Error::other(format!(

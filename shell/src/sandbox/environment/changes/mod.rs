@@ -47,7 +47,10 @@ impl Environment {
                 on_host(workspace.path()).ok(),
                 self.hidden_in(workspace.path()),
             ),
-            None => (self.folder_of_image(&self.workdir()), Vec::new()),
+            None => (
+                self.folder_of_image(&self.workdir()),
+                self.own_files_in(&self.workdir()),
+            ),
         };
         let mut walk = Walk {
             given: &self.given,
@@ -60,6 +63,14 @@ impl Environment {
         walk.folders(&[before, Some(after)], Path::new(""))
             .is_continue()
             && !walk.has_gaps
+    }
+
+    /// Those that we put into an image, relative to this folder of it.
+    fn own_files_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let files = self.generated_files(&self.user()).into_iter();
+        files
+            .filter_map(|(path, _)| Some(path.strip_prefix(folder).ok()?.to_owned()))
+            .collect()
     }
 }
 

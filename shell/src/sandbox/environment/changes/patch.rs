@@ -84,7 +84,19 @@ impl Blob {
     }
 }
 
-/// `None` if the file cannot be read, or if its patch would show a key.
+/// One such path makes git refuse the whole patch: on some system it means git's own folder.
+fn is_barred(path: &Path, files: &Sides<Version>) -> bool {
+    let has_link = files.iter().flatten().any(Version::is_link);
+    let path = path.to_string_lossy().to_ascii_lowercase();
+    let names = path
+        .split(['/', '\\'])
+        .filter_map(|name| name.split(':').next());
+    names
+        .map(|name| name.trim_end_matches(['.', ' ']))
+        .any(|name| matches!(name, ".git" | "git~1") || has_link && name == ".gitmodules")
+}
+
+/// `None` if the file cannot be read, if git would refuse it, or if its patch would show a key.
 fn patch(path: &Path, files: &Sides<Version>, secrets: &Secrets) -> Option<String> {
     let [old, new] = files.each_ref().map(|file| match file {
         Some(file) => Blob::of(file).map(Some),
@@ -93,6 +105,7 @@ fn patch(path: &Path, files: &Sides<Version>, secrets: &Secrets) -> Option<Strin
     let (old, new) = (old?, new?);
     let patch = match (&old, &new) {
         _ if old == new => String::new(),
+        _ if is_barred(path, files) => return None,
         (Some(old), Some(new)) if (old.mode == LINK) != (new.mode == LINK) => {
             section(path, Some(old), None)? + &section(path, None, Some(new))?
         }
