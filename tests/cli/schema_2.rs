@@ -154,6 +154,24 @@ fn a_faulty_request_gets_a_response_of_schema_2_that_names_the_field() {
 }
 
 #[test]
+fn a_slip_in_the_json_is_not_blamed_on_a_field_of_schema_2() {
+    let table = [
+        (r#"{"schema":2,"model":"a",}"#, "trailing comma"),
+        (r#"{"model":"a","schema":2,"user_input":"#, "EOF"),
+        (
+            r#"{"schema":"2","model":"a"}"#,
+            "schema: expected an integer",
+        ),
+    ];
+    for (request, cause) in table {
+        let lab = Lab::new();
+        let ran = lab.finish(lab.spawn(&["eval", "--inspect-mode"], request));
+        ran.exits(2).fails("INVALID_REQUEST", &[cause]);
+        assert_eq!(ran.response()["schema"], 2);
+    }
+}
+
+#[test]
 fn what_a_data_frame_writes_is_read() {
     let request = kettle().request_with(json!({
         "schema": 2.0, "model": null, "tools": [], "files": { "a": "", "b": null },

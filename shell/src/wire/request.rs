@@ -1,8 +1,11 @@
 //! The request, parsed strictly.
 
+use std::fmt;
+
 use nexus_contract::events::{Part, Said};
 use nexus_contract::json;
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::extras::Fields2;
@@ -203,15 +206,32 @@ fn last_input(messages: &[Said]) -> String {
 
 /// It decides which fields are known, and the form of the response, even to a faulty request.
 fn claimed_schema(text: &str) -> Schema {
-    #[derive(Deserialize)]
-    struct Claim {
-        schema: f64,
+    struct Claim<'a>(&'a mut Schema);
+
+    impl<'de> Visitor<'de> for Claim<'_> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a JSON object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+            while let Some((name, value)) = fields.next_entry::<String, &RawValue>()? {
+                if name == "schema" {
+                    if value.get().trim_matches('"').parse() == Ok(2.0) {
+                        *self.0 = Schema::Two;
+                    }
+                    break;
+                }
+            }
+            Ok(())
+        }
     }
 
-    match Claim::deserialize(&mut serde_json::Deserializer::from_str(text)) {
-        Ok(Claim { schema: 2.0 }) if text.trim_start().starts_with('{') => Schema::Two,
-        _ => Schema::One,
-    }
+    let mut schema = Schema::One;
+    // A claim stands whatever follows it. The full reading reports the faults.
+    let _ = serde_json::Deserializer::from_str(text).deserialize_map(Claim(&mut schema));
+    schema
 }
 
 pub(super) fn malformed(cause: &str) -> Fault {
