@@ -172,7 +172,6 @@ impl Trial {
         });
     }
 
-    /// An assertion that fails decides the trial, even if another could not be applied.
     pub fn show_checks(&mut self, checks: &Checks) {
         let printout = |command: &CommandResult| Printout::of(command, &text::clip(&command.run));
         self.printouts.extend(checks.commands.iter().map(printout));
@@ -190,6 +189,7 @@ impl Trial {
         }
     }
 
+    /// An assertion that fails decides the trial, even if another could not be applied.
     pub fn conclude(&mut self, outcomes: Vec<AssertionResult>) {
         let result = &mut self.result;
         result.pass = outcomes.iter().all(|outcome| outcome.pass);
