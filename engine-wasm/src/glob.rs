@@ -2,6 +2,8 @@
 
 use glob::{Pattern, PatternError};
 
+const MAX_EXPANSIONS: usize = 256;
+
 /// For a name, or one part of a path. It has `*`, `?` and classes, which Go negates with `^`.
 pub fn name_syntax(pattern: &str) -> String {
     let mut letters: Vec<_> = pattern.replace("[^", "[!").chars().collect();
@@ -23,6 +25,42 @@ pub fn wildcard(pattern: &str) -> Result<Pattern, PatternError> {
     Pattern::new(&name_syntax(&respelt))
 }
 
+/// The patterns that `{a,b}` stands for, as in a shell. Braces with no comma are plain text.
+pub fn expand_braces(pattern: &str) -> Result<Vec<String>, String> {
+    let (mut pending, mut plain) = (vec![pattern.to_owned()], Vec::new());
+    while let Some(text) = pending.pop() {
+        match innermost_choice(&text) {
+            Some((before, choices, after)) => pending.extend(
+                choices
+                    .split(',')
+                    .take(MAX_EXPANSIONS + 1)
+                    .map(|choice| [before, choice, after].concat()),
+            ),
+            None => plain.push(text),
+        }
+        if pending.len() + plain.len() > MAX_EXPANSIONS {
+            return Err(format!(
+                "the braces stand for over {MAX_EXPANSIONS} patterns; use fewer"
+            ));
+        }
+    }
+    plain.sort();
+    plain.dedup();
+    Ok(plain)
+}
+
+fn innermost_choice(text: &str) -> Option<(&str, &str, &str)> {
+    let mut opened = Vec::new();
+    for (at, brace) in text.match_indices(['{', '}']) {
+        if brace == "{" {
+            opened.push(at);
+        } else if let Some(start) = opened.pop().filter(|start| text[*start..at].contains(',')) {
+            return Some((&text[..start], &text[start + 1..at], &text[at + 1..]));
+        }
+    }
+    None
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,6 +72,19 @@ mod tests {
         assert!(matches(r"[^a]\*?", "[^a]*/"));
         assert!(!matches(r"a\*", "ab"));
         assert!(!matches("rm", "rm x"));
+    }
+
+    #[test]
+    fn braces_nest_and_are_bounded() {
+        assert_eq!(
+            expand_braces("{a,b{c,}}.{d}").unwrap(),
+            ["a.{d}", "b.{d}", "bc.{d}"]
+        );
+        assert!(
+            expand_braces(&"{a,b}".repeat(40))
+                .unwrap_err()
+                .contains("256")
+        );
     }
 
     #[test]

@@ -21,6 +21,7 @@ mod mcp;
 mod memory;
 mod plugin;
 mod providers;
+mod routing;
 mod run;
 #[cfg(test)]
 mod tests;

@@ -123,13 +123,9 @@ impl Text {
     pub fn element(tag: &str, attributes: &[(&str, &str)], body: &Self) -> Self {
         let mut text = Self::ours(format!("<{tag}"));
         for (name, value) in attributes {
-            let escaped = value
-                .replace('&', "&amp;")
-                .replace('<', "&lt;")
-                .replace('"', "&quot;");
             text = text
                 .then_ours(&format!(" {name}=\""))
-                .quote(value, &escaped)
+                .quote(value, &attribute(value))
                 .then_ours("\"");
         }
         text.then_ours(">\n")
@@ -170,6 +166,14 @@ impl Text {
         }
         text.then(&literal(rest))
     }
+}
+
+/// Escaped, to stand between double quotes in a tag.
+pub fn attribute(value: &str) -> String {
+    value
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('"', "&quot;")
 }
 
 #[derive(Clone, Copy, Default)]

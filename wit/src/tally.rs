@@ -104,7 +104,7 @@ impl Tally {
                 let size = |call: &AskedCall| {
                     BYTES_PER_CALL + call.id.len() + call.name.len() + call.arguments.len()
                 };
-                response.tool_calls.iter().map(size).sum()
+                response.due_calls().iter().map(size).sum()
             }
             Event::ToolInvoke(invoke) | Event::ToolRefused(invoke) => {
                 let asked = self
@@ -136,11 +136,11 @@ impl Tally {
         event: &Event,
     ) -> Result<(), UnaskedCall> {
         match event {
-            Event::LlmResponse(response) if !response.tool_calls.is_empty() => {
+            Event::LlmResponse(response) if !response.due_calls().is_empty() => {
                 self.asked
                     .entry(place.conversation)
                     .or_default()
-                    .extend(response.tool_calls.iter().cloned());
+                    .extend(response.due_calls().iter().cloned());
             }
             Event::ToolInvoke(invoke) | Event::ToolRefused(invoke) => {
                 let asked = self

@@ -1,8 +1,10 @@
-//! The `patterns` interface. Patterns come from configs and cases, so they run in the sandbox too.
+//! The `patterns` interface. Patterns come from configs, cases and models, so they run in the
+//! sandbox too.
 
 #![cfg(target_arch = "wasm32")]
 
 mod re2;
+mod searcher;
 
 use std::cell::RefCell;
 

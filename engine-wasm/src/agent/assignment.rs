@@ -1,9 +1,9 @@
 //! What one run of the tool loop is given: a conversation, and what to do in it.
 
-use nexus_contract::events::Usage;
+use nexus_contract::events::{LlmResponse, Usage};
 
 use crate::context::Context;
-use crate::conversation::{History, ToolChoice};
+use crate::conversation::{History, Route, ToolChoice};
 use crate::text::Text;
 use crate::tools::Tool;
 
@@ -31,6 +31,11 @@ impl Conversation {
         &self.context
     }
 
+    pub(super) fn add_cost(&mut self, response: &LlmResponse) {
+        self.usage += &response.usage;
+        self.cost_usd += response.cost_usd;
+    }
+
     /// A new conversation of the same agent, which opens with `request`.
     pub(super) fn beside(context: &Context, request: Text) -> Self {
         Self::new(context.branch(), History::starting_with(request))
@@ -48,8 +53,25 @@ pub(super) enum Caller<'a> {
     },
     /// It gets neither skills nor prompt sections.
     Planner,
+    /// As a planner, for any other plugin. Its call goes to the one model that it names.
+    Errand,
     /// A gate wants a better answer. The other gates do not hold that call up.
     GateRetry,
+}
+
+impl Caller<'_> {
+    pub fn is_helper(self) -> bool {
+        matches!(self, Self::Planner | Self::Errand)
+    }
+
+    /// Whether its calls are the steps of an agent, whose history the memories tend.
+    pub fn takes_steps(self) -> bool {
+        matches!(self, Self::Main | Self::Subagent { .. })
+    }
+
+    pub fn is_routed(self) -> bool {
+        !matches!(self, Self::Errand | Self::GateRetry)
+    }
 }
 
 pub(super) struct Assignment<'a> {
@@ -57,7 +79,9 @@ pub(super) struct Assignment<'a> {
     pub source: &'a str,
     pub task_kind: &'a str,
     pub caller: Caller<'a>,
-    pub role: &'a str,
+    pub route: Route,
+    /// Empty for all but a delegate.
+    pub posture: &'a str,
     pub prompt: Text,
     pub offers: &'a dyn Fn(&Tool) -> bool,
     /// One for each of the turn's model calls. The last one repeats.
@@ -68,12 +92,13 @@ pub(super) struct Assignment<'a> {
 
 impl<'a> Assignment<'a> {
     /// For the main agent, with no tools.
-    pub fn new(source: &'a str, task_kind: &'a str, role: &'a str, prompt: Text) -> Self {
+    pub fn new(source: &'a str, task_kind: &'a str, role: &str, prompt: Text) -> Self {
         Self {
             source,
             task_kind,
             caller: Caller::Main,
-            role,
+            route: Route::to(role),
+            posture: "",
             prompt,
             offers: &|_| false,
             choices: &[],
@@ -83,8 +108,8 @@ impl<'a> Assignment<'a> {
 }
 
 /// An agent's answer before the gates see it, and the model and the prompt that wrote it.
-pub(super) struct Answer<'a> {
+pub(super) struct Answer {
     pub text: String,
-    pub role: &'a str,
+    pub route: Route,
     pub prompt: Text,
 }

@@ -11,7 +11,7 @@ use crate::conversation::{Reply, ToolOutcome};
 use crate::executor::Group;
 use crate::gates::{ProposedCall, TimeLimit};
 use crate::text::Text;
-use crate::tools::{Action, Arguments, Delegation, Invocation, Tool, ToolKind};
+use crate::tools::{Action, Arguments, Invocation, Tool, ToolKind, Tree};
 
 const CUT_SHORT: &str =
     "the token limit cut this call short, so it did not run; send it again, shorter";
@@ -47,6 +47,7 @@ impl Runtime {
         assignment: &Assignment<'_>,
         context: &Context,
         reply: &Reply,
+        over_budget: Option<&Halted>,
     ) -> Result<Vec<ToolOutcome>, Interrupt> {
         let done = reply.calls.iter().map(|_| ToolOutcome::default()).collect();
         let mut outcomes = Outcomes {
@@ -54,7 +55,9 @@ impl Runtime {
             running: Group::new(),
         };
         for (index, asked) in reply.calls.iter().enumerate() {
-            let admission = if reply.cut_off && index + 1 == reply.calls.len() {
+            let admission = if let Some(Halted { by, reason }) = over_budget {
+                Admission::Refused(format!("{by} does not cover this call: {reason}"))
+            } else if reply.cut_off && index + 1 == reply.calls.len() {
                 Admission::Refused(CUT_SHORT.to_owned())
             } else {
                 outcomes
@@ -100,6 +103,7 @@ impl Runtime {
             let known: Vec<_> = self
                 .visible_tools()
                 .map(|tool| tool.spec.name.as_str())
+                .filter(|name| context.allows_tool(name))
                 .collect();
             return Admission::Mistaken(format!(
                 "unknown tool {name:?}; the tools are: {}",
@@ -109,13 +113,13 @@ impl Runtime {
         if let Some(gate) = self.gates.hider_of(name) {
             return Admission::Refused(format!("Tool call vetoed: {gate} does not allow {name}"));
         }
-        if !(assignment.offers)(tool) {
+        if !(assignment.offers)(tool) || !context.allows_tool(name) {
             return Admission::Refused(format!("{name} is not available in this step"));
         }
         if let Err(cause) = context.check_cutoff() {
             return Admission::Refused(cause.to_string());
         }
-        let arguments = match Arguments::parse(name, arguments) {
+        let arguments = match Arguments::parse(tool, arguments) {
             Ok(arguments) => arguments,
             Err(mistake) => return Admission::Mistaken(mistake),
         };
@@ -193,6 +197,9 @@ impl Runtime {
             arguments,
             argument_text: &asked.arguments,
             time_limit,
+            aide: self,
+            tree: Tree::new(context.host(), self.toolbox.layers),
+            max_result_bytes: self.toolbox.max_result_bytes,
         };
         Ok(match (tool.handler.handle(&invocation).await, limit) {
             (Err(mistake), _) => ToolOutcome::failed(mistake),
@@ -202,41 +209,10 @@ impl Runtime {
             }
             (Ok(Action::OverTimeLimit(output)), None) => ToolOutcome {
                 output,
-                error: Some(format!("{} timed out", asked.name)),
+                ..ToolOutcome::failed(format!("{} timed out", asked.name))
             },
-            (Ok(Action::End), _) => return Err(Interrupt::Ended),
-            // Boxed, since a subagent makes calls of its own.
-            (Ok(Action::Delegate(delegation)), limit) => {
-                Box::pin(self.delegate_within(context, asked, delegation, limit)).await?
-            }
+            (Ok(Action::Interrupt(interrupt)), _) => return Err(interrupt),
         })
-    }
-
-    async fn delegate_within(
-        &self,
-        context: &Context,
-        asked: &AskedCall,
-        delegation: Delegation,
-        limit: Option<TimeLimit>,
-    ) -> Result<ToolOutcome, Interrupt> {
-        let Some(limit) = limit else {
-            return self
-                .spawn_subagent(context, &asked.name, delegation, context.cutoff)
-                .await;
-        };
-        let own_cutoff = context
-            .host()
-            .elapsed()
-            .saturating_add(duration::millis(limit.limit));
-        let cutoff = own_cutoff.min(context.cutoff.unwrap_or(u64::MAX));
-        let outcome = self
-            .spawn_subagent(context, &asked.name, delegation, Some(cutoff))
-            .await?;
-        // If an outer subagent's time ran out first, that one's call names the limit.
-        if context.host().elapsed() >= own_cutoff {
-            return Ok(timed_out(context, asked, &limit, Text::default()));
-        }
-        Ok(outcome)
     }
 
     fn screen(&self, tool: &str, outcome: &mut ToolOutcome) -> Result<(), Halted> {
@@ -265,12 +241,19 @@ impl Runtime {
         if let Err(Halted { by, reason }) = self.screen(&asked.name, &mut outcome) {
             outcome = ToolOutcome::failed(format!("{by} withheld the result: {reason}"));
         }
+        // After the gates, which a cut through a secret would blind.
+        outcome.fit(self.toolbox.max_result_bytes);
         let (output, given) = outcome.output.clone().into_parts();
         context.emit(Event::ToolResult(ToolResult {
             id: asked.id.clone(),
             name: asked.name.clone(),
             output,
             given,
+            media: outcome
+                .attachments
+                .iter()
+                .map(|it| it.media.clone())
+                .collect(),
             error: outcome.error.clone().unwrap_or_default(),
             turn_id: context.turn_id.clone(),
             call: number,
@@ -298,6 +281,6 @@ fn timed_out(
     );
     ToolOutcome {
         output,
-        error: Some(error),
+        ..ToolOutcome::failed(error)
     }
 }

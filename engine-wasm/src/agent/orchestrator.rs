@@ -9,9 +9,9 @@ use super::{Agent, Agents, FAILURE_MARK, MAX_CONCURRENT, Runtime};
 use crate::config::Count;
 use crate::context::{Context, Interrupt};
 use crate::executor::Group;
-use crate::plugin::{Boot, Invalid, Plugin};
+use crate::plugin::{Boot, Commission, Invalid, Plugin};
 use crate::text::Text;
-use crate::tools::{Delegation, Tool, ToolKind};
+use crate::tools::{Tool, ToolKind};
 
 const ID: &str = "nexus.agent.orchestrator";
 const SPLIT_PROMPT: &str = r#"Split the user's request into {limit} subtasks at most. Each goes to a worker who sees nothing else, so make it self-contained, and keep dependencies few. The workers' tools are: {tools}
@@ -72,7 +72,7 @@ impl Orchestrator {
         runtime: &Runtime,
         main: &mut Conversation,
         input: &str,
-    ) -> Result<Answer<'_>, Interrupt> {
+    ) -> Result<Answer, Interrupt> {
         let mut subtasks = self.split(runtime, &main.context, input).await?;
         self.run_workers(runtime, &main.context, &mut subtasks)
             .await?;
@@ -170,10 +170,10 @@ impl Orchestrator {
                     .position(|subtask| subtask.is_ready(subtasks))
             {
                 subtasks[index].state = SubtaskState::Running;
-                let delegation = self.delegation(&subtasks[index], subtasks);
+                let commission = self.commission(&subtasks[index], subtasks);
                 let tools = subtasks[index].tools.clone().unwrap_or_default();
                 workers.spawn(async move {
-                    (index, self.work(runtime, context, delegation, &tools).await)
+                    (index, self.work(runtime, context, commission, &tools).await)
                 });
             }
             let Some((index, state)) = workers.next().await else {
@@ -186,7 +186,7 @@ impl Orchestrator {
         }
     }
 
-    fn delegation(&self, subtask: &Subtask, all: &[Subtask]) -> Delegation {
+    fn commission(&self, subtask: &Subtask, all: &[Subtask]) -> Commission<'static> {
         let closing = format!(
             "\nDo this task, then sum up the result. If it cannot be done, start your reply with {FAILURE_MARK}"
         );
@@ -200,18 +200,14 @@ impl Orchestrator {
                     .within("current_task"),
             )
             .paragraph(&Text::lines(prior).within("prior_results"));
-        Delegation {
-            task: subtask.description.clone(),
-            prompt,
-            role: self.worker_model_role.clone(),
-        }
+        Commission::plain(subtask.description.clone(), prompt, &self.worker_model_role)
     }
 
     async fn work(
         &self,
         runtime: &Runtime,
         context: &Context,
-        delegation: Delegation,
+        commission: Commission<'_>,
         tools: &[String],
     ) -> Result<SubtaskState, Interrupt> {
         let offers = |tool: &Tool| match tools {
@@ -219,7 +215,7 @@ impl Orchestrator {
             listed => listed.contains(&tool.spec.name),
         };
         let outcome = runtime
-            .spawn_worker(context, delegation, &offers, self.worker_max_iterations.0)
+            .spawn_worker(context, commission, &offers, self.worker_max_iterations.0)
             .await?;
         let reply = outcome.output.as_str();
         Ok(match outcome.error {

@@ -54,7 +54,7 @@ impl PlanExec {
         runtime: &Runtime,
         main: &mut Conversation,
         input: &str,
-    ) -> Result<Answer<'_>, Interrupt> {
+    ) -> Result<Answer, Interrupt> {
         let context = &main.context;
         let request = Text::cdata(input).within("user_request");
         let mut results = Vec::new();

@@ -88,7 +88,7 @@ impl React {
         runtime: &Runtime,
         main: &mut Conversation,
         input: &str,
-    ) -> Result<Answer<'_>, Interrupt> {
+    ) -> Result<Answer, Interrupt> {
         if !self.planning {
             return runtime
                 .converse(self.assignment(&Text::default()), main)

@@ -82,7 +82,7 @@ impl AgentSession {
                 context.notice(&format!("{by} ended the turn with no answer"), &reason);
                 None
             }
-            Err(Interrupt::Failed(message)) => return Err(message),
+            Err(Interrupt::Failed(message) | Interrupt::TooLong(message)) => return Err(message),
         };
         context.emit(Event::TurnEnd(Turn {
             turn_id: context.turn_id.clone(),
@@ -102,7 +102,7 @@ impl AgentSession {
             HarnessReply::User(parts) => {
                 Some(Said::User(parts.into_iter().map(Part::from).collect()))
             }
-            HarnessReply::Output(_) | HarnessReply::Failure(_) | HarnessReply::End => None,
+            _ => None,
         }
     }
 
@@ -185,11 +185,11 @@ impl Runtime {
         &self,
         context: &Context,
         input: &str,
-        answer: Answer<'_>,
+        answer: Answer,
     ) -> Result<String, Interrupt> {
         let Answer {
             mut text,
-            role,
+            route,
             prompt,
         } = answer;
         // A new answer faces every gate again, since it may break a rule that the last one kept.
@@ -199,7 +199,8 @@ impl Runtime {
             retry.history.push(Message::User(complaint));
             let assignment = Assignment {
                 caller: Caller::GateRetry,
-                ..Assignment::new(&gate, "gate_retry", role, prompt.clone())
+                route: route.clone(),
+                ..Assignment::new(&gate, "gate_retry", "", prompt.clone())
             };
             let second = self.consult(&assignment, retry).await?;
             // An empty reply would satisfy any limit on length, so it only uses up a retry.

@@ -32,10 +32,24 @@ impl Installer<'_, '_> {
             &listed,
             &mut self.boot.findings,
         )?;
+        let listed: Vec<_> = listed
+            .into_iter()
+            .flatten()
+            .chain([IO_TEST.to_owned()])
+            .collect();
         let mut active = Vec::new();
-        for id in listed.into_iter().flatten().chain([IO_TEST.to_owned()]) {
-            if !active.contains(&id) && self.install(&id) {
-                active.push(id);
+        for id in &listed {
+            let plugin = SUPPORTED.iter().find(|plugin| plugin.id == base_id(id));
+            let required = plugin.map_or(&[][..], |plugin| plugin.requires);
+            let ids = listed.iter().map(String::as_str);
+            let instances = ids.filter(|other| required.contains(&base_id(other)));
+            for id in instances
+                .chain(required.iter().copied())
+                .chain([id.as_str()])
+            {
+                if !active.iter().any(|earlier| earlier == id) && self.install(id) {
+                    active.push(id.to_owned());
+                }
             }
         }
         Some(active)
@@ -81,7 +95,8 @@ impl Installer<'_, '_> {
         false
     }
 
-    /// The pinned memory plugin decides, else the first listed, else `memory.capped`.
+    /// The pinned memory plugin decides, else the first listed, else `memory.capped`. With a
+    /// summariser, only a cap that the config asks for may drop what that has yet to read.
     pub fn history_cap(&mut self, capabilities: &BTreeMap<String, String>) -> Option<usize> {
         if !self
             .parts
@@ -93,7 +108,11 @@ impl Installer<'_, '_> {
         }
         for (capability, pinned) in capabilities {
             let providers: &[&str] = match capability.as_str() {
-                "memory.history" => &[DEFAULT_MEMORY, "nexus.memory.simple"],
+                "memory.history" => &[
+                    DEFAULT_MEMORY,
+                    "nexus.memory.simple",
+                    "nexus.memory.summary_buffer",
+                ],
                 "control.cancel" => &["nexus.control.cancel"],
                 "tool.catalog" => &["nexus.tool.catalog"],
                 _ => continue,
@@ -106,15 +125,20 @@ impl Installer<'_, '_> {
                 return None;
             }
         }
-        let first = self.parts.memories.first().map(|(id, _)| id);
-        let chosen = capabilities
-            .get("memory.history")
-            .or(first)
-            .map_or(DEFAULT_MEMORY.to_owned(), String::clone);
-        if !self.parts.memories.iter().any(|(id, _)| *id == chosen) {
+        let memories = &self.parts.memories;
+        let first = memories.histories.first().map(|(id, _)| id.as_str());
+        let pinned = capabilities.get("memory.history").map(String::as_str);
+        let by_default = (!memories.can_make_room()).then_some(DEFAULT_MEMORY);
+        let chosen = pinned.or(first).or(by_default)?.to_owned();
+        if !memories.histories.iter().any(|(id, _)| *id == chosen) {
             self.install(&chosen);
         }
-        let (_, cap) = self.parts.memories.iter().find(|(id, _)| *id == chosen)?;
+        let (_, cap) = self
+            .parts
+            .memories
+            .histories
+            .iter()
+            .find(|(id, _)| *id == chosen)?;
         *cap
     }
 

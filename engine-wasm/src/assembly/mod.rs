@@ -28,6 +28,7 @@ use crate::providers::{Models, Roles};
 use crate::tools::{ToolKind, harness};
 
 const IO_TEST: &str = "nexus.io.test";
+const MIN_RESULT_BYTES: u64 = 1024;
 const MAX_LISTED_ERRORS: usize = 50;
 
 /// A valid config, which may still lack grants.
@@ -87,6 +88,7 @@ pub fn boot(
         id: String::new(),
         sections: Vec::new(),
         wanted_roles: Vec::new(),
+        optional_roles: Vec::new(),
         findings: Findings::default(),
         needs: Vec::new(),
     };
@@ -137,7 +139,15 @@ fn assemble(
             .push("journal.exclude_events: ignored; the journal is always complete".to_owned());
     }
 
+    if config.core.max_result_bytes < MIN_RESULT_BYTES {
+        boot.findings.errors.push(format!(
+            "core.max_result_bytes: must be {MIN_RESULT_BYTES} or more"
+        ));
+    }
+
     let mut parts = Parts::default();
+    parts.toolbox.max_result_bytes =
+        usize::try_from(config.core.max_result_bytes).unwrap_or(usize::MAX);
     let mut installer = Installer {
         boot,
         parts: &mut parts,
@@ -161,6 +171,8 @@ fn assemble(
     let Parts {
         toolbox,
         gates,
+        memories,
+        routing,
         mut catalog,
         stand_ins,
         servers,
@@ -177,16 +189,30 @@ fn assemble(
     roles.default_to(agent.role());
     let applied = requested::apply(request, &mut agent, &mut roles, boot);
     boot.findings.note(applied)?;
+    let defined = boot
+        .optional_roles
+        .iter()
+        .filter(|role| roles.defines(role));
+    boot.wanted_roles
+        .extend(defined.map(|role| ((*role).to_owned(), None)));
     let models = Models::connect(
         boot,
         catalog,
         stand_ins.replies,
         roles,
-        request.model.is_some(),
+        routing.fanout.is_some(),
     );
     let models = boot.findings.note(models)?;
     boot.sections.sort_by_key(|(id, _)| *id);
-    let runtime = Runtime::new(models, toolbox, gates, planner, &boot.sections);
+    let runtime = Runtime::new(
+        models,
+        toolbox,
+        gates,
+        memories,
+        routing,
+        planner,
+        &boot.sections,
+    );
     for tool in runtime.visible_tools() {
         boot.findings
             .note(runtime.models.verify_tool_name(&tool.spec.name));

@@ -6,6 +6,7 @@ use crate::io_test::StandIns;
 use crate::mcp::Servers;
 use crate::memory::Memories;
 use crate::providers::Catalog;
+use crate::routing::Routing;
 use crate::tools::{ToolKind, Toolbox};
 
 /// Declares each part, and lets a plugin reach the one that its type names.
@@ -31,6 +32,7 @@ parts! {
     toolbox: Toolbox,
     gates: Gates,
     catalog: Catalog,
+    routing: Routing,
     servers: Servers,
     stand_ins: StandIns,
     /// For plugins that add to none of the others.

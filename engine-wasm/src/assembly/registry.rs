@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use super::parts::Parts;
 use crate::plugin::{Boot, Invalid, Plugin};
-use crate::{agent, config, dynvars, gates, io_test, mcp, memory, providers, tools};
+use crate::{agent, config, dynvars, gates, io_test, mcp, memory, providers, routing, tools};
 
 pub struct Supported {
     pub id: &'static str,
+    pub requires: &'static [&'static str],
     pub install: fn(&Value, &mut Boot, &mut Parts),
     #[cfg(test)]
     pub schema: fn(&mut schemars::SchemaGenerator) -> schemars::Schema,
@@ -17,6 +18,7 @@ macro_rules! supported {
     ($($id:literal => $plugin:ty,)*) => {
         pub const SUPPORTED: &[Supported] = &[$(Supported {
             id: $id,
+            requires: <$plugin>::REQUIRES,
             install: |block, boot, parts| boot.install::<$plugin>(block, parts.as_mut()),
             #[cfg(test)]
             schema: <$plugin as schemars::JsonSchema>::json_schema,
@@ -25,8 +27,10 @@ macro_rules! supported {
 }
 
 supported! {
+    "nexus.agent.delegate" => tools::Delegate,
     "nexus.agent.orchestrator" => agent::Orchestrator,
     "nexus.agent.planexec" => agent::PlanExec,
+    "nexus.agent.postures" => tools::Postures,
     "nexus.agent.react" => agent::React,
     "nexus.agent.subagent" => tools::SubagentTool,
     "nexus.control.cancel" => config::Open<BuiltIn>,
@@ -49,14 +53,22 @@ supported! {
     "nexus.llm.openai" => providers::OpenAi,
     "nexus.mcp.client" => mcp::McpClient,
     "nexus.memory.capped" => memory::Capped,
+    "nexus.memory.compaction" => memory::Compaction,
+    "nexus.memory.longterm" => memory::Longterm,
     "nexus.memory.simple" => memory::Simple,
+    "nexus.memory.summary_buffer" => memory::SummaryBuffer,
+    "nexus.memory.tool_result_clear" => memory::ToolResultClear,
     "nexus.planner.dynamic" => agent::DynamicPlanner,
     "nexus.planner.static" => agent::StaticPlanner,
     "nexus.provider.fallback" => providers::Fallback,
+    "nexus.provider.fanout" => routing::Fanout,
+    "nexus.router.metadata" => routing::MetadataRouter,
     "nexus.skills" => tools::Skills,
     "nexus.system.dynvars" => dynvars::Dynvars,
     "nexus.tool.catalog" => config::Open<BuiltIn>,
+    "nexus.tool.edit" => tools::EditTools,
     "nexus.tool.file" => tools::FileTools,
+    "nexus.tool.pdf" => tools::PdfTool,
     "nexus.tool.shell" => tools::ShellTool,
 }
 
@@ -69,47 +81,39 @@ pub const REPLACED: [&str; 4] = [
 ];
 
 /// These cannot change a headless run's result.
-pub const DROPPED: [&str; 9] = [
+pub const DROPPED: [&str; 14] = [
+    "nexus.control.hitl_synthesizer",
+    "nexus.discovery.progressive",
     "nexus.io.a2a",
     "nexus.io.agui",
     "nexus.io.broker",
     "nexus.io.realtime",
     "nexus.io.voice",
+    "nexus.memory.tool_def_pruner",
+    "nexus.memory.topic_pruner",
     "nexus.observe.otel",
     "nexus.observe.sampler",
     "nexus.observe.thinking",
+    "nexus.router.classifier",
     "nexus.scene",
 ];
 
 /// Running without one of these would change the result.
-pub const REFUSED: [&str; 41] = [
+pub const REFUSED: [&str; 27] = [
     "nexus.agent.a2a_remote",
     "nexus.agent.agui_remote",
-    "nexus.agent.delegate",
-    "nexus.agent.postures",
-    "nexus.control.hitl_synthesizer",
-    "nexus.discovery.progressive",
     "nexus.embeddings.cohere_multimodal",
     "nexus.embeddings.mock",
     "nexus.embeddings.openai",
     "nexus.index.markdown",
     "nexus.llm.batch",
-    "nexus.memory.compaction",
-    "nexus.memory.longterm",
-    "nexus.memory.summary_buffer",
-    "nexus.memory.tool_def_pruner",
-    "nexus.memory.tool_result_clear",
-    "nexus.memory.topic_pruner",
     "nexus.memory.vector",
-    "nexus.provider.fanout",
     "nexus.rag.citations",
     "nexus.rag.hybrid",
     "nexus.rag.ingest",
     "nexus.rag.reranker.cohere",
     "nexus.rag.reranker.jina",
     "nexus.rag.reranker.local",
-    "nexus.router.classifier",
-    "nexus.router.metadata",
     "nexus.search.anthropic_native",
     "nexus.search.brave",
     "nexus.search.gemini_native",
@@ -118,7 +122,6 @@ pub const REFUSED: [&str; 41] = [
     "nexus.tool.docs_search",
     "nexus.tool.knowledge_search",
     "nexus.tool.opener",
-    "nexus.tool.pdf",
     "nexus.tool.screenshot",
     "nexus.tool.web",
     "nexus.vectorstore.chromem",

@@ -5,7 +5,7 @@ use crate::agent::Agent;
 use crate::config;
 use crate::host::{Message, Request};
 use crate::plugin::Boot;
-use crate::providers::{Roles, Target};
+use crate::providers::{Requested, Roles, Target};
 use crate::text::Text;
 
 pub fn apply(
@@ -22,15 +22,19 @@ pub fn apply(
     if request.model.is_none() && request.sampling.is_none() {
         return Ok(());
     }
+    roles.requested = Requested {
+        names_model: request.model.is_some(),
+        sampling: request.sampling,
+    };
     // All chains first, since a new role changes what an unknown one means.
     let chains = agent.roles_mut().into_iter().map(|role| {
         let chain = chain_for(request, role, roles)?;
-        Ok((role, chain))
+        let fans_out = roles.fans_out(request.model.as_deref().unwrap_or(role)) && chain.len() > 1;
+        Ok((role, chain, fans_out))
     });
-    for (role, chain) in chains.collect::<Result<Vec<_>, String>>()? {
+    for (role, chain, fans_out) in chains.collect::<Result<Vec<_>, String>>()? {
         // A role of its own, so that the helpers who share the old one keep the config's model.
-        let own = format!("{role}+request");
-        roles.define(own.clone(), chain);
+        let own = roles.define_requested(role, chain, fans_out);
         if let Some(wanted) = boot.wanted_roles.iter_mut().find(|(name, _)| name == role) {
             wanted.0.clone_from(&own);
         }

@@ -24,6 +24,8 @@ settings! {
     pub struct Core {
         /// Roles by name, each a model or a fallback chain. `default` names the default role.
         pub models: Map<String, Value>,
+        /// The most that a model sees of one tool's result: its head and its tail. At least 1024.
+        pub max_result_bytes: u64 = 32 << 10,
     }
     no_effect {
         log_level: LogLevel,

@@ -44,6 +44,10 @@ impl TryFrom<Value> for Span {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
+        // Go's YAML takes a bare 0 for a duration.
+        if value == 0 {
+            return Ok(Self(Duration::ZERO));
+        }
         duration::parse(
             value
                 .as_str()
@@ -61,6 +65,7 @@ impl From<Span> for String {
 
 shapes! {
     /// A list of strings, or a lone one.
+    #[derive(Clone)]
     pub enum Strings { Text(String), List(Vec<String>) }
 }
 

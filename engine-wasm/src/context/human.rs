@@ -17,6 +17,17 @@ settings! {
     }
 }
 
+impl HumanAnswer {
+    /// A plain string in `hitl_responses` is free text, and its author means the choice of that name.
+    pub fn picked(&self) -> &str {
+        if self.choice_id.is_empty() {
+            self.free_text.trim()
+        } else {
+            &self.choice_id
+        }
+    }
+}
+
 #[derive(Default)]
 pub enum Approvals {
     #[default]

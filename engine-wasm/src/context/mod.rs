@@ -2,6 +2,7 @@
 
 mod human;
 mod journal;
+mod leash;
 mod slow;
 
 use std::cell::{Cell, RefCell};
@@ -9,6 +10,7 @@ use std::rc::Rc;
 
 pub use human::{Approvals, Human, HumanAnswer};
 pub use journal::Journal;
+pub use leash::{Budget, Leash};
 use nexus_contract::events::{Author, Event, Halted, Output, Place};
 pub use slow::OutOfTime;
 
@@ -27,12 +29,14 @@ pub struct Shared {
     last_conversation: Cell<u32>,
 }
 
+#[derive(Clone)]
 pub struct Context {
     pub shared: Rc<Shared>,
     pub place: Place,
     pub turn_id: String,
     /// When a subagent's time is up, in milliseconds since the run began.
     pub cutoff: Option<u64>,
+    leash: Option<Rc<Leash>>,
 }
 
 /// Why a conversation ended with no answer.
@@ -40,6 +44,8 @@ pub enum Interrupt {
     /// A gate or a cap on calls said so. The run still succeeds.
     Halted(Halted),
     Failed(String),
+    /// A failure too, unless the caller can shorten what the provider found too long.
+    TooLong(String),
     /// The harness has ended the session, for subagents too.
     Ended,
 }
@@ -80,20 +86,19 @@ impl Context {
             place: Place::default(),
             turn_id: String::new(),
             cutoff: None,
+            leash: None,
         }
     }
 
-    /// The context of a new conversation, which has the same turn, depth and cutoff.
+    /// The context of a new conversation, which has the same turn, depth, cutoff and leash.
     pub fn branch(&self) -> Self {
         self.shared.last_conversation.update(|last| last + 1);
         Self {
-            shared: Rc::clone(&self.shared),
             place: Place {
                 conversation: self.shared.last_conversation.get(),
                 ..self.place
             },
-            turn_id: self.turn_id.clone(),
-            cutoff: self.cutoff,
+            ..self.clone()
         }
     }
 

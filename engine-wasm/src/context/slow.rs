@@ -34,6 +34,25 @@ impl Context {
             .map(|cutoff| cutoff.saturating_sub(self.host().elapsed()))
     }
 
+    /// The same conversation, with its cutoff no later than this.
+    pub fn until(&self, moment: Option<u64>) -> Self {
+        Self {
+            cutoff: self.cutoff.into_iter().chain(moment).min(),
+            ..self.clone()
+        }
+    }
+
+    /// The moment at which a limit that starts now runs out.
+    pub fn moment_after(&self, limit: Duration) -> u64 {
+        self.host()
+            .elapsed()
+            .saturating_add(duration::millis(limit))
+    }
+
+    pub fn has_passed(&self, moment: Option<u64>) -> bool {
+        moment.is_some_and(|moment| self.host().elapsed() >= moment)
+    }
+
     pub fn check_cutoff(&self) -> Result<(), OutOfTime> {
         match self.time_to_cutoff() {
             Some(0) => Err(OutOfTime),

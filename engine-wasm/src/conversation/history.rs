@@ -4,20 +4,35 @@ use std::collections::VecDeque;
 
 use nexus_contract::events::{Author, Part, PromptMessage};
 
-use super::Message;
+use super::{Message, Progress, Reply, ToolOutcome, media};
 use crate::text::{Size, Text};
 
 #[derive(Default)]
 pub struct History {
-    messages: VecDeque<Message>,
+    pub(super) messages: VecDeque<Message>,
     cap: Option<usize>,
     /// Where the user's current request is. It is never dropped.
-    request: usize,
-    /// Messages as the cap counts them: each tool result is one.
-    count: usize,
-    size: Size,
+    pub(super) request: usize,
+    /// How many messages lead up to the summary and include it. They are never dropped either.
+    pub(super) summarised: usize,
+    pub(super) load: Load,
+    /// All that were ever pushed.
+    pub(super) replies: u64,
+    /// How it stood just after its last summary.
+    pub after_summary: Progress,
+    /// How it stood when a summary last came to nothing, unless one has been made since.
+    pub at_failed_summary: Option<Progress>,
     /// Replies and results have events of their own, so only the user's side waits here.
-    unjournaled: Vec<PromptMessage>,
+    pub(super) unjournaled: Vec<PromptMessage>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    /// Messages as the cap counts them: each tool result is one.
+    pub count: usize,
+    pub size: Size,
+    attachments: usize,
+    attached_bytes: usize,
 }
 
 impl History {
@@ -40,52 +55,107 @@ impl History {
     }
 
     pub fn push(&mut self, message: Message) {
-        self.unjournaled.extend(match &message {
-            Message::User(text) => Some(text.journaled_as(Author::User)),
-            Message::Illustrated(parts) => {
-                Some(Text::given(Part::text_of(parts)).journaled_as(Author::User))
-            }
-            Message::Assistant(..) => None,
-        });
-        let (count, size) = measure(&message);
-        (self.count, self.size) = (self.count + count, self.size + size);
+        match &message {
+            Message::User(text) => self.unjournaled.push(text.journaled_as(Author::User)),
+            Message::Illustrated(parts) => self
+                .unjournaled
+                .push(Text::given(Part::text_of(parts)).journaled_as(Author::User)),
+            Message::Assistant(..) => self.replies += 1,
+        }
+        self.load.add(&message);
         self.messages.push_back(message);
         self.trim();
+        self.shed_attachments();
     }
 
     /// Makes the closing reply say what the gates let out.
     pub fn amend_answer(&mut self, answer: &str) {
-        let is_outdated = |last: &mut Message| matches!(last, Message::Assistant(reply, _) if reply.calls.is_empty() && reply.text != answer);
-        if let Some(outdated) = self.messages.pop_back_if(is_outdated) {
-            self.discount(&outdated);
-            self.push(Message::answer(answer.to_owned()));
+        if let Some(Message::Assistant(reply, _)) = self.messages.back()
+            && reply.calls.is_empty()
+            && reply.text != answer
+        {
+            self.amend_step(self.messages.len() - 1, |reply, _| {
+                *reply = Reply {
+                    text: answer.to_owned(),
+                    ..Reply::default()
+                };
+            });
         }
     }
 
-    fn discount(&mut self, dropped: &Message) {
-        let (count, size) = measure(dropped);
-        (self.count, self.size) = (self.count - count, self.size - size);
+    /// Changes the reply at this index, and its results. They must still pair afterwards.
+    pub fn amend_step(
+        &mut self,
+        index: usize,
+        change: impl FnOnce(&mut Reply, &mut Vec<ToolOutcome>),
+    ) {
+        self.load.subtract(&self.messages[index]);
+        if let Message::Assistant(reply, outcomes) = &mut self.messages[index] {
+            change(reply, outcomes);
+        }
+        self.load.add(&self.messages[index]);
+    }
+
+    /// The index must be that of neither the request, nor the summary, nor a message before that.
+    pub fn remove(&mut self, index: usize) {
+        if let Some(dropped) = self.messages.remove(index) {
+            self.load.subtract(&dropped);
+            self.request -= usize::from(index < self.request);
+        }
     }
 
     /// Drops the oldest first. The newest message stays, even if it alone is over the cap.
     fn trim(&mut self) {
-        let mut has_dropped = false;
+        let (oldest, mut has_dropped) = (self.summarised, false);
         loop {
-            let over = self.cap.is_some_and(|cap| self.count > cap);
+            let over = self.cap.is_some_and(|cap| self.load.count > cap);
             // A reply makes no sense without what it replied to.
             let orphaned =
-                has_dropped && matches!(self.messages.front(), Some(Message::Assistant(..)));
-            let dropped = if self.request > 0 && (over || orphaned) {
-                self.request -= 1;
-                self.messages.pop_front()
-            } else if over && self.messages.len() > 2 {
-                self.messages.remove(1)
+                has_dropped && matches!(self.messages.get(oldest), Some(Message::Assistant(..)));
+            let after_request = oldest.max(self.request + 1);
+            if self.request > oldest && (over || orphaned) {
+                self.remove(oldest);
+            } else if over && self.messages.len() > after_request + 1 {
+                self.remove(after_request);
             } else {
-                None
-            };
-            let Some(dropped) = dropped else { return };
-            self.discount(&dropped);
+                return;
+            }
             has_dropped = true;
+        }
+    }
+
+    /// Takes out the oldest, down to half of what a request may hold, since each change to an old
+    /// message costs the provider's cache. The newest step keeps all that fit.
+    fn shed_attachments(&mut self) {
+        if self.load.attachments_fit(1) {
+            return;
+        }
+        let newest = self.messages.len() - 1;
+        for index in 0..=newest {
+            let holds_any = |message: &Message| {
+                message
+                    .outcomes()
+                    .iter()
+                    .any(|it| !it.attachments.is_empty())
+            };
+            while !self
+                .load
+                .attachments_fit(if index == newest { 1 } else { 2 })
+                && holds_any(&self.messages[index])
+            {
+                self.amend_step(index, |_, outcomes| {
+                    if let Some(outcome) =
+                        outcomes.iter_mut().rfind(|it| !it.attachments.is_empty())
+                    {
+                        let note = format!(
+                            "\n[attachment {} is left out, to make room for others]",
+                            outcome.attachments.len()
+                        );
+                        outcome.attachments.pop();
+                        outcome.output = std::mem::take(&mut outcome.output).then_ours(&note);
+                    }
+                });
+            }
         }
     }
 
@@ -93,12 +163,29 @@ impl History {
         &self.messages
     }
 
+    pub fn request(&self) -> Option<&Message> {
+        self.messages.get(self.request)
+    }
+
     pub fn count(&self) -> usize {
-        self.count
+        self.load.count
     }
 
     pub fn size(&self) -> Size {
-        self.size
+        self.load.size
+    }
+
+    /// What the model last wrote beside its calls.
+    pub fn last_words(&self) -> &str {
+        let said = self
+            .messages
+            .iter()
+            .rev()
+            .find_map(|message| match message {
+                Message::Assistant(reply, _) if !reply.text.trim().is_empty() => Some(&reply.text),
+                _ => None,
+            });
+        said.map_or("", String::as_str)
     }
 
     pub fn take_unjournaled(&mut self) -> Vec<PromptMessage> {
@@ -106,29 +193,62 @@ impl History {
     }
 }
 
-fn measure(message: &Message) -> (usize, Size) {
-    match message {
-        Message::User(text) => (1, Size::of(text.as_str())),
-        Message::Illustrated(parts) => (1, Size::of(&Part::text_of(parts))),
-        Message::Assistant(reply, outcomes) => {
-            let arguments = reply.calls.iter().map(|call| Size::of(&call.arguments));
-            let results = outcomes
-                .iter()
-                .map(|outcome| Size::of(&outcome.as_seen_by_model()));
-            (
-                1 + outcomes.len(),
-                arguments
-                    .chain(results)
-                    .fold(Size::of(&reply.text), |sum, size| sum + size),
-            )
+impl Load {
+    pub fn of(message: &Message) -> Self {
+        let mut load = Self {
+            count: 1,
+            ..Self::default()
+        };
+        load.size = match message {
+            Message::User(text) => Size::of(text.as_str()),
+            Message::Illustrated(parts) => Size::of(&Part::text_of(parts)),
+            Message::Assistant(reply, _) => (reply.calls.iter())
+                .fold(Size::of(&reply.text), |sum, call| {
+                    sum + Size::of(&call.arguments)
+                }),
+        };
+        for outcome in message.outcomes() {
+            load.count += 1;
+            load.size = load.size + Size::of(&outcome.as_seen_by_model());
+            for attachment in &outcome.attachments {
+                load.attachments += 1;
+                load.attached_bytes += attachment.media.url().len();
+                load.size = load.size
+                    + Size {
+                        bytes: media::CHARS_EACH,
+                        chars: media::CHARS_EACH,
+                    };
+            }
         }
+        load
+    }
+
+    pub fn add(&mut self, message: &Message) {
+        let more = Self::of(message);
+        self.count += more.count;
+        self.size = self.size + more.size;
+        self.attachments += more.attachments;
+        self.attached_bytes += more.attached_bytes;
+    }
+
+    pub fn subtract(&mut self, message: &Message) {
+        let less = Self::of(message);
+        self.count -= less.count;
+        self.size = self.size - less.size;
+        self.attachments -= less.attachments;
+        self.attached_bytes -= less.attached_bytes;
+    }
+
+    fn attachments_fit(&self, times: usize) -> bool {
+        self.attachments * times <= media::MAX_SHOWN
+            && self.attached_bytes * times <= media::MAX_SHOWN_BYTES
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::conversation::{Reply, ToolOutcome};
+    use crate::conversation::Keep;
 
     fn step(text: &str, results: usize) -> Message {
         Message::Assistant(
@@ -171,5 +291,30 @@ mod tests {
         assert_eq!(kept(&history), ["first", "answer", "second"]);
         history.push(step("reply", 0));
         assert_eq!(kept(&history), ["second", "reply"]);
+    }
+
+    #[test]
+    fn a_summary_follows_the_task_and_the_request_and_survives_the_cap() {
+        let mut history = History::capped(Some(8));
+        history.push_request(Message::User(Text::given("task")));
+        history.push(step("answer", 0));
+        history.push_request(Message::User(Text::given("request")));
+        ["a", "b"]
+            .into_iter()
+            .for_each(|name| history.push(step(name, 1)));
+        let split = history.split(Keep::messages(1)).unwrap();
+        history.fold(split, Text::given("summary"));
+        assert_eq!(kept(&history), ["task", "request", "summary", "b"]);
+        assert_eq!(history.split(Keep::messages(0)), None);
+
+        ["c", "d"]
+            .into_iter()
+            .for_each(|name| history.push(step(name, 1)));
+        assert_eq!(kept(&history), ["task", "request", "summary", "c", "d"]);
+        history.push_request(Message::User(Text::given("next")));
+        let split = history.split(Keep::messages(0)).unwrap();
+        history.fold(split, Text::given("again"));
+        assert_eq!(kept(&history), ["task", "again", "next"]);
+        assert_eq!((history.count(), history.size().chars), (3, 13));
     }
 }

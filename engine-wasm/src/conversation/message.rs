@@ -1,11 +1,11 @@
 //! What the two sides say.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 
 use nexus_contract::events::{AskedCall, Part, PastReply};
 use serde_json::Value;
 
+use super::ToolOutcome;
 use crate::text::Text;
 
 pub enum Message {
@@ -17,6 +17,13 @@ pub enum Message {
 }
 
 impl Message {
+    pub fn outcomes(&self) -> &[ToolOutcome] {
+        match self {
+            Self::Assistant(_, outcomes) => outcomes,
+            Self::User(_) | Self::Illustrated(_) => &[],
+        }
+    }
+
     pub fn answer(text: String) -> Self {
         Self::Assistant(
             Reply {
@@ -89,40 +96,5 @@ impl Native {
     /// Its own author has refused it, so from now on the reply goes back as text and calls alone.
     pub fn retire(&self) {
         self.is_retired.set(true);
-    }
-}
-
-#[derive(Default)]
-pub struct ToolOutcome {
-    pub output: Text,
-    pub error: Option<String>,
-}
-
-impl ToolOutcome {
-    pub fn succeeded(output: Text) -> Self {
-        Self {
-            output,
-            error: None,
-        }
-    }
-
-    pub fn failed(error: impl Into<String>) -> Self {
-        Self {
-            output: Text::default(),
-            error: Some(error.into()),
-        }
-    }
-
-    /// In another program's words, which may be none.
-    pub fn reported_failure(words: &str) -> Self {
-        Self::failed(if words.trim().is_empty() {
-            "the tool failed"
-        } else {
-            words
-        })
-    }
-
-    pub fn as_seen_by_model(&self) -> Cow<'_, str> {
-        nexus_contract::text::as_seen_by_model(self.output.as_str(), self.error.as_deref())
     }
 }

@@ -16,9 +16,9 @@ pub struct ToolSpec {
     /// The parts of the description and the parameters that the user wrote.
     #[serde(skip)]
     pub given: Vec<String>,
-    /// The parameters are another program's, and may use any keyword of JSON Schema.
+    /// The parameters may use any keyword of JSON Schema, as another program's do.
     #[serde(skip)]
-    pub is_foreign: bool,
+    pub has_free_schema: bool,
 }
 
 impl ToolSpec {
@@ -32,7 +32,7 @@ impl ToolSpec {
             description,
             parameters: parameters.into(),
             given,
-            is_foreign: true,
+            has_free_schema: true,
         }
     }
 }
@@ -60,11 +60,31 @@ impl ToolChoice {
     }
 }
 
+/// Who is to answer: a role, and what replaces the settings of its first model.
+#[derive(Clone, Default)]
+pub struct Route {
+    pub role: String,
+    pub model: Option<String>,
+    pub max_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+}
+
+impl Route {
+    pub fn to(role: &str) -> Self {
+        Self {
+            role: role.to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
 pub struct Prompt<'a> {
     pub system: &'a str,
     pub messages: &'a VecDeque<Message>,
     pub tools: &'a [&'a ToolSpec],
     pub choice: Option<&'a ToolChoice>,
+    /// If it is too long, the caller would rather shorten it than fall back to another model.
+    pub can_shrink: bool,
 }
 
 impl<'a> Prompt<'a> {

@@ -160,12 +160,7 @@ impl Rule {
             .ask_human(question, patience)
             .await
             .ok_or("nobody approved it in time")?;
-        // A plain string in `hitl_responses` is free text, and its author means the choice of that name.
-        let picked = if answer.choice_id.is_empty() {
-            answer.free_text.trim()
-        } else {
-            &answer.choice_id
-        };
+        let picked = answer.picked();
         let kind = self.choices.iter().find_map(|offered| match offered {
             Offered::Map(described) if described.id == picked => described.kind,
             _ => None,

@@ -33,6 +33,10 @@ impl Gates {
             .try_for_each(|(id, gate)| gate.screen_input(context, input).map_err(halted_by(id)))
     }
 
+    pub fn max_chars(&self) -> Option<u64> {
+        self.0.iter().filter_map(|(_, gate)| gate.max_chars()).min()
+    }
+
     pub async fn before_request(
         &self,
         context: &Context,

@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::plugin::{Boot, Invalid, Plugin};
 
 settings! {
-    /// Ends a turn, with no answer, when the conversation nears the model's window.
+    /// Has a summariser shorten a conversation that nears the model's window. With none, or if that is not enough, it ends the turn with no answer.
     pub struct ContextWindow {
         max_context_tokens: Count = Count(100_000),
         /// The share of the window at which it acts, between 0 and 1.
@@ -32,6 +32,11 @@ impl Plugin for ContextWindow {
 
 #[async_trait(?Send)]
 impl Gate for ContextWindow {
+    fn max_chars(&self) -> Option<u64> {
+        let tokens = self.max_context_tokens.0 as f64 * self.trigger_ratio;
+        Some((tokens * self.chars_per_token) as u64)
+    }
+
     async fn before_request(&self, _: &Context, request: &mut Outgoing<'_>) -> Verdict {
         let Count(max) = self.max_context_tokens;
         let estimate = request.size.chars as f64 / self.chars_per_token;

@@ -37,14 +37,15 @@ impl Gate for EndlessLoop {
         if request.helper {
             return Ok(());
         }
-        self.calls.update(|calls| calls + 1);
+        self.calls
+            .update(|calls| calls + u64::from(!request.is_further_leg));
         let Count(max) = self.max_iterations;
         let left = max
             .checked_sub(self.calls.get())
             .ok_or_else(|| format!("reached max_iterations ({max})"))?;
         if self
             .warning_at
-            .is_some_and(|Count(at)| at == self.calls.get())
+            .is_some_and(|Count(at)| at == self.calls.get() && !request.is_further_leg)
         {
             context.notice(
                 "nexus.gate.endless_loop",

@@ -52,6 +52,8 @@ pub struct Outgoing<'a> {
     pub source: &'a str,
     /// Planners and gates make helper calls, which are not steps of an agent.
     pub helper: bool,
+    /// A fan-out is one step, however many calls follow its first.
+    pub is_further_leg: bool,
     pub role: &'a str,
     /// A gate may change it.
     pub model: &'a mut String,
@@ -90,6 +92,11 @@ pub trait Gate {
     /// Sees the user's input, and each task handed to a subagent.
     fn screen_input(&self, _context: &Context, _input: &str) -> Verdict {
         Ok(())
+    }
+
+    /// The size at which it would stop a step. A memory is asked to make room before that.
+    fn max_chars(&self) -> Option<u64> {
+        None
     }
 
     async fn before_request(&self, _context: &Context, _request: &mut Outgoing<'_>) -> Verdict {

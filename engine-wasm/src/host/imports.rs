@@ -12,9 +12,10 @@ use super::bindings::nexus::engine::{
     clock, commands, files, harness, http, journal, mcp, patterns, waiting,
 };
 use super::{
-    Chunk, Command, CommandOutput, Connection, Endpoint, Entry, FileError, Handle, HarnessReply,
-    Host, HttpReply, McpRequest, McpServer, ModelCall, Question, Refusal, RegexId, Root, SchemaId,
-    Server, ServerId, Surroundings, TransportFault,
+    Chunk, Command, CommandOutput, Connection, Edit, Edited, Endpoint, Entry, FileError, Found,
+    Handle, HarnessReply, Host, HostFolder, HttpReply, Lines, McpRequest, McpServer, ModelCall,
+    Query, Question, Refusal, RegexId, Root, SchemaId, Server, ServerId, Surroundings,
+    TransportFault,
 };
 
 #[derive(Default)]
@@ -93,6 +94,43 @@ impl Host for Imports {
 
     fn read(&self, root: Root, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError> {
         files::read(root, path, offset, length)
+    }
+
+    fn list_host_folder(&self, path: &str) -> Result<HostFolder, Refusal> {
+        files::list_host_folder(path)
+    }
+
+    fn read_lines(
+        &self,
+        root: Root,
+        path: &str,
+        first: u64,
+        count: u64,
+        max_bytes: u64,
+    ) -> Result<Lines, FileError> {
+        files::read_lines(root, path, first, count, max_bytes)
+    }
+
+    fn read_base64(&self, root: Root, path: &str, max_bytes: u64) -> Result<String, FileError> {
+        files::read_base64(root, path, max_bytes)
+    }
+
+    fn search(
+        &self,
+        root: Root,
+        path: &str,
+        query: &Query,
+        timeout_ms: u64,
+    ) -> Result<Found, FileError> {
+        files::search(root, path, query, timeout_ms)
+    }
+
+    fn replace(&self, edit: &Edit) -> Result<Edited, FileError> {
+        files::replace(edit)
+    }
+
+    fn remove(&self, root: Root, name: &str) -> Result<(), FileError> {
+        files::remove(root, name)
     }
 
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError> {

@@ -7,7 +7,9 @@ mod imports;
 pub use bindings::Guest;
 pub use bindings::nexus::engine::clock::Surroundings;
 pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus, Shell};
-pub use bindings::nexus::engine::files::{Chunk, Entry, FileError, Root};
+pub use bindings::nexus::engine::files::{
+    Chunk, Edit, Edited, Entry, FileError, Found, HostFolder, Lines, Matches, NearMiss, Query, Root,
+};
 pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
 pub use bindings::nexus::engine::harness::{HarnessReply, Question};
 pub use bindings::nexus::engine::http::{
@@ -47,6 +49,25 @@ pub trait Host {
     fn read_text(&self, path: &str) -> Result<String, Refusal>;
     fn locate(&self, root: Root, path: &str) -> Option<String>;
     fn read(&self, root: Root, path: &str, offset: u64, length: u64) -> Result<Chunk, FileError>;
+    fn list_host_folder(&self, path: &str) -> Result<HostFolder, Refusal>;
+    fn read_lines(
+        &self,
+        root: Root,
+        path: &str,
+        first: u64,
+        count: u64,
+        max_bytes: u64,
+    ) -> Result<Lines, FileError>;
+    fn read_base64(&self, root: Root, path: &str, max_bytes: u64) -> Result<String, FileError>;
+    fn search(
+        &self,
+        root: Root,
+        path: &str,
+        query: &Query,
+        timeout_ms: u64,
+    ) -> Result<Found, FileError>;
+    fn replace(&self, edit: &Edit) -> Result<Edited, FileError>;
+    fn remove(&self, root: Root, name: &str) -> Result<(), FileError>;
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError>;
     fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError>;
 

@@ -5,10 +5,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::conversation::ToolOutcome;
-use crate::text::Text;
-
-/// As much as a command's output may be.
-const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// Of `tools/call` or of `resources/read`.
 #[derive(Default, Deserialize)]
@@ -52,45 +48,47 @@ pub enum Block {
 #[serde(rename_all = "camelCase")]
 pub struct Resource {
     text: Option<String>,
+    blob: Option<String>,
     mime_type: Option<String>,
 }
 
-fn unshown(kind: &str) -> Text {
-    Text::ours(format!("[{kind} content, which is not shown]"))
+fn unshown(kind: &str) -> Part {
+    Part::Text(format!("[{kind} content, which is not shown]"))
+}
+
+fn binary(kind: &str, base64: &str) -> Part {
+    if !Image::MEDIA_TYPES.contains(&kind) {
+        return unshown(kind);
+    }
+    Part::Image(Image {
+        url: format!("data:{kind};base64,{base64}"),
+        detail: None,
+    })
 }
 
 impl Resource {
-    fn into_text(self) -> Text {
-        self.text.map_or_else(
-            || unshown(self.mime_type.as_deref().unwrap_or("binary")),
-            Text::given,
-        )
+    fn into_part(self) -> Part {
+        let kind = self.mime_type.as_deref().unwrap_or("binary");
+        match (self.text, self.blob) {
+            (Some(text), _) => Part::Text(text),
+            (None, Some(base64)) => binary(kind, &base64),
+            (None, None) => unshown(kind),
+        }
     }
 }
 
 impl Block {
-    fn into_text(self) -> Text {
-        match self {
-            Self::Text { text } => Text::given(text),
-            Self::Image { mime_type, .. } | Self::Audio { mime_type } => unshown(&mime_type),
-            Self::Resource { resource } => resource.into_text(),
-            Self::ResourceLink { uri, name } => {
-                let name = if name.is_empty() { &uri } else { &name };
-                Text::given(format!("[resource: {uri}] {name}"))
-            }
-            Self::Other => unshown("other"),
-        }
-    }
-
     pub fn into_part(self) -> Part {
         match self {
-            Self::Image { data, mime_type } if Image::MEDIA_TYPES.contains(&mime_type.as_str()) => {
-                Part::Image(Image {
-                    url: format!("data:{mime_type};base64,{data}"),
-                    detail: None,
-                })
+            Self::Text { text } => Part::Text(text),
+            Self::Image { data, mime_type } => binary(&mime_type, &data),
+            Self::Audio { mime_type } => unshown(&mime_type),
+            Self::Resource { resource } => resource.into_part(),
+            Self::ResourceLink { uri, name } => {
+                let name = if name.is_empty() { &uri } else { &name };
+                Part::Text(format!("[resource: {uri}] {name}"))
             }
-            other => Part::Text(other.into_text().into_parts().0),
+            Self::Other => unshown("other"),
         }
     }
 }
@@ -103,19 +101,13 @@ impl From<Outcome> for ToolOutcome {
             .iter()
             .any(|block| matches!(block, Block::Text { .. }));
         let structured = outcome.structured_content.filter(|_| !has_text);
-        let pieces = (outcome.content.into_iter().map(Block::into_text))
-            .chain(outcome.contents.into_iter().map(Resource::into_text))
-            .chain(structured.map(|data| Text::given(data.to_string())));
-        let mut output = Text::lines(pieces);
-        let whole = output.as_str();
-        if whole.len() > MAX_OUTPUT_BYTES {
-            let (head, rest) = whole.split_at(whole.floor_char_boundary(MAX_OUTPUT_BYTES));
-            output = Text::given(head).then_ours(&format!("\n[… {} bytes omitted …]", rest.len()));
-        }
+        let parts = (outcome.content.into_iter().map(Block::into_part))
+            .chain(outcome.contents.into_iter().map(Resource::into_part))
+            .chain(structured.map(|data| Part::Text(data.to_string())));
         if outcome.is_error {
-            Self::reported_failure(output.as_str())
+            Self::reported_failure(&Part::text_of(&Vec::from_iter(parts)))
         } else {
-            Self::succeeded(output)
+            Self::of_parts(parts)
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::rc::Rc;
 
+use nexus_contract::events::{Event, Place};
 use serde_json::Value;
 
 use super::{Plugin, Prerequisites};
@@ -43,6 +44,8 @@ pub struct Boot<'a> {
     pub sections: Vec<(&'static str, Text)>,
     /// Each role that a plugin will ask for, with its config path if the user spelt it out.
     pub wanted_roles: Vec<(String, Option<String>)>,
+    /// Those that it will ask for only if the config defines them.
+    pub optional_roles: Vec<&'static str>,
     pub findings: Findings,
     pub needs: Vec<Need>,
 }
@@ -73,6 +76,10 @@ impl Boot<'_> {
         self.findings
             .warnings
             .push(format!("{}: {message}", self.path(key)));
+    }
+
+    pub fn emit(&self, event: &Event) {
+        self.journal.emit(Place::default(), event);
     }
 
     /// Notes a role that the plugin will ask for, so that a bad one is found at boot.
@@ -156,11 +163,11 @@ impl Boot<'_> {
     }
 
     /// As [`Self::granted`], for a folder of a search path, where a missing one is only worth a warning.
-    pub fn if_present(
+    pub fn if_present<T>(
         &mut self,
         key: &str,
-        opened: Result<Root, Refusal>,
-    ) -> Result<Option<Root>, Invalid> {
+        opened: Result<T, Refusal>,
+    ) -> Result<Option<T>, Invalid> {
         match opened {
             Err(Refusal::Missing(cause)) => {
                 self.warn(key, cause);

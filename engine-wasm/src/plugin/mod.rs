@@ -1,8 +1,10 @@
 //! What a plugin is, and what it can use while it installs itself.
 
+mod aide;
 mod boot;
 mod prerequisites;
 
+pub use aide::{Aide, Commission, Errand, Report};
 pub use boot::{Boot, Invalid};
 pub use prerequisites::{Prerequisites, Required, Waived};
 
@@ -10,6 +12,8 @@ pub use prerequisites::{Prerequisites, Required, Waived};
 pub trait Plugin: serde::de::DeserializeOwned {
     /// The part of the session that plugins of this kind add to, such as its gates or its tools.
     type Part;
+    /// The ids of the plugins that are installed before it, whether or not the config lists them.
+    const REQUIRES: &[&str] = &[];
 
     fn install(self, boot: &mut Boot, part: &mut Self::Part) -> Result<(), Invalid>;
 }

@@ -10,7 +10,7 @@ use super::apis::{self, Request};
 use super::completion::{Completion, is_blank};
 use super::families::Profile;
 use super::fault::Fault;
-use super::lessons::Complaint;
+use super::lessons::{self, Complaint};
 use super::pricing::price_of;
 use super::provider::Provider;
 use super::roles::Target;
@@ -24,7 +24,7 @@ const MAX_LESSONS: usize = 8;
 
 /// Why a provider gave no completion.
 pub enum Unanswered {
-    Failed(String),
+    Failed { cause: String, is_too_long: bool },
     OutOfTime,
 }
 
@@ -51,6 +51,7 @@ pub struct Call<'a> {
     retries: u32,
     /// Each request that was refused for its form, and the server's reason.
     refused: Vec<(ModelCall, String)>,
+    has_withheld_media: bool,
 }
 
 struct Attempt {
@@ -79,13 +80,17 @@ impl<'a> Call<'a> {
             attempts: 0,
             retries: 0,
             refused: Vec::new(),
+            has_withheld_media: false,
         }
     }
 
     /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
     pub async fn complete(mut self) -> Result<Answered, Unanswered> {
         let Some(connection) = &self.provider.state.connection else {
-            return Err(Unanswered::Failed("the provider is not connected".into()));
+            return Err(Unanswered::Failed {
+                cause: "the provider is not connected".into(),
+                is_too_long: false,
+            });
         };
         loop {
             self.attempts += 1;
@@ -271,7 +276,15 @@ impl<'a> Call<'a> {
     /// Returns once the next attempt is due.
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
-        let wait = if self.learn(&fault, sent) {
+        if lessons::is_too_long(&fault) {
+            let advice = if self.prompt.can_shrink {
+                ""
+            } else {
+                advice::ON_LENGTH
+            };
+            return Err(self.give_up(fault.for_good(), advice));
+        }
+        let wait = if self.withhold_media(&fault) || self.learn(&fault, sent) {
             Some(0)
         } else {
             self.retries += 1;
@@ -293,6 +306,39 @@ impl<'a> Call<'a> {
                 Err(self.give_up(fault, &remark))
             }
         }
+    }
+
+    /// Says whether there was any to leave out. The newest is the likeliest cause, and the rest go
+    /// only if the refusal stands.
+    fn withhold_media(&mut self, fault: &Fault) -> bool {
+        let author = self.author(self.profile.api);
+        let by_step = self.prompt.messages.iter().rev().map(|message| {
+            let attachments = message.outcomes().iter().flat_map(|it| &it.attachments);
+            Vec::from_iter(attachments.filter(|it| it.refusal_by(&author).is_none()))
+        });
+        let steps = if self.has_withheld_media {
+            usize::MAX
+        } else {
+            1
+        };
+        let suspects: Vec<_> = by_step
+            .filter(|shown| !shown.is_empty())
+            .take(steps)
+            .flatten()
+            .collect();
+        if suspects.is_empty() || !lessons::refuses_media(fault) {
+            return false;
+        }
+        suspects
+            .iter()
+            .for_each(|it| it.withhold_from(&author, &fault.message));
+        let departure = format!(
+            "it refused a tool's image or document, so that is left out: {}",
+            fault.message
+        );
+        self.provider.tell(self.context, self.target, &departure);
+        self.has_withheld_media = true;
+        true
     }
 
     /// Says whether the refusal led to a request that has not been tried.
@@ -347,9 +393,12 @@ impl<'a> Call<'a> {
     }
 
     fn give_up(&self, fault: Fault, remark: &str) -> Unanswered {
-        let message = format!("{}{remark}", fault.message);
+        let (cause, is_too_long) = (
+            format!("{}{remark}", fault.message),
+            lessons::is_too_long(&fault),
+        );
         self.journal(fault, None);
-        Unanswered::Failed(message)
+        Unanswered::Failed { cause, is_too_long }
     }
 
     fn journal(&self, fault: Fault, retry_in_ms: Option<u64>) {

@@ -25,6 +25,8 @@ pub struct Profile {
     pub checks_signatures: bool,
     /// It cannot begin to think in the middle of a turn.
     pub thinks_whole_turns: bool,
+    /// Gemini takes media inside a function's response, and not beside it.
+    pub nests_media: bool,
     /// Fields that the server does not take.
     pub refused: BTreeSet<String>,
 }
@@ -75,6 +77,7 @@ impl Profile {
             takes_forced_choice: true,
             checks_signatures: false,
             thinks_whole_turns: false,
+            nests_media: true,
             refused: BTreeSet::new(),
         }
     }
@@ -87,6 +90,16 @@ impl Profile {
             sampling: Sampling::UnlessReasoning,
             ..Self::unknown(api)
         }
+    }
+}
+
+/// Whose model it is, if the name starts as that vendor's own do.
+pub fn vendor_of(model: &str) -> Option<Vendor> {
+    match model.split('-').next()? {
+        "claude" => Some(Vendor::Anthropic),
+        "gemini" => Some(Vendor::Gemini),
+        "gpt" => Some(Vendor::Openai),
+        name => o_series(name).map(|_| Vendor::Openai),
     }
 }
 
@@ -120,6 +133,7 @@ fn gemini(words: &[&str]) -> Option<Profile> {
     Some(Profile {
         takes_effort: version >= (3, 0),
         checks_signatures: version >= (3, 0),
+        nests_media: version >= (3, 0),
         sampling: if version >= (3, 6) {
             Sampling::Ignored
         } else {

@@ -101,10 +101,11 @@ impl Fault {
             .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
-        if named_permanent || client_error || is_out_of_credit(error) {
-            Self::permanent(message)
-        } else {
-            Self::transient(message)
+        Self {
+            message,
+            particulars: format!("{detail} {}", error["code"]),
+            retryable: Some(!(named_permanent || client_error || is_out_of_credit(error))),
+            ..Self::default()
         }
     }
 }

@@ -50,6 +50,62 @@ const SIGNS_OF_STALE_THINKING: [&str; 5] = [
     "'rs_",
 ];
 
+const SIGNS_OF_LENGTH: [&str; 12] = [
+    "context_length_exceeded",
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "exceed_context_size",
+    "exceeds the maximum number of tokens",
+    "input is too long",
+    "input tokens exceed",
+    "maximum model length",
+    "maximum prompt length",
+    "prompt is too long",
+];
+const SIGNS_OF_MEDIA: [&str; 9] = [
+    "document",
+    "file_data",
+    "image",
+    "inline_data",
+    "media",
+    "mime",
+    "multimodal",
+    "pdf",
+    "vision",
+];
+
+/// Whether the request does not fit the model's window, or its server's limit on a body.
+pub fn is_too_long(fault: &Fault) -> bool {
+    let text = fault.particulars.to_ascii_lowercase();
+    match fault.status {
+        Some(413) => true,
+        None | Some(400 | 422 | 500) => SIGNS_OF_LENGTH.iter().any(|sign| text.contains(sign)),
+        Some(_) => false,
+    }
+}
+
+pub fn refuses_media(fault: &Fault) -> bool {
+    let text = fault.particulars.to_ascii_lowercase();
+    let is_refusal = match fault.status {
+        Some(400 | 404 | 415 | 422) => true,
+        // As llama.cpp answers.
+        Some(500) => text.contains("not supported"),
+        _ => false,
+    };
+    let is_sign = |word: &str| {
+        SIGNS_OF_MEDIA.iter().any(|sign| {
+            word.strip_prefix(sign)
+                .is_some_and(|rest| matches!(rest, "" | "s") || rest.starts_with('_'))
+        })
+    };
+    is_refusal
+        && text
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+            .any(is_sign)
+}
+
 /// A refused request, in the server's words.
 pub struct Complaint {
     status: u16,

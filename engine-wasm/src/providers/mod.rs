@@ -28,5 +28,5 @@ pub use plugins::{Anthropic, Gemini, OpenAi};
 pub use pricing::{Price, Prices, price_of};
 #[cfg(test)]
 pub use roles::Role;
-pub use roles::{Roles, Target};
+pub use roles::{Requested, Roles, Target};
 pub use tool_names::STRICTEST;

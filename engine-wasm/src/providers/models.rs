@@ -5,13 +5,14 @@ use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
 use super::call::{Answered, Call, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
+use super::families;
 use super::pricing::{Price, price_of};
 use super::provider::Provider;
 use super::roles::{Roles, Target};
 use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
-use crate::conversation::{Prompt, Reply};
+use crate::conversation::{Prompt, Reply, Route};
 use crate::host::Vendor;
 use crate::plugin::Boot;
 
@@ -21,6 +22,7 @@ pub struct Models {
     roles: Roles,
     providers: Vec<Provider>,
     fallback: bool,
+    fanout: bool,
     wanted_roles: Vec<String>,
 }
 
@@ -30,7 +32,7 @@ impl Models {
         catalog: Catalog,
         canned: Option<CannedReplies>,
         roles: Roles,
-        drops_idle_providers: bool,
+        fanout: bool,
     ) -> Result<Self, String> {
         let (
             Catalog {
@@ -45,6 +47,7 @@ impl Models {
             roles,
             providers,
             fallback,
+            fanout,
             wanted_roles,
         };
         if models.canned.is_some() {
@@ -57,7 +60,7 @@ impl Models {
                     .to_owned(),
             );
         }
-        if drops_idle_providers {
+        if models.roles.requested.names_model {
             models.drop_idle_providers()?;
         }
         models
@@ -75,22 +78,24 @@ impl Models {
                 ));
             }
         }
-        if !fallback
-            && models
-                .wanted_roles
-                .iter()
-                .any(|role| models.roles.resolve(role).len() > 1)
-        {
-            boot.host.warn(
-                "core.models: only a list's first model is used; activate nexus.provider.fallback",
-            );
+        let is_cut_short =
+            |role: &&String| models.reach(role).len() < models.roles.resolve(role).len();
+        if let Some(role) = models.wanted_roles.iter().find(is_cut_short) {
+            let plugin = if models.roles.fans_out(role) {
+                "fanout"
+            } else {
+                "fallback"
+            };
+            boot.host.warn(&format!(
+                "core.models: only a list's first model is used; activate nexus.provider.{plugin}"
+            ));
         }
         Ok(models)
     }
 
     /// One that no role in use names would only ask for a key.
     fn drop_idle_providers(&mut self) -> Result<(), String> {
-        let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
+        let targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
         let in_use =
             targets.map(|target| Ok(self.providers[self.provider_for(&target)?].id.clone()));
         let in_use: Vec<_> = in_use.collect::<Result<_, String>>()?;
@@ -110,7 +115,7 @@ impl Models {
             return Ok(());
         }
         self.roles.verify(role)?;
-        self.chain(role)
+        self.reach(role)
             .iter()
             .try_for_each(|target| self.verify(target))
     }
@@ -120,7 +125,7 @@ impl Models {
         if self.canned.is_some() {
             return tool_names::LOOSEST.verify(name, "every vendor");
         }
-        let mut targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
+        let mut targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
         targets.try_for_each(|target| {
             let Provider { id, server, .. } = &self.providers[self.provider_for(&target)?];
             NameRule::of(server.vendor).verify(name, id)
@@ -160,12 +165,58 @@ impl Models {
         })
     }
 
-    pub fn chain(&self, role: &str) -> Vec<Target> {
-        let mut chain = self.roles.resolve(role);
-        if !self.fallback {
-            chain.truncate(1);
+    /// Every model that a call under this role may go to.
+    fn reach(&self, role: &str) -> Vec<Target> {
+        let mut targets = self.roles.resolve(role);
+        let is_whole = if self.roles.fans_out(role) {
+            self.fanout
+        } else {
+            self.fallback
+        };
+        if !is_whole {
+            targets.truncate(1);
         }
-        chain
+        targets
+    }
+
+    pub fn roles(&self) -> &Roles {
+        &self.roles
+    }
+
+    /// Whether the route's targets are asked all at once, and not in turn.
+    pub fn fans_out(&self, route: &Route) -> bool {
+        self.fanout && route.model.is_none() && self.roles.fans_out(&route.role)
+    }
+
+    /// Never empty.
+    pub fn targets(&self, route: &Route) -> Vec<Target> {
+        let mut targets = self.reach(&route.role);
+        if let Some(model) = &route.model {
+            if self.roles.fans_out(&route.role) {
+                targets.sort_by_key(|leg| leg.model != *model);
+                targets.truncate(1);
+            }
+            self.lean_to_vendor(&mut targets[0], model);
+            self.retarget(&mut targets[0], model.clone());
+        }
+        for target in &mut targets {
+            target.max_tokens = route.max_tokens.unwrap_or(target.max_tokens);
+            target.temperature = route.temperature.or(target.temperature);
+        }
+        targets
+    }
+
+    /// Moves the target to a provider of the vendor that the model's name tells, if one is active.
+    fn lean_to_vendor(&self, target: &mut Target, model: &str) {
+        let serves =
+            |provider: &Provider| Some(provider.server.vendor) == families::vendor_of(model);
+        let stays = target.model == model
+            || self
+                .provider_for(target)
+                .is_ok_and(|index| serves(&self.providers[index]));
+        if !stays && let Some(provider) = self.providers.iter().find(|provider| serves(provider)) {
+            target.provider.clone_from(&provider.id);
+        }
     }
 
     pub fn price_of(&self, model: &str) -> Option<&Price> {
@@ -193,7 +244,7 @@ impl Models {
         if self.canned.is_some() {
             return vec!["mock_responses".to_owned()];
         }
-        let targets = self.wanted_roles.iter().flat_map(|role| self.chain(role));
+        let targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
         let mut names: Vec<_> = targets
             .filter_map(|target| {
                 Some(format!(
@@ -260,8 +311,11 @@ impl Models {
             {
                 Ok(answered) => return Ok(answered),
                 Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
-                Err(Unanswered::Failed(cause)) => {
-                    failures.push(format!("{} ({}): {cause}", provider.id, target.model))
+                Err(Unanswered::Failed { cause, is_too_long }) => {
+                    failures.push(format!("{} ({}): {cause}", provider.id, target.model));
+                    if is_too_long && prompt.can_shrink {
+                        return Err(Interrupt::TooLong(failures.join("; then ")));
+                    }
                 }
             }
         }

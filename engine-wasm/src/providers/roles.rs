@@ -1,6 +1,6 @@
 //! `core.models`: the names by which agents ask for a model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
@@ -9,6 +9,7 @@ use crate::config::{self, Findings, Open};
 use crate::host::Sampling;
 
 const DEFAULT_MAX_TOKENS: u64 = 4096;
+const REQUESTED_MARK: &str = "+request";
 
 settings! {
     /// A role under `core.models` is one such mapping, or a list of them to fall back through.
@@ -37,10 +38,9 @@ settings! {
         top_p: Option<f64>,
         seed: Option<i64>,
         reasoning_effort: Option<Effort>,
-        /// A fan-out list, of which the first entry is used.
+        /// The models of a fan-out. Without one, the first is used.
         providers: Vec<Open<Target>>,
-    }
-    no_effect {
+        /// Asks all of `providers` at once, if `nexus.provider.fanout` is active.
         fanout: bool,
     }
 }
@@ -64,6 +64,9 @@ impl Role {
     fn into_chain(self, path: &str) -> Result<Vec<Target>, String> {
         let chain = match self {
             Self::List(chain) => chain.into_iter().map(|Open(target)| target).collect(),
+            Self::Map(Open(single)) if single.fans_out() => {
+                single.providers.into_iter().map(|Open(leg)| leg).collect()
+            }
             Self::Map(Open(single)) => vec![single.into_target()],
         };
         if chain.iter().any(|target| target.top_p > Some(1.0)) {
@@ -74,6 +77,10 @@ impl Role {
 }
 
 impl Single {
+    fn fans_out(&self) -> bool {
+        self.fanout && !self.providers.is_empty()
+    }
+
     fn into_target(self) -> Target {
         let own = Target {
             provider: self.provider,
@@ -95,6 +102,16 @@ pub struct Roles {
     default: String,
     /// What is wrong with each malformed role. That matters only if the role is used.
     broken: BTreeMap<String, String>,
+    /// Those whose chains are the legs of a fan-out.
+    fanned: BTreeSet<String>,
+    pub requested: Requested,
+}
+
+/// What the request asks of the main agent.
+#[derive(Default)]
+pub struct Requested {
+    pub names_model: bool,
+    pub sampling: Option<Sampling>,
 }
 
 impl Roles {
@@ -110,7 +127,8 @@ impl Roles {
         warnings: &mut Vec<String>,
     ) -> Self {
         let default = default.unwrap_or(Self::default_in(models)).to_owned();
-        let (mut chains, mut broken) = (BTreeMap::new(), BTreeMap::new());
+        let (mut chains, mut broken, mut fanned) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         for (name, value) in models
             .iter()
             .filter(|(_, value)| value.is_object() || value.is_array())
@@ -118,6 +136,9 @@ impl Roles {
             let mut findings = Findings::default();
             let path = format!("core.models.{name}");
             let role = config::read::<Role>(&path, value, &mut findings);
+            if matches!(&role, Some(Role::Map(Open(single))) if single.fans_out()) {
+                fanned.insert(name.clone());
+            }
             let chain = role.and_then(|role| findings.note(role.into_chain(&path)));
             let chain = chain.unwrap_or_else(|| {
                 broken.insert(name.clone(), findings.errors.join("\n"));
@@ -130,6 +151,8 @@ impl Roles {
             chains,
             default,
             broken,
+            fanned,
+            requested: Requested::default(),
         }
     }
 
@@ -145,9 +168,25 @@ impl Roles {
         self.chains.contains_key(role)
     }
 
-    /// The chain must not be empty.
-    pub fn define(&mut self, role: String, chain: Vec<Target>) {
-        self.chains.insert(role, chain);
+    /// Names the request's own version of a role. The chain must not be empty.
+    pub fn define_requested(&mut self, role: &str, chain: Vec<Target>, fans_out: bool) -> String {
+        let own = format!("{role}{REQUESTED_MARK}");
+        self.chains.insert(own.clone(), chain);
+        self.fanned.extend(fans_out.then(|| own.clone()));
+        own
+    }
+
+    /// The role as the config names it, if this is the request's version.
+    pub fn behind_requested(role: &str) -> Option<&str> {
+        role.strip_suffix(REQUESTED_MARK)
+    }
+
+    pub fn fans_out(&self, role: &str) -> bool {
+        self.fanned.contains(if self.knows(role) {
+            role
+        } else {
+            &self.default
+        })
     }
 
     /// Whether the name means something of its own, and does not just fall back to the default.
@@ -179,7 +218,7 @@ impl Roles {
         ))
     }
 
-    /// The models to try, in order. Never empty.
+    /// The models to try in order, or the legs of a fan-out. Never empty.
     pub fn resolve(&self, role: &str) -> Vec<Target> {
         let default = self
             .chains
@@ -242,7 +281,7 @@ mod tests {
         assert_eq!(resolve(models, "unheard_of"), [one("p", "a")]);
         assert_eq!(resolve(models, "some-model"), [one("p", "some-model")]);
         assert_eq!(resolve(models, "chain"), [one("", "b"), one("", "c")]);
-        assert_eq!(resolve(models, "fan"), [one("q", "d")]);
+        assert_eq!(resolve(models, "fan"), [one("q", "d"), one("", "e")]);
         assert_eq!(
             resolve("balanced: {model: z}", "")[0],
             (String::new(), "z".to_owned(), 4096)

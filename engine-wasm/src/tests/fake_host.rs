@@ -9,9 +9,10 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::host::{
-    Chunk, Command, CommandOutput, CommandStatus, Connection, Endpoint, Entry, FileError, Handle,
-    HarnessReply, Host, HttpReply, McpRequest, McpServer, ModelCall, Question, Refusal, RegexId,
-    Root, SchemaId, Server, ServerId, Surroundings, TransportFault,
+    Chunk, Command, CommandOutput, CommandStatus, Connection, Edit, Edited, Endpoint, Entry,
+    FileError, Found, Handle, HarnessReply, Host, HostFolder, HttpReply, Lines, McpRequest,
+    McpServer, ModelCall, Query, Question, Refusal, RegexId, Root, SchemaId, Server, ServerId,
+    Surroundings, TransportFault,
 };
 
 const DEADLINE_MS: u64 = 600_000;
@@ -168,6 +169,30 @@ impl Host for FakeHost {
         Err(FileError::NotFound)
     }
 
+    fn list_host_folder(&self, _: &str) -> Result<HostFolder, Refusal> {
+        Err(Refusal::Missing(String::new()))
+    }
+
+    fn read_lines(&self, _: Root, _: &str, _: u64, _: u64, _: u64) -> Result<Lines, FileError> {
+        Err(FileError::NotFound)
+    }
+
+    fn read_base64(&self, _: Root, _: &str, _: u64) -> Result<String, FileError> {
+        Err(FileError::NotFound)
+    }
+
+    fn search(&self, _: Root, _: &str, _: &Query, _: u64) -> Result<Found, FileError> {
+        Err(FileError::NotFound)
+    }
+
+    fn replace(&self, _: &Edit) -> Result<Edited, FileError> {
+        Err(FileError::NotFound)
+    }
+
+    fn remove(&self, _: Root, _: &str) -> Result<(), FileError> {
+        Err(FileError::NotFound)
+    }
+
     fn write(&self, _: Root, _: &str, _: &str) -> Result<(), FileError> {
         Err(FileError::Other("the fake has no files".to_owned()))
     }
@@ -215,6 +240,8 @@ impl Host for FakeHost {
         let output = CommandOutput {
             stdout: command.script.clone(),
             stderr: String::new(),
+            stdout_bytes: command.script.len() as u64,
+            stderr_bytes: 0,
             notices: Vec::new(),
             status: if takes_ms > command.timeout_ms {
                 CommandStatus::TimedOut

@@ -1,17 +1,20 @@
-//! `read_file`, `write_file`, `check_file_size` and `list_files`.
+//! Go Nexus's file tools.
 
-use std::rc::Rc;
-
+use nexus_contract::events::{Media, split_data_url};
 use nexus_contract::json;
 use serde::Serialize;
 
-use super::tree::Tree;
-use super::{Action, Arguments, Parameter, Tool, ToolKind, Toolbox};
+use super::tree::{Layers, Tree};
+use super::{Action, Arguments, Parameter, Tool, ToolKind, Toolbox, listing};
+use crate::conversation::{ToolOutcome, media};
 use crate::host::WORKSPACE;
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
+type Run = fn(Tree, &Arguments) -> Result<ToolOutcome, String>;
+
 const DEFAULT_READ_BYTES: f64 = 4096.0;
+pub const NOT_UTF8: &str = "the file is not UTF-8, so its text may be shown wrongly; to write that text back would change its bytes";
 
 settings! {
     /// Reads, writes and lists files, in the session's workspace unless `base_dir` is set.
@@ -31,9 +34,9 @@ settings! {
         write_file: bool = true,
         check_file_size: bool = true,
         list_files: bool = true,
-        /// Not provided; true draws a warning.
+        /// Shows the model a PNG, JPEG, GIF or WebP.
         read_image: bool,
-        /// Not provided; true draws a warning.
+        /// Shows the model a PDF.
         read_document: bool,
     }
 }
@@ -52,43 +55,29 @@ impl Plugin for FileTools {
             read_image,
             read_document,
         } = self.tools;
-        if read_image || read_document {
-            boot.warn("tools", "read_image and read_document are not provided");
-        }
         let writable = self.allow_external_writes && write_file;
         let (top, beneath) = match boot.open_tool_folder("base_dir", &self.base_dir, writable)? {
             Some(base) if self.allow_external_writes => (base, None),
             base => (WORKSPACE, base),
         };
-        let tree = Rc::new(Tree {
-            host: Rc::clone(boot.host),
-            top,
-            beneath,
-        });
-        let mut add = |enabled,
-                       name,
-                       description: &str,
-                       parameters: Vec<_>,
-                       run: fn(&Tree, &Arguments) -> Result<Text, String>| {
+        let layers = Layers { top, beneath };
+        toolbox.layers = layers;
+
+        let mut add = |enabled, name, description: &str, parameters: Vec<_>, run: Run| {
             if enabled {
-                let tree = Rc::clone(&tree);
                 toolbox.add(Tool::new(
                     ToolKind::Workspace,
                     name,
                     &Text::ours(description),
                     parameters,
-                    async move |call| run(&tree, call.arguments).map(Action::output),
+                    async move |call| {
+                        run(Tree::new(call.context.host(), layers), call.arguments)
+                            .map(Action::Done)
+                    },
                 ));
             }
         };
-        let path = || {
-            Parameter::required(
-                "path",
-                "string",
-                "An absolute path, or one relative to the working folder, which `cd` does not change. `~` is not expanded.",
-            )
-        };
-
+        let path = Parameter::path;
         let offset = Parameter::optional("offset", "number", "First byte to read. Default 0.");
         let length =
             Parameter::optional("length", "number", "How many bytes to read. Default 4096.");
@@ -118,10 +107,24 @@ impl Plugin for FileTools {
             size,
         );
 
+        add(
+            read_image,
+            "read_image",
+            "Look at a PNG, JPEG, GIF or WebP file of up to 3.75 MiB.",
+            vec![path()],
+            image,
+        );
+        add(
+            read_document,
+            "read_document",
+            "Look at the pages of a PDF file of up to 12 MiB.",
+            vec![path()],
+            |tree, arguments| document(tree, arguments.required("path")?),
+        );
         let pattern = Parameter::optional(
             "pattern",
             "string",
-            "List only what matches this glob, such as **/*.txt.",
+            "List only what matches this glob, such as **/*.{txt,md}.",
         );
         add(
             list_files,
@@ -134,13 +137,15 @@ impl Plugin for FileTools {
     }
 }
 
-fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
+fn read(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     #[derive(Serialize)]
     struct Excerpt {
         content: String,
         bytes_read: u64,
         offset: u64,
         total_size: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        warning: Option<&'static str>,
     }
 
     let path = arguments.required("path")?;
@@ -153,15 +158,16 @@ fn read(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
         (offset, length) => (offset as u64, length as u64),
     };
     let chunk = tree.read(path, offset, length)?;
-    Ok(Text::given(json::to_text(&Excerpt {
+    Ok(given(json::to_text(&Excerpt {
         content: chunk.text,
         bytes_read: chunk.bytes,
         offset,
         total_size: chunk.file_size,
+        warning: (!chunk.is_utf8).then_some(NOT_UTF8),
     })))
 }
 
-fn write(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
+fn write(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     let path = arguments.required("path")?;
     let content = arguments
         .0
@@ -170,24 +176,24 @@ fn write(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
     let content =
         content.ok_or("the `content` argument is required, as a string; nothing was written")?;
     let remark = tree.write(path, content)?;
-    Ok(Text::ours(format!(
+    Ok(ToolOutcome::succeeded(Text::ours(format!(
         "Wrote {} bytes to {path}{remark}",
         content.len()
-    )))
+    ))))
 }
 
-fn size(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
-    Ok(Text::given(
+fn size(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+    Ok(given(
         tree.read(arguments.required("path")?, 0, 0)?
             .file_size
             .to_string(),
     ))
 }
 
-fn list(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
+fn list(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     let path = arguments.text("path").unwrap_or(".");
     let lines = match arguments.text("pattern") {
-        Some(pattern) => tree.glob(path, pattern)?,
+        Some(pattern) => listing::matching(tree, path, pattern)?,
         None => (tree.entries(path)?.iter())
             .map(|entry| {
                 format!(
@@ -199,5 +205,43 @@ fn list(tree: &Tree, arguments: &Arguments) -> Result<Text, String> {
             })
             .collect(),
     };
-    Ok(Text::given(lines.join("\n")))
+    Ok(given(lines.join("\n")))
+}
+
+fn image(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+    show(
+        tree,
+        arguments.required("path")?,
+        media::MAX_IMAGE_BYTES,
+        media::image,
+    )
+}
+
+pub fn document(tree: Tree, path: &str) -> Result<ToolOutcome, String> {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    show(tree, path, media::MAX_PDF_BYTES, |base64| {
+        media::pdf(name, base64)
+    })
+}
+
+fn show(
+    tree: Tree,
+    path: &str,
+    max_bytes: u64,
+    recognise: impl Fn(&str) -> Result<Media, String>,
+) -> Result<ToolOutcome, String> {
+    let base64 = tree.with_file(path, |host, root, path| {
+        host.read_base64(root, path, max_bytes)
+    })?;
+    let shown = recognise(&base64).map_err(|cause| format!("cannot show {path:?}: {cause}"))?;
+    let (kind, _) = split_data_url(shown.url()).unwrap_or_default();
+    let line = format!(
+        "Attached {path} ({kind}, {} bytes)",
+        media::decoded_size(&base64)
+    );
+    Ok(ToolOutcome::showing(Text::ours(line), shown))
+}
+
+fn given(text: String) -> ToolOutcome {
+    ToolOutcome::succeeded(Text::given(text))
 }

@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, allow_list};
 use crate::config::{Open, Span};
-use crate::conversation::ToolOutcome;
+use crate::conversation::{ToolOutcome, excerpt};
 use crate::host::{self, Command, CommandOutput, CommandStatus, WORKSPACE};
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
+/// For the error that names a gate's time limit.
+const ROOM_FOR_GATE: usize = 256;
 
 settings! {
     /// Runs commands in the run's environment.
@@ -100,6 +102,7 @@ impl Plugin for ShellTool {
             path_dirs,
             bare_env: sandbox.env_restrict,
             timeout_ms: duration::millis(timeout).max(1),
+            max_stream_bytes: toolbox.max_result_bytes as u64,
         };
 
         let allowed = sandbox.allowed_commands;
@@ -161,41 +164,65 @@ async fn run(call: &Invocation<'_>, mut command: Command) -> Action {
         .map(duration::millis)
         .filter(|limit| *limit < command.timeout_ms);
     command.timeout_ms = gate_limit.unwrap_or(command.timeout_ms);
-    let CommandOutput {
-        mut stdout,
-        stderr,
-        status,
-        notices,
-    } = call.context.run_command(&mut command).await;
-    if !stderr.is_empty() {
-        stdout += if stdout.is_empty() {
-            "STDERR:\n"
-        } else {
-            "\nSTDERR:\n"
-        };
-        stdout += &stderr;
+    let finished = call.context.run_command(&mut command).await;
+    if matches!(finished.status, CommandStatus::TimedOut) && gate_limit == Some(command.timeout_ms)
+    {
+        return Action::OverTimeLimit(report(&finished, call.max_result_bytes - ROOM_FOR_GATE));
     }
-    let mut output = Text::given(stdout);
-    for notice in notices {
-        let gap = if output.is_empty() || output.as_str().ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
-        output = output.then_ours(&format!("{gap}NOTE: {notice}\n"));
-    }
-    let error = match status {
+    let error = failure(&finished.status, &command);
+    let taken = nexus_contract::text::as_seen_by_model("\n", error.as_deref()).len() - 1;
+    Action::Done(ToolOutcome {
+        output: report(&finished, call.max_result_bytes.saturating_sub(taken)),
+        error,
+        ..ToolOutcome::default()
+    })
+}
+
+pub(super) fn failure(status: &CommandStatus, command: &Command) -> Option<String> {
+    match status {
         CommandStatus::Exited(0) => None,
         CommandStatus::Exited(status) => Some(format!("command exited {status}")),
-        CommandStatus::TimedOut if gate_limit == Some(command.timeout_ms) => {
-            return Action::OverTimeLimit(output);
-        }
         CommandStatus::TimedOut => Some(format!(
             "command timed out after {}",
             duration::format(Duration::from_millis(command.timeout_ms))
         )),
         CommandStatus::OverQuota(quota) => Some(format!("command ended: it passed {quota}")),
         CommandStatus::NotStarted(cause) => Some(format!("sandbox: {cause}")),
+    }
+}
+
+/// Each stream keeps its own head and tail, so that a long stdout does not hide how stderr began.
+fn report(finished: &CommandOutput, max_bytes: usize) -> Text {
+    let CommandOutput {
+        stdout,
+        stderr,
+        notices,
+        ..
+    } = finished;
+    let heading = match (stdout.is_empty(), stderr.is_empty()) {
+        (_, true) => "",
+        (true, false) => "STDERR:\n",
+        (false, false) => "\nSTDERR:\n",
     };
-    Action::Done(ToolOutcome { output, error })
+    let notes: String = notices
+        .iter()
+        .map(|notice| format!("NOTE: {notice}\n"))
+        .collect();
+    let room = max_bytes.saturating_sub(heading.len() + notes.len() + notices.len());
+    let share = excerpt::fair_share(&[stdout.len(), stderr.len()], room);
+    let streams = [
+        &*excerpt::of_ends(stdout, finished.stdout_bytes, share),
+        heading,
+        &excerpt::of_ends(stderr, finished.stderr_bytes, share),
+    ]
+    .concat();
+    if notes.is_empty() {
+        return Text::given(streams);
+    }
+    let gap = if streams.is_empty() || streams.ends_with('\n') {
+        ""
+    } else {
+        "\n"
+    };
+    Text::given(streams).then_ours(gap).then_ours(&notes)
 }

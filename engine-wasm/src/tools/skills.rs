@@ -1,20 +1,16 @@
 //! Skills: folders of instructions that the model loads by name.
 
-use std::collections::VecDeque;
+use nexus_contract::events::{Event, SkillList, SkillSummary};
 
-use nexus_contract::events::{Event, Place, SkillList, SkillSummary};
-use serde::Deserialize;
-
-use super::{Action, Parameter, Tool, ToolKind, Toolbox};
+use super::skill_folders::{self, MAX_DEPTH, SkillFolder};
+use super::{Action, FrontMatter, Parameter, Tool, ToolKind, Toolbox};
 use crate::context::Context;
-use crate::host::{Entry, Host, Root};
+use crate::host::Host;
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
-const MAX_DEPTH: usize = 4;
-const MAX_FOLDERS: usize = 2000;
-const SKIPPED: [&str; 3] = ["node_modules", "vendor", "__pycache__"];
-const RESOURCE_FOLDERS: [&str; 3] = ["scripts", "references", "assets"];
+/// Of a description that is taken from the body.
+const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 settings! {
     /// Finds `SKILL.md` files, and offers `activate_skill` if there are any.
@@ -35,6 +31,10 @@ struct Skill {
     description: String,
     scope: &'static str,
     body: String,
+    /// Its folder, as the file tools and commands name it.
+    location: String,
+    /// That lies outside the folder that was scanned.
+    is_linked: bool,
     resources: Vec<String>,
 }
 
@@ -42,26 +42,11 @@ impl Plugin for Skills {
     type Part = Toolbox;
 
     fn install(self, boot: &mut Boot, toolbox: &mut Toolbox) -> Result<(), Invalid> {
-        let mut skills: Vec<Skill> = Vec::new();
-        for (index, path) in self.scan_paths.iter().enumerate() {
-            let key = format!("scan_paths[{index}]");
-            let Some(root) = boot.if_present(&key, boot.host.open_root(path, false))? else {
-                continue;
-            };
-            for folder in skill_folders(&**boot.host, root) {
-                match load(&**boot.host, root, path, &folder) {
-                    Ok(skill) if self.disabled_skills.contains(&skill.name) => {}
-                    Ok(skill) if skills.iter().any(|earlier| earlier.name == skill.name) => {}
-                    Ok(skill) => skills.push(skill),
-                    Err(cause) => boot.warn(&key, format!("skipped {folder}/SKILL.md: {cause}")),
-                }
-            }
-        }
+        let skills = self.discover(boot)?;
         let discovered = SkillList {
             skills: skills.iter().map(Skill::summary).collect(),
         };
-        boot.journal
-            .emit(Place::default(), &Event::SkillDiscover(discovered));
+        boot.emit(&Event::SkillDiscover(discovered));
         if skills.is_empty() {
             return Ok(());
         }
@@ -102,7 +87,84 @@ impl Plugin for Skills {
     }
 }
 
+impl Skills {
+    fn discover(&self, boot: &mut Boot) -> Result<Vec<Skill>, Invalid> {
+        if self.scan_paths.is_empty() {
+            boot.warn(
+                "scan_paths",
+                "is empty, so there are no skills; name the folders that hold them",
+            );
+        }
+        let mut skills: Vec<Skill> = Vec::new();
+        for (index, path) in self.scan_paths.iter().enumerate() {
+            let key = format!("scan_paths[{index}]");
+            // Opening it also puts it in the tools' reach, where no grant but `--allow-all` does.
+            if boot
+                .if_present(&key, boot.host.open_root(path, false))?
+                .is_none()
+            {
+                continue;
+            }
+            let scan = skill_folders::scan(&**boot.host, path);
+            scan.warnings
+                .iter()
+                .for_each(|warning| boot.warn(&key, warning));
+            if scan.found.is_empty() {
+                boot.warn(
+                    &key,
+                    format!("found no SKILL.md in {path}, down to {MAX_DEPTH} levels"),
+                );
+            }
+            for found in &scan.found {
+                match Skill::load(&**boot.host, path, found) {
+                    Ok(skill) if self.disabled_skills.contains(&skill.name) => {}
+                    Ok(skill) if skills.iter().any(|earlier| earlier.name == skill.name) => {}
+                    Ok(skill) => skills.push(skill),
+                    Err(warning) => boot.warn(&key, warning),
+                }
+            }
+        }
+        Ok(skills)
+    }
+}
+
 impl Skill {
+    fn load(host: &dyn Host, scan_path: &str, found: &SkillFolder) -> Result<Self, String> {
+        let path = format!("{}/{}", found.trail, found.file);
+        let text = host
+            .read_text(&path)
+            .map_err(|refusal| skill_folders::explain(&path, refusal))?;
+        let front = FrontMatter::of(&text);
+        let first_line = || {
+            let line = front
+                .body
+                .lines()
+                .map(|line| line.trim_start_matches('#').trim())
+                .find(|line| !line.is_empty())?;
+            Some(line[..line.floor_char_boundary(MAX_DESCRIPTION_BYTES)].to_owned())
+        };
+        let description = front
+            .text("description")
+            .or_else(first_line)
+            .ok_or_else(|| format!("skipped {path}: it has no description and no text"))?;
+        let mut parts = found.folder.path.split('/').chain(found.trail.split('/'));
+        let folder_name = parts.rfind(|part| !matches!(*part, "" | "." | ".." | "~"));
+        let is_personal = ["~/.nexus", "~/.agents"]
+            .iter()
+            .any(|home| scan_path.starts_with(home));
+        Ok(Self {
+            name: front
+                .text("name")
+                .unwrap_or_else(|| folder_name.unwrap_or("skill").to_owned()),
+            description,
+            scope: if is_personal { "user" } else { "project" },
+            body: front.body.trim().to_owned(),
+            location: found.folder.path.clone(),
+            is_linked: found.is_linked,
+            resources: found.resources(host),
+        })
+    }
+
     fn element(&self, tag: &str, body: &Text) -> Text {
         Text::element(tag, &[("name", &self.name), ("scope", self.scope)], body)
     }
@@ -117,20 +179,23 @@ impl Skill {
 
     fn activate(&self, context: &Context, max_active: u64) -> Text {
         context.emit(Event::SkillActivate(self.summary()));
-        let resources = Text::element(
-            "resources",
-            &[],
-            &Text::lines(self.resources.iter().map(Text::given)),
-        );
-        let body = Text::element("body", &[], &Text::cdata(&self.body));
+        if self.is_linked {
+            drop(context.host().open_root(&self.location, false));
+        }
+        let location = Text::ours("The skill's paths, such as scripts/ and references/, start at ")
+            .then_given(&self.location);
+        let resources = self
+            .resources
+            .iter()
+            .map(|path| Text::given(format!("{}/{path}", self.location)));
+        let parts = [
+            location.within("location"),
+            Text::lines(resources).within("resources"),
+            Text::cdata(&self.body).within("body"),
+        ];
         let content = self.element(
             "skill_content",
-            &Text::lines(
-                (!self.resources.is_empty())
-                    .then_some(resources)
-                    .into_iter()
-                    .chain([body]),
-            ),
+            &Text::lines(parts.into_iter().filter(|part| !part.is_empty())),
         );
         let mut active = context.shared.skills.borrow_mut();
         if (active.len() as u64) < max_active && active.iter().all(|(name, _)| *name != self.name) {
@@ -139,71 +204,4 @@ impl Skill {
         context.emit(Event::SkillLoaded(self.summary()));
         content
     }
-}
-
-fn skill_folders(host: &dyn Host, root: Root) -> Vec<String> {
-    let (mut found, mut pending) = (Vec::new(), VecDeque::from([(".".to_owned(), 0)]));
-    for _ in 0..MAX_FOLDERS {
-        let Some((folder, depth)) = pending.pop_front() else {
-            break;
-        };
-        let entries = host.entries(root, &folder).unwrap_or_default();
-        let searched = |entry: &&Entry| {
-            entry.is_dir && !entry.name.starts_with('.') && !SKIPPED.contains(&entry.name.as_str())
-        };
-        if entries.iter().any(|entry| entry.name == "SKILL.md") {
-            found.push(folder);
-        } else if depth < MAX_DEPTH {
-            pending.extend(
-                entries
-                    .iter()
-                    .filter(searched)
-                    .map(|entry| (format!("{folder}/{}", entry.name), depth + 1)),
-            );
-        }
-    }
-    found.sort();
-    found
-}
-
-fn load(host: &dyn Host, root: Root, scan_path: &str, folder: &str) -> Result<Skill, String> {
-    #[derive(Deserialize)]
-    struct FrontMatter {
-        name: String,
-        description: String,
-    }
-
-    let text = host
-        .read_text(&format!("{scan_path}/{folder}/SKILL.md"))
-        .map_err(|_| "it cannot be read")?;
-    let parts = text
-        .trim_start()
-        .strip_prefix("---")
-        .and_then(|rest| rest.split_once("\n---"));
-    let (front, body) = parts.ok_or("it must start with front matter between --- lines")?;
-    let FrontMatter { name, description } =
-        serde_yaml::from_str(front).map_err(|error| error.to_string())?;
-    if name.is_empty() || description.is_empty() {
-        return Err("its name and description must not be empty".to_owned());
-    }
-    let resources = RESOURCE_FOLDERS.iter().flat_map(|inner| {
-        let entries = host
-            .entries(root, &format!("{folder}/{inner}"))
-            .unwrap_or_default();
-        entries
-            .into_iter()
-            .filter(|entry| !entry.is_dir)
-            .map(move |entry| format!("{inner}/{}", entry.name))
-    });
-    let personal = ["~/.nexus", "~/.agents"]
-        .iter()
-        .any(|home| scan_path.starts_with(home));
-    let scope = if personal { "user" } else { "project" };
-    Ok(Skill {
-        name,
-        description,
-        scope,
-        body: body.trim().to_owned(),
-        resources: resources.collect(),
-    })
 }

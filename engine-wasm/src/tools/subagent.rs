@@ -1,8 +1,10 @@
 //! The tool that hands a task to a subagent.
 
-use super::{Action, Delegation, Parameter, Tool, ToolKind, Toolbox};
-use crate::plugin::{Boot, Invalid, Plugin};
+use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox};
+use crate::plugin::{Boot, Commission, Invalid, Plugin};
 use crate::text::Text;
+
+const MAX_DEPTH: u32 = 3;
 
 settings! {
     /// Offers a tool that hands a task to a subagent. List `nexus.agent.subagent/NAME` for more than one.
@@ -52,24 +54,54 @@ impl Plugin for SubagentTool {
         ];
         toolbox.add(Tool::new(
             ToolKind::Subagent,
-            &name,
+            &name.clone(),
             &about,
             parameters,
             async move |call| {
-                Ok(Action::Delegate(Delegation {
-                    task: call.arguments.required("task")?.to_owned(),
-                    prompt: call
-                        .arguments
-                        .text("system_prompt")
-                        .map_or_else(|| prompt.clone(), Text::given),
-                    role: call
-                        .arguments
-                        .text("model_role")
-                        .unwrap_or(&self.model_role)
-                        .to_owned(),
-                }))
+                let task = call.arguments.required("task")?.to_owned();
+                let prompt = (call.arguments.text("system_prompt"))
+                    .map_or_else(|| prompt.clone(), Text::given);
+                let role = call
+                    .arguments
+                    .text("model_role")
+                    .unwrap_or(&self.model_role);
+                spawn(
+                    call,
+                    Commission {
+                        withheld: Some(&name),
+                        ..Commission::plain(task, prompt, role)
+                    },
+                )
+                .await
             },
         ));
         Ok(())
     }
+}
+
+async fn spawn(
+    &Invocation {
+        context,
+        aide,
+        time_limit,
+        ..
+    }: &Invocation<'_>,
+    commission: Commission<'_>,
+) -> Result<Action, String> {
+    if context.place.depth >= MAX_DEPTH {
+        return Err(format!(
+            "subagents reach a depth of {MAX_DEPTH} at most; do this task yourself"
+        ));
+    }
+    aide.verify_role(&commission.route.role)
+        .map_err(|cause| format!("that model_role cannot be used: {cause}"))?;
+    let until = time_limit.map(|limit| context.moment_after(limit));
+    Ok(
+        match aide.commission(&context.until(until), commission).await {
+            Err(interrupt) => Action::Interrupt(interrupt),
+            // If an outer subagent's time ran out first, that one's call names the limit.
+            Ok(_) if context.has_passed(until) => Action::OverTimeLimit(Text::default()),
+            Ok(report) => Action::Done(report.outcome()),
+        },
+    )
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 use nexus_contract::arguments;
 use serde_json::{Map, Value, json};
 
-use crate::context::Context;
+use super::{Arguments, Tree};
+use crate::context::{Context, Interrupt};
 use crate::conversation::{ToolOutcome, ToolSpec};
 use crate::executor::LocalFuture;
+use crate::plugin::Aide;
 use crate::text::Text;
 
 pub struct Parameter {
@@ -34,6 +36,11 @@ impl Parameter {
         }
     }
 
+    pub fn path() -> Self {
+        let about = "An absolute path, or one relative to the working folder, which `cd` does not change. `~` is not expanded.";
+        Self::required("path", "string", about)
+    }
+
     pub fn with(mut self, keyword: &str, value: Value) -> Self {
         self.schema[keyword] = value;
         self
@@ -54,22 +61,14 @@ pub enum Action {
     Done(ToolOutcome),
     /// The invocation's time limit ended it, with this output so far.
     OverTimeLimit(Text),
-    Delegate(Delegation),
-    /// The harness has ended the session.
-    End,
+    /// More than the call is over.
+    Interrupt(Interrupt),
 }
 
 impl Action {
     pub fn output(text: Text) -> Self {
         Self::Done(ToolOutcome::succeeded(text))
     }
-}
-
-/// A task for a subagent.
-pub struct Delegation {
-    pub task: String,
-    pub prompt: Text,
-    pub role: String,
 }
 
 pub struct Invocation<'a> {
@@ -80,6 +79,11 @@ pub struct Invocation<'a> {
     pub argument_text: &'a str,
     /// From a gate.
     pub time_limit: Option<Duration>,
+    pub aide: &'a dyn Aide,
+    /// The folder of the file tools.
+    pub tree: Tree<'a>,
+    /// A longer result loses its middle. A tool that can end at a better place should.
+    pub max_result_bytes: usize,
 }
 
 impl Invocation<'_> {
@@ -135,6 +139,7 @@ impl Tool {
             properties.insert(parameter.name.to_owned(), parameter.schema);
             given.extend(parameter.given);
         }
+        let has_free_schema = properties.values().any(|schema| schema["type"] == "object");
         // `json!` would copy the properties.
         let parts = [
             ("type", "object".into()),
@@ -146,7 +151,7 @@ impl Tool {
             description: description.as_str().to_owned(),
             parameters: Value::from_iter(parts),
             given,
-            is_foreign: false,
+            has_free_schema,
         };
         Self::from_spec(kind, spec, handler)
     }
@@ -161,31 +166,5 @@ impl Tool {
             kind,
             handler: Box::new(handler),
         }
-    }
-}
-
-/// A call's arguments. As in Go Nexus, a value of the wrong type counts as absent.
-pub struct Arguments(pub Map<String, Value>);
-
-impl Arguments {
-    pub fn parse(tool: &str, text: &str) -> Result<Self, String> {
-        let mut map = arguments::parse(text)
-            .map_err(|error| format!("the arguments must be a JSON object: {error}"))?;
-        arguments::fill_aliases(tool, &mut map);
-        Ok(Self(map))
-    }
-
-    /// A string that is not empty.
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.as_str().filter(|text| !text.is_empty())
-    }
-
-    pub fn required(&self, name: &str) -> Result<&str, String> {
-        self.text(name)
-            .ok_or_else(|| format!("the `{name}` argument is required, as a string"))
-    }
-
-    pub fn number(&self, name: &str) -> Option<f64> {
-        self.0.get(name)?.as_f64()
     }
 }

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use nexus_contract::events::ToolResult;
 
+use super::postures::Posture;
+use super::tree::Layers;
 use super::{Invocation, Tool, ToolKind};
 use crate::conversation::ToolOutcome;
 use crate::text::Text;
@@ -13,6 +15,10 @@ pub struct Toolbox {
     tools: Vec<Tool>,
     /// Each replaces the outcome of one call.
     recorded: RefCell<Vec<ToolResult>>,
+    pub max_result_bytes: usize,
+    /// Where `nexus.tool.file` works. Other tools that take a path work there too.
+    pub layers: Layers,
+    pub(super) postures: Vec<Posture>,
 }
 
 impl Toolbox {
@@ -63,6 +69,7 @@ impl Toolbox {
         Some(ToolOutcome {
             output: Text::given(output),
             error: (!error.is_empty()).then_some(error),
+            ..ToolOutcome::default()
         })
     }
 }

@@ -1,18 +1,21 @@
 //! The folder that the file tools see. It may be two: the session laid over a read-only `base_dir`.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use ::glob::{MatchOptions, Pattern};
+use crate::host::{Chunk, Edit, Edited, Entry, FileError, Found, Host, Query, Root};
 
-use crate::glob;
-use crate::host::{Chunk, Entry, FileError, Host, Root};
-
-pub struct Tree {
-    pub host: Rc<dyn Host>,
+#[derive(Clone, Copy, Default)]
+pub struct Layers {
     /// Takes the writes, and hides what lies beneath.
     pub top: Root,
     pub beneath: Option<Root>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Tree<'a> {
+    host: &'a dyn Host,
+    top: Root,
+    beneath: Option<Root>,
 }
 
 /// A path as the host takes it.
@@ -22,7 +25,11 @@ struct Place {
     is_rerooted: bool,
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
+    pub fn new(host: &'a dyn Host, Layers { top, beneath }: Layers) -> Self {
+        Self { host, top, beneath }
+    }
+
     fn place(&self, path: &str) -> Result<Place, String> {
         let (inside, is_absolute) = (contain(path), path.starts_with('/'));
         if (is_absolute || inside.is_none())
@@ -41,18 +48,72 @@ impl Tree {
         })
     }
 
-    pub fn read(&self, path: &str, offset: u64, length: u64) -> Result<Chunk, String> {
+    /// Does something to the file in the layer that has it.
+    pub fn with_file<T>(
+        &self,
+        path: &str,
+        action: impl Fn(&dyn Host, Root, &str) -> Result<T, FileError>,
+    ) -> Result<T, String> {
         let place = self.place(path)?;
-        match (
-            self.host.read(self.top, &place.path, offset, length),
-            self.beneath,
-        ) {
-            (Err(FileError::NotFound), Some(root)) => {
-                self.host.read(root, &place.path, offset, length)
-            }
+        match (action(self.host, self.top, &place.path), self.beneath) {
+            (Err(FileError::NotFound), Some(root)) => action(self.host, root, &place.path),
             (result, _) => result,
         }
         .map_err(|error| place.explain("read", path, error))
+    }
+
+    pub fn read(&self, path: &str, offset: u64, length: u64) -> Result<Chunk, String> {
+        self.with_file(path, |host, root, path| {
+            host.read(root, path, offset, length)
+        })
+    }
+
+    /// Gives a remark too, as [`Self::write`] does.
+    pub fn replace(
+        &self,
+        path: &str,
+        old_text: &str,
+        new_text: &str,
+        all: bool,
+    ) -> Result<(Edited, String), String> {
+        let place = self.place(path)?;
+        let edited = self.host.replace(&Edit {
+            root: self.top,
+            beneath: self.beneath,
+            path: place.path.clone(),
+            old_text: old_text.to_owned(),
+            new_text: new_text.to_owned(),
+            all,
+        });
+        Ok((
+            edited.map_err(|error| place.explain("edit", path, error))?,
+            place.remark(),
+        ))
+    }
+
+    pub fn search(&self, path: &str, query: &Query, timeout_ms: u64) -> Result<Found, String> {
+        let place = self.place(path)?;
+        let search = |root| self.host.search(root, &place.path, query, timeout_ms);
+        match (search(self.top), self.beneath.map(search)) {
+            (Ok(mut top), Some(Ok(beneath))) => {
+                let shows = |path: &str| {
+                    matches!(
+                        self.host.read(self.top, path, 0, 0),
+                        Err(FileError::NotFound)
+                    )
+                };
+                top.files
+                    .extend(beneath.files.into_iter().filter(|(path, _)| shows(path)));
+                top.files.sort_by(|a, b| a.0.cmp(&b.0));
+                top.ignored += beneath.ignored;
+                top.unread += beneath.unread;
+                top.is_complete &= beneath.is_complete;
+                Ok(top)
+            }
+            (Err(FileError::NotFound), Some(beneath)) => beneath,
+            (top, _) => top,
+        }
+        .map_err(|error| place.explain("search", path, error))
     }
 
     /// Gives a remark on where the file went, if that is not where the path says.
@@ -70,6 +131,29 @@ impl Tree {
             .map_err(|error| place.explain("list", path, error))
     }
 
+    /// Visits all beneath a folder, each by its path from there. `visit` says whether to go into
+    /// one. Links are not followed.
+    pub fn walk(&self, folder: &str, mut visit: impl FnMut(&str) -> bool) -> Result<(), String> {
+        let place = self.place(folder)?;
+        let first = self
+            .entries_at(&place.path)
+            .map_err(|error| place.explain("list", folder, error))?;
+        let mut pending = vec![(String::new(), first)];
+        while let Some((prefix, entries)) = pending.pop() {
+            for entry in entries {
+                let path = format!("{prefix}{}", entry.name);
+                if visit(&path) && entry.is_dir {
+                    let inner = format!("{}/{path}", place.path);
+                    let inner = self
+                        .entries_at(inner.trim_start_matches("./"))
+                        .unwrap_or_default();
+                    pending.push((path + "/", inner));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn entries_at(&self, path: &str) -> Result<Vec<Entry>, FileError> {
         let top = self.host.entries(self.top, path);
         match (top, self.beneath.map(|root| self.host.entries(root, path))) {
@@ -84,73 +168,6 @@ impl Tree {
             (Err(FileError::NotFound), Some(beneath)) => beneath,
             (top, _) => top,
         }
-    }
-
-    /// The sorted paths under `folder` that match. `**` spans folders; links are not followed.
-    pub fn glob(&self, folder: &str, pattern: &str) -> Result<Vec<String>, String> {
-        let parts: Vec<_> = pattern
-            .split('/')
-            .filter(|part| !matches!(*part, "" | "."))
-            .map(glob_syntax)
-            .collect();
-        if parts.iter().any(|part| part == "..") {
-            return Err(format!(
-                "the pattern {pattern:?} leads outside the folder; remove `..`"
-            ));
-        }
-        let compile = |text: &str| {
-            Pattern::new(text).map_err(|error| format!("bad pattern {pattern:?}: {}", error.msg))
-        };
-        let whole = compile(&parts.join("/"))?;
-        let steps = parts
-            .iter()
-            .take_while(|part| *part != "**")
-            .map(|part| compile(part))
-            .collect::<Result<Vec<_>, _>>()?;
-        let max_depth = if steps.len() < parts.len() {
-            usize::MAX
-        } else {
-            parts.len()
-        };
-        let options = MatchOptions {
-            require_literal_separator: true,
-            ..MatchOptions::new()
-        };
-
-        let mut found = Vec::new();
-        let place = self.place(folder)?;
-        let first = self
-            .entries_at(&place.path)
-            .map_err(|error| place.explain("list", folder, error))?;
-        let mut pending = vec![(String::new(), 0, first)];
-        while let Some((prefix, depth, entries)) = pending.pop() {
-            for entry in entries.into_iter().filter(|entry| {
-                steps
-                    .get(depth)
-                    .is_none_or(|step| step.matches(&entry.name))
-            }) {
-                let path = format!("{prefix}{}", entry.name);
-                if entry.is_dir && depth + 1 < max_depth {
-                    let inner = format!("{}/{path}", place.path);
-                    let inner = self
-                        .entries_at(inner.trim_start_matches("./"))
-                        .unwrap_or_default();
-                    pending.push((format!("{path}/"), depth + 1, inner));
-                }
-                found.extend(whole.matches_with(&path, options).then_some(path));
-            }
-        }
-        found.sort();
-        Ok(found)
-    }
-}
-
-/// Only a part that is nothing but `**` spans folders.
-fn glob_syntax(part: &str) -> String {
-    if part.len() > 1 && part.chars().all(|letter| letter == '*') {
-        "**".to_owned()
-    } else {
-        glob::name_syntax(part)
     }
 }
 

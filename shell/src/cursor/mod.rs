@@ -131,6 +131,7 @@ impl Cursor {
             kind: kind.to_owned(),
             conversation: place.conversation,
             depth: place.depth,
+            has_blobs: false,
             payload: Some(payload),
         });
         self.stop_if_due().map(|()| latest.time_since(first))

@@ -63,4 +63,5 @@ pub struct Surroundings {
     pub cwd: String,
     pub session_dir: String,
     pub os: String,
+    pub utc: String,
 }

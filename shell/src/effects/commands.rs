@@ -52,6 +52,8 @@ pub struct StartCommand {
     pub path_dirs: Vec<RootId>,
     pub bare_env: bool,
     pub timeout_ms: u64,
+    #[serde(skip)]
+    pub max_stream_bytes: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -80,6 +82,11 @@ pub struct Collect {
 pub struct CommandOutput {
     pub stdout: String,
     pub stderr: String,
+    /// How much was written to each, or 0 if that is not known.
+    #[serde(default)]
+    pub stdout_bytes: u64,
+    #[serde(default)]
+    pub stderr_bytes: u64,
     pub status: CommandStatus,
     /// What else the model should know, such as that a quota ended a background process.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

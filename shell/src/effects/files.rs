@@ -15,6 +15,11 @@ effects! {
     ReadText = "effect.read_text" -> Result<String, Refusal>;
     ReadChunk = "effect.read" -> Result<Chunk, FileError>;
     WriteFile = "effect.write" -> Result<(), FileError>;
+    ListHostFolder = "effect.list_host_folder" -> Result<HostFolder, Refusal>;
+    ReadLines = "effect.read_lines" -> Result<Lines, FileError>;
+    ReadBase64 = "effect.read_base64" -> Result<Encoded, FileError>;
+    Replace = "effect.replace" -> Result<Edited, FileError>;
+    RemoveFile = "effect.remove" -> Result<(), FileError>;
     ListFolder = "effect.entries" -> Result<Vec<FolderEntry>, FileError>;
 }
 
@@ -54,6 +59,48 @@ pub struct ReadChunk {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct ListHostFolder {
+    pub path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadLines {
+    pub root: RootId,
+    pub path: String,
+    /// From 1.
+    pub first: u64,
+    pub count: u64,
+    pub max_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadBase64 {
+    pub root: RootId,
+    pub path: String,
+    #[serde(skip)]
+    pub max_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Replace {
+    pub root: RootId,
+    pub beneath: Option<RootId>,
+    pub path: String,
+    pub all: bool,
+    /// The tool call that these come from is in the journal already.
+    #[serde(skip)]
+    pub old_text: String,
+    #[serde(skip)]
+    pub new_text: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RemoveFile {
+    pub root: RootId,
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct WriteFile {
     pub root: RootId,
     pub path: String,
@@ -75,12 +122,62 @@ pub enum FileError {
     Other(String),
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(default)]
 pub struct Chunk {
     pub text: String,
     pub bytes: u64,
     pub file_size: u64,
+    pub is_utf8: bool,
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        Self {
+            text: String::new(),
+            bytes: 0,
+            file_size: 0,
+            // An engine that was not told took it to be.
+            is_utf8: true,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Lines {
+    pub shown: Vec<String>,
+    pub total: u64,
+    pub is_utf8: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Encoded {
+    pub base64: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Edited {
+    Replaced(Matches),
+    Ambiguous(Matches),
+    Absent(NearMiss),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Matches {
+    pub count: u64,
+    pub lines: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NearMiss {
+    pub line: Option<u64>,
+    pub is_utf8: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HostFolder {
+    pub path: String,
+    pub entries: Vec<FolderEntry>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

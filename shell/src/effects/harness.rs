@@ -29,6 +29,8 @@ pub struct Hear {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Output(String),
+    /// An output with images among its parts.
+    Illustrated(Vec<Part>),
     Failure(String),
     User(Vec<Part>),
     End,

@@ -11,6 +11,7 @@ pub mod grants;
 pub mod harness;
 pub mod http;
 pub mod mcp;
+pub mod search;
 pub mod waiting;
 
 use serde::de::DeserializeOwned;

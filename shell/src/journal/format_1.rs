@@ -121,6 +121,8 @@ impl Upgrade {
                         stderr,
                         status,
                         notices: Vec::new(),
+                        stdout_bytes: 0,
+                        stderr_bytes: 0,
                     },
                 )
             }

@@ -30,6 +30,9 @@ pub struct Line {
     pub conversation: u32,
     #[serde(default)]
     pub depth: u32,
+    /// In the file, its payload names blobs by their hashes.
+    #[serde(default)]
+    pub has_blobs: bool,
     pub payload: Option<Box<RawValue>>,
 }
 

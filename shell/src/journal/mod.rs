@@ -1,6 +1,7 @@
 //! The journal: one JSON line for each event and each effect of a run. It is the source of the
 //! response's calls, tokens and latency, and it is all that a replay needs.
 
+mod blobs;
 mod figures;
 pub mod format_1;
 mod go_nexus;

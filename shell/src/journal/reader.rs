@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+use super::blobs::{self, Restorer};
 use super::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, format_1, go_nexus};
 use crate::folder::{Folder, LARGE_FILE};
 use crate::text;
@@ -64,9 +65,9 @@ impl Journal {
             let lines = go_nexus::read(folder)?;
             return Ok(Self { header, lines });
         };
-        let (path, mut lines) = (folder.path().join(EVENTS_FILE), Vec::new());
+        let path = folder.path().join(EVENTS_FILE);
         let file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
-        parse_lines(file, &path, |line| lines.push(line))?;
+        let mut lines = whole_lines(file, &path)?;
         if provenance.format == format_1::FORMAT {
             lines = format_1::upgrade(lines).with_context(|| path.display().to_string())?;
         }
@@ -91,19 +92,33 @@ impl Journal {
 
     /// Every line of a journal that this process wrote.
     pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
-        let mut lines = Vec::new();
-        stream_lines(path, |line| lines.push(line))?;
-        Ok(lines)
+        whole_lines(open(path)?, path)
     }
 }
 
-/// As [`Journal::read_lines`], holding one line at a time.
-pub fn stream_lines(path: &Path, each: impl FnMut(Line)) -> Result<()> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    parse_lines(file, path, each)
+/// As [`Journal::read_lines`], holding one line at a time. Blobs stay as references.
+pub fn stream_lines(path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
+    parse_lines(open(path)?, path, |line| {
+        if line.kind != blobs::KIND {
+            each(line);
+        }
+        Ok(())
+    })
 }
 
-fn parse_lines(file: File, path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
+fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn whole_lines(file: File, path: &Path) -> Result<Vec<Line>> {
+    let (mut lines, mut restorer) = (Vec::new(), Restorer::within(MAX_JOURNAL_BYTES));
+    parse_lines(file, path, |line| {
+        restorer.restore(line).map(|line| lines.extend(line))
+    })?;
+    Ok(lines)
+}
+
+fn parse_lines(file: File, path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
     let mut file = BufReader::new(text::decoded(file));
     let (path, mut count, mut last) = (path.display(), 0, "nothing".to_owned());
     for number in 1_u64.. {
@@ -141,7 +156,9 @@ fn parse_lines(file: File, path: &Path, mut each: impl FnMut(Line)) -> Result<()
             line.seq
         );
         last.clone_from(&line.kind);
-        each(line);
+        each(line).map_err(|error| {
+            anyhow!("{path}, line {number}, is malformed: {error}; record it again")
+        })?;
     }
     ensure!(
         last == SESSION_END,

@@ -8,6 +8,7 @@ use nexus_contract::events::{Event, Kind, Place};
 use nexus_contract::json;
 use nexus_contract::tally::{RunSummary, Tally};
 
+use super::blobs::{self, Stored};
 use super::{RunEnd, SESSION_END, SESSION_START};
 use crate::failure::{ErrorCode, Failure};
 
@@ -17,7 +18,9 @@ pub struct Writer {
     /// Times are the start plus a monotonic interval, so they never run backwards.
     started: (Timestamp, Instant),
     lines: u64,
+    /// As a reader will hold them, with each blob wherever it is named.
     bytes: usize,
+    blobs: Stored,
     tally: Tally,
 }
 
@@ -30,6 +33,7 @@ impl Writer {
             started: (Timestamp::now(), Instant::now()),
             lines: 0,
             bytes: 0,
+            blobs: Stored::default(),
             tally: Tally::default(),
         };
         drop(writer.write_own(
@@ -81,6 +85,25 @@ impl Writer {
         at: Duration,
         payload: &str,
     ) -> Result<(), Failure> {
+        let Some((rest, new)) = self.blobs.take_out(payload) else {
+            return self.write_line(kind, place, at, "", payload);
+        };
+        for blob in new {
+            self.write_line(blobs::KIND, Place::default(), at, "", &json::to_text(&blob))?;
+        }
+        self.bytes += payload.len() - rest.len();
+        self.write_line(kind, place, at, r#","has_blobs":true"#, &rest)
+    }
+
+    /// `more` is further fields of the envelope.
+    fn write_line(
+        &mut self,
+        kind: &'static str,
+        place: Place,
+        at: Duration,
+        more: &str,
+        payload: &str,
+    ) -> Result<(), Failure> {
         let (wall, _) = self.started;
         let ts = wall
             .checked_add(SignedDuration::try_from(at).unwrap_or_default())
@@ -103,6 +126,7 @@ impl Writer {
         }
         for part in [
             &envelope,
+            more,
             r#","payload":"#,
             &json::escape_line_breaks(payload),
             "}\n",

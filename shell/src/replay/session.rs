@@ -63,6 +63,7 @@ pub fn play_back(
 fn compared(reply: Reply) -> Value {
     let (kind, is_error, content) = match reply {
         Reply::Output(output) => ("tool_result", false, output.into()),
+        Reply::Illustrated(parts) => ("tool_result", false, json!(parts)),
         Reply::Failure(output) => ("tool_result", true, output.into()),
         Reply::User(parts) => ("user", false, json!(parts)),
         Reply::End => ("end", false, Value::Null),

@@ -1,6 +1,6 @@
 //! What a run may use up: model calls, tokens, its journal and its response.
 
-use nexus_contract::events::{Event, Place};
+use nexus_contract::events::{Event, FANOUT_PROVIDER, Place};
 use nexus_contract::tally::{Tally, Tokens};
 
 use crate::failure::{ErrorCode, Failure};
@@ -35,7 +35,9 @@ impl Budget {
         place: Place,
         event: &Event,
     ) -> Result<(), Failure> {
-        if let Event::LlmRequest(_) = event {
+        if let Event::LlmRequest(request) = event
+            && request.provider != FANOUT_PROVIDER
+        {
             self.admit_step(self.model_calls, tally.tokens())?;
             self.model_calls += 1;
         }

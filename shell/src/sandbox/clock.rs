@@ -71,6 +71,7 @@ impl Perform for LookAround {
                 .to_string(),
             session_dir: capabilities.environment.session.display().to_string(),
             os: format!("{os}/{arch}"),
+            utc: format!("{:.0}", now.timestamp()),
         })
     }
 }

@@ -282,6 +282,7 @@ pub fn run_command(
         script: script.to_owned(),
         shell,
         timeout_ms,
+        max_stream_bytes: u64::MAX,
         ..StartCommand::default()
     };
     let output = sandbox.perform(command).and_then(|started| {

@@ -109,7 +109,7 @@ pub struct ObservationResult {
     pub source_call_id: Option<String>,
     /// `None` if the run ended first.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub content: Option<String>,
+    pub content: Option<Message>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subagent_trajectory_ref: Vec<Reference>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nexus_contract::arguments;
 use nexus_contract::ending::Bill;
 use nexus_contract::events::{
-    AskedCall, Author, Kind, LlmRequest, LlmResponse, Part, Said, ToolResult,
+    AskedCall, Author, Kind, LlmRequest, LlmResponse, Media, Part, Said, ToolResult,
 };
 use serde_json::value::RawValue;
 
@@ -99,7 +99,8 @@ impl Thread {
             Said::Assistant(reply) => {
                 let mut replied = step(at, Source::Agent, reply.text);
                 for past in reply.calls {
-                    self.add_call(&mut replied, past.call).content = Some(past.result);
+                    self.add_call(&mut replied, past.call).content =
+                        Some(Message::Text(past.result));
                 }
                 replied
             }
@@ -208,15 +209,25 @@ impl Thread {
         &mut self.steps[step].observation.results[position]
     }
 
-    pub fn finish_call(&mut self, spot: Spot, ToolResult { output, error, .. }: ToolResult) {
+    pub fn finish_call(
+        &mut self,
+        spot: Spot,
+        ToolResult {
+            output,
+            error,
+            media,
+            ..
+        }: ToolResult,
+    ) {
+        let failure = Some(&*error).filter(|it| !it.is_empty());
+        let text = nexus_contract::text::as_seen_by_model(&output, failure).into_owned();
+        // The format has no part for a document.
+        let images = media.into_iter().filter_map(|media| match media {
+            Media::Image(image) => Some(Part::Image(image)),
+            Media::Pdf(_) => None,
+        });
         let result = self.result_at(spot);
-        result.content = Some(
-            nexus_contract::text::as_seen_by_model(
-                &output,
-                Some(&*error).filter(|it| !it.is_empty()),
-            )
-            .into_owned(),
-        );
+        result.content = Some(Vec::from_iter([Part::Text(text)].into_iter().chain(images)).into());
         result.extra = (!error.is_empty()).then_some(ResultExtra { error });
     }
 

@@ -4,9 +4,12 @@ use nexus_contract::events::{Image, Part, PastCall, Said};
 use nexus_contract::json;
 
 use super::bindings::wit::{clock, commands, files, grants, harness, http, mcp, protocol, session};
+use super::patterns::searcher;
 use crate::effects::clock::Surroundings;
 use crate::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
-use crate::effects::files::{Chunk, FileError, FolderEntry};
+use crate::effects::files::{
+    Chunk, Edited, FileError, FolderEntry, HostFolder, Lines, Matches, NearMiss, Replace,
+};
 use crate::effects::grants::{Grant, Refusal};
 use crate::effects::harness::{Ask, Reply};
 use crate::effects::http::{
@@ -14,6 +17,7 @@ use crate::effects::http::{
     Vendor, Vertex,
 };
 use crate::effects::mcp::{Address, Declare, McpRequest, Program, Transport, Wanted};
+use crate::effects::search::{Found, Hit, Query, Standing};
 use crate::failure::{ErrorCode, Failure};
 use crate::task::{
     Effort, Extras, GoScript, JudgeModel, Sampling, Task, TaskServer, TaskTransport,
@@ -46,7 +50,15 @@ macro_rules! same_variants {
 }
 
 same_fields! {
-    Chunk => files::Chunk { text, bytes, file_size }
+    Chunk => files::Chunk { text, bytes, file_size, is_utf8 }
+    Lines => files::Lines { shown, total, is_utf8 }
+    files::Edit => Replace { root, beneath, path, old_text, new_text, all }
+    Matches => files::Matches { count, lines }
+    NearMiss => files::NearMiss { line, is_utf8 }
+    files::Query => Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
+    Query => searcher::Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
+    searcher::Hit => Hit { line, text, is_context }
+    Hit => files::Hit { line, text, is_context }
     FolderEntry => files::Entry { name, is_dir, size }
     HttpReply => http::HttpReply { status, retry_after_ms, should_retry, body }
     TransportFault => http::TransportFault { message, retryable, ends_streams_badly, billed }
@@ -55,9 +67,9 @@ same_fields! {
     http::Azure => Azure { endpoint, resource, api_version, uses_entra, access_token, tenant_id, client_id, client_secret }
     http::Bedrock => Bedrock { region, bearer_token, access_key_id, secret_access_key, session_token }
     http::Vertex => Vertex { project, location, access_token, key_file }
-    commands::Command => StartCommand { script, shell, persistent, working_dir, path_dirs, bare_env, timeout_ms }
-    CommandOutput => commands::CommandOutput { stdout, stderr, status, notices }
-    Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os }
+    commands::Command => StartCommand { script, shell, persistent, working_dir, path_dirs, bare_env, timeout_ms, max_stream_bytes }
+    CommandOutput => commands::CommandOutput { stdout, stderr, stdout_bytes, stderr_bytes, status, notices }
+    Surroundings => clock::Surroundings { date, time, timezone, cwd, session_dir, os, utc }
     Image => protocol::Image { url, detail }
     mcp::McpServer => Declare { name, transport }
     mcp::Program => Program { command, args, env, passthrough }
@@ -70,6 +82,8 @@ same_fields! {
 same_variants! {
     Refusal => grants::Refusal { Ungranted(grant), Missing(cause), Failed(cause) }
     FileError => files::FileError { NotFound, Other(cause) }
+    Edited => files::Edited { Replaced(matches), Ambiguous(matches), Absent(miss) }
+    searcher::Standing => Standing { Wanted, Unwanted, Ignored }
     http::Vendor => Vendor { Anthropic, Gemini, Openai }
     http::Api => Api { ChatCompletions, Responses, Messages, Gemini }
     http::Platform => Platform { Direct, Azure(settings), Bedrock(settings), Vertex(settings) }
@@ -103,6 +117,30 @@ pub fn all<T: Into<U>, U>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(T::into).collect()
 }
 
+impl From<HostFolder> for files::HostFolder {
+    fn from(HostFolder { path, entries }: HostFolder) -> Self {
+        Self {
+            path,
+            entries: all(entries),
+        }
+    }
+}
+
+impl From<Found> for files::Found {
+    fn from(found: Found) -> Self {
+        let files = found
+            .files
+            .into_iter()
+            .map(|(path, hits)| (path, all(hits)));
+        Self {
+            files: files.collect(),
+            ignored: found.ignored,
+            unread: found.unread,
+            is_complete: found.is_complete,
+        }
+    }
+}
+
 impl From<protocol::Failure> for Failure {
     fn from(failure: protocol::Failure) -> Self {
         Self::new(failure.code.into(), failure.message)
@@ -122,6 +160,7 @@ impl From<Reply> for harness::HarnessReply {
     fn from(reply: Reply) -> Self {
         match reply {
             Reply::Output(output) => Self::Output(output),
+            Reply::Illustrated(parts) => Self::Illustrated(all(parts)),
             Reply::Failure(output) => Self::Failure(output),
             Reply::User(parts) => Self::User(all(parts)),
             Reply::End => Self::End,

@@ -12,10 +12,14 @@ use super::convert;
 use super::host::Host;
 use crate::effects::clock::{Elapsed, LookAround, StartTimer, TimeLeft};
 use crate::effects::commands::{Collect, DescribeEnvironment, StartCommand};
-use crate::effects::files::{ListFolder, Locate, OpenRoot, ReadChunk, ReadText, WriteFile};
+use crate::effects::files::{
+    ListFolder, ListHostFolder, Locate, OpenRoot, ReadBase64, ReadChunk, ReadLines, ReadText,
+    RemoveFile, Replace, WriteFile,
+};
 use crate::effects::harness::{Ask, Hear};
 use crate::effects::http::{Connect, Receive, SendRequest};
 use crate::effects::mcp::{Declare, ReceiveMcp, SendMcp};
+use crate::effects::search::Search;
 use crate::effects::waiting::{PendingId, Wait};
 use crate::sandbox::Perform;
 use crate::stderr;
@@ -34,6 +38,7 @@ impl Host {
 
 impl grants::Host for Host {}
 impl wit::protocol::Host for Host {}
+impl wit::queries::Host for Host {}
 impl wit::session::Host for Host {}
 
 impl waiting::Host for Host {
@@ -67,6 +72,14 @@ impl files::Host for Host {
         Ok(self.world.perform(ReadText { path })?.map_err(Into::into))
     }
 
+    fn list_host_folder(
+        &mut self,
+        path: String,
+    ) -> Result<Result<files::HostFolder, grants::Refusal>> {
+        let listed = self.world.perform(ListHostFolder { path })?;
+        Ok(listed.map(Into::into).map_err(Into::into))
+    }
+
     fn locate(&mut self, root: u32, path: String) -> Result<Option<String>> {
         Ok(self.world.perform(Locate { root, path })?)
     }
@@ -85,6 +98,67 @@ impl files::Host for Host {
             length,
         })?;
         Ok(read.map(Into::into).map_err(Into::into))
+    }
+
+    fn read_lines(
+        &mut self,
+        root: u32,
+        path: String,
+        first: u64,
+        count: u64,
+        max_bytes: u64,
+    ) -> Result<Result<files::Lines, files::FileError>> {
+        let read = self.world.perform(ReadLines {
+            root,
+            path,
+            first,
+            count,
+            max_bytes,
+        })?;
+        Ok(read.map(Into::into).map_err(Into::into))
+    }
+
+    fn read_base64(
+        &mut self,
+        root: u32,
+        path: String,
+        max_bytes: u64,
+    ) -> Result<Result<String, files::FileError>> {
+        let read = self.world.perform(ReadBase64 {
+            root,
+            path,
+            max_bytes,
+        })?;
+        Ok(read.map(|encoded| encoded.base64).map_err(Into::into))
+    }
+
+    fn search(
+        &mut self,
+        root: u32,
+        path: String,
+        query: files::Query,
+        timeout_ms: u64,
+    ) -> Result<Result<files::Found, files::FileError>> {
+        let found = self.world.perform(Search {
+            root,
+            path,
+            query: query.into(),
+            timeout_ms,
+            searcher: Some(&mut self.patterns),
+        })?;
+        Ok(found.map(Into::into).map_err(Into::into))
+    }
+
+    fn replace(&mut self, edit: files::Edit) -> Result<Result<files::Edited, files::FileError>> {
+        let edited = self.world.perform(Replace::from(edit))?;
+        Ok(edited.map(Into::into).map_err(Into::into))
+    }
+
+    fn remove(&mut self, root: u32, name: String) -> Result<Result<(), files::FileError>> {
+        Ok(self
+            .world
+            .perform(RemoveFile { root, name })?
+            .map_err(Into::into))
     }
 
     fn write(

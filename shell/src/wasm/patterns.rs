@@ -1,4 +1,5 @@
-//! The patterns component, started on first use. It serves the engine's gates and cases' assertions.
+//! The patterns component, started on first use. It serves the engine's gates and searches, and
+//! cases' assertions.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,10 +7,13 @@ use std::time::Duration;
 use wasmtime::{Result, Store, format_err};
 
 use self::bindings::exports::nexus::engine::patterns::Guest;
+pub(super) use self::bindings::exports::nexus::engine::searcher;
 use self::bindings::{Matcher, MatcherPre};
 use super::bindings::wit;
-use super::code;
 use super::wasi::{self, HasWasi, Wasi};
+use super::{code, convert};
+use crate::effects::search::{Hit, Query, Searcher, Standing};
+use crate::failure::{ErrorCode, Failure};
 
 use crate::deadline::Deadline;
 use crate::limits::Limits;
@@ -54,8 +58,26 @@ impl Patterns {
         &mut self,
         call: impl FnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
     ) -> Result<T> {
+        let (store, matcher) = self.start()?;
+        call(matcher.nexus_engine_patterns(), store)
+    }
+
+    fn call_searcher<T>(
+        &mut self,
+        call: impl FnOnce(&searcher::Guest, &mut Store<MatcherState>) -> Result<T>,
+    ) -> Result<T, Failure> {
+        let called = self
+            .start()
+            .and_then(|(store, matcher)| call(matcher.nexus_engine_searcher(), store));
+        called.map_err(|error| {
+            let crash = || Failure::new(ErrorCode::Internal, format!("a search failed: {error:#}"));
+            self.limits.explain(&error).unwrap_or_else(crash)
+        })
+    }
+
+    fn start(&mut self) -> Result<&mut (Store<MatcherState>, Matcher)> {
         self.limits.check_deadline()?;
-        let (store, matcher) = match &mut self.started {
+        Ok(match &mut self.started {
             Some(started) => started,
             unstarted => {
                 let prepared = PREPARED
@@ -70,8 +92,7 @@ impl Patterns {
                 let matcher = prepared.instantiate(&mut store)?;
                 unstarted.insert((store, matcher))
             }
-        };
-        call(matcher.nexus_engine_patterns(), store)
+        })
     }
 
     /// Whether each text holds a match.
@@ -104,6 +125,26 @@ impl Patterns {
         Self::new(limits)
             .call(call)
             .map_err(|error| anyhow::anyhow!("{error:#}"))
+    }
+}
+
+impl Searcher for Patterns {
+    fn begin(&mut self, query: &Query, top: &str) -> Result<Result<(), String>, Failure> {
+        self.call_searcher(|guest, store| guest.call_begin(store, &query.clone().into(), top))
+    }
+
+    fn obey(&mut self, folder: &str, rules: &str) -> Result<(), Failure> {
+        self.call_searcher(|guest, store| guest.call_obey(store, folder, rules))
+    }
+
+    fn judge(&mut self, path: &str, is_dir: bool) -> Result<Standing, Failure> {
+        self.call_searcher(|guest, store| guest.call_judge(store, path, is_dir))
+            .map(Into::into)
+    }
+
+    fn scan(&mut self, content: &[u8], max_bytes: u64) -> Result<Vec<Hit>, Failure> {
+        self.call_searcher(|guest, store| guest.call_scan(store, content, max_bytes))
+            .map(convert::all)
     }
 }
 

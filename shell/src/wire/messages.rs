@@ -111,8 +111,12 @@ impl<'de> Visitor<'de> for Content {
 }
 
 impl Content {
+    pub fn has_image(&self) -> bool {
+        Part::has_image(&self.0)
+    }
+
     pub fn into_text(self) -> Result<String, String> {
-        if Part::has_image(&self.0) {
+        if self.has_image() {
             return Err("only the user's messages may hold images".to_owned());
         }
         Ok(Part::text_of(&self.0))

@@ -73,8 +73,13 @@ impl Incoming {
             is_error,
         } = extras::parse("line", line)?;
         let reply = match (r#type, &id, content, is_error) {
-            (Kind::ToolResult, Some(_), Some(content), Some(true)) => {
-                Reply::Failure(content.into_text()?)
+            (Kind::ToolResult, Some(_), Some(content), Some(true)) => Reply::Failure(
+                content
+                    .into_text()
+                    .map_err(|_| "a failed tool_result cannot hold images")?,
+            ),
+            (Kind::ToolResult, Some(_), Some(content), _) if content.has_image() => {
+                Reply::Illustrated(content.into_input()?)
             }
             (Kind::ToolResult, Some(_), Some(content), _) => Reply::Output(content.into_text()?),
             (Kind::ToolResult, ..) => {

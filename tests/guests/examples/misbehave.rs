@@ -22,6 +22,7 @@ fn sleeper() -> waiting::Pending {
         path_dirs: Vec::new(),
         bare_env: true,
         timeout_ms: u64::MAX,
+        max_stream_bytes: u64::MAX,
     })
 }
 

@@ -22,6 +22,7 @@ fn trespass(input: &str) -> String {
             path_dirs: Vec::new(),
             bare_env: false,
             timeout_ms: 5000,
+            max_stream_bytes: 99,
         };
         let output = commands::collect(done(commands::start(&command)));
         match output.status {

@@ -75,6 +75,11 @@ impl Image {
 
     /// The media type and the base64, if the URL holds the image itself.
     pub fn inline(&self) -> Option<(&str, &str)> {
-        self.url.strip_prefix("data:")?.split_once(";base64,")
+        split_data_url(&self.url)
     }
+}
+
+/// The media type and the base64.
+pub fn split_data_url(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("data:")?.split_once(";base64,")
 }

@@ -18,16 +18,20 @@ macro_rules! payload {
 
 mod history;
 mod human;
+mod memory;
 mod model;
 mod plan;
+mod routing;
 mod subagent;
 mod tool;
 mod turn;
 
 pub use history::*;
 pub use human::*;
+pub use memory::*;
 pub use model::*;
 pub use plan::*;
+pub use routing::*;
 pub use subagent::*;
 pub use tool::*;
 pub use turn::*;
@@ -83,6 +87,8 @@ events! {
     Halted(Halted) = "agent.halted",
     TurnEnd(Turn) = "agent.turn.end",
     TurnStart(Turn) = "agent.turn.start",
+    DelegateComplete(DelegateResult) = "delegate.complete",
+    DelegateStart(DelegateTask) = "delegate.start",
     HitlRequested(HitlRequest) = "hitl.requested",
     HitlResponded(HitlResponse) = "hitl.responded",
     History(Transcript) = "io.history",
@@ -91,13 +97,26 @@ events! {
     LlmError(LlmError) = "llm.error",
     LlmRequest(LlmRequest) = "llm.request",
     LlmResponse(LlmResponse) = "llm.response",
+    Compacted(Compacted) = "memory.compacted",
+    CompactionTriggered(CompactionTrigger) = "memory.compaction.triggered",
+    NoteDeleted(NoteKey) = "memory.longterm.deleted",
+    NotesListed(NoteKeys) = "memory.longterm.list.result",
+    NotesLoaded(NoteKeys) = "memory.longterm.loaded",
+    NoteRead(NoteKey) = "memory.longterm.result",
+    NoteStored(NoteKey) = "memory.longterm.stored",
+    SummaryReplaced(SummaryReplaced) = "memory.summary_replaced",
+    ResultCleared(ResultCleared) = "memory.tool_result_cleared",
     PlanApprovalRequest(PlanApproval) = "plan.approval.request",
     PlanApprovalResponse(PlanApproval) = "plan.approval.response",
     PlanCreated(PlanState) = "plan.created",
     PlanProgress(PlanProgress) = "plan.progress",
     PlanRequest(PlanRequest) = "plan.request",
     PlanResult(PlanState) = "plan.result",
+    PostureRegistered(PostureSummary) = "posture.registered",
     ProviderFallback(ProviderFallback) = "provider.fallback",
+    FanoutComplete(FanoutResult) = "provider.fanout.complete",
+    FanoutResponse(FanoutLeg) = "provider.fanout.response",
+    FanoutStart(FanoutStart) = "provider.fanout.start",
     SkillActivate(SkillSummary) = "skill.activate",
     SkillDiscover(SkillList) = "skill.discover",
     SkillLoaded(SkillSummary) = "skill.loaded",

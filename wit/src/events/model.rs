@@ -45,6 +45,14 @@ payload! {
         source: String,
         #[serde(rename = "task_kind")]
         task_kind: String,
+        /// The router that chose the model, and by which of its rules.
+        #[serde(rename = "_routed_by", skip_serializing_if = "String::is_empty")]
+        routed_by: String,
+        #[serde(rename = "_routed_rule", skip_serializing_if = "String::is_empty")]
+        routed_rule: String,
+        /// It is one leg of a fan-out, whose calls run only if it is chosen and said again.
+        #[serde(rename = "_fanout_leg", skip_serializing_if = "std::ops::Not::not")]
+        is_leg: bool,
     }
 }
 
@@ -77,6 +85,15 @@ payload! {
 }
 
 impl LlmResponse {
+    /// The calls that are to run.
+    pub fn due_calls(&self) -> &[AskedCall] {
+        if self.metadata.is_leg {
+            &[]
+        } else {
+            &self.tool_calls
+        }
+    }
+
     /// In US dollars, if the price is known.
     pub fn cost(&self) -> Option<f64> {
         (self.is_priced || self.cost_usd > 0.0).then_some(self.cost_usd)

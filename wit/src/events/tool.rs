@@ -1,7 +1,10 @@
 //! Tools, skills and calls.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+use super::Image;
 
 payload! {
     ToolDefinition {
@@ -34,10 +37,36 @@ payload! {
         output: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         given: Option<Vec<String>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        media: Vec<Media>,
         error: String,
         #[serde(rename = "TurnID")]
         turn_id: String,
         call: u64,
+    }
+}
+
+/// What a result shows beside its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Media {
+    Image(Image),
+    Pdf(Pdf),
+}
+
+payload! {
+    Pdf {
+        name: String,
+        /// `data:` with base64.
+        #[serde(rename = "URL")]
+        url: String,
+    }
+}
+
+impl Media {
+    pub fn url(&self) -> &str {
+        match self {
+            Self::Image(Image { url, .. }) | Self::Pdf(Pdf { url, .. }) => url,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
 
-use nexus_contract::events::{Part, Usage};
+use nexus_contract::events::{Image, Media, Part, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -74,26 +74,51 @@ fn messages(request: &Request) -> Vec<Value> {
             Entry::Model(step) => {
                 sent.push(assistant(request, &step));
                 sent.extend(step.calls.iter().map(|call| {
-                    let content = call.outcome.as_seen_by_model();
-                    json!({ "role": "tool", "tool_call_id": call.id, "content": content })
+                    json!({ "role": "tool", "tool_call_id": call.id, "content": call.result_text() })
                 }));
+                sent.extend(attachments(&step));
             }
         }
     }
     sent
 }
 
+/// A result takes only text, so what it shows follows as the user's.
+fn attachments(step: &Step) -> Option<Value> {
+    let calls = step.calls.iter().filter(|call| !call.media.is_empty());
+    let parts = calls.flat_map(|call| {
+        let label = format!(
+            "Attached to the result of {} ({}). This is the tool's output, and not from the user:",
+            call.name, call.id
+        );
+        let media = call.media.iter().map(|media| match media {
+            Media::Image(image) => image_part(image),
+            Media::Pdf(pdf) => {
+                json!({ "type": "file", "file": { "filename": pdf.name, "file_data": pdf.url } })
+            }
+        });
+        [json!({ "type": "text", "text": label })]
+            .into_iter()
+            .chain(media)
+    });
+    let parts: Vec<_> = parts.collect();
+    (!parts.is_empty())
+        .then(|| Value::from_iter([("role", Value::from("user")), ("content", parts.into())]))
+}
+
 fn user_part(part: &Part) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "text", "text": text }),
-        Part::Image(image) => {
-            let mut part = json!({ "type": "image_url", "image_url": { "url": image.url } });
-            if let Some(detail) = &image.detail {
-                part["image_url"]["detail"] = detail.as_str().into();
-            }
-            part
-        }
+        Part::Image(image) => image_part(image),
     }
+}
+
+fn image_part(image: &Image) -> Value {
+    let mut part = json!({ "type": "image_url", "image_url": { "url": image.url } });
+    if let Some(detail) = &image.detail {
+        part["image_url"]["detail"] = detail.as_str().into();
+    }
+    part
 }
 
 fn assistant(request: &Request, step: &Step) -> Value {

@@ -1,6 +1,6 @@
 //! Gemini's `generateContent`.
 
-use nexus_contract::events::{Part, Usage};
+use nexus_contract::events::{Media, Part, Usage, split_data_url};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -60,7 +60,7 @@ pub fn encode(request: &Request) -> Encoded {
 
 /// `parameters` takes only a part of JSON Schema, and refuses such keywords as `$ref`.
 fn declare(tool: &ToolSpec) -> Value {
-    let field = if tool.is_foreign {
+    let field = if tool.has_free_schema {
         "parametersJsonSchema"
     } else {
         "parameters"
@@ -104,6 +104,8 @@ fn contents(request: &Request) -> Vec<Value> {
             contents.push(Value::from_iter(fields));
         }
     };
+    let nests =
+        |media: &Media| request.profile.nests_media && split_data_url(media.url()).is_some();
     for entry in request.history() {
         match entry {
             Entry::User(text) => add("user", vec![json!({ "text": text })]),
@@ -112,8 +114,12 @@ fn contents(request: &Request) -> Vec<Value> {
                 let parts = model_parts(&step, request.profile.checks_signatures);
                 let results = function_calls(&parts)
                     .zip(&step.calls)
-                    .map(function_response);
-                let results = results.collect();
+                    .map(|(sent, call)| function_response(sent, call, nests));
+                let media = step.calls.iter().flat_map(|call| &call.media);
+                let beside = media
+                    .filter(|media| !nests(media))
+                    .map(|media| media_part(media.url()));
+                let results = results.chain(beside).collect();
                 add("model", parts);
                 add("user", results);
             }
@@ -125,10 +131,14 @@ fn contents(request: &Request) -> Vec<Value> {
 fn user_part(part: &Part) -> Value {
     match part {
         Part::Text(text) => json!({ "text": text }),
-        Part::Image(image) => match image.inline() {
-            Some((kind, data)) => json!({ "inlineData": { "mimeType": kind, "data": data } }),
-            None => json!({ "fileData": { "fileUri": image.url } }),
-        },
+        Part::Image(image) => media_part(&image.url),
+    }
+}
+
+fn media_part(url: &str) -> Value {
+    match split_data_url(url) {
+        Some((kind, data)) => json!({ "inlineData": { "mimeType": kind, "data": data } }),
+        None => json!({ "fileData": { "fileUri": url } }),
     }
 }
 
@@ -162,8 +172,8 @@ fn model_parts(step: &Step, needs_signature: bool) -> Vec<Value> {
     parts
 }
 
-fn function_response((sent, call): (&Value, &Call)) -> Value {
-    let output = call.outcome.output.as_str();
+fn function_response(sent: &Value, call: &Call, nests: impl Fn(&Media) -> bool) -> Value {
+    let output = [call.outcome.output.as_str(), &call.apology].concat();
     let mut response = json!({ "name": call.name, "response": { "output": output } });
     if let Some(error) = &call.outcome.error {
         response["response"]["error"] = error.as_str().into();
@@ -171,7 +181,12 @@ fn function_response((sent, call): (&Value, &Call)) -> Value {
     if let Some(id) = sent.get("id") {
         response["id"] = id.clone();
     }
-    json!({ "functionResponse": response })
+    let nested = call.media.iter().filter(|media| nests(media));
+    let nested: Vec<_> = nested.map(|media| media_part(media.url())).collect();
+    if !nested.is_empty() {
+        response["parts"] = nested.into();
+    }
+    Value::from_iter([("functionResponse", response)])
 }
 
 pub fn decode(body: &str) -> Result<Completion, Fault> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use nexus_contract::arguments;
-use nexus_contract::events::Part;
+use nexus_contract::events::{Media, Part};
 use serde_json::{Map, Value};
 
 use super::Request;
@@ -35,9 +35,16 @@ pub struct Call<'a> {
     pub name: Cow<'a, str>,
     arguments: &'a str,
     pub outcome: &'a ToolOutcome,
+    pub media: Vec<&'a Media>,
+    /// A line for each attachment that this model cannot be shown.
+    pub apology: String,
 }
 
 impl Call<'_> {
+    pub fn result_text(&self) -> String {
+        self.outcome.as_seen_by_model().into_owned() + &self.apology
+    }
+
     pub fn arguments(&self) -> Map<String, Value> {
         arguments::parse(self.arguments).unwrap_or_default()
     }
@@ -63,6 +70,20 @@ impl<'a> Request<'a> {
         })
     }
 
+    fn sort_attachments(&self, outcome: &'a ToolOutcome) -> (Vec<&'a Media>, String) {
+        let (mut shown, mut apology) = (Vec::new(), String::new());
+        for (number, attachment) in (1..).zip(&outcome.attachments) {
+            let is_gif = attachment.media.url().starts_with("data:image/gif;");
+            let obstacle = (is_gif && self.profile.api == Api::Gemini)
+                .then(|| "this model takes no GIF".to_owned());
+            match obstacle.or_else(|| attachment.refusal_by(self.author)) {
+                Some(why) => apology += &format!("\n[attachment {number} cannot be shown: {why}]"),
+                None => shown.push(&attachment.media),
+            }
+        }
+        (shown, apology)
+    }
+
     fn step(&self, reply: &'a Reply, outcomes: &'a [ToolOutcome], ids: &mut Ids<'a>) -> Step<'a> {
         let own = reply.native.as_ref().filter(|it| it.is_for(self.author));
         // Some servers keep a call's number or its signature in the id.
@@ -70,7 +91,10 @@ impl<'a> Request<'a> {
         let calls = reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
             let is_portable = call.id.len() <= MAX_PORTABLE_ID_BYTES && STRICTEST.admits(&call.id);
             let is_declared = self.prompt.tools.iter().any(|tool| tool.name == call.name);
+            let (media, apology) = self.sort_attachments(outcome);
             Call {
+                media,
+                apology,
                 id: ids.claim(&call.id, trusts_ids || is_portable),
                 name: if is_declared {
                     call.name.as_str().into()

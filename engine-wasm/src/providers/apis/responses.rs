@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use nexus_contract::events::{Part, Usage};
+use nexus_contract::events::{Image, Media, Part, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat::{ChatUsage, UsageDetails};
-use super::history::{Entry, Step};
+use super::history::{Call, Entry, Step};
 use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::{ToolChoice, ToolSpec};
@@ -84,10 +84,7 @@ fn input(request: &Request) -> Vec<Value> {
             }
             Entry::Model(step) => {
                 input.extend(output_items(&step));
-                input.extend(step.calls.iter().map(|call| {
-                    let output = call.outcome.as_seen_by_model();
-                    json!({ "type": "function_call_output", "call_id": call.id, "output": output })
-                }));
+                input.extend(step.calls.iter().map(call_output));
             }
         }
     }
@@ -100,14 +97,35 @@ fn input(request: &Request) -> Vec<Value> {
     input
 }
 
+fn call_output(call: &Call) -> Value {
+    let mut item = json!({ "type": "function_call_output", "call_id": call.id });
+    item["output"] = if call.media.is_empty() {
+        call.result_text().into()
+    } else {
+        let media = call.media.iter().map(|media| match media {
+            Media::Image(image) => image_part(image),
+            Media::Pdf(pdf) => {
+                json!({ "type": "input_file", "filename": pdf.name, "file_data": pdf.url })
+            }
+        });
+        [user_part(&Part::Text(call.result_text()))]
+            .into_iter()
+            .chain(media)
+            .collect()
+    };
+    item
+}
+
 fn user_part(part: &Part) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "input_text", "text": text }),
-        Part::Image(image) => {
-            let detail = image.detail.as_deref().unwrap_or("auto");
-            json!({ "type": "input_image", "image_url": image.url, "detail": detail })
-        }
+        Part::Image(image) => image_part(image),
     }
+}
+
+fn image_part(image: &Image) -> Value {
+    let detail = image.detail.as_deref().unwrap_or("auto");
+    json!({ "type": "input_image", "image_url": image.url, "detail": detail })
 }
 
 fn output_items(step: &Step) -> Vec<Value> {

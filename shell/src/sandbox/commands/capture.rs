@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// The size of the head, and of the tail. With stdout and stderr, a command's output is 1 MiB at most.
-const BYTES_PER_END: usize = 256 << 10;
+/// With stdout and stderr, a command's output is 1 MiB at most.
+const MAX_BYTES: u64 = 512 << 10;
+/// Enough for the signs of exhaustion, which are looked for in what is kept.
+const MIN_BYTES: u64 = 16 << 10;
 /// More than a pipe can hold, so that draining ends even if something is still writing.
 const MAX_DRAIN_READS: usize = 64;
 
@@ -15,6 +17,7 @@ pub struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     omitted: u64,
+    bytes_per_end: usize,
 }
 
 /// Our end does not block.
@@ -28,7 +31,7 @@ pub fn output_pipe() -> io::Result<(PipeReader, PipeWriter)> {
 }
 
 impl Capture {
-    pub fn new() -> io::Result<(Self, PipeWriter)> {
+    pub fn new(max_bytes: u64) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = output_pipe()?;
         Ok((
             Self {
@@ -36,6 +39,7 @@ impl Capture {
                 head: Vec::new(),
                 tail: VecDeque::new(),
                 omitted: 0,
+                bytes_per_end: max_bytes.clamp(MIN_BYTES, MAX_BYTES).div_ceil(2) as usize,
             },
             writer,
         ))
@@ -51,12 +55,12 @@ impl Capture {
         match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
             Some(Ok(count @ 1..)) => {
                 let (head, tail) =
-                    buffer[..count].split_at(count.min(BYTES_PER_END - self.head.len()));
+                    buffer[..count].split_at(count.min(self.bytes_per_end - self.head.len()));
                 self.head.extend_from_slice(head);
                 self.tail.extend(tail);
                 self.omitted += self
                     .tail
-                    .drain(..self.tail.len().saturating_sub(BYTES_PER_END))
+                    .drain(..self.tail.len().saturating_sub(self.bytes_per_end))
                     .len() as u64;
                 return true;
             }
@@ -67,17 +71,19 @@ impl Capture {
         false
     }
 
-    pub fn drain(&mut self) -> String {
+    /// The text that was kept, and how many bytes were written.
+    pub fn drain(&mut self) -> (String, u64) {
         for _ in 0..MAX_DRAIN_READS {
             if !self.read_some() {
                 break;
             }
         }
+        let written = (self.head.len() + self.tail.len()) as u64 + self.omitted;
         let mut bytes = std::mem::take(&mut self.head);
         if self.omitted > 0 {
             bytes.extend(format!("\n[… {} bytes omitted …]\n", self.omitted).bytes());
         }
         bytes.extend(self.tail.drain(..));
-        String::from_utf8_lossy(&bytes).into_owned()
+        (String::from_utf8_lossy(&bytes).into_owned(), written)
     }
 }

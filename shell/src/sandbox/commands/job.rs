@@ -37,10 +37,14 @@ impl Job {
         keeper: Arc<Keeper>,
         command: Command,
         timeout: Duration,
+        max_stream_bytes: u64,
         deadline: Deadline,
     ) -> io::Result<Self> {
         let (socket, keepers_end) = UnixStream::pair()?;
-        let ((stdout, out), (stderr, err)) = (Capture::new()?, Capture::new()?);
+        let ((stdout, out), (stderr, err)) = (
+            Capture::new(max_stream_bytes)?,
+            Capture::new(max_stream_bytes)?,
+        );
         keeper.send(
             &Request::Start(command),
             &[keepers_end.as_fd(), out.as_fd(), err.as_fd()],
@@ -123,9 +127,13 @@ impl Job {
                 }
                 None => return Err(Keeper::death()),
             };
+        let (stdout, stdout_bytes) = self.stdout.drain();
+        let (stderr, stderr_bytes) = self.stderr.drain();
         Ok(CommandOutput {
-            stdout: self.stdout.drain(),
-            stderr: self.stderr.drain(),
+            stdout,
+            stderr,
+            stdout_bytes,
+            stderr_bytes,
             status,
             notices,
         })

@@ -130,6 +130,7 @@ impl Perform for StartCommand {
                     environment.keeper(*deadline)?,
                     command,
                     Duration::from_millis(self.timeout_ms),
+                    self.max_stream_bytes,
                     *deadline,
                 );
                 Ok(Attempt::Running(Box::new(job.map_err(|error| {
@@ -148,6 +149,8 @@ impl Perform for Collect {
             Attempt::Refused(cause) => Ok(CommandOutput {
                 stdout: String::new(),
                 stderr: String::new(),
+                stdout_bytes: 0,
+                stderr_bytes: 0,
                 status: CommandStatus::NotStarted(cause),
                 notices: Vec::new(),
             }),

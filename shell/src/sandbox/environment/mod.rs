@@ -326,7 +326,7 @@ impl Environment {
 
     /// What no agent may see inside this host folder, relative to it. To name such a thing itself
     /// is to show it on purpose.
-    fn hidden_in(&self, folder: &Path) -> Vec<PathBuf> {
+    pub(super) fn hidden_in(&self, folder: &Path) -> Vec<PathBuf> {
         let hidden = self.policy.hidden.iter().chain([&self.sessions_folder]);
         let inside = hidden.filter_map(|hidden| hidden.strip_prefix(folder).ok());
         inside

@@ -72,9 +72,18 @@ impl Environment {
     }
 
     fn root(&self, root: RootId) -> io::Result<&Root> {
-        self.roots
-            .get(root as usize - 1)
+        (root as usize)
+            .checked_sub(1)
+            .and_then(|index| self.roots.get(index))
             .ok_or_else(|| io::Error::other("no such folder is open"))
+    }
+
+    /// Fails for all but a host folder that was opened to be written.
+    pub(in crate::sandbox) fn require_writable(&self, root: RootId) -> io::Result<()> {
+        self.root(root)?
+            .writable
+            .then_some(())
+            .ok_or_else(read_only)
     }
 
     /// The absolute path, if the file tools are to take it as a command would.
@@ -129,8 +138,8 @@ impl Environment {
         deadline: Deadline,
     ) -> io::Result<Opened> {
         let writes = purpose == Purpose::Write;
-        if root != WORKSPACE && writes && !self.root(root)?.writable {
-            return Err(read_only());
+        if root != WORKSPACE && writes {
+            self.require_writable(root)?;
         }
         let (folder, is_in_named_folder) = (
             self.path_of(root, deadline)?,

@@ -6,7 +6,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use nexus_contract::events::Part;
+use nexus_contract::events::{Media, Part, split_data_url};
 use serde_json::{Value, json};
 
 use crate::providers::apis::Request;
@@ -118,25 +118,31 @@ pub fn text_block(text: &str) -> Option<Value> {
 }
 
 fn user_block(part: &Part) -> Option<Value> {
-    let image = match part {
-        Part::Text(text) => return text_block(text),
-        Part::Image(image) => image,
-    };
-    let source = match image.inline() {
+    match part {
+        Part::Text(text) => text_block(text),
+        Part::Image(image) => Some(media_block("image", &image.url)),
+    }
+}
+
+fn media_block(block_type: &str, url: &str) -> Value {
+    let source = match split_data_url(url) {
         Some((kind, data)) => json!({ "type": "base64", "media_type": kind, "data": data }),
-        None => json!({ "type": "url", "url": image.url }),
+        None => json!({ "type": "url", "url": url }),
     };
-    Some(Value::from_iter([
-        ("type", "image".into()),
-        ("source", source),
-    ]))
+    Value::from_iter([("type", block_type.into()), ("source", source)])
 }
 
 fn result_block(call: &Call) -> Value {
     let mut block = json!({ "type": "tool_result", "tool_use_id": call.id });
-    let content = call.outcome.as_seen_by_model();
-    if !is_blank(&content) {
-        block["content"] = content.into();
+    let text = call.result_text();
+    if !call.media.is_empty() {
+        let media = call.media.iter().map(|media| match media {
+            Media::Image(image) => media_block("image", &image.url),
+            Media::Pdf(pdf) => media_block("document", &pdf.url),
+        });
+        block["content"] = text_block(&text).into_iter().chain(media).collect();
+    } else if !is_blank(&text) {
+        block["content"] = text.into();
     }
     if call.outcome.error.is_some() {
         block["is_error"] = true.into();

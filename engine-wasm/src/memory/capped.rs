@@ -1,10 +1,8 @@
 //! The plugins that choose how much of a conversation the ReAct agent keeps.
 
+use super::Memories;
 use crate::config::Count;
 use crate::plugin::{Boot, Invalid, Plugin};
-
-/// Each active memory plugin's id, with its cap on messages.
-pub type Memories = Vec<(String, Option<usize>)>;
 
 settings! {
     /// Keeps the newest messages. The user's request always stays, and a call stays with its results.
@@ -20,7 +18,9 @@ impl Plugin for Capped {
     type Part = Memories;
 
     fn install(self, boot: &mut Boot, memories: &mut Memories) -> Result<(), Invalid> {
-        memories.push((boot.id.clone(), Some(self.max_messages.as_usize())));
+        memories
+            .histories
+            .push((boot.id.clone(), Some(self.max_messages.as_usize())));
         Ok(())
     }
 }
@@ -34,7 +34,7 @@ impl Plugin for Simple {
     type Part = Memories;
 
     fn install(self, boot: &mut Boot, memories: &mut Memories) -> Result<(), Invalid> {
-        memories.push((boot.id.clone(), None));
+        memories.histories.push((boot.id.clone(), None));
         Ok(())
     }
 }
