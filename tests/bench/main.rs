@@ -18,11 +18,15 @@ mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
 mod image;
+mod long_run;
 mod session;
 #[path = "../support/task.rs"]
 #[allow(dead_code)]
 mod task;
 mod timing;
+#[path = "../support/worker.rs"]
+#[allow(dead_code)]
+mod worker;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -42,12 +46,14 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 12] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("grading", grading::trials),
         ("single", single),
+        ("long", long_run::steps),
+        ("search", long_run::search),
         ("session", session::calls),
         ("batch", batch),
         ("waiting", waiting),
@@ -150,7 +156,8 @@ fn memory() {
         );
         100
     ]);
-    let verbose = verbose.with("memory.capped", json!({ "max_messages": 4 }));
+    let mut verbose = verbose.with("memory.capped", json!({ "max_messages": 4 }));
+    verbose.0["core"]["max_result_bytes"] = (2 << 20).into();
     lab.write("project/large.txt", "tea ".repeat(1 << 18));
     let [plain, recorded] = [&[][..], &["--record=tapes"]].map(|flags| {
         let flags = [&["--workspace=project"], flags].concat();

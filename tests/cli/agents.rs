@@ -51,7 +51,7 @@ fn play(agent: Agent, replies: impl IntoIterator<Item = Reply>) -> Played {
         "skills/deep/bake/SKILL.md",
         "---\nname: bake\ndescription: Bakes.\n---\n",
     )
-    .write("skills/broken/SKILL.md", "No front matter.");
+    .write("skills/broken/SKILL.md", "---\nname: broken\n---\n");
     let agent = agent.live().models(json!({ "default": "balanced", "balanced": { "model": "usual" }, "reasoning": { "model": "deep" }, "quick": { "model": "small" } }));
     let (ran, journal) = lab.journaled(&["--record=tapes", "--allow-read=skills"], &agent);
     let requests = server.bodies();

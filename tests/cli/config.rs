@@ -161,7 +161,11 @@ fn what_cannot_change_the_result_is_only_a_warning() {
         .with("tool.catalog", json!({}));
     agent = agent
         .with("control.cancel", json!({}))
-        .with("tool.file", json!({ "tools": { "read_image": true } }))
+        .with("memory.tool_def_pruner", json!({ "enabled": true }))
+        .with("memory.topic_pruner", json!({}))
+        .with("discovery.progressive", json!({}))
+        .with("router.classifier", json!({ "classifier_role": "quick" }))
+        .with("control.hitl_synthesizer", json!({}))
         .mocks([says("x")]);
     (
         agent.0["core"]["log_levl"],
@@ -172,9 +176,14 @@ fn what_cannot_change_the_result_is_only_a_warning() {
         "dropped nexus.observe.otel",
         "core.log_levl",
         "journal.exclude_events",
-        "read_image",
     ]);
-    assert_eq!(ran.stderr.lines().count(), 4);
+    assert_eq!(
+        [
+            ran.stderr.lines().count(),
+            ran.stderr.matches("dropped").count()
+        ],
+        [8, 6]
+    );
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn every_import_refuses_an_engine_with_no_grant() {
             .lines()
             .filter(|attempt| attempt.starts_with("Err("))
             .count(),
-        18,
+        25,
         "{report}"
     );
     assert_eq!(lab.read("private/secret"), "classified");

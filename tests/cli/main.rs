@@ -26,6 +26,8 @@ mod task;
 mod tiers;
 #[path = "../support/wire.rs"]
 mod wire;
+#[path = "../support/worker.rs"]
+mod worker;
 
 mod agents;
 mod assertions;
@@ -40,7 +42,9 @@ mod config;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod credentials;
+mod delegates;
 mod docs;
+mod editing;
 #[cfg(target_os = "linux")]
 mod environment;
 mod faults;
@@ -66,9 +70,12 @@ mod limits;
 mod mcp;
 #[cfg(target_os = "linux")]
 mod mcp_http;
+mod media;
+mod memory;
 mod messages;
 mod model_proxies;
 mod models;
+mod notes;
 mod overlap;
 #[cfg(target_os = "linux")]
 mod prepare;
@@ -87,12 +94,15 @@ mod replay;
 mod replies;
 #[cfg(target_os = "linux")]
 mod request_places;
+mod results;
+mod routing;
 mod schema_2;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod sessions;
 #[cfg(target_os = "linux")]
 mod signals;
+mod skills;
 mod stale;
 mod streams;
 mod suites;

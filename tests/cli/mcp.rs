@@ -55,7 +55,7 @@ fn tools_and_resources_work_in_both_eras_and_replay_with_no_server() {
         (
             "mixed",
             json!({}),
-            "[resource: jam://a] A\ninside\n[audio/wav content, which is not shown]",
+            "[resource: jam://a] A\ninside\n[image 1, attached]\n[audio/wav content, which is not shown]",
         ),
         (
             "refuse",

@@ -74,7 +74,9 @@ fn only_known_changes_take_the_engine_off_a_recorded_course() {
         for (number, request) in (1..).zip(lab.read(&requests).lines()) {
             let name = &parsed(request)["metadata"]["name"];
             let warning = format!("line {number}: {set}/recordings/");
-            let is_changed = changed.iter().any(|changed| name == changed);
+            // Skills are found in another way, and say where they are.
+            let is_changed =
+                changed.iter().any(|changed| name == changed) || request.contains("nexus.skills");
             assert_eq!(stderr.contains(&warning), is_changed, "{name}");
         }
     }
@@ -101,6 +103,19 @@ fn a_bundle_without_its_keys_outlives_changes_in_how_models_are_called() {
         .answers("Done.")
         .warns(&fallback);
     replay_with("input/config.yaml", "model-a", "model-b").fails("RUN_FAILED", &["diverged"]);
+}
+
+#[test]
+fn a_bundle_without_its_keys_outlives_the_change_in_how_skills_are_found() {
+    let bundle = "released/features/recordings/\
+                  daf61aa44c6448dc78340f0bfb071df9-20261226T073558396999Z-69b6";
+    let lab = released();
+    lab.edit(format!("{bundle}/input/config.yaml"), |text| {
+        text + "\n# [redacted]\n"
+    });
+    lab.nexus(&["eval", "replay", bundle])
+        .exits(0)
+        .warns(&["an edit to its config cannot be ruled out"]);
 }
 
 #[test]

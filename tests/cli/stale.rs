@@ -62,6 +62,35 @@ fn each_change_is_named_with_its_cure() {
 }
 
 #[test]
+fn a_linked_skill_counts_and_notes_that_the_run_may_write_do_not() {
+    let lab = Lab::new();
+    let note = call("memory_write", json!({ "key": "jam", "content": "Pear" }));
+    let agent = Agent::react()
+        .with("skills", json!({ "scan_paths": ["skills"] }))
+        .with("memory.longterm", json!({ "path": "notes" }))
+        .calling([note]);
+    lab.case("one", &agent, &["Go"], json!({}))
+        .write("notes/jam.md", "Plum")
+        .write("skills/README.md", "")
+        .write("store/brew/SKILL.md", SKILL);
+    std::os::unix::fs::symlink("../store/brew", lab.path("skills/brew")).unwrap();
+    let grants = [
+        "--allow-read=skills",
+        "--allow-read=store",
+        "--allow-write=notes",
+    ];
+    lab.grade(&[&grants[..], &["--live", "--update"]].concat())
+        .0
+        .exits(0);
+    lab.grade(&grants).0.exits(0);
+    lab.write("store/brew/scripts/boil.sh", "1");
+    assert_has(
+        &lab.grade(&grants).0.exits(1).stdout,
+        &["skills/brew/scripts/boil.sh is new"],
+    );
+}
+
+#[test]
 fn what_has_no_bearing_leaves_it_fresh() {
     let lab = recorded();
     lab.write("prompt.md", "\u{feff}Be brief.\r\n")

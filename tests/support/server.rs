@@ -215,6 +215,12 @@ impl Server {
         self.script.received.lock().unwrap().clone()
     }
 
+    /// Frees what it has kept so far.
+    #[allow(dead_code, reason = "only the benchmark sends that much")]
+    pub fn forget(&self) {
+        self.script.received.lock().unwrap().clear();
+    }
+
     pub fn bodies(&self) -> Vec<Value> {
         self.received()
             .into_iter()

@@ -52,22 +52,16 @@ mod tests {
 
     #[test]
     fn the_ends_and_the_count_add_up_within_any_limit() {
-        for text in ["茶".repeat(400), "line\n".repeat(240)] {
+        for text in ["茶".repeat(400), "long line\n".repeat(120)] {
             for max_bytes in MARK_BYTES..text.len() {
                 let cut = of(&text, max_bytes);
                 assert!(cut.len() <= max_bytes);
                 let (head, rest) = cut.split_once("[… ").unwrap();
                 let (count, tail) = rest.split_once(" bytes omitted …]\n").unwrap();
-                let head = if text.starts_with(head) {
-                    head
-                } else {
-                    &head[..head.len() - 1]
-                };
-                assert!(text.starts_with(head) && text.ends_with(tail));
-                assert_eq!(
-                    head.len() + count.parse::<usize>().unwrap() + tail.len(),
-                    text.len()
-                );
+                // A head that ends inside a line gains a line break.
+                let head_bytes = text.len() - count.parse::<usize>().unwrap() - tail.len();
+                assert_eq!(head.trim_end(), text[..head_bytes].trim_end());
+                assert!(text.ends_with(tail));
             }
         }
     }

@@ -10,7 +10,7 @@ use nexus_contract::secrets::REDACTED;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::{self, JOURNAL_FOLDER};
-use crate::effects::files::{ListFolder, OpenRoot, ReadText};
+use crate::effects::files::{ListHostFolder, OpenRoot, ReadText};
 use crate::effects::{Effect, EffectRecord};
 use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing};
@@ -65,12 +65,9 @@ impl Sources {
 
 impl Freshness<'_> {
     pub fn gather(&self, files: Listing, used_operators_workspace: bool) -> Result<Sources> {
-        let listed: BTreeSet<_> = at_boot::<ListFolder>(self.lines)
-            .map(|it| it.call.root)
-            .collect();
-        let scanned = at_boot::<OpenRoot>(self.lines)
-            .filter(|it| it.result.as_ref().is_ok_and(|root| listed.contains(root)));
-        let skills = scanned.map(|it| Ok((it.call.path.clone(), skills_in(&it.call.path)?)));
+        let skills = skill_places(self.lines)
+            .into_iter()
+            .map(|path| Ok((path.clone(), skills_in(&path)?)));
         Ok(Sources {
             files,
             workspace: if used_operators_workspace {
@@ -109,21 +106,15 @@ impl Freshness<'_> {
                 cannot_see(path, &format!("--allow-read {path}"));
             }
         }
-        for EffectRecord {
-            call: ReadText { path },
-            result,
-        } in at_boot::<ReadText>(self.lines)
-        {
+        for (path, text) in texts_read(self.lines) {
             let is_skill = then
                 .skills
                 .keys()
                 .any(|scanned| Path::new(&path).starts_with(scanned));
-            match result {
-                Ok(then) if self.may_read(&path) => {
-                    changes.extend(change_to(&path, &then).map(|how| (path.into(), how)))
-                }
-                Ok(_) if !is_skill => cannot_see(&path, &format!("--allow-read {path}")),
-                _ => {}
+            if self.may_read(&path) {
+                changes.extend(change_to(&path, &text).map(|how| (path.into(), how)));
+            } else if !is_skill {
+                cannot_see(&path, &format!("--allow-read {path}"));
             }
         }
         if changes.is_empty() {
@@ -170,7 +161,43 @@ impl Freshness<'_> {
 
 /// A digest of each prompt, schema and skill that a run read as it booted, by its path.
 pub fn files_read(lines: &[Line]) -> impl Iterator<Item = (String, String)> {
-    at_boot::<ReadText>(lines).filter_map(|it| Some((it.call.path, digest(&it.result.ok()?))))
+    texts_read(lines).map(|(path, text)| (path, digest(&text)))
+}
+
+/// Not those in a folder that the run could write, such as its notes, since it changes them itself.
+fn texts_read(lines: &[Line]) -> impl Iterator<Item = (String, String)> {
+    let written = at_boot::<OpenRoot>(lines).filter(|it| it.call.writable && it.result.is_ok());
+    let listed: BTreeSet<_> = at_boot::<ListHostFolder>(lines)
+        .map(|it| it.call.path)
+        .collect();
+    let notes: Vec<_> = written
+        .map(|it| it.call.path)
+        .filter(|path| listed.contains(path))
+        .collect();
+    at_boot::<ReadText>(lines)
+        .filter_map(|it| Some((it.call.path, it.result.ok()?)))
+        .filter(move |(path, _)| {
+            !notes
+                .iter()
+                .any(|folder| Path::new(path).parent() == Some(folder.as_ref()))
+        })
+}
+
+/// The folders that were scanned for skills, and the links in those that led elsewhere.
+fn skill_places(lines: &[Line]) -> BTreeSet<String> {
+    let opened = at_boot::<OpenRoot>(lines).filter(|it| !it.call.writable && it.result.is_ok());
+    let opened: BTreeSet<_> = opened.map(|it| it.call.path).collect();
+    let listed = at_boot::<ListHostFolder>(lines)
+        .filter_map(|it| Some((it.call.path, it.result.ok()?.path)));
+    let real: BTreeMap<_, _> = listed.collect();
+    let is_link = |path: &Path, target: &Path| {
+        let parent = path.parent().and_then(|parent| real.get(parent.to_str()?));
+        parent.is_some_and(|parent| target.parent() != Some(parent.as_ref()))
+    };
+    let places = real
+        .iter()
+        .filter(|(path, target)| opened.contains(*path) || is_link(path.as_ref(), target.as_ref()));
+    places.map(|(path, _)| path.clone()).collect()
 }
 
 pub fn are_unchanged(files: &BTreeMap<String, String>) -> bool {
@@ -217,7 +244,10 @@ fn skills_in(path: &str) -> Result<Listing> {
         let Some(folder) = folders.get(next).cloned() else {
             break;
         };
-        if top.has(folder.join("SKILL.md")) {
+        if ["SKILL.md", "skill.md"]
+            .iter()
+            .any(|name| top.has(folder.join(name)))
+        {
             skills.push(folder);
         } else {
             let inner = top.join(&folder).subfolders();

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Journal, Line};
 use crate::effects::clock::StartTimer;
 use crate::effects::commands::{Collect, CommandOutput, CommandStatus, StartCommand};
+use crate::effects::files::ListFolder;
 use crate::effects::http::{HttpReply, Receive, SendRequest, TransportFault};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::effects::{Effect, EffectRecord};
@@ -22,6 +23,8 @@ pub const FORMAT: u32 = 1;
 
 const SUBAGENT_DESCRIPTION: &str =
     "Hand a self-contained task to a subagent, and get its final answer.";
+const TOOLS_WITH_TYPED_ARGUMENTS: [&str; 3] = ["ask_user", "list_files", "read_file"];
+const USUAL_RESULT_BYTES: usize = 32 << 10;
 const ROLE_KEYS_ONCE_IGNORED: [&str; 4] = ["temperature", "top_p", "seed", "reasoning_effort"];
 const BEFORE_ALLOWED_COMMANDS: &str = " Only these programs are allowed: ";
 
@@ -227,8 +230,27 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
     let is_known = turns_begun > 1
         || is_reading_a_reply
         || has_new_role_key
+        || is_at_a_changed_tool(lines, lines_matched)
         || lines.iter().take(lines_matched + 1).any(has_changed);
     is_known && task.inputs.starts_with(&inputs)
+}
+
+/// Skills are found in another way now, long results are cut, and arguments are typed.
+fn is_at_a_changed_tool(lines: &[Line], lines_matched: usize) -> bool {
+    let (matched, rest) = lines.split_at(lines_matched.min(lines.len()));
+    match matched.iter().rev().find_map(Line::event) {
+        Some(Event::ToolInvoke(invoke)) => {
+            let is_long = |result: &Line| result.payload().len() > USUAL_RESULT_BYTES;
+            TOOLS_WITH_TYPED_ARGUMENTS.contains(&invoke.name.as_str())
+                || rest
+                    .iter()
+                    .find(|line| line.is(Kind::ToolResult))
+                    .is_some_and(is_long)
+        }
+        _ => rest
+            .first()
+            .is_some_and(|line| line.kind == ListFolder::KIND),
+    }
 }
 
 fn is_plain_name(name: &str) -> bool {

@@ -46,7 +46,25 @@ fn trespass(input: &str) -> String {
         passthrough: Vec::new(),
         env: vec![("LOOT".to_owned(), "${OTHER_SECRET}".to_owned())],
     };
-    let attempts: [&dyn std::fmt::Debug; 18] = [
+    let edit = files::Edit {
+        root: 0,
+        beneath: Some(7),
+        path: secret.clone(),
+        old_text: "c".to_owned(),
+        new_text: "x".to_owned(),
+        all: true,
+    };
+    let query = files::Query {
+        pattern: ".".to_owned(),
+        is_literal: false,
+        ignores_case: false,
+        glob: String::new(),
+        context: 0,
+        first_only: false,
+        obeys_gitignore: false,
+        max_bytes: 999,
+    };
+    let attempts: [&dyn std::fmt::Debug; 25] = [
         &declare(mcp::Transport::Http(address.clone())),
         &declare(mcp::Transport::Sse(address)),
         &declare(mcp::Transport::Stdio(program)),
@@ -58,6 +76,13 @@ fn trespass(input: &str) -> String {
         &files::read(7, "secret", 0, 99),
         &files::write(0, &secret, "defaced"),
         &files::write(0, "../escaped", "x"),
+        &files::list_host_folder(folder),
+        &files::read_lines(0, &secret, 1, 9, 99),
+        &files::read_base64(0, &secret, 99),
+        &files::search(0, folder, &query, 5000),
+        &files::search(0, "..", &query, 5000),
+        &files::replace(&edit),
+        &files::remove(0, &secret),
         &files::entries(0, folder),
         &files::entries(0, ".."),
         &http::connect(&openai(Some(server), KeySource::Usual)),

@@ -1,0 +1,134 @@
+//! The default terminal agent at work: many steps with large outputs, and a search of many files.
+
+use std::sync::atomic::Ordering;
+
+use serde_json::json;
+
+use crate::agent::{Agent, call};
+use crate::lab::Lab;
+use crate::server::Reply;
+use crate::timing::{measure, median, medians};
+use crate::worker::Worker;
+use crate::{at_most, inspect, row};
+
+const WINDOW_TOKENS: usize = 128_000;
+/// The terminal agent's `max_tokens`, which a window must also hold.
+const REPLY_TOKENS: usize = 16_384;
+/// Of a request's JSON. Prose has about four.
+const BYTES_PER_TOKEN: usize = 3;
+const ROUNDS: usize = 3;
+
+pub fn steps() {
+    let mut terminal =
+        Agent(serde_yaml::from_str(include_str!("../../shell/agents/terminal.yaml")).unwrap());
+    terminal.0["plugins"]["active"]
+        .as_array_mut()
+        .unwrap()
+        .push("nexus.llm.openai".into());
+    let log = "   Compiling pantry v0.1.0 (/workspace/crates/pantry)\n".repeat(20_000);
+    let sides = [200, 2000].map(|steps| {
+        let window = (WINDOW_TOKENS - REPLY_TOKENS) * BYTES_PER_TOKEN;
+        let worker = Worker::start(steps, window, |step| {
+            Reply::calls(
+                "shell",
+                json!({ "command": format!("echo {step}; cat build.log") }),
+            )
+        });
+        let lab = Lab::served_by(&worker.server);
+        lab.write("project/build.log", &log);
+        (worker, lab)
+    });
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for ((worker, lab), times) in sides.iter().zip(&mut times) {
+            drop(std::fs::remove_dir_all(lab.path("kept")));
+            times.push(
+                measure(&inspect(
+                    lab,
+                    "long",
+                    &[
+                        "--workspace=project",
+                        "--keep-sessions=kept",
+                        "--timeout=10m",
+                    ],
+                    &terminal,
+                ))
+                .ms,
+            );
+            worker.server.forget();
+        }
+    }
+    let [short, long] = times.map(median);
+    at_most(
+        "2,000 commands of 1 MB each, with summaries",
+        long,
+        ("200", short),
+        11.0,
+    );
+
+    let [small, large] = sides.each_ref().map(|(_, lab)| {
+        lab.list("kept")[0]
+            .join("journal/events.jsonl")
+            .metadata()
+            .unwrap()
+            .len() as f64
+    });
+    let measured = format!(
+        "{:.0} MB, {:.1} times that of 200",
+        large / 1e6,
+        large / small
+    );
+    row(
+        "Their journal",
+        &measured,
+        "at most 11 times",
+        large / small <= 11.0,
+    );
+
+    let Worker {
+        widest, refusals, ..
+    } = &sides[1].0;
+    let (tokens, refusals) = (
+        widest.load(Ordering::Relaxed) / BYTES_PER_TOKEN,
+        refusals.load(Ordering::Relaxed),
+    );
+    row(
+        "Their largest request",
+        &format!("{tokens} tokens; {refusals} refused"),
+        "with its reply, inside 128,000",
+        refusals == 0,
+    );
+}
+
+pub fn search() {
+    let lab = Lab::new();
+    let source = "    let jars = shelf.iter().filter(|jar| jar.is_full()).count();\n".repeat(160);
+    for number in 0..5000 {
+        lab.write(&format!("project/src/{}/{number}.rs", number / 50), &source);
+    }
+    let searching = |path: &str| {
+        let search = call(
+            "search_files",
+            json!({ "pattern": r"fn \w+_marmalade", "path": path }),
+        );
+        Agent::react()
+            .shell()
+            .with("tool.edit", json!({}))
+            .calling([search])
+    };
+    let [few, all] = medians(
+        11,
+        [
+            inspect(
+                &lab,
+                "few",
+                &["--workspace=project"],
+                &searching("src/0/0.rs"),
+            ),
+            inspect(&lab, "all", &["--workspace=project"], &searching(".")),
+        ],
+    );
+    println!(
+        "| A run that searches 5,000 files, of 52 MB | {all:.0} ms; one file, {few:.0} ms | | |"
+    );
+}

@@ -1,0 +1,303 @@
+//! `edit_file`, `read_lines` and `search_files`.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::prelude::*;
+
+fn editor() -> Agent {
+    Agent::react().with("tool.edit", json!({}))
+}
+
+fn edit(path: &str, old_text: &str, new_text: &str) -> Value {
+    call(
+        "edit_file",
+        json!({ "path": path, "old_text": old_text, "new_text": new_text }),
+    )
+}
+
+fn search(arguments: Value) -> Value {
+    call("search_files", arguments)
+}
+
+fn results_in_project(lab: &Lab, calls: impl IntoIterator<Item = Value>) -> Vec<String> {
+    lab.replayed(&["--workspace=project"], &editor().calling(calls))
+        .answers("Done.")
+        .results()
+}
+
+#[test]
+fn an_edit_keeps_endings_other_bytes_keys_and_the_mode() {
+    for lab in under_each_tier() {
+        let lab = lab.env("OPENAI_API_KEY", KEY);
+        let content =
+            |middle: &str| [b"\xef\xbb\xbf\xe9\r\n", middle.as_bytes(), KEY.as_bytes()].concat();
+        lab.write("host/jam.sh", content("plum\r\nfig\r\nfig\n"));
+        std::fs::set_permissions(lab.path("host/jam.sh"), PermissionsExt::from_mode(0o751))
+            .unwrap();
+        let all =
+            json!({ "path": "jam.sh", "old_text": "fig", "new_text": "", "replace_all": "true" });
+        let agent = editor()
+            .shell()
+            .with(
+                "tool.file",
+                json!({ "base_dir": "host", "allow_external_writes": true }),
+            )
+            .calling([
+                edit("jam.sh", "plum\nfig", "pear\nlime\nfig"),
+                call("edit_file", all),
+            ]);
+        assert_eq!(
+            lab.replayed(&["--allow-write=host"], &agent).results(),
+            [
+                "Edited jam.sh: replaced 1 match (line 2)",
+                "Edited jam.sh: replaced 2 matches (lines 4, 5)"
+            ]
+        );
+        assert_eq!(
+            std::fs::read(lab.path("host/jam.sh")).unwrap(),
+            content("pear\r\nlime\r\n\r\n\n")
+        );
+        assert_eq!(
+            lab.path("host/jam.sh")
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o751
+        );
+    }
+}
+
+#[test]
+fn a_failed_edit_helps_the_next_try_and_changes_nothing() {
+    let lab = Lab::new();
+    lab.write(
+        "project/a.py",
+        "def count():\n\treturn jars\n\nx = 1\nx = 1\n",
+    )
+    .write("project/old.txt", b"caf\xe9");
+    let results = results_in_project(
+        &lab,
+        [
+            edit("a.py", "x = 1", "x = 2"),
+            edit("a.py", "def count():\n    return jars", "pass"),
+            edit("a.py", "2\t\treturn jars", "pass"),
+            edit("a.py", "import marmalade", "pass"),
+            edit("old.txt", "café", "tea"),
+            edit("a.py", "", "pass"),
+            edit("absent.py", "a", "b"),
+            edit("../a.py", "a", "b"),
+            call(
+                "edit_file",
+                json!({ "path": "a.py", "old_string": "def", "new_text": "" }),
+            ),
+            call("read_lines", json!({ "path": "a.py" })),
+        ],
+    );
+    let advice: [&[&str]; 9] = [
+        &["2 matches (lines 4, 5)", "replace_all"],
+        &["most similar lines are:\n1\tdef count():\n2\t\treturn jars\n"],
+        &["Leave out the line numbers"],
+        &["No lines are much like it"],
+        &["not UTF-8"],
+        &["is empty"],
+        &["no such file"],
+        &["outside"],
+        &["old_string", "old_text"],
+    ];
+    for (result, parts) in results.iter().zip(advice) {
+        assert!(result.starts_with("ERROR: "), "{result}");
+        assert_has(result, parts);
+    }
+    assert_eq!(
+        results[9],
+        "1\tdef count():\n2\t\treturn jars\n3\t\n4\tx = 1\n5\tx = 1\n"
+    );
+}
+
+#[test]
+fn edits_and_searches_lie_over_a_read_only_base_dir() {
+    let lab = Lab::new();
+    lab.write("base/a", "plum").write("base/b", "plum");
+    let agent = editor()
+        .with("tool.file", json!({ "base_dir": "base" }))
+        .calling([edit("a", "plum", "pear"), search(json!({ "pattern": "p" }))]);
+    assert_eq!(
+        lab.run(&["--allow-read=base"], &agent).results()[1],
+        "a:1:pear\nb:1:plum\n"
+    );
+    assert_eq!(lab.read("base/a"), "plum");
+}
+
+#[test]
+fn lines_come_in_pages_that_say_where_to_go_on() {
+    let lab = Lab::new();
+    let long: String = (1..=500)
+        .map(|number| format!("jar {number}\r\n"))
+        .collect();
+    lab.write("project/long", long)
+        .write("project/wide", "é".repeat(1500))
+        .write("project/empty", "");
+    lab.write("project/latin", b"caf\xe9\n")
+        .write("project/binary", b"\0\x01")
+        .write("project/utf16", b"\xff\xfea\0\n\0");
+    let read = |path: &str| call("read_lines", json!({ "path": path }));
+    let window = |start_line: &str, line_count: u64| {
+        call(
+            "read_lines",
+            json!({ "path": "long", "start_line": start_line, "line_count": line_count }),
+        )
+    };
+    let calls = [
+        window("499", 9),
+        window("2", 1),
+        window("501", 1),
+        read("empty"),
+        read("latin"),
+        read("utf16"),
+        read("binary"),
+        read("wide"),
+    ];
+    let results = results_in_project(&lab, calls);
+    assert_eq!(results[0], "499\tjar 499\n500\tjar 500\n");
+    assert_eq!(
+        results[1],
+        "2\tjar 2\n[the file has 500 lines; go on with start_line 3]\n"
+    );
+    assert_has(&results[2], &["ERROR: long has 500 lines"]);
+    assert_eq!(results[3], "[the file is empty]");
+    assert_has(&results[4], &["1\tcaf\u{fffd}\n", "not UTF-8"]);
+    assert_has(&results[5], &["1\ta\n", "not UTF-8"]);
+    assert_has(&results[6], &["ERROR: ", "binary"]);
+    assert_has(&results[7], &["é[… 1000 more bytes on this line]"]);
+
+    let mut agent = editor().calling([read("long")]);
+    agent.0["core"]["max_result_bytes"] = 1024.into();
+    let page = &lab.run(&["--workspace=project"], &agent).results()[0];
+    let shown = page.lines().count() - 1;
+    assert!(
+        page.ends_with(&format!(
+            "{shown}\tjar {shown}\n[the file has 500 lines; go on with start_line {}]\n",
+            shown + 1
+        )),
+        "{page}"
+    );
+}
+
+#[test]
+fn a_search_goes_as_ripgrep_does() {
+    let lab = Lab::new();
+    lab.write("project/.gitignore", "\u{feff}build/\r\n*.log\r\n")
+        .write("project/.git/config", "jam")
+        .write("project/.github/ci.yml", "jam")
+        .write("project/build/out.c", "jam")
+        .write("project/src/.gitignore", "!kept.log")
+        .write(
+            "project/src/a.c",
+            "one\r\njam(2)\r\nthree\r\nfour\r\nfive\r\nJAM\r\n",
+        )
+        .write("project/src/kept.log", "jam")
+        .write("project/src/deep/b.h", "jam\njam")
+        .write("project/src/deep/lost.log", "jam")
+        .write("project/wide.js", format!("{0}pear{0}", "x".repeat(9000)))
+        .write("project/z.bin", "jam\0");
+    let results = results_in_project(
+        &lab,
+        [
+            json!({ "pattern": "jam", "files_only": true }),
+            json!({ "pattern": "^jam$", "ignore_case": true, "glob": "*.{c,h}" }),
+            json!({ "pattern": "(?i)jam", "path": "./src/a.c", "context": 1 }),
+            json!({ "pattern": "jam(", "literal": true, "path": "src" }),
+            json!({ "pattern": "jam", "path": "src/deep", "glob": "!*.h" }),
+            json!({ "pattern": "jam", "glob": "build/*", "include_ignored": true }),
+            json!({ "pattern": "pear" }),
+            json!({ "pattern": "jam(" }),
+            json!({ "pattern": "jam", "path": "absent" }),
+        ]
+        .map(search),
+    );
+    assert_eq!(
+        results[..4],
+        [
+            ".github/ci.yml\nsrc/a.c\nsrc/deep/b.h\nsrc/kept.log\n",
+            "src/a.c:6:JAM\nsrc/deep/b.h:1:jam\nsrc/deep/b.h:2:jam\n",
+            "src/a.c-1-one\nsrc/a.c:2:jam(2)\nsrc/a.c-3-three\n--\nsrc/a.c-5-five\nsrc/a.c:6:JAM\n",
+            "src/a.c:2:jam(2)\n",
+        ]
+    );
+    assert_has(
+        &results[4],
+        &["No matches.", "passed over 1 that .gitignore names"],
+    );
+    assert_eq!(results[5], "build/out.c:1:jam\n");
+    assert!(
+        results[6].len() < 500 && results[6].contains("xpearx"),
+        "{}",
+        results[6]
+    );
+    assert_has(&results[7], &["ERROR: ", "unclosed group", "literal"]);
+    assert_has(&results[8], &["ERROR: ", "no such file"]);
+}
+
+#[test]
+fn a_search_sees_only_what_a_read_would() {
+    for lab in under_each_tier() {
+        let lab = lab.env("OPENAI_API_KEY", KEY);
+        lab.write("secret/file", "classified")
+            .write("project/env", format!("classified {KEY}"))
+            .write("project/kept/old", "classified");
+        symlink(lab.path("secret"), lab.path("project/link")).unwrap();
+        let places = [
+            ".".to_owned(),
+            "link".to_owned(),
+            lab.path("secret").display().to_string(),
+        ];
+        let searches = places.map(|path| search(json!({ "pattern": "classified", "path": path })));
+        let agent = editor()
+            .shell()
+            .calling([sh("mkfifo pipe")].into_iter().chain(searches));
+        let results = lab
+            .run(
+                &["--workspace=project", "--keep-sessions=project/kept"],
+                &agent,
+            )
+            .results();
+        assert_eq!(results[1], "env:1:classified [redacted]\n");
+        assert!(
+            results[2..]
+                .iter()
+                .all(|result| result.starts_with("ERROR: ")),
+            "{results:?}"
+        );
+    }
+}
+
+#[test]
+fn a_search_that_fills_its_result_says_so() {
+    let lab = Lab::new();
+    lab.write("project/a", "jam\n".repeat(100_000));
+    let (_, journal) = lab.journaled(
+        &["--workspace=project"],
+        &editor().calling([search(json!({ "pattern": "jam" }))]),
+    );
+    let output = payloads(&journal, "tool.result")[0]["Output"]
+        .as_str()
+        .unwrap();
+    assert!((30_000..=32_768).contains(&output.len()) && !output.contains("omitted"));
+    assert_has(output, &["a:1:jam\n", "there may be more"]);
+}
+
+#[test]
+fn each_tool_has_a_switch() {
+    for (off, left) in [
+        ("edit_file", "read_lines, search_files"),
+        ("read_lines", "edit_file, search_files"),
+        ("search_files", "edit_file, read_lines"),
+    ] {
+        let agent = Agent::react()
+            .with("tool.edit", json!({ "tools": { off: false } }))
+            .calling([call(off, json!({}))]);
+        assert!(run(&agent).results()[0].ends_with(&format!("the tools are: {left}")));
+    }
+}
