@@ -8,7 +8,7 @@ use crate::agent::{Agent, call};
 use crate::lab::Lab;
 use crate::server::Reply;
 use crate::timing::{measure, median, medians};
-use crate::worker::Worker;
+use crate::worker::{Worker, terminal_agent};
 use crate::{at_most, inspect, row};
 
 const WINDOW_TOKENS: usize = 128_000;
@@ -19,12 +19,6 @@ const BYTES_PER_TOKEN: usize = 3;
 const ROUNDS: usize = 3;
 
 pub fn steps() {
-    let mut terminal =
-        Agent(serde_yaml::from_str(include_str!("../../shell/agents/terminal.yaml")).unwrap());
-    terminal.0["plugins"]["active"]
-        .as_array_mut()
-        .unwrap()
-        .push("nexus.llm.openai".into());
     let log = "   Compiling pantry v0.1.0 (/workspace/crates/pantry)\n".repeat(20_000);
     let sides = [200, 2000].map(|steps| {
         let window = (WINDOW_TOKENS - REPLY_TOKENS) * BYTES_PER_TOKEN;
@@ -51,7 +45,7 @@ pub fn steps() {
                         "--keep-sessions=kept",
                         "--timeout=10m",
                     ],
-                    &terminal,
+                    &terminal_agent(),
                 ))
                 .ms,
             );

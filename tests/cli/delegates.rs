@@ -277,11 +277,12 @@ fn it_delegates_further_only_if_its_posture_says_so_and_within_both_depths() {
 
 #[test]
 fn postures_need_a_grant_and_a_file_that_is_none_is_named() {
-    let lab = with_posture(
-        Lab::new(),
-        "name: counter\nsystem_prompt: You count.\nallowed_tool: [a]",
-    );
+    let lab = with_posture(Lab::new(), "name: counter\nsystem_prompt: You count.");
     lab.write("postures/compose.yml", "services: {}")
+        .write(
+            "postures/slip.yaml",
+            "system_prompt: You count.\nallowed-tools: [a]",
+        )
         .write("postures/bad.yaml", "system_prompt: [a]");
     let agent = delegator(json!({})).calling([delegate(json!({}))]);
     lab.run(&[], &agent)

@@ -36,6 +36,7 @@ fn an_edit_keeps_endings_other_bytes_keys_and_the_mode() {
             .unwrap();
         let all =
             json!({ "path": "jam.sh", "old_text": "fig", "new_text": "", "replace_all": "true" });
+        let caution = ". The file is not UTF-8, and the new text is; check the result";
         let agent = editor()
             .shell()
             .with(
@@ -49,8 +50,8 @@ fn an_edit_keeps_endings_other_bytes_keys_and_the_mode() {
         assert_eq!(
             lab.replayed(&["--allow-write=host"], &agent).results(),
             [
-                "Edited jam.sh: replaced 1 match (line 2)",
-                "Edited jam.sh: replaced 2 matches (lines 4, 5)"
+                format!("Edited jam.sh: replaced 1 match (line 2){caution}"),
+                format!("Edited jam.sh: replaced 2 matches (lines 4, 5){caution}")
             ]
         );
         assert_eq!(
@@ -97,7 +98,10 @@ fn a_failed_edit_helps_the_next_try_and_changes_nothing() {
     );
     let advice: [&[&str]; 9] = [
         &["2 matches (lines 4, 5)", "replace_all"],
-        &["most similar lines are:\n1\tdef count():\n2\t\treturn jars\n"],
+        &[
+            "Only its white space differs",
+            "most similar lines are:\n1\tdef count():\n2\t\treturn jars\n",
+        ],
         &["Leave out the line numbers"],
         &["No lines are much like it"],
         &["not UTF-8"],
@@ -238,6 +242,30 @@ fn a_search_goes_as_ripgrep_does() {
     );
     assert_has(&results[7], &["ERROR: ", "unclosed group", "literal"]);
     assert_has(&results[8], &["ERROR: ", "no such file"]);
+}
+
+#[test]
+fn a_search_takes_a_glob_from_either_folder_and_says_what_may_hide_a_match() {
+    let lab = Lab::new();
+    lab.write("project/sub/a.py", "jam")
+        .write("project/sub/b.py", b"caf\xe9")
+        .write("project/wide", b"\xff\xfej\0");
+    let in_sub = |glob: &str| search(json!({ "pattern": "jam|café", "path": "sub", "glob": glob }));
+    let results = results_in_project(
+        &lab,
+        [
+            in_sub("sub/*.py"),
+            in_sub("/a.py"),
+            in_sub("!sub/a.py"),
+            edit("wide", "j", "k"),
+        ],
+    );
+    assert_eq!(results[..2], ["sub/a.py:1:jam\n"; 2]);
+    assert_has(
+        &results[2],
+        &["Files searched: 1.", "1 of them may hide a match"],
+    );
+    assert_has(&results[3], &["ERROR: ", "it is UTF-16"]);
 }
 
 #[test]

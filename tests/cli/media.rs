@@ -210,18 +210,33 @@ fn a_recording_holds_an_image_once_and_a_request_holds_the_newest() {
 }
 
 #[test]
-fn a_model_that_refuses_an_image_is_told_so_and_goes_on() {
-    let server = Server::answering(|body| match body.to_string() {
-        text if text.contains("image_url") => Reply::refusal("This model does not take images."),
-        text if text.contains("cannot be shown: HTTP 400") => Reply::says("Done."),
-        _ => look("a.png"),
-    });
-    let lab = Lab::served_by(&server);
-    lab.write("project/a.png", png(1));
-    lab.replayed(&["--workspace=project"], &seeing(Agent::react().live()))
-        .answers("Done.")
-        .warns(&["refused a tool's image"]);
-    assert_eq!(server.bodies().len(), 3);
+fn a_model_that_refuses_an_image_or_a_long_document_is_told_so_and_goes_on() {
+    for (tool, path, refusal) in [
+        ("read_image", "a.png", "This model does not take images."),
+        (
+            "read_image",
+            "a.png",
+            "messages[3].content must be a string",
+        ),
+        (
+            "read_document",
+            "b.pdf",
+            "prompt is too long: 412345 tokens > 200000 maximum",
+        ),
+    ] {
+        let server = Server::answering(move |body| match body.to_string() {
+            text if text.contains(";base64,") => Reply::refusal(refusal),
+            text if text.contains("cannot be shown: HTTP 400") => Reply::says("Done."),
+            _ => Reply::calls(tool, json!({ "path": path })),
+        });
+        let lab = Lab::served_by(&server);
+        lab.write("project/a.png", png(1))
+            .write("project/b.pdf", "\r\n%PDF-1");
+        lab.replayed(&["--workspace=project"], &seeing(Agent::react().live()))
+            .answers("Done.")
+            .warns(&["refused a tool's image or document"]);
+        assert_eq!(server.bodies().len(), 3);
+    }
 }
 
 #[test]
@@ -274,6 +289,7 @@ fn a_pdf_is_read_by_pages_and_saved() {
             "project/-it's $(x).pdf",
             pdf(&["Plum", "Pear        jam", "Fig"]),
         )
+        .write("project/-it's $(x).txt", "Mine.")
         .write("project/scan.pdf", pdf(&[""]));
         let read = |mut arguments: Value| {
             arguments["path"] = "-it's $(x).pdf".into();
@@ -284,8 +300,8 @@ fn a_pdf_is_read_by_pages_and_saved() {
             .with("tool.pdf", json!({ "save_to_session": true }))
             .calling([
                 read(json!({ "first_page": "2", "last_page": 2, "layout": true })),
-                call("read_file", json!({ "path": "-it's $(x).txt" })),
-                read(json!({ "mode": "document" })),
+                call("read_file", json!({ "path": "-it's $(x)-2.txt" })),
+                read(json!({ "mode": "document", "last_page": 1 })),
                 read(json!({ "first_page": 9 })),
                 call("read_pdf", json!({ "path": "scan.pdf" })),
             ]);
@@ -297,7 +313,7 @@ fn a_pdf_is_read_by_pages_and_saved() {
         assert!(!results[0].contains("Plum") && !results[0].contains("Fig"));
         let expected = [
             "Pear",
-            "application/pdf",
+            "only the mode text takes pages",
             "ERROR: pdftotext: command exited",
             "ERROR: those pages hold no text",
         ];

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use crate::prelude::*;
-use crate::worker::{SUMMARY, Worker, asks_for_summary};
+use crate::worker::{SUMMARY, Worker, asks_for_summary, terminal_agent};
 
 const SUMMARISERS: [(&str, &str); 2] = [
     ("memory.compaction", "protect_recent"),
@@ -211,14 +211,8 @@ fn the_terminal_agent_stays_inside_a_window_of_128_000_tokens() {
             json!({ "command": "yes 'a line of a long log' | head -9999" }),
         )
     });
-    let mut terminal =
-        Agent(serde_yaml::from_str(include_str!("../../shell/agents/terminal.yaml")).unwrap());
-    terminal.0["plugins"]["active"]
-        .as_array_mut()
-        .unwrap()
-        .push("nexus.llm.openai".into());
     Lab::served_by(&worker.server)
-        .replayed(&[], &terminal)
+        .replayed(&[], &terminal_agent())
         .answers("Done.")
         .is_quiet();
     assert!((200_000..300_000).contains(&worker.widest.load(Ordering::Relaxed)));
@@ -238,6 +232,10 @@ fn each_vendors_context_error_is_known_and_one_that_stays_fails_the_run() {
         (
             Wire::Messages,
             Reply::status(413, "Request exceeds the maximum size"),
+        ),
+        (
+            Wire::Messages,
+            Wire::Messages.whole(&Said::text("So").ending("model_context_window_exceeded")),
         ),
         (
             Wire::Gemini,
@@ -271,6 +269,76 @@ fn each_vendors_context_error_is_known_and_one_that_stays_fails_the_run() {
             .fails("RUN_FAILED", &["no summary could shorten"]);
         assert_eq!(server.bodies().len(), 4);
     }
+}
+
+#[test]
+fn a_fallback_follows_when_no_summary_helps() {
+    let server = Server::answering(|body| match body["model"].as_str() {
+        Some("model-a") => Reply::refusal("prompt is too long"),
+        _ => Reply::says("Done."),
+    });
+    let chain =
+        json!({ "default": "main", "main": [{ "model": "model-a" }, { "model": "model-b" }] });
+    let agent = agent("memory.compaction", json!({}))
+        .with("provider.fallback", json!({}))
+        .models(chain);
+    Lab::served_by(&server).run(&[], &agent).answers("Done.");
+}
+
+#[test]
+fn an_earlier_summary_reaches_the_next_one_whole() {
+    let facts: String = (0..300).map(|number| format!("FACT{number}. ")).collect();
+    let (summary, steps) = (facts.clone(), std::sync::atomic::AtomicUsize::new(0));
+    let server = Server::answering(move |body| match body.to_string().len() {
+        20_000.. => Reply::refusal("prompt is too long"),
+        _ if asks_for_summary(body) => Reply::says(&summary),
+        _ if steps.fetch_add(1, Ordering::Relaxed) == 70 => Reply::says("Done."),
+        _ => Reply::calls(
+            "write_file",
+            json!({ "path": "a", "content": "jam ".repeat(99) }),
+        ),
+    });
+    Lab::served_by(&server)
+        .run(
+            &[],
+            &agent("memory.compaction", json!({ "message_threshold": 999 })),
+        )
+        .answers("Done.")
+        .is_quiet();
+    let bodies = server.bodies();
+    let later = &bodies[bodies
+        .iter()
+        .position(|body| body.to_string().contains("FACT"))
+        .unwrap()..];
+    assert!(
+        later.iter().any(asks_for_summary)
+            && later
+                .iter()
+                .all(|body| body.to_string().contains(facts.trim()))
+    );
+}
+
+#[test]
+fn a_summary_has_its_own_limit_and_is_not_used_cut_off() {
+    let (step, cut) = (
+        Reply::calls("list_files", json!({})),
+        Reply::message(json!({ "content": "The agent was" }), "length"),
+    );
+    let server = Server::start([step.clone(), step, cut.clone(), cut, Reply::says("Done.")]);
+    let agent = agent(
+        "memory.compaction",
+        json!({ "message_threshold": 5, "protect_recent": 1 }),
+    );
+    let request = agent.request_with(json!({ "sampling": { "max_tokens": 9 } }));
+    Lab::served_by(&server)
+        .inspect(&[], &request)
+        .answers("Done.")
+        .warns(&["cut it off twice"]);
+    assert_eq!(course(&server), "1 3 S S 5");
+    assert_eq!(
+        [1, 2].map(|at| server.bodies()[at]["max_tokens"].clone()),
+        [9, 256]
+    );
 }
 
 #[test]

@@ -87,7 +87,10 @@ fn with_a_grant_the_next_run_has_them() {
         ];
         let (ran, journal) =
             lab.journaled(&["--allow-write=notes"], &keeper(settings, calls).shell());
-        let (results, jam) = (ran.results(), "- ___jam_list [year:2026, z:a: b] — Plum");
+        let (results, jam) = (
+            ran.warns(&["passed over README.md"]).results(),
+            "- ___jam_list [year:2026, z:a: b] — Plum",
+        );
         let read = regex::Regex::new(r"^Key: ___jam_list\nTags: year:2026, z:a: b\nCreated: \S{19}Z\nUpdated: \S{19}Z\n\n\nPlum\n---\nFig$").unwrap();
         assert!(read.is_match(&results[0]), "{}", results[0]);
         assert_eq!(results[1], format!("Notes: 1\n\n{jam}"));
@@ -104,6 +107,26 @@ fn with_a_grant_the_next_run_has_them() {
             ],
         );
     }
+}
+
+#[test]
+fn runs_that_overlap_never_read_a_part_of_a_note() {
+    let lab = Lab::new();
+    let round = [write("jam", &"Plum ".repeat(4000)), on_key("read", "jam")];
+    let agent = keeper(
+        json!({ "path": "notes" }),
+        round.iter().cycle().take(10).cloned(),
+    );
+    lab.write("in.jsonl", format!("{}\n", agent.request()).repeat(12));
+    let ran = lab.nexus(&[
+        "eval",
+        "batch",
+        "in.jsonl",
+        "--jobs=4",
+        "--allow-write=notes",
+    ]);
+    assert_eq!(ran.exits(0).stdout.matches("Z\\n\\nPlum").count(), 60);
+    assert_eq!(lab.list("notes").len(), 1);
 }
 
 #[test]
@@ -161,13 +184,13 @@ fn the_scope_picks_the_folders() {
 #[test]
 fn approval_covers_deletion_and_any_spelling_of_a_key() {
     let approval =
-        json!({ "enabled": true, "match": { "key_glob": "secret*", "size_threshold_bytes": 3 } });
+        json!({ "enabled": true, "match": { "key_glob": "Secret.*", "size_threshold_bytes": 3 } });
     let calls = [
         write("plain", "Plum"),
-        write("SECRET", "ab"),
-        write("SECRET", "Plum"),
-        on_key("delete", "secret"),
-        write("secret", "Plum"),
+        write("SECRET.a", "ab"),
+        write("SECRET.a", "Plum"),
+        on_key("delete", "secret_a"),
+        write("secret_a", "Plum"),
     ];
     let agent = keeper(json!({ "require_approval": approval }), calls).test_setting(
         "hitl_responses",

@@ -137,3 +137,48 @@ fn braces_list_alternatives_and_a_file_that_is_not_utf8_says_so() {
     assert_has(&results[2], &[r#""warning":"the file is not UTF-8"#]);
     assert!(!results[3].contains("warning"));
 }
+
+#[test]
+fn a_long_read_stays_json_and_counts_the_files_own_bytes() {
+    let lab = Lab::new();
+    lab.write("project/a", "\"jam\"\t\n".repeat(20_000));
+    let agent = Agent::react()
+        .files()
+        .calling([call("read_file", json!({ "path": "a", "length": 1 << 20 }))]);
+    let (_, journal) = lab.journaled(&["--workspace=project"], &agent);
+    let output = payloads(&journal, "tool.result")[0]["Output"]
+        .as_str()
+        .unwrap();
+    assert!((31_000..=32_768).contains(&output.len()));
+    let window: Value = serde_json::from_str(output).unwrap();
+    assert_eq!(claimed_size(window["content"].as_str().unwrap()), 140_000);
+}
+
+#[test]
+fn an_unknown_argument_is_refused_where_passing_over_it_would_mislead() {
+    let write = |content: &str, more: &str| {
+        call(
+            "write_file",
+            json!({ "path": "a", "content": content, more: true }),
+        )
+    };
+    let results = run(&Agent::react().files().calling([
+        write("kept", "carefully"),
+        write("more", "append"),
+        call("read_file", json!({ "path": "a", "start_line": 5 })),
+        call("list_files", json!({ "recursive": true })),
+        call("read_file", json!({ "path": "a" })),
+    ]))
+    .results();
+    let expected = [
+        "Wrote",
+        "no `append` argument",
+        "no `start_line`",
+        "no `recursive`",
+        "kept",
+    ];
+    results
+        .iter()
+        .zip(expected)
+        .for_each(|(result, part)| assert_has(result, &[part]));
+}

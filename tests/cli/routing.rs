@@ -91,6 +91,21 @@ fn a_requests_model_wins_over_the_rules_and_its_sampling_follows_them() {
 }
 
 #[test]
+fn a_rule_keeps_its_provider_when_the_request_names_a_model() {
+    let spawn = Reply::calls("spawn_subagent", json!({ "task": "Count." }));
+    let server = Server::start([spawn, Wire::Messages.done(), Reply::says("Done.")]);
+    let rule = json!({ "match": { "metadata.task_kind": "subagent" }, "use": "claude-haiku-4-5" });
+    let agent = routed(json!({ "rules": [rule] })).with("llm.anthropic", json!({}));
+    Lab::served_by(&server)
+        .inspect(
+            &[],
+            &agent.request_with(json!({ "model": "openai/model-b" })),
+        )
+        .answers("Done.");
+    assert_eq!(server.received()[1].target, "/v1/messages");
+}
+
+#[test]
 fn a_rule_that_cannot_work_is_named() {
     let with = |rule: Value| run(&routed(json!({ "rules": [rule] })).calling([]));
     with(json!({ "use": "a" })).fails("ENGINE_BOOT", &["rules[0]", "condition"]);
@@ -168,6 +183,8 @@ fn each_strategy_picks_its_reply() {
         run(&fanned(settings).mocks(["First.", "The longest.", "Tiny"].map(says))).answers(winner);
     }
 
+    run(&fanned(json!({})).mocks([" ", "Second.", "Third."].map(says))).answers("Second.");
+
     let server = Server::answering(|body| match body["model"].as_str().unwrap() {
         "model-a" => Reply::message(json!({ "content": "Long, but cut o" }), "length"),
         "model-b" => Reply::says("Whole."),
@@ -220,9 +237,12 @@ fn a_failed_or_late_leg_is_left_out_and_none_at_all_fails_the_run() {
         .answers("Done.")
         .warns(&["without model-a", "raise deadline_ms", "Not today."]);
     let hasty = fanned(json!({ "deadline_ms": 200 }));
-    Lab::served_by(&serving(Reply::stalled()))
-        .replayed(&[], &hasty)
-        .fails("RUN_FAILED", &["no model replied"]);
+    let ran = Lab::served_by(&serving(Reply::stalled()))
+        .replayed_request(&[], &hasty.request_with(json!({})));
+    assert_eq!(
+        ran.fails("RUN_FAILED", &["no model replied"]).response()["cost_usd"],
+        Value::Null
+    );
 
     let server = Server::start([Reply::says("Done.").after(Duration::from_millis(20))]);
     Lab::served_by(&server)

@@ -93,10 +93,10 @@ fn the_model_can_read_its_references_and_run_its_scripts_where_it_is_told_they_a
             "store/jars/SKILL.md",
             "---\ndescription: Count.\n---\nRun scripts/count.",
         )
-        .write("store/jars/references/sizes.md", "half a litre")
+        .write("store/jars/references/deep/sizes.md", "half a litre")
         .write("store/jars/scripts/count", "#!/bin/sh\necho twelve")
         .write("kit/.keep", "");
-        let [script, reference] = ["scripts/count", "references/sizes.md"]
+        let [script, reference] = ["scripts/count", "references/deep/sizes.md"]
             .map(|path| lab.path("store/jars").join(path).display().to_string());
         std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
         symlink("../store/jars", lab.path("kit/jars")).unwrap();

@@ -39,7 +39,7 @@ def call(name, arguments):
             "content": [
                 {"type": "resource_link", "uri": "jam://a", "name": "A"},
                 {"type": "resource", "resource": {"uri": "jam://b", "text": "inside"}},
-                {"type": "image", "data": "iVBORw0KGgo" + "A" * 401, "mimeType": "image/png"},
+                {"type": "image", "data": "iVBORw0KGgo\n" + "A" * 401, "mimeType": "image/jpg"},
                 {"type": "audio", "data": "AA==", "mimeType": "audio/wav"},
             ]
         },

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 
+use crate::agent::Agent;
 use crate::server::{Reply, Server};
 
 pub const SUMMARY: &str = "The agent has counted some shelves.";
@@ -55,4 +56,15 @@ impl Worker {
             refusals,
         }
     }
+}
+
+/// The default terminal agent, on the worker's API.
+pub fn terminal_agent() -> Agent {
+    let mut config: Value =
+        serde_yaml::from_str(include_str!("../../shell/agents/terminal.yaml")).unwrap();
+    config["plugins"]["active"]
+        .as_array_mut()
+        .unwrap()
+        .push("nexus.llm.openai".into());
+    Agent(config)
 }

@@ -54,7 +54,9 @@ impl Bill {
         let (usage, cost) = match event {
             Event::LlmResponse(reply) => (&reply.usage, reply.cost()),
             Event::LlmError(fault)
-                if fault.usage.prompt_tokens > 0 || fault.usage.completion_tokens > 0 =>
+                if fault.is_abandoned
+                    || fault.usage.prompt_tokens > 0
+                    || fault.usage.completion_tokens > 0 =>
             {
                 (&fault.usage, fault.cost_usd)
             }

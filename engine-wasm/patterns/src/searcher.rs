@@ -87,10 +87,10 @@ impl Guest for crate::Matcher {
              }| {
                 let path = Path::new(&path);
                 rules.retain(|(folder, _)| path.starts_with(folder));
-                if glob
-                    .matched(path.strip_prefix(top).unwrap_or(path), is_dir)
-                    .is_ignore()
-                {
+                // Models write a glob from the folder that is searched, or as the results spell paths.
+                let spellings = [path.strip_prefix(top).unwrap_or(path), path];
+                let shut_out = spellings.map(|path| glob.matched(path, is_dir).is_ignore());
+                if shut_out == [true; 2] || shut_out.contains(&true) && glob.num_ignores() > 0 {
                     return Standing::Unwanted;
                 }
                 let nearest = rules

@@ -70,14 +70,17 @@ impl Runtime {
         if caller.takes_steps() {
             self.tend(assignment, preamble, conversation).await?;
         }
-        let mut shortenings = 0;
+        let mut shortenings_left = if caller.takes_steps() && self.memories.can_make_room() {
+            MAX_SHORTENINGS
+        } else {
+            0
+        };
         loop {
-            let may_shorten = caller.takes_steps()
-                && self.memories.can_make_room()
-                && shortenings < MAX_SHORTENINGS;
             let mut question = self.question(assignment, preamble, conversation);
-            question.can_shrink = may_shorten || caller == Caller::Errand;
-            let asked = if caller.is_routed() && self.models.fans_out(&question.route) {
+            question.can_shrink = shortenings_left > 0 || caller == Caller::Errand;
+            let fans_out = caller.is_routed() && self.models.fans_out(&question.route);
+            let has_fallback = !fans_out && question.targets.len() > 1;
+            let asked = if fans_out {
                 // Boxed, so that other calls do not pay for its size.
                 Box::pin(self.fan_out(&mut question, preamble, conversation)).await
             } else {
@@ -89,7 +92,7 @@ impl Runtime {
                     self.count_step(caller, &reply, conversation);
                     return Ok((reply, question.route));
                 }
-                Err(Interrupt::TooLong(cause)) if may_shorten => {
+                Err(Interrupt::TooLong(cause)) if shortenings_left > 0 => {
                     let Conversation {
                         context, history, ..
                     } = conversation;
@@ -97,7 +100,11 @@ impl Runtime {
                         self.occasion(assignment, context),
                         Pressure::of_refusal(history),
                     );
-                    if !self.memories.make_room(&at, history, pressure).await? {
+                    if self.memories.make_room(&at, history, pressure).await? {
+                        shortenings_left -= 1;
+                    } else if has_fallback {
+                        shortenings_left = 0;
+                    } else {
                         return Err(Interrupt::Failed(format!(
                             "{cause}; no summary could shorten the conversation"
                         )));
@@ -105,7 +112,6 @@ impl Runtime {
                 }
                 Err(interrupt) => return Err(interrupt),
             }
-            shortenings += 1;
         }
     }
 
@@ -205,10 +211,16 @@ impl Runtime {
             self.routing.redirect(&facts, &mut route, &mut origin);
         }
         let mut targets = self.models.targets(&route);
-        if let (Some(_), Some(sampling)) = (configured, &requested.sampling) {
-            targets
-                .iter_mut()
-                .for_each(|target| target.sample_with(sampling));
+        if let (Some(role), Some(sampling)) = (configured, &requested.sampling) {
+            for target in &mut targets {
+                target.sample_with(sampling);
+                // A limit on the agent's replies is none on its summaries.
+                if caller == Caller::Errand {
+                    target.max_tokens = target
+                        .max_tokens
+                        .max(self.models.roles().resolve(role)[0].max_tokens);
+                }
+            }
         }
         if !caller.is_routed() && self.models.fans_out(&route) {
             targets.truncate(1);

@@ -63,19 +63,27 @@ impl Runtime {
                 &format!("going on without {model}: {}", explain(setback)),
             );
         }
+        answers
+            .iter()
+            .for_each(|answered| conversation.add_cost(&answered.response));
+        let (succeeded, failed) = (answers.len() as u64, setbacks.len() as u64);
+        let says_something = |Answered { reply, .. }: &Answered| {
+            !reply.calls.is_empty() || !reply.text.trim().is_empty()
+        };
+        if answers.iter().any(says_something) {
+            answers.retain(says_something);
+        }
+
+        let Conversation {
+            context, history, ..
+        } = conversation;
         let responses: Vec<_> = answers.iter().map(|answered| &answered.response).collect();
         let winner = fanout.choose(self, context, history, &responses).await?;
-        responses
-            .iter()
-            .for_each(|response| conversation.add_cost(response));
-
-        let (succeeded, failed) = (answers.len() as u64, setbacks.len() as u64);
         let Answered {
             reply,
             response,
             asked_model,
         } = answers.swap_remove(winner);
-        let context = &conversation.context;
         context.emit(Event::FanoutComplete(FanoutResult {
             id,
             succeeded,
@@ -184,6 +192,7 @@ fn give_up(context: &Context, target: &Target, deadline: Duration) -> Interrupt 
         attempt: 1,
         error: error.clone(),
         is_transient: true,
+        is_abandoned: true,
         ..LlmError::default()
     }));
     Interrupt::Failed(error)

@@ -139,7 +139,7 @@ impl Orchestrator {
             )
             .await?;
 
-        let mut subtasks = Subtask::listed_in(&reply, self.max_subtasks.as_usize());
+        let mut subtasks = Subtask::listed_in(&reply.text, self.max_subtasks.as_usize());
         if subtasks.is_empty() {
             context.host().warn(&format!(
                 "{ID}: the model's reply lists no subtasks, so the request is one"

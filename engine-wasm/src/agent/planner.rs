@@ -148,7 +148,7 @@ impl DynamicPlanner {
         let reply = runtime
             .consult(&assignment, Conversation::beside(context, request))
             .await?;
-        let proposed: Proposed = serde_json::from_str(unfenced(&reply)).unwrap_or_default();
+        let proposed: Proposed = serde_json::from_str(unfenced(&reply.text)).unwrap_or_default();
         let mut steps: Vec<_> = given(&proposed.steps)
             .take(self.max_steps.as_usize())
             .collect();

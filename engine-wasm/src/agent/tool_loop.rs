@@ -7,7 +7,7 @@ use nexus_contract::events::{Author, LlmRequest, OfferedTool};
 use super::Planner;
 use super::assignment::{Answer, Assignment, Conversation};
 use crate::context::{Context, Interrupt};
-use crate::conversation::{Message, ToolSpec};
+use crate::conversation::{Message, Reply, ToolSpec};
 use crate::gates::Gates;
 use crate::memory::Memories;
 use crate::providers::Models;
@@ -113,14 +113,14 @@ impl Runtime {
         &self,
         assignment: &Assignment<'_>,
         mut conversation: Conversation,
-    ) -> Result<String, Interrupt> {
+    ) -> Result<Reply, Interrupt> {
         let mut preamble = self.preamble(assignment, &conversation.context);
         let (reply, _) = self
             .ask(assignment, &mut preamble, &mut conversation)
             .await?;
         self.run_calls(assignment, &conversation.context, &reply, None)
             .await?;
-        Ok(reply.text)
+        Ok(reply)
     }
 
     fn preamble(&self, assignment: &Assignment, context: &Context) -> Preamble<'_> {

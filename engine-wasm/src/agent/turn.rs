@@ -202,7 +202,7 @@ impl Runtime {
                 route: route.clone(),
                 ..Assignment::new(&gate, "gate_retry", "", prompt.clone())
             };
-            let second = self.consult(&assignment, retry).await?;
+            let second = self.consult(&assignment, retry).await?.text;
             // An empty reply would satisfy any limit on length, so it only uses up a retry.
             if !second.trim().is_empty() {
                 text = second;

@@ -89,6 +89,7 @@ pub fn boot(
         sections: Vec::new(),
         wanted_roles: Vec::new(),
         optional_roles: Vec::new(),
+        wanted_models: Vec::new(),
         findings: Findings::default(),
         needs: Vec::new(),
     };

@@ -66,6 +66,18 @@ impl History {
             .sum()
     }
 
+    pub fn is_summary(&self, index: usize) -> bool {
+        index + 1 == self.summarised
+    }
+
+    /// The characters of the messages from this index on.
+    pub fn chars_from(&self, index: usize) -> u64 {
+        self.messages
+            .range(index..)
+            .map(|message| Load::of(message).size.chars)
+            .sum()
+    }
+
     /// Where the kept messages begin, or `None` if nothing new lies before them.
     pub fn split(&self, keep: Keep) -> Option<usize> {
         let (mut split, mut kept) = (self.messages.len(), Load::default());
@@ -110,7 +122,14 @@ impl History {
         if request >= split {
             self.request = request - split + self.summarised;
         }
+        let chars = self.chars_from(0);
         self.messages.extend(kept);
-        (self.after_summary, self.at_failed_summary) = (self.progress(), None);
+        (self.after_summary, self.at_failed_summary) = (
+            Progress {
+                chars,
+                ..self.progress()
+            },
+            None,
+        );
     }
 }

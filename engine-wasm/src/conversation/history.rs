@@ -18,7 +18,8 @@ pub struct History {
     pub(super) load: Load,
     /// All that were ever pushed.
     pub(super) replies: u64,
-    /// How it stood just after its last summary.
+    /// How it stood just after its last summary. The characters are those up to that summary's end,
+    /// which another could hardly shorten.
     pub after_summary: Progress,
     /// How it stood when a summary last came to nothing, unless one has been made since.
     pub at_failed_summary: Option<Progress>,
@@ -161,10 +162,6 @@ impl History {
 
     pub fn messages(&self) -> &VecDeque<Message> {
         &self.messages
-    }
-
-    pub fn request(&self) -> Option<&Message> {
-        self.messages.get(self.request)
     }
 
     pub fn count(&self) -> usize {

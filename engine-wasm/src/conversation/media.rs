@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use nexus_contract::events::{Image, Media, Pdf};
+use nexus_contract::events::{Image, Media, Pdf, split_data_url};
 
 /// As base64 this is 5 MiB, which is Anthropic's limit.
 pub const MAX_IMAGE_BYTES: u64 = 15 << 18;
@@ -78,14 +78,28 @@ pub fn image(base64: &str) -> Result<Media, String> {
     }))
 }
 
-pub fn pdf(name: &str, base64: &str) -> Result<Media, String> {
-    if !base64.starts_with("JVBERi") {
-        return Err("it is not a PDF".to_owned());
-    }
-    Ok(Media::Pdf(Pdf {
+pub fn pdf(name: &str, base64: &str) -> Media {
+    Media::Pdf(Pdf {
         name: name.to_owned(),
         url: data_url("application/pdf", base64),
-    }))
+    })
+}
+
+/// From the data of an MCP server, which may be wrapped in lines or be a whole URL. `None` if it
+/// is no image that models take.
+pub fn labelled_image(label: &str, data: &str) -> Option<Image> {
+    let base64 = split_data_url(data)
+        .map_or(data, |(_, base64)| base64)
+        .replace(['\r', '\n'], "");
+    let is_base64 = base64
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+    let kind =
+        image_type(&base64).or(Image::MEDIA_TYPES.into_iter().find(|kind| *kind == label))?;
+    (is_base64 && !base64.is_empty()).then(|| Image {
+        url: data_url(kind, &base64),
+        detail: None,
+    })
 }
 
 /// One that a harness or an MCP server sent.

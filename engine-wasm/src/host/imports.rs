@@ -129,8 +129,8 @@ impl Host for Imports {
         files::replace(edit)
     }
 
-    fn remove(&self, root: Root, name: &str) -> Result<(), FileError> {
-        files::remove(root, name)
+    fn store(&self, root: Root, name: &str, content: Option<&str>) -> Result<(), FileError> {
+        files::store(root, name, content)
     }
 
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError> {

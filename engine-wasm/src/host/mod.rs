@@ -67,7 +67,7 @@ pub trait Host {
         timeout_ms: u64,
     ) -> Result<Found, FileError>;
     fn replace(&self, edit: &Edit) -> Result<Edited, FileError>;
-    fn remove(&self, root: Root, name: &str) -> Result<(), FileError>;
+    fn store(&self, root: Root, name: &str, content: Option<&str>) -> Result<(), FileError>;
     fn write(&self, root: Root, path: &str, content: &str) -> Result<(), FileError>;
     fn entries(&self, root: Root, path: &str) -> Result<Vec<Entry>, FileError>;
 

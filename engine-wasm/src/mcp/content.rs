@@ -1,10 +1,10 @@
 //! A server's results, as a model reads them.
 
-use nexus_contract::events::{Image, Part};
+use nexus_contract::events::Part;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::conversation::ToolOutcome;
+use crate::conversation::{ToolOutcome, media};
 
 /// Of `tools/call` or of `resources/read`.
 #[derive(Default, Deserialize)]
@@ -56,14 +56,8 @@ fn unshown(kind: &str) -> Part {
     Part::Text(format!("[{kind} content, which is not shown]"))
 }
 
-fn binary(kind: &str, base64: &str) -> Part {
-    if !Image::MEDIA_TYPES.contains(&kind) {
-        return unshown(kind);
-    }
-    Part::Image(Image {
-        url: format!("data:{kind};base64,{base64}"),
-        detail: None,
-    })
+fn binary(kind: &str, data: &str) -> Part {
+    media::labelled_image(kind, data).map_or_else(|| unshown(kind), Part::Image)
 }
 
 impl Resource {

@@ -41,7 +41,14 @@ pub struct Change<'a> {
 
 impl Approval {
     fn pattern(&self) -> Result<::glob::Pattern, ::glob::PatternError> {
-        ::glob::Pattern::new(&glob::name_syntax(&self.r#match.key_glob.to_lowercase()))
+        // Spelt as keys are stored, or `user.*` would never match.
+        let is_kept = |letter: char| letter.is_ascii_alphanumeric() || "-*?[]^!".contains(letter);
+        let stored = self
+            .r#match
+            .key_glob
+            .to_lowercase()
+            .replace(|letter| !is_kept(letter), "_");
+        ::glob::Pattern::new(&glob::name_syntax(&stored))
     }
 
     pub fn verify(&self) -> Result<(), Invalid> {

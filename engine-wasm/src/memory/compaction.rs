@@ -42,8 +42,9 @@ impl Style for Narrative {
     const TASK_KIND: &str = "compaction";
 
     async fn write(&self, scribe: &Scribe<'_>) -> Result<Result<String, String>, Interrupt> {
-        let Some(summary) = scribe.ask("").await? else {
-            return Ok(Err("the model's reply was empty".to_owned()));
+        let summary = match scribe.ask("").await? {
+            Ok(summary) => summary,
+            none => return Ok(none),
         };
         let change = Change {
             plugin: scribe.id,

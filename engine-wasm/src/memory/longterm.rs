@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::approval::{Approval, Change};
 use super::notebook::{Note, Notebook, clean_key, tags_of};
 use crate::context::Context;
+use crate::conversation::excerpt;
 use crate::host::Refusal;
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
@@ -17,6 +18,7 @@ use crate::tools::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox};
 const ID: &str = "nexus.memory.longterm";
 const USUAL_FOLDER: &str = "~/.nexus/memory";
 const MAX_NOTE_BYTES: usize = 256 << 10;
+const MAX_LISTING_BYTES: usize = 16 << 10;
 const MAX_PREVIEW_BYTES: usize = 200;
 
 settings! {
@@ -66,6 +68,11 @@ impl Plugin for Longterm {
             }
             .to_owned();
             self.open(boot, "path", &shared, own.is_none())?;
+        } else if !self.path.is_empty() {
+            boot.warn(
+                "path",
+                "has no effect beside an agent_id; set `scope` to global or both",
+            );
         }
         boot.session_id.clone_into(&mut self.session_id);
         self.add_section(boot);
@@ -173,10 +180,21 @@ impl Longterm {
         } else {
             Vec::new()
         };
+        if self.auto_load {
+            for stem in self
+                .notebook
+                .stems(&**boot.host)
+                .iter()
+                .filter(|stem| notes.iter().all(|note| note.key != **stem))
+            {
+                boot.warn("", format!("passed over {stem}.md; a note is UTF-8, and its name has only a-z, 0-9, _ and -"));
+            }
+        }
         boot.emit(&Event::NotesLoaded(keys_of(&notes)));
         let listing = (!notes.is_empty()).then(|| {
-            Text::ours("You have kept these notes. Use memory_read for the whole of one.\n")
-                .then(&Text::cdata(&listing(&notes)))
+            Text::ours("You have kept these notes. Use memory_read for the whole of one.\n").then(
+                &Text::cdata(&excerpt::of(&listing(&notes), MAX_LISTING_BYTES)),
+            )
         });
         let section = listing
             .unwrap_or_default()

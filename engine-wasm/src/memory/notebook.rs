@@ -87,18 +87,24 @@ impl Notebook {
         })
     }
 
-    /// By key. A file whose name is no key is no note.
-    pub fn all(&self, host: &dyn Host) -> Vec<Note> {
+    /// The names of the Markdown files in its folders, less their ending.
+    pub fn stems(&self, host: &dyn Host) -> BTreeSet<String> {
         let folders = self
             .folders
             .iter()
             .filter_map(|folder| host.list_host_folder(folder).ok());
-        let stems = folders
+        let names = folders
             .flat_map(|folder| folder.entries)
-            .filter_map(|entry| entry.name.strip_suffix(".md").map(String::from));
-        let mut keys: BTreeSet<_> = stems
-            .filter(|stem| !stem.is_empty() && clean_key(stem) == *stem)
-            .collect();
+            .map(|entry| entry.name);
+        names
+            .filter_map(|name| name.strip_suffix(".md").map(String::from))
+            .collect()
+    }
+
+    /// By key. A file whose name is no key is no note.
+    pub fn all(&self, host: &dyn Host) -> Vec<Note> {
+        let mut keys = self.stems(host);
+        keys.retain(|stem| !stem.is_empty() && clean_key(stem) == *stem);
         keys.extend(self.unsaved.borrow().keys().cloned());
         keys.iter().filter_map(|key| self.get(host, key)).collect()
     }
@@ -112,7 +118,7 @@ impl Notebook {
         };
         let front = serde_yaml::to_string(&note).map_err(|error| error.to_string())?;
         let text = format!("---\n{front}---\n\n{}", note.content);
-        host.write(store, &format!("{}.md", note.key), &text)
+        host.store(store, &format!("{}.md", note.key), Some(&text))
             .map_err(|error| explain(error, "its folder is gone"))
     }
 
@@ -121,12 +127,13 @@ impl Notebook {
             self.unsaved.borrow_mut().insert(key.to_owned(), None);
             return Ok(());
         };
-        host.remove(store, &format!("{key}.md")).map_err(|error| {
-            explain(
-                error,
-                "it is in the shared folder, which this agent only reads",
-            )
-        })
+        host.store(store, &format!("{key}.md"), None)
+            .map_err(|error| {
+                explain(
+                    error,
+                    "it is in the shared folder, which this agent only reads",
+                )
+            })
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the two summarisers share: when a summary is due, what it replaces, and how it is asked for.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use nexus_contract::events::{Compacted, CompactionReason, CompactionTrigger, Event};
 
 use super::transcript::Transcript;
 use super::{Memory, Occasion, Pressure};
 use crate::context::Interrupt;
-use crate::conversation::{History, Keep, Progress, excerpt};
+use crate::conversation::{History, Keep, Progress, Reply, excerpt};
 use crate::plugin::{Boot, Errand, Invalid};
 use crate::text::Text;
 
@@ -16,6 +18,7 @@ const HEADING: &str = "## Prior Context\nA summary of the earlier messages. It m
 const MAX_HALVINGS: u32 = 4;
 const MIN_TRANSCRIPT_BYTES: u64 = 8192;
 const MIN_SUMMARY_BYTES: u64 = 512;
+const MIN_WORDS: usize = 50;
 
 keywords! { pub enum Strategy { MessageCount, TokenEstimate, TurnCount } }
 
@@ -99,11 +102,32 @@ pub struct Scribe<'a> {
     role: &'a str,
     prompt: &'a Text,
     max_bytes: usize,
+    is_pressed: bool,
 }
 
 impl Scribe<'_> {
-    /// `remark` follows the transcript. A blank reply is `None`.
-    pub async fn ask(&self, remark: &str) -> Result<Option<String>, Interrupt> {
+    /// `remark` follows the transcript. `Err` inside says why the reply is of no use.
+    pub async fn ask(&self, remark: &str) -> Result<Result<String, String>, Interrupt> {
+        let mut reply = self.send(remark).await?;
+        if reply.cut_off {
+            let words = (reply.text.split_whitespace().count() / 2).max(MIN_WORDS);
+            reply = self
+                .send(&format!(
+                    "{remark} There is little room, so use at most {words} words."
+                ))
+                .await?;
+        }
+        Ok(match reply.text.trim() {
+            "" => Err("the model's reply was empty".to_owned()),
+            // Under pressure, a part of a summary beats the end of the run.
+            _ if reply.cut_off && !self.is_pressed => {
+                Err("the token limit cut it off twice; raise its role's max_tokens".to_owned())
+            }
+            summary => Ok(summary.to_owned()),
+        })
+    }
+
+    async fn send(&self, remark: &str) -> Result<Reply, Interrupt> {
         let (mut max_bytes, mut halvings) = (self.max_bytes, 0);
         loop {
             let transcript = self.transcript.within(max_bytes);
@@ -114,7 +138,7 @@ impl Scribe<'_> {
                 prompt: self.prompt.clone(),
                 // All as given, so that the journal holds it once.
                 request: Text::given(format!(
-                    "<conversation>\n{transcript}\n</conversation>\n\nSummarise the conversation above. Do not continue it.{remark}"
+                    "<conversation>\n{transcript}</conversation>\n\nSummarise the conversation above. Do not continue it.{remark}"
                 )),
             };
             match self.at.aide.run_errand(self.at.context, errand).await {
@@ -123,7 +147,7 @@ impl Scribe<'_> {
                         (max_bytes.min(self.transcript.bytes()) / 2, halvings + 1);
                 }
                 Err(Interrupt::TooLong(cause)) => return Err(Interrupt::Failed(cause)),
-                reply => return Ok(Some(reply?.trim().to_owned()).filter(|text| !text.is_empty())),
+                reply => return reply,
             }
         }
     }
@@ -185,7 +209,18 @@ impl<S: Style> Summariser<S> {
                 reason: pressure.map_or(CompactionReason::Threshold, |pressure| pressure.reason),
                 message_count: prev_count,
             }));
-        let room = pressure.map_or(u64::MAX, |pressure| pressure.room);
+        let (for_transcript, for_summary) = match pressure {
+            None => (u64::MAX, u64::MAX),
+            // The gate says what the window holds, and a server may not.
+            Some(Pressure {
+                reason: CompactionReason::ContextWindowGate,
+                room,
+            }) => (
+                room,
+                room.saturating_sub(history.chars_from(split) + 2 * HEADING.len() as u64),
+            ),
+            Some(Pressure { room, .. }) => (u64::MAX, room),
+        };
         let bytes = |room: u64| usize::try_from(room).unwrap_or(usize::MAX);
         let scribe = Scribe {
             at,
@@ -199,7 +234,8 @@ impl<S: Style> Summariser<S> {
                 role => role,
             },
             prompt: &self.prompt,
-            max_bytes: bytes(room.max(MIN_TRANSCRIPT_BYTES)),
+            max_bytes: bytes(for_transcript.max(MIN_TRANSCRIPT_BYTES)),
+            is_pressed: pressure.is_some(),
         };
         let written = match self.style.write(&scribe).await {
             // The step can do without it, and loses nothing by that.
@@ -208,7 +244,13 @@ impl<S: Style> Summariser<S> {
         };
         match written {
             Ok(summary) => {
-                let summary = excerpt::of(&summary, bytes((room / 4).max(MIN_SUMMARY_BYTES)));
+                let summary = excerpt::of(&summary, bytes(for_summary.max(MIN_SUMMARY_BYTES)));
+                if matches!(summary, Cow::Owned(_)) {
+                    at.context.notice(
+                        &self.id,
+                        "the summary is too long for the window, and loses its middle",
+                    );
+                }
                 history.fold(split, Text::ours(HEADING).then(&Text::cdata(&summary)));
                 at.context.emit(Event::Compacted(Compacted {
                     message_count: history.count() as u64,

@@ -54,8 +54,9 @@ impl Style for ByTopic {
     const TASK_KIND: &str = "summarise";
 
     async fn write(&self, scribe: &Scribe<'_>) -> Result<Result<String, String>, Interrupt> {
-        let Some(mut summary) = scribe.ask("").await? else {
-            return Ok(Err("the model's reply was empty".to_owned()));
+        let mut summary = match scribe.ask("").await? {
+            Ok(summary) => summary,
+            none => return Ok(none),
         };
         let (kept, mut missing) = (kinds_in(&summary), self.required.clone());
         missing.retain(|kind| !kept.contains(kind));

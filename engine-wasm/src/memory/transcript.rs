@@ -7,6 +7,7 @@ use crate::text::Text;
 
 /// An entry that is cut shorter than this says nothing.
 const MIN_ENTRY_BYTES: usize = 200;
+const SUMMARY_TAG: &str = "earlier_summary";
 
 struct Entry {
     tag: &'static str,
@@ -14,7 +15,11 @@ struct Entry {
     text: String,
 }
 
-pub struct Transcript(Vec<Entry>);
+pub struct Transcript {
+    entries: Vec<Entry>,
+    /// The size of the earlier summary among them, if there is one.
+    summary_bytes: usize,
+}
 
 impl Transcript {
     pub fn of(history: &History, split: usize) -> Self {
@@ -26,8 +31,13 @@ impl Transcript {
                 text: text.to_owned(),
             });
         };
-        for message in history.messages().range(..split) {
+        let mut summary_bytes = 0;
+        for (index, message) in history.messages().range(..split).enumerate() {
             match message {
+                Message::User(text) if history.is_summary(index) => {
+                    summary_bytes = text.as_str().len();
+                    add(SUMMARY_TAG, None, text.as_str());
+                }
                 Message::User(text) => add("user", None, text.as_str()),
                 Message::Illustrated(parts) => add("user", None, &Part::text_of(parts)),
                 Message::Assistant(reply, outcomes) => {
@@ -41,26 +51,53 @@ impl Transcript {
                 }
             }
         }
-        Self(entries)
+        Self {
+            entries,
+            summary_bytes,
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|entry| entry.text.len()).sum()
+        self.entries.iter().map(|entry| entry.text.len()).sum()
     }
 
-    /// The longest entries lose their middles first. No text can pose as another entry.
+    /// The longest entries lose their middles first, and the earlier summary last, since it stands
+    /// for the most. No text can pose as another entry.
     pub fn within(&self, max_bytes: usize) -> String {
-        let lengths: Vec<_> = self.0.iter().map(|entry| entry.text.len()).collect();
-        let share = excerpt::fair_share(&lengths, max_bytes);
-        let elements = self.0.iter().map(|Entry { tag, tool, text }| {
-            let attributes = Vec::from_iter(tool.as_deref().map(|tool| ("tool", tool)));
-            let text = excerpt::of(text, share.max(MIN_ENTRY_BYTES));
-            Text::element(tag, &attributes, &Text::cdata(&text))
-                .into_parts()
-                .0
-        });
-        let whole = Vec::from_iter(elements).join("\n");
+        let summary_room = self.summary_bytes.min(max_bytes / 4 * 3);
+        let room = max_bytes - summary_room;
+        let is_plain = |entry: &&Entry| entry.tag != SUMMARY_TAG;
+        let lengths = self
+            .entries
+            .iter()
+            .filter(is_plain)
+            .map(|entry| entry.text.len());
+        let share = excerpt::fair_share(&Vec::from_iter(lengths), room).max(MIN_ENTRY_BYTES);
+        let spell = |entries: &[Entry]| {
+            let elements = entries.iter().map(|Entry { tag, tool, text }| {
+                let attributes = Vec::from_iter(tool.as_deref().map(|tool| ("tool", tool)));
+                let text = excerpt::of(
+                    text,
+                    if *tag == SUMMARY_TAG {
+                        summary_room
+                    } else {
+                        share
+                    },
+                );
+                Text::element(tag, &attributes, &Text::cdata(&text))
+                    .into_parts()
+                    .0
+                    + "\n"
+            });
+            String::from_iter(elements)
+        };
+        let newer = self
+            .entries
+            .iter()
+            .position(|entry| entry.tag == SUMMARY_TAG)
+            .map_or(0, |at| at + 1);
+        let (older, newer) = self.entries.split_at(newer);
         // The tags of very many short entries can outweigh their texts.
-        excerpt::of(&whole, max_bytes.saturating_add(max_bytes / 4)).into_owned()
+        spell(older) + &excerpt::of(&spell(newer), room.saturating_add(room / 4))
     }
 }

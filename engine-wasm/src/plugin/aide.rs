@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use nexus_contract::events::Halted;
 
 use crate::context::{Context, Interrupt};
-use crate::conversation::{Route, ToolOutcome};
+use crate::conversation::{Reply, Route, ToolOutcome};
 use crate::text::Text;
 
 /// One question, with no tools. It passes the gates, and is neither routed nor fanned out.
@@ -68,10 +68,11 @@ impl Report {
 
 #[async_trait(?Send)]
 pub trait Aide {
+    fn has_tool(&self, name: &str) -> bool;
     fn defines_role(&self, role: &str) -> bool;
     /// Whether a call under this role could go out.
     fn verify_role(&self, role: &str) -> Result<(), String>;
-    async fn run_errand(&self, context: &Context, errand: Errand<'_>) -> Result<String, Interrupt>;
+    async fn run_errand(&self, context: &Context, errand: Errand<'_>) -> Result<Reply, Interrupt>;
     /// The subagent has the cutoff and the leash of `parent`.
     async fn commission(
         &self,

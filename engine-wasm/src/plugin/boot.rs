@@ -46,6 +46,8 @@ pub struct Boot<'a> {
     pub wanted_roles: Vec<(String, Option<String>)>,
     /// Those that it will ask for only if the config defines them.
     pub optional_roles: Vec<&'static str>,
+    /// The models that it may ask for by their own names.
+    pub wanted_models: Vec<String>,
     pub findings: Findings,
     pub needs: Vec<Need>,
 }

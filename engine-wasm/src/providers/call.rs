@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError, LlmResponse, Origin, Usage};
+use nexus_contract::events::{Event, LlmError, LlmResponse, Media, Origin, Usage};
 
 use super::advice;
 use super::apis::{self, Request};
@@ -164,6 +164,14 @@ impl<'a> Call<'a> {
             let fault = Fault::transient("HTTP 200 held no text, no call and no reason for that");
             return Err(fault.billed(leg.usage));
         }
+        if leg.finish_reason == "model_context_window_exceeded" && self.prompt.can_shrink {
+            let cause = "the reply ran into the end of the context window";
+            return Err(Fault {
+                particulars: cause.to_owned(),
+                ..Fault::permanent(cause)
+            }
+            .billed(leg.usage));
+        }
         Ok(leg)
     }
 
@@ -276,7 +284,8 @@ impl<'a> Call<'a> {
     /// Returns once the next attempt is due.
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
-        if lessons::is_too_long(&fault) {
+        let is_cured = self.withhold_media(&fault);
+        if !is_cured && lessons::is_too_long(&fault) {
             let advice = if self.prompt.can_shrink {
                 ""
             } else {
@@ -284,7 +293,7 @@ impl<'a> Call<'a> {
             };
             return Err(self.give_up(fault.for_good(), advice));
         }
-        let wait = if self.withhold_media(&fault) || self.learn(&fault, sent) {
+        let wait = if is_cured || self.learn(&fault, sent) {
             Some(0)
         } else {
             self.retries += 1;
@@ -308,25 +317,27 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Says whether there was any to leave out. The newest is the likeliest cause, and the rest go
-    /// only if the refusal stands.
+    /// Says whether there was any to leave out.
     fn withhold_media(&mut self, fault: &Fault) -> bool {
         let author = self.author(self.profile.api);
-        let by_step = self.prompt.messages.iter().rev().map(|message| {
+        let mut by_step = self.prompt.messages.iter().rev().map(|message| {
             let attachments = message.outcomes().iter().flat_map(|it| &it.attachments);
             Vec::from_iter(attachments.filter(|it| it.refusal_by(&author).is_none()))
         });
-        let steps = if self.has_withheld_media {
-            usize::MAX
+        let suspects = if lessons::is_too_long(fault) {
+            // An image takes few tokens, and a document any number. Older ones have fitted before.
+            let mut unseen = by_step.next().unwrap_or_default();
+            unseen.retain(|it| fault.status == Some(413) || matches!(it.media, Media::Pdf(_)));
+            unseen
+        } else if !lessons::refuses_media(fault) {
+            Vec::new()
+        } else if self.has_withheld_media {
+            by_step.flatten().collect()
         } else {
-            1
+            // The newest are the likeliest cause, so the rest go only if the refusal stands.
+            by_step.find(|shown| !shown.is_empty()).unwrap_or_default()
         };
-        let suspects: Vec<_> = by_step
-            .filter(|shown| !shown.is_empty())
-            .take(steps)
-            .flatten()
-            .collect();
-        if suspects.is_empty() || !lessons::refuses_media(fault) {
+        if suspects.is_empty() {
             return false;
         }
         suspects
@@ -411,6 +422,7 @@ impl<'a> Call<'a> {
             error: fault.message,
             retry_in_ms,
             usage: fault.usage,
+            is_abandoned: false,
         }));
     }
 }

@@ -1,6 +1,8 @@
 //! What a server's refusal says about how to ask it. Servers explain themselves only in prose, so
 //! a lesson is a guess: it is tried once, and kept only if the call then succeeds.
 
+use nexus_contract::events::means_too_long;
+
 use super::apis::REPLY_SCHEMA;
 use super::effort::Effort;
 use super::families::Profile;
@@ -50,20 +52,6 @@ const SIGNS_OF_STALE_THINKING: [&str; 5] = [
     "'rs_",
 ];
 
-const SIGNS_OF_LENGTH: [&str; 12] = [
-    "context_length_exceeded",
-    "context length",
-    "context limit",
-    "context size",
-    "context window",
-    "exceed_context_size",
-    "exceeds the maximum number of tokens",
-    "input is too long",
-    "input tokens exceed",
-    "maximum model length",
-    "maximum prompt length",
-    "prompt is too long",
-];
 const SIGNS_OF_MEDIA: [&str; 9] = [
     "document",
     "file_data",
@@ -78,10 +66,9 @@ const SIGNS_OF_MEDIA: [&str; 9] = [
 
 /// Whether the request does not fit the model's window, or its server's limit on a body.
 pub fn is_too_long(fault: &Fault) -> bool {
-    let text = fault.particulars.to_ascii_lowercase();
     match fault.status {
         Some(413) => true,
-        None | Some(400 | 422 | 500) => SIGNS_OF_LENGTH.iter().any(|sign| text.contains(sign)),
+        None | Some(400 | 422 | 500) => means_too_long(&fault.particulars),
         Some(_) => false,
     }
 }
@@ -100,10 +87,9 @@ pub fn refuses_media(fault: &Fault) -> bool {
                 .is_some_and(|rest| matches!(rest, "" | "s") || rest.starts_with('_'))
         })
     };
-    is_refusal
-        && text
-            .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-            .any(is_sign)
+    let mut words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    // A server that takes only text may know of no parts at all.
+    is_refusal && (words.any(is_sign) || text.contains("content") && text.contains(" string"))
 }
 
 /// A refused request, in the server's words.

@@ -61,7 +61,7 @@ impl Models {
             );
         }
         if models.roles.requested.names_model {
-            models.drop_idle_providers()?;
+            models.drop_idle_providers(&boot.wanted_models)?;
         }
         models
             .providers
@@ -94,8 +94,22 @@ impl Models {
     }
 
     /// One that no role in use names would only ask for a key.
-    fn drop_idle_providers(&mut self) -> Result<(), String> {
-        let targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
+    fn drop_idle_providers(&mut self, wanted_models: &[String]) -> Result<(), String> {
+        let named = wanted_models.iter().filter(|model| !model.is_empty());
+        let named = named.flat_map(|model| {
+            self.targets(&Route {
+                model: Some(model.clone()),
+                ..Route::default()
+            })
+            .into_iter()
+            .take(1)
+        });
+        let named = named.filter(|target| self.provider_for(target).is_ok());
+        let targets = self
+            .wanted_roles
+            .iter()
+            .flat_map(|role| self.reach(role))
+            .chain(named);
         let in_use =
             targets.map(|target| Ok(self.providers[self.provider_for(&target)?].id.clone()));
         let in_use: Vec<_> = in_use.collect::<Result<_, String>>()?;

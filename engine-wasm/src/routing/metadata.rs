@@ -7,7 +7,17 @@ use serde_json::{Map, Value};
 use super::{Decision, Facts, Router, Routing};
 use crate::plugin::{Boot, Invalid, Plugin};
 
-const COMPARISONS: [(&str, fn(Ordering) -> bool); 5] = [
+const TASK_KINDS: [&str; 8] = [
+    "react_main",
+    "plan",
+    "planexec_step",
+    "planexec_synthesize",
+    "orchestrator_decompose",
+    "orchestrator_synthesize",
+    "subagent",
+    "delegate",
+];
+const COMPARISONS: [(&str, Comparison); 5] = [
     ("lt", Ordering::is_lt),
     ("lte", Ordering::is_le),
     ("gt", Ordering::is_gt),
@@ -41,11 +51,12 @@ settings! {
     }
 }
 
+type Comparison = fn(Ordering) -> bool;
 type Fact = fn(&Facts) -> String;
 
 enum Test {
     Is(String),
-    Compares(fn(Ordering) -> bool, f64),
+    Compares(Comparison, f64),
 }
 
 impl Plugin for MetadataRouter {
@@ -68,6 +79,15 @@ impl Plugin for MetadataRouter {
             }
             for (name, expected) in &rule.r#match {
                 let key = format!("{key}.match.{name}");
+                if name == "metadata.task_kind" && !TASK_KINDS.iter().any(|kind| expected == kind) {
+                    boot.warn(
+                        &key,
+                        format!(
+                            "no routed call is of this kind; use one of {}",
+                            TASK_KINDS.join(", ")
+                        ),
+                    );
+                }
                 rule.conditions.push((
                     fact(boot, &key, name)?,
                     Test::of(expected).map_err(|cause| Invalid::new(&key, cause))?,
@@ -76,10 +96,12 @@ impl Plugin for MetadataRouter {
             if rule.name.is_empty() {
                 rule.name = format!("rule#{index}");
             }
+            boot.wanted_models.push(rule.r#use.clone());
             if !rule.role.is_empty() {
                 boot.want_role(&format!("{key}.role"), &rule.role);
             }
         }
+        boot.wanted_models.push(self.default_model.clone());
         if !self.default_role.is_empty() {
             boot.want_role("default_role", &self.default_role);
         }

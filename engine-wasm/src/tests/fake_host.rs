@@ -189,7 +189,7 @@ impl Host for FakeHost {
         Err(FileError::NotFound)
     }
 
-    fn remove(&self, _: Root, _: &str) -> Result<(), FileError> {
+    fn store(&self, _: Root, _: &str, _: Option<&str>) -> Result<(), FileError> {
         Err(FileError::NotFound)
     }
 

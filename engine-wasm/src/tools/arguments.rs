@@ -34,6 +34,18 @@ impl Arguments {
         T::deserialize(&self.0).map_err(|error| format!("the arguments do not fit: {error}"))
     }
 
+    /// Go Nexus's tools pass over an unknown argument. With one of these, the call would then do
+    /// something other than was meant.
+    pub fn refuse(&self, names: &[&str], advice: &str) -> Result<(), String> {
+        match names
+            .iter()
+            .find(|name| self.0.get(**name).is_some_and(|value| *value != false))
+        {
+            Some(name) => Err(format!("this tool has no `{name}` argument; {advice}")),
+            None => Ok(()),
+        }
+    }
+
     /// A string that is not empty.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.as_str().filter(|text| !text.is_empty())

@@ -88,6 +88,7 @@ impl Plugin for Delegate {
         } in &self.postures
         {
             boot.want_role("", &model.model_role);
+            boot.wanted_models.push(model.model.clone());
             about = about
                 .then_ours("\n- ")
                 .then_given(name)
@@ -134,6 +135,10 @@ impl Delegate {
             .iter()
             .find(|it| it.name == asked.posture)
             .ok_or_else(|| {
+                if self.postures.is_empty() {
+                    return "posture: not found; there are none, so do the task yourself"
+                        .to_owned();
+                }
                 let hint = config::suggestion(
                     &asked.posture,
                     self.postures.iter().map(|it| it.name.as_str()),
@@ -163,6 +168,7 @@ impl Delegate {
             Some(earlier) => DelegateResult {
                 status: DelegateStatus::CacheHit,
                 result: earlier.result,
+                error: earlier.error,
                 ..DelegateResult::default()
             },
             None => match job.run(call, posture, until).await {
@@ -269,6 +275,15 @@ impl Job {
             model,
         ) = (&self.asked, &posture.model);
         let tools = posture.allowed_tools.as_slice();
+        for unknown in tools.iter().filter(|tool| !call.aide.has_tool(tool)) {
+            call.context.notice(
+                ID,
+                &format!(
+                    "the posture {} allows `{unknown}`, which is no tool of this run",
+                    posture.name
+                ),
+            );
+        }
         let commission = Commission {
             source: ID,
             task_kind: "delegate",

@@ -9,6 +9,8 @@ use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_LINES: u64 = 2000;
+/// The shell gives the lines of so many matches.
+const MAX_LISTED: u64 = 20;
 const MAX_QUOTED_LINES: usize = 30;
 const MAX_QUOTED_BYTES: u64 = 4096;
 /// For what a result says after its lines.
@@ -118,10 +120,17 @@ fn edit(call: &Invocation) -> Result<Text, String> {
         .tree
         .replace(&path, &old_text, &new_text, replace_all)?
     {
-        (Edited::Replaced(matches), remark) => Ok(Text::ours(format!(
-            "Edited {path}{remark}: replaced {}",
-            places(&matches)
-        ))),
+        (Edited::Replaced(matches), remark) => {
+            let caution = if matches.is_utf8 {
+                ""
+            } else {
+                ". The file is not UTF-8, and the new text is; check the result"
+            };
+            Ok(Text::ours(format!(
+                "Edited {path}{remark}: replaced {}{caution}",
+                places(&matches)
+            )))
+        }
         (Edited::Ambiguous(matches), _) => Err(format!(
             "old_text has {} in {path}, so nothing was changed; add the lines around the one you mean, or set replace_all",
             places(&matches)
@@ -130,16 +139,13 @@ fn edit(call: &Invocation) -> Result<Text, String> {
     }
 }
 
-fn places(Matches { count, lines }: &Matches) -> String {
+fn places(Matches { count, lines, .. }: &Matches) -> String {
     let listed: Vec<_> = lines.iter().map(u64::to_string).collect();
-    let more = if *count > lines.len() as u64 {
-        ", …"
-    } else {
-        ""
-    };
+    let (listed, plural) = (listed.join(", "), if lines.len() > 1 { "s" } else { "" });
     match count {
-        1 => format!("1 match (line {})", listed.concat()),
-        _ => format!("{count} matches (lines {}{more})", listed.join(", ")),
+        1 => format!("1 match (line {listed})"),
+        2..=MAX_LISTED => format!("{count} matches (line{plural} {listed})"),
+        _ => format!("{count} matches (the first on line{plural} {listed})"),
     }
 }
 
@@ -158,15 +164,19 @@ fn explain_miss(
         message += " Leave out the line numbers, and the tab after each.";
     }
     if !is_utf8 {
-        message +=
-            " The file is not UTF-8, so only its ASCII parts can match, and none if it is UTF-16.";
+        message += " The file is not UTF-8, so only its ASCII parts can match.";
     }
     let count = old_text.lines().count().min(MAX_QUOTED_LINES) as u64;
     let likest = line.and_then(|first| {
         let lines = tree.with_file(path, |host, root, path| {
             host.read_lines(root, path, first, count, MAX_QUOTED_BYTES)
         });
-        Some(numbered(first, &lines.ok()?.shown).collect::<String>())
+        let shown = lines.ok()?.shown;
+        let bare = |text: &str| text.replace(char::is_whitespace, "");
+        if bare(&shown.concat()).contains(&bare(old_text)) {
+            message += " Only its white space differs: look for tabs, and for trailing or no-break spaces.";
+        }
+        Some(numbered(first, &shown).collect::<String>())
     });
     match likest {
         Some(lines) => format!(

@@ -5,13 +5,13 @@ use nexus_contract::json;
 use serde::Serialize;
 
 use super::tree::{Layers, Tree};
-use super::{Action, Arguments, Parameter, Tool, ToolKind, Toolbox, listing};
-use crate::conversation::{ToolOutcome, media};
-use crate::host::WORKSPACE;
+use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, listing};
+use crate::conversation::{ToolOutcome, excerpt, media};
+use crate::host::{FileError, Host, Root, WORKSPACE};
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
-type Run = fn(Tree, &Arguments) -> Result<ToolOutcome, String>;
+type Run = fn(&Invocation) -> Result<ToolOutcome, String>;
 
 const DEFAULT_READ_BYTES: f64 = 4096.0;
 pub const NOT_UTF8: &str = "the file is not UTF-8, so its text may be shown wrongly; to write that text back would change its bytes";
@@ -71,8 +71,8 @@ impl Plugin for FileTools {
                     &Text::ours(description),
                     parameters,
                     async move |call| {
-                        run(Tree::new(call.context.host(), layers), call.arguments)
-                            .map(Action::Done)
+                        let tree = Tree::new(call.context.host(), layers);
+                        run(&Invocation { tree, ..*call }).map(Action::Done)
                     },
                 ));
             }
@@ -119,7 +119,7 @@ impl Plugin for FileTools {
             "read_document",
             "Look at the pages of a PDF file of up to 12 MiB.",
             vec![path()],
-            |tree, arguments| document(tree, arguments.required("path")?),
+            |call| document(call.tree, call.arguments.required("path")?),
         );
         let pattern = Parameter::optional(
             "pattern",
@@ -137,10 +137,17 @@ impl Plugin for FileTools {
     }
 }
 
-fn read(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+fn read(
+    &Invocation {
+        tree,
+        arguments,
+        max_result_bytes,
+        ..
+    }: &Invocation,
+) -> Result<ToolOutcome, String> {
     #[derive(Serialize)]
-    struct Excerpt {
-        content: String,
+    struct Excerpt<'a> {
+        content: &'a str,
         bytes_read: u64,
         offset: u64,
         total_size: u64,
@@ -148,6 +155,10 @@ fn read(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
         warning: Option<&'static str>,
     }
 
+    arguments.refuse(
+        &["start_line", "end_line", "line_count", "limit"],
+        "it reads bytes, by `offset` and `length`",
+    )?;
     let path = arguments.required("path")?;
     let (offset, length) = match (
         arguments.number("offset").unwrap_or(0.0),
@@ -158,16 +169,33 @@ fn read(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
         (offset, length) => (offset as u64, length as u64),
     };
     let chunk = tree.read(path, offset, length)?;
-    Ok(given(json::to_text(&Excerpt {
-        content: chunk.text,
-        bytes_read: chunk.bytes,
-        offset,
-        total_size: chunk.file_size,
-        warning: (!chunk.is_utf8).then_some(NOT_UTF8),
-    })))
+    // The content loses its middle, and not the JSON. Escapes lengthen it by an unknown amount.
+    let mut room = max_result_bytes;
+    loop {
+        let text = json::to_text(&Excerpt {
+            content: &excerpt::of(&chunk.text, room),
+            bytes_read: chunk.bytes,
+            offset,
+            total_size: chunk.file_size,
+            warning: (!chunk.is_utf8).then_some(NOT_UTF8),
+        });
+        if text.len() <= max_result_bytes {
+            return Ok(given(text));
+        }
+        let shrink = max_result_bytes as f64 / text.len() as f64 * 0.99;
+        room = (room.min(chunk.text.len()) as f64 * shrink) as usize;
+    }
 }
 
-fn write(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+fn write(
+    &Invocation {
+        tree, arguments, ..
+    }: &Invocation,
+) -> Result<ToolOutcome, String> {
+    arguments.refuse(
+        &["append", "mode"],
+        "it replaces the whole file, so nothing was written",
+    )?;
     let path = arguments.required("path")?;
     let content = arguments
         .0
@@ -182,7 +210,11 @@ fn write(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     ))))
 }
 
-fn size(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+fn size(
+    &Invocation {
+        tree, arguments, ..
+    }: &Invocation,
+) -> Result<ToolOutcome, String> {
     Ok(given(
         tree.read(arguments.required("path")?, 0, 0)?
             .file_size
@@ -190,7 +222,12 @@ fn size(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     ))
 }
 
-fn list(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+fn list(
+    &Invocation {
+        tree, arguments, ..
+    }: &Invocation,
+) -> Result<ToolOutcome, String> {
+    arguments.refuse(&["glob", "recursive"], "use `pattern`, such as **/*.c")?;
     let path = arguments.text("path").unwrap_or(".");
     let lines = match arguments.text("pattern") {
         Some(pattern) => listing::matching(tree, path, pattern)?,
@@ -208,7 +245,11 @@ fn list(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
     Ok(given(lines.join("\n")))
 }
 
-fn image(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
+fn image(
+    &Invocation {
+        tree, arguments, ..
+    }: &Invocation,
+) -> Result<ToolOutcome, String> {
     show(
         tree,
         arguments.required("path")?,
@@ -218,10 +259,19 @@ fn image(tree: Tree, arguments: &Arguments) -> Result<ToolOutcome, String> {
 }
 
 pub fn document(tree: Tree, path: &str) -> Result<ToolOutcome, String> {
+    tree.with_file(path, require_pdf)?;
     let name = path.rsplit('/').next().unwrap_or(path);
     show(tree, path, media::MAX_PDF_BYTES, |base64| {
-        media::pdf(name, base64)
+        Ok(media::pdf(name, base64))
     })
+}
+
+pub fn require_pdf(host: &dyn Host, root: Root, path: &str) -> Result<(), FileError> {
+    // It may say so anywhere in its first 1024 bytes.
+    let is_pdf = host.read(root, path, 0, 1024)?.text.contains("%PDF-");
+    is_pdf
+        .then_some(())
+        .ok_or_else(|| FileError::Other("it is not a PDF".to_owned()))
 }
 
 fn show(

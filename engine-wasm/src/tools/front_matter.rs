@@ -12,12 +12,20 @@ impl<'a> FrontMatter<'a> {
     /// A file with none is all body.
     pub fn of(text: &'a str) -> Self {
         let is_fence = |line: &str| line.trim_end() == "---";
-        let (opening, rest) = text.trim_start().split_once('\n').unwrap_or_default();
+        // A licence often stands above it.
+        let after_comment = text
+            .trim_start()
+            .strip_prefix("<!--")
+            .and_then(|rest| rest.split_once("-->"));
+        let start = after_comment.map_or(text, |(_, rest)| rest).trim_start();
+        let (opening, rest) = start.split_once('\n').unwrap_or_default();
         let inside = rest
             .split_inclusive('\n')
             .take_while(|line| !is_fence(line));
         let (block, after) = rest.split_at(inside.map(str::len).sum());
-        if !is_fence(opening) || after.is_empty() {
+        // Text between two rules has no key.
+        let is_prose = !block.trim().is_empty() && !block.contains(':');
+        if !is_fence(opening) || after.is_empty() || is_prose {
             return Self {
                 block: "",
                 body: text,
@@ -27,6 +35,12 @@ impl<'a> FrontMatter<'a> {
             block,
             body: after.split_once('\n').unwrap_or_default().1,
         }
+    }
+
+    pub fn is_unclosed(&self) -> bool {
+        self.body.trim_start().starts_with("---")
+            && self.body.matches("---").count() == 1
+            && self.block.is_empty()
     }
 
     /// What follows `key:`, with the lines that continue it.
@@ -41,7 +55,11 @@ impl<'a> FrontMatter<'a> {
             .map(|line| line.strip_prefix(margin).unwrap_or(line));
         let opening = lines.find_map(|line| {
             let (name, value) = line.split_once(':')?;
-            (name.trim_end().trim_matches(['"', '\'']) == key).then_some(value)
+            (name
+                .trim_end()
+                .trim_matches(['"', '\''])
+                .eq_ignore_ascii_case(key))
+            .then_some(value)
         })?;
         let more = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '\t', '-']));
         Some(
@@ -60,8 +78,17 @@ impl<'a> FrontMatter<'a> {
 
     /// A value that is no YAML string means what it says. `None` if it is blank.
     pub fn text(&self, key: &str) -> Option<String> {
-        let as_written = || Some(Vec::from_iter(self.spelling(key)?.split_whitespace()).join(" "));
-        let text = self.value::<String>(key).or_else(as_written)?;
+        let spelling = self.spelling(key)?;
+        let words: Vec<_> = spelling.split_whitespace().collect();
+        // To YAML, `issue #12` ends in a comment.
+        let is_cut = !words.first()?.starts_with(['"', '\'', '|', '>'])
+            && words
+                .iter()
+                .any(|word| word.len() > 1 && word.starts_with('#'));
+        let text = self
+            .value::<String>(key)
+            .filter(|_| !is_cut)
+            .unwrap_or_else(|| words.join(" "));
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 }
@@ -80,9 +107,11 @@ mod tests {
             ("'It''s: jars'", "It's: jars"),
             (">\n  Count\n  jars", "Count jars"),
             ("2048", "2048"),
+            ("Fix issue #12", "Fix issue #12"),
+            ("Count # later", "Count"),
         ] {
             let text = format!(
-                "\n--- \nhint: [a] [b]\ndescription: {spelling}\nname: x\n---\nBody\n---\n"
+                "<!-- MIT -->\n--- \nhint: [a] [b]\nDescription: {spelling}\nname: x\n---\nBody\n---\n"
             );
             let front = FrontMatter::of(&text);
             assert_eq!(

@@ -1,5 +1,7 @@
 //! The `read_pdf` tool. Its programs run as commands, and so are confined like any other.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nexus_contract::duration;
@@ -14,8 +16,6 @@ use crate::text::Text;
 
 const ID: &str = "nexus.tool.pdf";
 const INFO_TIMEOUT: Duration = Duration::from_secs(5);
-/// A PDF says that it is one within so many bytes.
-const HEADER_BYTES: u64 = 1024;
 /// As a shell has it.
 const NO_SUCH_PROGRAM: i32 = 127;
 
@@ -31,8 +31,11 @@ settings! {
         timeout: Span = Span::seconds(30),
         /// Also writes the whole text to a file in the workspace.
         save_to_session: bool,
-        /// That file's name. The PDF's own, ending in `.txt`, if unset.
+        /// That file's name. If unset, the PDF's own ending in `.txt`, with a number if the workspace has such a file.
         save_file_name: String,
+        #[serde(skip)]
+        /// The file that each PDF was saved as.
+        saved: RefCell<BTreeMap<String, String>>,
     }
 }
 
@@ -102,7 +105,15 @@ impl Plugin for PdfTool {
                 let wanted: Wanted = call.arguments.read()?;
                 match wanted.mode.unwrap_or(self.default_mode) {
                     Mode::Text => self.extract(call, &wanted).await,
-                    Mode::Document => files::document(call.tree, &wanted.path).map(Action::Done),
+                    Mode::Document => {
+                        let mut shown = files::document(call.tree, &wanted.path)?;
+                        if wanted.first_page > 0 || wanted.last_page > 0 {
+                            shown.output = shown
+                                .output
+                                .then_ours(", whole: only the mode text takes pages");
+                        }
+                        Ok(Action::Done(shown))
+                    }
                 }
             },
         ));
@@ -111,6 +122,25 @@ impl Plugin for PdfTool {
 }
 
 impl PdfTool {
+    fn name_to_save(&self, call: &Invocation, path: &str) -> String {
+        if !self.save_file_name.is_empty() {
+            return self.save_file_name.clone();
+        }
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+        let is_taken = |name: &String| call.context.host().read(WORKSPACE, name, 0, 0).is_ok();
+        let free_name = || {
+            let mut names = std::iter::once(format!("{stem}.txt"))
+                .chain((2..).map(|number| format!("{stem}-{number}.txt")));
+            names.find(|name| !is_taken(name)).unwrap_or_default()
+        };
+        self.saved
+            .borrow_mut()
+            .entry(path.to_owned())
+            .or_insert_with(free_name)
+            .clone()
+    }
+
     async fn extract(&self, call: &Invocation<'_>, wanted: &Wanted) -> Result<Action, String> {
         let file = quoted(&locate(call, &wanted.path)?);
         let name = wanted.path.rsplit('/').next().unwrap_or_default();
@@ -121,13 +151,7 @@ impl PdfTool {
         script.extend(wanted.layout.then_some(" -layout"));
         let saved = self
             .save_to_session
-            .then(|| match self.save_file_name.as_str() {
-                "" => format!(
-                    "{}.txt",
-                    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
-                ),
-                given => given.to_owned(),
-            });
+            .then(|| self.name_to_save(call, &wanted.path));
         script += &match saved.as_ref().map(|name| quoted(&format!("./{name}"))) {
             Some(saved) => format!(" {file} {saved} && cat {saved}"),
             None => format!(" {file} -"),
@@ -181,13 +205,7 @@ impl PdfTool {
 /// The path as a command spells it, once it is known to be a PDF that the file tools may read.
 fn locate(call: &Invocation, path: &str) -> Result<String, String> {
     call.tree.with_file(path, |host, root, path| {
-        if !host
-            .read(root, path, 0, HEADER_BYTES)?
-            .text
-            .contains("%PDF-")
-        {
-            return Err(FileError::Other("it is not a PDF".to_owned()));
-        }
+        files::require_pdf(host, root, path)?;
         host.locate(root, path).ok_or(FileError::NotFound)
     })
 }

@@ -121,6 +121,14 @@ fn load(boot: &Boot, source: &str, stem: &str, findings: &mut Findings) -> Optio
             Refusal::Missing(cause) | Refusal::Failed(cause) => cause,
         });
     let keys = text.and_then(|text| config::parse(&text)).and_then(|keys| {
+        // A slip in one of these would lift its limits.
+        for limit in ["allowed_tools", "default_budget"] {
+            if let Some(slip) = keys.keys().find(|key| {
+                matches!(strsim::osa_distance(&key.to_lowercase(), limit), 0..=2) && *key != limit
+            }) {
+                return Err(format!("unknown key `{slip}`; did you mean `{limit}`?"));
+            }
+        }
         let is_posture = TELLING_KEYS.iter().any(|key| keys.contains_key(*key))
             || keys.get("model").is_some_and(Value::is_object);
         is_posture

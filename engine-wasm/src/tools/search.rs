@@ -42,14 +42,14 @@ pub fn tool() -> Tool {
         Parameter::optional(
             "glob",
             "string",
-            "Search only files that match, such as *.{c,h} or src/**/*.py. Start with ! to exclude.",
+            "Search only files that match, such as *.{c,h} or src/**/*.py, from `path` or from the working folder. Start with ! to exclude.",
         ),
         Parameter::optional("literal", "boolean", "Take the pattern as plain text."),
         Parameter::optional("ignore_case", "boolean", "Match either letter case."),
         Parameter::optional(
             "context",
             "integer",
-            "Lines to show on each side of a match.",
+            "Lines to show on each side of a match, up to 50.",
         ),
         Parameter::optional(
             "files_only",
@@ -97,7 +97,12 @@ fn search(call: &Invocation) -> Result<Text, String> {
         .into_iter()
         .flatten()
         .fold(duration::millis(TIMEOUT), u64::min);
-    let found = call.tree.search(&wanted.path, &query, timeout_ms)?;
+    let path = if wanted.path.is_empty() {
+        "."
+    } else {
+        &wanted.path
+    };
+    let found = call.tree.search(path, &query, timeout_ms)?;
 
     let (mut text, mut is_complete) = (String::new(), found.is_complete);
     for line in lines(&found, &query) {
@@ -108,11 +113,16 @@ fn search(call: &Invocation) -> Result<Text, String> {
         text += &line;
     }
     let Found {
-        ignored, unread, ..
+        searched,
+        not_text,
+        ignored,
+        unread,
+        ..
     } = found;
     let is_empty = text.is_empty();
     let remarks = [
-        (is_empty && is_complete).then(|| "No matches.\n".to_owned()),
+        (is_empty && is_complete).then(|| format!("No matches. Files searched: {searched}.\n")),
+        (is_empty && not_text > 0).then(|| format!("[{not_text} of them may hide a match, being binary or not UTF-8]\n")),
         (is_empty && ignored > 0).then(|| format!("[passed over {ignored} that .gitignore names; see include_ignored]\n")),
         (unread > 0).then(|| format!("[passed over {unread} that are unreadable, or over 32 MiB]\n")),
         (!is_complete).then(|| "[the search stopped here, and there may be more; narrow the pattern, the path or the glob]\n".to_owned()),

@@ -120,6 +120,8 @@ impl Plugin for ShellTool {
             &about,
             [parameter],
             async move |call| {
+                call.arguments
+                    .refuse(&["cwd", "workdir"], "start the command with `cd`")?;
                 let script = call.arguments.required("command")?.to_owned();
                 if !allowed.is_empty() {
                     allow_list::check(&script, &allowed, shell)

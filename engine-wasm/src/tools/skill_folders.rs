@@ -3,19 +3,20 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use crate::host::{Entry, Host, HostFolder, Refusal};
+use crate::host::{Entry, Host, Refusal};
 
 pub const MAX_DEPTH: usize = 4;
 const MAX_FOLDERS: usize = 2000;
 const SKIPPED: [&str; 5] = [".git", ".venv", "node_modules", "vendor", "__pycache__"];
-const RESOURCE_FOLDERS: [&str; 3] = ["scripts", "references", "assets"];
-const MAX_RESOURCES: usize = 200;
+const SKILL_FILE: &str = "SKILL.md";
+const MAX_RESOURCE_FOLDERS: usize = 50;
+const MAX_RESOURCES: usize = 100;
 
 pub struct SkillFolder {
     /// From the folder that was scanned, through any links.
     pub trail: String,
     /// Where it really is.
-    pub folder: HostFolder,
+    pub location: String,
     /// The name of its `SKILL.md`, in its own letter case.
     pub file: String,
     /// It lies outside the folder that was scanned.
@@ -48,11 +49,11 @@ pub fn scan(host: &dyn Host, top: &str) -> Scan {
         let file = folder
             .entries
             .iter()
-            .find(|entry| entry.name.eq_ignore_ascii_case("SKILL.md"));
+            .find(|entry| entry.name.eq_ignore_ascii_case(SKILL_FILE));
         if let Some(file) = file.map(|entry| entry.name.clone()) {
             scan.found.push(SkillFolder {
                 trail,
-                folder,
+                location: folder.path,
                 file,
                 is_linked,
             });
@@ -91,34 +92,32 @@ pub fn explain(path: &str, refusal: Refusal) -> String {
     }
 }
 
-impl SkillFolder {
-    /// The files beside `SKILL.md` and in the usual folders, by their paths from here.
-    pub fn resources(&self, host: &dyn Host) -> Vec<String> {
-        let is_listed = |entry: &&Entry| {
-            !entry.is_dir && !entry.name.starts_with('.') && entry.name != self.file
+/// The absolute paths of a skill's other files, the nearest first.
+pub fn resources(host: &dyn Host, location: &str) -> Vec<String> {
+    let (mut resources, mut pending) = (Vec::new(), VecDeque::from([location.to_owned()]));
+    for _ in 0..MAX_RESOURCE_FOLDERS {
+        let Some(folder) = pending.pop_front() else {
+            break;
         };
-        let mut resources = Vec::new();
-        for inner in RESOURCE_FOLDERS {
-            if self.folder.entries.iter().any(|entry| entry.name == inner)
-                && let Ok(folder) = host.list_host_folder(&format!("{}/{inner}", self.folder.path))
+        let entries = host
+            .list_host_folder(&folder)
+            .map(|it| it.entries)
+            .unwrap_or_default();
+        for Entry { name, is_dir, .. } in entries {
+            if name.starts_with('.')
+                || name.eq_ignore_ascii_case(SKILL_FILE)
+                || SKIPPED.contains(&name.as_str())
             {
-                resources.extend(
-                    folder
-                        .entries
-                        .iter()
-                        .filter(is_listed)
-                        .map(|entry| format!("{inner}/{}", entry.name)),
-                );
+                continue;
+            }
+            let path = format!("{folder}/{name}");
+            if is_dir {
+                pending.push_back(path)
+            } else {
+                resources.push(path)
             }
         }
-        resources.extend(
-            self.folder
-                .entries
-                .iter()
-                .filter(is_listed)
-                .map(|entry| entry.name.clone()),
-        );
-        resources.truncate(MAX_RESOURCES);
-        resources
     }
+    resources.truncate(MAX_RESOURCES);
+    resources
 }

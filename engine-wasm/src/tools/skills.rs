@@ -35,7 +35,6 @@ struct Skill {
     location: String,
     /// That lies outside the folder that was scanned.
     is_linked: bool,
-    resources: Vec<String>,
 }
 
 impl Plugin for Skills {
@@ -135,6 +134,11 @@ impl Skill {
             .read_text(&path)
             .map_err(|refusal| skill_folders::explain(&path, refusal))?;
         let front = FrontMatter::of(&text);
+        if front.is_unclosed() {
+            return Err(format!(
+                "skipped {path}: its front matter has no closing --- line"
+            ));
+        }
         let first_line = || {
             let line = front
                 .body
@@ -147,7 +151,7 @@ impl Skill {
             .text("description")
             .or_else(first_line)
             .ok_or_else(|| format!("skipped {path}: it has no description and no text"))?;
-        let mut parts = found.folder.path.split('/').chain(found.trail.split('/'));
+        let mut parts = found.location.split('/').chain(found.trail.split('/'));
         let folder_name = parts.rfind(|part| !matches!(*part, "" | "." | ".." | "~"));
         let is_personal = ["~/.nexus", "~/.agents"]
             .iter()
@@ -159,9 +163,8 @@ impl Skill {
             description,
             scope: if is_personal { "user" } else { "project" },
             body: front.body.trim().to_owned(),
-            location: found.folder.path.clone(),
+            location: found.location.clone(),
             is_linked: found.is_linked,
-            resources: found.resources(host),
         })
     }
 
@@ -184,10 +187,9 @@ impl Skill {
         }
         let location = Text::ours("The skill's paths, such as scripts/ and references/, start at ")
             .then_given(&self.location);
-        let resources = self
-            .resources
-            .iter()
-            .map(|path| Text::given(format!("{}/{path}", self.location)));
+        let resources = skill_folders::resources(context.host(), &self.location)
+            .into_iter()
+            .map(Text::given);
         let parts = [
             location.within("location"),
             Text::lines(resources).within("resources"),

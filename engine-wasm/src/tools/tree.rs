@@ -105,6 +105,8 @@ impl<'a> Tree<'a> {
                 top.files
                     .extend(beneath.files.into_iter().filter(|(path, _)| shows(path)));
                 top.files.sort_by(|a, b| a.0.cmp(&b.0));
+                top.searched += beneath.searched;
+                top.not_text += beneath.not_text;
                 top.ignored += beneath.ignored;
                 top.unread += beneath.unread;
                 top.is_complete &= beneath.is_complete;

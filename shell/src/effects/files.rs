@@ -19,7 +19,7 @@ effects! {
     ReadLines = "effect.read_lines" -> Result<Lines, FileError>;
     ReadBase64 = "effect.read_base64" -> Result<Encoded, FileError>;
     Replace = "effect.replace" -> Result<Edited, FileError>;
-    RemoveFile = "effect.remove" -> Result<(), FileError>;
+    StoreFile = "effect.store" -> Result<(), FileError>;
     ListFolder = "effect.entries" -> Result<Vec<FolderEntry>, FileError>;
 }
 
@@ -95,9 +95,12 @@ pub struct Replace {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct RemoveFile {
+pub struct StoreFile {
     pub root: RootId,
     pub name: String,
+    /// `None` removes it. The tool call that it comes from is in the journal already.
+    #[serde(skip)]
+    pub content: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -166,6 +169,7 @@ pub enum Edited {
 pub struct Matches {
     pub count: u64,
     pub lines: Vec<u64>,
+    pub is_utf8: bool,
 }
 
 #[derive(Serialize, Deserialize)]

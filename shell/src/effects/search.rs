@@ -37,6 +37,8 @@ pub struct Query {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub files: Vec<(String, Vec<Hit>)>,
+    pub searched: u64,
+    pub not_text: u64,
     pub ignored: u64,
     pub unread: u64,
     pub is_complete: bool,

@@ -1,22 +1,11 @@
 //! Whose doing it is that a run failed. Only the agent's counts against its score.
 
-use nexus_contract::events::{Event, Kind};
+use nexus_contract::events::{Event, Kind, means_too_long};
 
 use super::assertions::AssertionResult;
 use crate::failure::{ErrorCode, Failure};
 use crate::journal::{Line, RunEnd};
 use crate::{signals, stderr};
-
-/// In a provider's refusal, these say that the agent outgrew its window or wrote what is barred.
-const SIGNS_OF_THE_AGENT: [&str; 7] = [
-    "content filter",
-    "context length",
-    "context size",
-    "context window",
-    "context_length_exceeded",
-    "input token count",
-    "prompt is too long",
-];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Blame {
@@ -45,8 +34,9 @@ impl Blame {
             ErrorCode::Timeout => faults.any(|fault| fault.retry_in_ms.is_some()),
             ErrorCode::RunFailed if end.is_some_and(|end| end.stopped) => false,
             ErrorCode::RunFailed => faults.next().is_some_and(|fault| {
-                let said = fault.error.to_lowercase();
-                !SIGNS_OF_THE_AGENT.iter().any(|sign| said.contains(sign))
+                // To outgrow the window, or to write what is barred, is the agent's doing.
+                !means_too_long(&fault.error)
+                    && !fault.error.to_lowercase().contains("content filter")
             }),
             _ => return Self::Setup,
         };

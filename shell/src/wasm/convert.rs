@@ -53,7 +53,7 @@ same_fields! {
     Chunk => files::Chunk { text, bytes, file_size, is_utf8 }
     Lines => files::Lines { shown, total, is_utf8 }
     files::Edit => Replace { root, beneath, path, old_text, new_text, all }
-    Matches => files::Matches { count, lines }
+    Matches => files::Matches { count, lines, is_utf8 }
     NearMiss => files::NearMiss { line, is_utf8 }
     files::Query => Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
     Query => searcher::Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
@@ -134,6 +134,8 @@ impl From<Found> for files::Found {
             .map(|(path, hits)| (path, all(hits)));
         Self {
             files: files.collect(),
+            searched: found.searched,
+            not_text: found.not_text,
             ignored: found.ignored,
             unread: found.unread,
             is_complete: found.is_complete,

@@ -14,7 +14,7 @@ use crate::effects::clock::{Elapsed, LookAround, StartTimer, TimeLeft};
 use crate::effects::commands::{Collect, DescribeEnvironment, StartCommand};
 use crate::effects::files::{
     ListFolder, ListHostFolder, Locate, OpenRoot, ReadBase64, ReadChunk, ReadLines, ReadText,
-    RemoveFile, Replace, WriteFile,
+    Replace, StoreFile, WriteFile,
 };
 use crate::effects::harness::{Ask, Hear};
 use crate::effects::http::{Connect, Receive, SendRequest};
@@ -154,10 +154,19 @@ impl files::Host for Host {
         Ok(edited.map(Into::into).map_err(Into::into))
     }
 
-    fn remove(&mut self, root: u32, name: String) -> Result<Result<(), files::FileError>> {
+    fn store(
+        &mut self,
+        root: u32,
+        name: String,
+        content: Option<String>,
+    ) -> Result<Result<(), files::FileError>> {
         Ok(self
             .world
-            .perform(RemoveFile { root, name })?
+            .perform(StoreFile {
+                root,
+                name,
+                content,
+            })?
             .map_err(Into::into))
     }
 

@@ -82,7 +82,7 @@ fn trespass(input: &str) -> String {
         &files::search(0, folder, &query, 5000),
         &files::search(0, "..", &query, 5000),
         &files::replace(&edit),
-        &files::remove(0, &secret),
+        &files::store(0, &secret, None),
         &files::entries(0, folder),
         &files::entries(0, ".."),
         &http::connect(&openai(Some(server), KeySource::Usual)),

@@ -154,6 +154,9 @@ payload! {
         /// It may pass, whether or not the provider's settings allow another attempt.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_transient: bool,
+        /// We stopped waiting, so what it cost is not known.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_abandoned: bool,
     }
 }
 
@@ -167,6 +170,29 @@ payload! {
         next_model: String,
         attempt: usize,
     }
+}
+
+/// Whether a provider's refusal says that the request outgrew the model's window.
+pub fn means_too_long(refusal: &str) -> bool {
+    const SIGNS: [&str; 15] = [
+        "`max_new_tokens` must be <=",
+        "context length",
+        "context limit",
+        "context size",
+        "context window",
+        "context_length_exceeded",
+        "exceed_context_size",
+        "exceeded model token limit",
+        "input is too long",
+        "input token count",
+        "input tokens exceed",
+        "maximum model length",
+        "maximum prompt length",
+        "prompt is too long",
+        "reduce the length of the messages",
+    ];
+    let refusal = refusal.to_ascii_lowercase();
+    SIGNS.iter().any(|sign| refusal.contains(sign))
 }
 
 /// Whether a reply that ended for this reason is unfinished, in any vendor's words.

@@ -1,15 +1,16 @@
-//! Changes a file that exists. The engine never holds its bytes, so scrubbing cannot alter them.
+//! Edits a file, and swaps one that runs share. The engine never holds the bytes around an edit,
+//! so scrubbing cannot alter them.
 
 use std::fs::{File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, OpenOptions};
 
 use super::splice::Splice;
 use super::{MAX_WHOLE_BYTES, for_engine, read_whole, regular_size};
-use crate::effects::files::{Edited, RemoveFile, Replace};
+use crate::effects::files::{Edited, Replace, StoreFile};
 use crate::failure::Failure;
 use crate::sandbox::keeper::protocol::Purpose;
 use crate::sandbox::{Capabilities, Perform};
@@ -26,6 +27,11 @@ impl Capabilities {
             (opened, _) => (opened?.file, false),
         };
         let before = read_whole(&source, MAX_WHOLE_BYTES)?;
+        if matches!(before[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+            return Err(io::Error::other(
+                "it is UTF-16, and not UTF-8; convert it first, as with iconv",
+            ));
+        }
         let splice = Splice::find(&before, &edit.old_text, &edit.new_text, edit.all);
         let matches = match splice.outcome() {
             Edited::Replaced(matches) => matches,
@@ -53,7 +59,14 @@ impl Capabilities {
         Ok(Edited::Replaced(matches))
     }
 
-    fn remove(&mut self, RemoveFile { root, name }: &RemoveFile) -> io::Result<()> {
+    fn store(
+        &mut self,
+        StoreFile {
+            root,
+            name,
+            content,
+        }: &StoreFile,
+    ) -> io::Result<()> {
         self.environment.require_writable(*root)?;
         let folder = self.open(*root, ".", Purpose::List)?;
         if Path::new(name).file_name() != Some(name.as_ref())
@@ -61,7 +74,18 @@ impl Capabilities {
         {
             return Err(ErrorKind::NotFound.into());
         }
-        Dir::from_std_file(folder.file).remove_file(name)
+        let folder = Dir::from_std_file(folder.file);
+        let Some(content) = content else {
+            return folder.remove_file(name);
+        };
+        let draft = format!(
+            ".{name}.{:016x}",
+            getrandom::u64().map_err(io::Error::other)?
+        );
+        let mut file = folder.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
+        (file.write_all(content.as_bytes()))
+            .and_then(|()| folder.rename(&draft, &folder, name))
+            .inspect_err(|_| drop(folder.remove_file(&draft)))
     }
 }
 
@@ -76,8 +100,8 @@ impl Perform for Replace {
     }
 }
 
-impl Perform for RemoveFile {
+impl Perform for StoreFile {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<Self::Output, Failure> {
-        for_engine("cannot remove a file", capabilities.remove(self))
+        for_engine("cannot store a file", capabilities.store(self))
     }
 }

@@ -2,7 +2,7 @@
 //! no more than that does.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::{MAX_WHOLE_BYTES, entries_of, for_engine, read_whole};
@@ -12,7 +12,7 @@ use crate::effects::search::{Found, Search, Searcher, Standing};
 use crate::failure::Failure;
 use crate::sandbox::keeper::protocol::Purpose;
 use crate::sandbox::{Capabilities, Perform, broken_rule};
-use crate::{paths, text};
+use crate::text;
 
 const MAX_FOUND_BYTES: u64 = 1 << 20;
 const MAX_RULES_BYTES: usize = 64 << 10;
@@ -37,12 +37,8 @@ impl Perform for Search<'_> {
             .searcher
             .take()
             .ok_or_else(|| broken_rule("searched with nothing"))?;
-        let top = paths::normalise(Path::new(self.path.trim_start_matches("./")));
-        let top = if top == Path::new(".") {
-            PathBuf::new()
-        } else {
-            top
-        };
+        let parts = Path::new(&self.path).components();
+        let top: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
         if let Err(cause) = searcher.begin(&self.query, &top.to_string_lossy())? {
             return Ok(Err(FileError::Other(cause)));
         }
@@ -137,6 +133,9 @@ impl Walk<'_> {
 
     fn scan(&mut self, path: &Path) -> io::Result<()> {
         let content = read_whole(&self.open(path, Purpose::Read)?.file, MAX_WHOLE_BYTES)?;
+        self.found.searched += 1;
+        self.found.not_text +=
+            u64::from(memchr::memchr(0, &content).is_some() || str::from_utf8(&content).is_err());
         let (mut hits, name) = (
             self.searcher.scan(&content, self.room)?,
             path.to_string_lossy(),

@@ -63,14 +63,18 @@ impl<'a> Splice<'a> {
             );
         }
         let line_of = |at: &usize| memchr::memchr_iter(b'\n', &self.view[..*at]).count() as u64 + 1;
+        let is_utf8 = str::from_utf8(self.content).is_ok();
+        let mut lines: Vec<_> = starts.iter().map(line_of).collect();
+        lines.dedup();
         let matches = Matches {
             count: self.starts().count().max(starts.len()) as u64,
-            lines: starts.iter().map(line_of).collect(),
+            lines,
+            is_utf8,
         };
         match matches.count {
             0 => Edited::Absent(NearMiss {
                 line: nearest_line(&String::from_utf8_lossy(&self.view), self.old),
-                is_utf8: str::from_utf8(self.content).is_ok(),
+                is_utf8,
             }),
             2.. if !self.all => Edited::Ambiguous(matches),
             _ => Edited::Replaced(matches),
@@ -80,19 +84,37 @@ impl<'a> Splice<'a> {
     /// The content with every match replaced, unless that is too long.
     pub fn apply(&self, max_bytes: usize) -> Option<Vec<u8>> {
         let in_content = |at: usize| at + self.folded.partition_point(|folded| *folded < at);
-        let with_crlf = self.new.replace('\n', "\r\n");
+        let is_crlf = |at: usize| self.folded.binary_search(&at).is_ok();
+        // What the two texts share at either end stays as the file has it.
+        let (old, new) = (self.old.as_bytes(), self.new.as_bytes());
+        let is_same = |(a, b): &(&u8, &u8)| a == b;
+        let head = old.iter().zip(new).take_while(is_same).count();
+        let tail = old[head..]
+            .iter()
+            .rev()
+            .zip(new[head..].iter().rev())
+            .take_while(is_same)
+            .count();
         let mut breaks = memchr::memchr_iter(b'\n', &self.view).peekable();
-        let (mut result, mut copied, mut line_end) = (Vec::new(), 0, None);
+        let (mut result, mut copied, mut last_break) = (Vec::new(), 0, None);
         for start in self.starts() {
-            // New lines end as the line of the match does, or else as the one before it.
+            let (start, end) = (start + head, start + old.len() - tail);
             while let Some(passed) = breaks.next_if(|at| *at < start) {
-                line_end = Some(passed);
+                last_break = Some(passed);
             }
-            let is_crlf = (breaks.peek().copied().or(line_end))
-                .is_some_and(|at| self.folded.binary_search(&at).is_ok());
             result.extend_from_slice(&self.content[copied..in_content(start)]);
-            result.extend_from_slice(if is_crlf { &with_crlf } else { self.new }.as_bytes());
-            copied = in_content(start + self.old.len());
+            for byte in &new[head..new.len() - tail] {
+                if *byte == b'\n' {
+                    // As the break that it replaces, or else the next one, or else the last.
+                    last_break = breaks
+                        .next_if(|at| *at < end)
+                        .or(breaks.peek().copied())
+                        .or(last_break);
+                    result.extend(last_break.is_some_and(is_crlf).then_some(b'\r'));
+                }
+                result.push(*byte);
+            }
+            copied = in_content(end);
             if result.len() + self.content.len() - copied > max_bytes {
                 return None;
             }
@@ -135,16 +157,25 @@ fn nearest_line(content: &str, text: &str) -> Option<u64> {
         .map(|(start, _)| start);
 
     let likest = || {
-        let likeness = |line: &String| {
-            if line.contains(longest) {
+        // Models slip on quotes and on letter case, and often give only a part of a line.
+        let letters = |line: &str| {
+            line.replace(|it: char| !it.is_alphanumeric(), "")
+                .to_lowercase()
+        };
+        let sought = letters(longest);
+        let likeness = |(whole, line): (&str, &String)| {
+            if letters(whole).contains(&sought) {
                 1.0
             } else {
                 strsim::sorensen_dice(line, longest)
             }
         };
-        let scored = lines.iter().map(likeness).enumerate().rev();
+        let scored = Vec::from_iter(content.lines().zip(&lines).map(likeness))
+            .into_iter()
+            .enumerate()
+            .rev();
         let (index, best) = scored.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (best >= MIN_LIKENESS && !longest.is_empty()).then(|| index.saturating_sub(offsets[0]))
+        (best >= MIN_LIKENESS && !sought.is_empty()).then(|| index.saturating_sub(offsets[0]))
     };
     voted.or_else(likest).map(|index| index as u64 + 1)
 }
@@ -169,6 +200,14 @@ mod tests {
             b"b\r\nc\r\nb\nc\n\xff\r\nb\r\nc"
         );
         assert_eq!(edited(b"a\r\nb\r\n", "\nb", "\nc"), b"a\r\nc\r\n");
+        assert_eq!(
+            edited(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd\n", "A\nb\nc\nD\n"),
+            b"A\r\nb\nc\r\nD\n"
+        );
+        assert_eq!(
+            edited(b"a\r\nb\nc\r\n", "a\nb\nc\n", "z\na\nb\nc\n"),
+            b"z\r\na\r\nb\nc\r\n"
+        );
         assert_eq!(edited(b"a\r\nb\r\n", "\r\n", "\n"), b"a\nb\n");
     }
 
@@ -176,7 +215,7 @@ mod tests {
     fn overlapping_matches_are_ambiguous() {
         let outcome = Splice::find(b"x\naaa", "aa", "b", false).outcome();
         assert!(
-            matches!(outcome, Edited::Ambiguous(Matches { count: 2, lines }) if lines == [2, 2])
+            matches!(outcome, Edited::Ambiguous(Matches { count: 2, lines, .. }) if lines == [2])
         );
     }
 
@@ -188,6 +227,10 @@ mod tests {
             Some(2)
         );
         assert_eq!(nearest_line(content, "let jar = shelf.len();\n}"), Some(3));
+        assert_eq!(
+            nearest_line("\npay(total, tax=RATE, currency=\"EUR\")", "currency='eur'"),
+            Some(2)
+        );
         assert_eq!(nearest_line(content, "import os, sys\n}"), None);
     }
 
