@@ -371,6 +371,14 @@ fn pdf_programs_are_confined_and_timed() {
             &["timed out after 50ms"],
         );
         assert_has(&run(json!({}), "a.txt").results()[0], &["not a PDF"]);
+        let from_host = Agent::react()
+            .with("tool.pdf", json!({ "pdftotext_bin": "project/info" }))
+            .calling([call("read_pdf", json!({ "path": "a.pdf" }))]);
+        assert_has(
+            &lab.run(&["--workspace=project", "--allow-read=project"], &from_host)
+                .results()[0],
+            &["Pages: 7"],
+        );
         run(json!({ "pdftotext_bin": "absent" }), "a.pdf").warns(&["install poppler-utils"]);
         assert_has(
             &run(json!({ "default_mode": "document" }), "a.pdf").results()[0],

@@ -60,6 +60,7 @@ fn with_no_grant_notes_last_for_one_run() {
 
 #[test]
 fn with_a_grant_the_next_run_has_them() {
+    let read = regex::Regex::new(r"^Key: ___jam_list\nTags: year:2026, z:a: b\nCreated: \S{19}Z\nUpdated: \S{19}Z\n\n\nPlum\n---\nFig$").unwrap();
     for lab in under_each_tier() {
         let settings = json!({ "path": "notes", "auto_save_instructions": "Note each jar." });
         let tagged = call(
@@ -91,7 +92,6 @@ fn with_a_grant_the_next_run_has_them() {
             ran.warns(&["passed over README.md"]).results(),
             "- ___jam_list [year:2026, z:a: b] — Plum",
         );
-        let read = regex::Regex::new(r"^Key: ___jam_list\nTags: year:2026, z:a: b\nCreated: \S{19}Z\nUpdated: \S{19}Z\n\n\nPlum\n---\nFig$").unwrap();
         assert!(read.is_match(&results[0]), "{}", results[0]);
         assert_eq!(results[1], format!("Notes: 1\n\n{jam}"));
         assert_has(&results[4], &["Created: 2020-01-02T03:04:05Z", "Wax"]);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError, LlmResponse, Media, Origin, Usage};
+use nexus_contract::events::{Event, LlmError, LlmResponse, Origin, Usage};
 
 use super::advice;
 use super::apis::{self, Request};
@@ -13,6 +13,7 @@ use super::fault::Fault;
 use super::lessons::{self, Complaint};
 use super::pricing::price_of;
 use super::provider::Provider;
+use super::refused_media;
 use super::roles::Target;
 use super::stop::Ending;
 use crate::context::{Context, OutOfTime};
@@ -320,23 +321,8 @@ impl<'a> Call<'a> {
     /// Says whether there was any to leave out.
     fn withhold_media(&mut self, fault: &Fault) -> bool {
         let author = self.author(self.profile.api);
-        let mut by_step = self.prompt.messages.iter().rev().map(|message| {
-            let attachments = message.outcomes().iter().flat_map(|it| &it.attachments);
-            Vec::from_iter(attachments.filter(|it| it.refusal_by(&author).is_none()))
-        });
-        let suspects = if lessons::is_too_long(fault) {
-            // An image takes few tokens, and a document any number. Older ones have fitted before.
-            let mut unseen = by_step.next().unwrap_or_default();
-            unseen.retain(|it| fault.status == Some(413) || matches!(it.media, Media::Pdf(_)));
-            unseen
-        } else if !lessons::refuses_media(fault) {
-            Vec::new()
-        } else if self.has_withheld_media {
-            by_step.flatten().collect()
-        } else {
-            // The newest are the likeliest cause, so the rest go only if the refusal stands.
-            by_step.find(|shown| !shown.is_empty()).unwrap_or_default()
-        };
+        let suspects =
+            refused_media::suspects(fault, self.prompt, &author, self.has_withheld_media);
         if suspects.is_empty() {
             return false;
         }

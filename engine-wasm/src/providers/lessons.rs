@@ -52,18 +52,6 @@ const SIGNS_OF_STALE_THINKING: [&str; 5] = [
     "'rs_",
 ];
 
-const SIGNS_OF_MEDIA: [&str; 9] = [
-    "document",
-    "file_data",
-    "image",
-    "inline_data",
-    "media",
-    "mime",
-    "multimodal",
-    "pdf",
-    "vision",
-];
-
 /// Whether the request does not fit the model's window, or its server's limit on a body.
 pub fn is_too_long(fault: &Fault) -> bool {
     match fault.status {
@@ -71,25 +59,6 @@ pub fn is_too_long(fault: &Fault) -> bool {
         None | Some(400 | 422 | 500) => means_too_long(&fault.particulars),
         Some(_) => false,
     }
-}
-
-pub fn refuses_media(fault: &Fault) -> bool {
-    let text = fault.particulars.to_ascii_lowercase();
-    let is_refusal = match fault.status {
-        Some(400 | 404 | 415 | 422) => true,
-        // As llama.cpp answers.
-        Some(500) => text.contains("not supported"),
-        _ => false,
-    };
-    let is_sign = |word: &str| {
-        SIGNS_OF_MEDIA.iter().any(|sign| {
-            word.strip_prefix(sign)
-                .is_some_and(|rest| matches!(rest, "" | "s") || rest.starts_with('_'))
-        })
-    };
-    let mut words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    // A server that takes only text may know of no parts at all.
-    is_refusal && (words.any(is_sign) || text.contains("content") && text.contains(" string"))
 }
 
 /// A refused request, in the server's words.

@@ -15,6 +15,7 @@ mod models;
 mod plugins;
 mod pricing;
 mod provider;
+mod refused_media;
 mod retry;
 mod roles;
 mod stop;

@@ -24,7 +24,7 @@ settings! {
     pub struct PdfTool {
         /// `text` runs `pdftotext`, and `document` shows the model the file itself.
         default_mode: Mode = Mode::Text,
-        /// A name or a path, in the run's environment.
+        /// A name or a path in the run's environment, or a host path in a folder that has `--allow-read`.
         pdftotext_bin: String = "pdftotext".to_owned(),
         /// Gives the page count, if it is there.
         pdfinfo_bin: String = "pdfinfo".to_owned(),
@@ -78,6 +78,8 @@ impl Plugin for PdfTool {
         ] {
             if program.is_empty() {
                 usual.clone_into(program);
+            } else if let Some(granted) = granted_program(boot, program) {
+                *program = granted;
             }
         }
         let usual = if self.default_mode == Mode::Text {
@@ -200,6 +202,14 @@ impl PdfTool {
             [&heading, &*body, &closing].concat(),
         )))
     }
+}
+
+/// Where commands find it, if it is a host path under a grant.
+fn granted_program(boot: &Boot, path: &str) -> Option<String> {
+    let (folder, name) = path.rsplit_once('/').filter(|_| !path.starts_with('/'))?;
+    let folder = boot.host.list_host_folder(folder).ok()?;
+    let is_there = folder.entries.iter().any(|entry| entry.name == name);
+    is_there.then(|| format!("{}/{name}", folder.path))
 }
 
 /// The path as a command spells it, once it is known to be a PDF that the file tools may read.
