@@ -81,49 +81,47 @@ impl Guest for crate::Matcher {
     }
 
     fn judge(path: String, is_dir: bool) -> Standing {
-        with_search(
-            |Search {
-                 glob, top, rules, ..
-             }| {
-                let path = Path::new(&path);
-                rules.retain(|(folder, _)| path.starts_with(folder));
-                // Models write a glob from the folder that is searched, or as the results spell paths.
-                let spellings = [path.strip_prefix(top).unwrap_or(path), path];
-                let shut_out = spellings.map(|path| glob.matched(path, is_dir).is_ignore());
-                if shut_out == [true; 2] || shut_out.contains(&true) && glob.num_ignores() > 0 {
-                    return Standing::Unwanted;
-                }
-                let nearest = rules
-                    .iter()
-                    .rev()
-                    .filter_map(|(folder, rules)| {
-                        Some(rules.matched(path.strip_prefix(folder).ok()?, is_dir))
-                    })
-                    .find(|verdict| !verdict.is_none());
-                if nearest.is_some_and(|verdict| verdict.is_ignore()) {
-                    Standing::Ignored
-                } else {
-                    Standing::Wanted
-                }
-            },
-        )
+        with_search(|search| {
+            let Search {
+                glob, top, rules, ..
+            } = search;
+            let path = Path::new(&path);
+            rules.retain(|(folder, _)| path.starts_with(folder));
+            // Models write a glob from the folder that is searched, or as the results spell paths.
+            let spellings = [path.strip_prefix(top).unwrap_or(path), path];
+            let shut_out = spellings.map(|path| glob.matched(path, is_dir).is_ignore());
+            if shut_out == [true; 2] || shut_out.contains(&true) && glob.num_ignores() > 0 {
+                return Standing::Unwanted;
+            }
+            let nearest = rules
+                .iter()
+                .rev()
+                .filter_map(|(folder, rules)| {
+                    Some(rules.matched(path.strip_prefix(folder).ok()?, is_dir))
+                })
+                .find(|verdict| !verdict.is_none());
+            if nearest.is_some_and(|verdict| verdict.is_ignore()) {
+                Standing::Ignored
+            } else {
+                Standing::Wanted
+            }
+        })
     }
 
     fn scan(content: Vec<u8>, max_bytes: u64) -> Vec<Hit> {
-        with_search(
-            |Search {
-                 matcher, searcher, ..
-             }| {
-                let mut hits = Hits {
-                    matcher,
-                    found: Vec::new(),
-                    room: max_bytes,
-                };
-                // Only reading can fail, and the content is in memory.
-                drop(searcher.search_slice(&*matcher, &content, &mut hits));
-                hits.found
-            },
-        )
+        with_search(|search| {
+            let Search {
+                matcher, searcher, ..
+            } = search;
+            let mut hits = Hits {
+                matcher,
+                found: Vec::new(),
+                room: max_bytes,
+            };
+            // Only reading can fail, and the content is in memory.
+            drop(searcher.search_slice(&*matcher, &content, &mut hits));
+            hits.found
+        })
     }
 }
 

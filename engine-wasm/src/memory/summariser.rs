@@ -49,13 +49,20 @@ macro_rules! summariser_settings {
         }
 
         impl $name {
-            fn summariser<S>(&self, boot: &mut Boot, keep: u64, usual_prompt: &str, style: S) -> Result<summariser::Summariser<S>, Invalid> {
+            fn summariser<S>(
+                &self,
+                boot: &mut Boot,
+                keep: u64,
+                usual_prompt: &str,
+                style: S,
+            ) -> Result<summariser::Summariser<S>, Invalid> {
                 let Count(threshold) = match self.strategy {
                     summariser::Strategy::MessageCount => self.message_threshold,
                     summariser::Strategy::TokenEstimate => self.token_threshold,
                     summariser::Strategy::TurnCount => self.turn_threshold,
                 };
                 let prompt = boot.read_prompt("prompt_file", &self.prompt_file)?;
+                let prompt = prompt.unwrap_or_else(|| self.prompt.clone());
                 let summariser = summariser::Summariser {
                     id: boot.id.clone(),
                     strategy: self.strategy,
@@ -63,7 +70,7 @@ macro_rules! summariser_settings {
                     chars_per_token: self.chars_per_token,
                     keep: usize::try_from(keep).unwrap_or(usize::MAX),
                     role: self.model_role.clone(),
-                    prompt: Text::given_or(prompt.unwrap_or_else(|| self.prompt.clone()), usual_prompt),
+                    prompt: Text::given_or(prompt, usual_prompt),
                     style,
                 };
                 Ok(summariser.prepared(boot))
