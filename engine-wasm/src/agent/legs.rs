@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nexus_contract::duration;
 use nexus_contract::events::{
-    Event, FANOUT_PROVIDER, FanoutLeg, FanoutResult, FanoutStart, FanoutTarget, Halted, LlmError,
+    Event, FANOUT_PROVIDER, FanoutLeg, FanoutResult, FanoutStart, FanoutTarget, LlmError,
     LlmRequest, LlmResponse, Origin, Usage,
 };
 
@@ -60,7 +60,7 @@ impl Runtime {
         for (model, setback) in &setbacks {
             context.notice(
                 FANOUT_PROVIDER,
-                &format!("going on without {model}: {}", explain(setback)),
+                &format!("going on without {model}: {setback}"),
             );
         }
         answers
@@ -138,7 +138,11 @@ impl Runtime {
                     provider: target.provider,
                     model: target.model.clone(),
                     success: result.is_ok(),
-                    error: result.as_ref().err().map(explain).unwrap_or_default(),
+                    error: result
+                        .as_ref()
+                        .err()
+                        .map(ToString::to_string)
+                        .unwrap_or_default(),
                 }));
                 result.map_err(|setback| (target.model, setback))
             });
@@ -198,21 +202,13 @@ fn give_up(context: &Context, target: &Target, deadline: Duration) -> Interrupt 
     Interrupt::Failed(error)
 }
 
-fn explain(setback: &Interrupt) -> String {
-    match setback {
-        Interrupt::Halted(Halted { by, reason }) => format!("{by}: {reason}"),
-        Interrupt::Failed(cause) | Interrupt::TooLong(cause) => cause.clone(),
-        Interrupt::Ended => "the session ended".to_owned(),
-    }
-}
-
 /// A halt is graded, so it stands only if no provider failed.
 fn as_one(mut setbacks: Vec<(String, Interrupt)>) -> Interrupt {
     let any =
         |is_kind: fn(&Interrupt) -> bool| setbacks.iter().any(|(_, setback)| is_kind(setback));
     let causes: Vec<_> = setbacks
         .iter()
-        .map(|(_, setback)| explain(setback))
+        .map(|(_, setback)| setback.to_string())
         .collect();
     let cause = format!(
         "{FANOUT_PROVIDER}: no model replied: {}",

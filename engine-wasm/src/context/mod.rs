@@ -6,6 +6,7 @@ mod leash;
 mod slow;
 
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::rc::Rc;
 
 pub use human::{Approvals, Human, HumanAnswer};
@@ -56,6 +57,16 @@ impl Interrupt {
             by: by.to_owned(),
             reason: reason.into(),
         })
+    }
+}
+
+impl fmt::Display for Interrupt {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Halted(Halted { by, reason }) => write!(out, "{by}: {reason}"),
+            Self::Failed(cause) | Self::TooLong(cause) => out.write_str(cause),
+            Self::Ended => out.write_str("the session ended"),
+        }
     }
 }
 

@@ -60,7 +60,7 @@ impl ToolChoice {
     }
 }
 
-/// Who is to answer: a role, and what replaces the settings of its first model.
+/// Who is to answer: a role, a model in place of its first, and settings in place of its own.
 #[derive(Clone, Default)]
 pub struct Route {
     pub role: String,

@@ -175,20 +175,14 @@ impl Longterm {
     }
 
     fn add_section(&self, boot: &mut Boot) {
-        let notes = if self.auto_load {
+        let (notes, others) = if self.auto_load {
             self.notebook.all(&**boot.host)
         } else {
-            Vec::new()
+            Default::default()
         };
-        if self.auto_load {
-            for stem in self
-                .notebook
-                .stems(&**boot.host)
-                .iter()
-                .filter(|stem| notes.iter().all(|note| note.key != **stem))
-            {
-                boot.warn("", format!("passed over {stem}.md; a note is UTF-8, and its name has only a-z, 0-9, _ and -"));
-            }
+        for stem in others {
+            let rule = "a note is UTF-8, and its name has only a-z, 0-9, _ and -";
+            boot.warn("", format!("passed over {stem}.md; {rule}"));
         }
         boot.emit(&Event::NotesLoaded(keys_of(&notes)));
         let listing = (!notes.is_empty()).then(|| {
@@ -211,7 +205,7 @@ impl Longterm {
             || format!("there is no note {key:?}; memory_list shows those that there are");
         let (event, output) = match verb {
             Verb::List => {
-                let mut notes = self.notebook.all(host);
+                let (mut notes, _) = self.notebook.all(host);
                 notes.retain(|note| {
                     tags.iter()
                         .all(|(name, value)| note.tags.get(name) == Some(value))

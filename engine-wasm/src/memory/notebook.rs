@@ -88,7 +88,7 @@ impl Notebook {
     }
 
     /// The names of the Markdown files in its folders, less their ending.
-    pub fn stems(&self, host: &dyn Host) -> BTreeSet<String> {
+    fn stems(&self, host: &dyn Host) -> BTreeSet<String> {
         let folders = self
             .folders
             .iter()
@@ -101,12 +101,19 @@ impl Notebook {
             .collect()
     }
 
-    /// By key. A file whose name is no key is no note.
-    pub fn all(&self, host: &dyn Host) -> Vec<Note> {
-        let mut keys = self.stems(host);
-        keys.retain(|stem| !stem.is_empty() && clean_key(stem) == *stem);
-        keys.extend(self.unsaved.borrow().keys().cloned());
-        keys.iter().filter_map(|key| self.get(host, key)).collect()
+    /// The notes by key, and the stems of the files that are none.
+    pub fn all(&self, host: &dyn Host) -> (Vec<Note>, Vec<String>) {
+        let mut stems = self.stems(host);
+        stems.extend(self.unsaved.borrow().keys().cloned());
+        let (mut notes, mut others) = (Vec::new(), Vec::new());
+        for stem in stems {
+            let is_key = !stem.is_empty() && clean_key(&stem) == stem;
+            match is_key.then(|| self.get(host, &stem)).flatten() {
+                Some(note) => notes.push(note),
+                None => others.push(stem),
+            }
+        }
+        (notes, others)
     }
 
     pub fn put(&self, host: &dyn Host, note: Note) -> Result<(), String> {

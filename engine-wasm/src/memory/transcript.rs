@@ -15,11 +15,7 @@ struct Entry {
     text: String,
 }
 
-pub struct Transcript {
-    entries: Vec<Entry>,
-    /// The size of the earlier summary among them, if there is one.
-    summary_bytes: usize,
-}
+pub struct Transcript(Vec<Entry>);
 
 impl Transcript {
     pub fn of(history: &History, split: usize) -> Self {
@@ -31,11 +27,9 @@ impl Transcript {
                 text: text.to_owned(),
             });
         };
-        let mut summary_bytes = 0;
         for (index, message) in history.messages().range(..split).enumerate() {
             match message {
                 Message::User(text) if history.is_summary(index) => {
-                    summary_bytes = text.as_str().len();
                     add(SUMMARY_TAG, None, text.as_str());
                 }
                 Message::User(text) => add("user", None, text.as_str()),
@@ -51,27 +45,23 @@ impl Transcript {
                 }
             }
         }
-        Self {
-            entries,
-            summary_bytes,
-        }
+        Self(entries)
     }
 
     pub fn bytes(&self) -> usize {
-        self.entries.iter().map(|entry| entry.text.len()).sum()
+        self.0.iter().map(|entry| entry.text.len()).sum()
     }
 
     /// The longest entries lose their middles first, and the earlier summary last, since it stands
     /// for the most. No text can pose as another entry.
     pub fn within(&self, max_bytes: usize) -> String {
-        let summary_room = self.summary_bytes.min(max_bytes / 4 * 3);
+        let summary = self.0.iter().position(|entry| entry.tag == SUMMARY_TAG);
+        let summary_room = summary
+            .map_or(0, |at| self.0[at].text.len())
+            .min(max_bytes / 4 * 3);
         let room = max_bytes - summary_room;
         let is_plain = |entry: &&Entry| entry.tag != SUMMARY_TAG;
-        let lengths = self
-            .entries
-            .iter()
-            .filter(is_plain)
-            .map(|entry| entry.text.len());
+        let lengths = self.0.iter().filter(is_plain).map(|entry| entry.text.len());
         let share = excerpt::fair_share(&Vec::from_iter(lengths), room).max(MIN_ENTRY_BYTES);
         let spell = |entries: &[Entry]| {
             let elements = entries.iter().map(|Entry { tag, tool, text }| {
@@ -91,12 +81,7 @@ impl Transcript {
             });
             String::from_iter(elements)
         };
-        let newer = self
-            .entries
-            .iter()
-            .position(|entry| entry.tag == SUMMARY_TAG)
-            .map_or(0, |at| at + 1);
-        let (older, newer) = self.entries.split_at(newer);
+        let (older, newer) = self.0.split_at(summary.map_or(0, |at| at + 1));
         // The tags of very many short entries can outweigh their texts.
         spell(older) + &excerpt::of(&spell(newer), room.saturating_add(room / 4))
     }

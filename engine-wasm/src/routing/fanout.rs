@@ -127,11 +127,9 @@ impl Fanout {
         };
         Ok(match verdict {
             None => Err("it ran out of time".to_owned()),
-            Some(Err(Interrupt::Failed(cause) | Interrupt::TooLong(cause))) => Err(cause),
-            Some(Err(Interrupt::Halted(halted))) => {
-                Err(format!("{}: {}", halted.by, halted.reason))
-            }
-            Some(verdict) => match serde_json::from_str(unfenced(&verdict?.text)) {
+            Some(Err(Interrupt::Ended)) => return Err(Interrupt::Ended),
+            Some(Err(setback)) => Err(setback.to_string()),
+            Some(Ok(verdict)) => match serde_json::from_str(unfenced(&verdict.text)) {
                 Ok(Verdict { chosen_index }) if chosen_index < replies.len() => Ok(chosen_index),
                 _ => Err("its answer names no reply".to_owned()),
             },

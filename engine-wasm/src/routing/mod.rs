@@ -22,7 +22,7 @@ pub struct Facts<'a> {
     pub iteration: u64,
 }
 
-/// An empty role or model leaves that part alone.
+/// An empty role leaves the call's own. An empty model means the role's.
 pub struct Decision<'a> {
     pub rule: &'a str,
     pub role: &'a str,

@@ -85,10 +85,7 @@ async fn ask(
             ));
         }
     };
-    let listed = arguments
-        .0
-        .get("choices")
-        .filter(|choices| choices.is_array());
+    let listed = arguments.0.get("choices");
     let choices = listed
         .map_or(Ok(Vec::new()), Vec::<Choice>::deserialize)
         .ok();

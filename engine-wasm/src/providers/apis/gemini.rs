@@ -173,7 +173,7 @@ fn model_parts(step: &Step, needs_signature: bool) -> Vec<Value> {
 }
 
 fn function_response(sent: &Value, call: &Call, nests: impl Fn(&Media) -> bool) -> Value {
-    let output = [call.outcome.output.as_str(), &call.apology].concat();
+    let output = call.output_text();
     let mut response = json!({ "name": call.name, "response": { "output": output } });
     if let Some(error) = &call.outcome.error {
         response["response"]["error"] = error.as_str().into();

@@ -37,12 +37,26 @@ pub struct Call<'a> {
     pub outcome: &'a ToolOutcome,
     pub media: Vec<&'a Media>,
     /// A line for each attachment that this model cannot be shown.
-    pub apology: String,
+    apology: String,
 }
 
 impl Call<'_> {
-    pub fn result_text(&self) -> String {
-        self.outcome.as_seen_by_model().into_owned() + &self.apology
+    pub fn result_text(&self) -> Cow<'_, str> {
+        self.with_apology(self.outcome.as_seen_by_model())
+    }
+
+    /// For an API that takes the error apart.
+    pub fn output_text(&self) -> Cow<'_, str> {
+        self.with_apology(self.outcome.output.as_str().into())
+    }
+
+    /// Every request holds every result, so one with no apology is not copied.
+    fn with_apology<'t>(&self, text: Cow<'t, str>) -> Cow<'t, str> {
+        if self.apology.is_empty() {
+            text
+        } else {
+            (text.into_owned() + &self.apology).into()
+        }
     }
 
     pub fn arguments(&self) -> Map<String, Value> {

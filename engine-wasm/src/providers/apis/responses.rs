@@ -108,7 +108,7 @@ fn call_output(call: &Call) -> Value {
                 json!({ "type": "input_file", "filename": pdf.name, "file_data": pdf.url })
             }
         });
-        [user_part(&Part::Text(call.result_text()))]
+        [user_part(&Part::Text(call.result_text().into_owned()))]
             .into_iter()
             .chain(media)
             .collect()
