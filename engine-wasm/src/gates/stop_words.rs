@@ -8,6 +8,7 @@ use crate::plugin::{Boot, Invalid, Plugin};
 settings! {
     /// Blocks an input or an answer that holds a listed word or phrase.
     pub struct StopWords {
+        /// The words and phrases to block.
         words: Strings,
         /// One entry to a line. Each file needs `--allow-read`.
         word_files: Strings,

@@ -7,6 +7,7 @@ settings! {
     pub struct ToolFilter {
         /// If not empty, only these remain, and `exclude` is not read.
         include: Strings,
+        /// The names of the tools to hide.
         exclude: Strings,
     }
 }

@@ -12,7 +12,7 @@ const DEFAULT_MAX_TOKENS: u64 = 4096;
 const REQUESTED_MARK: &str = "+request";
 
 settings! {
-    /// A role under `core.models` is one such mapping, or a list of them to fall back through.
+    /// A role under `core.models` is one such mapping, or a list of them to fall back through. With `fanout: true` and a list of them under `providers`, it is a [fan-out](routing.md#fan-out).
     #[derive(Clone, PartialEq)]
     pub struct Target {
         /// A provider's plugin id. The first active provider if empty.

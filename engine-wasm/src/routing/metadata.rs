@@ -32,7 +32,7 @@ settings! {
         rules: Vec<Rule>,
         /// For a call that no rule matches, even one that names its own role.
         default_model: String,
-        /// Likewise.
+        /// The role for a call that no rule matches, even one that names its own.
         default_role: String,
     }
 }

@@ -97,7 +97,7 @@ impl Bundle {
     pub fn recording(&self) -> Result<&Arc<Journal>> {
         let missing = || {
             format!(
-                "{} has no recording in {JOURNAL_FOLDER}/; make one with `run --live --update`",
+                "{} has no recording in {JOURNAL_FOLDER}/; make one with `nexus eval run --live --update`",
                 self.folder.path().display()
             )
         };

@@ -94,7 +94,7 @@ impl Grader<'_> {
             None => "--update".to_owned(),
         };
         format!(
-            "`run --case {} --live {storing}` and your usual flags and grants",
+            "`nexus eval run --case {} --live {storing}` and your usual flags and grants",
             case.id
         )
     }

@@ -157,9 +157,9 @@ impl<'a> Checker<'a> {
             .iter()
             .chain(earlier)
             .find(|stored| stored.run == script);
-        stored
-            .cloned()
-            .context("this command has no recorded result; record one with `run --live --update`")
+        stored.cloned().context(
+            "this command has no recorded result; record one with `nexus eval run --live --update`",
+        )
     }
 
     /// `None` if verdicts do not count.

@@ -15,7 +15,7 @@ macro_rules! provider_settings {
                 /// Prices in US dollars by model, for the cost in the journal.
                 pricing: crate::providers::Prices,
                 retry: crate::providers::retry::Retry,
-                /// Whether to ask for a stream. [The default](providers.md#streaming) is mostly yes.
+                /// Whether to ask for a stream. [By default](providers.md#streaming) Nexus does, except for short replies of Gemini, Bedrock and Vertex.
                 stream: Option<bool>,
                 /// An attempt fails once the server has been silent for this long.
                 idle_timeout: crate::config::Span = crate::config::Span::seconds(600),

@@ -208,6 +208,9 @@ impl From<ServiceError> for Trouble {
             }
             ServiceError::TransportSend(error) => Self::Conduct(innermost(&*error.error)),
             ServiceError::TransportClosed => Self::Conduct("the connection closed".to_owned()),
+            ServiceError::UnexpectedResponse => {
+                Self::Conduct("its result lacks a field that MCP requires of one".to_owned())
+            }
             other => Self::Conduct(other.to_string()),
         }
     }
