@@ -179,6 +179,19 @@ fn the_binary_describes_itself() {
 }
 
 #[test]
+fn the_help_of_a_command_with_many_flags_groups_them_all() {
+    for command in ["batch", "session", "check", "prepare", "run"] {
+        let help = Lab::new().nexus(&["eval", command, "--help"]).stdout;
+        let ungrouped = help.split("\n\n").find(|part| part.starts_with("Options:"));
+        assert_eq!(
+            ungrouped,
+            Some("Options:\n  -h, --help  Print help"),
+            "{command}"
+        );
+    }
+}
+
+#[test]
 fn a_session_kept_in_place_is_private_and_named() {
     use std::os::unix::fs::PermissionsExt;
 

@@ -18,9 +18,8 @@ use crate::stderr::{self, one_line};
 use crate::{output, sandbox, signals, workers};
 
 #[derive(Args)]
+#[command(next_help_heading = "Building")]
 pub struct PrepareOptions {
-    #[command(flatten)]
-    selection: Selection,
     /// What builds and pulls the images [default: the first of these that works]
     #[arg(long, value_name = "PROGRAM")]
     builder: Option<Builder>,
@@ -33,6 +32,8 @@ pub struct PrepareOptions {
     /// A YAML file with an `eval` block
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 /// `None` for an image that was there already.

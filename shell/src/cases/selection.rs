@@ -20,6 +20,7 @@ const CASE_PARTS: [&str; 4] = [
 ];
 
 #[derive(Args, Serialize)]
+#[command(next_help_heading = "Which cases and tasks")]
 pub struct Selection {
     /// Only this case or task; may be repeated
     #[arg(long, value_name = "ID", value_parser = case_id)]

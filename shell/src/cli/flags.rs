@@ -73,7 +73,7 @@ pub struct RunFlags {
     /// The engine's memory [default: 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_memory: Option<u64>,
-    /// The engine's work, in about instructions [default: 1000000000000]
+    /// The engine's work, roughly in WebAssembly instructions [default: 1000000000000]
     #[arg(long, value_name = "N", value_parser = count)]
     fuel: Option<u64>,
     #[command(flatten)]
@@ -83,11 +83,14 @@ pub struct RunFlags {
 }
 
 #[derive(Args)]
+#[command(
+    next_help_heading = "Recordings (the variables are NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY)"
+)]
 pub struct ServiceFlags {
-    /// Store each run in this folder [variable: NEXUS_EVAL_RECORD]
+    /// Store each run in this folder
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
-    /// Answer from the recordings in this folder, and touch nothing else [variable: NEXUS_EVAL_REPLAY]
+    /// Answer from the recordings in this folder, and touch nothing else
     #[arg(long, value_name = "DIR", conflicts_with = "record")]
     replay: Option<PathBuf>,
     #[command(flatten)]

@@ -106,9 +106,9 @@ pub enum EvalCommand {
         #[command(flatten)]
         options: cases::PrepareOptions,
         /// The longest that a build may take, whatever its task asks for
-        #[arg(long, value_name = "DURATION", value_parser = super::values::timeout)]
+        #[arg(long, value_name = "DURATION", value_parser = super::values::timeout, help_heading = "Building")]
         timeout: Option<Duration>,
-        #[command(flatten)]
+        #[command(flatten, next_help_heading = "Building")]
         cache: CacheFlag,
     },
     /// Grade cases and Harbor tasks, live or from their recordings
