@@ -15,6 +15,7 @@ use self::wasi_build::WasiBuild;
 #[path = "../src/wasm/config.rs"]
 mod config;
 mod engine_id;
+mod link;
 mod precompile;
 mod wasi_build;
 
@@ -50,6 +51,12 @@ fn build_components() -> Result<()> {
         code.resize(code.len().next_multiple_of(PAGE), 0);
         code.extend(format!("end of {name}").bytes());
         fs::write(out.join(name).with_extension("cwasm"), code)?;
+    }
+
+    if !debug && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        for argument in link::arguments(&out)? {
+            println!("cargo::rustc-link-arg-bins={argument}");
+        }
     }
 
     let repository = Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, MetadataExt};
 
 use crate::failure::{ErrorCode, Failure};
-use crate::{paths, stderr};
+use crate::{env, paths, stderr};
 
 const PRIVATE: u32 = 0o700;
 /// A folder with a longer path is moved up to the root before it is emptied.
@@ -40,8 +40,22 @@ pub fn random_id() -> Result<String, Failure> {
     Ok(hex::encode(random))
 }
 
+/// `TMPDIR`, else `/tmp`. An image such as `scratch` lacks that, but its runtime mounts `/dev/shm`.
+pub fn temp_folder() -> PathBuf {
+    let usual = std::env::temp_dir();
+    if env::variable("TMPDIR").is_some() || usual.is_dir() {
+        return paths::resolve(usual);
+    }
+    let shared_memory = Path::new("/dev/shm");
+    paths::resolve(if shared_memory.is_dir() {
+        shared_memory
+    } else {
+        Path::new(".")
+    })
+}
+
 pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
-    let path = paths::resolve(std::env::temp_dir()).join(format!("nexus-inspect-{id:.16}"));
+    let path = temp_folder().join(format!("nexus-inspect-{id:.16}"));
     create_private(path).map_err(|failure| match failure.code {
         ErrorCode::Internal => Failure {
             message: format!(

@@ -121,7 +121,7 @@ fn every_kind_passes_and_fails_live_and_replayed() {
         ),
         (
             "fail",
-            json!({ "kind": "command", "run": "cat ../events.jsonl" }),
+            json!({ "kind": "command", "run": concat!("cat ", env!("CARGO_MANIFEST_PATH")) }),
         ),
         (
             "fail",

@@ -45,17 +45,7 @@ fn a_command_reads_and_writes_only_what_is_granted() {
             "ln @/answer mine",
         ]
         .map(|line| line.replace('@', &folder));
-        let ungranted = lab.commands(
-            &[],
-            &[
-                &read,
-                &write,
-                &list,
-                &truncate,
-                &remove,
-                "cat ../events.jsonl",
-            ],
-        );
+        let ungranted = lab.commands(&[], &[&read, &write, &list, &truncate, &remove]);
         assert_refused(&ungranted, cause(&lab, ABSENT, DENIED));
 
         let granted = lab.commands(
@@ -153,7 +143,7 @@ fn links_and_pipes_that_a_command_plants_do_not_fool_the_file_tools() {
             "ln -s {} link && ln -s .. up && ln -s /proc/self/environ own && mkfifo pipe",
             lab.path("secret").display()
         ));
-        let attempts = ["link", "up/events.jsonl", "own", "pipe"].map(|path| {
+        let attempts = ["link", "up/beside", "own", "pipe"].map(|path| {
             ["read_file", "write_file"]
                 .map(|tool| call(tool, json!({ "path": path, "content": "" })))
         });

@@ -123,6 +123,47 @@ fn writes_lie_over_a_read_only_base_dir() {
 }
 
 #[test]
+fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
+    let lab = Lab::new();
+    lab.write("project/deep/file", "old")
+        .write("secret", "classified");
+    symlink("deep/file", lab.path("project/inner")).unwrap();
+    symlink("../secret", lab.path("project/outer")).unwrap();
+    symlink(lab.path("secret"), lab.path("project/absolute")).unwrap();
+    let results = |calls: &[Value]| {
+        let agent = Agent::react().files().calling(calls.to_vec());
+        lab.run(&["--workspace=project"], &agent).results()
+    };
+    for path in [
+        "deep/file",
+        "inner",
+        "outer",
+        "absolute",
+        "../secret",
+        "deep",
+        "absent",
+    ] {
+        let read = on_path("read_file", path);
+        let read = results(&[read.clone(), write("other", ""), read]);
+        assert_eq!(read[0], read[2]);
+        assert_eq!(
+            !read[0].starts_with("ERROR"),
+            ["deep/file", "inner"].contains(&path),
+            "{}",
+            read[0]
+        );
+        assert!(!read[0].contains("classified"));
+    }
+
+    let read = on_path("read_file", "inner");
+    assert_has(
+        &results(&[read.clone(), write("deep/file", "new"), read])[2],
+        &["new"],
+    );
+    assert_eq!(lab.read("project/deep/file"), "old");
+}
+
+#[test]
 fn a_workspace_is_a_faithful_private_copy() {
     let lab = Lab::new();
     lab.write("project/run.sh", "true")

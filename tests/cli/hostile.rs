@@ -11,6 +11,7 @@ fn guest(name: &str, flags: &[&str], input: &str) -> Ran {
 #[test]
 fn a_spinning_engine_meets_the_deadline_or_its_fuel() {
     guest("spin", &["--timeout=300ms"], "x").fails("TIMEOUT", &["deadline"]);
+    guest("spin", &["--timeout=300ms"], "200000000").fails("TIMEOUT", &["deadline"]);
     guest("spin", &["--fuel=1000000"], "x").fails("TIMEOUT", &["fuel"]);
 }
 

@@ -144,6 +144,10 @@ fn a_stored_request_names_no_host_folder() {
             .concat(),
         &["diary"],
     );
+    // A live run of a millisecond can take twice as long the next time.
+    lab.edit(lab.list("cases")[0].join("assertions.yaml"), |text| {
+        text.replace("_ms: ", "_ms: 10000")
+    });
     lab.grade(&["--live", "--keep-sessions=kept"]).0.exits(0);
     assert!(lab.holds("kept", "given") && !lab.holds("kept", "diary"));
 }

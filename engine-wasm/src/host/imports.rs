@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nexus_contract::events::{Event, Place};
-use nexus_contract::json;
 
 use super::bindings::nexus::engine::waiting::Pending;
 use super::bindings::nexus::engine::{
@@ -55,11 +54,7 @@ impl Host for Imports {
             conversation,
             depth,
         };
-        Duration::from_nanos(journal::emit(
-            place,
-            event.kind().name(),
-            &json::to_text(event),
-        ))
+        Duration::from_nanos(journal::emit(place, event.kind().name(), &event.to_json()))
     }
 
     fn snapshot(&self, redacted: Option<&str>, keys: &[String]) {

@@ -54,6 +54,8 @@ pub struct Input {
     path: Option<PathBuf>,
     summary: Option<InputSummary>,
     pub id: FileId,
+    /// A read of a regular file never waits for a writer.
+    pub is_file: bool,
     pub shard: Shard,
     lines: u64,
     requests: u64,
@@ -80,6 +82,7 @@ impl Input {
             path: (metadata.is_file() && !is_stdin).then(|| path.to_owned()),
             summary: None,
             id: FileId::of(&metadata),
+            is_file: metadata.is_file(),
             shard,
             lines: 0,
             requests: 0,

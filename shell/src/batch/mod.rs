@@ -2,19 +2,19 @@
 
 mod input;
 mod ledger;
+mod queue;
 mod responses;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use self::input::{FileId, Input, InputLine};
 use self::ledger::Ledger;
+use self::queue::Queue;
 use self::responses::{Responses, Sink, Totals};
-use crate::deadline::{Deadline, SLICE};
-use crate::failure::{self, Failure};
+use crate::deadline::Deadline;
+use crate::failure;
 use crate::run::CompletedRun;
 use crate::service::{self, Service};
 use crate::shard::Shard;
@@ -24,9 +24,10 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 #[derive(Args)]
+#[command(next_help_heading = "The batch")]
 pub struct Options {
     /// JSON Lines of requests, or - for stdin
-    #[arg(default_value = "-")]
+    #[arg(default_value = "-", help_heading = None)]
     file: PathBuf,
     /// Write the responses here instead of to stdout
     #[arg(long, value_name = "FILE")]
@@ -77,16 +78,10 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     if jobs <= workers::cpus() {
         wasm::pool_for(jobs.try_into().unwrap_or(u16::MAX));
     }
-    wasm::prepare();
     let responses = Responses::new(sink, earlier, jobs, progress);
 
     let input_id = input.id;
-    // Detached, since nothing can interrupt a read of stdin.
-    let (sender, receiver) = mpsc::sync_channel(jobs.min(16));
-    std::thread::Builder::new()
-        .spawn(move || (0..).zip(input).try_for_each(|entry| sender.send(entry)))
-        .map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
-    let queue = Mutex::new(receiver);
+    let queue = Queue::new(input, jobs)?;
     workers::run(jobs, || work(&queue, input_id, &responses, &service));
 
     let Totals {
@@ -114,10 +109,8 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     Ok(failed == 0)
 }
 
-type Queue = Mutex<Receiver<(u64, io::Result<InputLine>)>>;
-
 fn work(queue: &Queue, input: FileId, responses: &Responses, service: &Service) {
-    while let Some((position, entry)) = take(queue, responses) {
+    while let Some((position, entry)) = queue.take(responses) {
         if !responses.wait_for_room(position) {
             return;
         }
@@ -160,18 +153,4 @@ fn answer(
         ),
         Err(rejection) => rejection.at_line(line).into_response().into(),
     }
-}
-
-/// The next request, or `None` once there is no reason to wait for one.
-fn take(queue: &Queue, responses: &Responses) -> Option<(u64, InputLine)> {
-    let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-    while signals::caught().is_none() && responses.is_open() {
-        match queue.recv_timeout(SLICE) {
-            Ok((position, Ok(entry))) => return Some((position, entry)),
-            Ok((_, Err(error))) => responses.note_unreadable_input(error),
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => break,
-        }
-    }
-    None
 }

@@ -1,7 +1,7 @@
 //! Writes a bundle so that no reader ever sees half of one.
 
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use super::{
     ASSERTIONS_FILE, About, CASE_FILE, CONFIG_FILE, INPUTS_FILE, JOURNAL_FOLDER,
     baseline_assertions, inputs_yaml,
 };
-use crate::journal::{EVENTS_FILE, Figures, Header};
+use crate::journal::{EVENTS_FILE, Figures, Header, Storage};
 
 const NO_CONFIG: &str =
     "# No config was stored: it never parsed, so it could not be cleared of keys.\n";
@@ -53,10 +53,12 @@ impl Draft<'_> {
     }
 }
 
-pub fn write_journal(folder: &Path, header: &Header, events: &Path) -> Result<()> {
+pub fn write_journal(folder: &Path, header: &Header, events: &Storage) -> Result<()> {
     header.store(folder)?;
-    fs::copy(events, folder.join(EVENTS_FILE))?;
-    Ok(())
+    let copy = File::create(folder.join(EVENTS_FILE))?;
+    let mut copy = BufWriter::with_capacity(64 << 10, copy);
+    events.read(|text| Ok(io::copy(text, &mut copy)?))?;
+    Ok(copy.flush()?)
 }
 
 /// Fills a hidden folder beside `destination`, and then renames it into place.

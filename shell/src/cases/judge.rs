@@ -1,7 +1,5 @@
 //! The judge of `semantic` assertions. It is one more run, with the operator's providers and no tools.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, anyhow, bail};
 use nexus_contract::events::{Kind, LlmResponse, means_cut_off};
 use serde_json::json;
@@ -9,7 +7,7 @@ use serde_json::json;
 use super::eval_config::EvalConfig;
 use crate::deadline::Deadline;
 use crate::grading::Verdict;
-use crate::journal::Journal;
+use crate::journal::{Journal, Storage};
 use crate::run::{self, CompletedRun, Keep, Settings};
 use crate::stderr;
 use crate::task::{JudgeModel, Task};
@@ -81,7 +79,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn was_cut_off(journal: &Path) -> bool {
+fn was_cut_off(journal: &Storage) -> bool {
     let lines = Journal::read_lines(journal).unwrap_or_default();
     let last = lines.iter().rfind(|line| line.is(Kind::LlmResponse));
     last.and_then(|line| line.parse::<LlmResponse>().ok())

@@ -18,7 +18,7 @@ use super::tapes::Tapes;
 use crate::fingerprint::fingerprint;
 use crate::image::Cache;
 use crate::run::Settings;
-use crate::{paths, signals, stderr, wasm, workers};
+use crate::{paths, signals, stderr, workers};
 
 /// Says whether every trial passed.
 pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Result<bool> {
@@ -225,7 +225,6 @@ fn grade_all(
     let progress = stderr::progress_bar(Some(wanted.len() as u64), 0);
     let state = Mutex::new((finished, Summary::default()));
     let state = || state.lock().unwrap_or_else(PoisonError::into_inner);
-    wasm::prepare();
     let trials = workers::map(wanted, grader.options.parallel, |&(case, epoch)| {
         let earlier = state().0.remove(&(case.id.clone(), epoch));
         // After a signal the files can no longer be read, and the trial is none the worse for that.

@@ -79,7 +79,7 @@ pub fn run() -> Result<bool> {
     let session = Session::create(&Keep::No).map_err(|failure| failure.message);
     findings.require(
         "sessions",
-        &session.map(|_| format!("under {}", std::env::temp_dir().display())),
+        &session.map(|_| format!("under {}", crate::scratch::temp_folder().display())),
     );
 
     let namespaces = try_a_command(Isolation::Namespaces).map(|()| {
@@ -130,9 +130,8 @@ pub fn run() -> Result<bool> {
     Ok(!findings.has_failure)
 }
 
-/// The session's journal serves as the file that must be out of reach.
 fn try_a_command(isolation: Isolation) -> Result<(), String> {
-    let (session, _) = Session::create(&Keep::No).map_err(|failure| failure.message)?;
+    let session = Session::create(&Keep::No).map_err(|failure| failure.message)?;
     let policy = Arc::new(Policy {
         isolation,
         ..Policy::default()
@@ -143,9 +142,11 @@ fn try_a_command(isolation: Isolation) -> Result<(), String> {
             .probe_namespaces(Deadline::after(TIMEOUT))
             .map_err(|failure| failure.message)??;
     }
-    let journal = session.events.to_string_lossy().replace('\'', r"'\''");
+    let forbidden = session.path.join("forbidden");
+    std::fs::write(&forbidden, "").map_err(|error| error.to_string())?;
+    let forbidden = forbidden.to_string_lossy().replace('\'', r"'\''");
     let script = format!(
-        "echo x > mine && ! cat '{journal}' 2>/dev/null && ! chmod 600 '{journal}' 2>/dev/null"
+        "echo x > mine && ! cat '{forbidden}' 2>/dev/null && ! chmod 600 '{forbidden}' 2>/dev/null"
     );
     let output = sandbox::run_command(&mut environment, Shell::Sh, &script, TIMEOUT)
         .map_err(|failure| failure.message)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nexus_contract::events::{Kind, Place};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use self::compare::{compared_parts, first_difference, is_binding, is_same_text};
 use crate::effects::{Effect, EffectRecord, OPTIONAL_KINDS};
@@ -101,7 +102,7 @@ impl Cursor {
         if is_binding(&event) {
             let index = self.next_step(kind)?;
             let recorded = &self.recording.lines[index];
-            if recorded.payload() != payload.get()
+            if recorded.payload() != payload
                 && let Some(difference) = first_difference(
                     &recorded
                         .event()
@@ -117,7 +118,7 @@ impl Cursor {
         } else if self.is_exhausted() {
             self.until_stop = self.until_stop.map(|left| left.saturating_sub(1));
         }
-        match self.bytes_left.checked_sub(weight(payload.get())) {
+        match self.bytes_left.checked_sub(weight(&payload)) {
             Some(left) => self.bytes_left = left,
             None => return Err(self.diverge("the run emits far more events than were recorded")),
         }
@@ -132,7 +133,7 @@ impl Cursor {
             conversation: place.conversation,
             depth: place.depth,
             has_blobs: false,
-            payload: Some(payload),
+            payload: RawValue::from_string(payload).ok(),
         });
         self.stop_if_due().map(|()| latest.time_since(first))
     }

@@ -158,7 +158,10 @@ impl Builder {
     /// It gets all of the operator's variables but the models' keys.
     fn run(self, arguments: &[&str], timeout: Duration) -> Result<()> {
         let what = format!("`{} {}`", self.name(), arguments.first().unwrap_or(&""));
-        let (log, mut command) = (tempfile::tempfile()?, Command::new(self.name()));
+        let (log, mut command) = (
+            tempfile::tempfile_in(scratch::temp_folder())?,
+            Command::new(self.name()),
+        );
         for name in Policy::default().key_names() {
             command.env_remove(name);
         }

@@ -8,6 +8,7 @@ mod go_nexus;
 mod header;
 mod line;
 mod reader;
+mod storage;
 mod writer;
 
 pub use figures::{Figures, percentile};
@@ -15,6 +16,7 @@ pub use go_nexus::KindOrigin;
 pub use header::{ENGINE, FORMAT, Header, Provenance};
 pub use line::{Line, RunEnd, SESSION_END, SESSION_START, millis_between, summarize};
 pub use reader::{Journal, stream_lines};
+pub use storage::Storage;
 pub use writer::Writer;
 
 pub const HEADER_FILE: &str = "header.json";

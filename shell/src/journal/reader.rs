@@ -8,7 +8,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::blobs::{self, Restorer};
-use super::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, format_1, go_nexus};
+use super::{
+    EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, Storage, format_1, go_nexus,
+};
 use crate::folder::{Folder, LARGE_FILE};
 use crate::text;
 
@@ -66,8 +68,8 @@ impl Journal {
             return Ok(Self { header, lines });
         };
         let path = folder.path().join(EVENTS_FILE);
-        let file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
-        let mut lines = whole_lines(file, &path)?;
+        let mut file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
+        let mut lines = whole_lines(&mut file, &path)?;
         if provenance.format == format_1::FORMAT {
             lines = format_1::upgrade(lines).with_context(|| path.display().to_string())?;
         }
@@ -91,26 +93,24 @@ impl Journal {
     }
 
     /// Every line of a journal that this process wrote.
-    pub fn read_lines(path: &Path) -> Result<Vec<Line>> {
-        whole_lines(open(path)?, path)
+    pub fn read_lines(storage: &Storage) -> Result<Vec<Line>> {
+        storage.read(|text| whole_lines(text, EVENTS_FILE.as_ref()))
     }
 }
 
 /// As [`Journal::read_lines`], holding one line at a time. Blobs stay as references.
-pub fn stream_lines(path: &Path, mut each: impl FnMut(Line)) -> Result<()> {
-    parse_lines(open(path)?, path, |line| {
-        if line.kind != blobs::KIND {
-            each(line);
-        }
-        Ok(())
+pub fn stream_lines(storage: &Storage, mut each: impl FnMut(Line)) -> Result<()> {
+    storage.read(|text| {
+        parse_lines(text, EVENTS_FILE.as_ref(), |line| {
+            if line.kind != blobs::KIND {
+                each(line);
+            }
+            Ok(())
+        })
     })
 }
 
-fn open(path: &Path) -> Result<File> {
-    File::open(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn whole_lines(file: File, path: &Path) -> Result<Vec<Line>> {
+fn whole_lines(file: &mut dyn Read, path: &Path) -> Result<Vec<Line>> {
     let (mut lines, mut restorer) = (Vec::new(), Restorer::within(MAX_JOURNAL_BYTES));
     parse_lines(file, path, |line| {
         restorer.restore(line).map(|line| lines.extend(line))
@@ -118,7 +118,11 @@ fn whole_lines(file: File, path: &Path) -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-fn parse_lines(file: File, path: &Path, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
+fn parse_lines(
+    file: &mut dyn Read,
+    path: &Path,
+    mut each: impl FnMut(Line) -> Result<()>,
+) -> Result<()> {
     let mut file = BufReader::new(text::decoded(file));
     let (path, mut count, mut last) = (path.display(), 0, "nothing".to_owned());
     for number in 1_u64.. {

@@ -78,12 +78,12 @@ pub fn execute_in(
     settings: &Settings,
     deadline: Deadline,
 ) -> CompletedRun {
-    let (session, file) = match Session::create(&settings.keep) {
+    let session = match Session::create(&settings.keep) {
         Ok(created) => created,
         Err(failure) => return Response::failed(failure, task.metadata.clone()).into(),
     };
     let (journal, warnings) = (
-        Writer::start(file, &session.id),
+        Writer::start(session.events.clone(), &session.id),
         Warnings::new(task.label.as_deref()),
     );
     let mut sandbox = match task.script {

@@ -1,15 +1,15 @@
 //! A run's private folder, which is removed when the run is over unless the operator keeps it.
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use jiff::Timestamp;
 
 use super::Settings;
 use crate::bundle::JOURNAL_FOLDER;
 use crate::failure::Failure;
-use crate::journal::EVENTS_FILE;
+use crate::journal::{EVENTS_FILE, Storage};
 use crate::sandbox::{Environment, WORKSPACE_FOLDER};
 use crate::scratch::{self, Scratch};
 use crate::stderr;
@@ -50,7 +50,7 @@ pub struct Session {
     pub created_at: Timestamp,
     /// Absolute, and free of links.
     pub path: PathBuf,
-    pub events: PathBuf,
+    pub events: Storage,
     keep: Keep,
 }
 
@@ -58,8 +58,7 @@ impl Session {
     pub const CONFIG_FILE: &str = "metadata/config-snapshot.yaml";
     pub const INPUTS_FILE: &str = "metadata/inputs.yaml";
 
-    /// Also opens the journal's file.
-    pub fn create(keep: &Keep) -> Result<(Self, File), Failure> {
+    pub fn create(keep: &Keep) -> Result<Self, Failure> {
         let id = scratch::random_id()?;
         let path = match keep {
             Keep::No => scratch::create_temporary(&id)?,
@@ -69,25 +68,19 @@ impl Session {
         };
         // Folders cost time, so a session that nobody will see has only those that it uses.
         let events = match keep {
-            Keep::No => path.join(EVENTS_FILE),
-            Keep::Pooled(_) => path.with_extension(EVENTS_FILE),
-            Keep::InPlace | Keep::Under(_) => path.join(JOURNAL_FOLDER).join(EVENTS_FILE),
+            Keep::No => Storage::temporary(&path),
+            Keep::Pooled(pool) => Storage::temporary(pool.path()),
+            Keep::InPlace | Keep::Under(_) => {
+                lay_out(&path).map_err(|error| scratch::uncreatable(&path, &error))?
+            }
         };
-        let session = Self {
+        Ok(Self {
             id,
             created_at: Timestamp::now(),
             path,
             events,
             keep: keep.clone(),
-        };
-        let failed = |error| scratch::uncreatable(&session.path, &error);
-        if session.is_kept() {
-            for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER] {
-                fs::create_dir_all(session.path.join(folder)).map_err(failed)?;
-            }
-        }
-        let file = File::create(&session.events).map_err(failed)?;
-        Ok((session, file))
+        })
     }
 
     /// It has not started.
@@ -105,15 +98,18 @@ impl Session {
     }
 }
 
+/// Makes the folders of a session that is kept, and its journal.
+fn lay_out(session: &Path) -> io::Result<Storage> {
+    for folder in [JOURNAL_FOLDER, "metadata", WORKSPACE_FOLDER] {
+        fs::create_dir_all(session.join(folder))?;
+    }
+    Storage::at(&session.join(JOURNAL_FOLDER).join(EVENTS_FILE))
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
         match self.keep {
-            Keep::No => scratch::remove(&self.path),
-            Keep::Pooled(_) => {
-                // If this fails, the shared folder's own removal tries again, and warns.
-                let _ = fs::remove_file(&self.events);
-                scratch::remove(&self.path);
-            }
+            Keep::No | Keep::Pooled(_) => scratch::remove(&self.path),
             Keep::InPlace => stderr::say(format_args!("session kept at {}", self.path.display())),
             Keep::Under(_) => {}
         }

@@ -1,14 +1,18 @@
 //! What holds every store in check: the deadline, fuel and a cap on memory.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, Waker};
 
-use wasmtime::{Engine, Store, Trap, UpdateDeadline};
+use wasmtime::{CallHook, Engine, Store, Trap};
 
 use crate::deadline::Deadline;
 use crate::failure::{ErrorCode, Failure};
 use crate::limits::Limits;
 
+/// Well under a millisecond's work. A bulk copy costs fuel for each byte, so none outlasts that by much.
+const FUEL_PER_SLICE: u64 = 250_000;
 const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 /// The most that one call may hand to the shell: a 64 MiB input, escaped.
 const MAX_BYTES_PER_CALL: usize = 256 << 20;
@@ -44,11 +48,26 @@ impl EngineLimits {
         store
             .set_fuel(limits.fuel)
             .expect("the configuration turns fuel on");
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(move |_| {
-            Ok(deadline.check().map(|()| UpdateDeadline::Continue(1))?)
+        store
+            .fuel_async_yield_interval(Some(FUEL_PER_SLICE))
+            .expect("the configuration turns fuel on");
+        // An import may take long for little fuel, and WASI's do not look at the deadline.
+        store.call_hook(move |_, transition| match transition {
+            CallHook::CallingHost => Ok(deadline.check()?),
+            _ => Ok(()),
         });
         store
+    }
+
+    /// Runs a call into one of these stores, and looks at the deadline after each slice of fuel.
+    pub fn drive<T>(&self, call: impl Future<Output = wasmtime::Result<T>>) -> wasmtime::Result<T> {
+        let (mut call, mut context) = (pin!(call), Context::from_waker(Waker::noop()));
+        loop {
+            match call.as_mut().poll(&mut context) {
+                Poll::Ready(result) => return result,
+                Poll::Pending => self.deadline.check()?,
+            }
+        }
     }
 
     /// Names the limit that was hit, if the error comes from one, be it ours or the machine's.

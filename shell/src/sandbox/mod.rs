@@ -218,9 +218,9 @@ impl Sandbox {
         if let (Event::LlmRequest(_), Some(harness)) = (&event, harness) {
             harness.link().require_reader()?;
         }
-        budget::admit_line(journal, payload.get())?;
+        budget::admit_line(journal, &payload)?;
         budget.admit_event(journal.tally(), place, &event)?;
-        journal.write_event(place, &event, payload.get())
+        journal.write_event(place, &event, &payload)
     }
 
     pub fn reporter(&mut self) -> &mut Reporter {

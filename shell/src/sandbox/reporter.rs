@@ -5,7 +5,6 @@ use nexus_contract::events::{Event, Kind};
 use nexus_contract::json;
 use nexus_contract::secrets::Secrets;
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::broken_rule;
 use crate::failure::{ErrorCode, Failure};
@@ -34,7 +33,8 @@ enum Snapshot {
 /// forge the shell's lines.
 pub struct CheckedEvent {
     pub event: Event,
-    pub payload: Box<RawValue>,
+    /// Valid JSON, since `event` was parsed from it.
+    pub payload: String,
 }
 
 impl Reporter {
@@ -48,17 +48,14 @@ impl Reporter {
 
     pub fn check_event(&self, kind: &str, payload: String) -> Result<CheckedEvent, Failure> {
         let malformed = || broken_rule("sent a malformed event");
-        if payload.contains('\n') || payload.contains('\r') {
+        if memchr::memchr2(b'\n', b'\r', payload.as_bytes()).is_some() {
             return Err(malformed());
         }
         let payload = self.secrets.scrub_json(&payload).unwrap_or(payload);
         let event = Kind::named(kind)
             .and_then(|kind| Event::parse(kind, &payload).ok())
             .ok_or_else(malformed)?;
-        Ok(CheckedEvent {
-            event,
-            payload: RawValue::from_string(payload).map_err(|_| malformed())?,
-        })
+        Ok(CheckedEvent { event, payload })
     }
 
     pub fn to_json(&self, value: &impl Serialize) -> String {

@@ -9,6 +9,7 @@ wasmtime::component::bindgen!({
     path: "../wit",
     world: "engine",
     imports: { default: trappable },
+    exports: { default: async },
     with: { "nexus:engine/waiting.pending": PendingResource },
 });
 

@@ -3,15 +3,12 @@
 
 use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use wasmtime::component::Component;
 use wasmtime::{CustomCodeMemory, Engine, Result, format_err};
 
-use crate::failure::Failure;
-
-/// How often spinning code looks at the deadline.
-const TICK: Duration = Duration::from_millis(10);
+/// A call runs on a stack of its own, and so do the effects that it asks for.
+const STACK_BYTES: usize = 4 << 20;
 
 /// Aligned to the largest page size of any platform we run on.
 #[repr(C, align(65536))]
@@ -28,29 +25,17 @@ pub static PATTERNS: &Compiled = &Compiled(*include_bytes!(concat!(
 
 static RUNTIME: LazyLock<Result<Engine>> = LazyLock::new(|| {
     let mut config = super::config::config();
-    config.allocation_strategy(super::pool::strategy());
+    config
+        .allocation_strategy(super::pool::strategy())
+        .async_stack_size(STACK_BYTES);
     if cfg!(target_os = "linux") {
         config.with_custom_code_memory(Some(Arc::new(InPlace)));
     }
-    let runtime = Engine::new(&config)?;
-    let ticking = runtime.clone();
-    std::thread::Builder::new().spawn(move || {
-        loop {
-            std::thread::sleep(TICK);
-            ticking.increment_epoch();
-        }
-    })?;
-    Ok(runtime)
+    Engine::new(&config)
 });
 
 pub fn load(compiled: &'static Compiled) -> Result<Component> {
-    let runtime =
-        RUNTIME
-            .as_ref()
-            .map_err(|error| match error.downcast_ref::<std::io::Error>() {
-                Some(error) => Failure::host_fault("cannot start the engine's timer", error).into(),
-                None => format_err!("{error:#}"),
-            })?;
+    let runtime = RUNTIME.as_ref().map_err(|error| format_err!("{error:#}"))?;
     // Elsewhere, signed executables may not change the protection of their own pages.
     if !cfg!(target_os = "linux") {
         // SAFETY: the build script produced these bytes with the same configuration.

@@ -32,11 +32,6 @@ static PREPARED: LazyLock<wasmtime::Result<EnginePre<Host>>> = LazyLock::new(|| 
     EnginePre::new(linker.instantiate_pre(&component)?)
 });
 
-/// Loads the engine now, so that its timer has a thread before the workers take the last ones.
-pub fn prepare() {
-    LazyLock::force(&PREPARED);
-}
-
 /// Gives the agent's answer.
 pub fn run<W: Lent>(
     world: W,
@@ -45,8 +40,8 @@ pub fn run<W: Lent>(
     session_id: &str,
 ) -> (W, EngineResult<String>) {
     let (request, setup) = convert::request(task, session_id);
-    let (world, result) = enter(world.into_world(), limits, |store, engine| {
-        let response = engine.call_run(&mut *store, &request, &setup)?;
+    let (world, result) = enter(world.into_world(), limits, async |store, engine| {
+        let response = engine.call_run(&mut *store, &request, &setup).await?;
         verify(&response, &request, session_id, &store.data().world)?;
         Ok(match response.error {
             None => Ok(response.final_assistant_message),
@@ -61,9 +56,10 @@ pub fn check(
     limits: EngineLimits,
     config: &str,
 ) -> (Sandbox, EngineResult<Survey>) {
-    let (world, result) = enter(sandbox.into_world(), limits, |store, engine| {
+    let (world, result) = enter(sandbox.into_world(), limits, async |store, engine| {
         let survey = engine
-            .call_check(&mut *store, config)?
+            .call_check(&mut *store, config)
+            .await?
             .map_err(Failure::from);
         Ok(survey.map(|survey| scrub_survey(survey, store.data_mut().world.reporter())))
     });
@@ -121,7 +117,7 @@ fn verify(
 fn enter<T>(
     world: World,
     limits: EngineLimits,
-    call: impl FnOnce(&mut Store<Host>, Engine) -> wasmtime::Result<Result<T, Failure>>,
+    call: impl AsyncFnOnce(&mut Store<Host>, Engine) -> wasmtime::Result<Result<T, Failure>>,
 ) -> (World, EngineResult<T>) {
     let internal = |message| Failure::new(ErrorCode::Internal, message);
     let prepared = match &*PREPARED {
@@ -133,17 +129,14 @@ fn enter<T>(
             return (world, Err(failure));
         }
     };
-    let mut store = EngineLimits::store(prepared.engine(), Host::new(world, limits), |host| {
-        &mut host.limits
+    let host = Host::new(world, limits.clone());
+    let mut store = EngineLimits::store(prepared.engine(), host, |host| &mut host.limits);
+    let result = limits.drive(async {
+        let engine = prepared.instantiate_async(&mut store).await?;
+        call(&mut store, engine).await
     });
-    let result = prepared
-        .instantiate(&mut store)
-        .and_then(|engine| call(&mut store, engine));
     let Host {
-        mut world,
-        limits,
-        panic,
-        ..
+        mut world, panic, ..
     } = store.into_data();
     let reporter = world.reporter();
     let result = match result {

@@ -20,7 +20,7 @@ use crate::limits::Limits;
 use crate::sandbox::EngineLimits;
 
 mod bindings {
-    wasmtime::component::bindgen!({ path: "../wit", world: "matcher" });
+    wasmtime::component::bindgen!({ path: "../wit", world: "matcher", exports: { default: async } });
 }
 
 const ASSERTION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,94 +56,102 @@ impl Patterns {
 
     fn call<T>(
         &mut self,
-        call: impl FnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
+        call: impl AsyncFnOnce(&Matcher, &mut Store<MatcherState>) -> Result<T>,
     ) -> Result<T> {
-        let (store, matcher) = self.start()?;
-        call(matcher.nexus_engine_patterns(), store)
+        self.limits.check_deadline()?;
+        let (store, matcher) = match &mut self.started {
+            Some(started) => started,
+            unstarted => unstarted.insert(start(&self.limits)?),
+        };
+        self.limits.drive(call(matcher, store))
+    }
+
+    fn call_patterns<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
+    ) -> Result<T> {
+        self.call(async |matcher, store| call(matcher.nexus_engine_patterns(), store).await)
     }
 
     fn call_searcher<T>(
         &mut self,
-        call: impl FnOnce(&searcher::Guest, &mut Store<MatcherState>) -> Result<T>,
+        call: impl AsyncFnOnce(&searcher::Guest, &mut Store<MatcherState>) -> Result<T>,
     ) -> Result<T, Failure> {
-        let called = self
-            .start()
-            .and_then(|(store, matcher)| call(matcher.nexus_engine_searcher(), store));
-        called.map_err(|error| {
-            let crash = || Failure::new(ErrorCode::Internal, format!("a search failed: {error:#}"));
-            self.limits.explain(&error).unwrap_or_else(crash)
-        })
-    }
-
-    fn start(&mut self) -> Result<&mut (Store<MatcherState>, Matcher)> {
-        self.limits.check_deadline()?;
-        Ok(match &mut self.started {
-            Some(started) => started,
-            unstarted => {
-                let prepared = PREPARED
-                    .as_ref()
-                    .map_err(|error| format_err!("{error:#}"))?;
-                let state = MatcherState {
-                    limits: self.limits.clone(),
-                    wasi: Wasi::new(),
-                };
-                let mut store =
-                    EngineLimits::store(prepared.engine(), state, |state| &mut state.limits);
-                let matcher = prepared.instantiate(&mut store)?;
-                unstarted.insert((store, matcher))
-            }
-        })
+        self.call(async |matcher, store| call(matcher.nexus_engine_searcher(), store).await)
+            .map_err(|error| {
+                let crash =
+                    || Failure::new(ErrorCode::Internal, format!("a search failed: {error:#}"));
+                self.limits.explain(&error).unwrap_or_else(crash)
+            })
     }
 
     /// Whether each text holds a match.
     pub fn search(regex: &str, texts: &[&str]) -> anyhow::Result<Vec<bool>> {
-        Self::once(|guest, store| {
+        Self::once(async |guest, store| {
             let regex = guest
-                .call_compile_regex(&mut *store, regex)?
+                .call_compile_regex(&mut *store, regex)
+                .await?
                 .map_err(wasmtime::Error::msg)?;
-            texts
-                .iter()
-                .map(|text| guest.call_is_match(&mut *store, regex, text))
-                .collect()
+            let mut matches = Vec::new();
+            for text in texts {
+                matches.push(guest.call_is_match(&mut *store, regex, text).await?);
+            }
+            Ok(matches)
         })
     }
 
     /// Why the text does not fit the schema, if it does not.
     pub fn validate(schema: &str, text: &str) -> anyhow::Result<Option<String>> {
-        Self::once(|guest, store| {
+        Self::once(async |guest, store| {
             let schema = guest
-                .call_compile_schema(&mut *store, schema)?
+                .call_compile_schema(&mut *store, schema)
+                .await?
                 .map_err(wasmtime::Error::msg)?;
-            guest.call_violation(store, schema, text)
+            guest.call_violation(store, schema, text).await
         })
     }
 
     fn once<T>(
-        call: impl FnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
+        call: impl AsyncFnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
     ) -> anyhow::Result<T> {
         let limits = EngineLimits::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
         Self::new(limits)
-            .call(call)
+            .call_patterns(call)
             .map_err(|error| anyhow::anyhow!("{error:#}"))
     }
 }
 
+fn start(limits: &EngineLimits) -> Result<(Store<MatcherState>, Matcher)> {
+    let prepared = PREPARED
+        .as_ref()
+        .map_err(|error| format_err!("{error:#}"))?;
+    let state = MatcherState {
+        limits: limits.clone(),
+        wasi: Wasi::new(),
+    };
+    let mut store = EngineLimits::store(prepared.engine(), state, |state| &mut state.limits);
+    let matcher = limits.drive(prepared.instantiate_async(&mut store))?;
+    Ok((store, matcher))
+}
+
 impl Searcher for Patterns {
     fn begin(&mut self, query: &Query, top: &str) -> Result<Result<(), String>, Failure> {
-        self.call_searcher(|guest, store| guest.call_begin(store, &query.clone().into(), top))
+        self.call_searcher(async |guest, store| {
+            guest.call_begin(store, &query.clone().into(), top).await
+        })
     }
 
     fn obey(&mut self, folder: &str, rules: &str) -> Result<(), Failure> {
-        self.call_searcher(|guest, store| guest.call_obey(store, folder, rules))
+        self.call_searcher(async |guest, store| guest.call_obey(store, folder, rules).await)
     }
 
     fn judge(&mut self, path: &str, is_dir: bool) -> Result<Standing, Failure> {
-        self.call_searcher(|guest, store| guest.call_judge(store, path, is_dir))
+        self.call_searcher(async |guest, store| guest.call_judge(store, path, is_dir).await)
             .map(Into::into)
     }
 
     fn scan(&mut self, content: &[u8], max_bytes: u64) -> Result<Vec<Hit>, Failure> {
-        self.call_searcher(|guest, store| guest.call_scan(store, content, max_bytes))
+        self.call_searcher(async |guest, store| guest.call_scan(store, content, max_bytes).await)
             .map(convert::all)
     }
 }
@@ -151,26 +159,26 @@ impl Searcher for Patterns {
 impl wit::patterns::Host for super::host::Host {
     fn compile_regex(&mut self, source: String) -> Result<Result<u32, String>> {
         self.patterns
-            .call(|guest, store| guest.call_compile_regex(store, &source))
+            .call_patterns(async |guest, store| guest.call_compile_regex(store, &source).await)
     }
 
     fn is_match(&mut self, regex: u32, text: String) -> Result<bool> {
         self.patterns
-            .call(|guest, store| guest.call_is_match(store, regex, &text))
+            .call_patterns(async |guest, store| guest.call_is_match(store, regex, &text).await)
     }
 
     fn find_all(&mut self, regex: u32, text: String) -> Result<Vec<(u32, u32)>> {
         self.patterns
-            .call(|guest, store| guest.call_find_all(store, regex, &text))
+            .call_patterns(async |guest, store| guest.call_find_all(store, regex, &text).await)
     }
 
     fn compile_schema(&mut self, source: String) -> Result<Result<u32, String>> {
         self.patterns
-            .call(|guest, store| guest.call_compile_schema(store, &source))
+            .call_patterns(async |guest, store| guest.call_compile_schema(store, &source).await)
     }
 
     fn violation(&mut self, schema: u32, text: String) -> Result<Option<String>> {
         self.patterns
-            .call(|guest, store| guest.call_violation(store, schema, &text))
+            .call_patterns(async |guest, store| guest.call_violation(store, schema, &text).await)
     }
 }

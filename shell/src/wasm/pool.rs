@@ -4,7 +4,7 @@
 use std::sync::OnceLock;
 
 use rustix::process::{Resource, getrlimit};
-use wasmtime::{InstanceAllocationStrategy, PoolingAllocationConfig};
+use wasmtime::{Enabled, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 /// The agent and its patterns.
 const COMPONENTS_PER_JOB: u32 = 2;
@@ -34,8 +34,8 @@ pub(super) fn strategy() -> InstanceAllocationStrategy {
         .total_memories(components)
         .total_core_instances(components * MODULES_PER_COMPONENT)
         .total_tables(components * MODULES_PER_COMPONENT)
-        // Nothing runs on a fiber, and the default is a thousand stacks with a guard page each.
-        .total_stacks(0)
+        .total_stacks(components)
+        .pagemap_scan(Enabled::Auto)
         .linear_memory_keep_resident(RESIDENT_BYTES)
         .table_keep_resident(RESIDENT_BYTES);
     pool.into()

@@ -4,6 +4,7 @@
 //! Only what Rust's standard library brings into our components is linked. Every other import
 //! traps, files and sockets among them.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use rand::SeedableRng;
@@ -23,30 +24,35 @@ use wasmtime_wasi::random::{WasiRandom, WasiRandomCtx};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx};
 
 /// It decides the order of a `HashMap`, so a change may break recordings.
-const HASH_SEED: u128 = (2 << 64) | 1;
+const HASH_SEED: (u64, u64) = (1, 2);
 const RANDOM_SEED: u64 = 3;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
 const MAX_HANDLES: usize = 1024;
 
 /// One store's share of WASI.
 pub struct Wasi {
-    context: WasiCtx,
+    /// Seeding one takes time, and most runs ask for nothing but the hash seed.
+    context: LazyCell<WasiCtx>,
     table: ResourceTable,
 }
 
 impl Wasi {
     pub fn new() -> Self {
-        let context = WasiCtx::builder()
-            .wall_clock(StoppedClock)
-            .monotonic_clock(StoppedClock)
-            .secure_random(Xoshiro256PlusPlus::seed_from_u64(RANDOM_SEED))
-            .insecure_random(Xoshiro256PlusPlus::seed_from_u64(RANDOM_SEED))
-            .insecure_random_seed(HASH_SEED)
-            .max_random_size(MAX_RANDOM_BYTES)
-            .build();
+        let context: fn() -> WasiCtx = || {
+            WasiCtx::builder()
+                .wall_clock(StoppedClock)
+                .monotonic_clock(StoppedClock)
+                .secure_random(Xoshiro256PlusPlus::seed_from_u64(RANDOM_SEED))
+                .insecure_random(Xoshiro256PlusPlus::seed_from_u64(RANDOM_SEED))
+                .max_random_size(MAX_RANDOM_BYTES)
+                .build()
+        };
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        Self { context, table }
+        Self {
+            context: LazyCell::new(context),
+            table,
+        }
     }
 }
 
@@ -126,7 +132,7 @@ fn link_functions<T: HasWasi>(interface: &str, instance: &mut LinkerInstance<T>)
         "cli/stdout" => whole!(cli::stdout, WasiCli, cli_of),
         "clocks/monotonic-clock" => whole!(clocks::monotonic_clock, WasiClocks, clocks_of),
         "clocks/wall-clock" => whole!(clocks::wall_clock, WasiClocks, clocks_of),
-        "random/insecure-seed" => whole!(random::insecure_seed, WasiRandom, random_of),
+        "random/insecure-seed" => instance.func_wrap("insecure-seed", |_, (): ()| Ok((HASH_SEED,))),
         "random/random" => whole!(random::random, WasiRandom, random_of),
         "io/poll" => link_poll(instance),
         "io/streams" => link_output(instance),

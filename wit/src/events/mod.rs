@@ -154,6 +154,11 @@ impl Kind {
 }
 
 impl Event {
+    /// Not generic, so that it is compiled here, for speed.
+    pub fn to_json(&self) -> String {
+        crate::json::to_text(self)
+    }
+
     /// What the provider billed for it.
     pub fn usage(&self) -> Option<&Usage> {
         match self {

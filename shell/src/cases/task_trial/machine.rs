@@ -42,7 +42,7 @@ impl<'a> TaskMachine<'a> {
             workspace: None,
             ..settings.clone()
         };
-        let (session, _) = Session::create(&Keep::No)?;
+        let session = Session::create(&Keep::No)?;
         let mut environment = session.environment(&settings);
         environment.plan_phases(allotment.first_actor.clone());
         Ok(Self {

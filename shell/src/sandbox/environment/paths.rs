@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 
 use super::layout::{self, Places};
 use super::{Environment, Keeper, boot_failure};
@@ -141,6 +141,13 @@ impl Environment {
         if root != WORKSPACE && writes {
             self.require_writable(root)?;
         }
+        if root == WORKSPACE && purpose == Purpose::Read {
+            self.enter_if_needed(false, deadline)?;
+            if let Some(file) = self.open_original(path) {
+                let hidden = Vec::new();
+                return Ok(Opened { file, hidden });
+            }
+        }
         let (folder, is_in_named_folder) = (
             self.path_of(root, deadline)?,
             root != WORKSPACE && path.is_relative(),
@@ -231,12 +238,17 @@ fn read_only() -> io::Error {
     io::Error::other("the folder is read-only")
 }
 
-/// Opening does not block, even on a pipe.
 pub fn open_granted(granted: &Granted, purpose: Purpose) -> io::Result<File> {
-    let ((folder, path), mut options) = (granted.open()?, OpenOptions::new());
+    let (folder, path) = granted.open()?;
+    open_beneath(&folder, &path, purpose)
+}
+
+/// Opening does not block, even on a pipe.
+pub(super) fn open_beneath(folder: &Dir, path: &Path, purpose: Purpose) -> io::Result<File> {
+    let mut options = OpenOptions::new();
     match purpose {
         Purpose::List | Purpose::Upload => {
-            return folder.open_dir(path).map(cap_std::fs::Dir::into_std_file);
+            return folder.open_dir(path).map(Dir::into_std_file);
         }
         Purpose::Read => options.read(true),
         Purpose::Write => {

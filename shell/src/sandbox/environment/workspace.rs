@@ -1,7 +1,7 @@
 //! How the operator's folder gets into an environment, and how the final one gets out.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +14,7 @@ use cap_std::fs::Dir;
 use rustix::process::{getegid, geteuid};
 
 use super::copy::{Copier, Origin};
+use super::paths::open_beneath;
 use super::{Environment, boot_failure};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
@@ -33,7 +34,18 @@ const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Workspace {
     path: PathBuf,
-    suits_overlay: Arc<OnceLock<bool>>,
+    nature: Arc<OnceLock<Nature>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Nature {
+    /// It is copied, but only once a run does more than read its files.
+    Small,
+    /// It gets an overlay.
+    Large,
+    /// It is copied: an overlay cannot change another user's files, and does not show what is
+    /// mounted in it.
+    Odd,
 }
 
 impl Workspace {
@@ -41,7 +53,7 @@ impl Workspace {
     pub fn at(folder: &Path) -> Self {
         Self {
             path: paths::resolve(folder),
-            suits_overlay: Arc::default(),
+            nature: Arc::default(),
         }
     }
 
@@ -50,8 +62,7 @@ impl Workspace {
         &self.path
     }
 
-    /// An overlay cannot change another user's files, and does not show what is mounted in it.
-    fn survey(&self, hidden: &[PathBuf]) -> io::Result<bool> {
+    fn survey(&self, hidden: &[PathBuf]) -> io::Result<Nature> {
         let (top, mut entries, mut bytes) = (self.path.metadata()?, 0, 0);
         let owner = (geteuid().as_raw(), getegid().as_raw());
         for entry in first_entries(&self.path, hidden) {
@@ -59,11 +70,16 @@ impl Workspace {
             let is_plain =
                 file.is_file() || file.is_symlink() || file.is_dir() && file.dev() == top.dev();
             if !is_plain || (file.uid(), file.gid()) != owner {
-                return Ok(false);
+                return Ok(Nature::Odd);
             }
             (entries, bytes) = (entries + 1, bytes + file.len());
         }
-        Ok(entries > MAX_COPIED_ENTRIES || bytes > MAX_COPIED_BYTES)
+        let is_large = entries > MAX_COPIED_ENTRIES || bytes > MAX_COPIED_BYTES;
+        Ok(if is_large {
+            Nature::Large
+        } else {
+            Nature::Small
+        })
     }
 }
 
@@ -90,17 +106,37 @@ pub fn first_entries(top: &Path, hidden: &[PathBuf]) -> impl Iterator<Item = Dir
 }
 
 impl Environment {
+    /// `None` if there is no workspace, or it has been or must be copied.
+    fn workspace_nature(&self) -> Option<Nature> {
+        if self.has_host_workspace || self.policy.copies_workspace {
+            return None;
+        }
+        let workspace = self.workspace.as_ref()?;
+        let survey = || workspace.survey(&self.hidden_in(&workspace.path));
+        Some(
+            *workspace
+                .nature
+                .get_or_init(|| survey().unwrap_or(Nature::Odd)),
+        )
+    }
+
     pub(super) fn has_workspace_to_overlay(&self) -> bool {
-        let suits = |workspace: &Workspace| {
-            *workspace.suits_overlay.get_or_init(|| {
-                workspace
-                    .survey(&self.hidden_in(&workspace.path))
-                    .unwrap_or(false)
-            })
-        };
-        !self.has_host_workspace
-            && !self.policy.copies_workspace
-            && self.workspace.as_ref().is_some_and(suits)
+        self.workspace_nature() == Some(Nature::Large)
+    }
+
+    /// Opens a file of the operator's folder itself, while a copy would be no different. `None`
+    /// leaves the path to the copy, where a link that leads out may mean something else.
+    pub(super) fn open_original(&self, path: &Path) -> Option<File> {
+        let folder = &self.workspace.as_ref()?.path;
+        let is_pristine = self.running.is_none()
+            && self.given.is_empty()
+            && self.workspace_nature() == Some(Nature::Small)
+            && self.hidden_in(folder).is_empty();
+        if !is_pristine {
+            return None;
+        }
+        let folder = Dir::open_ambient_dir(folder, ambient_authority()).ok()?;
+        open_beneath(&folder, path, Purpose::Read).ok()
     }
 
     pub(super) fn workspace_to_overlay(&self, user: &User) -> Option<HostPath> {

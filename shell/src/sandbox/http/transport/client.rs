@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use ureq::config::Config;
 use ureq::http::{Request, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::TlsConfig;
 use ureq::{Agent, AsSendBody};
 
 use super::connector::{SameThreadResolver, SharedConnector};
 use super::dialled::{Dial, Dialler};
 use super::incoming::Incoming;
-use super::{HttpError, Peer, proxy};
+use super::{HttpError, Peer, proxy, roots};
 use crate::effects::http::TransportFault;
 
 const MAX_CONNECT: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ fn idle() -> MutexGuard<'static, Vec<Agent>> {
 )]
 fn config() -> Config {
     let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
+        .root_certs(roots::trusted())
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     Agent::config_builder()
         .tls_config(tls.build())

@@ -5,6 +5,7 @@ mod connector;
 mod dialled;
 mod incoming;
 mod proxy;
+mod roots;
 
 use std::time::Duration;
 
