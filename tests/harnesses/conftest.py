@@ -13,6 +13,7 @@ import pytest
 
 pytest.register_assert_rewrite("programs")
 
+import isolation
 from model import Model
 from programs import REPOSITORY, write_config
 
@@ -29,15 +30,21 @@ OFFLINE = {
 os.environ |= OFFLINE
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(isolation)
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     monkeypatch.chdir(tmp_path)
-    page = (REPOSITORY / "docs/harnesses.md").read_text()
-    for name, text in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", page, re.DOTALL):
+    pages = "".join((REPOSITORY / "docs" / page).read_text() for page in ["harnesses.md", "ray.md"])
+    for name, text in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", pages, re.DOTALL):
         Path(name).write_text(text)
     write_config()
+    programs = tmp_path_factory.mktemp("programs")
+    (programs / "nexus").symlink_to(BINARY)
     variables = {
-        "PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         "HOME": str(tmp_path_factory.mktemp("home")),
         "OPENAI_BASE_URL": NOWHERE,
     }
