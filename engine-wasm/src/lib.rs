@@ -7,6 +7,8 @@
 mod config;
 
 mod agent;
+#[cfg(any(target_family = "wasm", test))]
+mod allocator;
 mod assembly;
 mod component;
 mod context;

@@ -15,7 +15,7 @@ use self::wasi_build::WasiBuild;
 #[path = "../src/wasm/config.rs"]
 mod config;
 mod engine_id;
-mod link;
+mod hot;
 mod precompile;
 mod wasi_build;
 
@@ -46,7 +46,12 @@ fn build_components() -> Result<()> {
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for name in ["nexus_engine", "nexus_patterns"] {
-        let mut code = fs::read(precompile(&built.join(name).with_extension("wasm"))?)?;
+        let component = built.join(name).with_extension("wasm");
+        let mut wasm = fs::read(&component)?;
+        if name == "nexus_engine" {
+            wasm = hot::engine::arrange(&wasm)?;
+        }
+        let mut code = fs::read(precompile(&component, &wasm)?)?;
         // wasmtime ignores what follows the code. The tests find the engine in a binary by this.
         code.resize(code.len().next_multiple_of(PAGE), 0);
         code.extend(format!("end of {name}").bytes());
@@ -54,7 +59,7 @@ fn build_components() -> Result<()> {
     }
 
     if !debug && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
-        for argument in link::arguments(&out)? {
+        for argument in hot::shell::link_arguments(&out)? {
             println!("cargo::rustc-link-arg-bins={argument}");
         }
     }
@@ -72,7 +77,8 @@ fn build_components() -> Result<()> {
 fn build_guest(name: &str) -> Result<PathBuf> {
     let selection = ["--package=nexus-test-guests", "--example", name];
     let built = WasiBuild::new("engine-dev")?.run(&selection)?;
-    precompile(&built.join("examples").join(name).with_extension("wasm"))
+    let component = built.join("examples").join(name).with_extension("wasm");
+    precompile(&component, &fs::read(&component)?)
 }
 
 fn export(name: &str, value: impl std::fmt::Display) {

@@ -10,13 +10,12 @@ const EMPTY_COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
 /// How the names of the compiler's packages start.
 const COMPILER: [&str; 3] = ["cranelift", "regalloc", "wasmtime"];
 
-/// Gives the path of the code, which is kept beside the component.
-pub fn precompile(component: &Path) -> Result<PathBuf> {
+/// Gives the path of the code, which is kept beside the component's file.
+pub fn precompile(component: &Path, wasm: &[u8]) -> Result<PathBuf> {
     let mut config = crate::config::config();
     // Naming the target keeps the build host's CPU features out of the code.
     config.target(&env::var("TARGET")?)?;
     let compiler = Engine::new(&config)?;
-    let wasm = fs::read(component)?;
 
     let mut key = DefaultHasher::new();
     // Any compiled code records the settings that made it.
@@ -39,7 +38,7 @@ pub fn precompile(component: &Path) -> Result<PathBuf> {
     fs::create_dir_all(&cache)?;
     // Tests may compile one guest at the same time, and none may see half a file.
     let partial = cache.join(format!("{}.partial", process::id()));
-    fs::write(&partial, compiler.precompile_component(&wasm)?)?;
+    fs::write(&partial, compiler.precompile_component(wasm)?)?;
     fs::rename(&partial, &code)?;
     for entry in fs::read_dir(&cache)? {
         let path = entry?.path();

@@ -83,7 +83,7 @@ impl Deadline {
 
     /// Stdin, whose reads fail with a [`Failure`] inside the error once the run must stop.
     pub fn stdin(self) -> impl Read {
-        Stdin(self)
+        io::BufReader::new(Stdin(self))
     }
 
     /// Runs work that cannot be interrupted on a thread of its own, and abandons it if time runs out.

@@ -1,5 +1,6 @@
 //! Appends lines as the run goes.
 
+use std::fmt::Write as _;
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ pub struct Writer {
     lines: u64,
     /// As a reader will hold them, with each blob wherever it is named.
     bytes: usize,
+    /// The start of a line. It is kept for its room.
+    envelope: String,
     blobs: Stored,
     tally: Tally,
 }
@@ -33,6 +36,7 @@ impl Writer {
             started: (Timestamp::now(), Instant::now()),
             lines: 0,
             bytes: 0,
+            envelope: String::new(),
             blobs: Stored::default(),
             tally: Tally::default(),
         };
@@ -112,25 +116,25 @@ impl Writer {
         let Self {
             lines: seq,
             session_id,
+            envelope,
             ..
         } = self;
-        let mut envelope =
-            format!(r#"{{"seq":{seq},"ts":"{ts}","type":"{kind}","session_id":"{session_id}""#);
+        envelope.clear();
+        // Writing to a string cannot fail.
+        let _ = write!(
+            envelope,
+            r#"{{"seq":{seq},"ts":"{ts}","type":"{kind}","session_id":"{session_id}""#
+        );
         for (name, number) in [("conversation", place.conversation), ("depth", place.depth)] {
             if number > 0 {
-                envelope += &format!(r#","{name}":{number}"#);
+                let _ = write!(envelope, r#","{name}":{number}"#);
             }
         }
         if Kind::named(kind).is_some_and(Kind::is_side_effect) {
-            envelope += r#","side_effect":true"#;
+            envelope.push_str(r#","side_effect":true"#);
         }
-        for part in [
-            &envelope,
-            more,
-            r#","payload":"#,
-            &json::escape_line_breaks(payload),
-            "}\n",
-        ] {
+        envelope.extend([more, r#","payload":"#]);
+        for part in [envelope.as_str(), &json::escape_line_breaks(payload), "}\n"] {
             self.bytes += part.len();
             self.file
                 .write_all(part.as_bytes())

@@ -9,6 +9,11 @@ pub fn config() -> wasmtime::Config {
         .wasm_backtrace_max_frames(None)
         .generate_address_map(false)
         .native_unwind_info(false)
-        .debug_symbols(true);
+        .debug_symbols(keeps_symbols());
     config
+}
+
+/// A build that is not stripped names the engine's functions too, for profiling.
+pub fn keeps_symbols() -> bool {
+    option_env!("CARGO_PROFILE_RELEASE_STRIP") == Some("false")
 }

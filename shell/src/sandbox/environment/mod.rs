@@ -50,6 +50,8 @@ pub struct Environment {
     /// The folder that holds this session, and others like it.
     sessions_folder: PathBuf,
     workspace: Option<Workspace>,
+    /// The operator's folder, while it is read in place.
+    original: Option<cap_std::fs::Dir>,
     /// A request's files, which are laid over the workspace.
     given: BTreeMap<PathBuf, String>,
     /// When the workspace was first ready for the agent.

@@ -126,17 +126,20 @@ impl Environment {
 
     /// Opens a file of the operator's folder itself, while a copy would be no different. `None`
     /// leaves the path to the copy, where a link that leads out may mean something else.
-    pub(super) fn open_original(&self, path: &Path) -> Option<File> {
+    pub(super) fn open_original(&mut self, path: &Path) -> Option<File> {
         let folder = &self.workspace.as_ref()?.path;
         let is_pristine = self.running.is_none()
             && self.given.is_empty()
             && self.workspace_nature() == Some(Nature::Small)
             && self.hidden_in(folder).is_empty();
         if !is_pristine {
+            self.original = None;
             return None;
         }
-        let folder = Dir::open_ambient_dir(folder, ambient_authority()).ok()?;
-        open_beneath(&folder, path, Purpose::Read).ok()
+        if self.original.is_none() {
+            self.original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
+        }
+        open_beneath(self.original.as_ref()?, path, Purpose::Read).ok()
     }
 
     pub(super) fn workspace_to_overlay(&self, user: &User) -> Option<HostPath> {

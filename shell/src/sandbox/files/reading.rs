@@ -33,7 +33,9 @@ impl Capabilities {
             .min(file_size.saturating_sub(offset)) as usize;
         let mut bytes = Vec::with_capacity(length + 4);
         if length > 0 {
-            file.seek(SeekFrom::Start(offset))?;
+            if offset > 0 {
+                file.seek(SeekFrom::Start(offset))?;
+            }
             file.take((length as u64 + 3).min(file_size - offset))
                 .read_to_end(&mut bytes)?;
         }

@@ -1,9 +1,4 @@
-//! Lays the binary out so that a short run touches few of its pages.
-//!
-//! A run calls about a tenth of the code, but those functions are spread over all of it, and the
-//! kernel maps 64 KiB or more around each. Side by side they cost a fraction of the faults and of
-//! the memory. `tests/bench/list_hot_functions.py` writes the list; one that is out of date only
-//! loses some of the gain.
+//! Has the linker put the native hot functions first.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -12,12 +7,12 @@ use std::{env, fs};
 
 use wasmtime::Result;
 
-const HOT_FUNCTIONS: &str = include_str!("hot_functions.txt");
+const HOT_FUNCTIONS: &str = include_str!("shell.txt");
 /// The loader then reads a few kilobytes of relocations, and not half a megabyte.
 const PACK_RELOCATIONS: &str = "-Wl,-z,pack-relative-relocs";
 
 /// The arguments for the linker that this machine's toolchain is seen to take.
-pub fn arguments(out: &Path) -> Result<Vec<String>> {
+pub fn link_arguments(out: &Path) -> Result<Vec<String>> {
     let mut script = "SECTIONS { .text.startup : {\n".to_owned();
     for pattern in HOT_FUNCTIONS.lines() {
         writeln!(script, "*(.text.{pattern} .text.unlikely.{pattern})")?;
