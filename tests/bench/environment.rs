@@ -11,9 +11,9 @@ use crate::{answered, at_most, batch_of, inspect, row};
 const COMMANDS: usize = 200;
 const FILES: usize = 20_000;
 const RUNS: usize = 10_000;
-const IMAGE: &str = "--image=image";
+pub const IMAGE: &str = "--image=image";
 
-fn lab_with_image() -> Lab {
+pub fn lab_with_image() -> Lab {
     let lab = Lab::new().env("NEXUS_EVAL_ISOLATION", "namespaces");
     Image::of([]).write(&lab, "image");
     lab

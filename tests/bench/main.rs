@@ -13,6 +13,8 @@ mod lab;
 #[allow(dead_code)]
 mod server;
 
+mod batch;
+mod cluster;
 mod environment;
 mod grading;
 #[path = "../support/image.rs"]
@@ -46,7 +48,7 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 12] = [
+    let groups: [(&str, fn()); 13] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
@@ -55,7 +57,8 @@ fn main() {
         ("long", long_run::steps),
         ("search", long_run::search),
         ("session", session::calls),
-        ("batch", batch),
+        ("batch", batch::rates),
+        ("cluster", cluster::costs),
         ("waiting", waiting),
         ("deadline", deadline),
         ("peer", peer),
@@ -85,6 +88,15 @@ fn at_most(work: &str, ms: f64, baseline: (&str, f64), times: f64) {
     );
 }
 
+fn at_least(work: &str, measured: &str, ratio: f64, times: f64) {
+    row(
+        work,
+        measured,
+        &format!("at least {times} times"),
+        ratio >= times,
+    );
+}
+
 fn one_answer() -> Agent {
     Agent::react().mocks([says("Done.")])
 }
@@ -107,7 +119,7 @@ fn inspect<'a>(lab: &'a Lab, name: &str, flags: &[&str], agent: &Agent) -> Work<
 }
 
 fn batch_of<'a>(lab: &'a Lab, agent: &Agent, count: usize, jobs: usize) -> Work<'a> {
-    let (name, mut request) = (format!("batch-{count}"), agent.request());
+    let (name, mut request) = (format!("batch-{}", lab.list(".").len()), agent.request());
     let mut file = BufWriter::new(File::create(lab.path(&name)).unwrap());
     for number in 0..count {
         request["metadata"] = json!({ "n": number });
@@ -145,8 +157,8 @@ fn memory() {
     row(
         "One mocked answer, peak memory",
         &format!("{peak:.1} MiB"),
-        "at most 15 MiB",
-        peak <= 15.0,
+        "at most 10 MiB",
+        peak <= 10.0,
     );
 
     let verbose = Agent::react().files().calling(vec![
@@ -206,7 +218,7 @@ fn single() {
         "One mocked answer, whole process",
         one,
         ("`true`", truth),
-        6.0,
+        3.0,
     );
     println!("| The same with `content_safety` and `prompt_injection` | {gated:.2} ms | | |");
 
@@ -218,15 +230,15 @@ fn single() {
             &reading(count),
         )
     };
-    let [one, short, long] = medians(
+    let [truth, short, long] = medians(
         60,
         [
-            inspect(&lab, "one", &[], &one_answer()),
+            Work::other(&["/bin/true"]),
             steps(200, &[]),
             steps(2000, &[]),
         ],
     );
-    at_most("200 `read_file` steps", short, ("one answer", one), 8.0);
+    at_most("200 `read_file` steps", short, ("`true`", truth), 12.0);
     at_most("2,000 steps", long, ("200 steps", short), 11.0);
     let [short, long] = [200, 2000].map(|count| {
         let kept = format!("kept-{count}");
@@ -244,30 +256,6 @@ fn single() {
         &format!("{long:.0} KiB, {:.1} times 200 steps", long / short),
         "at most 11 times",
         long / short <= 11.0,
-    );
-}
-
-fn batch() {
-    const COUNT: usize = 3000;
-    let lab = Lab::new();
-    let [process] = medians(300, [inspect(&lab, "one", &[], &one_answer())]);
-    let [one, two] = medians(
-        7,
-        [1, 2].map(|jobs| batch_of(&lab, &one_answer(), COUNT, jobs)),
-    )
-    .map(|ms| COUNT as f64 / ms * 1e3);
-    let (over_process, over_one) = (one * process / 1e3, two / one);
-    row(
-        "Batch, one job",
-        &format!("{one:.0} a second, {over_process:.1} times a process per request"),
-        "at least 3 times",
-        over_process >= 3.0,
-    );
-    row(
-        "Batch, two jobs",
-        &format!("{two:.0} a second, {over_one:.2} times one job"),
-        "at least 1.6 times",
-        over_one >= 1.6,
     );
 }
 
@@ -378,9 +366,10 @@ fn peer() {
             lab.path("project").to_str().unwrap(),
         ]);
         let [ours, theirs] = medians(3, [ours, theirs]);
-        println!(
-            "| Three tool steps, {samples} × | {ours:.0} ms; Inspect AI's own loop takes {theirs:.0} ms, {:.0} times as long | | |",
-            theirs / ours
+        let (work, ratio) = (format!("Three tool steps, {samples} ×"), theirs / ours);
+        let measured = format!(
+            "{ours:.0} ms; Inspect AI's own loop takes {theirs:.0} ms, {ratio:.0} times as long"
         );
+        at_least(&work, &measured, ratio, 55.0);
     }
 }

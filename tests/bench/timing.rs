@@ -15,6 +15,8 @@ pub struct Work<'a> {
 
 pub struct Cost {
     pub ms: f64,
+    /// With that of the processes that it waited for.
+    pub cpu_ms: f64,
     pub peak_mib: f64,
 }
 
@@ -89,6 +91,10 @@ pub fn measure(work: &Work) -> Cost {
     assert_eq!(status, 0, "{command:?} failed");
     Cost {
         ms,
+        cpu_ms: [usage.ru_utime, usage.ru_stime]
+            .iter()
+            .map(|time| time.tv_sec as f64 * 1e3 + time.tv_usec as f64 / 1e3)
+            .sum(),
         peak_mib: usage.ru_maxrss as f64 / 1024.0,
     }
 }
