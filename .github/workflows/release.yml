@@ -19,6 +19,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - name: Check that the tag is the version in Cargo.toml
+        if: github.ref_type == 'tag'
+        run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - name: Install the tools
         run: |
           sudo apt-get update
@@ -32,7 +35,7 @@ jobs:
       - name: Test the wheel and the binary
         run: |
           python3 -m venv target/venv
-          target/venv/bin/pip install --constraint tests/harnesses/requirements.txt pytest uv
+          grep -E '^(pytest|uv)==' tests/harnesses/requirements.txt | xargs target/venv/bin/pip install
           NEXUS_TEST_BINARY=$(echo dist/nexus-*-musl) target/venv/bin/pytest tests/harnesses/test_release.py
       - name: Run the binary in Alpine
         run: |
@@ -61,7 +64,6 @@ jobs:
             cp "$build"/* dist/
           done
           cd dist
-          test -f "nexus_runner-${GITHUB_REF_NAME#v}.tar.gz" || { echo "The tag is not the version in Cargo.toml."; exit 1; }
           sha256sum -- * > ../SHA256SUMS
           mv ../SHA256SUMS .
       - name: Draft the release

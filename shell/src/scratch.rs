@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, MetadataExt};
+use rustix::fs::{Access, access};
 
 use crate::failure::{ErrorCode, Failure};
 use crate::{env, paths, stderr};
@@ -40,18 +41,15 @@ pub fn random_id() -> Result<String, Failure> {
     Ok(hex::encode(random))
 }
 
-/// `TMPDIR`, else `/tmp`. An image such as `scratch` lacks that, but its runtime mounts `/dev/shm`.
+/// `TMPDIR`, else `/tmp`. An empty or read-only image lacks that, but its runtime mounts `/dev/shm`.
 pub fn temp_folder() -> PathBuf {
     let usual = std::env::temp_dir();
-    if env::variable("TMPDIR").is_some() || usual.is_dir() {
+    if env::variable("TMPDIR").is_some() {
         return paths::resolve(usual);
     }
-    let shared_memory = Path::new("/dev/shm");
-    paths::resolve(if shared_memory.is_dir() {
-        shared_memory
-    } else {
-        Path::new(".")
-    })
+    let is_writable = |folder: &&Path| access(*folder, Access::WRITE_OK).is_ok();
+    let choices = [&usual, Path::new("/dev/shm"), Path::new(".")];
+    paths::resolve(choices.into_iter().find(is_writable).unwrap_or(&usual))
 }
 
 pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {

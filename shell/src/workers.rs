@@ -11,6 +11,8 @@ use crate::stderr;
 const WANTED_DESCRIPTORS: u64 = 65_536;
 /// A journal, a keeper, a connection, and a command's pipes.
 const DESCRIPTORS_PER_WORKER: u64 = 12;
+/// An engine and its patterns, with their guard pages and stacks.
+const ADDRESS_SPACE_PER_WORKER: u64 = 9 << 30;
 
 pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
@@ -18,10 +20,12 @@ pub fn cpus() -> usize {
 
 /// Calls `work` on this thread and on others, `wanted` in all if the machine allows.
 pub fn run(wanted: usize, work: impl Fn() + Sync) {
-    let count = wanted.min(room_for_descriptors());
+    let (room, limit) =
+        (room_for_descriptors(), "ulimit -n").min((room_for_engines(), "ulimit -v"));
+    let count = wanted.min(room);
     if count < wanted {
         stderr::warn(format_args!(
-            "running {count} at once, not {wanted}; raise `ulimit -n`"
+            "running {count} at once, not {wanted}; raise `{limit}`"
         ));
     }
     std::thread::scope(|scope| {
@@ -54,6 +58,11 @@ fn room_for_descriptors() -> usize {
     // One share is the process's own.
     let workers = (limit / DESCRIPTORS_PER_WORKER).saturating_sub(1).max(1);
     usize::try_from(workers).unwrap_or(usize::MAX)
+}
+
+fn room_for_engines() -> usize {
+    let limit = getrlimit(Resource::As).current.unwrap_or(u64::MAX);
+    usize::try_from(limit / ADDRESS_SPACE_PER_WORKER).map_or(usize::MAX, |workers| workers.max(1))
 }
 
 /// The results of `work` on each item, in their order. A `wanted` of 0 is the CPUs, 4 at most.

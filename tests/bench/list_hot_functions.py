@@ -1,6 +1,6 @@
-"""Writes the lists in `shell/build/hot/`: the functions that short runs call. It needs valgrind and nm.
+"""Adds to the lists in `shell/build/hot/`: the functions that short runs call. It needs valgrind and nm.
 
-CARGO_PROFILE_RELEASE_STRIP=false cargo build --release -p nexus-shell
+NEXUS_KEEP_SYMBOLS=1 cargo rustc --release -p nexus-shell --bin nexus -- -C strip=none
 python3 tests/bench/list_hot_functions.py target/release/nexus
 """
 
@@ -54,7 +54,9 @@ def called(binary: Path, flags: list[str], stdin: str) -> tuple[list[str], list[
 
 def write(list_name: str, names: list[str]) -> None:
     globs = (UNSTABLE.sub("*", name).rstrip("*") + "*\n" for name in names)
-    (LISTS / list_name).write_text("".join(dict.fromkeys(globs)))
+    # What is inlined differs a little with every build, so earlier names stay. Empty the file to start afresh.
+    earlier = (LISTS / list_name).read_text().splitlines(keepends=True)
+    (LISTS / list_name).write_text("".join(dict.fromkeys([*globs, *earlier])))
 
 
 def main(binary: Path) -> None:

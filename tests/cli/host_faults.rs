@@ -158,6 +158,17 @@ fn a_batch_runs_no_more_jobs_than_it_has_descriptors_for() {
 }
 
 #[test]
+fn a_batch_runs_no_more_jobs_than_it_has_address_space_for() {
+    let lab = Lab::new().limit(Resource::As, 20 << 30);
+    let gated = greeter().with("gate.content_safety", json!({}));
+    let ran = lab.finish(lab.spawn(&["eval", "batch", "--jobs=12"], lines_of(&gated, 12)));
+    assert_eq!(
+        responses(ran.exits(0).warns(&["2 at once", "ulimit -v"])).len(),
+        12
+    );
+}
+
+#[test]
 fn folders_nested_beyond_any_stack_do_not_abort_a_batch() {
     // In stages, since each step down a confined path costs more than the one before.
     let nest = "set -e; stage=$(printf 'd/%.0s' $(seq 200)); mkdir tree

@@ -98,10 +98,10 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
 
     run(*command)
     assert (Path("responses.jsonl").read_text(), len(model.requests)) == (written, REQUESTS + 1)
+    parts = [Path(part) for part in Path("parts.txt").read_text().split()]
     misused = attempt(*command, "--part-size=100", "--no-such-flag")
     assert misused.returncode == 1 and "unexpected argument '--no-such-flag'" in misused.stderr
 
     model.stop()
-    parts = sorted(responses.parent for responses in Path("parts").glob("*/responses.jsonl"))
     replays = [run("nexus", "eval", "batch", part / "requests.jsonl", "--replay", part / "recordings") for part in parts]
     assert "".join(replays) == written

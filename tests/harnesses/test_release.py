@@ -63,6 +63,23 @@ def test_the_binary_needs_no_other_file() -> None:
     assert not list(Path().glob("nexus-inspect-*"))
 
 
+@pytest.mark.isolated
+def test_sessions_go_to_shared_memory_where_tmp_is_read_only() -> None:
+    for folder in ["tmp", "dev/shm"]:
+        Path(folder).mkdir(parents=True)
+    run("mount", "--types=tmpfs", "--read-only", "none", "tmp")
+    report = attempt(*enter_scratch(), "doctor").stdout
+    assert "sessions: under /dev/shm" in report and "there is no /proc/self/exe" in report
+
+
+@pytest.mark.isolated
+def test_a_user_with_no_home_is_told_to_name_an_image_cache() -> None:
+    Path("image").mkdir()
+    del os.environ["HOME"]
+    done = attempt(*enter_scratch(), "eval", "--inspect-mode", "--image=image", stdin="{}")
+    assert "set HOME or --image-cache" in done.stdout and not Path("~").exists()
+
+
 def serve_dns(server: socket.socket) -> None:
     """`HOST` is 127.0.0.1, and nothing else exists."""
     wanted = b"".join(bytes([len(label)]) + label.encode() for label in [*HOST.split("."), ""]) + struct.pack("!HH", 1, 1)

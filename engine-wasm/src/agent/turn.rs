@@ -34,7 +34,7 @@ impl AgentSession {
             main.context.emit(Event::ToolRegister(ToolDefinition {
                 name: tool.name.clone(),
                 description: tool.description.clone(),
-                parameters: tool.parameters.clone(),
+                parameters: serde_json::value::to_raw_value(&tool.parameters).ok(),
             }));
         }
         Self {

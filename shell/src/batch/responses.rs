@@ -47,12 +47,19 @@ struct Ready {
 }
 
 struct Backlog {
-    sink: Sink,
+    /// `None` while a job is writing. The others then leave their responses to it, and go on.
+    sink: Option<Sink>,
     next: u64,
     ready: BTreeMap<u64, Ready>,
     totals: Totals,
     open: bool,
     error: Option<anyhow::Error>,
+}
+
+impl Backlog {
+    fn take_next(&mut self) -> Option<Ready> {
+        self.ready.remove(&self.next)
+    }
 }
 
 pub struct Responses {
@@ -65,7 +72,7 @@ pub struct Responses {
 impl Responses {
     pub fn new(sink: Sink, totals: Totals, jobs: usize, progress: ProgressBar) -> Self {
         let state = Backlog {
-            sink,
+            sink: Some(sink),
             next: 0,
             ready: BTreeMap::new(),
             totals,
@@ -115,19 +122,24 @@ impl Responses {
             tokens: response.tokens,
             failure: response.error.clone(),
         };
-        let state = &mut *self.state();
+        let mut state = self.state();
         state.ready.insert(position, ready);
+        let Some(mut sink) = state.sink.take() else {
+            return;
+        };
         while let Some(Ready {
             line,
             request,
             tokens,
             failure,
-        }) = state.ready.remove(&state.next)
+        }) = state.take_next()
         {
-            let written = match &mut state.sink {
+            drop(state);
+            let written = match &mut sink {
                 Sink::Stdout => output::stdout(&line),
                 Sink::File(ledger) => ledger.write(&line, request),
             };
+            state = self.state();
             if let Err(error) = written.context("cannot write a response") {
                 (state.open, state.error) = (false, Some(error));
                 break;
@@ -137,7 +149,7 @@ impl Responses {
             self.progress.inc(1);
             if let Some(failure) = failure {
                 // A wrong key fails every request, and nobody is watching the file.
-                if state.totals.failed == 1 && matches!(state.sink, Sink::File(_)) {
+                if state.totals.failed == 1 && matches!(sink, Sink::File(_)) {
                     let number = state.totals.written;
                     self.progress.suspend(|| {
                         stderr::warn(format_args!(
@@ -149,6 +161,8 @@ impl Responses {
                     .set_message(format!("{} failed", state.totals.failed));
             }
         }
+        state.sink = Some(sink);
+        drop(state);
         self.moved.notify_all();
     }
 
@@ -165,7 +179,7 @@ impl Responses {
             .unwrap_or_else(PoisonError::into_inner);
         match (error, sink) {
             (Some(error), _) => return Err(error),
-            (None, Sink::File(mut ledger)) if complete => ledger.mark_done()?,
+            (None, Some(Sink::File(mut ledger))) if complete => ledger.mark_done()?,
             (None, _) => {}
         }
         Ok(totals)

@@ -34,7 +34,7 @@ pub struct BaselineOptions {
         hide_default_value = true
     )]
     fail_on_score_drop: f64,
-    /// Fail if a case's p95 latency rises by this fraction
+    /// Fail if a case gets slower: its p95 latency rises by this fraction
     #[arg(
         long,
         value_name = "FRACTION",

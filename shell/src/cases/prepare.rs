@@ -119,6 +119,7 @@ impl Preparer<'_> {
     }
 
     fn make(&self, task: &HarborTask, source: &ImageSource, key: &str) -> Result<Option<Made>> {
+        self.cache.require_place()?;
         let archive = self.cache.prepared(key);
         // Unpacked here, so that the first trial starts as quickly as the rest.
         let unpack = || image::load(&archive, self.cache, sandbox::image_owners()).map(drop);

@@ -1,6 +1,7 @@
 //! `nexus doctor`: tries the sandbox on this machine, and says what to do if it does not hold.
 
 use std::fmt::Write as _;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::stderr::Warnings;
 const TIMEOUT: Duration = Duration::from_secs(20);
 const CONFIG: &str =
     "plugins: {active: [nexus.agent.react], nexus.io.test: {mock_responses: [{content: ok}]}}";
+const NEEDED_BY_COMMANDS: [&str; 3] = ["/proc/self/exe", "/dev/null", "/bin/sh"];
 const ADVICE: &str = "
 Configs with nexus.tool.shell are refused here; all others work. To run commands:
   - allow namespaces, as above;
@@ -82,6 +84,17 @@ pub fn run() -> Result<bool> {
         &session.map(|_| format!("under {}", crate::scratch::temp_folder().display())),
     );
 
+    match NEEDED_BY_COMMANDS.iter().find(|path| !Path::new(path).exists()) {
+        Some(path) if cfg!(target_os = "linux") => findings.require("commands", &Err(format!(
+            "not tried, since there is no {path}. Commands need /proc and /dev to be mounted, and a shell, which may be that of an --image"
+        ))),
+        _ => try_the_tiers(isolation, &mut findings),
+    }
+    crate::output::stdout(findings.text.as_bytes())?;
+    Ok(!findings.has_failure)
+}
+
+fn try_the_tiers(isolation: Isolation, findings: &mut Findings) {
     let namespaces = try_a_command(Isolation::Namespaces).map(|()| {
         let users = if confinement::maps_many_ids() {
             "keep their users"
@@ -126,8 +139,6 @@ pub fn run() -> Result<bool> {
     if namespaces.is_err() && landlock.is_err() {
         findings.text += ADVICE;
     }
-    crate::output::stdout(findings.text.as_bytes())?;
-    Ok(!findings.has_failure)
 }
 
 fn try_a_command(isolation: Isolation) -> Result<(), String> {

@@ -55,7 +55,7 @@ pub struct GrantFlags {
     next_help_heading = "Each run (the variables are NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)"
 )]
 pub struct RunFlags {
-    /// The deadline, such as 500ms or 1m30s [default: 60s]
+    /// The deadline, such as 500ms or 1m30s [default: 60s, or a case's or a task's own]
     #[arg(long, value_name = "DURATION", value_parser = timeout, allow_hyphen_values = true)]
     timeout: Option<Duration>,
     /// Start the tools in a private copy of this folder

@@ -90,6 +90,7 @@ pub enum EvalCommand {
     /// Validate a config, and list its tools and the grants that it needs
     #[command(after_help = "Example:\n  nexus eval check agent.yaml")]
     Check {
+        /// The agent's YAML file
         config: String,
         #[command(flatten)]
         grants: GrantFlags,
@@ -97,7 +98,8 @@ pub enum EvalCommand {
     /// Replay one recording, and print its response
     #[command(after_help = "Example:\n  nexus eval replay cases/fix-the-build")]
     Replay {
-        /// The bundle's folder
+        /// The recording's folder. A case's folder is one too
+        #[arg(value_name = "DIR")]
         case: PathBuf,
     },
     /// Build or pull the images of Harbor tasks

@@ -43,6 +43,15 @@ impl Cache {
         &self.0
     }
 
+    /// Fails if `~` is still in its path, as it is for a user with no home folder.
+    pub fn require_place(&self) -> Result<()> {
+        ensure!(
+            self.0.iter().all(|part| part != "~"),
+            "there is no home folder for the image cache; set HOME or --image-cache"
+        );
+        Ok(())
+    }
+
     /// Where `eval prepare` leaves the archive of a task's image. Any user may run from it.
     pub fn prepared(&self, key: &str) -> PathBuf {
         self.0.join(PREPARED_FOLDER).join(key).with_extension("tar")
@@ -61,6 +70,7 @@ impl Cache {
     }
 
     pub(super) fn for_owners(&self, owners: Owners) -> Result<Store> {
+        self.require_place()?;
         let store = self.store(owners);
         let advice = || {
             format!(

@@ -170,7 +170,7 @@ impl Upgrade {
 
 /// Three tools quoted the config: a subagent, the shell and `activate_skill`.
 fn given_parts(tool: ToolDefinition) -> Vec<String> {
-    let properties = &tool.parameters["properties"];
+    let properties = &tool.schema()["properties"];
     if properties.get("task").is_some() {
         if tool.description == SUBAGENT_DESCRIPTION {
             Vec::new()

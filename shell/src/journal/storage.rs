@@ -8,8 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use tempfile::SpooledTempFile;
 
-/// About 50 short steps. Making and removing a file would be a third of a short run's work, but
-/// past this a file is cheaper than fresh memory.
+/// About 50 short steps. Making and removing a file would be a third of a short run's work.
 const MAX_BYTES_IN_MEMORY: usize = 128 << 10;
 
 trait Medium: Read + Write + Seek + Send {}

@@ -207,7 +207,7 @@ impl Run {
                 .iter()
                 .filter(|tool| thread.offered.contains(&tool.name));
             let definitions = offered.map(|tool| {
-                let function = json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters });
+                let function = json!({ "name": tool.name, "description": tool.description, "parameters": tool.schema() });
                 json!({ "type": "function", "function": function })
             });
             let trajectory = Trajectory {

@@ -13,7 +13,7 @@ pub fn config() -> wasmtime::Config {
     config
 }
 
-/// A build that is not stripped names the engine's functions too, for profiling.
+/// Whether the engine's functions keep their names, for profiling.
 pub fn keeps_symbols() -> bool {
-    option_env!("CARGO_PROFILE_RELEASE_STRIP") == Some("false")
+    option_env!("NEXUS_KEEP_SYMBOLS").is_some()
 }

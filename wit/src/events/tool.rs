@@ -10,8 +10,18 @@ payload! {
     ToolDefinition {
         name: String,
         description: String,
-        /// A JSON Schema.
-        parameters: Value,
+        /// A JSON Schema. It stays text, since every run has some and few look into them.
+        parameters: Option<Box<RawValue>>,
+    }
+}
+
+impl ToolDefinition {
+    pub fn schema(&self) -> Value {
+        let parsed = self
+            .parameters
+            .as_ref()
+            .map(|raw| serde_json::from_str(raw.get()));
+        parsed.and_then(Result::ok).unwrap_or_default()
     }
 }
 

@@ -54,7 +54,8 @@ impl Capabilities {
         Ok(Chunk {
             is_utf8: str::from_utf8(&bytes[split..]).is_ok(),
             bytes: bytes.len() as u64,
-            text: String::from_utf8_lossy(&bytes).into_owned(),
+            text: String::from_utf8(bytes)
+                .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into_owned()),
             file_size,
         })
     }
