@@ -48,7 +48,7 @@ def called(binary: Path, flags: list[str], stdin: str) -> tuple[list[str], list[
     # The engine's code is all that is ever made executable.
     [start] = re.findall(r"sys_mprotect \( (\w+), \d+, 5 \)", log)
     ran = {int(address, 16) - int(start, 16) for address in re.findall(r"^(0x\w+) ", calls, re.MULTILINE)}
-    shell = re.findall(r"^fn=(_[ZR][^'\n]*)", calls, re.MULTILINE)
+    shell = re.findall(r"^fn=(main$|_[ZR][^'\n]*)", calls, re.MULTILINE)
     return sorted(shell), sorted(name for offset, name in symbols.items() if offset in ran)
 
 
