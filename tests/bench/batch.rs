@@ -39,7 +39,7 @@ pub fn rates() {
         ("plain answers", &plain as &dyn Fn(_) -> _),
         ("file requests", &files),
     ] {
-        let mut runs = [(); RUNS].map(|()| medians(3, [work(1), work(2)]));
+        let mut runs = [(); RUNS].map(|()| medians(7, [work(1), work(2)]));
         runs.sort_by(|[a, b], [c, d]| (a / b).total_cmp(&(c / d)));
         let [lowest, highest] = [0, RUNS - 1].map(|run| runs[run][0] / runs[run][1]);
         let measured = format!(
