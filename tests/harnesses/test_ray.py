@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,8 @@ from model import SILENCE, Model, say
 from programs import attempt, run
 
 REQUESTS, PART_SIZE = 24, 6
+# Ray prints lines of its own around this, at any moment.
+ALL_ANSWERED = json.dumps({"answered": REQUESTS, "failed": 0})
 # The third request of each of the first two parts.
 STALLING = [2, PART_SIZE + 2]
 # Given 127.0.0.1, Ray would look for a route out, to learn a better address.
@@ -42,6 +46,14 @@ def wait_until(condition: Callable[[], bool]) -> None:
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def kill_the_next_nexus() -> None:
+    link = Path(shutil.which("nexus") or "")
+    script = f'#!/bin/sh\nmkdir killed 2>/dev/null && kill -KILL $$\nexec {shlex.quote(str(link.resolve()))} "$@"\n'
+    link.unlink()
+    link.write_text(script)
+    link.chmod(0o755)
 
 
 def start_node(address: str, *flags: str) -> Node:
@@ -86,7 +98,7 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
     model.scripts = answers
     model.break_silence()
     printed, _ = driver.communicate(timeout=180)
-    assert json.loads(printed.splitlines()[-1]) == {"answered": REQUESTS, "failed": 0}
+    assert ALL_ANSWERED in printed
 
     written = Path("responses.jsonl").read_text()
     responses = [json.loads(line) for line in written.splitlines()]
@@ -101,6 +113,9 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
     parts = [Path(part) for part in Path("parts.txt").read_text().split()]
     misused = attempt(*command, "--part-size=100", "--no-such-flag")
     assert misused.returncode == 1 and "unexpected argument '--no-such-flag'" in misused.stderr
+    kill_the_next_nexus()
+    assert ALL_ANSWERED in run(*command, "--part-size=100")
+    assert Path("killed").exists()
 
     model.stop()
     replays = [run("nexus", "eval", "batch", part / "requests.jsonl", "--replay", part / "recordings") for part in parts]
