@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::host::{Failure, Guest, Host, Imports, Request, Response, Setup, Survey};
-use crate::run;
+use crate::{config, run};
 
 pub struct Exports;
 
@@ -18,6 +18,12 @@ impl Guest for Exports {
 
     fn check(config: String) -> Result<Survey, Failure> {
         run::check(host(), &config)
+    }
+
+    fn normalise(config: String) -> Option<String> {
+        config::parse(&config)
+            .ok()
+            .map(|root| config::normal_form(&root))
     }
 }
 

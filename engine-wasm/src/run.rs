@@ -7,7 +7,7 @@ use nexus_contract::tally::{ListedCall, RunSummary};
 
 use crate::assembly;
 use crate::context::Journal;
-use crate::host::{ErrorCode, Failure, Host, Request, Response, Setup, Survey, Tokens, ToolCall};
+use crate::host::{Failure, Host, Request, Response, Setup, Survey, Tokens, ToolCall};
 
 pub fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
     let journal = Rc::new(Journal::new(Rc::clone(&host)));
@@ -69,8 +69,7 @@ fn answer(
     };
     let mut follow_ups = setup.follow_ups.iter().map(text_input);
     loop {
-        let answer = session.turn(said);
-        let answer = answer.map_err(|message| Failure::new(ErrorCode::RunFailed, message))?;
+        let answer = session.turn(said)?;
         let from_harness = || {
             Some(vec![
                 session.next_input(answer.as_ref().filter(|_| setup.is_session)?)?,

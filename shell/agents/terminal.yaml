@@ -3,7 +3,7 @@
 core:
   models:
     default: main
-    main: {max_tokens: 16384}
+    main: {}
 
 plugins:
   active:
@@ -48,8 +48,10 @@ plugins:
   # A long run should outlast a provider's bad minute.
   nexus.llm.anthropic:
     cache: {enabled: true}
+    stream: true
     retry: {max_retries: 8}
   nexus.llm.gemini:
+    stream: true
     retry: {max_retries: 8}
   nexus.llm.openai:
     retry: {max_retries: 8}

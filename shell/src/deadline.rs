@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nexus_contract::duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::failure::{BY_DEADLINE, BY_SIGNAL, ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::signals;
 
 /// The longest that a wait goes without looking for a signal.
@@ -66,19 +66,20 @@ impl Deadline {
 
     /// How long a caller may block before it asks again.
     pub fn next_slice(&self) -> Result<Duration, Failure> {
-        let message = match (signals::caught(), self.time_left()) {
-            (Some(signal), _) if self.heeds_signals => {
-                format!("{BY_SIGNAL} {signal}")
-            }
-            (_, Duration::ZERO) => {
+        match (signals::caught(), self.time_left()) {
+            (Some(signal), _) if self.heeds_signals => Err(Failure::new(
+                Cause::Signal,
+                format!("the run was ended by the signal {signal}"),
+            )),
+            (_, Duration::ZERO) => Err(Failure::new(
+                Cause::Deadline,
                 format!(
-                    "{BY_DEADLINE} {} passed; raise --timeout",
+                    "the deadline of {} passed; raise --timeout",
                     duration::format(self.timeout)
-                )
-            }
-            (_, left) => return Ok(left.min(SLICE)),
-        };
-        Err(Failure::new(ErrorCode::Timeout, message))
+                ),
+            )),
+            (_, left) => Ok(left.min(SLICE)),
+        }
     }
 
     /// Stdin, whose reads fail with a [`Failure`] inside the error once the run must stop.
@@ -100,10 +101,7 @@ impl Deadline {
                 Ok(result) => return Ok(result),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Failure::new(
-                        ErrorCode::Internal,
-                        "a helper thread panicked",
-                    ));
+                    return Err(Failure::new(Cause::Internal, "a helper thread panicked"));
                 }
             }
         }

@@ -23,6 +23,7 @@ mod limits;
 mod linking;
 mod output;
 mod paths;
+mod provenance;
 mod replay;
 mod run;
 mod sandbox;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, MetadataExt};
 use rustix::fs::{Access, access};
 
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::{env, paths, stderr};
 
 const PRIVATE: u32 = 0o700;
@@ -37,7 +37,7 @@ impl Drop for Scratch {
 pub fn random_id() -> Result<String, Failure> {
     let mut random = [0; 16];
     getrandom::fill(&mut random)
-        .map_err(|error| Failure::new(ErrorCode::Internal, format!("no randomness: {error}")))?;
+        .map_err(|error| Failure::new(Cause::Internal, format!("no randomness: {error}")))?;
     Ok(hex::encode(random))
 }
 
@@ -54,8 +54,8 @@ pub fn temp_folder() -> PathBuf {
 
 pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
     let path = temp_folder().join(format!("nexus-inspect-{id:.16}"));
-    create_private(path).map_err(|failure| match failure.code {
-        ErrorCode::Internal => Failure {
+    create_private(path).map_err(|failure| match failure.cause {
+        Cause::Internal => Failure {
             message: format!(
                 "{}; set TMPDIR to a folder that you can write",
                 failure.message
@@ -77,7 +77,7 @@ pub fn create_private(path: PathBuf) -> Result<PathBuf, Failure> {
 pub fn uncreatable(path: &Path, error: &io::Error) -> Failure {
     let what = format!("cannot create the session at {}", path.display());
     match Failure::check_host(&what, error) {
-        Ok(()) => Failure::new(ErrorCode::Internal, format!("{what}: {error}")),
+        Ok(()) => Failure::new(Cause::Internal, format!("{what}: {error}")),
         Err(fault) => fault,
     }
 }

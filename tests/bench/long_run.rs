@@ -12,7 +12,7 @@ use crate::worker::{Worker, terminal_agent};
 use crate::{at_most, inspect, row};
 
 const WINDOW_TOKENS: usize = 128_000;
-/// The terminal agent's `max_tokens`, which a window must also hold.
+/// Room for a long reply, which a window must also hold.
 const REPLY_TOKENS: usize = 16_384;
 /// Of a request's JSON. Prose has about four.
 const BYTES_PER_TOKEN: usize = 3;

@@ -174,7 +174,13 @@ fn a_live_run_is_compared_with_its_recording() {
         &["Go"],
         specs.clone(),
     );
-    assert_eq!(outcomes(&lab.grade(&["--live", "--update"]).1), ["skip"; 5]);
+    let (ran, report) = lab.grade(&["--live"]);
+    assert_has(
+        &ran.exits(1).stdout,
+        &["ERROR one", "every assertion was skipped"],
+    );
+    assert_eq!(outcomes(&report)[..5], ["skip"; 5]);
+    assert_eq!(outcomes(&lab.grade(&["--live", "--update"]).1), ["pass"; 5]);
     assert_eq!(outcomes(&lab.grade(&["--live"]).1), ["pass"; 5]);
     lab.case(
         "one",
@@ -236,7 +242,7 @@ fn a_spec_that_could_not_fail_does_not_load() {
 fn graded(answer: &str, assertions: &str) -> Ran {
     let lab = Lab::new();
     let agent = Agent::react().mocks([call("note", json!({ "v": "1.10", "n": 31 })), says(answer)]);
-    lab.case("one", &agent, &["Go"], json!({}))
+    lab.case("one", &agent, &["Go"], takes_a_turn())
         .write("cases/one/assertions.yaml", assertions);
     lab.grade(&["--live"]).0
 }
@@ -307,7 +313,7 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
     ] {
         assert_has(&graded("y", text).exits(1).stdout, &["FAIL one", cause]);
     }
-    graded("y", "# None yet.").exits(0);
+
     graded(
         "y",
         "deterministic: [{kind: final_answer, equals: y, regex: null}]",
@@ -317,15 +323,7 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
     graded("y", remarks).exits(0).warns(&["`notes`", "`why`"]);
 
     let lab = Lab::new();
-    for (tool, status) in [("Read_fil", 1), ("bash", 0)] {
-        let spec = json!({ "deterministic": [{ "kind": "tool_not_called", "tool": tool }] });
-        lab.case("one", &Agent::react().files().calling([]), &["Go"], spec);
-        assert_has(
-            &lab.grade(&["--live"]).0.exits(status).stdout,
-            &["has no tool named"],
-        );
-    }
-    lab.case("one", &Agent::react().calling([]), &["Go"], json!({}))
+    lab.case("one", &Agent::react().calling([]), &["Go"], takes_a_turn())
         .write("cases/one/case.yaml", "name: one\nsemantic: [Polite]");
     assert_has(
         &lab.grade(&["--live"]).0.exits(1).stdout,
@@ -366,4 +364,98 @@ fn an_expected_value_means_its_text_as_written() {
         "deterministic: [{kind: final_answer, json_schema: {const: 0x1F, maxLength: 4.0}}]";
     graded("31", schema).exits(1);
     graded("```json\n\"0x1F\"\n```", schema).exits(0);
+}
+
+#[test]
+fn a_check_that_cannot_fail_is_invalid_and_has_no_score() {
+    let lab = Lab::new();
+    let agent = Agent::react()
+        .files()
+        .calling([call("list_files", json!({ "path": "." }))]);
+    let grade = |specs: Value| {
+        lab.case("one", &agent, &["Go"], json!({ "deterministic": specs }))
+            .grade(&["--live"])
+    };
+    let typo = json!({ "type": "object", "properties": { "jars": { "minimun": 3 } } });
+    for (specs, said) in [
+        (json!([]), "no assertion that could fail"),
+        (
+            json!([{ "kind": "latency" }, { "kind": "token_budget" }]),
+            "no assertion that could fail",
+        ),
+        (
+            json!([{ "kind": "final_answer", "json_schema": typo }]),
+            "properties.jars.minimun is no keyword of JSON Schema, so it would check nothing; write `minimum`",
+        ),
+        (
+            json!([{ "kind": "final_answer", "regex": "" }]),
+            "a pattern in `regex`",
+        ),
+        (
+            json!([{ "kind": "tool_not_called", "tool": "bash" }]),
+            "has no tool named bash",
+        ),
+        (
+            json!([{ "kind": "tool_not_called", "tool": "list_files", "args": { "pth": "." } }]),
+            "has no argument pth",
+        ),
+        (
+            json!([{ "kind": "tool_not_called", "tool": "list_files", "args_regex": { "pth": "." } }]),
+            "has no argument pth",
+        ),
+        (
+            json!([{ "kind": "tool_called", "tool": "list_files", "count": { "min": 0 } }]),
+            "a `min` above 0 or a `max`",
+        ),
+        (
+            json!([{ "kind": "event_not_emitted", "type": "tool.invoke", "where": { "tool": "list_files" } }]),
+            "has no field tool",
+        ),
+        (
+            json!([{ "kind": "event_not_emitted", "type": "llm.error", "where": { "Eror": "x" } }]),
+            "has no field Eror",
+        ),
+        (
+            json!([{ "kind": "event_not_emitted", "type": "kettle.boiled" }]),
+            "no event has the type",
+        ),
+        (
+            json!([{ "kind": "event_sequence_distance", "threshold": 1 }]),
+            "any run would meet",
+        ),
+    ] {
+        let (ran, report) = grade(specs);
+        assert_has(&ran.exits(1).stdout, &["FAIL one", said]);
+        let trial = &report["cases"][0];
+        assert_eq!(
+            [&trial["cause"], &trial["score"]],
+            [&json!("invalid_check"), &Value::Null],
+            "{ran}"
+        );
+    }
+    // A config may lack one of the built-in tools, and a later one may have it.
+    grade(json!([{ "kind": "tool_not_called", "tool": "shell" }]))
+        .0
+        .exits(0);
+}
+
+#[test]
+fn a_max_of_0_means_never_unless_a_min_is_above_it() {
+    let lab = Lab::new();
+    let agent = Agent::react()
+        .files()
+        .calling(vec![call("list_files", json!({ "path": "." })); 2]);
+    for (count, outcome) in [
+        (json!({ "max": 0 }), "fail"),
+        (json!({ "min": 0, "max": 0 }), "fail"),
+        (json!({ "min": 1, "max": 0 }), "pass"),
+    ] {
+        let specs = json!({ "deterministic": [
+            { "kind": "tool_called", "tool": "list_files", "count": count },
+            { "kind": "event_emitted", "type": "tool.invoke", "count": count },
+            { "kind": "event_count_bounds", "bounds": { "tool.invoke": count } },
+        ] });
+        let (ran, report) = lab.case("one", &agent, &["Go"], specs).grade(&["--live"]);
+        assert_eq!(outcomes(&report), [outcome; 3], "{ran}");
+    }
 }

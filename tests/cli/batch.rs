@@ -17,15 +17,8 @@ fn numbered(agent: &Agent, count: usize) -> String {
     (0..count).map(line).collect()
 }
 
-fn parsed(output: &str) -> Vec<Value> {
-    output
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 fn numbers(output: &str) -> Vec<u64> {
-    parsed(output)
+    parsed_lines(output)
         .iter()
         .map(|response| response["metadata"]["n"].as_u64().unwrap())
         .collect()
@@ -52,7 +45,7 @@ fn responses_keep_the_input_order_and_runs_share_nothing() {
         (0..10).chain(0..10).collect::<Vec<_>>()
     );
     assert!(
-        parsed(&ran.stdout)[10..]
+        parsed_lines(&ran.stdout)[10..]
             .iter()
             .all(|response| response["tool_calls"][0]["result_summary"] == "")
     );
@@ -79,7 +72,7 @@ fn a_bad_line_or_a_failed_run_is_that_lines_error() {
         &["eval", "batch", "-", "--timeout=1s", "--jobs=1"],
         lines.concat(),
     ));
-    let responses = parsed(&ran.exits(1).warns(&["6 written, 4 failed"]).stdout);
+    let responses = parsed_lines(&ran.exits(1).warns(&["6 written, 4 failed"]).stdout);
     let codes: Vec<_> = responses
         .iter()
         .map(|response| response["error"]["code"].as_str().unwrap_or("ok"))
@@ -121,7 +114,7 @@ fn a_job_outlasts_runs_that_use_patterns_commands_or_too_much_memory() {
         "--max-memory=16MiB",
         "--record=tapes",
     ]);
-    let responses = parsed(&ran.exits(1).stdout);
+    let responses = parsed_lines(&ran.exits(1).stdout);
     assert_eq!(responses.len(), 6);
     for pair in responses.chunks(2) {
         assert_has(pair[0]["error"].to_string(), &["--max-memory"]);
@@ -149,7 +142,7 @@ fn sessions_are_private_hidden_from_each_other_and_removed_one_by_one() {
         .next()
         .unwrap()
         .unwrap();
-    let calls = &parsed(&response)[0]["tool_calls"];
+    let calls = &parsed_lines(&response)[0]["tool_calls"];
     assert_eq!(
         calls[0]["result_summary"], "",
         "the workspace's copy leaves the sessions out"

@@ -1,4 +1,4 @@
-//! `run`, `promote` and `baseline`, and their reports.
+//! `run` and `promote`, and their reports.
 
 use crate::prelude::*;
 
@@ -22,6 +22,11 @@ impl Lab {
             assertions.to_string(),
         )
     }
+}
+
+/// Assertions that any run meets which takes a turn.
+pub fn takes_a_turn() -> Value {
+    json!({ "deterministic": [{ "kind": "event_emitted", "type": "io.input" }] })
 }
 
 fn answering(answer: &str, wanted: &str) -> (Agent, Value) {
@@ -183,7 +188,7 @@ fn a_cases_config_and_workspace_are_untrusted() {
         .with("tool.file", json!({ "base_dir": "private" }))
         .mocks([says("a")]);
     lab.write("private/key", "")
-        .case("one", &agent, &["Hi"], json!({}));
+        .case("one", &agent, &["Hi"], takes_a_turn());
     assert_has(&lab.grade(&["--live"]).0.exits(1).stdout, &["--allow-read"]);
     lab.grade(&["--live", "--allow-read=private"]).0.exits(0);
     std::os::unix::fs::symlink(lab.path("private"), lab.path("cases/one/input/workspace")).unwrap();
@@ -287,12 +292,12 @@ fn a_go_nexus_case_replays_and_its_bus_events_are_skipped() {
     });
     for (field, status, said) in [
         ("files", 0, "has the field files"),
-        ("filez", 1, "at least 1"),
+        ("filez", 1, "has no field filez"),
     ] {
         let spec = json!({ "kind": "event_emitted", "type": "io.input", "where": { field: [] } });
         lab.write(
             "cases/hand-built/assertions.yaml",
-            json!({ "deterministic": [spec] }).to_string(),
+            json!({ "deterministic": [spec, takes_a_turn()["deterministic"][0]] }).to_string(),
         );
         assert_has(
             &lab.grade(&["--case=hand-built"]).0.exits(status).stdout,
@@ -364,62 +369,4 @@ fn reports_put_failures_first_and_keep_text_as_text() {
             && !xml.contains(['\u{1b}', '\0', '\u{ffff}'])
     );
     assert_has(lab.last_report("summary.txt"), &["1 passed, 1 failed"]);
-}
-
-#[test]
-fn baseline_finds_each_breach() {
-    let report = |cases: &[(&str, bool, u64)]| {
-        let passed = cases.iter().filter(|case| case.1).count();
-        let case = |&(id, pass, p95): &(&str, bool, u64)| json!({ "case_id": id, "pass": pass, "assertions": [{ "kind": "latency", "diagnostics": { "p95_ms": p95 } }] });
-        json!({ "schema_version": "1", "summary": { "total": cases.len(), "passed": passed }, "cases": cases.iter().map(case).collect::<Value>() }).to_string()
-    };
-    let lab = Lab::new();
-    lab.write(
-        "old/report.json",
-        report(&[("a", true, 100), ("gone", true, 1)]),
-    );
-    lab.write(
-        "tests/eval/reports/1/report.json",
-        report(&[("a", false, 100)]),
-    )
-    .write(
-        "tests/eval/reports/2/report.json",
-        report(&[("a", true, 150), ("new", false, 1)]),
-    );
-    lab.write("eval.yaml", "eval: {baseline: {fail_on_score_drop: 0.5}}");
-    let compare =
-        |flags: &[&str]| lab.nexus(&[&["eval", "baseline", "--against=old"], flags].concat());
-
-    let diff: Value = serde_json::from_str(&compare(&[]).exits(0).stdout).unwrap();
-    assert_eq!(
-        [
-            &diff["new_cases"],
-            &diff["gone_cases"],
-            &diff["cases"][0]["latency_p95_ms_delta"]
-        ],
-        [&json!(["new"]), &json!(["gone"]), &json!(50)]
-    );
-    compare(&["--config=eval.yaml"])
-        .exits(1)
-        .warns(&["pass rate"]);
-    compare(&[
-        "--config=eval.yaml",
-        "--fail-on-score-drop=0.6",
-        "--fail-on-latency-p95-drop=0.6",
-    ])
-    .exits(0);
-    compare(&[
-        "--report=tests/eval/reports",
-        "--fail-on-latency-p95-drop=0.5",
-    ])
-    .exits(1)
-    .warns(&["p95", "report: gone"]);
-    compare(&["--fail-on-score-drop=5"])
-        .exits(1)
-        .warns(&["0.05"]);
-    compare(&["--report=tests/eval/reports/1", "--out=diff.json"])
-        .exits(1)
-        .warns(&["now failing: a"]);
-    assert_has(lab.read("diff.json"), &["\"regression\""]);
-    lab.nexus(&["eval", "baseline"]).exits(2);
 }

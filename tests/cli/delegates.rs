@@ -192,7 +192,7 @@ fn tokens_and_time_are_budgets_too() {
 }
 
 #[test]
-fn a_repeat_comes_from_the_cache_unless_its_budget_might_do_better() {
+fn a_repeat_comes_from_the_cache_unless_it_used_a_tool_or_its_budget_might_do_better() {
     let statuses = |settings: Value, replies: Vec<Value>| {
         let reports = results("system_prompt: You count.", settings, replies)
             .into_iter()
@@ -233,9 +233,23 @@ fn a_repeat_comes_from_the_cache_unless_its_budget_might_do_better() {
     assert_eq!(
         statuses(
             json!({}),
-            vec![tight.clone(), together([list(), list()]), tight, same, six]
+            vec![
+                tight.clone(),
+                together([list(), list()]),
+                tight,
+                same.clone(),
+                six.clone()
+            ]
         ),
         ["partial", "cache_hit", "success"]
+    );
+    // What a tool saw may have changed since.
+    assert_eq!(
+        statuses(
+            json!({}),
+            vec![same.clone(), list(), six.clone(), same, six]
+        ),
+        ["success"; 2]
     );
 }
 

@@ -347,13 +347,14 @@ fn no_agent_sees_a_recording_a_kept_session_or_a_batchs_output() {
 #[test]
 fn no_agent_sees_a_report_or_a_cases_recording() {
     for lab in under_each_tier() {
-        let check = json!({ "kind": "command", "run": "test -e cases/one/case.yaml && ! find . | grep -E 'report.json|events.jsonl|checks.json|assertions'" });
+        let check = json!({ "kind": "command", "run": "test -e jam && ! find . | grep -E 'report.json|events.jsonl|checks.json|assertions'" });
         lab.case(
             "one",
             &Agent::react().calling([]),
             &["Hi"],
             json!({ "deterministic": [check] }),
         );
+        lab.write("jam", "plum");
         for _ in 0..2 {
             lab.grade(&["--live", "--update", "--workspace=."])
                 .0

@@ -112,7 +112,7 @@ fn a_host_fault_is_neither_recorded_nor_the_failure_that_a_case_expects() {
         .fails("RUN_FAILED", &["host fault: ", "ulimit -n"]);
     assert!(lab.list("tapes").is_empty());
 
-    lab.case("one", &greedy, &["Hi"], json!({})).write(
+    lab.case("one", &greedy, &["Hi"], takes_a_turn()).write(
         "cases/one/case.yaml",
         "{name: one, expect_error: RUN_FAILED}",
     );

@@ -91,6 +91,21 @@ fn a_result_must_be_waited_for_and_be_of_its_own_kind() {
 }
 
 #[test]
+fn only_the_shell_can_say_that_the_host_failed() {
+    let request = Agent::react().request_with(json!({ "user_input": "blame the host" }));
+    let error = Lab::new()
+        .with_guest("misbehave")
+        .inspect(&[], &request)
+        .response()["error"]
+        .take();
+    assert_eq!(
+        [&error["cause"], &error["retryable"]],
+        [&json!("agent_error"), &json!(false)]
+    );
+    assert!(!error["message"].as_str().unwrap().starts_with("host fault"));
+}
+
+#[test]
 fn floods_are_bounded() {
     let ran = guest("misbehave", &[], "flood stderr");
     assert!(ran.answers("survived").stderr.len() < 40_000 && !ran.stderr.contains('\x1b'));

@@ -15,9 +15,14 @@ fn the_judge_grades_under_full_and_its_verdicts_replay() {
     let rubrics = json!({ "semantic": [{ "rubric": "It is polite." }, { "kind": "llm_judge", "rubric": "It gives a number." }] });
     lab.case("one", &Agent::react().calling([]), &["Go"], rubrics)
         .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let (ran, report) = lab.grade(&["--live", "--update"]);
+    assert_has(&ran.exits(1).stdout, &["ERROR one", "2 rubrics skipped"]);
     assert_eq!(
-        outcomes(&lab.grade(&["--live", "--update"]).1),
-        ["skip", "skip"]
+        json!([
+            report["summary"]["skipped_rubrics"],
+            report["scores"]["mean"]
+        ]),
+        json!([2, null])
     );
     assert_has(
         &lab.grade(&["--full"]).0.exits(1).stdout,
@@ -32,7 +37,9 @@ fn the_judge_grades_under_full_and_its_verdicts_replay() {
         server.bodies()[0].to_string(),
         &["\"model\":\"judge\"", "It is polite.", "Done."],
     );
-    assert_eq!(outcomes(&lab.grade(&["--full"]).1), ["pass", "fail"]);
+    for flags in [&["--full"][..], &[], &["--live", "--update"], &[]] {
+        assert_eq!(outcomes(&lab.grade(flags).1), ["pass", "fail"]);
+    }
     assert_eq!(server.received().len(), 2);
     assert_has(
         &lab.grade(&["--full", "--live", "--config=eval.yaml"])
@@ -160,4 +167,61 @@ fn a_tape_keeps_the_grade_that_the_judge_and_the_cases_own_recording_gave() {
         );
     }
     assert_eq!(server.received().len(), 2);
+}
+
+fn judged(server: &Server, judge: &str) -> Lab {
+    let lab = Lab::served_by(server);
+    lab.case(
+        "one",
+        &Agent::react().calling([]),
+        &["Go"],
+        json!({ "semantic": ["It is polite."] }),
+    )
+    .write("eval.yaml", judge);
+    lab
+}
+
+#[test]
+fn a_reply_with_no_verdict_is_asked_for_once_more_and_both_calls_are_paid_for() {
+    let server =
+        Server::start(["Looks fine.", "<think>Hm.</think>{'Pass': True}"].map(Reply::says));
+    let prices = "{pricing: {judge: {input_per_million: 100000, output_per_million: 0}}}";
+    let lab = judged(
+        &server,
+        &format!("{{eval: {{judge: {{model: judge}}}}, plugins: {{nexus.llm.openai: {prices}}}}}"),
+    );
+    for flags in [
+        &["--live", "--update", "--full", "--config=eval.yaml"][..],
+        &[],
+    ] {
+        let (ran, report) = lab.grade(flags);
+        ran.exits(0);
+        assert_eq!(
+            json!([
+                report["scores"]["judge_cost_usd"],
+                report["scores"]["cost_usd"]
+            ]),
+            json!([2.0, 2.0])
+        );
+    }
+    assert_eq!(server.received().len(), 2);
+}
+
+#[test]
+fn a_verdict_counts_only_for_the_judge_that_gave_it() {
+    let server =
+        Server::answering(|body| Reply::says(json!({ "pass": body["model"] == "lenient" })));
+    let lab = judged(&server, "eval: {judge: {model: lenient}}");
+    let (ran, report) = lab.grade(&["--live", "--update", "--full", "--config=eval.yaml"]);
+    assert!(report["scores"]["cost_usd"].is_null(), "{ran}");
+    lab.write("eval.yaml", "eval: {judge: {model: strict}}");
+    assert_has(
+        &lab.grade(&["--config=eval.yaml"]).0.exits(1).stdout,
+        &["by another judge, lenient"],
+    );
+    assert_eq!(
+        outcomes(&lab.grade(&["--full", "--config=eval.yaml"]).1),
+        ["fail"]
+    );
+    lab.grade(&[]).0.exits(0);
 }

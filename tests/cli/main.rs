@@ -31,17 +31,23 @@ mod worker;
 
 mod agents;
 mod assertions;
+mod baseline;
 mod batch;
+mod batch_resuming;
 mod cases;
+mod causes;
 #[cfg(target_os = "linux")]
 mod changes;
 mod clouds;
 #[cfg(target_os = "linux")]
 mod commands;
+#[cfg(target_os = "linux")]
+mod concealment;
 mod config;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod credentials;
+mod defaults;
 mod delegates;
 mod docs;
 mod editing;
@@ -88,8 +94,10 @@ mod python;
 #[cfg(target_os = "linux")]
 mod quotas;
 mod react;
+mod recording;
 mod refusals;
-mod released;
+mod released_format_1;
+mod released_format_2;
 mod replay;
 mod replies;
 #[cfg(target_os = "linux")]
@@ -123,6 +131,7 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::agent::*;
+    pub use crate::cases::takes_a_turn;
     pub use crate::lab::*;
     pub use crate::server::*;
     pub use crate::session::*;

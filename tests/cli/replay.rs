@@ -129,7 +129,7 @@ fn failed_and_stopped_runs_replay_too() {
 fn recording_again_warns_and_the_newest_replays() {
     let (lab, _) = recorded(&prompted("a"));
     let second = lab.run(RECORD, &prompted("a"));
-    second.warns(&["already recorded", "metadata"]);
+    second.warns(&["already recorded"]);
     assert_eq!(
         (
             lab.list("tapes").len(),
@@ -255,7 +255,7 @@ fn a_damaged_recording_is_located() {
         (events, &|_| String::new(), "truncated after line 0"),
         (
             "journal/header.json",
-            &|text| text.replace("\"format\": 2", "\"format\": 99"),
+            &|text| text.replace("\"format\": 3", "\"format\": 99"),
             "upgrade nexus",
         ),
     ];

@@ -211,39 +211,6 @@ fn the_stop_reason_says_how_the_run_ended() {
 }
 
 #[test]
-fn an_error_says_whether_another_try_might_help() {
-    let table = [
-        (Reply::status(503, "busy"), &[][..], "error", true),
-        (Reply::hang_up(), &[], "error", true),
-        (Reply::stalled(), &["--timeout=1s"], "limit", true),
-        (Reply::status(401, "who?"), &[], "error", false),
-        (
-            Reply::status(429, json!({ "error": { "code": "insufficient_quota" } })),
-            &[],
-            "error",
-            false,
-        ),
-        (
-            Reply::calls("none", json!({})),
-            &["--max-tokens=20"],
-            "limit",
-            false,
-        ),
-    ];
-    for (reply, flags, reason, retryable) in table {
-        let server = Server::start([reply]);
-        let request = Agent::react().live().request_with(json!({}));
-        let ran = Lab::served_by(&server).replayed_request(flags, &request);
-        let response = ran.exits(1).response();
-        assert_eq!(
-            (&response["stop_reason"], &response["error"]["retryable"]),
-            (&json!(reason), &json!(retryable)),
-            "{ran}"
-        );
-    }
-}
-
-#[test]
 fn the_cost_is_null_unless_every_price_is_known() {
     let usage = json!({
         "prompt_tokens": 10, "completion_tokens": 4,
@@ -255,7 +222,18 @@ fn the_cost_is_null_unless_every_price_is_known() {
     let priced = json!({ "input_per_million": 1e6, "cache_read_per_million": 5e5, "output_per_million": 2e6 });
     for (pricing, cost) in [
         (json!({ "model-a": priced }), json!(15.0)),
-        (json!({ "model-a": { "input_per_million": 0 } }), json!(0.0)),
+        (
+            json!({ "model-a": { "input_per_million": 0, "cache_read_per_million": 0, "output_per_million": 0 } }),
+            json!(0.0),
+        ),
+        (
+            json!({ "model-a": { "input_per_million": 1, "output_per_million": 1 } }),
+            json!(null),
+        ),
+        (
+            json!({ "model-a": { "input_per_million": 1, "cache_read_per_million": 1 } }),
+            json!(null),
+        ),
         (json!({ "other": priced }), json!(null)),
     ] {
         let agent = Agent::react().on("openai", json!({ "pricing": pricing }));
@@ -373,32 +351,5 @@ fn a_recording_is_of_one_request_and_holds_no_key() {
     for other in [request("other"), kettle().request()] {
         lab.inspect(&["--replay=tapes"], &other)
             .fails("RUN_FAILED", &["replay miss", "what schema 2 adds"]);
-    }
-}
-
-#[test]
-fn a_chain_is_worth_another_try_if_any_of_its_models_is() {
-    for (first, retryable) in [(503, true), (404, false)] {
-        let server = Server::answering(move |body| {
-            Reply::status(
-                if body["model"] == "model-a" {
-                    first
-                } else {
-                    401
-                },
-                "",
-            )
-        });
-        let chain =
-            json!({ "default": "main", "main": [{ "model": "model-a" }, { "model": "model-b" }] });
-        let agent = Agent::react()
-            .live()
-            .with("provider.fallback", json!({}))
-            .models(chain);
-        let response = Lab::served_by(&server)
-            .inspect(&[], &agent.request_with(json!({})))
-            .response();
-        assert_eq!(response["error"]["retryable"], retryable);
-        assert_has(response["trajectory"].to_string(), &["provider.fallback"]);
     }
 }

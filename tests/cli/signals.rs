@@ -71,7 +71,7 @@ fn an_ignored_signal_reaches_no_command_and_loses_no_exit_status() {
 fn a_signal_is_not_the_timeout_that_a_case_expects() {
     let server = Server::start([Reply::stalled()]);
     let lab = Lab::served_by(&server);
-    lab.case("one", &Agent::react().live(), &["Hi"], json!({}))
+    lab.case("one", &Agent::react().live(), &["Hi"], takes_a_turn())
         .write("cases/one/case.yaml", "{name: one, expect_error: TIMEOUT}");
     let child = lab.spawn(&["eval", "run", "--live", "--cases-dir=cases"], "");
     wait_until(|| !server.received().is_empty());

@@ -10,7 +10,7 @@ fn recorded() -> Lab {
     let agent = Agent::new("agent.react", json!({ "system_prompt_file": "prompt.md" }))
         .with("skills", json!({ "scan_paths": ["skills"] }))
         .calling([]);
-    lab.case("one", &agent, &["Go"], json!({}))
+    lab.case("one", &agent, &["Go"], takes_a_turn())
         .write("prompt.md", "Be brief.\n")
         .write("skills/brew/SKILL.md", SKILL)
         .write("skills/brew/scripts/boil.sh", "1")
@@ -69,7 +69,7 @@ fn a_linked_skill_counts_and_notes_that_the_run_may_write_do_not() {
         .with("skills", json!({ "scan_paths": ["skills"] }))
         .with("memory.longterm", json!({ "path": "notes" }))
         .calling([note]);
-    lab.case("one", &agent, &["Go"], json!({}))
+    lab.case("one", &agent, &["Go"], takes_a_turn())
         .write("notes/jam.md", "Plum")
         .write("skills/README.md", "")
         .write("store/brew/SKILL.md", SKILL);
@@ -105,53 +105,168 @@ fn what_has_no_bearing_leaves_it_fresh() {
 }
 
 #[test]
-fn a_path_in_a_recording_is_read_only_with_a_grant_or_inside_the_suite() {
+fn a_file_under_the_current_folder_needs_no_grant_and_any_other_fails_without_one() {
     let lab = recorded();
+    lab.grade(&[]).0.exits(0);
+    let (ran, report) = lab
+        .write("prompt.md", "Be rude.")
+        .write("skills/private/SKILL.md", SKILL)
+        .grade(&[]);
     assert_has(
-        &lab.write("prompt.md", "Be rude.")
-            .grade(&[])
-            .0
-            .exits(0)
-            .stdout,
-        &["cannot tell whether prompt.md", "--allow-read skills"],
+        &ran.exits(1).stdout,
+        &["prompt.md has changed", "skills has a new file"],
     );
+    assert!(!ran.stdout.contains("private") && report["scores"]["mean"].is_null());
 
     let agent = Agent::new(
         "agent.react",
-        json!({ "system_prompt_file": "cases/_shared/prompt.md" }),
+        json!({ "system_prompt_file": "../prompt.md" }),
     )
     .calling([]);
-    lab.case("two", &agent, &["Go"], json!({}))
-        .write("cases/_shared/prompt.md", "A");
-    lab.grade(&["--case=two", "--live", "--update", "--allow-read=cases"])
-        .0
-        .exits(0);
-    lab.write("cases/_shared/prompt.md", "B")
-        .grade(&["--case=two"])
-        .0
-        .exits(1);
+    lab.case("two", &agent, &["Go"], takes_a_turn())
+        .write("../prompt.md", "A");
+    let grade = |flags: &[&str]| lab.grade(&[&["--case=two"], flags].concat()).0;
+    grade(&["--live", "--update", "--allow-read=../prompt.md"]).exits(0);
+    assert_has(
+        &grade(&[]).exits(1).stdout,
+        &["cannot tell", "pass --allow-read ../prompt.md"],
+    );
+    grade(&["--allow-read=../prompt.md"]).exits(0);
 }
 
 #[test]
-fn the_operators_workspace_counts_but_not_the_suite_inside_it() {
+fn the_operators_workspace_counts_with_no_flag_but_not_the_suite_inside_it() {
     let lab = Lab::new();
-    lab.case("one", &Agent::react().calling([]), &["Go"], json!({}))
+    lab.case("one", &Agent::react().calling([]), &["Go"], takes_a_turn())
         .write("jam", "plum");
     lab.grade(&["--live", "--update", "--workspace=."])
         .0
         .exits(0);
-    lab.write("cases/_draft/note", "")
-        .grade(&["--workspace=."])
-        .0
-        .exits(0);
+    lab.write("cases/_draft/note", "").grade(&[]).0.exits(0);
     assert_has(
-        &lab.write("jam", "lime").grade(&[]).0.exits(0).stdout,
-        &["pass --workspace"],
-    );
-    assert_has(
-        &lab.grade(&["--workspace=."]).0.exits(1).stdout,
+        &lab.write("jam", "lime").grade(&[]).0.exits(1).stdout,
         &["jam has changed"],
     );
+}
+
+#[test]
+fn a_setting_that_the_run_had_no_use_for_counts_and_a_comment_does_not() {
+    let lab = Lab::new();
+    let agent = |max: u32| {
+        Agent::react()
+            .with("gate.endless_loop", json!({ "max_iterations": max }))
+            .calling([])
+    };
+    lab.case("one", &agent(9), &["Go"], takes_a_turn())
+        .grade(&["--live", "--update"])
+        .0
+        .exits(0);
+    lab.edit("cases/one/input/config.yaml", |text| {
+        format!("# Counts jars.\n{text}")
+    });
+    lab.grade(&[]).0.exits(0);
+    let (ran, _) = lab
+        .case("one", &agent(8), &["Go"], takes_a_turn())
+        .grade(&[]);
+    assert_has(&ran.exits(1).stdout, &["input/config.yaml has changed"]);
+}
+
+#[test]
+fn a_clean_clone_passes_with_no_flags_and_one_that_git_altered_says_how() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let lab = recorded();
+    lab.write(".gitignore", "reports\n*.log\n")
+        .write("project/build.log", "")
+        .write("project/run.sh", "a\nb\n");
+    lab.case("two", &Agent::react().calling([]), &["Go"], takes_a_turn())
+        .sh("chmod +x project/run.sh");
+    lab.grade(&["--case=two", "--live", "--update", "--workspace=project"])
+        .0
+        .exits(0);
+    lab.sh("git init -q; git add .; git commit -qm first");
+    let graded = |clone: &str| {
+        lab.sh(&format!("rm -rf ../clone; {clone}"));
+        let mut command = lab.command(&["eval", "run", "--cases-dir=cases"]);
+        Ran::of(command.current_dir(lab.path("../clone")).spawn().unwrap())
+    };
+    graded("git clone -q . ../clone").exits(0);
+    let altered = graded("git clone -q . ../clone; chmod -x ../clone/project/run.sh");
+    assert_has(
+        &altered.exits(1).stdout,
+        &[
+            "PASS one",
+            "project/run.sh differs only in its executable bit",
+        ],
+    );
+    let altered = graded("git clone -qc core.autocrlf=true . ../clone");
+    assert_has(
+        &altered.exits(1).stdout,
+        &[
+            "project/run.sh differs only in its line ends",
+            ".gitattributes",
+        ],
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_granted_mcp_server_counts_with_what_it_may_import() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    for edited in ["server/main.py", "server/lib/helper.py"] {
+        let lab = Lab::new();
+        let server =
+            json!({ "name": "jars", "command": "python3", "args": [lab.path("server/main.py")] });
+        let agent = Agent::react()
+            .with("mcp.client", json!({ "servers": [server] }))
+            .calling([]);
+        lab.case("one", &agent, &["Go"], takes_a_turn())
+            .write("server/main.py", include_str!("../support/mcp_server.py"))
+            .write("server/lib/helper.py", "");
+        lab.grade(&["--live", "--update", "--allow-read=server"])
+            .0
+            .exits(0);
+        lab.grade(&[]).0.exits(0);
+        assert_has(
+            &lab.write(edited, "broken").grade(&[]).0.exits(1).stdout,
+            &[&format!("{edited} has changed")],
+        );
+    }
+}
+
+#[test]
+fn neither_resuming_nor_merging_mixes_two_workspaces_or_two_limits() {
+    for (other, said) in [
+        (
+            "--workspace=b",
+            "the workspace, then a and now b, has changed",
+        ),
+        ("--max-steps=3", "--max-steps was unset and is 3"),
+    ] {
+        let lab = Lab::new().env("NEXUS_EVAL_WORKSPACE", "a");
+        for id in ["one", "two"] {
+            lab.case(id, &Agent::react().calling([]), &["Go"], takes_a_turn());
+        }
+        lab.write("a/jam", "plum")
+            .write("b/jam", "lime")
+            .grade(&["--live", "--shard=0/2"]);
+        lab.grade(&["--live", "--shard=1/2", other]);
+        let runs = lab.list("reports");
+        lab.nexus(&[
+            "eval",
+            "merge",
+            runs[0].to_str().unwrap(),
+            runs[1].to_str().unwrap(),
+        ])
+        .exits(1)
+        .warns(&["not of one run", said]);
+        lab.grade(&["--live", "--shard=0/2", "--resume", other])
+            .0
+            .warns(&[said, "starts afresh"]);
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         &ran.exits(1).stdout,
         &[
             "ERROR yyne (epoch 4)",
-            "mean score 0.639 ± 0.217, pass@4 1.000, pass^4 0.500; 0.583 if errors count as 0",
+            "mean score 0.639 ± 0.217 (1 of 12 left out), pass@3 0.917, pass^3 0.333; 0.583 if those left out count as 0",
             "7 passed, 4 failed, 1 error, 12 in all",
         ],
     );
@@ -82,11 +82,6 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         .0
         .exits(1)
         .warns(&["pass --epochs 4 or more"]);
-    // A later run stands in front of an earlier one, even if it is shorter or could not start.
-    let lab = lab.without_variables();
-    let (ran, _) = lab.grade(&["--live", "--record=tapes"]);
-    assert_has(&ran.stdout, &["3 errors, 3 in all"]);
-    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
     lab.grade(&["--epochs=2"])
         .0
         .exits(1)
@@ -174,21 +169,11 @@ fn resuming_keeps_each_finished_trial_and_repeats_the_rest() {
 }
 
 #[test]
-fn baseline_tells_a_new_error_from_a_new_failure() {
-    let lab = suite(&oracle_of_ids(), &["ye", "yn"]);
-    lab.grade(&["--live", "--report-dir=old"]).0.exits(0);
-    lab.grade(&["--live"]).0.exits(1);
-    lab.nexus(&["eval", "baseline", "--against=old", "--report=reports"])
-        .exits(1)
-        .warns(&["now failing: yn\n", "now in error: ye\n"]);
-}
-
-#[test]
 fn model_names_a_vendor_unless_a_role_has_that_name() {
     let server = Server::start([Wire::Messages.done(), Wire::Chat.done()]);
     let lab = Lab::served_by(&server);
     let mut agent = Agent::react().live();
-    lab.case("one", &agent, &["Go"], json!({}));
+    lab.case("one", &agent, &["Go"], takes_a_turn());
     let lab = lab.env("OPENAI_API_KEY", "");
     lab.grade(&["--live", "--update", "--model=anthropic/other"])
         .0
@@ -196,7 +181,7 @@ fn model_names_a_vendor_unless_a_role_has_that_name() {
     lab.grade(&[]).0.exits(0);
     agent.0["core"]["models"]["anthropic/other"] = json!({ "model": "of-role" });
     let lab = lab.env("OPENAI_API_KEY", KEY);
-    lab.case("one", &agent, &["Go"], json!({}))
+    lab.case("one", &agent, &["Go"], takes_a_turn())
         .grade(&["--live", "--model=anthropic/other"])
         .0
         .exits(0);
@@ -229,7 +214,7 @@ fn the_page_shows_reasoning_cost_and_the_diff_as_text_and_view_shows_the_same() 
         "one",
         &Agent::react().files().on("openai", prices),
         &["Go"],
-        json!({}),
+        takes_a_turn(),
     )
     .write(
         "cases/one/case.yaml",
@@ -284,7 +269,7 @@ fn the_page_of_many_long_trials_stays_small() {
         "one",
         &Agent::react().files().calling(vec![write; 5]),
         &["Go"],
-        json!({}),
+        takes_a_turn(),
     );
     lab.grade(&["--live", "--epochs=300"]).0.exits(0);
     let page = lab.last_report("report.html");

@@ -112,7 +112,11 @@ fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
     let (ran, live) = lab.solve(&["--record=tapes"]);
     assert_has(
         &ran.exits(1).stdout,
-        &["1 passed, 3 failed, 7 errors", "mean score 1.875"],
+        &[
+            "1 passed, 3 failed, 7 errors",
+            "mean score 0.682",
+            "outside 0 to 1 in 1 of the trials",
+        ],
     );
     assert_eq!(
         [&live["half"], &live["json"], &live["several"]],
@@ -176,14 +180,15 @@ fn a_providers_fault_is_an_error_and_an_outgrown_window_is_graded() {
     if lacks_namespaces() {
         return;
     }
-    for (reply, verdict) in [
-        (Reply::status(503, "Busy."), "ERROR tea"),
-        (
-            Reply::refusal("This model's maximum context length is 8 tokens."),
-            "PASS tea",
-        ),
+    let overflow = Reply::refusal("This model's maximum context length is 8 tokens.");
+    let barred = Reply::status(400, json!({ "error": { "code": "content_filter" } }));
+    for (replies, verdict) in [
+        (vec![Reply::status(503, "Busy.")], "ERROR tea"),
+        (vec![overflow.clone()], "ERROR tea"),
+        (vec![Reply::calls("none", json!({})), overflow], "PASS tea"),
+        (vec![barred], "PASS tea"),
     ] {
-        let lab = Lab::served_by(&Server::start([reply])).with_task_image();
+        let lab = Lab::served_by(&Server::start(replies)).with_task_image();
         lab.task("tea", "", "", "true");
         let (ran, _) = attempt(&lab, &Agent::react().live(), &["--record=tapes"]);
         assert_has(&ran.stdout, &[verdict]);

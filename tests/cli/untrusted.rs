@@ -13,7 +13,7 @@ fn recorded() -> Lab {
         "write_file",
         json!({ "path": "pot", "content": "tea" }),
     )]);
-    lab.case("one", &agent, &["Go"], json!({}))
+    lab.case("one", &agent, &["Go"], takes_a_turn())
         .write("decoy", DECOY);
     lab.grade(&["--live", "--update"]).0.exits(0);
     lab
@@ -66,7 +66,7 @@ fn no_file_may_be_a_link_out_a_pipe_or_too_large() {
             "input/inputs.yaml",
             "journal/header.json",
             "journal/events.jsonl",
-            "journal/sources.json",
+            "journal/provenance.json",
         ] {
             let (lab, file) = (recorded(), format!("cases/one/{name}"));
             remove(&lab, &file);

@@ -170,6 +170,20 @@ impl Lab {
         paths
     }
 
+    /// Runs a shell script here, in which git has an author.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> &Self {
+        let git = "git() { command git -c user.name=n -c user.email=n@example.com -c safe.directory='*' \"$@\"; }";
+        let output = Command::new("sh")
+            .args(["-ec", &format!("{git}\n{script}")])
+            .current_dir(self.path(""))
+            .env("HOME", self.path(""))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        self
+    }
+
     /// Whether any file beneath the folder holds the text.
     pub fn holds(&self, folder: &str, text: &str) -> bool {
         let status = Command::new("grep")
@@ -327,6 +341,13 @@ pub fn lacks(programs: &[&str]) -> bool {
     missing
         .inspect(|name| eprintln!("skipped: {name} is not installed"))
         .is_some()
+}
+
+/// The value on each line.
+pub fn parsed_lines(text: &str) -> Vec<Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 pub fn payloads<'a>(journal: &'a [Value], kind: &str) -> Vec<&'a Value> {

@@ -45,7 +45,7 @@ impl Lab {
         self
     }
 
-    /// Runs the solutions, and gives each trial's score, or its message if it has none.
+    /// Runs the solutions, and gives each trial's score, or its message if it ended in an error.
     pub fn solve(&self, flags: &[&str]) -> (Ran, Value) {
         let (ran, report) = self.grade(&[&["--live", "--oracle"], flags].concat());
         (ran, scores(&report))
@@ -56,10 +56,12 @@ pub fn rewarding(condition: &str) -> String {
     format!("if {condition}; then r=1; else r=0; fi; echo $r > /logs/verifier/reward.txt")
 }
 
-/// By case, its last trial's score, or its message if it has none.
+/// By case, its last trial's score, or its message if it ended in an error.
 pub fn scores(report: &Value) -> Value {
     let score = |trial: &Value| match &trial["score"] {
-        Value::Null => trial["assertions"][0]["message"].clone(),
+        score if score.is_null() || trial["status"] == "error" => {
+            trial["assertions"][0]["message"].clone()
+        }
         score => score.clone(),
     };
     let trials = report["cases"].as_array().into_iter().flatten();

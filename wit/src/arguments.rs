@@ -5,6 +5,29 @@ use serde_json::{Map, Value};
 
 use crate::json;
 
+/// The tools whose names no config chooses.
+pub const BUILT_IN_TOOLS: [&str; 19] = [
+    "activate_skill",
+    "ask_user",
+    "check_file_size",
+    "delegate",
+    "edit_file",
+    "list_files",
+    "memory_delete",
+    "memory_list",
+    "memory_read",
+    "memory_write",
+    "read_document",
+    "read_file",
+    "read_image",
+    "read_lines",
+    "read_pdf",
+    "search_files",
+    "shell",
+    "spawn_subagent",
+    "write_file",
+];
+
 /// A tool, and the names that one of its parameters goes by. The first that is given wins.
 const ALIASES: [(&str, [&str; 2]); 2] = [
     ("shell", ["command", "cmd"]),
@@ -48,6 +71,14 @@ pub fn fill_aliases(tool: &str, arguments: &mut Map<String, Value>) {
             arguments.extend(names.map(|name| (name.to_owned(), value.clone())));
         }
     }
+}
+
+/// Whether two names mean the same parameter of the tool.
+pub fn are_one(tool: &str, one: &str, other: &str) -> bool {
+    let has_both = |(name, names): &(&str, [&str; 2])| {
+        *name == tool && names.contains(&one) && names.contains(&other)
+    };
+    one == other || ALIASES.iter().any(has_both)
 }
 
 #[cfg(test)]

@@ -9,19 +9,9 @@ pub enum Ending {
     /// The token limit ended the answer.
     Truncated,
     Halted(Halted),
-    /// A provider's fault is the last that was heard of a model.
-    Faulted {
-        is_transient: bool,
-    },
-    /// The same, after a transient fault of a model that stands earlier in the chain.
-    FellBack,
 }
 
 impl Ending {
-    pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Faulted { is_transient: true } | Self::FellBack)
-    }
-
     pub(crate) fn observe(&mut self, place: Place, event: &Event) {
         *self = match event {
             Event::TurnStart(_) => Self::Answered,
@@ -31,11 +21,6 @@ impl Ending {
                 Self::Truncated
             }
             Event::LlmResponse(_) => Self::Answered,
-            Event::ProviderFallback(_) if self.may_pass() => Self::FellBack,
-            Event::LlmError(_) if matches!(self, Self::FellBack) => return,
-            Event::LlmError(fault) => Self::Faulted {
-                is_transient: fault.is_transient,
-            },
             Event::Halted(halted) => Self::Halted(halted.clone()),
             _ => return,
         };
@@ -65,6 +50,11 @@ impl Bill {
         self.usage += usage;
         self.known_usd += cost.unwrap_or_default();
         self.lacks_price |= cost.is_none();
+    }
+
+    /// For a call that never ended, and so was never priced.
+    pub fn add_unknown(&mut self) {
+        self.lacks_price = true;
     }
 
     /// `None` if any call's price is unknown.

@@ -12,6 +12,7 @@ use super::tool_loop::Preamble;
 use crate::context::{Context, Interrupt};
 use crate::conversation::{History, Prompt, Reply, Route, ToolChoice};
 use crate::gates::Outgoing;
+use crate::host::Cause;
 use crate::memory::{Occasion, Pressure};
 use crate::providers::{Answered, Roles, Target};
 use crate::routing::Facts;
@@ -105,9 +106,10 @@ impl Runtime {
                     } else if has_fallback {
                         shortenings_left = 0;
                     } else {
-                        return Err(Interrupt::Failed(format!(
-                            "{cause}; no summary could shorten the conversation"
-                        )));
+                        return Err(Interrupt::failed(
+                            Cause::ContextOverflow,
+                            format!("{cause}; no summary could shorten the conversation"),
+                        ));
                     }
                 }
                 Err(interrupt) => return Err(interrupt),
@@ -216,9 +218,15 @@ impl Runtime {
                 target.sample_with(sampling);
                 // A limit on the agent's replies is none on its summaries.
                 if caller == Caller::Errand {
-                    target.max_tokens = target
-                        .max_tokens
-                        .max(self.models.roles().resolve(role)[0].max_tokens);
+                    let limits = [
+                        target.max_tokens,
+                        self.models.roles().resolve(role)[0].max_tokens,
+                    ];
+                    target.max_tokens = if limits.contains(&0) {
+                        0
+                    } else {
+                        limits[0].max(limits[1])
+                    };
                 }
             }
         }
@@ -295,7 +303,11 @@ impl Runtime {
             ..
         }: &Answered,
     ) {
-        self.gates.after_response(asked_model, response);
+        let price = self
+            .models
+            .price_of(asked_model)
+            .or_else(|| self.models.price_of(&response.model));
+        self.gates.after_response(asked_model, response, price);
         let LlmResponse { usage, .. } = response;
         context.spend_tokens(usage.prompt_tokens.saturating_add(usage.completion_tokens));
     }

@@ -16,7 +16,8 @@ use super::tool_loop::Preamble;
 use crate::context::{Context, Interrupt};
 use crate::conversation::{Prompt, Reply};
 use crate::executor::{self, Group};
-use crate::providers::{Answered, Target};
+use crate::host::Cause;
+use crate::providers::{Answered, Target, deciding_cause};
 
 impl Runtime {
     /// Leaves the question's route at the model that won.
@@ -199,25 +200,30 @@ fn give_up(context: &Context, target: &Target, deadline: Duration) -> Interrupt 
         is_abandoned: true,
         ..LlmError::default()
     }));
-    Interrupt::Failed(error)
+    Interrupt::failed(Cause::ProviderOutage, error)
 }
 
 /// A halt is graded, so it stands only if no provider failed.
 fn as_one(mut setbacks: Vec<(String, Interrupt)>) -> Interrupt {
-    let any =
-        |is_kind: fn(&Interrupt) -> bool| setbacks.iter().any(|(_, setback)| is_kind(setback));
     let causes: Vec<_> = setbacks
         .iter()
         .map(|(_, setback)| setback.to_string())
         .collect();
-    let cause = format!(
+    let message = format!(
         "{FANOUT_PROVIDER}: no model replied: {}",
         causes.join("; and ")
     );
-    if any(|it| matches!(it, Interrupt::TooLong(_))) {
-        Interrupt::TooLong(cause)
-    } else if any(|it| matches!(it, Interrupt::Failed(_))) {
-        Interrupt::Failed(cause)
+    let failures = setbacks.iter().filter_map(|(_, setback)| match setback {
+        Interrupt::Failed(failure) => Some(failure.cause),
+        _ => None,
+    });
+    if setbacks
+        .iter()
+        .any(|(_, setback)| matches!(setback, Interrupt::TooLong(_)))
+    {
+        Interrupt::TooLong(message)
+    } else if let Some(cause) = deciding_cause(failures) {
+        Interrupt::failed(cause, message)
     } else {
         setbacks.swap_remove(0).1
     }

@@ -7,6 +7,7 @@ use nexus_contract::events::{
 use super::planner::{Draft, Step};
 use super::{Planner, Runtime};
 use crate::context::{Context, Interrupt};
+use crate::host::Cause;
 use crate::text::Text;
 
 pub(super) struct Plan {
@@ -42,7 +43,7 @@ impl Runtime {
                     .draft(self, context, Text::given(input).paragraph(setback))
                     .await?,
             ),
-            None => return Err(Interrupt::Failed("no planner is active".to_owned())),
+            None => return Err(Interrupt::failed(Cause::Config, "no planner is active")),
         };
         let plan = Plan {
             id: context.new_id("plan"),

@@ -10,7 +10,7 @@ use super::assignment::{Answer, Assignment, Caller, Conversation};
 use super::{Agent, Runtime};
 use crate::context::{Context, Interrupt};
 use crate::conversation::Message;
-use crate::host::{HarnessReply, Question};
+use crate::host::{Cause, Failure, HarnessReply, Question};
 use crate::mcp::Prompts;
 use crate::text::Text;
 
@@ -46,7 +46,7 @@ impl AgentSession {
     }
 
     /// The answer, or `None` if the turn was halted. `Err` fails the run.
-    pub fn turn(&mut self, said: Vec<Said>) -> Result<Option<String>, String> {
+    pub fn turn(&mut self, said: Vec<Said>) -> Result<Option<String>, Failure> {
         let context = &mut self.main.context;
         journal_opening(context, &said);
         context.turn_id = context.new_id("turn");
@@ -82,7 +82,10 @@ impl AgentSession {
                 context.notice(&format!("{by} ended the turn with no answer"), &reason);
                 None
             }
-            Err(Interrupt::Failed(message) | Interrupt::TooLong(message)) => return Err(message),
+            Err(Interrupt::Failed(failure)) => return Err(failure),
+            Err(Interrupt::TooLong(message)) => {
+                return Err(Failure::new(Cause::ContextOverflow, message));
+            }
         };
         context.emit(Event::TurnEnd(Turn {
             turn_id: context.turn_id.clone(),
@@ -114,7 +117,7 @@ impl AgentSession {
             prompts,
         } = self;
         let expanded = prompts.expand(&main.context, &mut said).await;
-        expanded.map_err(Interrupt::Failed)?;
+        expanded.map_err(|message| Interrupt::failed(Cause::AgentError, message))?;
         let (mut input, given) = (
             String::new(),
             said.iter()

@@ -11,7 +11,7 @@ use crate::agent::Agent;
 use crate::config;
 use crate::plugin::Boot;
 
-const DEFAULT_MEMORY: &str = "nexus.memory.capped";
+const CAPPED: &str = "nexus.memory.capped";
 const OVERLAID_KEYS: [&str; 3] = ["inputs", "approval_mode", "timeout"];
 
 pub struct Installer<'a, 'b> {
@@ -95,8 +95,8 @@ impl Installer<'_, '_> {
         false
     }
 
-    /// The pinned memory plugin decides, else the first listed, else `memory.capped`. With a
-    /// summariser, only a cap that the config asks for may drop what that has yet to read.
+    /// The pinned memory plugin decides, else the first listed. Go Nexus needs no listing of
+    /// `memory.capped`, so a cap that is written down holds without one, unless a summariser is active.
     pub fn history_cap(&mut self, capabilities: &BTreeMap<String, String>) -> Option<usize> {
         if !self
             .parts
@@ -108,11 +108,7 @@ impl Installer<'_, '_> {
         }
         for (capability, pinned) in capabilities {
             let providers: &[&str] = match capability.as_str() {
-                "memory.history" => &[
-                    DEFAULT_MEMORY,
-                    "nexus.memory.simple",
-                    "nexus.memory.summary_buffer",
-                ],
+                "memory.history" => &[CAPPED, "nexus.memory.simple", "nexus.memory.summary_buffer"],
                 "control.cancel" => &["nexus.control.cancel"],
                 "tool.catalog" => &["nexus.tool.catalog"],
                 _ => continue,
@@ -128,7 +124,11 @@ impl Installer<'_, '_> {
         let memories = &self.parts.memories;
         let first = memories.histories.first().map(|(id, _)| id.as_str());
         let pinned = capabilities.get("memory.history").map(String::as_str);
-        let by_default = (!memories.can_make_room()).then_some(DEFAULT_MEMORY);
+        let has_cap = self
+            .blocks
+            .get(CAPPED)
+            .is_some_and(|block| block.get("max_messages").is_some());
+        let by_default = (has_cap && !memories.can_make_room()).then_some(CAPPED);
         let chosen = pinned.or(first).or(by_default)?.to_owned();
         if !memories.histories.iter().any(|(id, _)| *id == chosen) {
             self.install(&chosen);

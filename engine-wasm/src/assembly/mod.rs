@@ -21,7 +21,7 @@ use crate::agent::{Agent, AgentSession, Conversation, Runtime};
 use crate::config::{self, Config, Findings, Open};
 use crate::context::{Context, Journal};
 use crate::conversation::History;
-use crate::host::{ErrorCode, Failure, Host, Need, Request, Setup, Survey};
+use crate::host::{Cause, Failure, Host, Need, Request, Setup, Survey};
 use crate::mcp::{Prompts, Servers};
 use crate::plugin::{Boot, Prerequisites, Required, Waived};
 use crate::providers::{Models, Roles};
@@ -51,7 +51,7 @@ pub fn load(
     let root = config::parse(text).map_err(|cause| {
         let location = path.map(|path| format!(" (in {path})")).unwrap_or_default();
         let message = format!("config load: {}{location}", single_line(&cause));
-        Failure::new(ErrorCode::ConfigLoad, message)
+        Failure::new(Cause::ConfigLoad, message)
     })?;
     let keys = config::inline_keys(&root);
     host.snapshot(config::without_keys(text, &root, &keys).as_deref(), &keys);
@@ -98,12 +98,12 @@ pub fn boot(
     warnings.iter().for_each(|warning| host.warn(warning));
     match booted {
         Some(booted) if errors.is_empty() => Ok(booted),
-        _ => Err(boot_failure(&errors)),
+        _ => Err(boot_failure(Cause::Config, &errors)),
     }
 }
 
 /// One error to a line, whatever the config put in it.
-fn boot_failure(errors: &[String]) -> Failure {
+fn boot_failure(cause: Cause, errors: &[String]) -> Failure {
     let mut lines: Vec<_> = errors
         .iter()
         .take(MAX_LISTED_ERRORS)
@@ -112,10 +112,7 @@ fn boot_failure(errors: &[String]) -> Failure {
     if errors.len() > MAX_LISTED_ERRORS {
         lines.push(format!("and {} more", errors.len() - MAX_LISTED_ERRORS));
     }
-    Failure::new(
-        ErrorCode::EngineBoot,
-        format!("engine boot: {}", lines.join("\n")),
-    )
+    Failure::new(cause, format!("engine boot: {}", lines.join("\n")))
 }
 
 /// Gives `None` only after recording an error.
@@ -251,12 +248,13 @@ impl Booted {
         };
         if !self.needs.is_empty() {
             return Err(boot_failure(
+                Cause::MissingGrant,
                 &self.needs.iter().map(explain).collect::<Vec<_>>(),
             ));
         }
         let prompts = self
             .add_foreign_tools(request)
-            .map_err(|error| boot_failure(&[error]))?;
+            .map_err(|error| boot_failure(Cause::Config, &[error]))?;
         Ok(AgentSession::start(
             self.agent,
             self.main,

@@ -9,7 +9,7 @@ mod typed;
 mod values;
 mod yaml;
 
-pub use redact::{inline_keys, without_keys};
+pub use redact::{inline_keys, normal_form, without_keys};
 pub use sections::Config;
 pub use typed::{Findings, read, suggestion};
 pub use values::{Count, Open, Span, Strings};

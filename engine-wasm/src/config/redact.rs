@@ -193,14 +193,22 @@ pub fn without_keys(text: &str, root: &Map<String, Value>, keys: &[String]) -> O
     if keys.is_empty() && !hides_a_key(text, root) {
         return None;
     }
+    Some(serde_yaml::to_string(&redacted(root, keys)).unwrap_or_default())
+}
+
+/// The same for a config and for its stored copy, whatever their comments, layout and keys.
+pub fn normal_form(root: &Map<String, Value>) -> String {
+    nexus_contract::json::to_text(&redacted(root, &inline_keys(root)))
+}
+
+fn redacted(root: &Map<String, Value>, keys: &[String]) -> Value {
     let mut secrets = Secrets::default();
     keys.iter().for_each(|key| secrets.add(key));
     // Other top-level keys only hold anchors, which may be where a key was written.
     let sections = root
         .iter()
         .filter(|(name, _)| SECTIONS.contains(&name.as_str()));
-    let copy = blank_entries(sections, Position::default(), &secrets);
-    Some(serde_yaml::to_string(&copy).unwrap_or_default())
+    blank_entries(sections, Position::default(), &secrets)
 }
 
 /// Whether the text sets a key that the tree lacks: in a comment, a later document or a merge

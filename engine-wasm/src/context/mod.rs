@@ -16,7 +16,7 @@ use nexus_contract::events::{Author, Event, Halted, Output, Place};
 pub use slow::OutOfTime;
 
 use crate::executor::Executor;
-use crate::host::Host;
+use crate::host::{Cause, Failure, Host};
 use crate::text::Text;
 
 pub struct Shared {
@@ -44,7 +44,7 @@ pub struct Context {
 pub enum Interrupt {
     /// A gate or a cap on calls said so. The run still succeeds.
     Halted(Halted),
-    Failed(String),
+    Failed(Failure),
     /// A failure too, unless the caller can shorten what the provider found too long.
     TooLong(String),
     /// The harness has ended the session, for subagents too.
@@ -52,6 +52,10 @@ pub enum Interrupt {
 }
 
 impl Interrupt {
+    pub fn failed(cause: Cause, message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(cause, message))
+    }
+
     pub fn halt(by: &str, reason: impl Into<String>) -> Self {
         Self::Halted(Halted {
             by: by.to_owned(),
@@ -64,7 +68,9 @@ impl fmt::Display for Interrupt {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Halted(Halted { by, reason }) => write!(out, "{by}: {reason}"),
-            Self::Failed(cause) | Self::TooLong(cause) => out.write_str(cause),
+            Self::Failed(Failure { message, .. }) | Self::TooLong(message) => {
+                out.write_str(message)
+            }
             Self::Ended => out.write_str("the session ended"),
         }
     }

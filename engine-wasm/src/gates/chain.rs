@@ -5,6 +5,7 @@ use nexus_contract::events::{Halted, LlmResponse};
 use super::{Gate, Outgoing, ProposedCall, Review, TimeLimit};
 use crate::context::Context;
 use crate::plugin::Boot;
+use crate::providers::Price;
 use crate::text::Text;
 
 #[derive(Default)]
@@ -50,10 +51,10 @@ impl Gates {
         Ok(())
     }
 
-    pub fn after_response(&self, asked: &str, response: &LlmResponse) {
+    pub fn after_response(&self, asked: &str, response: &LlmResponse, price: Option<&Price>) {
         self.0
             .iter()
-            .for_each(|(_, gate)| gate.after_response(asked, response));
+            .for_each(|(_, gate)| gate.after_response(asked, response, price));
     }
 
     /// The gate that hides a tool, if one does.

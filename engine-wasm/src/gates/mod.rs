@@ -104,7 +104,8 @@ pub trait Gate {
     }
 
     /// `asked` is the model that we named. The response may name a dated version of it.
-    fn after_response(&self, _asked: &str, _response: &LlmResponse) {}
+    /// `price` is the provider's.
+    fn after_response(&self, _asked: &str, _response: &LlmResponse, _price: Option<&Price>) {}
 
     /// A tool that is not offered does not run either.
     fn offers(&self, _tool: &str) -> bool {

@@ -8,7 +8,7 @@ use nexus_contract::events::LlmResponse;
 use super::{Gate, Gates, Outgoing, Verdict, explain};
 use crate::context::Context;
 use crate::plugin::{Boot, Invalid, Plugin};
-use crate::providers::{Prices, price_of};
+use crate::providers::{Price, Prices, price_of};
 
 const ID: &str = "nexus.gate.token_budget";
 const BYTES_PER_TOKEN: f64 = 4.0;
@@ -154,7 +154,10 @@ impl TokenBudget {
     fn cheapest(&self, request: &Outgoing) -> Option<&String> {
         let price = |model: &String| {
             let price = price_of(&self.pricing, model).or_else(|| (request.price_of)(model))?;
-            Some(price.input_per_million + price.output_per_million)
+            Some(
+                price.input_per_million.unwrap_or_default()
+                    + price.output_per_million.unwrap_or_default(),
+            )
         };
         let priced = self
             .downgrade_candidates
@@ -257,19 +260,20 @@ impl Gate for TokenBudget {
         Ok(())
     }
 
-    fn after_response(
-        &self,
-        asked: &str,
-        LlmResponse {
+    fn after_response(&self, asked: &str, response: &LlmResponse, of_provider: Option<&Price>) {
+        let LlmResponse {
             usage,
-            cost_usd,
             model,
             metadata,
             ..
-        }: &LlmResponse,
-    ) {
-        let price = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
-        let usd = price.map_or(*cost_usd, |price| price.cost(usage, false));
+        } = response;
+        let estimate = |price: &Price| price.estimate(usage);
+        let own = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
+        let usd = own
+            .map(estimate)
+            .or(response.cost())
+            .or(of_provider.map(estimate))
+            .unwrap_or_default();
         let mut by_source = self.spent.borrow_mut();
         let spent = by_source.entry(metadata.source.clone()).or_default();
         *spent = spent.plus(&Spent {

@@ -3,14 +3,15 @@
 use nexus_contract::events::{AskedCall, Image, Part, PastCall, PastReply, Said};
 
 use super::bindings::nexus::engine::protocol as wit;
-use super::{ErrorCode, Failure};
+use super::{Cause, Failure};
 
 impl Failure {
-    pub fn new(code: ErrorCode, message: String) -> Self {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
-            code,
-            message,
+            code: None,
+            message: message.into(),
             retryable: None,
+            cause,
         }
     }
 }

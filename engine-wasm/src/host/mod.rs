@@ -21,7 +21,7 @@ pub use bindings::nexus::engine::mcp::{
 };
 pub use bindings::nexus::engine::patterns::{Regex as RegexId, Schema as SchemaId};
 pub use bindings::nexus::engine::protocol::{
-    Effort, ErrorCode, Failure, Message, Request, Response, Sampling, Tokens, Tool as HarnessTool,
+    Cause, Effort, Failure, Message, Request, Response, Sampling, Tokens, Tool as HarnessTool,
     ToolCall,
 };
 pub use bindings::nexus::engine::session::{Judge, Need, Script, Setup, Survey};

@@ -9,6 +9,7 @@ use super::transcript::Transcript;
 use super::{Memory, Occasion, Pressure};
 use crate::context::Interrupt;
 use crate::conversation::{History, Keep, Progress, Reply, excerpt};
+use crate::host::Cause;
 use crate::plugin::{Boot, Errand};
 use crate::text::Text;
 
@@ -154,7 +155,9 @@ impl Scribe<'_> {
                     (max_bytes, halvings) =
                         (max_bytes.min(self.transcript.bytes()) / 2, halvings + 1);
                 }
-                Err(Interrupt::TooLong(cause)) => return Err(Interrupt::Failed(cause)),
+                Err(Interrupt::TooLong(cause)) => {
+                    return Err(Interrupt::failed(Cause::ContextOverflow, cause));
+                }
                 reply => return reply,
             }
         }
@@ -248,7 +251,7 @@ impl<S: Style> Summariser<S> {
         };
         let written = match self.style.write(&scribe).await {
             // The step can do without it, and loses nothing by that.
-            Err(Interrupt::Failed(cause)) if pressure.is_none() => Err(cause),
+            Err(Interrupt::Failed(failure)) if pressure.is_none() => Err(failure.message),
             written => written?,
         };
         match written {

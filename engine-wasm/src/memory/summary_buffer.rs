@@ -20,7 +20,7 @@ End with one line that lists what the blocks hold, out of decision, rationale, e
 ## Preserved Kinds: decision, error"#;
 
 summariser_settings! {
-    /// Holds the history in place of `nexus.memory.capped`, and puts a [summary](memory.md#summaries) in the place of older messages.
+    /// Puts a [summary](memory.md#summaries) in the place of older messages.
     pub struct SummaryBuffer {
         /// How many of the newest messages stay as they are.
         max_recent: u64 = 8,

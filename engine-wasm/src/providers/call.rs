@@ -18,14 +18,18 @@ use super::roles::Target;
 use super::stop::Ending;
 use crate::context::{Context, OutOfTime};
 use crate::conversation::{Native, Prompt, Reply};
-use crate::host::{Api, HttpReply, ModelCall, TransportFault};
+use crate::host::{Api, Cause, Failure, HttpReply, ModelCall, TransportFault};
 
 const MAX_PAUSES: usize = 32;
 const MAX_LESSONS: usize = 8;
+/// A window that has less room than this for a reply is full.
+const MIN_REPLY_TOKENS: u64 = 1000;
+/// With less room than this, a summary does better than a lower limit.
+const ROOMY_REPLY_TOKENS: u64 = 8000;
 
 /// Why a provider gave no completion.
 pub enum Unanswered {
-    Failed { cause: String, is_too_long: bool },
+    Failed(Failure),
     OutOfTime,
 }
 
@@ -53,6 +57,8 @@ pub struct Call<'a> {
     /// Each request that was refused for its form, and the server's reason.
     refused: Vec<(ModelCall, String)>,
     has_withheld_media: bool,
+    /// The limit on the reply, before it was lowered to fit beside this call's input.
+    uncrowded_limit: Option<u64>,
 }
 
 struct Attempt {
@@ -82,16 +88,17 @@ impl<'a> Call<'a> {
             retries: 0,
             refused: Vec::new(),
             has_withheld_media: false,
+            uncrowded_limit: None,
         }
     }
 
     /// Tries until a model answers or the policy gives up. Every failed attempt is journaled.
     pub async fn complete(mut self) -> Result<Answered, Unanswered> {
         let Some(connection) = &self.provider.state.connection else {
-            return Err(Unanswered::Failed {
-                cause: "the provider is not connected".into(),
-                is_too_long: false,
-            });
+            return Err(Unanswered::Failed(Failure::new(
+                Cause::Config,
+                "the provider is not connected",
+            )));
         };
         loop {
             self.attempts += 1;
@@ -194,6 +201,7 @@ impl<'a> Call<'a> {
     fn finish(mut self, leg: Completion, attempt: Attempt) -> Answered {
         let (provider, mut completion) = (self.provider, self.join(leg));
         if self.attempts > 1 {
+            self.profile.longest_reply = self.uncrowded_limit.unwrap_or(self.profile.longest_reply);
             provider.remember(self.target, &self.profile);
         }
         for departure in &attempt.departures {
@@ -254,7 +262,7 @@ impl<'a> Call<'a> {
             prices, options, ..
         } = self.provider;
         let price = price_of(prices, &self.target.model).or_else(|| price_of(prices, model))?;
-        Some(price.cost(usage, options.cache.lasts_an_hour()))
+        price.cost(usage, options.cache.lasts_an_hour())
     }
 
     fn warn_of_flaws(&self, completion: &Completion) {
@@ -273,9 +281,14 @@ impl<'a> Call<'a> {
             ));
         }
         if content.calls.is_empty() && completion.ending == Ending::CutOff {
+            let advice = match target.reply_limit() {
+                Some(limit) => format!("raise max_tokens above {limit}"),
+                None => {
+                    "that is the server's or the model's own, unless you set max_tokens".to_owned()
+                }
+            };
             warn(&format!(
-                "the answer was cut off by the token limit; raise max_tokens above {}",
-                target.max_tokens
+                "the answer was cut off by the token limit; {advice}"
             ));
         } else if content.calls.is_empty() && is_blank(&content.text) {
             warn("the model's reply is empty");
@@ -285,7 +298,7 @@ impl<'a> Call<'a> {
     /// Returns once the next attempt is due.
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
-        let is_cured = self.withhold_media(&fault);
+        let is_cured = self.lower_own_limit(&fault) || self.withhold_media(&fault);
         if !is_cured && lessons::is_too_long(&fault) {
             let advice = if self.prompt.can_shrink {
                 ""
@@ -316,6 +329,27 @@ impl<'a> Call<'a> {
                 Err(self.give_up(fault, &remark))
             }
         }
+    }
+
+    /// The limit is our guess if the config sets none, and must not be what fails the call. Says
+    /// whether it was lowered.
+    fn lower_own_limit(&mut self, fault: &Fault) -> bool {
+        let (lower, is_crowded) = (self.profile.longest_reply / 2, lessons::is_too_long(fault));
+        let least = if is_crowded && self.prompt.can_shrink {
+            ROOMY_REPLY_TOKENS
+        } else {
+            MIN_REPLY_TOKENS
+        };
+        let is_ours = self.profile.api == Api::Messages && self.target.reply_limit().is_none();
+        let may_help = is_ours && lower >= least && lessons::is_about_reply_limit(fault);
+        if may_help {
+            if is_crowded {
+                self.uncrowded_limit
+                    .get_or_insert(self.profile.longest_reply);
+            }
+            self.profile.longest_reply = lower;
+        }
+        may_help
     }
 
     /// Says whether there was any to leave out.
@@ -390,12 +424,15 @@ impl<'a> Call<'a> {
     }
 
     fn give_up(&self, fault: Fault, remark: &str) -> Unanswered {
-        let (cause, is_too_long) = (
-            format!("{}{remark}", fault.message),
-            lessons::is_too_long(&fault),
-        );
+        let cause = match fault.cause {
+            _ if lessons::is_too_long(&fault) => Cause::ContextOverflow,
+            Some(cause) => cause,
+            None if self.provider.retry.may_succeed(&fault) => Cause::ProviderOutage,
+            None => Cause::ProviderRefusal,
+        };
+        let failure = Failure::new(cause, format!("{}{remark}", fault.message));
         self.journal(fault, None);
-        Unanswered::Failed { cause, is_too_long }
+        Unanswered::Failed(failure)
     }
 
     fn journal(&self, fault: Fault, retry_in_ms: Option<u64>) {

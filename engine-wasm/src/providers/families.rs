@@ -18,6 +18,8 @@ pub struct Profile {
     pub reasons: bool,
     /// On Chat Completions, the limit is `max_completion_tokens` and not `max_tokens`.
     pub limits_completion_tokens: bool,
+    /// The limit that goes out where the API needs one, and the config sets none.
+    pub longest_reply: u64,
     pub sampling: Sampling,
     pub takes_forced_choice: bool,
     /// Claude checks a thinking block against all that came before it. Gemini wants a signature on
@@ -73,6 +75,7 @@ impl Profile {
             reasons_by_default: false,
             reasons: false,
             limits_completion_tokens: false,
+            longest_reply: 32_000,
             sampling: Sampling::Always,
             takes_forced_choice: true,
             checks_signatures: false,
@@ -117,6 +120,13 @@ fn claude(words: &[&str]) -> Option<Profile> {
     Some(Profile {
         takes_budget: version < (4, 7),
         takes_effort: version >= (4, 6),
+        longest_reply: match version {
+            _ if version >= (4, 6) => 128_000,
+            _ if ((4, 0)..(4, 5)).contains(&version) && is_line("opus") => 32_000,
+            _ if version >= (3, 7) => 64_000,
+            _ if version >= (3, 5) => 8192,
+            _ => 4096,
+        },
         sampling: match version {
             _ if version >= (4, 7) => Sampling::Never,
             _ if version >= (4, 1) => Sampling::EitherUnlessReasoning,
@@ -234,6 +244,24 @@ mod tests {
             "claude-opus-5 claude-fable-5 claude-haiku-5-5",
             "claude-opus-5-5 claude-sonnet-5-5 claude-fable-5-1 claude-haiku-6",
         );
+    }
+
+    #[test]
+    fn claude_has_its_own_limit_on_a_reply() {
+        for (model, limit) in [
+            ("claude-3-haiku-20240307", 4096),
+            ("claude-3-5-sonnet-latest", 8192),
+            ("claude-opus-4-1", 32_000),
+            ("claude-sonnet-4-5", 64_000),
+            ("us.anthropic.claude-opus-4-6-v1", 128_000),
+            ("claude-haiku-5-5", 128_000),
+        ] {
+            assert_eq!(
+                Profile::of(Vendor::Anthropic, model).longest_reply,
+                limit,
+                "{model}"
+            );
+        }
     }
 
     #[test]

@@ -5,7 +5,8 @@ use nexus_contract::json;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::host::{HttpReply, TransportFault};
+use super::cause;
+use crate::host::{Cause, HttpReply, TransportFault};
 
 const MAX_QUOTED_CHARS: usize = 500;
 
@@ -35,6 +36,8 @@ pub struct Fault {
     pub status: Option<u16>,
     /// Set when more is known than the status tells.
     pub retryable: Option<bool>,
+    /// Set when the reply says why.
+    pub cause: Option<Cause>,
     pub retry_after_ms: Option<u64>,
     pub usage: Usage,
 }
@@ -53,6 +56,13 @@ impl Fault {
             message: message.into(),
             retryable: Some(false),
             ..Self::default()
+        }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
         }
     }
 
@@ -77,11 +87,13 @@ impl Fault {
         let error = &body["error"];
         let detail = message_of(error).or_else(|| message_of(body));
         let detail = quote(detail.unwrap_or(&reply.body));
+        let cause = cause::of_error(Some(reply.status), error, &detail);
         Self {
             message: format!("HTTP {}: {detail}", reply.status),
             particulars: format!("{detail} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
-            retryable: if is_out_of_credit(error) {
+            cause,
+            retryable: if is_final(cause) {
                 Some(false)
             } else {
                 reply.should_retry
@@ -101,10 +113,12 @@ impl Fault {
             .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
+        let cause = cause::of_error(None, error, &detail);
         Self {
             message,
             particulars: format!("{detail} {}", error["code"]),
-            retryable: Some(!(named_permanent || client_error || is_out_of_credit(error))),
+            cause,
+            retryable: Some(!(named_permanent || client_error || is_final(cause))),
             ..Self::default()
         }
     }
@@ -138,10 +152,9 @@ fn message_of(error: &Value) -> Option<&str> {
     spellings.into_iter().find_map(Value::as_str)
 }
 
-/// These come as a 429, like a rate limit, but waiting does not cure them.
-fn is_out_of_credit(error: &Value) -> bool {
-    [&error["code"], &error["type"]].contains(&&"insufficient_quota".into())
-        || error["details"]["error_code"] == "enforced_spend_limit_reached"
+/// Exhausted credit comes as a 429, like a rate limit, but waiting does not cure it.
+fn is_final(cause: Option<Cause>) -> bool {
+    matches!(cause, Some(Cause::ProviderCredit | Cause::PolicyBlock))
 }
 
 /// Gemini gives its wait in the body, as a `RetryInfo` detail.

@@ -52,6 +52,18 @@ const SIGNS_OF_STALE_THINKING: [&str; 5] = [
     "'rs_",
 ];
 
+const SIGNS_OF_THE_REPLY_LIMIT: [&str; 4] = [
+    "max_tokens",
+    "max_new_tokens",
+    "maximum tokens",
+    "output tokens",
+];
+
+/// Whether the server objects to the limit on the reply, alone or together with the input.
+pub fn is_about_reply_limit(fault: &Fault) -> bool {
+    Complaint::of(fault).is_some_and(|complaint| complaint.says_any(&SIGNS_OF_THE_REPLY_LIMIT))
+}
+
 /// Whether the request does not fit the model's window, or its server's limit on a body.
 pub fn is_too_long(fault: &Fault) -> bool {
     match fault.status {

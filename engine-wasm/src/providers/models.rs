@@ -5,6 +5,7 @@ use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
 use super::call::{Answered, Call, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
+use super::cause::deciding_cause;
 use super::families;
 use super::pricing::{Price, price_of};
 use super::provider::Provider;
@@ -13,7 +14,7 @@ use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
 use crate::conversation::{Prompt, Reply, Route};
-use crate::host::Vendor;
+use crate::host::{Cause, Vendor};
 use crate::plugin::Boot;
 
 pub struct Models {
@@ -294,9 +295,11 @@ impl Models {
         prompt: &Prompt<'_>,
         mut request: LlmRequest,
     ) -> Result<Answered, Interrupt> {
-        let mut failures: Vec<String> = Vec::new();
+        let (mut failures, mut causes) = (Vec::<String>::new(), Vec::new());
         for target in chain {
-            let provider = &self.providers[self.provider_for(target).map_err(Interrupt::Failed)?];
+            let index = self.provider_for(target);
+            let provider =
+                &self.providers[index.map_err(|why| Interrupt::failed(Cause::Config, why))?];
             if let Some(error) = failures.last() {
                 context.emit(Event::ProviderFallback(ProviderFallback {
                     role: request.role.clone(),
@@ -325,15 +328,20 @@ impl Models {
             {
                 Ok(answered) => return Ok(answered),
                 Err(Unanswered::OutOfTime) => return Err(OutOfTime.into()),
-                Err(Unanswered::Failed { cause, is_too_long }) => {
-                    failures.push(format!("{} ({}): {cause}", provider.id, target.model));
-                    if is_too_long && prompt.can_shrink {
+                Err(Unanswered::Failed(failure)) => {
+                    failures.push(format!(
+                        "{} ({}): {}",
+                        provider.id, target.model, failure.message
+                    ));
+                    causes.push(failure.cause);
+                    if failure.cause == Cause::ContextOverflow && prompt.can_shrink {
                         return Err(Interrupt::TooLong(failures.join("; then ")));
                     }
                 }
             }
         }
-        Err(Interrupt::Failed(failures.join("; then ")))
+        let cause = deciding_cause(causes).unwrap_or(Cause::Config);
+        Err(Interrupt::failed(cause, failures.join("; then ")))
     }
 }
 

@@ -8,7 +8,6 @@ use super::effort::Effort;
 use crate::config::{self, Findings, Open};
 use crate::host::Sampling;
 
-const DEFAULT_MAX_TOKENS: u64 = 4096;
 const REQUESTED_MARK: &str = "+request";
 
 settings! {
@@ -18,7 +17,7 @@ settings! {
         /// A provider's plugin id. The first active provider if empty.
         pub provider: String,
         pub model: String,
-        /// The default role's if unset, else 4096.
+        /// The default role's if unset. With none there, the model's own limit applies.
         pub max_tokens: u64,
         /// [Which models take it](providers.md#sampling-and-reasoning), and the keys below.
         pub temperature: Option<f64>,
@@ -46,6 +45,11 @@ settings! {
 }
 
 impl Target {
+    /// `None` if the config sets none.
+    pub fn reply_limit(&self) -> Option<u64> {
+        (self.max_tokens > 0).then_some(self.max_tokens)
+    }
+
     pub fn sample_with(&mut self, sampling: &Sampling) {
         self.temperature = sampling.temperature.or(self.temperature);
         self.top_p = sampling.top_p.or(self.top_p);
@@ -248,11 +252,7 @@ impl Roles {
             {
                 target.model.clone_from(&default.model);
             }
-            let limits = [target.max_tokens, default.max_tokens];
-            target.max_tokens = limits
-                .into_iter()
-                .find(|limit| *limit > 0)
-                .unwrap_or(DEFAULT_MAX_TOKENS);
+            target.max_tokens = target.reply_limit().unwrap_or(default.max_tokens);
         }
         chain
     }
@@ -284,7 +284,7 @@ mod tests {
         assert_eq!(resolve(models, "fan"), [one("q", "d"), one("", "e")]);
         assert_eq!(
             resolve("balanced: {model: z}", "")[0],
-            (String::new(), "z".to_owned(), 4096)
+            (String::new(), "z".to_owned(), 0)
         );
     }
 }

@@ -4,7 +4,7 @@
 use nexus_contract::events::means_cut_off;
 
 use super::fault::Fault;
-use crate::host::Api;
+use crate::host::{Api, Cause};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -16,8 +16,8 @@ pub enum Ending {
     Unfamiliar,
 }
 
-/// Any reason that holds one of these is an accident, such as `network_error`,
-/// `insufficient_system_resource` or `MALFORMED_FUNCTION_CALL`.
+/// Any reason that holds one of these is an accident, such as `network_error` or
+/// `insufficient_system_resource`.
 const SIGNS_OF_ACCIDENT: [&str; 10] = [
     "abort",
     "cancel",
@@ -48,7 +48,17 @@ pub fn sort(api: Api, reason: &str) -> Result<Ending, Fault> {
         | "recitation"
         | "blocklist"
         | "prohibited_content"
-        | "spii" => Err(Fault::permanent(stopped("the provider's content filter"))),
+        | "image_safety"
+        | "image_recitation"
+        | "image_prohibited_content"
+        | "spii" => {
+            Err(Fault::permanent(stopped("the provider's content filter"))
+                .because(Cause::PolicyBlock))
+        }
+        // The model wrote a call that its provider could not read. It may do better next time.
+        "malformed_function_call" | "unexpected_tool_call" | "too_many_tool_calls" => {
+            Err(Fault::transient(stopped("the provider")).because(Cause::AgentError))
+        }
         // Sampling again may cure these. Only their own APIs can resume the first two.
         "pause_turn"
         | "continuation"
@@ -57,9 +67,7 @@ pub fn sort(api: Api, reason: &str) -> Result<Ending, Fault> {
         | "queued"
         | "steered"
         | "other"
-        | "finish_reason_unspecified"
-        | "unexpected_tool_call"
-        | "too_many_tool_calls" => Err(Fault::transient(stopped("the provider"))),
+        | "finish_reason_unspecified" => Err(Fault::transient(stopped("the provider"))),
         other if SIGNS_OF_ACCIDENT.iter().any(|sign| other.contains(sign)) => {
             Err(Fault::transient(stopped("the provider")))
         }

@@ -27,7 +27,7 @@ settings! {
     pub struct Delegate {
         /// How many subagents deep a delegate may stand, up to 8.
         max_depth: Count = Count(3),
-        /// Answers a repeat of a task with its earlier result.
+        /// Answers a repeat of a task with its earlier result, if that took no tool call.
         cache: bool = true,
         /// How many results that keeps. 0 keeps all.
         cache_size: u64 = 256,
@@ -212,7 +212,9 @@ impl Delegate {
     }
 
     fn remember(&self, job: Job, result: DelegateResult) -> DelegateResult {
+        // What a tool saw or did may not hold next time.
         if self.cache
+            && result.tool_calls_used == 0
             && matches!(
                 result.status,
                 DelegateStatus::Success | DelegateStatus::Partial

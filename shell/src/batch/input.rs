@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use sha2::{Digest as _, Sha256};
 
+use super::repeats::Repeats;
+use crate::replay::Repeat;
 use crate::shard::Shard;
 use crate::text;
 use crate::wire::MAX_REQUEST_BYTES;
@@ -20,6 +22,8 @@ pub struct InputLine {
     pub line: u64,
     pub text: Result<String, String>,
     pub digest: Digest,
+    /// Set if repeats are counted.
+    pub repeat: Option<Repeat>,
 }
 
 /// What a whole input holds for this shard.
@@ -60,6 +64,7 @@ pub struct Input {
     lines: u64,
     requests: u64,
     broken: bool,
+    repeats: Option<Repeats>,
 }
 
 impl Input {
@@ -87,6 +92,7 @@ impl Input {
             lines: 0,
             requests: 0,
             broken: false,
+            repeats: None,
         })
     }
 
@@ -104,6 +110,19 @@ impl Input {
             });
         }
         Ok(self.summary.as_ref())
+    }
+
+    /// Numbers each request among those like it, in all shards. `with_totals` reads the whole file first.
+    pub fn count_repeats(&mut self, with_totals: bool) -> Result<()> {
+        let mut repeats = Repeats::default();
+        if let Some(path) = self.path.as_ref().filter(|_| with_totals) {
+            let mut ahead = Self::open(path, self.shard)?;
+            ahead.count_repeats(false)?;
+            ahead.by_ref().try_for_each(|entry| entry.map(drop))?;
+            repeats = ahead.repeats.unwrap_or_default().again();
+        }
+        self.repeats = Some(repeats);
+        Ok(())
     }
 
     fn read_entry(&mut self) -> io::Result<Option<InputLine>> {
@@ -130,6 +149,7 @@ impl Input {
                 continue;
             }
             self.requests += 1;
+            let repeat = self.repeats.as_mut().map(|repeats| repeats.count(request));
             if (self.requests - 1) % self.shard.count != self.shard.index {
                 continue;
             }
@@ -147,6 +167,7 @@ impl Input {
             return Ok(Some(InputLine {
                 line: self.lines,
                 text,
+                repeat,
                 digest: std::array::from_fn(|index| hash[index]),
             }));
         }

@@ -1,46 +1,57 @@
 //! The output file, and beside it `<out>.resume`, which ties each response to its request.
 //!
-//! That file holds a header line, then one digest for each response, then `done` once the batch
-//! is. A digest is written before its response, so after a kill the responses are the record of
-//! what is finished, and none lacks its digest.
+//! A note is written before its response, so after a kill the responses are the record of what is
+//! finished, and none lacks its note.
 
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_contract::tally::Tokens;
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use nexus_contract::json;
 
-use super::input::{Digest, Input};
-use super::responses::Totals;
-use crate::output;
-
-const FORMAT: u32 = 1;
-const DONE: &str = "done";
-
-#[derive(Serialize, Deserialize)]
-struct LedgerHeader {
-    format: u32,
-    shard: (u64, u64),
-    /// The digest of the whole input, unless it was a stream.
-    input: Option<String>,
-}
+use super::input::{Input, InputLine};
+use super::notes::{self, Detail, Header, Note};
+use super::responses::{Ready, Totals};
+use super::resuming;
+use crate::fingerprint::fingerprint;
+use crate::provenance::{Provenance, Reader};
+use crate::{output, paths};
 
 pub struct Ledger {
     responses: File,
     /// `None` if the output is a pipe or a device.
-    digests: Option<File>,
+    notes: Option<File>,
+    path: PathBuf,
+    noted_files: HashSet<String>,
+    /// Where in the output the responses belong that come first, as their requests run again.
+    due_again: VecDeque<u64>,
+    /// By their places in the output.
+    replacements: BTreeMap<u64, String>,
 }
 
-pub fn digests_path(out: &Path) -> std::path::PathBuf {
+/// What an earlier run of the batch has done.
+#[derive(Default)]
+pub struct Earlier {
+    /// Of the responses that stand.
+    pub totals: Totals,
+    /// The requests whose responses say nothing of the agent.
+    pub again: Vec<InputLine>,
+}
+
+pub fn notes_path(out: &Path) -> PathBuf {
     out.with_added_extension("resume")
 }
 
 impl Ledger {
     /// With `resume`, reads past the requests that are already answered.
-    pub fn open(out: &Path, input: &mut Input, resume: bool) -> Result<(Self, Totals)> {
+    pub fn open(
+        out: &Path,
+        input: &mut Input,
+        resume: bool,
+        (provenance, reader): (Provenance, &Reader),
+    ) -> Result<(Self, Earlier)> {
         ensure!(
             !input.id.is_file_at(out),
             "--out is the input file; name another"
@@ -53,148 +64,137 @@ impl Ledger {
                 .open(path)
                 .with_context(|| format!("cannot open {}", path.display()))
         };
-        if out.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            ensure!(!resume, "--resume needs --out to be a regular file");
-            return Ok((
-                Self {
-                    responses: open(out, false)?,
-                    digests: None,
-                },
-                Totals::default(),
-            ));
+        let is_file = out
+            .metadata()
+            .ok()
+            .is_none_or(|metadata| metadata.is_file());
+        ensure!(
+            is_file || !resume,
+            "--resume needs --out to be a regular file"
+        );
+        let mut ledger = Self {
+            responses: open(out, is_file)?,
+            notes: None,
+            path: paths::resolve(out),
+            noted_files: HashSet::new(),
+            due_again: VecDeque::new(),
+            replacements: BTreeMap::new(),
+        };
+        if !is_file {
+            return Ok((ledger, Earlier::default()));
         }
-        let responses = open(out, true)?;
+        let responses = &ledger.responses;
         ensure!(
             !matches!(responses.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
             "another batch is writing {}",
             out.display()
         );
-        let mut digests = open(&digests_path(out), true)?;
-
-        let header = LedgerHeader {
-            format: FORMAT,
+        let notes = ledger.notes.insert(open(&notes_path(out), true)?);
+        let header = Header {
+            format: notes::FORMAT,
             shard: (input.shard.index, input.shard.count),
             input: input.summary()?.map(|all| all.digest.clone()),
+            provenance: Some(provenance),
         };
         let has_responses = responses.metadata()?.len() > 0;
         if resume && has_responses {
-            let totals = reconcile(&responses, &digests, input, &header)
+            let found = resuming::reconcile(responses, notes, input, &header, reader)
                 .with_context(|| format!("cannot resume {}", out.display()))?;
+            let again;
+            (ledger.due_again, again) = found.again.into_iter().unzip();
+            ledger.replacements = found.replacements;
             return Ok((
-                Self {
-                    responses,
-                    digests: Some(digests),
+                ledger,
+                Earlier {
+                    totals: found.totals,
+                    again,
                 },
-                totals,
             ));
         }
-        let last = BufReader::new(&digests)
+        let last = BufReader::new(&*notes)
             .lines()
             .map_while(io::Result::ok)
             .last();
-        if has_responses && last.is_some_and(|last| last != DONE) {
+        if has_responses && last.is_some_and(|last| !matches!(Note::parse(&last), Ok(Note::Done))) {
             bail!(
                 "{} holds an unfinished batch; pass --resume to go on with it, or remove it to start again",
                 out.display()
             );
         }
         responses.set_len(0)?;
-        digests.set_len(0)?;
-        digests.write_all((serde_json::to_string(&header)? + "\n").as_bytes())?;
-        Ok((
-            Self {
-                responses,
-                digests: Some(digests),
-            },
-            Totals::default(),
-        ))
+        notes.set_len(0)?;
+        notes.write_all((json::to_text(&header) + "\n").as_bytes())?;
+        Ok((ledger, Earlier::default()))
     }
 
-    pub fn write(&mut self, response: &[u8], request: Digest) -> io::Result<()> {
-        self.note(&hex::encode(request))?;
-        match self.digests {
-            Some(_) => self.responses.write_all(response),
-            None => output::write_all(&self.responses, response),
+    pub fn write(&mut self, ready: Ready) -> io::Result<()> {
+        if self.notes.is_none() {
+            return output::write_all(&self.responses, &ready.line);
         }
+        if let Some(files) = ready.files.filter(|files| {
+            self.noted_files
+                .insert(fingerprint::<8>(&json::to_text(files)))
+        }) {
+            self.note(&Note::Detail(Detail::Files(files.into())))?;
+        }
+        let is_left_out = ready
+            .failure
+            .is_some_and(|failure| failure.cause.is_left_out());
+        let Some(index) = self.due_again.pop_front() else {
+            self.note(&Note::Answered {
+                request: hex::encode(ready.request),
+                is_left_out,
+            })?;
+            return self.responses.write_all(&ready.line);
+        };
+        let response = String::from_utf8_lossy(&ready.line).into_owned();
+        self.replacements.insert(index, response.clone());
+        self.note(&Note::Detail(Detail::Again {
+            index,
+            response,
+            is_left_out,
+        }))
     }
 
-    pub fn mark_done(&mut self) -> io::Result<()> {
-        self.note(DONE)
+    /// Puts the responses that were made again in their places. Until then the notes hold them.
+    pub fn close(mut self, is_complete: bool) -> Result<()> {
+        if !self.replacements.is_empty() {
+            self.rewrite().with_context(|| {
+                format!(
+                    "cannot write {}; --resume will try again",
+                    self.path.display()
+                )
+            })?;
+        }
+        if is_complete {
+            self.note(&Note::Done)?;
+        }
+        Ok(())
     }
 
-    fn note(&mut self, line: &str) -> io::Result<()> {
-        self.digests
+    fn rewrite(&mut self) -> Result<()> {
+        let staged = tempfile::Builder::new()
+            .prefix(".nexus-")
+            .permissions(self.responses.metadata()?.permissions())
+            .tempfile_in(self.path.parent().context("it has no parent folder")?)?;
+        let mut new = BufWriter::new(staged.as_file());
+        self.responses.rewind()?;
+        for (index, line) in (0..).zip(BufReader::new(&self.responses).split(b'\n')) {
+            match self.replacements.get(&index) {
+                Some(response) => new.write_all(response.as_bytes())?,
+                None => new.write_all(&[&line?[..], b"\n"].concat())?,
+            }
+        }
+        new.into_inner()
+            .map_err(io::IntoInnerError::into_error)?
+            .sync_data()?;
+        staged.persist(&self.path)?;
+        Ok(())
+    }
+
+    fn note(&mut self, note: &Note) -> io::Result<()> {
+        self.notes
             .iter_mut()
-            .try_for_each(|file| file.write_all(format!("{line}\n").as_bytes()))
+            .try_for_each(|file| file.write_all(note.to_line().as_bytes()))
     }
-}
-
-/// Checks the input against what was written, and only then cuts off a half-written last line.
-fn reconcile(
-    responses: &File,
-    digests: &File,
-    input: &mut Input,
-    now: &LedgerHeader,
-) -> Result<Totals> {
-    #[derive(Deserialize)]
-    struct Written {
-        tokens: Tokens,
-        error: Option<IgnoredAny>,
-    }
-
-    const START_AGAIN: &str = "restore the input, or remove the output to start again";
-    let mut noted = BufReader::new(digests).lines();
-    let first = noted
-        .next()
-        .context("its .resume file is missing; remove the output to start again")??;
-    let then: LedgerHeader =
-        serde_json::from_str(&first).context("its .resume file is malformed")?;
-    ensure!(
-        then.format <= FORMAT,
-        "a newer nexus wrote it; upgrade nexus"
-    );
-    ensure!(
-        then.shard == now.shard,
-        "it was written with --shard {}/{}",
-        then.shard.0,
-        then.shard.1
-    );
-
-    let (mut totals, mut reader, mut line) =
-        (Totals::default(), BufReader::new(responses), Vec::new());
-    let (mut response_bytes, mut digest_bytes) = (0, first.len() + 1);
-    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-        let number = totals.written + 1;
-        let written: Written = serde_json::from_slice(&line)
-            .with_context(|| format!("line {number} is not a response"))?;
-        let digest = noted
-            .next()
-            .transpose()?
-            .with_context(|| format!("its .resume file has no entry for line {number}"))?;
-        let entry = input.next().transpose()?.with_context(|| {
-            format!("the input has changed: it has fewer requests; {START_AGAIN}")
-        })?;
-        ensure!(
-            hex::encode(entry.digest) == digest,
-            "the input has changed at line {}; {START_AGAIN}",
-            entry.line
-        );
-        totals.add(written.tokens, written.error.is_some());
-        response_bytes += line.len();
-        digest_bytes += digest.len() + 1;
-        line.clear();
-    }
-    let same_rest = then
-        .input
-        .as_ref()
-        .zip(now.input.as_ref())
-        .is_none_or(|(then, now)| then == now);
-    ensure!(
-        same_rest,
-        "the input has changed after its first {} requests; {START_AGAIN}",
-        totals.written
-    );
-    responses.set_len(response_bytes as u64)?;
-    digests.set_len(digest_bytes as u64)?;
-    Ok(totals)
 }

@@ -2,21 +2,23 @@
 
 mod input;
 mod ledger;
+mod notes;
 mod queue;
+mod repeats;
 mod responses;
+mod resuming;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use self::input::{FileId, Input, InputLine};
-use self::ledger::Ledger;
+use self::ledger::{Earlier, Ledger};
 use self::queue::Queue;
 use self::responses::{Responses, Sink, Totals};
 use crate::deadline::Deadline;
 use crate::failure;
-use crate::run::CompletedRun;
-use crate::service::{self, Service};
+use crate::service::{self, Answer, Position, Recordings, Service};
 use crate::shard::Shard;
 use crate::wire::{ConfigSource, Rejection, Request, Response};
 use crate::{signals, stderr, wasm, workers};
@@ -35,7 +37,7 @@ pub struct Options {
     /// How many requests run at once [default: the number of CPUs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     jobs: Option<u16>,
-    /// Go on from the responses already in --out
+    /// Go on from the responses already in --out, and run again those that say nothing of the agent
     #[arg(long, requires = "out")]
     resume: bool,
     /// Take every Nth request, starting at the Ith, counted from 0
@@ -51,10 +53,32 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     let mut input = Input::open(&options.file, options.shard)?;
     let shows_bar =
         io::stderr().is_terminal() && (options.out.is_some() || !io::stdout().is_terminal());
-    let (sink, earlier) = match &options.out {
-        Some(out) => Ledger::open(out, &mut input, options.resume)
-            .map(|(ledger, totals)| (Sink::File(ledger), totals))?,
-        None => (Sink::Stdout, Totals::default()),
+    let is_replay = matches!(service.recordings, Recordings::Replay(_));
+    if !matches!(service.recordings, Recordings::None) {
+        input.count_repeats(is_replay)?;
+    }
+    let (
+        sink,
+        Earlier {
+            totals: earlier,
+            again,
+        },
+    ) = match &options.out {
+        Some(out) => {
+            service.write_to(&[out, &ledger::notes_path(out)]);
+            let mut provenance = service.reader().of_command(&service.settings)?.condensed();
+            provenance
+                .flags
+                .extend(is_replay.then(|| ("--replay".to_owned(), "on".to_owned())));
+            let (ledger, earlier) = Ledger::open(
+                out,
+                &mut input,
+                options.resume,
+                (provenance, service.reader()),
+            )?;
+            (Sink::File(ledger.into()), earlier)
+        }
+        None => (Sink::Stdout, Earlier::default()),
     };
     let progress = if shows_bar {
         stderr::progress_bar(
@@ -67,12 +91,6 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     // Only now: opening a pipe blocks, and until here a signal can simply end the process.
     signals::catch()?;
     service.settings.keep = service.keep_for_many()?;
-    service.settings.hide(
-        options
-            .out
-            .iter()
-            .flat_map(|out| [out.clone(), ledger::digests_path(out)]),
-    );
     let jobs = options.jobs.map_or_else(workers::cpus, usize::from);
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= workers::cpus() {
@@ -81,7 +99,7 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     let responses = Responses::new(sink, earlier, jobs, progress);
 
     let input_id = input.id;
-    let queue = Queue::new(input, jobs)?;
+    let queue = Queue::new(again, input, jobs)?;
     workers::run(jobs, || work(&queue, input_id, &responses, &service));
 
     let Totals {
@@ -116,22 +134,27 @@ fn work(queue: &Queue, input: FileId, responses: &Responses, service: &Service) 
         }
         let digest = entry.digest;
         let answered = failure::catch_panic(|| answer(entry, input, service));
-        let CompletedRun { response, trace } =
-            answered.unwrap_or_else(|failure| Response::failed(failure, None).into());
+        let Answer {
+            response,
+            trace,
+            files,
+        } = answered.unwrap_or_else(|failure| Response::failed(failure, None).into());
         // A run that the signal cut short is no result: `--resume` runs it again.
         if signals::caught().is_some() && response.error.is_some() {
             return responses.close();
         }
-        responses.submit(position, &response, digest);
+        responses.submit(position, &response, digest, files);
         drop(trace);
     }
 }
 
 fn answer(
-    InputLine { line, text, .. }: InputLine,
+    InputLine {
+        line, text, repeat, ..
+    }: InputLine,
     input: FileId,
     service: &Service,
-) -> CompletedRun {
+) -> Answer {
     match text
         .map_err(Rejection::malformed)
         .and_then(|text| Request::parse(&text))
@@ -149,7 +172,10 @@ fn answer(
         Ok(request) => service.answer(
             request,
             Deadline::after(service.settings.timeout),
-            Some(format!("line {line}")),
+            Position {
+                label: Some(format!("line {line}")),
+                repeat,
+            },
         ),
         Err(rejection) => rejection.at_line(line).into_response().into(),
     }

@@ -1,8 +1,6 @@
 //! Hands the requests out to the jobs, each with its position.
 
 use std::io;
-use std::iter::Zip;
-use std::ops::RangeFrom;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 
@@ -16,16 +14,20 @@ pub struct Queue(Mutex<Source>);
 
 enum Source {
     /// The jobs read it themselves. A thread that did would take a CPU from one at every request.
-    File(Zip<RangeFrom<u64>, Input>),
+    File(Box<dyn Iterator<Item = (u64, io::Result<InputLine>)> + Send>),
     /// Nothing can interrupt a read of it, so a detached thread does that.
     Stream(Receiver<(u64, io::Result<InputLine>)>),
 }
 
 impl Queue {
-    pub fn new(input: Input, jobs: usize) -> Result<Self, Failure> {
-        let (is_file, mut entries) = (input.is_file, (0..).zip(input));
+    /// Those to run `again` come first.
+    pub fn new(again: Vec<InputLine>, input: Input, jobs: usize) -> Result<Self, Failure> {
+        let (is_file, mut entries) = (
+            input.is_file,
+            (0..).zip(again.into_iter().map(Ok).chain(input)),
+        );
         if is_file {
-            return Ok(Self(Mutex::new(Source::File(entries))));
+            return Ok(Self(Mutex::new(Source::File(Box::new(entries)))));
         }
         let (sender, receiver) = mpsc::sync_channel(jobs.min(16));
         std::thread::Builder::new()

@@ -11,6 +11,7 @@ use nexus_contract::tally::Tokens;
 use super::input::Digest;
 use super::ledger::Ledger;
 use crate::failure::Failure;
+use crate::provenance::Provenance;
 use crate::wire::Response;
 use crate::{output, stderr};
 
@@ -19,7 +20,7 @@ const LEAD_PER_JOB: u64 = 64;
 
 pub enum Sink {
     Stdout,
-    File(Ledger),
+    File(Box<Ledger>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,11 +40,12 @@ impl Totals {
     }
 }
 
-struct Ready {
-    line: Vec<u8>,
-    request: Digest,
+pub struct Ready {
+    pub line: Vec<u8>,
+    pub request: Digest,
+    pub failure: Option<Failure>,
+    pub files: Option<Provenance>,
     tokens: Tokens,
-    failure: Option<Failure>,
 }
 
 struct Backlog {
@@ -115,10 +117,17 @@ impl Responses {
         state.unwrap_or_else(PoisonError::into_inner).open
     }
 
-    pub fn submit(&self, position: u64, response: &Response, request: Digest) {
+    pub fn submit(
+        &self,
+        position: u64,
+        response: &Response,
+        request: Digest,
+        files: Option<Provenance>,
+    ) {
         let ready = Ready {
             line: response.to_line(),
             request,
+            files,
             tokens: response.tokens,
             failure: response.error.clone(),
         };
@@ -127,17 +136,12 @@ impl Responses {
         let Some(mut sink) = state.sink.take() else {
             return;
         };
-        while let Some(Ready {
-            line,
-            request,
-            tokens,
-            failure,
-        }) = state.take_next()
-        {
+        while let Some(ready) = state.take_next() {
             drop(state);
+            let (tokens, failure) = (ready.tokens, ready.failure.clone());
             let written = match &mut sink {
-                Sink::Stdout => output::stdout(&line),
-                Sink::File(ledger) => ledger.write(&line, request),
+                Sink::Stdout => output::stdout(&ready.line),
+                Sink::File(ledger) => ledger.write(ready),
             };
             state = self.state();
             if let Err(error) = written.context("cannot write a response") {
@@ -177,11 +181,10 @@ impl Responses {
             .state
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
-        match (error, sink) {
-            (Some(error), _) => return Err(error),
-            (None, Some(Sink::File(mut ledger))) if complete => ledger.mark_done()?,
-            (None, _) => {}
-        }
-        Ok(totals)
+        let closed = match sink {
+            Some(Sink::File(ledger)) => ledger.close(complete && error.is_none()),
+            _ => Ok(()),
+        };
+        error.map_or(closed, Err).map(|()| totals)
     }
 }

@@ -26,30 +26,23 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// `complete` is given the bundle, and fills its journal's folder.
-    pub fn publish(
-        mut self,
-        destination: &Path,
-        complete: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<()> {
+    /// Writes all of a bundle but what its journal's folder holds.
+    pub fn write(mut self, folder: &Path) -> Result<()> {
         self.about.expect_error = self.figures.error;
         self.about.freshness_days = 30;
         self.about.recorded_at = format!("{:.0}", jiff::Timestamp::now());
         self.about.description.get_or_insert_default();
         self.about.tags.get_or_insert_default();
-        replace_folder(destination, |folder| {
-            for inner in ["input", JOURNAL_FOLDER] {
-                fs::create_dir(folder.join(inner))?;
-            }
-            fs::write(folder.join(CASE_FILE), serde_yaml::to_string(&self.about)?)?;
-            fs::write(folder.join(CONFIG_FILE), self.config.unwrap_or(NO_CONFIG))?;
-            fs::write(folder.join(INPUTS_FILE), inputs_yaml(self.inputs)?)?;
-            fs::write(
-                folder.join(ASSERTIONS_FILE),
-                baseline_assertions::yaml(self.figures),
-            )?;
-            complete(folder)
-        })
+        for inner in ["input", JOURNAL_FOLDER] {
+            fs::create_dir_all(folder.join(inner))?;
+        }
+        fs::write(folder.join(CASE_FILE), serde_yaml::to_string(&self.about)?)?;
+        fs::write(folder.join(CONFIG_FILE), self.config.unwrap_or(NO_CONFIG))?;
+        fs::write(folder.join(INPUTS_FILE), inputs_yaml(self.inputs)?)?;
+        Ok(fs::write(
+            folder.join(ASSERTIONS_FILE),
+            baseline_assertions::yaml(self.figures),
+        )?)
     }
 }
 
@@ -63,6 +56,16 @@ pub fn write_journal(folder: &Path, header: &Header, events: &Storage) -> Result
 
 /// Fills a hidden folder beside `destination`, and then renames it into place.
 pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    replace_folder_with(destination, fill, |_| Ok(true))
+}
+
+/// `make_way` sees what is there once the new folder is full. It may move that, and says whether to
+/// go on. No other process changes the place meanwhile.
+pub fn replace_folder_with(
+    destination: &Path,
+    fill: impl FnOnce(&Path) -> Result<()>,
+    make_way: impl FnOnce(&Path) -> Result<bool>,
+) -> Result<()> {
     let replace = || {
         let parent = destination.parent().context("it has no parent folder")?;
         fs::create_dir_all(parent)?;
@@ -72,6 +75,10 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
         let (new, old) = (staging.path().join("new"), staging.path().join("old"));
         fs::create_dir(&new)?;
         fill(&new)?;
+        let _lock = lock_folder(parent);
+        if !make_way(destination)? {
+            return Ok(());
+        }
         if destination.symlink_metadata().is_ok() {
             fs::rename(destination, &old)?;
         }
@@ -80,6 +87,25 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
         )
     };
     replace().with_context(|| format!("cannot write {}", destination.display()))
+}
+
+/// Held until it is dropped. Some network file systems have no locks.
+pub fn lock_folder(folder: &Path) -> Option<File> {
+    File::open(folder)
+        .ok()
+        .filter(|folder| folder.lock().is_ok())
+}
+
+/// Creates the folder, and fails unless a file with something in it can be made there.
+pub fn require_writable(folder: &Path) -> Result<()> {
+    let probe = || {
+        fs::create_dir_all(folder)?;
+        tempfile::Builder::new()
+            .prefix(".nexus-")
+            .tempfile_in(folder)?
+            .write_all(b"\n")
+    };
+    probe().with_context(|| format!("cannot write to {}", folder.display()))
 }
 
 pub fn refuse_link(destination: &Path) -> Result<()> {

@@ -7,12 +7,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use draft::{Draft, refuse_link, replace_file, replace_folder, replace_json, write_journal};
+pub use draft::{
+    Draft, lock_folder, refuse_link, replace_file, replace_folder, replace_folder_with,
+    replace_json, require_writable, write_journal,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::failure::ErrorCode;
+use crate::failure::{Cause, ErrorCode};
 use crate::folder::{Folder, LARGE_FILE};
-use crate::journal::{HEADER_FILE, Journal, Provenance};
+use crate::journal::{HEADER_FILE, Journal, RunEnd, RunHeader};
 use crate::task::Task;
 use crate::wire::MAX_CONFIG_BYTES;
 
@@ -104,17 +107,30 @@ impl Bundle {
         self.journal.as_ref().with_context(missing)
     }
 
-    pub fn provenance(&self) -> Option<&Provenance> {
+    pub fn run_header(&self) -> Option<&RunHeader> {
         self.journal.as_ref()?.header.nexus.as_ref()
     }
 
+    /// Whether it holds a run that says something of its agent.
+    pub fn is_graded(&self) -> bool {
+        let end = self
+            .journal
+            .as_ref()
+            .and_then(|journal| RunEnd::of(&journal.lines));
+        end.is_some_and(|end| {
+            !end.error
+                .map(|failure| failure.cause)
+                .is_some_and(Cause::is_left_out)
+        })
+    }
+
     pub fn task(&self) -> Result<Task> {
-        read_task(&self.folder, self.provenance())
+        read_task(&self.folder, self.run_header())
     }
 }
 
 /// The task that a bundle describes, with the request's other fields if we recorded it.
-pub fn read_task(bundle: &Folder, recorded: Option<&Provenance>) -> Result<Task> {
+pub fn read_task(bundle: &Folder, recorded: Option<&RunHeader>) -> Result<Task> {
     let task = Task {
         config: bundle.text(CONFIG_FILE, MAX_CONFIG_BYTES)?,
         config_path: Some(bundle.path().join(CONFIG_FILE).display().to_string()),
@@ -122,7 +138,7 @@ pub fn read_task(bundle: &Folder, recorded: Option<&Provenance>) -> Result<Task>
         ..Task::default()
     };
     Ok(match recorded.cloned() {
-        Some(Provenance {
+        Some(RunHeader {
             max_turns,
             metadata,
             overlay,

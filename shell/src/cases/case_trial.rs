@@ -3,30 +3,27 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use super::grader::Grader;
-use super::judge::Judge;
-use super::report::Trial;
+use super::judge::ModelJudge;
+use super::report::{self, Trial};
 use super::selection::Case;
-use super::sources::Sources;
+use super::tapes::NewTrial;
 use super::{RunOptions, go_journal};
 use crate::bundle::{self, About, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
 use crate::deadline::Deadline;
-use crate::failure::ErrorCode;
-use crate::folder::{Folder, Listing, SMALL_FILE};
-use crate::grading::{
-    AssertionResult, Assertions, Blame, Checker, Checks, Evidence, Examination, Flaw,
-};
+use crate::failure::{Cause, ErrorCode};
+use crate::folder::{Folder, SMALL_FILE};
+use crate::grading::{AssertionResult, Assertions, Checker, Checks, Evidence, Examination};
 use crate::journal::{Journal, Line};
-use crate::run::{self, CompletedRun, Placement, Settings, Trace};
+use crate::provenance::{Provenance, Reader, Recorded};
+use crate::run::{self, CompletedRun, Placement, Trace};
 use crate::sandbox::Workspace;
 use crate::task::Task;
 use crate::wire::Response;
 use crate::{paths, replay, signals, stderr};
-
-/// What a replay does not read for itself.
-const UNREAD_PARTS: [&str; 2] = [WORKSPACE_FOLDER, TESTS_FOLDER];
 
 /// One run of a case.
 struct Attempt {
@@ -34,43 +31,58 @@ struct Attempt {
     observed: Vec<Line>,
     /// A live run's session, and its environment, where the checks run.
     trace: Option<Trace>,
+    provenance: Provenance,
 }
 
 impl Grader<'_> {
     pub(super) fn try_case(&self, case: &Case, trial: &mut Trial) -> Result<Vec<AssertionResult>> {
-        let RunOptions { live, full, .. } = *self.options;
+        let RunOptions {
+            live, full, update, ..
+        } = *self.options;
         let folder = case.open()?;
         let about: About = folder.yaml(bundle::CASE_FILE, SMALL_FILE)?;
         let assertions = Assertions::load(&folder)?;
+        if assertions.check_nothing() && about.expect_error.is_none() {
+            let message = format!(
+                "{} has no assertion that could fail, so any run would pass; add one",
+                bundle::ASSERTIONS_FILE
+            );
+            return Err(Cause::InvalidCheck.error(message));
+        }
         let own = self.own_recording(case, &folder)?;
+        let is_fresh = |tape: &Folder| self.is_fresh(case, &folder, tape).is_ok();
         let tape = self
             .tapes
             .filter(|_| !live)
-            .map(|tapes| Bundle::read(tapes.find(case, trial.result.epoch)?));
+            .map(|tapes| Bundle::read(tapes.find(case, trial.result.epoch, is_fresh)?));
         let tape = tape.transpose()?;
         let recorded = tape.as_ref().unwrap_or(&own);
-        let mut task = Task {
-            label: Some(case.id.clone()),
-            ..bundle::read_task(&folder, recorded.provenance())?
-        };
-        if live || self.options.model.is_some() {
-            task.default_role.clone_from(&self.options.model);
-        }
-        if let Some(extras) = task
-            .extras
-            .as_mut()
-            .filter(|_| live && self.options.model.is_some())
-        {
-            Arc::make_mut(extras).model = None;
-        }
+        let task = self.task_of(case, &folder, recorded)?;
 
+        let files = case.contents()?;
         let mut attempt = if live {
-            self.run_case(&folder, &task)?
+            self.run_case(case, &folder, &task)?
         } else {
             self.replay_case(case, recorded, task.clone(), trial)?
         };
-        // Even under `--replay`, or a run would be compared with itself.
-        let golden = own.journal.as_deref();
+        trial.result.provenance = Some(
+            Provenance {
+                files: Some(files),
+                ..attempt.provenance.clone()
+            }
+            .condensed(),
+        );
+        // A case's first recording is compared with itself, as it will be in each replay.
+        let first = attempt
+            .trace
+            .as_ref()
+            .filter(|_| update && own.journal.is_none());
+        let first = first.map(|trace| Journal {
+            header: trace.header(&task),
+            lines: attempt.observed.clone(),
+        });
+        // Its own even under `--replay`, or a run would be compared with itself.
+        let golden = own.journal.as_deref().or(first.as_ref());
         if let Some(golden) = golden.filter(|golden| golden.header.nexus.is_none()) {
             go_journal::align(&mut attempt.observed, golden);
         }
@@ -79,11 +91,15 @@ impl Grader<'_> {
             _ => &attempt.observed,
         };
         trial.add_run("", &attempt.observed, timed);
-        let complaint = complaint_of_ending(&attempt.response, timed, about.expect_error)?;
+        let complaint = complaint_of_ending(&attempt.response, about.expect_error)?;
 
         let (mut stored, examination) = match &mut attempt.trace {
             Some(trace) => {
-                let mut checks = Checks::default();
+                let mut checks = if full {
+                    Checks::default()
+                } else {
+                    self.verdicts_that_hold(&own, &task, &attempt.response)
+                };
                 checks.diff = trace.environment.readable_changes();
                 let examination = Examination::new(
                     &mut trace.environment,
@@ -94,11 +110,9 @@ impl Grader<'_> {
             }
             None => (Checks::load(&recorded.folder)?, None),
         };
-        // A case's own verdicts count only under `--full`, but a tape gives the grade that it had.
+        // A tape gives the grade that it had, even if that is the judge's error.
         stored.judged = self.tapes.is_some() && (full || stored.judged);
-        let mut judge = Judge::new(self.config, self.settings, &task);
-        let mut ask_judge = |rubric: &str, answer: &str| judge.grade(rubric, answer);
-        let mut checker = Checker::new(stored, examination, full.then_some(&mut ask_judge));
+        let mut checker = Checker::new(stored, examination);
         let evidence = Evidence {
             observed: &attempt.observed,
             golden,
@@ -110,21 +124,71 @@ impl Grader<'_> {
         outcomes.extend(assertions.apply(&evidence, &mut checker));
         // A run that failed has no answer to pay a judge for.
         if ended_well {
-            outcomes.extend(assertions.judge(&evidence, &mut checker));
+            outcomes.extend(assertions.judge(
+                &evidence,
+                &mut checker,
+                &mut ModelJudge::new(self, &task),
+            ));
         }
+        trial.add_judge_cost(checker.judge_cost_usd);
         let checks = checker.into_checks();
         trial.show_checks(&checks);
+        let (_, cause) = report::conclusion(&outcomes);
         if signals::caught().is_none() {
+            let is_left_out = cause.is_some_and(|cause| cause.is_left_out() && !cause.is_flaw());
+            let updates = update && ended_well && (!is_left_out || own.journal.is_none() || !live);
+            if update && ended_well && !updates {
+                stderr::warn(format_args!(
+                    "{}: this trial has no grade, so the case keeps its recording",
+                    case.id
+                ));
+            }
             self.store_case(
-                case,
+                (case, trial.result.epoch),
                 &task,
                 &attempt,
                 &checks,
-                trial.result.epoch,
-                ended_well,
-            )?;
+                is_left_out,
+                updates,
+            );
+        }
+        if about.expect_error.is_none() && outcomes.iter().all(AssertionResult::checked_nothing) {
+            let message = "every assertion was skipped, so there is no grade".to_owned();
+            outcomes.push(AssertionResult::ended_by(Cause::Unchecked, message));
         }
         Ok(outcomes)
+    }
+
+    fn task_of(&self, case: &Case, folder: &Folder, recorded: &Bundle) -> Result<Task> {
+        let RunOptions { live, model, .. } = self.options;
+        let mut task = Task {
+            label: Some(case.id.clone()),
+            ..bundle::read_task(folder, recorded.run_header())?
+        };
+        if *live || model.is_some() {
+            task.default_role.clone_from(model);
+        }
+        if let Some(extras) = task.extras.as_mut().filter(|_| *live && model.is_some()) {
+            Arc::make_mut(extras).model = None;
+        }
+        Ok(task)
+    }
+
+    /// The case's stored verdicts on this very exchange, which a live run with no judge would lose.
+    fn verdicts_that_hold(&self, own: &Bundle, task: &Task, response: &Response) -> Checks {
+        let mut checks = Checks::default();
+        if own
+            .journal
+            .as_ref()
+            .is_some_and(|journal| go_journal::inputs(journal) == task.inputs)
+        {
+            checks.verdicts = Checks::load(&own.folder).unwrap_or_default().verdicts;
+            checks.verdicts.retain(|judged| {
+                judged.answer == response.final_assistant_message
+                    && judged.counts_for(self.judge_name.as_deref())
+            });
+        }
+        checks
     }
 
     fn own_recording(&self, case: &Case, folder: &Folder) -> Result<Bundle> {
@@ -134,6 +198,9 @@ impl Grader<'_> {
             "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
             case.path.display()
         );
+        if update {
+            bundle::require_writable(&case.path)?;
+        }
         match Bundle::read(folder.clone()) {
             // Recording again is the cure for a damaged recording, so one must not stand in its way.
             Err(_) if live && update => Ok(Bundle {
@@ -144,7 +211,7 @@ impl Grader<'_> {
         }
     }
 
-    fn run_case(&self, folder: &Folder, task: &Task) -> Result<Attempt> {
+    fn run_case(&self, case: &Case, folder: &Folder, task: &Task) -> Result<Attempt> {
         ensure!(
             !task.inputs.is_empty(),
             "{} lists no inputs",
@@ -153,33 +220,79 @@ impl Grader<'_> {
         let own = folder
             .dir(WORKSPACE_FOLDER)?
             .map(|_| Workspace::at(&folder.path().join(WORKSPACE_FOLDER)));
-        let settings = Settings {
-            workspace: own.or_else(|| self.settings.workspace.clone()),
-            ..self.settings.clone()
+        let provenance = Provenance {
+            config: Reader::config(&task.config)?,
+            files: Some(case.contents()?.filtered(is_unread)),
+            workspace: self.command.workspace.clone().filter(|_| own.is_none()),
+            ..self.command.clone()
         };
-        attempt(run::execute_in(
+        let mut settings = self.settings.clone();
+        if own.is_some() {
+            settings.workspace = own;
+            settings.hide_history_of(&case.secrets());
+        }
+        if !case.path.is_symlink() {
+            Arc::make_mut(&mut settings.policy)
+                .hidden
+                .show([case.real_path.clone()]);
+        }
+        let deadline = Deadline::after(settings.timeout);
+        let mut attempt = attempt(run::execute_in(
             Placement::Graded,
             task,
             &settings,
-            Deadline::after(settings.timeout),
-        ))
+            deadline,
+        ))?;
+        attempt.provenance = Provenance {
+            named: self.reader.named_in(&attempt.observed),
+            ..provenance
+        };
+        if let Some(trace) = attempt
+            .trace
+            .as_ref()
+            .filter(|trace| trace.session.is_kept())
+            && let Err(error) = attempt
+                .provenance
+                .store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
+        {
+            stderr::warn(format_args!("{error:#}"));
+        }
+        Ok(attempt)
+    }
+
+    fn is_fresh(&self, case: &Case, folder: &Folder, tape: &Folder) -> Result<()> {
+        let bundle = Bundle::read(tape.clone())?;
+        let (recorded, task) = (
+            Recorded::load(tape, bundle.recording()?)?,
+            self.task_of(case, folder, &bundle)?,
+        );
+        self.verify_files(case, &recorded, is_unread)?;
+        bundle
+            .run_header()
+            .into_iter()
+            .try_for_each(|header| self.verify_config(case, &recorded, header, &task))
     }
 
     fn replay_case(
         &self,
         case: &Case,
-        recorded: &Bundle,
+        bundle: &Bundle,
         mut task: Task,
         trial: &mut Trial,
     ) -> Result<Attempt> {
-        let recording = recorded.recording()?;
-        if recording.header.nexus.is_some() {
-            let files = case.files()?.within(&UNREAD_PARTS);
-            let (response, observed) = self.replay_run(case, recorded, &task, files, trial)?;
+        let recording = bundle.recording()?;
+        if let Some(header) = bundle.run_header() {
+            let recorded = Recorded::load(&bundle.folder, recording)?;
+            self.warn_if_files_are_unknown(case, &recorded);
+            trial.unchecked = self.verify_files(case, &recorded, is_unread)?;
+            // First, since a divergence says more of a change to the config.
+            let (response, observed) = self.replay_run(case, bundle, &task)?;
+            self.verify_config(case, &recorded, header, &task)?;
             return Ok(Attempt {
                 response,
                 observed,
                 trace: None,
+                provenance: recorded.provenance,
             });
         }
         let recorded_inputs = go_journal::inputs(recording);
@@ -203,45 +316,28 @@ impl Grader<'_> {
         })
     }
 
-    /// Replays one of our own recordings, which must still stand for the task and for `files`.
+    /// Replays one of our own recordings, which must still stand for the task.
     pub(super) fn replay_run(
         &self,
         case: &Case,
         recorded: &Bundle,
         task: &Task,
-        files: Listing,
-        trial: &mut Trial,
     ) -> Result<(Response, Vec<Line>)> {
         let recording = recorded.recording()?;
-        let sources = Sources::load(&recorded.folder)?.unwrap_or_else(|| {
-            if !files.is_empty() {
-                stderr::warn(format_args!(
-                    "{}: its recording does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
-                    case.id, self.recording_command(case)
-                ));
-            }
-            Sources::of(files.clone())
-        });
-        let unchecked = self.freshness(&recording.lines).verify(
-            &sources,
-            &files,
-            &self.recording_command(case),
-        )?;
-        trial.unchecked.extend(unchecked);
         let (name, deadline) = (
             recorded.folder.path().display().to_string(),
             Deadline::after(self.settings.timeout),
         );
         let replayed = replay::replay(task, recording, &name, deadline, self.settings.ceilings)?;
-        if let Some(cause) = replayed
+        if let Some(failure) = replayed
             .response
             .error
             .as_ref()
             .filter(|_| !replayed.matched)
         {
-            ensure!(!cause.is_host_fault(), cause.clone());
-            bail!(Flaw(format!(
-                "the recording is stale, or damaged: {cause}; record it again with {}",
+            ensure!(failure.cause != Cause::Host, failure.clone());
+            return Err(Cause::Stale.error(format!(
+                "the recording is stale, or damaged: {failure}; record it again with {}",
                 self.recording_command(case)
             )));
         }
@@ -251,43 +347,55 @@ impl Grader<'_> {
         ))
     }
 
+    /// Under `--record`, and in the case itself if it `updates` that.
     fn store_case(
         &self,
-        case: &Case,
+        (case, epoch): (&Case, u32),
         task: &Task,
         attempt: &Attempt,
         checks: &Checks,
-        epoch: u32,
-        ended_well: bool,
-    ) -> Result<()> {
-        let updates = self.options.update && ended_well;
-        if let Some(trace) = attempt
-            .trace
-            .as_ref()
-            .filter(|_| updates || self.tapes.is_some())
-        {
-            let has_own_workspace = case.open()?.has(WORKSPACE_FOLDER);
-            let sources = self
-                .freshness(&attempt.observed)
-                .gather(case.files()?.within(&UNREAD_PARTS), !has_own_workspace)?;
-            if let Some(tapes) = self.tapes {
-                trace.publish(task, &tapes.place(case, epoch)?, |bundle| {
-                    sources.store(&bundle.join(JOURNAL_FOLDER))?;
-                    checks.store(bundle)
-                })?;
-            }
-            if updates {
-                bundle::replace_folder(&case.path.join(JOURNAL_FOLDER), |folder: &Path| {
+        is_left_out: bool,
+        updates: bool,
+    ) {
+        let Attempt {
+            trace, provenance, ..
+        } = attempt;
+        let write = |folder: &Path| {
+            let trace = trace.as_ref().context("there is no run to store")?;
+            trace.write_bundle(task, &epoch.to_string(), folder)?;
+            provenance.store(&folder.join(JOURNAL_FOLDER), &trace.secrets)?;
+            checks.store(folder)
+        };
+        let trial = NewTrial {
+            case,
+            epoch,
+            provenance,
+            is_left_out,
+            write: &write,
+        };
+        if trace.is_some() {
+            self.record(&trial);
+        }
+        let update = || {
+            if let Some(trace) = trace {
+                bundle::replace_folder(&case.path.join(JOURNAL_FOLDER), |folder| {
                     bundle::write_journal(folder, &trace.header(task), &trace.session.events)?;
-                    sources.store(folder)
+                    provenance.store(folder, &trace.secrets)
                 })?;
             }
+            checks.store(&case.path)
+        };
+        if updates && let Err(error) = update() {
+            self.rescue(&trial, &error);
         }
-        if updates {
-            checks.store(&case.path)?;
-        }
-        Ok(())
     }
+}
+
+/// Whether it is one of a case's files that a replay does not read for itself.
+fn is_unread(path: &str) -> bool {
+    [WORKSPACE_FOLDER, TESTS_FOLDER]
+        .iter()
+        .any(|part| Path::new(path).starts_with(part))
 }
 
 fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
@@ -300,13 +408,13 @@ fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
         response,
         observed,
         trace,
+        provenance: Provenance::default(),
     })
 }
 
 /// An error if there is nothing to check.
 fn complaint_of_ending(
     response: &Response,
-    lines: &[Line],
     expected: Option<ErrorCode>,
 ) -> Result<Option<AssertionResult>> {
     match (&response.error, expected) {
@@ -316,13 +424,15 @@ fn complaint_of_ending(
                 "the run succeeded, and {} has expect_error: {code}",
                 bundle::CASE_FILE
             );
-            Ok(Some(AssertionResult::runner_failure(message)))
+            Ok(Some(
+                AssertionResult::of([message], Value::Null).of_kind(AssertionResult::RUNNER),
+            ))
         }
         // What the machine did to the run is not what a case expects of it.
-        (Some(error), Some(code)) if error.code == code && !error.is_host_fault() => Ok(None),
-        (Some(error), _) => match Blame::of(error, lines) {
-            Blame::Setup => bail!(stderr::one_line(&error.to_string())),
-            blame => Ok(Some(blame.outcome(error))),
-        },
+        (Some(error), Some(code)) if error.code == code && error.cause != Cause::Host => Ok(None),
+        (Some(error), _) if error.cause.is_left_out() && !error.cause.is_providers() => {
+            Err(error.cause.error(stderr::one_line(&error.to_string())))
+        }
+        (Some(error), _) => Ok(Some(AssertionResult::of_failure(error))),
     }
 }

@@ -1,18 +1,33 @@
 //! The operator's `--config` file, which holds defaults for the eval commands and the judge.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nexus_contract::json;
 use serde::Deserialize;
+use serde_yaml::{Mapping, Value};
 
+use crate::fingerprint::fingerprint;
 use crate::wire::MAX_CONFIG_BYTES;
 use crate::{folder, paths, text};
+
+/// A provider's settings that have no bearing on what its model says.
+const INCIDENTAL_SETTINGS: [&str; 6] = [
+    "api_key",
+    "api_key_env",
+    "idle_timeout",
+    "pricing",
+    "retry",
+    "stream",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct EvalConfig {
     pub eval: EvalSection,
     core: CoreSection,
+    plugins: Option<Mapping>,
     /// The whole file, from which the engine takes the judge's roles and providers.
     #[serde(skip)]
     pub text: String,
@@ -44,6 +59,7 @@ pub struct JudgeSection {
 #[serde(default)]
 struct CoreSection {
     sessions: Sessions,
+    models: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +79,35 @@ impl EvalConfig {
             text,
             ..config.unwrap_or_default()
         })
+    }
+
+    /// The judge's model, and a digest of all that decides its verdicts: its role and its providers' settings.
+    pub fn judge_name(&self) -> Option<String> {
+        let name = self.eval.judge.model.as_ref()?;
+        let mut role = self.core.models[name].clone();
+        drop(role.apply_merge());
+        let blocks = self.plugins.iter().flatten().filter_map(|(id, block)| {
+            let (id, mut block) = (id.as_str()?, block.as_mapping()?.clone());
+            block.retain(|key, _| {
+                !key.as_str()
+                    .is_some_and(|key| INCIDENTAL_SETTINGS.contains(&key))
+            });
+            let bears =
+                (id.starts_with("nexus.llm.") || id == "nexus.io.test") && !block.is_empty();
+            bears.then(|| (id, serde_yaml::to_string(&block).unwrap_or_default()))
+        });
+        let settings = (
+            serde_yaml::to_string(&role).unwrap_or_default(),
+            BTreeMap::from_iter(blocks),
+        );
+        let model = role["model"]
+            .as_str()
+            .or(role[0]["model"].as_str())
+            .unwrap_or(name);
+        Some(format!(
+            "{model} ({})",
+            fingerprint::<4>(&json::to_text(&settings))
+        ))
     }
 
     pub fn cases_dir(&self, flag: Option<&Path>) -> PathBuf {

@@ -41,8 +41,8 @@ pub fn export(options: &ExportOptions) -> Result<()> {
     for run in runs {
         let Journal { header, lines } = Journal::load(&run.join(JOURNAL_FOLDER))?;
         let engine = match &header.nexus {
-            Some(provenance) if provenance.engine.is_empty() => "unknown",
-            Some(provenance) => &provenance.engine,
+            Some(run_header) if run_header.engine.is_empty() => "unknown",
+            Some(run_header) => &run_header.engine,
             None => "Go Nexus",
         };
         let trajectory = trajectory::of(&header.session_id, engine, &lines);

@@ -1,6 +1,7 @@
 //! Gives one trial its result, whatever goes wrong in it.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -10,23 +11,31 @@ use super::agent::Agent;
 use super::eval_config::EvalConfig;
 use super::report::Trial;
 use super::selection::Case;
-use super::sources::Freshness;
-use super::tapes::Tapes;
-use crate::grading::{AssertionResult, Flaw};
+use super::tapes::{NewTrial, Tapes};
+use crate::failure::{self, Cause};
+use crate::grading::AssertionResult;
 use crate::image::Cache;
-use crate::journal::Line;
+use crate::provenance::{Provenance, Reader};
 use crate::run::Settings;
-use crate::{failure, signals, stderr};
+use crate::{signals, stderr};
 
 pub struct Grader<'a> {
     pub options: &'a RunOptions,
     pub settings: &'a Settings,
     pub config: &'a EvalConfig,
+    pub judge_name: Option<String>,
     pub agent: &'a Agent,
     /// Of `--record` or of `--replay`.
     pub tapes: Option<&'a Tapes>,
+    /// Takes the trials that cannot be stored where they belong.
+    pub spare_tapes: &'a Tapes,
+    /// How many trials those are.
+    pub misplaced: AtomicUsize,
     pub cache: &'a Cache,
     pub cases_dir: &'a Path,
+    pub reader: &'a Reader,
+    /// What the command line says of every trial.
+    pub command: &'a Provenance,
 }
 
 impl Grader<'_> {
@@ -38,21 +47,23 @@ impl Grader<'_> {
             .flatten();
         let mut outcomes = match (outcomes, signals::caught()) {
             // A check that a signal ended has not failed.
-            (_, Some(signal)) => vec![AssertionResult::runner_error(format!(
-                "stopped by {signal}"
-            ))],
+            (_, Some(signal)) => vec![AssertionResult::ended_by(
+                Cause::Signal,
+                format!("stopped by {signal}"),
+            )],
             (Ok(outcomes), None) => outcomes,
-            (Err(error), None) if error.is::<Flaw>() => {
-                vec![AssertionResult::runner_failure(format!("{error:#}"))]
-            }
             (Err(error), None) => {
-                let cause = format!("{error:#}");
-                let tapes = self.tapes.filter(|_| self.options.live);
-                if let Some(Err(error)) = tapes.map(|tapes| tapes.store_error(case, epoch, &cause))
+                let (cause, message) = (
+                    Cause::of(&error).unwrap_or(Cause::Setup),
+                    format!("{error:#}"),
+                );
+                let tapes = self.tapes.filter(|_| self.options.live && !cause.is_flaw());
+                if let Some(Err(error)) =
+                    tapes.map(|tapes| tapes.store_error(case, epoch, cause, &message))
                 {
                     stderr::warn(format_args!("{}: {error:#}", case.id));
                 }
-                vec![AssertionResult::runner_error(cause)]
+                vec![AssertionResult::ended_by(cause, message)]
             }
         };
         let unchecked = std::mem::take(&mut trial.unchecked);
@@ -71,7 +82,9 @@ impl Grader<'_> {
         if signals::caught().is_some() {
             bail!("it was not begun");
         }
-        trial.digest = case.files()?.digest();
+        if let Some(tapes) = self.tapes.filter(|_| self.options.live) {
+            tapes.require_writable(case)?;
+        }
         if case.is_task {
             self.try_task(case, trial)
         } else {
@@ -79,23 +92,20 @@ impl Grader<'_> {
         }
     }
 
-    pub fn freshness<'a>(&'a self, lines: &'a [Line]) -> Freshness<'a> {
-        Freshness {
-            lines,
-            settings: self.settings,
-            cases_dir: self.cases_dir,
+    /// Stores a trial under `--record`.
+    pub fn record(&self, trial: &NewTrial) {
+        if let Some(Err(error)) = self.tapes.map(|tapes| tapes.store(trial)) {
+            self.rescue(trial, &error);
         }
     }
 
-    /// The flags that make a stale recording fresh.
-    pub fn recording_command(&self, case: &Case) -> String {
-        let storing = match self.tapes {
-            Some(tapes) => format!("--record {}", tapes.path.display()),
-            None => "--update".to_owned(),
+    /// Keeps a trial that could not be stored. It is paid for, and its grade stands.
+    pub fn rescue(&self, trial: &NewTrial, error: &anyhow::Error) {
+        self.misplaced.fetch_add(1, Ordering::Relaxed);
+        let fate = match self.spare_tapes.store(trial) {
+            Ok(()) => format!("it is in {} instead", self.spare_tapes.path.display()),
+            Err(_) => "only its grade is kept".to_owned(),
         };
-        format!(
-            "`nexus eval run --case {} --live {storing}` and your usual flags and grants",
-            case.id
-        )
+        stderr::warn(format_args!("{}: {error:#}; {fate}", trial.case.id));
     }
 }

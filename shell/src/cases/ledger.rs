@@ -8,17 +8,61 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use super::report::{self, Trial};
+use super::report::{self, TRIALS_FILE, Trial};
 use crate::folder::Folder;
+use crate::provenance::{self, Contents, Provenance, Scope, Source};
+use crate::shard::Shard;
+use crate::stderr;
 
-pub const FILE: &str = "trials.jsonl";
 /// Reading stops at a longer one.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
 /// By case and epoch.
 pub type Trials = BTreeMap<(String, u32), Trial>;
+
+/// The first line.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    pub run: RunKey,
+    /// Of the command line. Format 2 has none.
+    pub provenance: Option<Provenance>,
+}
+
+/// What tells a run from the others in its folder.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct RunKey {
+    pub cases_dir: String,
+    pub selection: SelectionKey,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub mode: String,
+    pub live: bool,
+    pub update: bool,
+    pub tapes: Option<String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct SelectionKey {
+    pub case: Vec<String>,
+    pub tags: Vec<String>,
+    pub shard: Shard,
+}
+
+/// What a trial has in format 2, in place of a provenance.
+#[derive(Deserialize)]
+struct Format2Trial {
+    digest: String,
+    files_read: BTreeMap<String, String>,
+}
+
+impl Plan {
+    pub fn load(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&lines(folder).ok()?.next()?).ok()
+    }
+}
 
 pub struct Ledger {
     pub folder: PathBuf,
@@ -29,26 +73,44 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// `plan` is whatever must be the same for a run to be resumed.
-    pub fn begin(reports: &Path, plan: &Value, syncs: bool) -> Result<Self> {
+    pub fn begin(reports: &Path, plan: &Plan, syncs: bool) -> Result<Self> {
         let ledger = Self::open(report::new_folder(reports)?, syncs)?;
         ledger.write(plan)?;
         Ok(ledger)
     }
 
-    /// The last run with this plan, if there is one.
-    pub fn resume(reports: &Path, plan: &Value, syncs: bool) -> Result<Option<Self>> {
-        let has_plan = |folder: &PathBuf| {
-            let first = lines(folder).ok().and_then(|mut lines| lines.next());
-            first.is_some_and(|line| {
-                serde_json::from_slice(&line).is_ok_and(|stored: Value| stored == *plan)
-            })
-        };
-        let Some(folder) = report::folders_with(reports, FILE)
+    /// The last run with this plan. If there is none, it says why.
+    pub fn resume(reports: &Path, plan: &Plan, syncs: bool) -> Result<Option<Self>> {
+        let runs = report::folders_with(reports, &[TRIALS_FILE])
             .into_iter()
-            .rfind(has_plan)
-        else {
-            return Ok(None);
+            .rev();
+        let alike = runs.filter_map(|folder| {
+            let stored = Plan::load(&folder).filter(|stored| stored.run == plan.run)?;
+            let both = stored.provenance.iter().zip(&plan.provenance);
+            Some((
+                folder,
+                Vec::from_iter(both.flat_map(|(then, now)| then.differences_on_resuming(now))),
+            ))
+        });
+        let folder = match alike.min_by_key(|(_, differences)| !differences.is_empty()) {
+            Some((folder, differences)) if differences.is_empty() => folder,
+            nearest => {
+                let why = match nearest {
+                    Some((folder, differences)) => format!(
+                        "since the run in {}, {}",
+                        folder.display(),
+                        provenance::listed(&differences)
+                    ),
+                    None => format!(
+                        "{} has no run of these cases with this agent and these flags",
+                        reports.display()
+                    ),
+                };
+                stderr::say(stderr::one_line(&format!(
+                    "{why}, so this one starts afresh"
+                )));
+                return Ok(None);
+            }
         };
         let ledger = Self::open(folder, syncs)?;
         // A kill may have cut the last line short.
@@ -56,8 +118,13 @@ impl Ledger {
         Ok(Some(ledger))
     }
 
+    /// Until it has ended again, nothing may take the run's earlier report for its result.
+    pub fn reopen(&self) {
+        drop(std::fs::remove_file(self.folder.join(report::JSON_FILE)));
+    }
+
     fn open(folder: PathBuf, syncs: bool) -> Result<Self> {
-        let path = folder.join(FILE);
+        let path = folder.join(TRIALS_FILE);
         let file = File::options().append(true).create(true).open(&path);
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
         // Some network file systems have no locks.
@@ -74,7 +141,7 @@ impl Ledger {
         })
     }
 
-    pub fn write(&self, line: &impl serde::Serialize) -> Result<()> {
+    pub fn write(&self, line: &impl Serialize) -> Result<()> {
         self.write_bytes((serde_json::to_string(line)? + "\n").as_bytes())
     }
 
@@ -83,15 +150,13 @@ impl Ledger {
         let written = file
             .write_all(bytes)
             .and_then(|()| if self.syncs { file.sync_data() } else { Ok(()) });
-        written.with_context(|| format!("cannot write {}", self.folder.join(FILE).display()))
+        written.with_context(|| format!("cannot write {}", self.folder.join(TRIALS_FILE).display()))
     }
 }
 
 /// The last entry of each trial that is `wanted`, cut to so many bytes.
 pub fn read(folder: &Path, bytes: usize, wanted: impl Fn(&Trial) -> bool) -> Result<Trials> {
-    let whole = lines(folder)?
-        .skip(1)
-        .filter_map(|line| serde_json::from_slice::<Trial>(&line).ok());
+    let whole = lines(folder)?.skip(1).filter_map(|line| parse_trial(&line));
     let mut trials = Trials::new();
     for mut trial in whole.filter(wanted) {
         trial.trim(bytes);
@@ -100,8 +165,33 @@ pub fn read(folder: &Path, bytes: usize, wanted: impl Fn(&Trial) -> bool) -> Res
     Ok(trials)
 }
 
+fn parse_trial(line: &[u8]) -> Option<Trial> {
+    let mut trial: Trial = serde_json::from_slice(line).ok()?;
+    trial.result.upgrade();
+    if trial.result.provenance.is_none()
+        && let Ok(Format2Trial { digest, files_read }) = serde_json::from_slice(line)
+    {
+        let source = |(path, digest): (String, String)| {
+            (
+                path.clone(),
+                Source {
+                    path,
+                    scope: Scope::Text,
+                    contents: Contents::of_digest(digest),
+                },
+            )
+        };
+        trial.result.provenance = Some(Provenance {
+            files: Some(Contents::of_digest(digest)),
+            named: files_read.into_iter().map(source).collect(),
+            ..Provenance::default()
+        });
+    }
+    Some(trial)
+}
+
 fn lines(folder: &Path) -> Result<impl Iterator<Item = Vec<u8>> + use<>> {
-    let file = Folder::open(folder)?.file(FILE, usize::MAX)?;
+    let file = Folder::open(folder)?.file(TRIALS_FILE, usize::MAX)?;
     let mut file = BufReader::new(file);
     Ok(std::iter::from_fn(move || {
         let mut line = Vec::new();

@@ -1,14 +1,15 @@
 //! `nexus eval merge`: one report from those of a run's shards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::eval_config::EvalConfig;
-use super::ledger::{self, Trials};
-use super::report::{self, Conditions, Report, html};
+use super::ledger::{self, Plan, Trials};
+use super::report::{self, CaseResult, Conditions, Report, html};
+use crate::provenance;
 
 #[derive(Args)]
 pub struct MergeOptions {
@@ -25,17 +26,17 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
     let mut parts = Vec::new();
     for path in &options.reports {
         let runs = report::runs_at(path)?.into_iter().rev();
-        let mut runs = runs
-            .map(|run| Ok((Report::load(&run)?, run)))
+        let runs = runs
+            .map(|run| Ok((shard_of(&run)?, run)))
             .collect::<Result<Vec<_>>>()?;
         // An earlier merge may lie among the shards.
-        let has_shards = runs.iter().any(|(run, _)| run.conditions.shard.is_some());
+        let has_shards = runs.iter().any(|(shard, _)| shard.is_some());
         let mut seen = BTreeSet::new();
-        runs.retain(|(run, _)| {
-            let shard = run.conditions.shard.map(|shard| shard.index);
-            shard.is_some() == has_shards && seen.insert(shard)
-        });
-        parts.extend(runs);
+        for (shard, run) in runs {
+            if shard.is_some() == has_shards && seen.insert(shard) {
+                parts.push((Report::load(&run)?, run));
+            }
+        }
     }
     let conditions = common_conditions(&parts)?;
     let share = html::share(parts.iter().map(|(part, _)| part.results().len()).sum());
@@ -52,8 +53,14 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
         for result in part.cases.into_iter().flatten() {
             let (key, name) = (result.key(), result.name(conditions.epochs));
             let mut trial = details.remove(&key).unwrap_or_default();
-            trial.result = result;
-            for (file, digest) in &trial.files_read {
+            // A report of format 2 has it only among the details.
+            let provenance = result.provenance.clone().or(trial.result.provenance);
+            trial.result = CaseResult {
+                provenance,
+                ..result
+            };
+            for (file, source) in trial.result.provenance.iter().flat_map(|it| &it.named) {
+                let digest = &source.contents.digest().to_owned();
                 let first = files_read
                     .entry(file.clone())
                     .or_insert_with(|| digest.clone());
@@ -78,6 +85,15 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
     )
 }
 
+/// The index of the shard that a run took, whether or not it finished.
+fn shard_of(run: &Path) -> Result<Option<u64>> {
+    let shard = match Plan::load(run).filter(|_| report::is_unfinished(run)) {
+        Some(plan) => Some(plan.run.selection.shard).filter(|shard| shard.count > 1),
+        None => Report::load(run)?.conditions.shard,
+    };
+    Ok(shard.map(|shard| shard.index))
+}
+
 /// Refuses parts that are not of one run, or not all of it.
 fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     let shared = |part: &Report| {
@@ -85,6 +101,7 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
         (
             Conditions {
                 shard: None,
+                provenance: None,
                 ..part.conditions.clone()
             },
             count,
@@ -98,6 +115,21 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
             first_path.display(),
             path.display()
         );
+        let both = first
+            .conditions
+            .provenance
+            .iter()
+            .zip(&part.conditions.provenance);
+        let differences: Vec<_> = both
+            .flat_map(|(first, other)| first.differences(other))
+            .collect();
+        ensure!(
+            differences.is_empty(),
+            "{} and {} are not of one run: from the first to the second, {}; run them again alike",
+            first_path.display(),
+            path.display(),
+            provenance::listed(&differences)
+        );
     }
     let (conditions, count) = shared(first);
     let given: BTreeSet<_> = parts
@@ -110,6 +142,7 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     }
     Ok(Conditions {
         selection: None,
+        provenance: first.conditions.provenance.clone(),
         ..conditions
     })
 }

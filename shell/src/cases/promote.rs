@@ -17,6 +17,7 @@ use crate::env::variable;
 use crate::folder::Folder;
 use crate::journal::{Figures, HEADER_FILE, Journal};
 use crate::paths;
+use crate::provenance::Provenance;
 use crate::run::{self, Session};
 use crate::stderr::{self, Warnings};
 use crate::wire::MAX_CONFIG_BYTES;
@@ -141,20 +142,37 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
         model_baseline: survey.map(|survey| survey.default_role).unwrap_or_default(),
         ..About::default()
     };
-    Draft {
+    let draft = Draft {
         about,
         config: agent_config.as_deref(),
         inputs: &inputs,
         figures: &Figures::of(&journal.lines),
-    }
-    .publish(&destination, |folder| {
-        Journal::copy(&session.join(JOURNAL_FOLDER), &folder.join(JOURNAL_FOLDER))
+    };
+    let provenance = Provenance::load(&session)?.map(for_a_case);
+    bundle::replace_folder(&destination, |folder| {
+        draft.write(folder)?;
+        let target = folder.join(JOURNAL_FOLDER);
+        provenance
+            .iter()
+            .try_for_each(|provenance| provenance.store(&target, &Default::default()))?;
+        Journal::copy(&session.join(JOURNAL_FOLDER), &target)
     })?;
     stderr::say(format_args!("case: {}", destination.display()));
     if !options.no_edit {
         edit(&destination.join(bundle::ASSERTIONS_FILE));
     }
     Ok(())
+}
+
+/// A case takes no tests from a request, and a workspace outside the project may be gone by now.
+fn for_a_case(recorded: Provenance) -> Provenance {
+    Provenance {
+        workspace: recorded.workspace.filter(|workspace| {
+            Path::new(&workspace.path).is_relative() && Path::new(&workspace.path).is_dir()
+        }),
+        tests: None,
+        ..recorded
+    }
 }
 
 fn find_session(name: &Path, config: &EvalConfig) -> Result<PathBuf> {

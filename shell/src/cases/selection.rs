@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use serde::Serialize;
 
 use crate::bundle::{self, About, CASE_FILE};
 use crate::folder::{Folder, Listing, SMALL_FILE};
 use crate::harbor::{self, TASK_FILE};
+use crate::paths;
+use crate::provenance::Contents;
 use crate::shard::Shard;
 
 const CASE_PARTS: [&str; 4] = [
@@ -19,19 +20,18 @@ const CASE_PARTS: [&str; 4] = [
     bundle::TESTS_FOLDER,
 ];
 
-#[derive(Args, Serialize)]
+#[derive(Args)]
 #[command(next_help_heading = "Which cases and tasks")]
 pub struct Selection {
     /// Only this case or task; may be repeated
     #[arg(long, value_name = "ID", value_parser = case_id)]
-    case: Vec<String>,
+    pub(super) case: Vec<String>,
     /// The folder of cases and tasks [default: tests/eval/cases]
     #[arg(long, value_name = "DIR")]
-    #[serde(skip)]
     pub(super) cases_dir: Option<PathBuf>,
     /// Only those that have all of these tags
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    tags: Vec<String>,
+    pub(super) tags: Vec<String>,
     /// Only every Nth, starting at the Ith, counted from 0
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     pub(super) shard: Shard,
@@ -41,6 +41,8 @@ pub struct Selection {
 pub struct Case {
     pub id: String,
     pub path: PathBuf,
+    /// Absolute, with links resolved.
+    pub real_path: PathBuf,
     pub is_task: bool,
     files: OnceLock<Result<Listing, String>>,
 }
@@ -69,6 +71,7 @@ impl Case {
             )
         };
         let entries = folder.read_dir().with_context(unlisted)?.flatten();
+        let real_folder = paths::resolve(folder);
         let mut cases: Vec<_> = entries
             .filter(|entry| entry.path().is_dir())
             .filter_map(|entry| {
@@ -76,6 +79,11 @@ impl Case {
                 Some(Self {
                     id: case_id(&entry.file_name().to_string_lossy()).ok()?,
                     path: entry.path(),
+                    real_path: if entry.file_type().ok()?.is_symlink() {
+                        paths::resolve(entry.path())
+                    } else {
+                        real_folder.join(entry.file_name())
+                    },
                     is_task: has(TASK_FILE) && !has(CASE_FILE),
                     files: OnceLock::new(),
                 })
@@ -125,10 +133,15 @@ impl Case {
         files.as_ref().map_err(|cause| anyhow!("{cause}"))
     }
 
-    /// What would give the answer away, if a workspace or a grant held it.
+    /// The same, as a provenance has it.
+    pub fn contents(&self) -> Result<Contents> {
+        Ok(Contents::of_files(self.files()?.clone()).found_in(self.real_path.clone(), Vec::new()))
+    }
+
+    /// What would give the answer away, if a workspace or a grant held it. Links are resolved.
     pub fn secrets(&self) -> Vec<PathBuf> {
         if self.is_task {
-            return vec![self.path.clone()];
+            return vec![self.real_path.clone()];
         }
         let parts = [
             bundle::JOURNAL_FOLDER,
@@ -136,11 +149,17 @@ impl Case {
             bundle::ASSERTIONS_FILE,
             bundle::TESTS_FOLDER,
         ];
+        let paths = parts.map(|name| self.real_path.join(name)).into_iter();
+        let resolved = paths.map(|path| {
+            if path.is_symlink() {
+                paths::resolve(path)
+            } else {
+                path
+            }
+        });
         // A link may name a folder that is no secret, such as one that a run needs.
-        let paths = parts.map(|name| self.path.join(name)).into_iter();
-        let own = crate::paths::resolve(&self.path);
-        paths
-            .filter(|path| crate::paths::resolve(path).starts_with(&own))
+        resolved
+            .filter(|path| path.starts_with(&self.real_path))
             .collect()
     }
 }

@@ -1,24 +1,28 @@
 //! `nexus eval run`: finds the cases, grades their trials side by side, and writes the reports.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
 
 use super::agent::Agent;
 use super::eval_config::EvalConfig;
 use super::grader::Grader;
-use super::ledger::{self, Ledger, Trials};
+use super::ledger::{self, Ledger, Plan, RunKey, SelectionKey, Trials};
 use super::options::{MAX_EPOCHS, RunOptions};
 use super::report::{self, Conditions, Summary, Trial, html};
-use super::selection::Case;
-use super::sources;
+use super::selection::{self, Case};
 use super::tapes::Tapes;
 use crate::fingerprint::fingerprint;
+use crate::folder::MAX_ENTRIES;
 use crate::image::Cache;
+use crate::provenance::{Provenance, Reader};
 use crate::run::Settings;
-use crate::{paths, signals, stderr, workers};
+use crate::{bundle, paths, signals, stderr, workers};
+
+/// In a run's folder, for the trials that could not be stored where they belong.
+const SPARE_TAPES: &str = "unrecorded";
 
 /// Says whether every trial passed.
 pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Result<bool> {
@@ -50,6 +54,24 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         (Agent::Default, None) => "as recorded".to_owned(),
         _ => agent.name(),
     };
+    if options.live {
+        settings.keep = settings.keep.pooled()?;
+    }
+    let own = [
+        Some(&*reports_dir),
+        Some(cache.path()),
+        settings.keep.folder(),
+        tapes.as_ref().map(|tapes| &*tapes.path),
+    ];
+    let own: Vec<_> = own.into_iter().flatten().map(Path::to_owned).collect();
+    settings.hide(own);
+    hide_suite(&mut settings, &all, &cases_dir);
+    let (reader, judge_name) = (Reader::new(&settings, cache), config.judge_name());
+    let command = Provenance {
+        model: options.model.clone(),
+        judge: judge_name.clone().filter(|_| options.full),
+        ..reader.of_command(&settings)?
+    };
     let conditions = Conditions {
         mode: if is_full { "full" } else { "deterministic" }.to_owned(),
         agent: selected
@@ -60,6 +82,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         epochs,
         shard: is_shared.then_some(options.selection.shard),
         selection: is_shared.then(|| digest_of(&selected)),
+        provenance: Some(command.condensed()),
     };
     let wanted: Vec<_> = cases
         .iter()
@@ -74,33 +97,66 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         html::share(wanted.len()),
     )?;
 
+    settings.hide([&ledger.folder]);
     if options.live {
-        settings.keep = settings.keep.pooled()?;
+        settings.hide_traces(MAX_ENTRIES, MAX_ENTRIES);
+        let of_cases = cases.iter().filter(|case| !case.is_task);
+        settings.hide_history_of(&Vec::from_iter(of_cases.flat_map(|case| case.secrets())));
     }
-    let own = [
-        Some(&*reports_dir),
-        Some(&ledger.folder),
-        Some(cache.path()),
-        settings.keep.folder(),
-        tapes.as_ref().map(|tapes| &*tapes.path),
-    ];
-    let own: Vec<_> = own.into_iter().flatten().map(Path::to_owned).collect();
-    settings.hide(all.iter().flat_map(Case::secrets).chain(own));
+    let spare_tapes = Tapes::new(
+        ledger.folder.join(SPARE_TAPES),
+        &agent,
+        options.model.as_deref(),
+        epochs,
+    );
     let grader = Grader {
         options,
         settings: &settings,
         config: &config,
+        judge_name,
         agent: &agent,
         tapes: tapes.as_ref(),
+        spare_tapes: &spare_tapes,
+        misplaced: AtomicUsize::new(0),
         cache,
         cases_dir: &cases_dir,
+        reader: &reader,
+        command: &command,
     };
     let trials = grade_all(&grader, &wanted, &ledger, finished);
     let passed = report::publish(&ledger.folder, conditions, &trials)?;
     if let Some(signal) = signals::caught() {
         bail!("stopped by {signal}; --resume goes on from here");
     }
+    let misplaced = grader.misplaced.into_inner();
+    ensure!(
+        misplaced == 0,
+        "{misplaced} of the trials could not be stored where they belong; their grades stand"
+    );
     Ok(passed)
+}
+
+/// A grant that holds the folder of cases shows what is no case, and each trial its own.
+fn hide_suite(settings: &mut Settings, all: &[Case], cases_dir: &Path) {
+    let (hidden, folder) = (
+        &mut Arc::make_mut(&mut settings.policy).hidden,
+        paths::resolve(cases_dir),
+    );
+    hidden.hide(all.iter().flat_map(Case::secrets));
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let shared = entries.filter(|entry| {
+        entry.file_type().is_ok_and(|kind| {
+            kind.is_file()
+                || kind.is_dir()
+                    && selection::case_id(&entry.file_name().to_string_lossy()).is_err()
+        })
+    });
+    hidden.show(
+        shared
+            .map(|entry| entry.path())
+            .filter(|path| !path.ends_with(".git")),
+    );
+    hidden.hide_suite(folder);
 }
 
 fn digest_of(cases: &[&Case]) -> String {
@@ -150,8 +206,7 @@ fn open_tapes(options: &RunOptions, agent: &Agent) -> Result<Option<Tapes>> {
         return Ok(None);
     };
     if options.live {
-        std::fs::create_dir_all(&path)
-            .with_context(|| format!("--record: cannot create {}", path.display()))?;
+        bundle::require_writable(&path).context("--record")?;
     }
     ensure!(
         path.is_dir(),
@@ -176,42 +231,52 @@ fn open_ledger(
 ) -> Result<(Ledger, Trials)> {
     let RunOptions { live, update, .. } = *options;
     let folder = |path: &Path| paths::resolve(path).display().to_string();
-    let plan = json!({
-        "cases_dir": folder(cases_dir),
-        "selection": options.selection,
-        "agent": conditions.agent,
-        "model": conditions.model,
-        "mode": conditions.mode,
-        "live": live,
-        "update": update,
-        "tapes": options.record.as_deref().or(options.replay.as_deref()).map(folder),
-    });
-    if options.resume {
-        if let Some(ledger) = Ledger::resume(reports, &plan, live)? {
-            // A replay costs little, and must find out again whether it is stale.
-            let finished = if live {
-                ledger::read(&ledger.folder, share, |_| true)?
-            } else {
-                Trials::new()
-            };
-            if let Some(more) = finished
-                .keys()
-                .map(|(_, epoch)| *epoch)
-                .max()
-                .filter(|last| *last > conditions.epochs)
-            {
-                bail!(
-                    "the run in {} has {more} epochs; pass --epochs {more} or more to resume it",
-                    ledger.folder.display()
-                );
-            }
-            stderr::say(format_args!("resuming {}", ledger.folder.display()));
-            return Ok((ledger, finished));
+    let selection = &options.selection;
+    let run = RunKey {
+        cases_dir: folder(cases_dir),
+        selection: SelectionKey {
+            case: selection.case.clone(),
+            tags: selection.tags.clone(),
+            shard: selection.shard,
+        },
+        agent: conditions.agent.clone(),
+        model: conditions.model.clone(),
+        mode: conditions.mode.clone(),
+        live,
+        update,
+        tapes: options
+            .record
+            .as_deref()
+            .or(options.replay.as_deref())
+            .map(folder),
+    };
+    let plan = Plan {
+        run,
+        provenance: conditions.provenance.clone(),
+    };
+    if options.resume
+        && let Some(ledger) = Ledger::resume(reports, &plan, live)?
+    {
+        // A replay costs little, and must find out again whether it is stale.
+        let finished = if live {
+            ledger::read(&ledger.folder, share, |_| true)?
+        } else {
+            Trials::new()
+        };
+        if let Some(more) = finished
+            .keys()
+            .map(|(_, epoch)| *epoch)
+            .max()
+            .filter(|last| *last > conditions.epochs)
+        {
+            bail!(
+                "the run in {} has {more} epochs; pass --epochs {more} or more to resume it",
+                ledger.folder.display()
+            );
         }
-        stderr::say(format_args!(
-            "{} has no run of these cases with this agent and these flags, so this one starts afresh",
-            reports.display()
-        ));
+        stderr::say(format_args!("resuming {}", ledger.folder.display()));
+        ledger.reopen();
+        return Ok((ledger, finished));
     }
     Ok((Ledger::begin(reports, &plan, live)?, Trials::new()))
 }
@@ -227,18 +292,8 @@ fn grade_all(
     let state = || state.lock().unwrap_or_else(PoisonError::into_inner);
     let trials = workers::map(wanted, grader.options.parallel, |&(case, epoch)| {
         let earlier = state().0.remove(&(case.id.clone(), epoch));
-        // After a signal the files can no longer be read, and the trial is none the worse for that.
-        let is_current = |trial: &Trial| {
-            case.files().map_or(signals::caught().is_some(), |files| {
-                files.digest() == trial.digest
-            })
-        };
         let trial = earlier
-            .filter(|trial| {
-                !trial.result.deserves_another_try()
-                    && is_current(trial)
-                    && sources::are_unchanged(&trial.files_read)
-            })
+            .filter(|trial| grader.still_stands(case, trial))
             .unwrap_or_else(|| {
                 let mut trial = grader.grade(case, epoch);
                 trial.trim(html::MAX_TRIAL_BYTES);
@@ -252,7 +307,7 @@ fn grade_all(
                 trial
             });
         let (_, so_far) = &mut *state();
-        so_far.add(trial.result.status);
+        so_far.add(&trial.result);
         progress.set_message(so_far.tally());
         progress.inc(1);
         trial

@@ -1,19 +1,26 @@
 //! The folder of `--record` and `--replay`. A trial is at `<case>/<agent>[@<model>]/<epoch>/`, so
 //! that agents and models can share one folder. One that left nothing to record has `<epoch>.error`
-//! there, which stands in front of any earlier recording without destroying it.
+//! there. A trial that another agent of the same name displaces moves to `<agent>~<digest>/`.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use super::agent::{Agent, DEFAULT_NAME};
 use super::selection::Case;
-use crate::bundle;
+use super::task_trial::Tape;
+use crate::bundle::{self, Bundle};
+use crate::failure::Cause;
 use crate::folder::{Folder, SMALL_FILE};
+use crate::provenance::{Provenance, Recorded};
+use crate::{scratch, stderr};
 
 const EPOCHS_FILE: &str = "epochs";
 const ERROR_EXTENSION: &str = "error";
+const DISPLACED: char = '~';
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub struct Tapes {
@@ -23,6 +30,24 @@ pub struct Tapes {
     model: String,
     /// Of the run that records.
     epochs: u32,
+}
+
+/// A trial that has just been run.
+pub struct NewTrial<'a> {
+    pub case: &'a Case,
+    pub epoch: u32,
+    pub provenance: &'a Provenance,
+    /// It says nothing of the agent, so it displaces no trial that does.
+    pub is_left_out: bool,
+    /// Writes it into a folder.
+    pub write: &'a dyn Fn(&Path) -> Result<()>,
+}
+
+/// `<epoch>.error`. Format 2 has the message alone, as plain text.
+#[derive(Serialize, Deserialize)]
+struct StoredError {
+    cause: Cause,
+    message: String,
 }
 
 impl Tapes {
@@ -44,31 +69,78 @@ impl Tapes {
         }
     }
 
-    /// Readies the place where a trial is to be stored.
-    pub fn place(&self, case: &Case, epoch: u32) -> Result<PathBuf> {
+    /// The folder of this agent's trials of the case.
+    fn home_of(&self, case: &Case) -> Result<PathBuf> {
         let of_case = self.path.join(&case.id);
         let of_agent = of_case.join([self.agent_of(case), &self.model].concat());
         bundle::refuse_link(&of_case)?;
-        bundle::refuse_link(&of_agent)?;
-        std::fs::create_dir_all(&of_agent)
-            .with_context(|| format!("cannot create {}", of_agent.display()))?;
-        bundle::replace_json(&of_agent.join(EPOCHS_FILE), &self.epochs)?;
-        let place = of_agent.join(epoch.to_string());
-        drop(std::fs::remove_file(place.with_extension(ERROR_EXTENSION)));
-        Ok(place)
+        bundle::refuse_link(&of_agent).map(|()| of_agent)
     }
 
-    pub fn store_error(&self, case: &Case, epoch: u32, cause: &str) -> Result<()> {
-        bundle::replace_file(
-            &self.place(case, epoch)?.with_extension(ERROR_EXTENSION),
-            cause,
+    /// So that no trial is paid for that could not be stored.
+    pub fn require_writable(&self, case: &Case) -> Result<()> {
+        let home = self.home_of(case)?;
+        bundle::require_writable(
+            home.ancestors()
+                .take(2)
+                .find(|folder| folder.exists())
+                .unwrap_or(&self.path),
+        )
+    }
+
+    pub fn store(&self, trial: &NewTrial) -> Result<()> {
+        let home = self.home_of(trial.case)?;
+        let make_way = |place: &Path| {
+            match graded_provenance(place) {
+                Some(_) if trial.is_left_out => {
+                    announce_sparing(trial.case, place);
+                    return Ok(false);
+                }
+                Some(old) if old.agent_digest() != trial.provenance.agent_digest() => {
+                    self.set_aside(&home, trial.epoch, &old)?
+                }
+                _ => {}
+            }
+            drop(fs::remove_file(place.with_extension(ERROR_EXTENSION)));
+            bundle::replace_json(&home.join(EPOCHS_FILE), &self.epochs).map(|()| true)
+        };
+        bundle::replace_folder_with(&home.join(trial.epoch.to_string()), trial.write, make_way)
+    }
+
+    fn set_aside(&self, home: &Path, epoch: u32, old: &Provenance) -> Result<()> {
+        let mut aside = home.as_os_str().to_owned();
+        aside.push(format!("{DISPLACED}{}", old.agent_digest()));
+        let (aside, name) = (PathBuf::from(aside), epoch.to_string());
+        bundle::refuse_link(&aside)?;
+        fs::create_dir_all(&aside)?;
+        bundle::replace_json(&aside.join(EPOCHS_FILE), &self.epochs)?;
+        scratch::remove(&aside.join(&name));
+        Ok(fs::rename(home.join(&name), aside.join(&name))?)
+    }
+
+    pub fn store_error(&self, case: &Case, epoch: u32, cause: Cause, message: &str) -> Result<()> {
+        let home = self.home_of(case)?;
+        fs::create_dir_all(&home)?;
+        let (place, _lock) = (home.join(epoch.to_string()), bundle::lock_folder(&home));
+        if graded_provenance(&place).is_some() {
+            announce_sparing(case, &place);
+            return Ok(());
+        }
+        bundle::replace_json(&home.join(EPOCHS_FILE), &self.epochs)?;
+        bundle::replace_json(
+            &place.with_extension(ERROR_EXTENSION),
+            &StoredError {
+                cause,
+                message: message.to_owned(),
+            },
         )
     }
 
     /// The case's trials. A flag that was left out matches anything, if that leaves no doubt.
     fn trials_of(&self, case: &Case) -> Result<Folder> {
         let of_case = Folder::open(&self.path)?.join(&case.id);
-        let (names, agent) = (of_case.names(), self.agent_of(case));
+        let (mut names, agent) = (of_case.names(), self.agent_of(case));
+        names.retain(|name| !name.contains(DISPLACED));
         let exact = [agent, &self.model].concat();
         let fits = |name: &&String| {
             let (by, model) = name.split_at(name.find('@').unwrap_or(name.len()));
@@ -89,11 +161,23 @@ impl Tapes {
         }
     }
 
-    pub fn find(&self, case: &Case, epoch: u32) -> Result<Folder> {
+    /// The latest trial of the epoch, unless only one that it displaced `is_fresh`.
+    pub fn find(
+        &self,
+        case: &Case,
+        epoch: u32,
+        is_fresh: impl Fn(&Folder) -> bool,
+    ) -> Result<Folder> {
         let (trials, name) = (self.trials_of(case)?, epoch.to_string());
         let error = format!("{name}.{ERROR_EXTENSION}");
         if trials.has(&error) {
-            bail!(trials.text(error, SMALL_FILE)?);
+            let text = trials.text(error, SMALL_FILE)?;
+            let StoredError { cause, message } =
+                serde_json::from_str(&text).unwrap_or(StoredError {
+                    cause: Cause::Setup,
+                    message: text,
+                });
+            return Err(cause.error(message));
         }
         ensure!(
             trials.dir(&name)?.is_some(),
@@ -101,11 +185,52 @@ impl Tapes {
             trials.path().display(),
             self.path.display()
         );
-        Ok(trials.join(name))
+        let (latest, of_case) = (trials.join(&name), Folder::open(&self.path)?.join(&case.id));
+        let prefix = format!(
+            "{}{DISPLACED}",
+            trials.path().file_name().unwrap_or_default().display()
+        );
+        let displaced = of_case
+            .names()
+            .into_iter()
+            .filter(|other| other.starts_with(&prefix));
+        let displaced: Vec<_> = displaced
+            .map(|other| of_case.join(other).join(&name))
+            .collect();
+        if displaced.is_empty() || is_fresh(&latest) {
+            return Ok(latest);
+        }
+        Ok(displaced.into_iter().find(is_fresh).unwrap_or(latest))
     }
 
     /// Of the last run that recorded it.
     pub fn epochs_of(&self, case: &Case) -> Option<u32> {
         self.trials_of(case).ok()?.json(EPOCHS_FILE).ok()
     }
+}
+
+/// Of the trial that is stored there, if that says something of its agent.
+fn graded_provenance(place: &Path) -> Option<Provenance> {
+    let folder = Folder::open(place).ok().filter(|_| !place.is_symlink())?;
+    if folder.has(Tape::FILE) {
+        let tape = Tape::load(&folder)
+            .ok()
+            .filter(|tape| tape.error.is_none())?;
+        return tape
+            .recorded(&folder)
+            .ok()
+            .map(|recorded| recorded.provenance);
+    }
+    let bundle = Bundle::read(folder).ok().filter(Bundle::is_graded)?;
+    Recorded::load(&bundle.folder, bundle.recording().ok()?)
+        .ok()
+        .map(|recorded| recorded.provenance)
+}
+
+fn announce_sparing(case: &Case, place: &Path) {
+    stderr::warn(format_args!(
+        "{}: this trial has no grade, so it is not recorded, and {} stands",
+        case.id,
+        place.display()
+    ));
 }

@@ -11,7 +11,7 @@ use super::report::{self, Trial, html};
 use super::task_trial::Tape;
 use crate::bundle::{FINDINGS_FILE, JOURNAL_FOLDER};
 use crate::folder::Folder;
-use crate::grading::{AssertionResult, Blame, Checks};
+use crate::grading::{AssertionResult, Checks};
 use crate::journal::{HEADER_FILE, Journal, RunEnd};
 use crate::wire::{CheckResult, Findings};
 use crate::{output, paths, stderr};
@@ -35,12 +35,12 @@ pub struct ViewOptions {
 
 pub fn view(options: &ViewOptions) -> Result<()> {
     let path = paths::expand_home(&options.recording);
-    let path = report::folders_with(&path, ledger::FILE)
+    let path = report::folders_with(&path, &[report::TRIALS_FILE])
         .pop()
         .unwrap_or(path);
     let top = Folder::open(&path)?;
     let mut trials = Vec::new();
-    if top.has(ledger::FILE) {
+    if top.has(report::TRIALS_FILE) {
         let is_wanted = |trial: &Trial| {
             options
                 .case
@@ -113,10 +113,10 @@ fn show(folder: &Folder) -> Result<Trial> {
     let checks = Checks::load(folder)?;
     trial.show_checks(&checks);
     trial.show_verdicts(&checks);
-    let failure = lines
-        .last()
-        .and_then(|line| line.parse::<RunEnd>().ok()?.error);
-    let outcome = failure.map(|failure| Blame::of(&failure, &lines).outcome(&failure));
+    let outcome = RunEnd::of(&lines)
+        .and_then(|end| end.error)
+        .as_ref()
+        .map(AssertionResult::of_failure);
     let mut outcomes = Vec::from_iter(outcome);
     if folder.has(FINDINGS_FILE) {
         let Findings { checks, .. } = folder.json(FINDINGS_FILE)?;

@@ -76,9 +76,13 @@ impl EnvironmentFlags {
         })
     }
 
+    pub fn image_name(&self) -> Result<Option<PathBuf>, Misuse> {
+        Ok(or_variable(self.image.clone(), "IMAGE", path)?.map(paths::expand_home))
+    }
+
     /// Refuses what cannot work on any machine, and loads the image.
     pub fn prepare(&self, settings: &mut Settings) -> anyhow::Result<()> {
-        let name = or_variable(self.image.clone(), "IMAGE", path)?.map(paths::expand_home);
+        let name = settings.image_name.clone();
         let placed = settings.place(name.as_deref(), &self.cache.resolve()?, "--");
         placed.map_err(|error| match error {
             Misplaced::Asked(cause) => Misuse(cause).into(),

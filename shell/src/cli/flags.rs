@@ -17,7 +17,7 @@ use crate::replay::RecordingStore;
 use crate::run::{Keep, Settings};
 use crate::sandbox::{NetGrant, Policy, Workspace};
 use crate::service::{Recordings, Service};
-use crate::{paths, stderr};
+use crate::{bundle, paths, stderr};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -173,6 +173,7 @@ impl RunFlags {
             },
             workspace: or_variable(self.workspace, "WORKSPACE", path)?
                 .map(|folder| Workspace::at(&folder)),
+            image_name: self.environment.image_name()?,
             keep,
             harness: None,
         };
@@ -205,6 +206,14 @@ fn verify(
             missing.display()
         ));
     }
+    for key in policy
+        .key_names()
+        .filter(|key| policy.command_variables.iter().any(|name| name == key))
+    {
+        stderr::warn(format_args!(
+            "--allow-env: {key} is a key, which no command gets"
+        ));
+    }
     if let Keep::Under(folder) = keep {
         create("--keep-sessions", folder, workspace.as_ref())
     } else {
@@ -223,12 +232,7 @@ fn create(
             "{flag} names the workspace itself, where agents would see it; give a folder inside it, or elsewhere"
         )));
     }
-    std::fs::create_dir_all(folder).map_err(|error| {
-        Misuse(format!(
-            "{flag}: cannot create {}: {error}",
-            folder.display()
-        ))
-    })
+    bundle::require_writable(folder).map_err(|error| Misuse(format!("{flag}: {error:#}")))
 }
 
 impl ServiceFlags {
@@ -241,39 +245,27 @@ impl ServiceFlags {
             ),
             flags => flags,
         };
-        Ok(
-            match (
-                folders.0.map(paths::expand_home),
-                folders.1.map(paths::expand_home),
-            ) {
-                (None, None) => Service {
-                    settings: self.run.resolve()?,
-                    recordings: Recordings::None,
-                    cache,
-                },
-                (Some(folder), None) => {
-                    let mut settings = self.run.resolve()?;
-                    create("--record", &folder, settings.workspace.as_ref())?;
-                    settings.hide([&folder]);
-                    Service {
-                        settings,
-                        recordings: Recordings::Record(RecordingStore::open(folder)),
-                        cache,
-                    }
-                }
-                (None, Some(folder)) => Service {
-                    settings: self.run.parse()?.0,
-                    recordings: Recordings::Replay(RecordingStore::open(folder)),
-                    cache,
-                },
-                (Some(_), Some(_)) => {
-                    return Err(Misuse(
-                        "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one"
-                            .to_owned(),
-                    )
-                    .into());
-                }
-            },
-        )
+        let (settings, recordings) = match (
+            folders.0.map(paths::expand_home),
+            folders.1.map(paths::expand_home),
+        ) {
+            (None, None) => (self.run.resolve()?, Recordings::None),
+            (Some(folder), None) => {
+                let mut settings = self.run.resolve()?;
+                create("--record", &folder, settings.workspace.as_ref())?;
+                settings.hide([&folder]);
+                (settings, Recordings::Record(RecordingStore::open(folder)))
+            }
+            (None, Some(folder)) => {
+                let (mut settings, _) = self.run.parse()?;
+                settings.hide([&folder]);
+                (settings, Recordings::Replay(RecordingStore::open(folder)))
+            }
+            (Some(_), Some(_)) => {
+                let cause = "NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY are both set; unset one";
+                return Err(Misuse(cause.to_owned()).into());
+            }
+        };
+        Ok(Service::new(settings, recordings, cache))
     }
 }

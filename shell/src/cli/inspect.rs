@@ -10,7 +10,7 @@ use crate::bundle::Bundle;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::limits::Ceilings;
-use crate::run::CompletedRun;
+use crate::service::{Answer, Position};
 use crate::wire::{MAX_REQUEST_BYTES, Rejection, Request, Response};
 use crate::{output, replay, signals, stderr, text};
 
@@ -21,7 +21,7 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
     }
 }
 
-fn answer(flags: ServiceFlags) -> Result<CompletedRun, Refusal> {
+fn answer(flags: ServiceFlags) -> Result<Answer, Refusal> {
     let service = reply::open_service(flags)?;
     if io::stdin().is_terminal() {
         stderr::say("Reading one JSON request from stdin; end it with Ctrl-D.");
@@ -36,7 +36,7 @@ fn answer(flags: ServiceFlags) -> Result<CompletedRun, Refusal> {
             Err(error) => Rejection::malformed(format!("cannot read the request: {error}")).into(),
         }
     })?;
-    Ok(service.answer(Request::parse(&text)?, deadline, None))
+    Ok(service.answer(Request::parse(&text)?, deadline, Position::default()))
 }
 
 pub fn refuse_arguments(error: &clap::Error) -> ExitCode {

@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use super::flags::ServiceFlags;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::service::Service;
 use crate::wire::{Rejection, Response};
 use crate::{signals, stderr};
@@ -55,12 +55,8 @@ impl Refusal {
 }
 
 pub fn open_service(flags: ServiceFlags) -> Result<Service, Refusal> {
-    signals::catch().map_err(|error| {
-        Failure::new(
-            ErrorCode::Internal,
-            format!("cannot catch signals: {error}"),
-        )
-    })?;
+    signals::catch()
+        .map_err(|error| Failure::new(Cause::Internal, format!("cannot catch signals: {error}")))?;
     flags
         .resolve()
         .map_err(|error| match error.downcast::<Failure>() {

@@ -7,8 +7,8 @@ use super::flags::ServiceFlags;
 use super::reply::{self, Refusal};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
-use crate::run::CompletedRun;
 use crate::sandbox::Harness;
+use crate::service::{Answer, Position};
 use crate::stderr;
 use crate::wire::{Rejection, Request, Response, session};
 
@@ -20,7 +20,7 @@ pub fn run(flags: ServiceFlags) -> ExitCode {
     }
 }
 
-fn converse(flags: ServiceFlags, harness: &Harness) -> Result<CompletedRun, Refusal> {
+fn converse(flags: ServiceFlags, harness: &Harness) -> Result<Answer, Refusal> {
     let mut service = reply::open_service(flags)?;
     service.settings.harness = Some(harness.clone());
     if io::stdin().is_terminal() {
@@ -36,7 +36,11 @@ fn converse(flags: ServiceFlags, harness: &Harness) -> Result<CompletedRun, Refu
     })?;
     let line =
         line.map_err(|cause| Rejection::malformed(format!("cannot read the request: {cause}")))?;
-    Ok(service.answer(Request::parse_for_session(&line)?, deadline, None))
+    Ok(service.answer(
+        Request::parse_for_session(&line)?,
+        deadline,
+        Position::default(),
+    ))
 }
 
 pub fn refuse_arguments(error: &clap::Error) -> ExitCode {

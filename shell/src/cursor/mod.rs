@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use self::compare::{compared_parts, first_difference, is_binding, is_same_text};
 use crate::effects::{Effect, EffectRecord, OPTIONAL_KINDS};
-use crate::failure::{EngineResult, ErrorCode, Failure};
-use crate::journal::{Journal, Line, RunEnd};
+use crate::failure::{Cause, EngineResult, Failure};
+use crate::journal::{Journal, Line, RunEnd, format_2};
 use crate::sandbox::{CheckedEvent, Reporter};
 use crate::stderr;
 
@@ -106,8 +106,9 @@ impl Cursor {
                 && let Some(difference) = first_difference(
                     &recorded
                         .event()
-                        .as_ref()
-                        .map(compared_parts)
+                        .map(|then| {
+                            compared_parts(&format_2::align(&self.recording.header, then, &event))
+                        })
                         .unwrap_or_default(),
                     &compared_parts(&event),
                 )
@@ -208,7 +209,7 @@ impl Cursor {
             "replay diverged from {name} at step {model_calls} (journal line {seq}, {kind}): {difference}"
         );
         self.divergence
-            .insert(Failure::new(ErrorCode::RunFailed, message))
+            .insert(Failure::new(Cause::Replay, message))
             .clone()
     }
 
@@ -251,5 +252,5 @@ fn weight(payload: &str) -> usize {
 
 /// Unwinds the engine. The recorded end then takes its place.
 fn stop() -> Failure {
-    Failure::new(ErrorCode::Timeout, "the recording stops here")
+    Failure::new(Cause::Deadline, "the recording stops here")
 }

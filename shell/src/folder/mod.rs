@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use serde::de::DeserializeOwned;
 
-pub use self::listing::Listing;
+pub use self::listing::{Change, Listing, MAX_ENTRIES};
 pub use self::yaml::parse_yaml;
 use crate::text;
 

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,7 @@ use super::verdict::Verdict;
 use crate::bundle::{self, CHECKS_FILE};
 use crate::deadline::Deadline;
 use crate::effects::commands::Shell;
+use crate::failure::Cause;
 use crate::folder::Folder;
 use crate::run::Settings;
 use crate::sandbox::{Actor, Environment, Hidden};
@@ -27,6 +28,9 @@ pub struct Checks {
     /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judged: bool,
+    /// Why the commands that have no result could not run on the machine that the agent left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    breakage: Option<String>,
     /// What the agent changed in its workspace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub diff: String,
@@ -35,8 +39,23 @@ pub struct Checks {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Judged {
     pub rubric: String,
-    answer: String,
+    pub answer: String,
     pub verdict: Verdict,
+    /// Format 2 has neither of these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    judge: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cost_usd: Option<f64>,
+}
+
+impl Judged {
+    /// Whether it stands for a command that names this judge, or none.
+    pub fn counts_for(&self, judge: Option<&str>) -> bool {
+        self.judge
+            .as_deref()
+            .zip(judge)
+            .is_none_or(|(then, now)| then == now)
+    }
 }
 
 impl Checks {
@@ -58,6 +77,7 @@ impl Checks {
         let is_empty = self.commands.is_empty()
             && self.verdicts.is_empty()
             && self.diff.is_empty()
+            && self.breakage.is_none()
             && !self.judged;
         if is_empty && path.symlink_metadata().is_err() {
             return Ok(());
@@ -112,32 +132,39 @@ impl<'a> Examination<'a> {
     }
 }
 
-/// Gives its verdict on a rubric and an answer.
-type Judge<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Verdict>;
+pub trait Judge {
+    /// Tells it from any other, if the command names one.
+    fn name(&self) -> Option<&str>;
+
+    /// `None` without `--full`.
+    fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling>;
+}
+
+/// What came of asking a judge.
+pub struct Ruling {
+    pub verdict: Result<Verdict>,
+    pub cost_usd: Option<f64>,
+}
 
 pub struct Checker<'a> {
     checks: Checks,
     /// `None` in a replay.
     examination: Option<Examination<'a>>,
-    /// `None` without `--full`.
-    judge: Option<Judge<'a>>,
     commands_seen: usize,
+    /// Of the verdicts so far, stored ones included.
+    pub judge_cost_usd: Option<f64>,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(
-        checks: Checks,
-        examination: Option<Examination<'a>>,
-        judge: Option<Judge<'a>>,
-    ) -> Self {
+    pub fn new(checks: Checks, examination: Option<Examination<'a>>) -> Self {
         Self {
             checks: Checks {
                 format: FORMAT,
                 ..checks
             },
             examination,
-            judge,
             commands_seen: 0,
+            judge_cost_usd: Some(0.0),
         }
     }
 
@@ -148,7 +175,12 @@ impl<'a> Checker<'a> {
     pub fn command(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
         let commands = &mut self.checks.commands;
         if let Some(examination) = &mut self.examination {
-            return Ok(commands.push_mut(examination.run(script, timeout)?).clone());
+            let result = examination.run(script, timeout).inspect_err(|error| {
+                if Cause::of(error) == Some(Cause::BrokenMachine) {
+                    self.checks.breakage = Some(format!("{error:#}"));
+                }
+            });
+            return Ok(commands.push_mut(result?).clone());
         }
         // The same command may be listed twice, with another between that changes its result.
         let (earlier, later) = commands.split_at(self.commands_seen.min(commands.len()));
@@ -157,35 +189,55 @@ impl<'a> Checker<'a> {
             .iter()
             .chain(earlier)
             .find(|stored| stored.run == script);
-        stored.cloned().context(
-            "this command has no recorded result; record one with `nexus eval run --live --update`",
-        )
+        stored.cloned().ok_or_else(|| match &self.checks.breakage {
+            Some(cause) => Cause::BrokenMachine.error(cause),
+            None => anyhow!("this command has no recorded result; record one with `nexus eval run --live --update`"),
+        })
     }
 
-    /// `None` if verdicts do not count.
-    pub fn verdict(&mut self, rubric: &str, answer: &str) -> Option<Result<Verdict>> {
-        if self.judge.is_none() && !self.checks.judged {
-            return None;
-        }
-        if let Some(stored) = self
-            .checks
-            .verdicts
-            .iter()
-            .find(|stored| stored.rubric == rubric && stored.answer == answer)
-        {
-            return Some(Ok(stored.verdict.clone()));
-        }
-        let Some(judge) = &mut self.judge else {
-            return Some(Err(anyhow!(
-                "no verdict was recorded; pass --full to ask the judge"
-            )));
+    /// `None` if there is no verdict, and none is due.
+    pub fn verdict(
+        &mut self,
+        rubric: &str,
+        answer: &str,
+        judge: &mut dyn Judge,
+    ) -> Option<Result<Verdict>> {
+        let verdicts = &mut self.checks.verdicts;
+        let is_about = |stored: &Judged| stored.rubric == rubric && stored.answer == answer;
+        let stored = verdicts.iter().find(|stored| is_about(stored)).cloned();
+        let ruling = match &stored {
+            Some(stored) if stored.counts_for(judge.name()) => Some(Ruling {
+                verdict: Ok(stored.verdict.clone()),
+                cost_usd: stored.cost_usd,
+            }),
+            _ => judge.grade(rubric, answer).inspect(|ruling| {
+                let Ok(verdict) = &ruling.verdict else { return };
+                verdicts.retain(|stored| !is_about(stored));
+                verdicts.push(Judged {
+                    rubric: rubric.to_owned(),
+                    answer: answer.to_owned(),
+                    verdict: verdict.clone(),
+                    judge: judge.name().map(String::from),
+                    cost_usd: ruling.cost_usd,
+                });
+            }),
         };
-        Some(judge(rubric, answer).inspect(|verdict| {
-            self.checks.verdicts.push(Judged {
-                rubric: rubric.to_owned(),
-                answer: answer.to_owned(),
-                verdict: verdict.clone(),
-            });
-        }))
+        let Some(Ruling { verdict, cost_usd }) = ruling else {
+            return match stored.and_then(|stored| stored.judge) {
+                Some(other) => Some(Err(Cause::Stale.error(format!(
+                    "the stored verdict is by another judge, {other}; pass --full to ask this one"
+                )))),
+                None => self.checks.judged.then(|| {
+                    Err(anyhow!(
+                        "no verdict was recorded; pass --full to ask the judge"
+                    ))
+                }),
+            };
+        };
+        self.judge_cost_usd = self
+            .judge_cost_usd
+            .zip(cost_usd)
+            .map(|(so_far, more)| so_far + more);
+        Some(verdict)
     }
 }

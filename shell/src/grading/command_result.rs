@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::effects::commands::{CommandOutput, CommandStatus, Shell};
+use crate::failure::Cause;
 use crate::sandbox::{self, Environment};
 use crate::text;
 
@@ -38,7 +39,7 @@ impl CommandResult {
         let exit_code = match status {
             CommandStatus::Exited(code) => Some(code),
             CommandStatus::TimedOut => None,
-            CommandStatus::NotStarted(cause) => bail!(cause),
+            CommandStatus::NotStarted(cause) => return Err(Cause::BrokenMachine.error(cause)),
             CommandStatus::OverQuota(quota) => {
                 output.extend(["\nthe command passed ", &quota]);
                 Some(128 + libc::SIGKILL)

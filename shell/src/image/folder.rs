@@ -8,8 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 
 use super::digest::Digest;
-use super::layer;
-use super::tree::Tree;
 
 /// Visits what lies in `inner` in a fixed order, with paths that are relative to `root`. It leaves
 /// out what is mounted there, such as the `/proc` of a chroot.
@@ -33,12 +31,16 @@ pub fn walk(
     Ok(())
 }
 
-pub fn import(root: &Path, tree: &mut Tree) -> Result<Digest> {
+/// Gives `read` the folder as a tar archive.
+pub fn read_packed(
+    root: &Path,
+    read: impl FnOnce(io::PipeReader) -> Result<Digest>,
+) -> Result<Digest> {
     let (reader, writer) = io::pipe()?;
     std::thread::scope(|scope| {
         let packer = std::thread::Builder::new()
             .spawn_scoped(scope, || pack(root, BufWriter::new(writer)))?;
-        let applied = layer::apply(reader, tree);
+        let applied = read(reader);
         let packed = packer
             .join()
             .map_err(|_| anyhow!("a helper thread panicked"))?;

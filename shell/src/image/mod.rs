@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::account::Account;
 pub use self::cache::{Cache, Cleared};
-use self::digest::Digest;
+use self::digest::{Digest, Hashing};
 use self::manifest::{Contents, Settings};
 use self::source::{Blobs, Source};
 use self::tree::Tree;
@@ -97,7 +97,8 @@ pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
         None => {
             let image = store.get_or_make(&fingerprint, |root| {
                 let mut tree = Tree::new(root, owners);
-                let digest = folder::import(&source.path, &mut tree)?;
+                let digest =
+                    folder::read_packed(&source.path, |archive| layer::apply(archive, &mut tree))?;
                 finish(tree, &digest, Settings::default())
             })?;
             (fingerprint.clone(), image)
@@ -105,6 +106,18 @@ pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
     };
     store.remember(&fingerprint, &entry);
     Ok(image)
+}
+
+/// The digest that `load` would give the image, found without the cache. `None` if it is not there.
+pub fn identify(name: &Path) -> Result<Option<String>> {
+    let Ok(source) = Source::find(name) else {
+        return Ok(None);
+    };
+    let digest = match source.open(&crate::scratch::temp_folder())? {
+        Some(blobs) => Contents::read(&blobs, source.tag.as_deref())?.digest,
+        None => folder::read_packed(&source.path, |archive| Ok(Hashing::new(archive).finish()?))?,
+    };
+    Ok(Some(digest.to_string()))
 }
 
 fn unpack(blobs: &Blobs, contents: Contents, mut tree: Tree) -> Result<Facts> {

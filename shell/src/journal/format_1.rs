@@ -192,7 +192,7 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
     let is_unverifiable = header
         .nexus
         .as_ref()
-        .is_some_and(|provenance| provenance.format == FORMAT)
+        .is_some_and(|run_header| run_header.format == FORMAT)
         && task.config.contains(REDACTED);
     if !is_unverifiable {
         return false;
@@ -210,7 +210,10 @@ pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize
         .filter(|line| line.is(Kind::Input))
         .count();
     let has_changed = |line: &Line| match line.event() {
-        Some(Event::LlmRequest(request)) => request.metadata.task_kind == "gate_retry",
+        // The history has no cap by default now.
+        Some(Event::LlmRequest(request)) => {
+            request.metadata.task_kind == "gate_retry" || request.window >= 99
+        }
         // A name that the vendors refuse fails the boot now.
         Some(Event::ToolRegister(tool)) => !is_plain_name(&tool.name),
         // These may overlap with other work now.

@@ -10,10 +10,10 @@ use serde_json::value::RawValue;
 use super::HEADER_FILE;
 use crate::effects::commands::Tier;
 use crate::limits::Limits;
-use crate::task::{Extras, TaskServer};
+use crate::task::{Extras, Task, TaskServer};
 
 /// The version of our own part of a recording. Each earlier one has a reader in this folder.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// Names this build's engine, by the release and a hash of its sources.
 pub const ENGINE: &str = env!("NEXUS_ENGINE_ID");
@@ -26,7 +26,7 @@ pub struct Header {
     #[serde(default)]
     pub session_id: String,
     /// Absent if Go Nexus wrote the journal.
-    pub nexus: Option<Provenance>,
+    pub nexus: Option<RunHeader>,
 }
 
 impl Header {
@@ -39,7 +39,7 @@ impl Header {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Provenance {
+pub struct RunHeader {
     pub format: u32,
     /// Format 1 does not name its engine.
     #[serde(default)]
@@ -67,4 +67,12 @@ pub struct Provenance {
     pub request: Option<Arc<Extras>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mcp_servers: Vec<TaskServer>,
+}
+
+impl RunHeader {
+    /// Whether the task has the recorded config and request, to the byte.
+    pub fn is_of(&self, task: &Task) -> bool {
+        let digest = task.digest();
+        digest == self.digest || Some(digest) == self.stored_digest
+    }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nexus_contract::duration::millis;
+use nexus_contract::ending::Bill;
 use nexus_contract::events::{Event, Kind, Place};
 use nexus_contract::tally::{RunSummary, Tally};
 use serde::de::DeserializeOwned;
@@ -70,30 +71,55 @@ pub struct RunEnd {
     pub error: Option<Failure>,
     /// The shell ended the run, wherever the engine happened to be.
     pub stopped: bool,
+    /// A model call was in flight, so its cost is unknown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cuts_call_short: bool,
 }
 
 impl From<EngineResult<String>> for RunEnd {
     fn from(result: EngineResult<String>) -> Self {
         let stopped = result.is_err();
-        match result.flatten() {
-            Ok(answer) => Self {
-                answer,
-                error: None,
-                stopped,
-            },
-            Err(failure) => Self {
-                answer: String::new(),
-                error: Some(failure),
-                stopped,
-            },
+        let (answer, error) = match result.flatten() {
+            Ok(answer) => (answer, None),
+            Err(failure) => (String::new(), Some(failure)),
+        };
+        Self {
+            answer,
+            error,
+            stopped,
+            cuts_call_short: false,
         }
     }
 }
 
 impl RunEnd {
-    pub fn into_result(self) -> Result<String, Failure> {
+    /// `None` for a journal of Go Nexus's, which has none.
+    pub fn of(lines: &[Line]) -> Option<Self> {
+        lines.last()?.parse().ok()
+    }
+
+    /// Also tells the summary what its events cannot.
+    pub fn into_result(self, summary: &mut RunSummary) -> Result<String, Failure> {
+        if self.cuts_call_short {
+            summary.bill.add_unknown();
+        }
         self.error.map_or(Ok(self.answer), Err)
     }
+}
+
+/// What a run's model calls cost in US dollars, if that is known of every one.
+pub fn cost_usd(lines: &[Line]) -> Option<f64> {
+    let mut bill = Bill::default();
+    let billed = lines
+        .iter()
+        .filter(|line| line.is(Kind::LlmResponse) || line.is(Kind::LlmError));
+    billed
+        .filter_map(Line::event)
+        .for_each(|event| bill.observe(&event));
+    if RunEnd::of(lines).is_some_and(|end| end.cuts_call_short) {
+        bill.add_unknown();
+    }
+    bill.cost_usd()
 }
 
 /// What the writer tallied as it wrote these lines. `Err` names a line that it cannot have written.

@@ -4,6 +4,7 @@
 mod blobs;
 mod figures;
 pub mod format_1;
+pub mod format_2;
 mod go_nexus;
 mod header;
 mod line;
@@ -13,8 +14,8 @@ mod writer;
 
 pub use figures::{Figures, percentile};
 pub use go_nexus::KindOrigin;
-pub use header::{ENGINE, FORMAT, Header, Provenance};
-pub use line::{Line, RunEnd, SESSION_END, SESSION_START, millis_between, summarize};
+pub use header::{ENGINE, FORMAT, Header, RunHeader};
+pub use line::{Line, RunEnd, SESSION_END, SESSION_START, cost_usd, millis_between, summarize};
 pub use reader::{Journal, stream_lines};
 pub use storage::Storage;
 pub use writer::Writer;

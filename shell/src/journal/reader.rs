@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::blobs::{self, Restorer};
 use super::{
-    EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, Storage, format_1, go_nexus,
+    EVENTS_FILE, FORMAT, HEADER_FILE, Header, Line, SESSION_END, Storage, format_1, format_2,
+    go_nexus,
 };
 use crate::folder::{Folder, LARGE_FILE};
 use crate::text;
@@ -63,15 +64,18 @@ impl Header {
 impl Journal {
     pub fn load(folder: &Folder) -> Result<Self> {
         let header = Header::load(folder)?;
-        let Some(provenance) = &header.nexus else {
+        let Some(run_header) = &header.nexus else {
             let lines = go_nexus::read(folder)?;
             return Ok(Self { header, lines });
         };
         let path = folder.path().join(EVENTS_FILE);
         let mut file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
         let mut lines = whole_lines(&mut file, &path)?;
-        if provenance.format == format_1::FORMAT {
+        if run_header.format == format_1::FORMAT {
             lines = format_1::upgrade(lines).with_context(|| path.display().to_string())?;
+        }
+        if run_header.format <= format_2::FORMAT {
+            format_2::upgrade(&mut lines);
         }
         Ok(Self { header, lines })
     }

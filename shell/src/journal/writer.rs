@@ -11,7 +11,7 @@ use nexus_contract::tally::{RunSummary, Tally};
 
 use super::blobs::{self, Stored};
 use super::{RunEnd, SESSION_END, SESSION_START};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 
 pub struct Writer {
     file: BufWriter<Box<dyn Write + Send>>,
@@ -56,6 +56,10 @@ impl Writer {
         &self.tally
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.started.1.elapsed()
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -70,7 +74,7 @@ impl Writer {
         let at = self.started.1.elapsed();
         self.tally
             .observe(place, at, event)
-            .map_err(|error| Failure::new(ErrorCode::Internal, error.to_string()))?;
+            .map_err(|error| Failure::new(Cause::Internal, error.to_string()))?;
         self.append(event.kind().name(), place, at, payload)
             .map(|()| at)
     }

@@ -1,23 +1,24 @@
 //! Runs the engine for real against a recording, with no sandbox at all.
 
+mod miss;
 mod session;
 mod store;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use store::RecordingStore;
+pub use store::{RecordingStore, Repeat};
 
 use crate::bundle::{Bundle, FINDINGS_FILE};
 use crate::cursor::Cursor;
 use crate::deadline::Deadline;
-use crate::failure::{ErrorCode, Failure};
-use crate::journal::{self, ENGINE, Journal, Line, Provenance, RunEnd, format_1};
+use crate::failure::{Cause, Failure};
+use crate::journal::{self, ENGINE, Journal, Line, RunEnd, RunHeader, format_1, format_2};
 use crate::limits::{Ceilings, Limits};
 use crate::sandbox::{EngineLimits, Harness, Reporter};
 use crate::stderr::Warnings;
 use crate::task::Task;
-use crate::wire::{LineBreaks, Response};
+use crate::wire::{Response, Spelling};
 use crate::{signals, trajectory, wasm};
 
 /// A recording of a run that timed out at 5 ms still needs time to replay.
@@ -34,7 +35,7 @@ pub struct Replayed {
 }
 
 pub fn unreadable(error: &anyhow::Error) -> Failure {
-    Failure::new(ErrorCode::RunFailed, format!("cannot replay: {error:#}"))
+    Failure::new(Cause::Replay, format!("cannot replay: {error:#}"))
 }
 
 /// The response to print, in the task's schema. A `harness` must answer as it was recorded to.
@@ -53,7 +54,7 @@ pub fn respond(
         mut reached,
         ..
     } = replay(task, recording, &name, deadline, ceilings)?;
-    let (Some(_), Some(provenance)) = (&task.extras, bundle.provenance()) else {
+    let (Some(_), Some(run_header)) = (&task.extras, bundle.run_header()) else {
         return Ok(response);
     };
     let (lines, session_id) = (&recording.lines, &recording.header.session_id);
@@ -71,7 +72,7 @@ pub fn respond(
         );
     }
     let extension = response.extension.get_or_insert_default();
-    extension.trajectory = trajectory::of(session_id, &provenance.engine, &lines[..reached]);
+    extension.trajectory = trajectory::of(session_id, &run_header.engine, &lines[..reached]);
     // A case that was promoted from a session has none.
     if matched && bundle.folder.has(FINDINGS_FILE) {
         extension.findings = bundle
@@ -90,29 +91,22 @@ pub fn replay(
     deadline: Deadline,
     ceilings: Ceilings,
 ) -> Result<Replayed, Failure> {
-    let unusable = |cause: &str| {
-        Failure::new(
-            ErrorCode::RunFailed,
-            format!("cannot replay {name}: {cause}"),
-        )
-    };
+    let unusable =
+        |cause: &str| Failure::new(Cause::Replay, format!("cannot replay {name}: {cause}"));
     let Journal { header, lines } = &**recording;
-    let provenance = header
+    let run_header = header
         .nexus
         .as_ref()
         .ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
-    let recorded: RunEnd = lines
-        .last()
-        .and_then(|last| last.parse().ok())
-        .ok_or_else(|| unusable("its last line is malformed"))?;
+    let recorded = RunEnd::of(lines).ok_or_else(|| unusable("its last line is malformed"))?;
 
     let reporter = Reporter::new(Warnings::new(task.label.as_deref()));
     let mut cursor = Cursor::new(Arc::clone(recording), name, recorded.stopped, reporter);
     let mut verdict = Ok(());
-    if provenance.config_stored && !cursor.has_reached_the_stop() {
+    if run_header.config_stored && !cursor.has_reached_the_stop() {
         let limits = EngineLimits::new(
             deadline.at_least(MIN_TIMEOUT),
-            with_headroom(provenance.limits, ceilings),
+            with_headroom(run_header.limits, ceilings),
         );
         let result;
         (cursor, result) = wasm::run(cursor, limits, task, &header.session_id);
@@ -120,11 +114,11 @@ pub fn replay(
     }
 
     // With the same task under another engine, any difference is ours, and the recording stands.
-    let is_unedited = is_recorded_task(task, provenance);
+    let is_unedited = is_recorded_task(task, run_header);
     let seems_unedited = verdict.is_err()
-        && has_recorded_settings(task, provenance)
+        && has_recorded_settings(task, run_header)
         && format_1::excuses_divergence(recording, task, cursor.lines_matched());
-    let journal_stands = provenance.engine != ENGINE
+    let journal_stands = run_header.engine != ENGINE
         && (is_unedited || seems_unedited)
         && !cursor.met_damage
         && signals::caught().is_none();
@@ -142,18 +136,20 @@ pub fn replay(
     }
 
     let matched = verdict.is_ok();
-    let was_stopped = matched && recorded.stopped;
-    let (reached, answer) = match verdict {
-        Ok(()) => (lines.len(), recorded.into_result()),
-        Err(failure) => (cursor.lines_matched(), Err(failure)),
+    let reached = if matched {
+        lines.len()
+    } else {
+        cursor.lines_matched()
     };
-    let summary = journal::summarize(&lines[..reached]).map_err(|cause| unusable(&cause))?;
+    let mut summary = journal::summarize(&lines[..reached]).map_err(|cause| unusable(&cause))?;
+    let answer = verdict.and_then(|()| recorded.into_result(&mut summary));
     let session_id = Some(header.session_id.clone());
     let mut response = Response::new(session_id, summary, answer, task.metadata.clone());
-    response.was_stopped = was_stopped;
-    if matched && provenance.format == format_1::FORMAT {
-        response.line_breaks = LineBreaks::Raw;
-    }
+    response.spelling = match run_header.format {
+        format_1::FORMAT if matched => Spelling::Format1,
+        format_2::FORMAT if matched => Spelling::Format2,
+        _ => Spelling::Current,
+    };
     Ok(Replayed {
         response,
         matched,
@@ -176,13 +172,11 @@ fn with_headroom(recorded: Limits, ceilings: Ceilings) -> Limits {
     }
 }
 
-fn is_recorded_task(task: &Task, recorded: &Provenance) -> bool {
-    let digest = task.digest();
-    (digest == recorded.digest || Some(digest) == recorded.stored_digest)
-        && has_recorded_settings(task, recorded)
+fn is_recorded_task(task: &Task, recorded: &RunHeader) -> bool {
+    recorded.is_of(task) && has_recorded_settings(task, recorded)
 }
 
 /// These are outside the digest.
-fn has_recorded_settings(task: &Task, recorded: &Provenance) -> bool {
+fn has_recorded_settings(task: &Task, recorded: &RunHeader) -> bool {
     task.overlay == recorded.overlay && task.default_role == recorded.default_role
 }

@@ -9,7 +9,7 @@ use crate::deadline::Deadline;
 use crate::effects::harness::{Ask, Hear, Reply};
 use crate::effects::waiting::PendingId;
 use crate::effects::{Effect, EffectRecord};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::journal::Line;
 use crate::sandbox::Harness;
 
@@ -27,7 +27,7 @@ pub fn play_back(
                 "replay diverged from {name} at journal line {}: {how}",
                 line.seq
             );
-            Failure::new(ErrorCode::RunFailed, message)
+            Failure::new(Cause::Replay, message)
         };
         let mut play = || match line.kind.as_str() {
             Ask::KIND => {

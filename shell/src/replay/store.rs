@@ -1,30 +1,37 @@
-//! A folder of recordings, each named `<digest>-<time>-<session>`, so the newest sorts last.
+//! A folder of recordings, each named `<digest>-<time>-<session>`, so the newest sorts last. A
+//! request's second and later runs in one batch end in `-repeat<n>`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use nexus_contract::json;
-use serde_json::value::RawValue;
-
+use super::miss::Catalogue;
 use crate::bundle::{self, Bundle, JOURNAL_FOLDER};
-use crate::cursor::compare::{common_prefix, text_difference};
 use crate::deadline::Deadline;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::folder::Folder;
 use crate::journal::Header;
-use crate::run::{self, Settings, Trace};
+use crate::provenance::{self, ImageId, Provenance};
+use crate::run::Trace;
 use crate::stderr::Warnings;
 use crate::task::Task;
-use crate::wire::Response;
 
-/// A miss looks for its nearest among this many recordings at most.
-const MAX_COMPARED: usize = 2000;
+const REPEAT: &str = "-repeat";
 
 pub struct RecordingStore {
     folder: PathBuf,
     /// Listed once, so that a batch does not list the folder for every request.
     names: Mutex<BTreeSet<String>>,
+    catalogue: Catalogue,
+}
+
+/// Which of a batch's identical requests one is.
+#[derive(Clone, Copy)]
+pub struct Repeat {
+    /// From 1.
+    pub number: usize,
+    /// How many the batch has, if its input can be read ahead.
+    pub total: Option<usize>,
 }
 
 impl RecordingStore {
@@ -32,6 +39,7 @@ impl RecordingStore {
         let store = Self {
             folder,
             names: Mutex::default(),
+            catalogue: Catalogue::default(),
         };
         store.relist();
         store
@@ -46,131 +54,181 @@ impl RecordingStore {
             .into_iter()
             .flatten()
             .flatten();
-        *self.names() = entries
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(|name| !name.starts_with('.'))
-            .collect();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+        self.names().extend(names);
     }
 
-    fn newest(&self, digest: &str) -> Option<PathBuf> {
+    /// The oldest comes first.
+    fn names_of(&self, digest: &str) -> Vec<String> {
         self.names()
             .range(format!("{digest}-")..format!("{digest}."))
-            .next_back()
-            .map(|name| self.folder.join(name))
+            .cloned()
+            .collect()
     }
 
-    /// `complete` may add to the bundle.
+    pub fn require_writable(&self) -> anyhow::Result<()> {
+        bundle::require_writable(&self.folder)
+    }
+
+    /// `ending` is why the run failed, if it did. `complete` may add to the bundle.
     pub fn record(
         &self,
-        task: &Task,
-        trace: &Trace,
+        (task, trace, ending): (&Task, &Trace, Option<Cause>),
+        provenance: &Provenance,
+        repeat: Option<Repeat>,
         complete: impl FnOnce(&Path) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let (digest, session) = (task.digest(), &trace.session);
-        let name = format!(
-            "{digest}-{}-{}",
-            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ"),
-            &session.id[..4]
-        );
-        trace.publish(task, &self.folder.join(&name), complete)?;
-        if let Some(older) = self.newest(&digest) {
-            Warnings::new(task.label.as_deref()).write(&format!(
-                "this request was already recorded, as {}; that is kept, and replays use the newest. \
-                 Tell epochs and workspaces apart in `metadata`",
-                older.display()
-            ));
+        let (digest, number) = (task.digest(), repeat.map_or(1, |repeat| repeat.number));
+        let is_left_out = ending.is_some_and(Cause::is_left_out);
+        if is_left_out {
+            self.relist();
         }
+        let earlier = self
+            .names_of(&digest)
+            .into_iter()
+            .rev()
+            .filter(|name| number_of(name) == number);
+        let mut earlier = earlier
+            .filter(|name| self.differences(name, provenance).is_empty())
+            .map(|name| self.folder.join(name));
+        let mut warnings = Warnings::new(task.label.as_deref());
+        if let Some(older) = earlier.next() {
+            if is_left_out && Bundle::open(&older).is_ok_and(|older| older.is_graded()) {
+                warnings.write(&format!(
+                    "this run says nothing of the agent, so it is not recorded, and {} stands",
+                    older.display()
+                ));
+                return Ok(());
+            }
+            warnings.write(&format!("this request was already recorded, as {}; that is kept, and replays use the newest", older.display()));
+        }
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ");
+        let suffix = if number > 1 {
+            format!("{REPEAT}{number}")
+        } else {
+            String::new()
+        };
+        let name = format!("{digest}-{time}-{}{suffix}", &trace.session.id[..4]);
+        bundle::replace_folder(&self.folder.join(&name), |bundle| {
+            trace.write_bundle(task, &name, bundle)?;
+            provenance.store(&bundle.join(JOURNAL_FOLDER), &trace.secrets)?;
+            complete(bundle)
+        })?;
         self.names().insert(name);
         Ok(())
     }
 
-    pub fn replay(
+    /// The recording that answers a request. `named` has the workspace, the tests and the image that
+    /// the request and the flags name.
+    pub fn find(
         &self,
         task: &Task,
+        named: &Provenance,
+        repeat: Option<Repeat>,
         deadline: Deadline,
-        settings: &Settings,
-    ) -> Result<Response, Failure> {
-        let failed = |message| Failure::new(ErrorCode::RunFailed, message);
+    ) -> Result<Bundle, Failure> {
+        let miss = |why: String| {
+            Failure::new(
+                Cause::Replay,
+                format!("replay miss: {} has {why}", self.folder.display()),
+            )
+        };
         let digest = task.digest();
-        let path = self.newest(&digest).or_else(|| {
+        let mut names = self.names_of(&digest);
+        if names.is_empty() {
             self.relist();
-            self.newest(&digest)
-        });
-        let path = path.ok_or_else(|| failed(self.explain_miss(task, deadline)))?;
-        let bundle = Bundle::open(&path).map_err(|error| super::unreadable(&error))?;
-        super::respond(
-            &bundle,
-            task,
-            settings.harness.as_ref(),
-            deadline,
-            settings.ceilings,
-        )
+            names = self.names_of(&digest);
+        }
+        let Some(newest) = names.last().cloned() else {
+            let all = || Vec::from_iter(self.names().iter().cloned());
+            return Err(miss(self.catalogue.explain_miss(
+                &self.folder,
+                all,
+                task,
+                deadline,
+            )));
+        };
+        let fits = |name: &String| self.differences(name, named).is_empty();
+        let are_numbered = names.iter().any(|name| number_of(name) > 1);
+        let chosen = match repeat {
+            Some(Repeat { number, .. }) if are_numbered => names
+                .iter()
+                .rev()
+                .filter(|name| number_of(name) == number)
+                .find(|name| fits(name)),
+            None
+            | Some(Repeat {
+                number: 1,
+                total: None | Some(1),
+            }) => names.iter().rev().find(|name| fits(name)),
+            // Separate runs made these, and the newest of them answer the repeats.
+            Some(Repeat { number, total }) => {
+                let fitting: Vec<_> = names.iter().filter(|name| fits(name)).collect();
+                let index = match total {
+                    Some(total) => Some(fitting.len().saturating_sub(total) + number - 1),
+                    None => fitting.len().checked_sub(number),
+                };
+                index.and_then(|index| fitting.get(index).copied())
+            }
+        };
+        match (chosen, repeat) {
+            (Some(name), _) => {
+                Bundle::open(&self.folder.join(name)).map_err(|error| super::unreadable(&error))
+            }
+            (None, Some(Repeat { number, .. })) if names.iter().any(fits) => Err(miss(format!(
+                "no recording of run {number} of this request, which the batch repeats; record the whole batch"
+            ))),
+            (None, _) => {
+                let differences = names
+                    .iter()
+                    .rev()
+                    .map(|name| (name, self.differences(name, named)));
+                let (name, differences) = differences
+                    .min_by_key(|(_, found)| found.len())
+                    .unwrap_or((&newest, Vec::new()));
+                Err(miss(format!(
+                    "no recording of this request with this workspace, image and tests. Since {name}, {}; record it again",
+                    provenance::listed(&differences)
+                )))
+            }
+        }
     }
 
-    fn explain_miss(&self, task: &Task, deadline: Deadline) -> String {
-        let miss = format!(
-            "replay miss: {} has no recording of this request",
-            self.folder.display()
-        );
-        // Stored configs have no keys, and a message must not show one either.
-        let config = run::review(&task.config, &Arc::default(), deadline, Warnings::silent())
-            .storable_config;
-        let wanted = facets(&Task {
-            config: config.unwrap_or_else(|| "(a config that does not parse)".to_owned()),
-            ..task.clone()
-        });
-
-        let names: Vec<_> = self.names().iter().take(MAX_COMPARED).cloned().collect();
-        let stored = names
-            .into_iter()
-            .take_while(|_| deadline.check().is_ok())
-            .filter_map(|name| {
-                let bundle = Folder::open(&self.folder.join(&name)).ok()?;
-                let provenance = Header::load(&bundle.join(JOURNAL_FOLDER)).ok()?.nexus?;
-                Some((
-                    name,
-                    facets(&bundle::read_task(&bundle, Some(&provenance)).ok()?),
-                ))
-            });
-        let nearest = stored.max_by_key(|(_, stored)| {
-            let pairs = stored
-                .iter()
-                .zip(&wanted)
-                .map(|((_, then), (_, now))| (then, now));
-            (
-                pairs.clone().filter(|(then, now)| then == now).count(),
-                pairs
-                    .map(|(then, now)| common_prefix(then, now))
-                    .sum::<usize>(),
-            )
-        });
-        let Some((name, stored)) = nearest else {
-            return format!("{miss}, nor of any other; make one with --record");
+    /// How a recording differs in what is `named`. What it does not know of itself counts as the same.
+    fn differences(&self, name: &str, named: &Provenance) -> Vec<String> {
+        if named.workspace.is_none() && named.tests.is_none() && named.image.is_none() {
+            return Vec::new();
+        }
+        let Ok(bundle) = Folder::open(&self.folder.join(name)) else {
+            return Vec::new();
         };
-        let difference = stored.iter().zip(&wanted).find(|(then, now)| then != now).map_or_else(
-            || "the config differs in an inline key or in its layout, or the folder was renamed".to_owned(),
-            |((what, then), (_, now))| text_difference(what, then, now),
-        );
-        format!("{miss}. The nearest is {name}, where {difference}")
+        match Provenance::load(&bundle) {
+            Ok(Some(then)) => then.differences_in_places(named),
+            Ok(None) => {
+                let digest = Header::load(&bundle.join(JOURNAL_FOLDER))
+                    .ok()
+                    .and_then(|header| header.nexus?.image);
+                let image = digest.map(|digest| ImageId {
+                    path: None,
+                    digest: Some(digest),
+                });
+                let then = Provenance {
+                    image,
+                    ..Provenance::default()
+                };
+                then.differences_in_places(&Provenance {
+                    image: named.image.clone(),
+                    ..Provenance::default()
+                })
+            }
+            Err(error) => vec![format!("{error:#}")],
+        }
     }
 }
 
-/// The parts of a request that its digest covers.
-fn facets(task: &Task) -> [(&'static str, String); 5] {
-    [
-        ("user_input", task.inputs.join("\n")),
-        ("the config", task.config.clone()),
-        (
-            "metadata",
-            task.metadata
-                .as_deref()
-                .map_or("", RawValue::get)
-                .to_owned(),
-        ),
-        ("max_turns", task.max_turns.to_string()),
-        (
-            "what schema 2 adds",
-            task.extras.as_ref().map(json::to_text).unwrap_or_default(),
-        ),
-    ]
+fn number_of(name: &str) -> usize {
+    name.rsplit_once(REPEAT)
+        .and_then(|(_, number)| number.parse().ok())
+        .unwrap_or(1)
 }

@@ -4,6 +4,7 @@ mod place;
 mod session;
 mod trace;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub struct Settings {
     pub timeout: Duration,
     pub ceilings: Ceilings,
     pub workspace: Option<Workspace>,
+    /// As the operator named it. A replay does not load it.
+    pub image_name: Option<PathBuf>,
     pub keep: Keep,
     /// Set in a session.
     pub harness: Option<Harness>,
@@ -35,10 +38,37 @@ pub struct Settings {
 
 impl Settings {
     /// Keeps these from every agent, though its workspace or a grant holds them.
-    pub fn hide(&mut self, hidden: impl IntoIterator<Item = impl AsRef<std::path::Path>>) {
-        Arc::make_mut(&mut self.policy)
-            .hidden
-            .extend(hidden.into_iter().map(crate::paths::resolve));
+    pub fn hide(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+        let resolved = paths.into_iter().map(crate::paths::resolve);
+        Arc::make_mut(&mut self.policy).hidden.hide(resolved);
+    }
+
+    /// Hides the workspace's repository if an agent could take these tests from it.
+    pub fn hide_history_of(&mut self, tests: &[PathBuf]) {
+        if let Some(workspace) = self.workspace.as_ref().filter(|_| !tests.is_empty()) {
+            Arc::make_mut(&mut self.policy)
+                .hidden
+                .hide_history_of(tests, workspace.path());
+        }
+    }
+
+    /// Hides earlier commands' outputs too, and git's copies of all that is hidden, in each folder
+    /// that an agent gets. It searches so many entries of each grant, and of the workspace.
+    pub fn hide_traces(&mut self, of_grants: usize, of_workspace: usize) {
+        let policy = Arc::make_mut(&mut self.policy);
+        let grants = policy
+            .read
+            .iter()
+            .chain(&policy.write)
+            .map(|grant| (grant.as_path(), of_grants));
+        let workspace = self
+            .workspace
+            .as_ref()
+            .map(|workspace| (workspace.path(), of_workspace));
+        for (folder, max_entries) in grants.chain(workspace) {
+            policy.hidden.hide_outputs_in(folder, max_entries);
+            policy.hidden.hide_history_in(folder);
+        }
     }
 }
 
@@ -118,15 +148,15 @@ pub fn execute_in(
         &session.id,
     );
     let (config, secrets) = (sandbox.storable_config(&task.config), sandbox.secrets());
-    let (summary, end, environment) = sandbox.finish(RunEnd::from(result));
-    let was_stopped = end.stopped;
-    let mut response = Response::new(
+    let has_named_files = sandbox.has_named_files();
+    let (mut summary, end, environment) = sandbox.finish(RunEnd::from(result));
+    let answer = end.into_result(&mut summary);
+    let response = Response::new(
         Some(session.id.clone()),
         summary,
-        end.into_result(),
+        answer,
         task.metadata.clone(),
     );
-    response.was_stopped = was_stopped;
 
     let owes_workspace = session.is_kept() && task.script.is_none();
     let mut trace = Trace {
@@ -136,6 +166,7 @@ pub fn execute_in(
         limits,
         secrets,
         owes_workspace,
+        has_named_files,
     };
     trace.describe_if_kept(task, &response);
     // A harness may look at the files as soon as it has the response, but a late one must not wait.
@@ -168,4 +199,11 @@ pub fn review(
         survey: result.flatten(),
         storable_config: sandbox.storable_config(config),
     }
+}
+
+/// What a config means, whatever its comments, layout and keys. `None` if it does not parse.
+pub fn normalise(config: &str, deadline: Deadline) -> Result<Option<String>, Failure> {
+    let policy = Arc::<Policy>::default();
+    let sandbox = Sandbox::dry_run(&policy, deadline, Writer::discarding(), Warnings::silent());
+    wasm::normalise(sandbox, EngineLimits::new(deadline, policy.limits), config)
 }

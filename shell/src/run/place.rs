@@ -53,6 +53,7 @@ impl Settings {
         let image = image::load(name, cache, sandbox::image_owners())
             .map_err(|error| unloadable(name, &error, dashes))?;
         Arc::make_mut(&mut self.policy).image = Some(Arc::new(image));
+        self.image_name = Some(name.to_owned());
         self.hide([cache.path()]);
         Ok(())
     }

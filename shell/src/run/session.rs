@@ -35,6 +35,10 @@ impl Keep {
         }
     }
 
+    pub fn is_kept(&self) -> bool {
+        matches!(self, Self::InPlace | Self::Under(_))
+    }
+
     /// The same choice, for many sessions.
     pub fn pooled(self) -> Result<Self, Failure> {
         Ok(if let Self::No = self {
@@ -93,8 +97,8 @@ impl Session {
         )
     }
 
-    pub(super) fn is_kept(&self) -> bool {
-        matches!(self.keep, Keep::InPlace | Keep::Under(_))
+    pub fn is_kept(&self) -> bool {
+        self.keep.is_kept()
     }
 }
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Session;
 use crate::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use crate::failure::Failure;
-use crate::journal::{self, ENGINE, FORMAT, Figures, Header, Provenance};
+use crate::journal::{self, ENGINE, FORMAT, Figures, Header, RunHeader};
 use crate::limits::Limits;
 use crate::sandbox::Environment;
 use crate::stderr::Warnings;
@@ -27,6 +27,8 @@ pub struct Trace {
     pub config: Option<String>,
     pub(super) limits: Limits,
     pub secrets: Secrets,
+    /// Its config named a host path, or a program.
+    pub has_named_files: bool,
     /// The session is kept, and does not yet hold the final workspace.
     pub(super) owes_workspace: bool,
 }
@@ -68,7 +70,7 @@ impl Trace {
             schema_version: "1".to_owned(),
             created_at: self.session.created_at,
             session_id: self.session.id.clone(),
-            nexus: Some(Provenance {
+            nexus: Some(RunHeader {
                 format: FORMAT,
                 engine: ENGINE.to_owned(),
                 digest: task.digest(),
@@ -94,33 +96,25 @@ impl Trace {
         }
     }
 
-    /// Stores the run as a bundle of its own, to which `complete` may add.
-    pub fn publish(
-        &self,
-        task: &Task,
-        destination: &Path,
-        complete: impl FnOnce(&Path) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+    /// Writes the run into a folder, as a bundle of this name.
+    pub fn write_bundle(&self, task: &Task, name: &str, folder: &Path) -> anyhow::Result<()> {
         let mut figures = Figures::default();
         journal::stream_lines(&self.session.events, |line| figures.observe(&line))?;
-        let name = destination.file_name().unwrap_or_default();
         let draft = Draft {
             about: About {
-                name: name.to_string_lossy().into_owned(),
+                name: name.to_owned(),
                 ..About::default()
             },
             config: self.config.as_deref(),
             inputs: &task.inputs,
             figures: &figures,
         };
-        draft.publish(destination, |folder| {
-            bundle::write_journal(
-                &folder.join(JOURNAL_FOLDER),
-                &self.header(task),
-                &self.session.events,
-            )?;
-            complete(folder)
-        })
+        draft.write(folder)?;
+        bundle::write_journal(
+            &folder.join(JOURNAL_FOLDER),
+            &self.header(task),
+            &self.session.events,
+        )
     }
 
     /// Lets the environment outlive the session.

@@ -3,7 +3,7 @@
 use nexus_contract::events::{Event, FANOUT_PROVIDER, Place};
 use nexus_contract::tally::{Tally, Tokens};
 
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::journal::Writer;
 use crate::limits::Limits;
 
@@ -44,7 +44,7 @@ impl Budget {
         self.listed_bytes += tally.growth(place, event);
         if self.listed_bytes > MAX_LISTED_BYTES {
             return Err(Failure::new(
-                ErrorCode::RunFailed,
+                Cause::SizeLimit,
                 "the response's tool calls reached their limit of 64 MiB",
             ));
         }
@@ -66,14 +66,14 @@ impl Budget {
         } = self.limits;
         if taken >= max_steps {
             return Err(Failure::new(
-                ErrorCode::Timeout,
+                Cause::StepLimit,
                 format!("the step limit of {max_steps} model calls ran out; raise --max-steps"),
             ));
         }
         let spent = spent.input.saturating_add(spent.output);
         match max_tokens {
             Some(max) if spent >= max => Err(Failure::new(
-                ErrorCode::RunFailed,
+                Cause::TokenLimit,
                 format!("the run used {spent} tokens, and the limit is {max}; raise --max-tokens"),
             )),
             _ => Ok(()),
@@ -84,7 +84,7 @@ impl Budget {
 pub fn admit_line(journal: &Writer, payload: &str) -> Result<(), Failure> {
     if journal.bytes() + payload.len() > MAX_JOURNAL_BYTES {
         return Err(Failure::new(
-            ErrorCode::RunFailed,
+            Cause::SizeLimit,
             "the journal reached its limit of 1 GiB",
         ));
     }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use wasmtime::{CallHook, Engine, Store, Trap};
 
 use crate::deadline::Deadline;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::limits::Limits;
 
 /// Well under a millisecond's work. A bulk copy costs fuel for each byte, so none outlasts that by much.
@@ -74,14 +74,14 @@ impl EngineLimits {
     pub fn explain(&self, error: &wasmtime::Error) -> Option<Failure> {
         match error.downcast_ref::<Trap>() {
             Some(Trap::OutOfFuel) => Some(Failure::new(
-                ErrorCode::Timeout,
+                Cause::FuelLimit,
                 format!(
                     "the engine ran out of fuel ({}); raise --fuel",
                     self.limits.fuel
                 ),
             )),
             Some(Trap::StackOverflow) => Some(Failure::new(
-                ErrorCode::RunFailed,
+                Cause::SizeLimit,
                 "the engine ran out of stack memory",
             )),
             _ => error
@@ -130,7 +130,7 @@ impl wasmtime::ResourceLimiter for EngineLimits {
                 "the engine needs more than {} MiB of memory; raise --max-memory",
                 max >> 20
             );
-            return Err(Failure::new(ErrorCode::RunFailed, message).into());
+            return Err(Failure::new(Cause::SizeLimit, message).into());
         }
         Ok(true)
     }

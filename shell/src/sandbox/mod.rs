@@ -7,9 +7,11 @@
 mod budget;
 mod clock;
 mod commands;
+mod concealment;
 #[cfg_attr(not(target_os = "linux"), path = "unconfinable.rs")]
 pub mod confinement;
 mod disk;
+mod ending;
 mod engine_limits;
 mod environment;
 mod files;
@@ -26,6 +28,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use concealment::Concealment;
 pub use engine_limits::EngineLimits;
 pub use environment::{Actor, Environment, Hidden, Hosts, Workspace};
 pub use grants::NetGrant;
@@ -48,7 +51,7 @@ use crate::deadline::Deadline;
 use crate::effects::commands::{Collect, CommandOutput, Shell, StartCommand};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::effects::{Effect, EffectRecord};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::image::Owners;
 use crate::journal::{RunEnd, Writer};
 use crate::stderr::Warnings;
@@ -81,6 +84,8 @@ pub struct Capabilities {
     environment: Environment,
     journal: Writer,
     reporter: Reporter,
+    /// The config has named a host path, or a program.
+    has_named_files: bool,
 }
 
 /// How a capability carries out one of its effects.
@@ -112,7 +117,7 @@ pub fn image_owners() -> Owners {
 
 /// The engine broke a rule of the interface.
 fn broken_rule(what: &str) -> Failure {
-    Failure::new(ErrorCode::Internal, format!("the engine {what}"))
+    Failure::new(Cause::Internal, format!("the engine {what}"))
 }
 
 impl Sandbox {
@@ -152,6 +157,7 @@ impl Sandbox {
             environment: Environment::new(policy, "".as_ref(), "".as_ref(), None),
             journal,
             reporter,
+            has_named_files: false,
         };
         Self {
             mode: Mode::DryRun,
@@ -186,7 +192,7 @@ impl Sandbox {
         if let Some(scrubbed) = capabilities.reporter.secrets.scrub_json(&line) {
             let garbled = |_| {
                 Failure::new(
-                    ErrorCode::RunFailed,
+                    Cause::Setup,
                     "an API key is an ordinary word, and cannot be scrubbed; use another",
                 )
             };
@@ -209,6 +215,7 @@ impl Sandbox {
             deadline,
             budget,
             harness,
+            http,
             journal,
             reporter,
             ..
@@ -220,7 +227,9 @@ impl Sandbox {
         }
         budget::admit_line(journal, &payload)?;
         budget.admit_event(journal.tally(), place, &event)?;
-        journal.write_event(place, &event, &payload)
+        let at = journal.write_event(place, &event, &payload)?;
+        http.stalls.observe(place, at, &event);
+        Ok(at)
     }
 
     pub fn reporter(&mut self) -> &mut Reporter {
@@ -236,15 +245,19 @@ impl Sandbox {
         self.capabilities.reporter.storable_config(given)
     }
 
+    pub fn has_named_files(&self) -> bool {
+        self.capabilities.has_named_files
+    }
+
     /// The operator's keys, and the config's.
     pub fn secrets(&self) -> Secrets {
         self.capabilities.reporter.secrets.clone()
     }
 
     /// Ends the effects that are in flight, and then the journal. The environment lives on, for the checks.
-    pub fn finish(self, mut end: RunEnd) -> (RunSummary, RunEnd, Environment) {
+    pub fn finish(mut self, end: RunEnd) -> (RunSummary, RunEnd, Environment) {
+        let end = self.capabilities.settle(end);
         let Capabilities {
-            harness,
             waiting,
             mcp,
             journal,
@@ -252,9 +265,6 @@ impl Sandbox {
             environment,
             ..
         } = self.capabilities;
-        if let Some(harness) = harness {
-            end.error = end.error.map(|stop| harness.link().explain(stop));
-        }
         drop(waiting);
         let (summary, end) = journal.finish(reporter.scrub_end(end));
         drop(mcp);

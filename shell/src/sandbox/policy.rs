@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use nexus_contract::secrets::Secrets;
 
-use super::http::MODEL_KEY_VARIABLES;
-use super::{NetGrant, Quotas};
+use super::http::KEY_VARIABLES;
+use super::{Concealment, NetGrant, Quotas};
 use crate::env::variable;
 use crate::image::Image;
 use crate::limits::Limits;
@@ -14,11 +14,10 @@ use crate::limits::Limits;
 #[derive(Clone, Default)]
 pub struct Policy {
     pub allow_all: bool,
-    /// Absolute, with links resolved, as are the `write` and `hidden` paths.
+    /// Absolute, with links resolved, as are the `write` paths.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
-    /// Recordings, reports and the like, which stay out of a workspace or a grant that holds them.
-    pub hidden: Vec<PathBuf>,
+    pub hidden: Concealment,
     pub net: Vec<NetGrant>,
     pub key_variables: Vec<String>,
     pub command_variables: Vec<String>,
@@ -102,7 +101,7 @@ impl Policy {
     /// The variables that hold keys.
     pub fn key_names(&self) -> impl Iterator<Item = &str> {
         let granted = self.key_variables.iter().map(String::as_str);
-        MODEL_KEY_VARIABLES.into_iter().chain(granted)
+        KEY_VARIABLES.into_iter().chain(granted)
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = String> {
@@ -122,7 +121,7 @@ impl Policy {
             .as_ref()
             .is_some_and(|value| self.secrets().is_key(value));
         if holds_key || self.key_names().any(|key| key == name) {
-            return Err("it is a model's key, which no command gets".to_owned());
+            return Err("it is a model's or a cloud's key, which no command gets".to_owned());
         }
         if !self.allow_all && !self.command_variables.iter().any(|granted| granted == name) {
             return Err(format!("it is not granted; pass --allow-env {name}"));

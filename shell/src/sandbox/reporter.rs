@@ -7,7 +7,7 @@ use nexus_contract::secrets::Secrets;
 use serde::Serialize;
 
 use super::broken_rule;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::journal::RunEnd;
 use crate::stderr::Warnings;
 
@@ -72,7 +72,7 @@ impl Reporter {
     }
 
     pub fn scrub_failure(&self, failure: Failure) -> Failure {
-        Failure::new(failure.code, self.secrets.scrub(&failure.message))
+        Failure::new(failure.cause, self.secrets.scrub(&failure.message))
     }
 
     pub(super) fn scrub_end(&self, end: RunEnd) -> RunEnd {
@@ -93,7 +93,7 @@ impl Reporter {
         }
         if keys.len() > MAX_INLINE_KEYS {
             return Err(Failure::new(
-                ErrorCode::EngineBoot,
+                Cause::Config,
                 format!("engine boot: a config may hold {MAX_INLINE_KEYS} API keys at most"),
             ));
         }

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::{Capabilities, Perform, broken_rule};
 use crate::deadline::Deadline;
 use crate::effects::waiting::{PendingId, Wait};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 
 /// Dropping it ends the effect.
 pub trait SlowEffect: Any + Send {
@@ -44,15 +44,9 @@ impl Waiting {
         what: &str,
         begin: impl FnOnce() -> Result<T, Failure>,
     ) -> Result<PendingId, Failure> {
-        if self
-            .effects
-            .values()
-            .filter(|effect| (&***effect as &dyn Any).is::<T>())
-            .count()
-            >= max
-        {
+        if self.all::<T>().count() >= max {
             return Err(Failure::new(
-                ErrorCode::RunFailed,
+                Cause::SizeLimit,
                 format!("{max} {what} may run at once, at most"),
             ));
         }
@@ -60,6 +54,13 @@ impl Waiting {
         self.last_id.0 += 1;
         self.effects.insert(self.last_id, Box::new(begin()?));
         Ok(self.last_id)
+    }
+
+    /// Those of this type that have begun, and whose results are not yet taken.
+    pub fn all<T: SlowEffect>(&self) -> impl Iterator<Item = &T> {
+        self.effects
+            .values()
+            .filter_map(|effect| (&**effect as &dyn Any).downcast_ref())
     }
 
     /// Gives up an effect that is done, for its result.

@@ -8,8 +8,8 @@ use cap_std::fs::Dir;
 
 use crate::bundle::{self, FINDINGS_FILE};
 use crate::deadline::Deadline;
-use crate::failure::{ErrorCode, Failure};
-use crate::grading::{AssertionResult, Assertions, Blame, Checker, Checks, Evidence, Examination};
+use crate::failure::{Cause, Failure};
+use crate::grading::{AssertionResult, Assertions, Checker, Checks, Evidence, Examination};
 use crate::image::Cache;
 use crate::journal::{ENGINE, Journal, Line};
 use crate::run::{self, CompletedRun, Misplaced, Placement, Settings, Trace};
@@ -28,7 +28,7 @@ pub struct Brief {
 }
 
 fn invalid(message: String) -> Failure {
-    Failure::new(ErrorCode::InvalidRequest, message)
+    Failure::new(Cause::Request, message)
 }
 
 fn folder(field: &str, name: &str) -> Result<PathBuf, Failure> {
@@ -75,18 +75,25 @@ impl Brief {
             WARNED.call_once(|| stderr::warn(warning));
         }
         settings.hide(&tests);
+        let is_taken = |workspace: &Path| {
+            flags.policy.hidden.contains(workspace) || flags.keep.folder() == Some(workspace)
+        };
         if let Some(workspace) = settings.workspace.as_ref().map(Workspace::path)
-            && (settings
-                .policy
-                .hidden
-                .iter()
-                .any(|hidden| hidden == workspace)
-                || settings.keep.folder() == Some(workspace))
+            && (is_taken(workspace) || tests.as_deref() == Some(workspace))
         {
             return Err(invalid(format!(
                 "the workspace {} is also the folder of the tests, the recordings or the sessions, where the agent would see them; give each its own",
                 workspace.display()
             )));
+        }
+        if extras.workspace.is_some() || tests.is_some() {
+            let entries = if extras.workspace.is_some() {
+                super::MAX_SEARCHED_ENTRIES
+            } else {
+                0
+            };
+            settings.hide_traces(0, entries);
+            settings.hide_history_of(tests.as_slice());
         }
         if extras.image.is_some() || extras.workdir.is_some() {
             let policy = Arc::make_mut(&mut settings.policy);
@@ -113,6 +120,10 @@ impl Brief {
             assertions: assertions.unwrap_or_default(),
             tests: tests.map(open).transpose()?,
         })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Also gives what its commands printed, for a recording.
@@ -162,12 +173,10 @@ impl Brief {
         response: &Response,
         lines: &[Line],
     ) -> (Vec<AssertionResult>, Checks) {
-        if response
-            .error
-            .as_ref()
-            .is_some_and(|error| Blame::of(error, lines) == Blame::Setup)
-        {
-            let unapplied = AssertionResult::runner_error(
+        let ending = response.error.as_ref().map(|failure| failure.cause);
+        if let Some(cause) = ending.filter(|cause| cause.is_left_out() && !cause.is_providers()) {
+            let unapplied = AssertionResult::ended_by(
+                cause,
                 "error: it was not applied, since the run failed".to_owned(),
             );
             let results = self
@@ -177,7 +186,7 @@ impl Brief {
             return (results.collect(), Checks::default());
         }
         let examination = Examination::new(&mut trace.environment, self.tests, &self.settings);
-        let mut checker = Checker::new(Checks::default(), Some(examination), None);
+        let mut checker = Checker::new(Checks::default(), Some(examination));
         let evidence = Evidence {
             observed: lines,
             golden: None,

@@ -3,12 +3,12 @@
 use std::fs::File;
 
 use crate::deadline::Deadline;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::wire::MAX_CONFIG_BYTES;
 use crate::{paths, text};
 
 pub fn unloadable(cause: &str) -> Failure {
-    Failure::new(ErrorCode::ConfigLoad, format!("config load: {cause}"))
+    Failure::new(Cause::ConfigLoad, format!("config load: {cause}"))
 }
 
 pub fn inline_config(text: &str) -> Result<String, Failure> {

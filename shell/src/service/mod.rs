@@ -2,20 +2,28 @@
 
 mod brief;
 mod config;
+mod origins;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use self::brief::Brief;
 pub use self::config::{read_config, unloadable};
+use self::origins::Origins;
+use crate::bundle::JOURNAL_FOLDER;
 use crate::deadline::Deadline;
-use crate::failure::{self, ErrorCode, Failure};
+use crate::failure::{self, Cause, Failure};
 use crate::grading::Checks;
 use crate::image::Cache;
-use crate::replay::RecordingStore;
-use crate::run::{self, CompletedRun, Keep, Settings};
+use crate::provenance::{Provenance, Reader};
+use crate::replay::{self, RecordingStore, Repeat};
+use crate::run::{self, CompletedRun, Keep, Settings, Trace};
+use crate::stderr;
 use crate::task::Task;
 use crate::wire::{ConfigSource, Request, Response};
+
+/// How far a request looks for earlier outputs in a workspace or a grant, at a cost of some milliseconds.
+const MAX_SEARCHED_ENTRIES: usize = 10_000;
 
 pub enum Recordings {
     None,
@@ -27,10 +35,60 @@ pub struct Service {
     pub settings: Settings,
     pub recordings: Recordings,
     /// For the images that requests name.
-    pub cache: Cache,
+    cache: Cache,
+    origins: Origins,
+}
+
+/// Dropping it removes the session, so print the response first.
+pub struct Answer {
+    pub response: Response,
+    pub trace: Option<Trace>,
+    /// The files that the request names, for a batch that may be resumed.
+    pub files: Option<Provenance>,
+}
+
+/// Where a request stands in its batch.
+#[derive(Default)]
+pub struct Position {
+    pub label: Option<String>,
+    pub repeat: Option<Repeat>,
+}
+
+impl From<Response> for Answer {
+    fn from(response: Response) -> Self {
+        Self {
+            response,
+            trace: None,
+            files: None,
+        }
+    }
 }
 
 impl Service {
+    pub fn new(mut settings: Settings, recordings: Recordings, cache: Cache) -> Self {
+        if !matches!(recordings, Recordings::Replay(_)) {
+            settings.hide(settings.keep.folder().map(Path::to_owned));
+            settings.hide_traces(MAX_SEARCHED_ENTRIES, MAX_SEARCHED_ENTRIES);
+        }
+        let origins = Origins::new(Reader::new(&settings, &cache));
+        Self {
+            settings,
+            recordings,
+            cache,
+            origins,
+        }
+    }
+
+    /// Readies it for a batch whose responses go to these files, and that may be resumed.
+    pub fn write_to(&mut self, files: &[&Path]) {
+        self.settings.hide(files);
+        self.origins = Origins::noting_files(Reader::new(&self.settings, &self.cache));
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.origins.reader
+    }
+
     /// Where the sessions of a process that answers many requests go, which makes them cheaper.
     pub fn keep_for_many(&self) -> Result<Keep, Failure> {
         let keep = self.settings.keep.clone();
@@ -40,15 +98,10 @@ impl Service {
         }
     }
 
-    /// Never panics. Print the response before dropping the result, which removes the session.
-    pub fn answer(
-        &self,
-        request: Request,
-        deadline: Deadline,
-        label: Option<String>,
-    ) -> CompletedRun {
+    /// Never panics.
+    pub fn answer(&self, request: Request, deadline: Deadline, position: Position) -> Answer {
         let (metadata, schema) = (request.metadata.clone(), request.schema());
-        failure::catch_panic(|| self.try_answer(request, deadline, label))
+        failure::catch_panic(|| self.try_answer(request, deadline, position))
             .flatten()
             .unwrap_or_else(|failure| Response::failed(failure, metadata).in_schema(schema).into())
     }
@@ -57,8 +110,8 @@ impl Service {
         &self,
         request: Request,
         mut deadline: Deadline,
-        label: Option<String>,
-    ) -> Result<CompletedRun, Failure> {
+        Position { label, repeat }: Position,
+    ) -> Result<Answer, Failure> {
         let Request {
             config,
             user_input,
@@ -81,32 +134,87 @@ impl Service {
             extras: extras.map(Arc::new),
             ..Task::default()
         };
-        if let Recordings::Replay(store) = &self.recordings {
-            return Ok(store.replay(&task, deadline, &self.settings)?.into());
-        }
-        let (mut completed, checks) = match &task.extras {
-            // An image that a flag names is unpacked before the deadline starts, and so is this one.
-            Some(extras) => deadline
-                .pausing(|| {
-                    Brief::read(extras, task.label.as_deref(), &self.settings, &self.cache)
-                })?
-                .carry_out(&task, deadline),
+        let Recordings::Replay(store) = &self.recordings else {
+            return self.answer_live(&task, deadline, repeat);
+        };
+        let named = deadline.pausing(|| self.origins.places(&task, &self.settings))?;
+        let (bundle, settings) = (store.find(&task, &named, repeat, deadline)?, &self.settings);
+        Ok(replay::respond(
+            &bundle,
+            &task,
+            settings.harness.as_ref(),
+            deadline,
+            settings.ceilings,
+        )?
+        .into())
+    }
+
+    fn answer_live(
+        &self,
+        task: &Task,
+        mut deadline: Deadline,
+        repeat: Option<Repeat>,
+    ) -> Result<Answer, Failure> {
+        let store = match &self.recordings {
+            Recordings::Record(store) => Some(store),
+            _ => None,
+        };
+        let is_stored = store.is_some() || self.settings.keep.is_kept();
+        // What a flag names is readied before the deadline starts, and so is what a request names.
+        let (brief, places) = deadline.pausing(|| {
+            store
+                .map(RecordingStore::require_writable)
+                .transpose()
+                .map_err(|error| unrecordable(&error, None))?;
+            let read =
+                |extras| Brief::read(extras, task.label.as_deref(), &self.settings, &self.cache);
+            let brief = task.extras.as_deref().map(read).transpose()?;
+            let settings = brief.as_ref().map_or(&self.settings, Brief::settings);
+            let places = is_stored
+                .then(|| self.origins.places(task, settings))
+                .transpose()?;
+            Ok::<_, Failure>((brief, places))
+        })?;
+        let (
+            CompletedRun {
+                mut response,
+                trace,
+            },
+            checks,
+        ) = match brief {
+            Some(brief) => brief.carry_out(task, deadline),
             None => (
-                run::execute(&task, &self.settings, deadline),
+                run::execute(task, &self.settings, deadline),
                 Checks::default(),
             ),
         };
-        let add_findings = |bundle: &Path| brief::store(&completed.response, &checks, bundle);
-        let own = completed.response.error.as_ref();
-        // A host fault says nothing of the request, and would displace a good recording.
-        if let (Recordings::Record(store), Some(trace)) = (&self.recordings, &completed.trace)
-            && !own.is_some_and(Failure::is_host_fault)
-            && let Err(error) = store.record(&task, trace, add_findings)
-        {
-            completed.response.error = Some(unrecordable(&error, own));
-            completed.response.was_stopped = false;
+        let ending = response.error.as_ref().map(|failure| failure.cause);
+        let graded = trace
+            .as_ref()
+            .filter(|_| !ending.is_some_and(Cause::is_left_out));
+        let files = graded.and_then(|trace| self.origins.files_to_note(task, trace));
+        if let Some((trace, places)) = trace.as_ref().zip(places) {
+            let provenance = self.origins.of_run(places, trace, &self.settings);
+            if trace.session.is_kept()
+                && let Err(error) =
+                    provenance.store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
+            {
+                stderr::warn(format_args!("{error:#}"));
+            }
+            let add_findings = |bundle: &Path| brief::store(&response, &checks, bundle);
+            // A host fault says nothing of the request.
+            if let Some(store) = store.filter(|_| ending != Some(Cause::Host))
+                && let Err(error) =
+                    store.record((task, trace, ending), &provenance, repeat, add_findings)
+            {
+                response.error = Some(unrecordable(&error, response.error.as_ref()));
+            }
         }
-        Ok(completed)
+        Ok(Answer {
+            response,
+            trace,
+            files,
+        })
     }
 }
 
@@ -115,10 +223,7 @@ fn unrecordable(error: &anyhow::Error, own: Option<&Failure>) -> Failure {
     let cause = error.root_cause().downcast_ref();
     let mut failure = match cause.map(|cause| Failure::check_host(&what, cause)) {
         Some(Err(fault)) => fault,
-        _ => Failure::new(
-            ErrorCode::RunFailed,
-            format!("cannot record the run: {error:#}"),
-        ),
+        _ => Failure::new(Cause::Setup, format!("cannot record the run: {error:#}")),
     };
     failure
         .message

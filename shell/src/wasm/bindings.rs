@@ -20,7 +20,7 @@ mod tests {
     use nexus_contract::tally::ListedCall;
 
     use self::serialisable::nexus::engine as wit;
-    use crate::failure::{ErrorCode, Failure};
+    use crate::failure::{Cause, Failure};
     use crate::wire;
 
     mod serialisable {
@@ -52,8 +52,7 @@ mod tests {
     #[test]
     fn the_wit_response_mirrors_the_wire() {
         let free_form = || Some(serde_json::value::to_raw_value("free-form").unwrap());
-        let mut response =
-            wire::Response::failed(Failure::new(ErrorCode::Timeout, ""), free_form());
+        let mut response = wire::Response::failed(Failure::new(Cause::Deadline, ""), free_form());
         response.session_id = Some(String::new());
         response.tool_calls = vec![ListedCall {
             args: free_form(),
@@ -63,6 +62,7 @@ mod tests {
         extension.findings.checks.push(wire::CheckResult::default());
         let mut on_wire: Value = serde_json::from_slice(&response.to_line()).unwrap();
         (on_wire["error"]["code"], on_wire["stop_reason"]) = (json!("Timeout"), json!("Limit"));
+        on_wire["error"]["cause"] = json!("Config");
         // No one response has both an error and this.
         let fields = on_wire.as_object_mut().unwrap();
         let after = fields.keys().position(|key| key == "stop_reason").unwrap();

@@ -18,7 +18,7 @@ use crate::effects::http::{
 };
 use crate::effects::mcp::{Address, Declare, McpRequest, Program, Transport, Wanted};
 use crate::effects::search::{Found, Hit, Query, Standing};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure, HOST_FAULT};
 use crate::task::{
     Effort, Extras, GoScript, JudgeModel, Sampling, Task, TaskServer, TaskTransport,
 };
@@ -94,7 +94,7 @@ same_variants! {
     mcp::Transport => Transport { Stdio(program), Http(address), Sse(address) }
     mcp::McpRequest => McpRequest { Open(wanted), ListResources, ReadResource(uri), CallTool(call), GetPrompt(prompt) }
     commands::Shell => Shell { Sh, Bash }
-    protocol::ErrorCode => ErrorCode { InvalidRequest, ConfigLoad, EngineBoot, RunFailed, Timeout, Internal }
+    protocol::Cause => Cause { ConfigLoad, Config, MissingGrant, AgentError, ContextOverflow, PolicyBlock, ProviderKey, ProviderCredit, RateLimit, ProviderOutage, ProviderRefusal }
 }
 
 impl From<Grant> for grants::Grant {
@@ -145,7 +145,12 @@ impl From<Found> for files::Found {
 
 impl From<protocol::Failure> for Failure {
     fn from(failure: protocol::Failure) -> Self {
-        Self::new(failure.code.into(), failure.message)
+        let mut message = failure.message;
+        // A harness of schema 1 knows a fault of the host by these words alone.
+        if message.starts_with(HOST_FAULT) {
+            message.insert_str(0, "the engine claims a ");
+        }
+        Self::new(failure.cause.into(), message)
     }
 }
 

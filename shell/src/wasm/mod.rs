@@ -21,7 +21,7 @@ use wasmtime::component::HasSelf;
 
 use self::bindings::{Engine, EnginePre, Request, Response};
 use self::host::{Host, Lent, World};
-use crate::failure::{EngineResult, ErrorCode, Failure};
+use crate::failure::{Cause, EngineResult, Failure};
 use crate::sandbox::{EngineLimits, Reporter, Sandbox};
 use crate::task::Task;
 
@@ -64,6 +64,18 @@ pub fn check(
         Ok(survey.map(|survey| scrub_survey(survey, store.data_mut().world.reporter())))
     });
     (Sandbox::from_world(world), result)
+}
+
+/// What a config means, whatever its comments, layout and keys. `None` if it does not parse.
+pub fn normalise(
+    sandbox: Sandbox,
+    limits: EngineLimits,
+    config: &str,
+) -> Result<Option<String>, Failure> {
+    let (_, result) = enter(sandbox.into_world(), limits, async |store, engine| {
+        Ok(Ok(engine.call_normalise(store, config).await?))
+    });
+    result.flatten()
 }
 
 fn scrub_survey(mut survey: Survey, reporter: &Reporter) -> Survey {
@@ -109,7 +121,7 @@ fn verify(
         return Ok(());
     }
     Err(Failure::new(
-        ErrorCode::Internal,
+        Cause::Internal,
         "the engine's response disagrees with the request or the journal",
     ))
 }
@@ -119,7 +131,7 @@ fn enter<T>(
     limits: EngineLimits,
     call: impl AsyncFnOnce(&mut Store<Host>, Engine) -> wasmtime::Result<Result<T, Failure>>,
 ) -> (World, EngineResult<T>) {
-    let internal = |message| Failure::new(ErrorCode::Internal, message);
+    let internal = |message| Failure::new(Cause::Internal, message);
     let prepared = match &*PREPARED {
         Ok(prepared) => prepared,
         Err(error) => {

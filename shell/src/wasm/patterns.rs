@@ -13,7 +13,7 @@ use super::bindings::wit;
 use super::wasi::{self, HasWasi, Wasi};
 use super::{code, convert};
 use crate::effects::search::{Hit, Query, Searcher, Standing};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 
 use crate::deadline::Deadline;
 use crate::limits::Limits;
@@ -23,7 +23,7 @@ mod bindings {
     wasmtime::component::bindgen!({ path: "../wit", world: "matcher", exports: { default: async } });
 }
 
-const ASSERTION_TIMEOUT: Duration = Duration::from_secs(60);
+const STANDALONE_TIMEOUT: Duration = Duration::from_secs(60);
 
 static PREPARED: LazyLock<Result<MatcherPre<MatcherState>>> = LazyLock::new(|| {
     let component = code::load(code::PATTERNS)?;
@@ -54,6 +54,14 @@ impl Patterns {
         }
     }
 
+    /// For the shell's own use, outside any run.
+    pub fn standalone() -> Self {
+        Self::new(EngineLimits::new(
+            Deadline::after(STANDALONE_TIMEOUT),
+            Limits::default(),
+        ))
+    }
+
     fn call<T>(
         &mut self,
         call: impl AsyncFnOnce(&Matcher, &mut Store<MatcherState>) -> Result<T>,
@@ -79,8 +87,7 @@ impl Patterns {
     ) -> Result<T, Failure> {
         self.call(async |matcher, store| call(matcher.nexus_engine_searcher(), store).await)
             .map_err(|error| {
-                let crash =
-                    || Failure::new(ErrorCode::Internal, format!("a search failed: {error:#}"));
+                let crash = || Failure::new(Cause::Internal, format!("a search failed: {error:#}"));
                 self.limits.explain(&error).unwrap_or_else(crash)
             })
     }
@@ -114,8 +121,7 @@ impl Patterns {
     fn once<T>(
         call: impl AsyncFnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
     ) -> anyhow::Result<T> {
-        let limits = EngineLimits::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
-        Self::new(limits)
+        Self::standalone()
             .call_patterns(call)
             .map_err(|error| anyhow::anyhow!("{error:#}"))
     }

@@ -10,7 +10,7 @@ pub mod session;
 #[cfg(test)]
 pub use extras::Fields2;
 pub use request::{ConfigSource, MAX_CONFIG_BYTES, MAX_REQUEST_BYTES, Rejection, Request};
-pub use response::{LineBreaks, Response};
+pub use response::{Response, Spelling};
 pub use schema_2::{Changes, CheckResult, Extension, Findings};
 
 #[derive(Clone, Copy, PartialEq)]

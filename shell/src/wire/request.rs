@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::extras::Fields2;
 use super::{Response, Schema};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::stderr;
 use crate::task::Extras;
 
@@ -87,8 +87,7 @@ impl Rejection {
             Fault::Malformed(message) => (message, None),
             Fault::Invalid(message) => (message, self.metadata),
         };
-        Response::failed(Failure::new(ErrorCode::InvalidRequest, message), metadata)
-            .in_schema(self.schema)
+        Response::failed(Failure::new(Cause::Request, message), metadata).in_schema(self.schema)
     }
 }
 

@@ -3,11 +3,11 @@
 use nexus_contract::ending::{Bill, Ending};
 use nexus_contract::json;
 use nexus_contract::tally::{ListedCall, RunSummary, Tokens};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::{Extension, Schema, schema_2};
-use crate::failure::Failure;
+use crate::failure::{ErrorCode, Failure};
 
 /// Serialises as schema 1.
 #[derive(Serialize)]
@@ -21,26 +21,41 @@ pub struct Response {
     pub latency_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Box<RawValue>>,
+    #[serde(serialize_with = "without_cause")]
     pub error: Option<Failure>,
     #[serde(skip)]
-    pub line_breaks: LineBreaks,
+    pub spelling: Spelling,
     #[serde(skip)]
     pub(super) bill: Bill,
     #[serde(skip)]
     pub(super) ending: Ending,
-    /// The shell ended the run, wherever the engine happened to be.
-    #[serde(skip)]
-    pub was_stopped: bool,
     /// With this, the line is of schema 2.
     #[serde(skip)]
     pub extension: Option<Box<Extension>>,
 }
 
-/// How to spell the characters that JSON allows in a line, and `splitlines()` does not.
-pub enum LineBreaks {
-    Escaped,
-    /// For a replay of a run that printed them so.
-    Raw,
+/// A replay prints what its run printed, in whichever release that was.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    /// The characters that JSON allows in a line, and `splitlines()` does not, are unescaped.
+    Format1,
+    /// An error has no `cause`, and a deadline is `retryable`.
+    Format2,
+    Current,
+}
+
+fn without_cause<S: Serializer>(error: &Option<Failure>, out: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Error<'a> {
+        code: ErrorCode,
+        message: &'a str,
+    }
+
+    let error = error.as_ref().map(|Failure { code, message, .. }| Error {
+        code: *code,
+        message,
+    });
+    error.serialize(out)
 }
 
 impl Response {
@@ -70,10 +85,9 @@ impl Response {
             latency_ms,
             metadata,
             error,
-            line_breaks: LineBreaks::Escaped,
+            spelling: Spelling::Current,
             bill,
             ending,
-            was_stopped: false,
             extension: None,
         }
     }
@@ -95,9 +109,11 @@ impl Response {
             Some(extension) => json::to_text(&schema_2::View::of(self, extension)),
             None => json::to_text(self),
         } + "\n";
-        match self.line_breaks {
-            LineBreaks::Escaped => json::escape_line_breaks(&text).as_bytes().to_vec(),
-            LineBreaks::Raw => text.into_bytes(),
+        match self.spelling {
+            Spelling::Format1 => text.into_bytes(),
+            Spelling::Format2 | Spelling::Current => {
+                json::escape_line_breaks(&text).as_bytes().to_vec()
+            }
         }
     }
 }

@@ -6,8 +6,8 @@ use nexus_contract::tally::ListedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Response, Schema};
-use crate::failure::{ErrorCode, Failure};
+use super::{Response, Schema, Spelling};
+use crate::failure::{Cause, ErrorCode, Failure};
 
 /// What schema 2 adds, beyond what the tally of a run has.
 #[derive(Default)]
@@ -101,11 +101,14 @@ struct Error<'a> {
     code: ErrorCode,
     message: &'a str,
     retryable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<Cause>,
 }
 
 impl<'a> View<'a> {
     pub fn of(response: &'a Response, extension: &'a Extension) -> Self {
         let (stop_reason, halted_by) = response.stop_reason();
+        let is_current = response.spelling == Spelling::Current;
         Self {
             schema: Schema::Two as u32,
             session_id: response.session_id.as_deref(),
@@ -122,7 +125,9 @@ impl<'a> View<'a> {
             error: response.error.as_ref().map(|failure| Error {
                 code: failure.code,
                 message: &failure.message,
-                retryable: response.may_pass(failure),
+                retryable: failure.cause.is_retryable()
+                    || !is_current && failure.cause == Cause::Deadline,
+                cause: is_current.then_some(failure.cause),
             }),
             stop_reason,
             halted_by,
@@ -137,7 +142,7 @@ impl<'a> View<'a> {
 impl Response {
     fn stop_reason(&self) -> (StopReason, Option<&str>) {
         let reason = match (&self.error, &self.ending) {
-            (Some(failure), _) if self.met_limit(failure) => StopReason::Limit,
+            (Some(failure), _) if is_limit(failure) => StopReason::Limit,
             (Some(_), _) => StopReason::Error,
             (None, Ending::Halted(halted)) => match halted.by.as_str() {
                 Halted::BY_MAX_TURNS => StopReason::MaxTurns,
@@ -145,29 +150,20 @@ impl Response {
                 gate => return (StopReason::Halted, Some(gate)),
             },
             (None, Ending::Truncated) => StopReason::Truncated,
-            (None, Ending::Answered | Ending::Faulted { .. } | Ending::FellBack) => {
-                StopReason::Answered
-            }
+            (None, Ending::Answered) => StopReason::Answered,
         };
         (reason, None)
     }
+}
 
-    fn met_limit(&self, failure: &Failure) -> bool {
-        match failure.code {
-            ErrorCode::Timeout => !failure.is_signal(),
-            ErrorCode::RunFailed => self.was_stopped && !failure.is_host_fault(),
-            _ => false,
-        }
-    }
-
-    /// Whether its cause lies in the moment, and not in the request.
-    fn may_pass(&self, failure: &Failure) -> bool {
-        let is_providers =
-            failure.code == ErrorCode::RunFailed && !self.was_stopped && self.ending.may_pass();
-        is_providers
-            || failure.is_host_fault()
-            || failure.is_signal()
-            || failure.is_deadline()
-            || failure.is_outage()
-    }
+fn is_limit(failure: &Failure) -> bool {
+    matches!(
+        failure.cause,
+        Cause::Deadline
+            | Cause::ProviderSilence
+            | Cause::StepLimit
+            | Cause::FuelLimit
+            | Cause::TokenLimit
+            | Cause::SizeLimit
+    )
 }

@@ -33,6 +33,7 @@ fn misbehave(rule: &str) -> String {
         "forge an effect" => emit("effect.send", "{}"),
         "mistype an event" => emit("io.input", r#"{"Content":7}"#),
         "hide tokens" => emit("llm.response", r#"{"Usage":{"PromptTokens":7}}"#),
+        "blame the host" => return format!("{}host fault: no memory", nexus_test_guests::FAIL),
         "wait for nothing" => drop(waiting::wait(&[])),
         "skip the wait" => drop(commands::collect(sleeper())),
         "take another result" => {

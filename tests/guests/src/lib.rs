@@ -33,6 +33,9 @@ pub fn model_call() -> ModelCall {
     }
 }
 
+/// An answer that starts so is the message of a failure, which the guest calls retryable.
+pub const FAIL: &str = "fail: ";
+
 /// Exports `run` from a function of the user's input, whose result becomes the answer.
 #[macro_export]
 macro_rules! guest {
@@ -42,10 +45,23 @@ macro_rules! guest {
         impl $crate::Guest for Hostile {
             fn run(request: $crate::Request, setup: $crate::Setup) -> $crate::Response {
                 let behave: fn(&str) -> String = $behave;
+                let answer = behave(&request.user_input);
+                let error = answer
+                    .strip_prefix($crate::FAIL)
+                    .map(|message| $crate::Failure {
+                        code: None,
+                        message: message.to_owned(),
+                        retryable: Some(true),
+                        cause: $crate::wit::protocol::Cause::AgentError,
+                    });
                 $crate::Response {
                     schema: request.schema,
                     session_id: Some(setup.id),
-                    final_assistant_message: behave(&request.user_input),
+                    final_assistant_message: if error.is_some() {
+                        String::new()
+                    } else {
+                        answer
+                    },
                     tool_calls: Vec::new(),
                     tokens: $crate::wit::protocol::Tokens {
                         input: 0,
@@ -55,7 +71,7 @@ macro_rules! guest {
                     },
                     latency_ms: 0,
                     metadata: request.metadata,
-                    error: None,
+                    error,
                     stop_reason: None,
                     halted_by: None,
                     cost_usd: None,
@@ -67,6 +83,10 @@ macro_rules! guest {
 
             fn check(_: String) -> Result<$crate::Survey, $crate::Failure> {
                 unimplemented!("a guest is only ever run")
+            }
+
+            fn normalise(_: String) -> Option<String> {
+                None
             }
         }
 

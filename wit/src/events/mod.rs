@@ -16,6 +16,7 @@ macro_rules! payload {
     };
 }
 
+mod fields;
 mod history;
 mod human;
 mod memory;
@@ -71,6 +72,13 @@ macro_rules! events {
                 match name {
                     $($name => Some(Self::$variant),)*
                     _ => None,
+                }
+            }
+
+            /// The names of its payload's fields, as a journal has them.
+            pub fn fields(self) -> &'static [&'static str] {
+                match self {
+                    $(Self::$variant => fields::of::<$payload>(),)*
                 }
             }
 

@@ -20,12 +20,15 @@ const REPLY_ONLY: [&str; 5] = ["annotations", "audio", "function_call", "index",
 
 pub fn encode(request: &Request) -> Encoded {
     let mut departures = Vec::new();
-    let limit = if request.profile.limits_completion_tokens {
+    let limit_field = if request.profile.limits_completion_tokens {
         "max_completion_tokens"
     } else {
         "max_tokens"
     };
-    let mut body = json!({ "model": request.model, limit: request.target.max_tokens });
+    let mut body = json!({ "model": request.model });
+    if let Some(limit) = request.target.reply_limit() {
+        body[limit_field] = limit.into();
+    }
     body["messages"] = messages(request).into();
     if let tools @ [_, ..] = request.prompt.declared_tools() {
         let declare = |tool| json!({ "type": "function", "function": tool });

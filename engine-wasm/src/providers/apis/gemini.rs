@@ -8,7 +8,7 @@ use super::history::{Call, Entry, Step};
 use super::reading::{Envelope, Tokens, asked_call, joined};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::{ToolChoice, ToolSpec};
-use crate::host::Api;
+use crate::host::{Api, Cause};
 use crate::providers::completion::{Completion, Content, is_blank};
 use crate::providers::effort::Effort;
 use crate::providers::fault::{self, Fault};
@@ -19,7 +19,10 @@ const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
 
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
-    let mut config = json!({ "maxOutputTokens": request.target.max_tokens });
+    let mut config = json!({});
+    if let Some(limit) = request.target.reply_limit() {
+        config["maxOutputTokens"] = limit.into();
+    }
     let thinking = thinking_config(request, &mut departures);
     if !thinking.is_null() {
         config["thinkingConfig"] = thinking;
@@ -197,7 +200,8 @@ pub fn decode(body: &str) -> Result<Completion, Fault> {
         return envelope.fail(match reply.prompt_feedback.and_then(|it| it.block_reason) {
             Some(reason) => Fault::permanent(format!(
                 "no candidates: the provider blocked the prompt ({reason})"
-            )),
+            ))
+            .because(Cause::PolicyBlock),
             None => Fault::transient("HTTP 200 held no candidates"),
         });
     };

@@ -20,8 +20,10 @@ const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
 
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
-    let limit = request.target.max_tokens;
-    let mut body = json!({ "model": request.model, "max_output_tokens": limit, "store": false });
+    let mut body = json!({ "model": request.model, "store": false });
+    if let Some(limit) = request.target.reply_limit() {
+        body["max_output_tokens"] = limit.into();
+    }
     if !is_blank(prompt.system) {
         body["instructions"] = prompt.system.into();
     }

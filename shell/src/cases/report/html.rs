@@ -132,11 +132,10 @@ impl Group {
     }
 }
 
-/// A model with no known price costs 0, which is not to say that it is free.
-fn dollars(cost: &f64) -> String {
-    match *cost {
-        ..=0.0 => "–".to_owned(),
-        ..1.0 => format!("${cost:.4}"),
-        _ => format!("${cost:.2}"),
+fn dollars(cost: &Option<f64>) -> String {
+    match cost {
+        None => "unknown".to_owned(),
+        Some(cost @ ..1.0) => format!("${cost:.4}"),
+        Some(cost) => format!("${cost:.2}"),
     }
 }

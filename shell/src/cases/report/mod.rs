@@ -16,14 +16,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::scores::Scores;
-pub use self::scores::Summary;
+pub use self::scores::{Summary, mean};
 pub use self::transcript::Transcript;
-pub use self::trial::{CaseResult, Printout, Section, Status, Trial};
+pub use self::trial::{CaseResult, Printout, Section, Status, Trial, conclusion};
 use crate::env::variable;
+use crate::provenance::Provenance;
 use crate::shard::Shard;
 use crate::{bundle, output, stderr, text};
 
 pub const JSON_FILE: &str = "report.json";
+pub const TRIALS_FILE: &str = "trials.jsonl";
 pub const SCHEMA_VERSION: &str = "1";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,11 +61,19 @@ pub struct Conditions {
     /// A digest of the ids that the shards share out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selection: Option<String>,
+    /// What the command line said of every trial. Earlier releases wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 impl Report {
     /// `path` is a report's own file, or its folder.
     pub fn load(path: &Path) -> Result<Self> {
+        ensure!(
+            !is_unfinished(path),
+            "the run in {} is unfinished; finish it with --resume, or remove it",
+            path.display()
+        );
         let path = if path.is_dir() {
             path.join(JSON_FILE)
         } else {
@@ -82,7 +92,7 @@ impl Report {
             .cases
             .iter_mut()
             .flatten()
-            .for_each(CaseResult::complete);
+            .for_each(CaseResult::upgrade);
         Ok(report)
     }
 
@@ -91,24 +101,31 @@ impl Report {
     }
 }
 
-/// The reports that a path stands for, oldest first: itself, or else the runs in it.
+pub fn is_unfinished(run: &Path) -> bool {
+    run.join(TRIALS_FILE).exists() && !run.join(JSON_FILE).exists()
+}
+
+/// The runs that a path stands for, oldest first: itself, or else those in it, finished or not.
 pub fn runs_at(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() || path.join(JSON_FILE).exists() {
+    if !path.is_dir() || path.join(JSON_FILE).exists() || is_unfinished(path) {
         return Ok(vec![path.to_owned()]);
     }
-    let runs = folders_with(path, JSON_FILE);
+    let runs = folders_with(path, &[JSON_FILE, TRIALS_FILE]);
     ensure!(!runs.is_empty(), "there is no report in {}", path.display());
     Ok(runs)
 }
 
-pub fn folders_with(reports: &Path, file: &str) -> Vec<PathBuf> {
+/// Those that have any of the files, by name.
+pub fn folders_with(reports: &Path, files: &[&str]) -> Vec<PathBuf> {
     let runs = reports
         .read_dir()
         .into_iter()
         .flatten()
         .flatten()
         .map(|entry| entry.path());
-    let mut runs: Vec<_> = runs.filter(|run| run.join(file).exists()).collect();
+    let mut runs: Vec<_> = runs
+        .filter(|run| files.iter().any(|file| run.join(file).exists()))
+        .collect();
     runs.sort();
     runs
 }

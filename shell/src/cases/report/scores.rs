@@ -1,10 +1,11 @@
-//! A run's statistics. An error has no score, so it is in none of them but the one that says so.
+//! A run's statistics. A trial that has no score is in none of them but the one that says so.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::{CaseResult, Status};
+use crate::grading::AssertionResult;
 
 /// Above this, only the powers of two and the number of epochs are a k.
 const LAST_OF_EVERY_K: usize = 10;
@@ -16,14 +17,17 @@ pub struct Summary {
     pub passed: usize,
     pub failed: usize,
     pub errors: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped_rubrics: usize,
 }
 
 #[derive(Default, Serialize)]
 pub struct Scores {
     #[serde(flatten)]
     pub all: Group,
-    /// The mean if each error were a 0, as it is in Harbor's own.
+    /// The mean if each trial that is left out were a 0.
     pub mean_with_errors_as_zero: Option<f64>,
+    pub rewards_out_of_range: usize,
     /// The chance that at least one of k trials passes, by k.
     pub pass_at_k: BTreeMap<usize, f64>,
     /// The chance that all of them do.
@@ -40,21 +44,30 @@ pub struct Group {
     pub standard_error: Option<f64>,
     #[serde(flatten)]
     pub trials: Summary,
+    /// The trials that have no score.
+    pub left_out: usize,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    pub cost_usd: f64,
+    /// `None` if that of any trial is unknown.
+    pub cost_usd: Option<f64>,
+    pub judge_cost_usd: Option<f64>,
 }
 
 impl Summary {
     fn of(results: &[&CaseResult]) -> Self {
         let mut summary = Self::default();
-        results.iter().for_each(|result| summary.add(result.status));
+        results.iter().for_each(|result| summary.add(result));
         summary
     }
 
-    pub fn add(&mut self, status: Status) {
+    pub fn add(&mut self, result: &CaseResult) {
         self.total += 1;
-        match status {
+        let rubrics = result
+            .outcomes()
+            .iter()
+            .filter(|it| it.kind == AssertionResult::SEMANTIC);
+        self.skipped_rubrics += rubrics.filter(|rubric| rubric.skipped).count();
+        match result.status {
             Status::Passed => self.passed += 1,
             Status::Failed => self.failed += 1,
             Status::Error => self.errors += 1,
@@ -73,24 +86,23 @@ impl Scores {
         let by_case = groups(grouped(results, |result| {
             std::slice::from_ref(&result.case_id)
         }));
-        let graded: Vec<_> = by_case
-            .values()
-            .map(|case| (case.trials.passed, case.trials.failed))
+        let scored = |case: &Group| case.trials.total - case.left_out;
+        let graded = by_case.values().filter(|case| scored(case) > 0);
+        let graded: Vec<_> = graded
+            .map(|case| (case.trials.passed, scored(case) - case.trials.passed))
             .collect();
+        // So that every k is a mean over the same cases.
         let most = graded
             .iter()
             .map(|(passed, failed)| passed + failed)
-            .max()
+            .min()
             .unwrap_or_default();
-        // Each is a mean over the cases that have k graded trials.
         let by_k = |chance: fn(usize, usize, usize) -> f64| {
             let ks =
                 (1..=most).filter(|k| *k <= LAST_OF_EVERY_K || k.is_power_of_two() || *k == most);
             ks.filter_map(|k| {
-                let enough = graded
+                let chances: Vec<_> = graded
                     .iter()
-                    .filter(|(passed, failed)| passed + failed >= k);
-                let chances: Vec<_> = enough
                     .map(|&(passed, failed)| chance(passed, failed, k))
                     .collect();
                 Some((k, mean(&chances)?))
@@ -98,12 +110,15 @@ impl Scores {
             .collect()
         };
         let diluted = |case: &Group| {
-            let Summary { total, errors, .. } = case.trials;
-            case.mean.unwrap_or_default() * (total - errors) as f64 / total as f64
+            case.mean.unwrap_or_default() * scored(case) as f64 / case.trials.total as f64
         };
         Self {
             all: Group::of(results),
             mean_with_errors_as_zero: mean(&by_case.values().map(diluted).collect::<Vec<_>>()),
+            rewards_out_of_range: results
+                .iter()
+                .filter(|result| result.has_reward_out_of_range())
+                .count(),
             pass_at_k: by_k(|passed, failed, k| 1.0 - all_drawn_from(failed, passed, k)),
             pass_hat_k: by_k(all_drawn_from),
             by_case,
@@ -137,25 +152,41 @@ impl Group {
                 .map(|result| count(result))
                 .fold(0, u64::saturating_add)
         };
+        let dollars = |cost: fn(&CaseResult) -> Option<f64>| {
+            results
+                .iter()
+                .try_fold(0.0, |sum, result| Some(sum + cost(result)?))
+        };
         Self {
             mean: mean(&samples),
             standard_error: standard_error(&samples),
             trials: Summary::of(results),
             input_tokens: sum(|result| result.input_tokens),
             output_tokens: sum(|result| result.output_tokens),
-            cost_usd: results
+            left_out: results
                 .iter()
-                .fold(0.0, |sum, result| sum + result.cost_usd),
+                .filter(|result| result.score.is_none())
+                .count(),
+            cost_usd: dollars(|result| result.cost_usd),
+            judge_cost_usd: dollars(|result| result.judge_cost_usd),
         }
     }
 
     pub fn mean_text(&self) -> String {
-        match (self.mean, self.standard_error) {
+        let mean = match (self.mean, self.standard_error) {
             (Some(mean), Some(error)) => format!("{mean:.3} ± {error:.3}"),
             (Some(mean), None) => format!("{mean:.3}"),
             (None, _) => "none".to_owned(),
+        };
+        match self.left_out {
+            0 => mean,
+            left_out => format!("{mean} ({left_out} of {} left out)", self.trials.total),
         }
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 fn grouped<'a>(
@@ -171,7 +202,7 @@ fn grouped<'a>(
     groups
 }
 
-fn mean(values: &[f64]) -> Option<f64> {
+pub fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 

@@ -1,6 +1,6 @@
 //! The report for a terminal: a line for each trial, with what is amiss beneath it.
 
-use super::{Report, Status, Summary};
+use super::{Report, Scores, Status, Summary};
 use crate::stderr::one_line;
 
 pub fn render(report: &Report, colour: bool) -> String {
@@ -18,7 +18,11 @@ pub fn render(report: &Report, colour: bool) -> String {
         };
         text += &format!("{word} {}\n", one_line(&result.name(epochs)));
         for outcome in result.outcomes() {
-            if !outcome.pass || outcome.skipped || outcome.partly_skipped {
+            if !outcome.pass
+                || outcome.skipped
+                || outcome.partly_skipped
+                || result.has_reward_out_of_range()
+            {
                 text += &format!(
                     "     {}: {}\n",
                     one_line(&outcome.kind),
@@ -37,16 +41,32 @@ pub fn render(report: &Report, colour: bool) -> String {
         if let Some(((k @ 2.., any), (_, all))) = last {
             text += &format!(", pass@{k} {any:.3}, pass^{k} {all:.3}");
         }
-        if let (Some(mean), 1..) = (scores.mean_with_errors_as_zero, report.summary.errors) {
-            text += &format!("; {mean:.3} if errors count as 0");
+        if let (Some(mean), 1..) = (scores.mean_with_errors_as_zero, scores.all.left_out) {
+            text += &format!("; {mean:.3} if those left out count as 0");
         }
         text += "\n";
+    }
+    if let Some(note) = scores.note_on_range() {
+        text += &format!("{note}\n");
+    }
+    if let skipped @ 1.. = report.summary.skipped_rubrics {
+        text += &format!(
+            "{skipped} rubric{} skipped; --full asks the judge\n",
+            if skipped == 1 { "" } else { "s" }
+        );
     }
     text + &format!(
         "{}, {} in all\n",
         report.summary.tally(),
         report.summary.total
     )
+}
+
+impl Scores {
+    pub fn note_on_range(&self) -> Option<String> {
+        let count = self.rewards_out_of_range;
+        (count > 0).then(|| format!("the reward is outside 0 to 1 in {count} of the trials, so the mean is no share of the tasks"))
+    }
 }
 
 impl Summary {

@@ -23,8 +23,6 @@ pub struct Transcript {
     pub omitted: usize,
     #[serde(skip)]
     pub tokens: Tokens,
-    #[serde(skip)]
-    pub cost_usd: f64,
     pub total_ms: u64,
 }
 
@@ -131,7 +129,6 @@ impl Transcript {
                         reasoning: shorten(&response.reasoning),
                         ..entry(Speaker::Model, &title, &response.content)
                     });
-                    transcript.cost_usd += response.cost_usd;
                 }
                 Event::LlmError(failed) => {
                     let title = format!("{}: attempt {} failed", failed.model, failed.attempt);

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Transcript;
-use crate::cases::sources;
+use crate::failure::{Cause, Scoring};
 use crate::grading::{AssertionResult, Checks, CommandResult};
-use crate::journal::{Figures, Line};
+use crate::journal::{self, Figures, Line};
+use crate::provenance::Provenance;
 use crate::text::{self, shorten};
 
 /// In the order in which a reader wants them.
@@ -17,7 +18,7 @@ use crate::text::{self, shorten};
 pub enum Status {
     #[default]
     Failed,
-    /// It has no grade, for a reason that is not the agent's.
+    /// It has no grade. Its cause says whether it counts as 0, or is left out.
     Error,
     Passed,
 }
@@ -33,9 +34,12 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<String, u64>,
     pub status: Status,
+    /// Why it ended, unless the agent simply finished and was graded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// From 1.
     pub epoch: u32,
-    /// A task's reward, or 1 or 0 for a case. An error has none.
+    /// A task's reward, or 1 or 0 for a case. `None` if it is left out of the scores.
     pub score: Option<f64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rewards: BTreeMap<String, f64>,
@@ -43,17 +47,18 @@ pub struct CaseResult {
     pub tags: Vec<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    pub cost_usd: f64,
+    /// Of the agent and the judge together. `None` if any of it is unknown.
+    pub cost_usd: Option<f64>,
+    pub judge_cost_usd: Option<f64>,
+    /// `None` if it never ran, or in a report of an earlier release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {
     pub result: CaseResult,
-    /// Of the case's files, as they were.
-    pub digest: String,
-    /// A digest of each prompt, schema and skill that its agent read, by its path.
-    pub files_read: BTreeMap<String, String>,
     /// What a replay could not check for changes.
     #[serde(skip)]
     pub unchecked: Vec<String>,
@@ -105,31 +110,79 @@ impl CaseResult {
         }
     }
 
-    /// Whether it ended in an error that no agent can cause, so that another try favours nobody.
-    pub fn deserves_another_try(&self) -> bool {
-        let is_judges = |outcome: &AssertionResult| {
-            outcome.errored && outcome.kind == AssertionResult::SEMANTIC
-        };
-        self.went_ungraded()
-            || self.status == Status::Error && self.outcomes().iter().any(is_judges)
-    }
-
-    fn went_ungraded(&self) -> bool {
-        self.outcomes()
-            .iter()
-            .any(|outcome| outcome.errored && outcome.kind == AssertionResult::RUNNER)
+    pub fn has_reward_out_of_range(&self) -> bool {
+        self.score
+            .is_some_and(|score| !(0.0..=1.0).contains(&score))
     }
 
     /// Fills in what a report of Go Nexus's, or of an earlier release, lacks.
-    pub(super) fn complete(&mut self) {
+    pub fn upgrade(&mut self) {
         self.epoch = self.epoch.max(1);
-        if self.pass {
-            self.status = Status::Passed;
+        if self.cause.is_some() || self.provenance.is_some() {
+            return;
         }
-        if self.status != Status::Error {
-            self.score.get_or_insert(f64::from(self.pass));
+        for outcome in self
+            .assertions
+            .iter_mut()
+            .flatten()
+            .filter(|outcome| outcome.errored)
+        {
+            outcome.cause = Some(match outcome.kind.as_str() {
+                AssertionResult::RUNNER => Cause::Setup,
+                AssertionResult::SEMANTIC => Cause::Judge,
+                AssertionResult::REWARD => Cause::NoReward,
+                _ => Cause::BrokenMachine,
+            });
         }
+        match self.status {
+            _ if self.pass => self.status = Status::Passed,
+            Status::Error => self.cause = conclusion(self.outcomes()).1.or(Some(Cause::Setup)),
+            _ => {}
+        }
+        self.settle_score();
+        // They wrote 0 for a price that they did not know, and left the judge out.
+        let was_judged = self
+            .outcomes()
+            .iter()
+            .any(|it| it.kind == AssertionResult::SEMANTIC && !it.skipped);
+        self.judge_cost_usd = (!was_judged).then_some(0.0);
+        self.cost_usd = self
+            .cost_usd
+            .filter(|cost| !was_judged && (*cost > 0.0 || self.input_tokens == 0));
     }
+
+    fn settle_score(&mut self) {
+        self.score = match self.cause.map_or(Scoring::Graded, Cause::scoring) {
+            Scoring::Graded => self.score.or(Some(f64::from(self.pass))),
+            Scoring::AsZero => Some(0.0),
+            Scoring::LeftOut => None,
+        };
+    }
+}
+
+/// A trial's status and cause. An assertion that fails decides it, even if another could not be
+/// applied, unless the run itself says nothing of the agent.
+pub fn conclusion(outcomes: &[AssertionResult]) -> (Status, Option<Cause>) {
+    let weight =
+        |outcome: &&AssertionResult| match outcome.cause.map_or(Scoring::Graded, Cause::scoring) {
+            _ if outcome.pass => 0,
+            Scoring::LeftOut if outcome.kind == AssertionResult::RUNNER => 5,
+            Scoring::Graded => 4,
+            Scoring::AsZero => 3,
+            Scoring::LeftOut if !outcome.errored => 2,
+            Scoring::LeftOut => 1,
+        };
+    // Of equals the first counts, which is the run's own ending if it has one.
+    match outcomes.iter().rev().max_by_key(weight) {
+        Some(outcome) if outcome.errored => (Status::Error, outcome.cause),
+        Some(outcome) if !outcome.pass => (Status::Failed, outcome.cause),
+        outcome => (Status::Passed, outcome.and_then(|outcome| outcome.cause)),
+    }
+}
+
+/// `None` if either is.
+fn sum(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    Some(one? + other?)
 }
 
 impl Printout {
@@ -146,6 +199,8 @@ impl Trial {
         let result = CaseResult {
             case_id: case_id.to_owned(),
             epoch,
+            cost_usd: Some(0.0),
+            judge_cost_usd: Some(0.0),
             ..CaseResult::default()
         };
         Self {
@@ -164,12 +219,16 @@ impl Trial {
         result.output_tokens = result
             .output_tokens
             .saturating_add(transcript.tokens.output);
-        result.cost_usd += transcript.cost_usd;
-        self.files_read.extend(sources::files_read(timed));
+        result.cost_usd = sum(result.cost_usd, journal::cost_usd(timed));
         self.sections.push(Section {
             title: title.to_owned(),
             transcript,
         });
+    }
+
+    pub fn add_judge_cost(&mut self, cost_usd: Option<f64>) {
+        self.result.judge_cost_usd = cost_usd;
+        self.result.cost_usd = sum(self.result.cost_usd, cost_usd);
     }
 
     pub fn show_checks(&mut self, checks: &Checks) {
@@ -189,18 +248,12 @@ impl Trial {
         }
     }
 
-    /// An assertion that fails decides the trial, even if another could not be applied.
     pub fn conclude(&mut self, outcomes: Vec<AssertionResult>) {
         let result = &mut self.result;
-        result.pass = outcomes.iter().all(|outcome| outcome.pass);
-        let has_failure = outcomes
-            .iter()
-            .any(|outcome| !outcome.pass && !outcome.errored);
+        (result.status, result.cause) = conclusion(&outcomes);
+        result.pass = result.status == Status::Passed;
         result.assertions = (!outcomes.is_empty()).then_some(outcomes);
-        if result.went_ungraded() || !result.pass && !has_failure {
-            (result.status, result.score) = (Status::Error, None);
-        }
-        result.complete();
+        result.settle_score();
     }
 
     /// Cuts what the page shows to about so many bytes. The result stays whole.

@@ -153,7 +153,7 @@ fn only_user(actors: &[Actor]) -> Result<u32> {
     Ok(uid)
 }
 
-fn load_image(grader: &Grader, machine: &Machine, files: &Listing) -> Result<Arc<Image>> {
+pub fn load_image(grader: &Grader, machine: &Machine, files: &Listing) -> Result<Arc<Image>> {
     if let Some(image) = grader
         .settings
         .policy

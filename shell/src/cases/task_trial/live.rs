@@ -10,21 +10,20 @@ use nexus_contract::duration;
 use nexus_contract::events::Kind;
 
 use super::allotment::{Allotment, Shortfall};
-use super::files_that_count;
+use super::bears_on_trial;
 use super::machine::{TaskMachine, calling};
 use super::tape::{StepRecord, Tape};
-use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cases::agent::Agent;
 use crate::cases::grader::Grader;
 use crate::cases::report::Trial;
 use crate::cases::selection::Case;
-use crate::cases::sources::Sources;
+use crate::cases::tapes::NewTrial;
 use crate::deadline::Deadline;
-use crate::failure::Failure;
-use crate::folder::Listing;
-use crate::grading::{Blame, CommandResult};
+use crate::failure::{Cause, Scoring};
+use crate::grading::CommandResult;
 use crate::harbor::{HarborTask, Rewards, Role, SOLUTION_SCRIPT, Step};
 use crate::journal::{FORMAT, Journal};
+use crate::provenance::{ImageId, Provenance, Reader};
 use crate::run::{self, Placement, Trace};
 use crate::task::Task;
 use crate::{signals, stderr};
@@ -40,7 +39,8 @@ struct LiveTrial<'a> {
     trial: &'a mut Trial,
     tape: Tape,
     /// The agent's runs, by step, if they are to be recorded.
-    runs: Vec<(usize, Task, Trace, Sources)>,
+    runs: Vec<(usize, Task, Trace)>,
+    provenance: Provenance,
 }
 
 impl Grader<'_> {
@@ -87,11 +87,31 @@ impl Grader<'_> {
         let tape = Tape {
             format: FORMAT,
             by_oracle,
-            files: files_that_count(case, by_oracle)?,
             strategy: task.strategy,
             planned_steps: task.steps.len(),
             omissions,
             ..Tape::default()
+        };
+        let image = ImageId {
+            path: self
+                .command
+                .image
+                .as_ref()
+                .and_then(|image| image.path.clone()),
+            digest: Some(machine.allotment.image.facts.digest.clone()),
+        };
+        let provenance = Provenance {
+            config: self
+                .agent
+                .config()
+                .map(|(text, _)| Reader::config(text))
+                .transpose()?
+                .flatten(),
+            files: Some(case.contents()?),
+            workspace: None,
+            image: Some(image),
+            judge: None,
+            ..self.command.clone()
         };
         let mut live = LiveTrial {
             grader: self,
@@ -101,8 +121,9 @@ impl Grader<'_> {
             trial,
             tape,
             runs: Vec::new(),
+            provenance,
         };
-        live.machine.start()?;
+        live.machine.start().map_err(of_the_set_up)?;
         for (step, verifier) in task.steps.iter().zip(verifiers) {
             if !live.take_step(step, verifier)? {
                 break;
@@ -140,18 +161,12 @@ impl LiveTrial<'_> {
             instruction: step.instruction.clone(),
             ..StepRecord::default()
         };
-        self.machine.act_as(if self.tape.by_oracle {
-            &step.oracle
-        } else {
-            &step.agent
-        })?;
         let is_first = self.tape.steps.is_empty();
-        if !is_first {
-            self.machine.clear_logs();
-        }
-        match self.set_up(step) {
+        match self.set_up(step, is_first) {
             Ok(()) => {}
-            Err(error) if is_first => return Err(error.context(format!("step {}", step.name))),
+            Err(error) if is_first => {
+                return Err(of_the_set_up(error).context(format!("step {}", step.name)));
+            }
             Err(error) => {
                 self.tape.failed_set_up =
                     Some(format!("step {}: {}", step.name, of_the_task(error)?));
@@ -195,7 +210,10 @@ impl LiveTrial<'_> {
         let (Some(mut verifier), Some(separate)) = (verifier, &step.separate) else {
             return self.machine.test(step);
         };
-        verifier.start().context("its verifier")?;
+        verifier
+            .start()
+            .map_err(of_the_set_up)
+            .context("its verifier")?;
         let environment = &mut self.machine.environment;
         for artifact in &separate.artifacts {
             let path = environment.workdir().join(&artifact.path);
@@ -206,7 +224,15 @@ impl LiveTrial<'_> {
         verifier.test(step)
     }
 
-    fn set_up(&mut self, step: &Step) -> Result<()> {
+    fn set_up(&mut self, step: &Step, is_first: bool) -> Result<()> {
+        self.machine.act_as(if self.tape.by_oracle {
+            &step.oracle
+        } else {
+            &step.agent
+        })?;
+        if !is_first {
+            self.machine.clear_logs();
+        }
         if let Some(folder) = &step.workdir_files {
             self.machine
                 .upload(folder, &self.machine.environment.workdir())?;
@@ -264,57 +290,69 @@ impl LiveTrial<'_> {
         machine.environment = trace.release_environment();
         let lines = Journal::read_lines(&trace.session.events)?;
         self.trial.add_run(&step.name, &lines, &lines);
+        self.provenance
+            .named
+            .extend(self.grader.reader.named_in(&lines));
         if let Some(failure) = failure {
-            match Blame::of(&failure, &lines) {
+            self.tape.cause = Some(failure.cause);
+            match failure.cause {
                 // The message would name a flag, which cannot lift a task's own limit.
-                Blame::Agent if deadline.time_left().is_zero() => {
-                    record.stopped = Some(format!("its {} ran out", duration::format(time)));
+                Cause::Deadline => {
+                    record.stopped = Some(format!("its {} ran out", duration::format(time)))
                 }
-                Blame::Agent => record.stopped = Some(failure.message),
-                Blame::Provider => self.tape.error = Some(failure.to_string()),
-                Blame::Setup => bail!(failure),
+                cause if cause.is_providers() => self.tape.error = Some(failure.to_string()),
+                cause if cause.scoring() == Scoring::Graded => {
+                    record.stopped = Some(failure.message)
+                }
+                _ => bail!(failure),
             }
         }
         if self.grader.tapes.is_some() {
-            let sources = self
-                .grader
-                .freshness(&lines)
-                .gather(Listing::default(), false)?;
-            self.runs
-                .push((self.tape.steps.len(), task, trace, sources));
+            self.runs.push((self.tape.steps.len(), task, trace));
             record.has_recording = true;
         }
         Ok(())
     }
 
-    fn record(self) -> Result<Tape> {
+    fn record(mut self) -> Result<Tape> {
         ensure!(signals::caught().is_none(), "it was not finished");
-        if let Some(tapes) = self.grader.tapes {
-            bundle::replace_folder(
-                &tapes.place(self.case, self.trial.result.epoch)?,
-                |folder: &Path| {
-                    for (index, task, trace, sources) in &self.runs {
-                        let store_sources =
-                            |bundle: &Path| sources.store(&bundle.join(JOURNAL_FOLDER));
-                        trace.publish(
-                            task,
-                            &folder.join(Tape::folder_of_step(*index)),
-                            store_sources,
-                        )?;
-                    }
-                    self.tape.store(folder)
-                },
-            )?;
-        }
+        self.trial.result.provenance = Some(self.provenance.condensed());
+        let files = self.provenance.files.as_ref();
+        let files =
+            files.map(|files| files.filtered(|path| bears_on_trial(path, self.tape.by_oracle)));
+        self.tape.provenance = Some(Provenance {
+            files,
+            ..self.provenance.clone()
+        });
+        let write = |folder: &Path| {
+            for (index, task, trace) in &self.runs {
+                let name = Tape::folder_of_step(*index);
+                trace.write_bundle(task, &name, &folder.join(&name))?;
+            }
+            self.tape.store(folder)
+        };
+        self.grader.record(&NewTrial {
+            case: self.case,
+            epoch: self.trial.result.epoch,
+            provenance: &self.provenance,
+            is_left_out: self.tape.error.is_some(),
+            write: &write,
+        });
         Ok(self.tape)
     }
 }
 
 /// Once an agent has had the machine, what goes wrong on it may be the agent's doing, and so is part
-/// of the trial. Only a fault of the host is passed on.
+/// of the trial. Only what is known to be no such thing is passed on.
 fn of_the_task(error: anyhow::Error) -> Result<String> {
-    if error.is::<Failure>() {
+    if Cause::of(&error).is_some_and(Cause::is_left_out) {
         return Err(error);
     }
     Ok(format!("{error:#}"))
+}
+
+/// What goes wrong on a machine that no agent has had is none of an agent's doing.
+fn of_the_set_up(error: anyhow::Error) -> anyhow::Error {
+    let cause = Cause::of(&error).filter(|cause| cause.is_left_out());
+    cause.unwrap_or(Cause::Setup).error(format!("{error:#}"))
 }

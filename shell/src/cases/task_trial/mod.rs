@@ -12,11 +12,11 @@ pub use self::tape::Tape;
 use super::grader::Grader;
 use super::report::Trial;
 use super::selection::Case;
-use super::sources::Sources;
 use crate::bundle::Bundle;
-use crate::folder::Listing;
+use crate::folder::Folder;
 use crate::grading::AssertionResult;
 use crate::harbor::{self, HarborTask};
+use crate::provenance::{ImageId, Provenance};
 use crate::task::Task;
 
 impl Grader<'_> {
@@ -34,31 +34,47 @@ impl Grader<'_> {
         let tapes = self.tapes.context(
             "a task holds no recording; pass --live, or --replay with what --record wrote",
         )?;
-        let folder = tapes.find(case, trial.result.epoch)?;
-        let tape = Tape::load(&folder)?;
-        let (then, now) = (
-            Sources::of(tape.files.clone()),
-            files_that_count(case, tape.by_oracle)?,
+        let open = |folder: &Folder| {
+            let tape = Tape::load(folder)?;
+            let recorded = tape.recorded(folder)?;
+            let unchecked =
+                self.verify_files(case, &recorded, |path| bears_on_trial(path, tape.by_oracle))?;
+            anyhow::Ok((tape, recorded, unchecked))
+        };
+        let folder = tapes.find(case, trial.result.epoch, |folder| open(folder).is_ok())?;
+        let (tape, recorded, unchecked) = open(&folder)?;
+        trial.unchecked = unchecked;
+        trial.result.provenance = Some(
+            Provenance {
+                files: Some(case.contents()?),
+                ..recorded.provenance
+            }
+            .condensed(),
         );
-        self.freshness(&[])
-            .verify(&then, &now, &self.recording_command(case))?;
         for (name, run) in tape.runs(&folder) {
             let recorded = Bundle::read(run)?;
             let task = Task {
                 label: Some(case.id.clone()),
                 ..recorded.task()?
             };
-            let (_, observed) =
-                self.replay_run(case, &recorded, &task, Listing::default(), trial)?;
+            let (_, observed) = self.replay_run(case, &recorded, &task)?;
             trial.add_run(name, &observed, &recorded.recording()?.lines);
         }
         Ok(tape)
     }
+
+    /// The image that a task would get now, if it has one.
+    pub(super) fn prepared_image(&self, case: &Case) -> Option<ImageId> {
+        let task = HarborTask::read(case.open().ok().filter(|_| case.is_task)?).ok()?;
+        let image = allotment::load_image(self, &task.machine, case.files().ok()?).ok()?;
+        Some(ImageId {
+            path: None,
+            digest: Some(image.facts.digest.clone()),
+        })
+    }
 }
 
 /// The reference solution bears only on the oracle.
-fn files_that_count(case: &Case, by_oracle: bool) -> Result<Listing> {
-    let mut files = case.files()?.clone();
-    files.retain(|path| by_oracle || !harbor::is_of_solution(path));
-    Ok(files)
+fn bears_on_trial(path: &str, by_oracle: bool) -> bool {
+    by_oracle || !harbor::is_of_solution(path)
 }

@@ -7,21 +7,23 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::bundle;
+use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cases::report::{Printout, Section, Transcript, Trial};
+use crate::failure::Cause;
 use crate::folder::{Folder, Listing};
 use crate::grading::{AssertionResult, CommandResult};
 use crate::harbor::{Rewards, SOLUTION_SCRIPT, Strategy, TEST_SCRIPT};
-use crate::journal::FORMAT;
-
-const KIND: &str = "reward";
+use crate::journal::{FORMAT, Journal, RunEnd, format_2};
+use crate::provenance::{Contents, Provenance, Recorded};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tape {
     pub format: u32,
     pub by_oracle: bool,
-    /// The task's own, as they then were.
+    /// `None` in format 2, which has `files` and each step's sources in its place.
+    pub provenance: Option<Provenance>,
+    #[serde(skip_serializing)]
     pub files: Listing,
     pub strategy: Strategy,
     pub planned_steps: usize,
@@ -33,6 +35,9 @@ pub struct Tape {
     pub omissions: Vec<String>,
     /// Why the trial has no grade, if the tests are not the reason.
     pub error: Option<String>,
+    /// Of that error, or else of the last limit that ended the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     pub diff: String,
 }
 
@@ -54,13 +59,38 @@ impl Tape {
     pub const FILE: &str = "trial.json";
 
     pub fn load(folder: &Folder) -> Result<Self> {
-        let tape: Self = folder.json(Self::FILE)?;
+        let mut tape: Self = folder.json(Self::FILE)?;
         ensure!(
             tape.format <= FORMAT,
             "a newer nexus wrote {}; upgrade nexus",
             folder.path().display()
         );
+        if tape.format <= format_2::FORMAT
+            && let Some((_, last)) = tape.runs(folder).last()
+        {
+            let end = RunEnd::of(&Journal::load(&last.join(JOURNAL_FOLDER))?.lines);
+            let cause = end.and_then(|end| Some(end.error?.cause));
+            tape.cause = cause.filter(|cause| cause.is_left_out() == tape.error.is_some());
+        }
         Ok(tape)
+    }
+
+    /// `folder` is the one that it was loaded from.
+    pub fn recorded(&self, folder: &Folder) -> Result<Recorded> {
+        let mut provenance = self.provenance.clone().unwrap_or_default();
+        if self.provenance.is_none() {
+            provenance.files = Some(Contents::of_files(self.files.clone()));
+            for (_, run) in self.runs(folder) {
+                let of_step =
+                    Recorded::load(&run, &Journal::load(&run.join(JOURNAL_FOLDER))?)?.provenance;
+                provenance.named.extend(of_step.named);
+                provenance.image = of_step.image;
+            }
+        }
+        Ok(Recorded {
+            provenance,
+            has_digests: true,
+        })
     }
 
     pub fn store(&self, folder: &Path) -> Result<()> {
@@ -85,8 +115,11 @@ impl Tape {
     pub fn grade(self, trial: &mut Trial) -> AssertionResult {
         self.steps.iter().for_each(|step| step.show_in(trial));
         trial.diff.clone_from(&self.diff);
-        if let Some(cause) = self.error {
-            return AssertionResult::runner_error(cause);
+        if let Some(message) = self.error {
+            return AssertionResult::ended_by(
+                self.cause.unwrap_or(Cause::ProviderRefusal),
+                message,
+            );
         }
         let given = self
             .steps
@@ -94,12 +127,21 @@ impl Tape {
             .filter_map(|step| step.rewards.as_ref()?.as_ref().ok());
         let given: Vec<_> = given.collect();
         let rewards = Rewards::combine(&given, self.strategy);
+        let breakdown = if given.is_empty() || given.len() < self.steps.len() {
+            Some(if self.steps.iter().all(|step| step.tests.is_some()) {
+                Cause::NoReward
+            } else {
+                Cause::BrokenMachine
+            })
+        } else {
+            // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
+            (self.failed_set_up.is_some() && rewards.is_full()).then_some(Cause::BrokenMachine)
+        };
         let mut outcome = AssertionResult {
-            errored: given.is_empty() || given.len() < self.steps.len(),
+            errored: breakdown.is_some(),
+            cause: breakdown.or(self.cause),
             ..AssertionResult::default()
         };
-        // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
-        outcome.errored |= self.failed_set_up.is_some() && rewards.is_full();
         let mut remarks = Vec::new();
         if !outcome.errored {
             outcome.pass = rewards.is_full() && given.len() == self.planned_steps;
@@ -133,7 +175,7 @@ impl Tape {
             );
         }
         outcome.message = remarks.join("; ");
-        outcome.of_kind(KIND)
+        outcome.of_kind(AssertionResult::REWARD)
     }
 }
 

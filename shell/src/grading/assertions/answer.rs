@@ -5,9 +5,12 @@ use nexus_contract::{duration, json::unfenced};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Assertion, AssertionResult, Checker, Evidence, require};
+use super::{Assertion, AssertionResult, Checker, Evidence, require, schema};
+use crate::failure::Cause;
 use crate::text::clip;
 use crate::wasm::Patterns;
+
+const MAX_COMMAND_BYTES: usize = 128 << 10;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]
@@ -66,13 +69,20 @@ impl Assertion for FinalAnswer {
             self.contains.as_ref().is_none_or(|part| !part.is_empty()),
             "some text in `contains`",
         )?;
+        require(
+            self.regex.as_ref().is_none_or(|regex| !regex.is_empty()),
+            "a pattern in `regex`",
+        )?;
+        self.json_schema
+            .iter()
+            .try_for_each(schema::refuse_unknown_keywords)?;
         self.complaints("").map(drop)
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let answer = &evidence.response.final_assistant_message;
         self.complaints(answer).map_or_else(
-            |error| AssertionResult::error(&error),
+            |error| AssertionResult::error(&error, Cause::Internal),
             |complaints| AssertionResult::of(complaints, json!({ "answer": answer })),
         )
     }
@@ -104,7 +114,13 @@ impl CommandSucceeds {
 
 impl Assertion for CommandSucceeds {
     fn validate(&self) -> Result<()> {
-        require(!self.run.trim().is_empty(), "a command in `run`").and(self.timeout().map(drop))
+        require(!self.run.trim().is_empty(), "a command in `run`")?;
+        // Or it would not start, and that would pass for the agent's doing.
+        require(
+            self.run.len() < MAX_COMMAND_BYTES && !self.run.contains('\0'),
+            "a `run` of under 128 KiB, with no nul",
+        )?;
+        self.timeout().map(drop)
     }
 
     fn apply(&self, _: &Evidence, checker: &mut Checker) -> AssertionResult {
@@ -113,7 +129,7 @@ impl Assertion for CommandSucceeds {
             .and_then(|timeout| checker.command(&self.run, timeout))
         {
             Ok(result) => result,
-            Err(error) => return AssertionResult::error(&error),
+            Err(error) => return AssertionResult::error(&error, Cause::Setup),
         };
         let complaint =
             (result.exit_code != Some(0)).then(|| format!("`{}` {}", self.run, result.ending()));

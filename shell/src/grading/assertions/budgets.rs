@@ -8,7 +8,11 @@ use super::{Assertion, AssertionResult, Checker, Evidence, Range};
 use crate::journal::{Figures, percentile};
 
 fn over(what: &str, value: u64, max: u64) -> Option<String> {
-    Range { min: 0, max }.complaint(what, value)
+    Range {
+        min: None,
+        max: (max > 0).then_some(max),
+    }
+    .complaint(what, value)
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -34,6 +38,10 @@ impl TokenFigures {
 }
 
 impl Assertion for TokenLimits {
+    fn only_measures(&self) -> bool {
+        self.max_input_tokens == 0 && self.max_output_tokens == 0
+    }
+
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let Figures {
             tokens: total,
@@ -71,11 +79,11 @@ pub struct Latency {
 }
 
 /// The diagnostics of `latency`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Serialize, Deserialize)]
 pub struct LatencyFigures {
     #[serde(skip_deserializing)]
     durations_ms: Vec<u64>,
+    #[serde(default)]
     pub p50_ms: u64,
     pub p95_ms: u64,
 }
@@ -85,6 +93,10 @@ impl LatencyFigures {
 }
 
 impl Assertion for Latency {
+    fn only_measures(&self) -> bool {
+        self.p50_ms == 0 && self.p95_ms == 0
+    }
+
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let durations_ms = Figures::of(evidence.timed).turn_durations;
         if durations_ms.is_empty() {

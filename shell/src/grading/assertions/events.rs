@@ -14,7 +14,7 @@ const ON_THE_BUS: &str = "only Go Nexus's event bus has";
 
 /// Go Nexus starts each session twice.
 fn needs_go_nexus(kind: &str, range: Range) -> bool {
-    KindOrigin::of(kind) == KindOrigin::GoBus || kind == SESSION_START && range.min > 1
+    KindOrigin::of(kind) == KindOrigin::GoBus || kind == SESSION_START && range.least() > 1
 }
 
 /// Go Nexus's plugins have many types that we lack, so only a near miss of ours is refused.
@@ -31,6 +31,18 @@ fn refuse_typos<'a>(kinds: impl IntoIterator<Item = &'a String>) -> Result<()> {
     Ok(())
 }
 
+/// A ceiling on a type that no run emits could never be passed. Only a Go Nexus journal excuses one.
+fn cap_on_nothing(kind: &str, range: Range, evidence: &Evidence) -> Option<AssertionResult> {
+    let is_vain = range.least() == 0
+        && KindOrigin::of(kind) == KindOrigin::Unknown
+        && evidence.go_journal().is_none();
+    is_vain.then(|| {
+        AssertionResult::invalid(&format!(
+            "no event has the type {kind:?}, so this checks nothing"
+        ))
+    })
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Emitted {
     r#type: String,
@@ -40,12 +52,10 @@ pub struct Emitted {
 }
 
 impl Emitted {
-    fn outcome(
-        &self,
-        evidence: &Evidence,
-        range: Range,
-        complain: impl FnOnce(u64) -> Option<String>,
-    ) -> AssertionResult {
+    fn outcome(&self, evidence: &Evidence, range: Range) -> AssertionResult {
+        if let Some(invalid) = cap_on_nothing(&self.r#type, range, evidence) {
+            return invalid;
+        }
         if needs_go_nexus(&self.r#type, range) {
             return AssertionResult::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
         }
@@ -56,9 +66,7 @@ impl Emitted {
                 .map(|line| line.parse().unwrap_or_default())
                 .collect()
         };
-        let legacy = evidence
-            .golden
-            .filter(|golden| golden.header.nexus.is_none());
+        let legacy = evidence.go_journal();
         let (ours, theirs) = (
             payloads(evidence.observed),
             legacy
@@ -78,6 +86,22 @@ impl Emitted {
                 self.r#type
             ));
         }
+        let fields = Kind::named(&self.r#type).map(Kind::fields);
+        let is_unknown = |name: &&String| {
+            !has(&ours, name)
+                && fields.map_or(!ours.is_empty(), |fields| {
+                    !fields.iter().any(|field| field.eq_ignore_ascii_case(name))
+                })
+        };
+        if let Some(name) = self.r#where.keys().find(is_unknown) {
+            let known = fields
+                .map(|fields| format!("; it has {}", fields.join(", ")))
+                .unwrap_or_default();
+            return AssertionResult::invalid(&format!(
+                "{} has no field {name}{known}",
+                self.r#type
+            ));
+        }
         let matches = |payload: &&Map<String, Value>| {
             self.r#where.iter().all(|(name, wanted)| {
                 field(payload, name).is_some_and(|found| is_as_expected(found, wanted))
@@ -85,7 +109,7 @@ impl Emitted {
         };
         let count = ours.iter().filter(matches).count() as u64;
         AssertionResult::of(
-            complain(count),
+            range.complaint(&format!("matching {} events", self.r#type), count),
             json!({ "count": count, "type": self.r#type }),
         )
     }
@@ -100,17 +124,18 @@ fn field<'a>(payload: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
 
 impl Assertion for Emitted {
     fn validate(&self) -> Result<()> {
+        require(
+            !self.count.is_some_and(Range::admits_all),
+            "a `min` above 0 or a `max` in `count`",
+        )?;
         require(!self.r#type.is_empty(), "a `type`").and(refuse_typos([&self.r#type]))
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
-        let range = self.count.unwrap_or(Range::AT_LEAST_ONE);
-        let complain = |count| range.complaint(&format!("matching {} events", self.r#type), count);
-        self.outcome(evidence, range, complain)
+        self.outcome(evidence, self.count.unwrap_or(Range::AT_LEAST_ONE))
     }
 }
 
-/// A range cannot say "never", since its `max` of 0 is no limit.
 #[derive(Serialize, Deserialize)]
 pub struct NotEmitted(Emitted);
 
@@ -130,15 +155,7 @@ impl Assertion for NotEmitted {
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
-        let complain = |count| {
-            (count > 0).then(|| {
-                format!(
-                    "matching {} events: {count}, and none expected",
-                    self.0.r#type
-                )
-            })
-        };
-        self.0.outcome(evidence, Range::default(), complain)
+        self.0.outcome(evidence, Range::NEVER)
     }
 }
 
@@ -149,11 +166,21 @@ pub struct CountBounds {
 
 impl Assertion for CountBounds {
     fn validate(&self) -> Result<()> {
-        require(!self.bounds.is_empty(), "at least one entry in `bounds`")
-            .and(refuse_typos(self.bounds.keys()))
+        require(
+            !self.bounds.values().all(|range| range.admits_all()),
+            "at least one entry in `bounds`, with a `min` above 0 or a `max`",
+        )
+        .and(refuse_typos(self.bounds.keys()))
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        if let Some(invalid) = self
+            .bounds
+            .iter()
+            .find_map(|(kind, range)| cap_on_nothing(kind, *range, evidence))
+        {
+            return invalid;
+        }
         let seen = Figures::of(evidence.observed).counts;
         let (skipped, checked): (Vec<_>, Vec<_>) = self
             .bounds
@@ -270,10 +297,19 @@ pub struct SequenceDistance {
 impl Assertion for SequenceDistance {
     fn validate(&self) -> Result<()> {
         ensure!(
-            (0.0..=1.0).contains(&self.threshold),
-            "`threshold` must be from 0 to 1"
+            (0.0..1.0).contains(&self.threshold),
+            "`threshold` must be from 0 to below 1, which any run would meet"
         );
-        refuse_typos(&self.filter)
+        let is_real = |kind: &String| KindOrigin::of(kind) != KindOrigin::Unknown;
+        refuse_typos(&self.filter)?;
+        require(
+            self.filter.is_empty() || self.filter.iter().any(is_real),
+            "a type in `filter` that events have",
+        )
+    }
+
+    fn needs_recording(&self) -> bool {
+        true
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {

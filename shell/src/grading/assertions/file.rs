@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 
 use super::{Assertion, Assertions, KINDS, written};
 use crate::bundle::{ASSERTIONS_FILE, CASE_FILE, INPUTS_FILE};
+use crate::failure::Cause;
 use crate::folder::{self, Folder, LARGE_FILE, SMALL_FILE};
-use crate::grading::Flaw;
 use crate::stderr::Warnings;
 
 const MAX_ASSERTIONS: usize = 1000;
@@ -57,7 +57,7 @@ struct File {
 }
 
 impl Assertions {
-    /// What is wrong with the assertions themselves is a [`Flaw`].
+    /// What is wrong with the assertions themselves is a [`Cause::InvalidCheck`].
     pub fn load(case: &Folder) -> Result<Self> {
         let text = case.text(ASSERTIONS_FILE, SMALL_FILE)?;
         let about = case.yaml(CASE_FILE, SMALL_FILE)?;
@@ -67,7 +67,7 @@ impl Assertions {
             refuse_lists(INPUTS_FILE, &inputs)?;
             Self::parse(&text, &case.path().join(ASSERTIONS_FILE))
         };
-        read().map_err(|error| Flaw(format!("{error:#}")).into())
+        read().map_err(|error| Cause::InvalidCheck.error(format!("{error:#}")))
     }
 
     /// A request's `checks`, which are read as a case's `deterministic` list is.
@@ -83,7 +83,17 @@ impl Assertions {
         );
         let mut warnings = Warnings::new(label);
         let read = |(index, spec)| {
-            read_assertion(spec, &mut warnings).with_context(|| format!("checks[{index}]"))
+            let (kind, assertion) =
+                read_assertion(spec, &mut warnings).with_context(|| format!("checks[{index}]"))?;
+            ensure!(
+                !assertion.needs_recording(),
+                "checks[{index}]: {kind} needs a case's recording to compare with, so here it would check nothing"
+            );
+            ensure!(
+                !assertion.only_measures(),
+                "checks[{index}]: {kind} has no limit above 0, so it would check nothing"
+            );
+            Ok((kind, assertion))
         };
         Ok(Self {
             deterministic: specs

@@ -4,6 +4,8 @@ mod answer;
 mod budgets;
 mod events;
 mod file;
+mod result;
+mod schema;
 mod tools;
 mod written;
 
@@ -13,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value, json};
 
 pub use self::budgets::{LatencyFigures, TokenFigures};
-use super::checks::Checker;
+pub use self::result::AssertionResult;
+use super::checks::{Checker, Judge};
+use crate::failure::Cause;
 use crate::journal::{Journal, Line};
 use crate::wire::Response;
 
@@ -26,79 +30,10 @@ pub struct Evidence<'a> {
     pub response: &'a Response,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct AssertionResult {
-    pub kind: String,
-    pub pass: bool,
-    /// Nothing could be checked. It counts as a pass, as Go Nexus's readers know no third state.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub skipped: bool,
-    /// It passed, and `message` says which part of it could not be checked.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub partly_skipped: bool,
-    /// It did not pass because it could not be applied, which is not the agent's doing.
-    #[serde(rename = "error", skip_serializing_if = "std::ops::Not::not")]
-    pub errored: bool,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    pub diagnostics: Value,
-}
-
-impl AssertionResult {
-    /// The kind of a result that is about the run, and not about one assertion.
-    pub const RUNNER: &str = "runner";
-    pub const SEMANTIC: &str = "semantic";
-
-    /// Passes if there is no complaint.
-    fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
-        let message = complaints.into_iter().collect::<Vec<_>>().join("; ");
-        Self {
-            pass: message.is_empty(),
-            message,
-            diagnostics,
-            ..Self::default()
-        }
-    }
-
-    pub fn of_kind(self, kind: &str) -> Self {
-        Self {
-            kind: kind.to_owned(),
-            ..self
-        }
-    }
-
-    pub fn skipped(why: &str) -> Self {
-        Self {
-            pass: true,
-            skipped: true,
-            message: format!("skipped: {why}"),
-            ..Self::default()
-        }
-    }
-
-    fn error(error: &anyhow::Error) -> Self {
-        Self {
-            errored: true,
-            message: format!("error: {error:#}"),
-            ..Self::default()
-        }
-    }
-
-    pub fn runner_failure(message: String) -> Self {
-        Self {
-            kind: Self::RUNNER.to_owned(),
-            message,
-            ..Self::default()
-        }
-    }
-
-    pub fn runner_error(message: String) -> Self {
-        Self {
-            errored: true,
-            ..Self::runner_failure(message)
-        }
+impl Evidence<'_> {
+    /// The case's recording, if Go Nexus wrote that.
+    fn go_journal(&self) -> Option<&Journal> {
+        self.golden.filter(|golden| golden.header.nexus.is_none())
     }
 }
 
@@ -106,6 +41,16 @@ trait Assertion {
     /// Refuses a spec that could never fail, or never run.
     fn validate(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Go Nexus writes budgets with no limit, and `baseline` reads their figures.
+    fn only_measures(&self) -> bool {
+        false
+    }
+
+    /// Whether it compares a run with a case's recording.
+    fn needs_recording(&self) -> bool {
+        false
     }
 
     fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> AssertionResult;
@@ -140,7 +85,6 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
     Ok((Box::new(assertion), keys.collect()))
 }
 
-/// A range in which a `max` of 0 means no limit.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(
     default,
@@ -148,23 +92,41 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
     expecting = "a range, such as {min: 1, max: 1}"
 )]
 struct Range {
-    min: u64,
-    max: u64,
+    min: Option<u64>,
+    max: Option<u64>,
 }
 
 impl Range {
-    const AT_LEAST_ONE: Self = Self { min: 1, max: 0 };
+    const AT_LEAST_ONE: Self = Self {
+        min: Some(1),
+        max: None,
+    };
+    const NEVER: Self = Self {
+        min: None,
+        max: Some(0),
+    };
+
+    fn least(self) -> u64 {
+        self.min.unwrap_or_default()
+    }
+
+    /// Beside a `min` above it, Go Nexus's cases write 0 for no limit.
+    fn most(self) -> Option<u64> {
+        self.max.filter(|max| *max > 0 || self.least() == 0)
+    }
+
+    fn admits_all(self) -> bool {
+        self.least() == 0 && self.most().is_none()
+    }
 
     fn complaint(self, what: &str, count: u64) -> Option<String> {
-        match self {
-            Self { min, .. } if count < min => {
-                Some(format!("{what}: {count}, and at least {min} expected"))
-            }
-            Self { max, .. } if max > 0 && count > max => {
-                Some(format!("{what}: {count}, and at most {max} expected"))
-            }
-            _ => None,
-        }
+        let expected = match self.most() {
+            _ if count < self.least() => format!("at least {}", self.least()),
+            Some(0) if count > 0 => "none".to_owned(),
+            Some(max) if count > max => format!("at most {max}"),
+            _ => return None,
+        };
+        Some(format!("{what}: {count}, and {expected} expected"))
     }
 }
 
@@ -179,23 +141,40 @@ impl Assertions {
         self.deterministic.iter().map(|(kind, _)| *kind)
     }
 
+    /// Whether no run could fail them.
+    pub fn check_nothing(&self) -> bool {
+        self.rubrics.is_empty()
+            && self
+                .deterministic
+                .iter()
+                .all(|(_, assertion)| assertion.only_measures())
+    }
+
     pub fn runs_commands(&self) -> bool {
         self.kinds().any(|kind| kind == COMMAND)
     }
 
     pub fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
-        let apply = |(kind, assertion): &(&str, Box<dyn Assertion>)| {
-            assertion.apply(evidence, checker).of_kind(kind)
+        let apply = |(kind, assertion): &(&str, Box<dyn Assertion>)| AssertionResult {
+            only_measures: assertion.only_measures(),
+            ..assertion.apply(evidence, checker).of_kind(kind)
         };
         self.deterministic.iter().map(apply).collect()
     }
 
-    pub fn judge(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {
-        let judge = |rubric: &String| match checker
-            .verdict(rubric, &evidence.response.final_assistant_message)
-        {
+    pub fn judge(
+        &self,
+        evidence: &Evidence,
+        checker: &mut Checker,
+        judge: &mut dyn Judge,
+    ) -> Vec<AssertionResult> {
+        let grade = |rubric: &String| match checker.verdict(
+            rubric,
+            &evidence.response.final_assistant_message,
+            judge,
+        ) {
             None => AssertionResult::skipped("the judge grades under --full"),
-            Some(Err(error)) => AssertionResult::error(&error),
+            Some(Err(error)) => AssertionResult::error(&error, Cause::Judge),
             Some(Ok(verdict)) => AssertionResult {
                 pass: verdict.pass,
                 message: verdict.reason,
@@ -204,7 +183,7 @@ impl Assertions {
         };
         self.rubrics
             .iter()
-            .map(judge)
+            .map(grade)
             .map(|outcome| outcome.of_kind(AssertionResult::SEMANTIC))
             .collect()
     }

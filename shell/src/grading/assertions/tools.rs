@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use nexus_contract::arguments;
+use nexus_contract::arguments::{self, BUILT_IN_TOOLS};
 use nexus_contract::events::{Kind, ToolDefinition, ToolInvoke};
 use nexus_contract::tally::ListedCall;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{Assertion, AssertionResult, Checker, Evidence, Range, is_as_expected, printed};
+use super::{
+    Assertion, AssertionResult, Checker, Evidence, Range, is_as_expected, printed, require,
+};
+use crate::failure::Cause;
 use crate::journal::Line;
 use crate::wasm::Patterns;
 
@@ -53,6 +56,10 @@ fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
 }
 
 impl Assertion for Parity {
+    fn needs_recording(&self) -> bool {
+        true
+    }
+
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         let Some(golden) = evidence.golden else {
             return AssertionResult::skipped("there is no recording to compare with");
@@ -105,6 +112,20 @@ pub struct Called {
 }
 
 impl Called {
+    /// At least one, unless it says otherwise.
+    fn range(&self) -> Range {
+        match self.count.unwrap_or_default() {
+            range @ Range {
+                min: None,
+                max: None | Some(1..),
+            } => Range {
+                min: Some(1),
+                ..range
+            },
+            range => range,
+        }
+    }
+
     fn count_among(&self, calls: &[ListedCall]) -> Result<u64> {
         let mut matching: Vec<_> = calls
             .iter()
@@ -134,18 +155,76 @@ impl Called {
         Ok(matching.len() as u64)
     }
 
-    fn outcome(
-        &self,
-        calls: &[ListedCall],
-        complain: impl FnOnce(u64) -> Option<String>,
-    ) -> AssertionResult {
-        match self.count_among(calls) {
+    fn outcome(&self, evidence: &Evidence, range: Range) -> AssertionResult {
+        let calls = &evidence.response.tool_calls;
+        let outcome = match self.count_among(calls) {
             Ok(count) => AssertionResult::of(
-                complain(count),
+                range.complaint(&format!("matching calls to {}", self.tool), count),
                 json!({ "tool": self.tool, "count": count }),
             ),
-            Err(error) => AssertionResult::error(&error),
+            Err(error) => AssertionResult::error(&error, Cause::Internal),
+        };
+        match self.why_nothing_matches(evidence) {
+            Some(why) if outcome.pass => AssertionResult::invalid(&why),
+            _ => outcome,
         }
+    }
+
+    /// Set if it names a tool or an argument that the agent does not have, and that no call had.
+    fn why_nothing_matches(&self, evidence: &Evidence) -> Option<String> {
+        let registered = evidence
+            .observed
+            .iter()
+            .filter(|line| line.is(Kind::ToolRegister));
+        let tools: Vec<ToolDefinition> = registered.filter_map(|line| line.parse().ok()).collect();
+        let calls = evidence
+            .response
+            .tool_calls
+            .iter()
+            .filter(|call| call.tool == self.tool);
+        let given: Vec<_> = calls.map(arguments_of).collect();
+        let Some(tool) = tools.iter().find(|tool| tool.name == self.tool) else {
+            let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+            let has_namesake = names
+                .iter()
+                .any(|name| name.ends_with(&format!("__{}", self.tool)));
+            // A config may well lack one of our tools that it must not call.
+            let is_real =
+                !given.is_empty() || BUILT_IN_TOOLS.contains(&self.tool.as_str()) && !has_namesake;
+            return (!is_real).then(|| {
+                format!(
+                    "the agent has no tool named {}, only [{}]",
+                    self.tool,
+                    names.join(", ")
+                )
+            });
+        };
+        let schema = tool.schema();
+        let declared = schema["properties"]
+            .as_object()
+            .filter(|names| !names.is_empty())?;
+        let is_known = |name: &&String| {
+            declared
+                .keys()
+                .any(|known| arguments::are_one(&self.tool, known, name))
+                || given.iter().any(|arguments| arguments.contains_key(*name))
+        };
+        let unknown = self
+            .args
+            .keys()
+            .chain(self.args_regex.keys())
+            .find(|name| !is_known(name))?;
+        let is_open = schema
+            .get("additionalProperties")
+            .is_some_and(|more| *more != false);
+        let names: Vec<_> = declared.keys().map(String::as_str).collect();
+        (!is_open).then(|| {
+            format!(
+                "{} has no argument {unknown}, only [{}]",
+                self.tool,
+                names.join(", ")
+            )
+        })
     }
 }
 
@@ -157,17 +236,15 @@ fn arguments_of(call: &ListedCall) -> Map<String, Value> {
 
 impl Assertion for Called {
     fn validate(&self) -> Result<()> {
+        require(
+            !self.range().admits_all(),
+            "a `min` above 0 or a `max` in `count`",
+        )?;
         self.count_among(&[]).map(drop)
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
-        let range = self.count.map_or(Range::AT_LEAST_ONE, |range| Range {
-            min: range.min.max(1),
-            ..range
-        });
-        self.outcome(&evidence.response.tool_calls, |count| {
-            range.complaint(&format!("matching calls to {}", self.tool), count)
-        })
+        self.outcome(evidence, self.range())
     }
 }
 
@@ -181,33 +258,6 @@ impl Assertion for NotCalled {
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
-        let complain = |count| {
-            (count > 0).then(|| {
-                format!(
-                    "matching calls to {}: {count}, and none expected",
-                    self.0.tool
-                )
-            })
-        };
-        let mut outcome = self.0.outcome(&evidence.response.tool_calls, complain);
-        let registered = evidence
-            .observed
-            .iter()
-            .filter(|line| line.is(Kind::ToolRegister));
-        let tools: Vec<_> = registered
-            .filter_map(|line| Some(line.parse::<ToolDefinition>().ok()?.name))
-            .collect();
-        let wanted = &self.0.tool;
-        if outcome.pass && !tools.contains(wanted) {
-            // A config may well lack a tool that it must not call, so only a near miss fails.
-            let is_near = |tool: &String| strsim::osa_distance(tool, &wanted.to_lowercase()) <= 1;
-            outcome.pass = !tools.iter().any(is_near);
-            outcome.partly_skipped = outcome.pass;
-            outcome.message = format!(
-                "the agent has no tool named {wanted}, only [{}]",
-                tools.join(", ")
-            );
-        }
-        outcome
+        self.0.outcome(evidence, Range::NEVER)
     }
 }

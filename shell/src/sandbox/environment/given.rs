@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use cap_std::fs::{Dir, Metadata, OpenOptions, Permissions, PermissionsExt};
 
 use super::{Environment, workspace};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 
 /// The mode of a given file: that of the one that it replaces, so that a script still runs.
 pub fn mode_over(replaced: Option<&Metadata>) -> u32 {
@@ -44,10 +44,7 @@ impl Environment {
                     self.blame_disk_quota(error),
                 );
                 Failure::check_host(&what, &error)?;
-                return Err(Failure::new(
-                    ErrorCode::InvalidRequest,
-                    format!("{what}: {error}"),
-                ));
+                return Err(Failure::new(Cause::Request, format!("{what}: {error}")));
             }
         }
         self.filled_at.get_or_insert_with(SystemTime::now);

@@ -67,10 +67,13 @@ impl Environment {
             network: self.policy.command_net,
             checks_folder,
         };
-        self.policy
-            .read
-            .iter()
-            .for_each(|grant| self.grant_around_hidden(grant, &mut access));
+        for grant in &self.policy.read {
+            let (suite, shown) = self.policy.hidden.suite_under(grant).unzip();
+            let whole = Some(grant).filter(|grant| suite != Some(grant));
+            for path in whole.into_iter().chain(shown.into_iter().flatten()) {
+                self.grant_around_hidden(path, &mut access);
+            }
+        }
         for grant in &self.policy.write {
             let exposed = self
                 .hidden_in(grant)

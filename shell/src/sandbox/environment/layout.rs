@@ -26,6 +26,8 @@ pub struct Places {
     /// If not, the workdir is the image's own folder.
     has_workspace: bool,
     grants: Vec<Root>,
+    /// The folder of cases, if a grant holds it. It starts empty, and what is shown is mounted in it.
+    suite: Option<PathBuf>,
 }
 
 /// Whether a grant of it cannot be mounted.
@@ -43,7 +45,7 @@ impl Environment {
     }
 
     pub(super) fn places(&self) -> Places {
-        let (grants, image) = (self.mounted_grants(), self.policy.image.as_deref());
+        let ((grants, suite), image) = (self.mounted_grants(), self.policy.image.as_deref());
         let has_workspace = image.is_none() || self.workspace.is_some();
         let named = self
             .policy
@@ -80,11 +82,12 @@ impl Environment {
             own_path,
             has_workspace,
             grants,
+            suite,
         }
     }
 
-    /// Leaves out a grant that a wider one includes.
-    fn mounted_grants(&self) -> Vec<Root> {
+    /// Leaves out a grant that a wider one includes. Also gives the suite, if one holds that.
+    fn mounted_grants(&self) -> (Vec<Root>, Option<PathBuf>) {
         let granted = [(&self.policy.write, true), (&self.policy.read, false)];
         let mut all: Vec<_> = granted
             .iter()
@@ -101,19 +104,37 @@ impl Environment {
                 writable: true,
             }));
         }
+        let mut suite = None;
+        for Root { path, writable } in all.clone() {
+            if let Some((folder, shown)) = self.policy.hidden.suite_under(&path) {
+                all.retain(|grant| grant.path != folder);
+                all.extend(shown.iter().map(|path| Root {
+                    path: path.clone(),
+                    writable,
+                }));
+                suite = Some(folder.to_owned());
+            }
+        }
         all.sort_by_key(|grant| (grant.path.as_os_str().len(), !grant.writable));
+        let is_in_suite = |grant: &Root| {
+            suite
+                .as_ref()
+                .is_some_and(|suite| grant.path.starts_with(suite))
+        };
         let mut widest = Vec::<Root>::new();
         for grant in all {
             if !widest.iter().any(|wider| {
-                grant.path.starts_with(&wider.path) && wider.writable >= grant.writable
+                grant.path.starts_with(&wider.path)
+                    && wider.writable >= grant.writable
+                    && is_in_suite(wider) == is_in_suite(&grant)
             }) {
                 widest.push(grant);
             }
         }
-        widest
+        let mounted = widest
             .into_iter()
-            .flat_map(|grant| self.around_own_places(grant))
-            .collect()
+            .flat_map(|grant| self.around_own_places(grant));
+        (mounted.collect(), suite)
     }
 
     /// A grant of `/` or `/tmp` would cover what the machine must have, so it shows as its entries.
@@ -185,7 +206,13 @@ impl Environment {
             places
                 .grants
                 .iter()
-                .map(|grant| (grant.path.clone(), self.source_of(grant))),
+                .map(|grant| (grant.path.clone(), self.source_of(grant, places))),
+        );
+        sources.extend(
+            places
+                .suite
+                .clone()
+                .map(|suite| (suite, Source::Empty(0o555))),
         );
         sources.sort_by_key(|(target, _)| target.components().count());
         Layout {
@@ -203,9 +230,11 @@ impl Environment {
         }
     }
 
-    fn source_of(&self, Root { path, writable }: &Root) -> Source {
+    fn source_of(&self, Root { path, writable }: &Root, places: &Places) -> Source {
         let mut hidden = self.hidden_in(path);
         if !writable {
+            // It must be there, for an empty folder to be mounted on.
+            hidden.retain(|hidden| places.suite != Some(path.join(hidden)));
             return Source::Readable(HostPath {
                 path: path.clone(),
                 hidden,

@@ -34,7 +34,7 @@ use super::policy::Probed;
 use super::{Isolation, Policy, confinement};
 use crate::deadline::Deadline;
 use crate::effects::commands::Tier;
-use crate::failure::{self, ErrorCode, Failure};
+use crate::failure::{self, Cause, Failure};
 
 const CANNOT_START: &str = "cannot start the environment";
 
@@ -326,20 +326,24 @@ impl Environment {
         }
     }
 
-    /// What no agent may see inside this host folder, relative to it. To name such a thing itself
-    /// is to show it on purpose.
+    /// What no agent may see inside this host folder, relative to it.
     pub(super) fn hidden_in(&self, folder: &Path) -> Vec<PathBuf> {
-        let hidden = self.policy.hidden.iter().chain([&self.sessions_folder]);
-        let inside = hidden.filter_map(|hidden| hidden.strip_prefix(folder).ok());
-        inside
-            .filter(|rest| *rest != Path::new(""))
-            .map(Path::to_owned)
-            .collect()
+        let mut hidden = self.policy.hidden.inside(folder);
+        let sessions = self.sessions_folder.strip_prefix(folder).ok();
+        let is_listed = |sessions: &&Path| {
+            *sessions == Path::new("") || hidden.iter().any(|other| sessions.starts_with(other))
+        };
+        hidden.extend(
+            sessions
+                .filter(|sessions| !is_listed(sessions))
+                .map(Path::to_owned),
+        );
+        hidden
     }
 }
 
 fn boot_failure(cause: &str) -> Failure {
-    Failure::new(ErrorCode::EngineBoot, format!("engine boot: {cause}"))
+    Failure::new(Cause::Config, format!("engine boot: {cause}"))
 }
 
 fn create_folder_for(user: &User, path: &Path) -> io::Result<()> {

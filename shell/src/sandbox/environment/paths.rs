@@ -18,6 +18,7 @@ use crate::sandbox::keeper::protocol::{Opening, Purpose};
 use crate::sandbox::{Quota, disk};
 
 /// A host path that is in a run's reach.
+#[derive(Clone)]
 pub struct Root {
     pub path: PathBuf,
     pub writable: bool,
@@ -198,11 +199,10 @@ impl Environment {
             .filter(|grant| path.starts_with(grant))
             .max_by_key(|grant| grant.as_os_str().len());
         let grant = narrowest.unwrap_or(&granted.grant);
-        if self
-            .hidden_in(grant)
-            .iter()
-            .any(|hidden| path.starts_with(grant.join(hidden)))
-        {
+        let sessions = &self.sessions_folder;
+        let is_in_sessions =
+            sessions != grant && sessions.starts_with(grant) && path.starts_with(sessions);
+        if is_in_sessions || self.policy.hidden.covers(&path, grant) {
             return Err(io::ErrorKind::NotFound.into());
         }
         Ok(())

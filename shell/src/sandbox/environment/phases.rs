@@ -15,7 +15,7 @@ use super::host::{HOME_FOLDER, TEMP_FOLDER};
 use super::proxy::Hosts;
 use super::{Environment, workspace};
 use crate::deadline::Deadline;
-use crate::failure::Failure;
+use crate::failure::{self, Cause, Failure};
 use crate::image::{Account, Image};
 use crate::sandbox::keeper::protocol::{Opening, Phase, Purpose, Request};
 use crate::scratch;
@@ -77,18 +77,29 @@ impl Environment {
     pub fn begin_checks(&mut self, actor: Actor, hidden: &Hidden) -> Result<Option<Dir>, Failure> {
         self.keeper(Deadline::after(PATIENCE))?;
         self.set_actor(actor);
-        let failed = |error| Failure::host_fault("cannot set up the checks", &error);
         let folders = if self.namespaces().is_some() {
             self.hide_in_mounts(hidden)
         } else {
             self.hide_in_session(hidden)
         };
+        let failed = |error| self.blame("cannot set up the checks", error);
         let folders = folders.map_err(failed)?;
         if let Some(tests) = &folders.tests {
             let copy = |source| self.copy(source, tests);
             hidden.tests.iter().try_for_each(copy).map_err(failed)?;
         }
         Ok(folders.results)
+    }
+
+    /// Under namespaces the files are the agent's to fill or to wreck, so only a lack of something
+    /// else is the host's fault.
+    fn blame(&self, what: &str, error: io::Error) -> Failure {
+        let error = self.blame_disk_quota(error);
+        let is_hosts = self.namespaces().is_none() || failure::is_exhaustion(&error);
+        match Failure::check_host(what, &error) {
+            Ok(()) if !is_hosts => Failure::new(Cause::BrokenMachine, format!("{what}: {error}")),
+            _ => Failure::host_fault(what, &error),
+        }
     }
 
     fn hide_in_mounts(&mut self, hidden: &Hidden) -> io::Result<HiddenFolders> {
@@ -159,7 +170,7 @@ impl Environment {
         let (_, folders) = keeper
             .send(&Request::Enter(phase), &[], deadline)
             .and_then(|()| keeper.await_ready(deadline))
-            .map_err(|error| Failure::host_fault("cannot begin the next phase", &error))?;
+            .map_err(|error| self.blame("cannot begin the next phase", error))?;
         Ok(folders.into_iter().map(Dir::from).collect())
     }
 

@@ -82,6 +82,7 @@ impl Capabilities {
             let wanted = if writable { Grant::Write } else { Grant::Read };
             return Ok(Err(Refusal::Ungranted(wanted(path.to_owned()))));
         };
+        self.has_named_files = true;
         let what = format!("cannot {verb} {path}");
         let result = self
             .environment

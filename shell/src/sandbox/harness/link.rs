@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use crate::deadline::Deadline;
 use crate::effects::harness::{Ask, Reply};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::sandbox::broken_rule;
 use crate::wire::MAX_REQUEST_BYTES;
 use crate::wire::session::{Incoming, Outgoing};
@@ -133,7 +133,7 @@ impl Link {
                     self.lines_read,
                     stderr::one_line(&cause)
                 );
-                Failure::new(ErrorCode::InvalidRequest, message)
+                Failure::new(Cause::Request, message)
             });
         }
         self.is_settled(ticket)
@@ -160,7 +160,7 @@ impl Link {
         // With nothing wanted, only a fault makes a stream ready.
         if is_ready(stdout(), PollFlags::empty(), Duration::ZERO) {
             return Err(Failure::new(
-                ErrorCode::InvalidRequest,
+                Cause::Request,
                 "the harness has stopped reading stdout",
             ));
         }
@@ -171,7 +171,7 @@ impl Link {
     pub fn explain(&self, mut stop: Failure) -> Failure {
         if let Some(awaited) = self
             .awaited()
-            .filter(|_| stop.is_deadline() || stop.is_signal())
+            .filter(|_| matches!(stop.cause, Cause::Deadline | Cause::Signal))
         {
             stop.message = format!("the harness had not sent {awaited} when {}", stop.message);
         }

@@ -11,7 +11,7 @@ use super::waiting::SlowEffect;
 use super::{Capabilities, Perform};
 use crate::effects::harness::{Ask, Hear, Reply};
 use crate::effects::waiting::PendingId;
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 
 /// Enough for 64 workers, each with a subagent's calls of its own.
 const MAX_OPEN: usize = 4096;
@@ -54,7 +54,7 @@ impl Perform for Ask {
     fn perform(&mut self, capabilities: &mut Capabilities) -> Result<PendingId, Failure> {
         let Some(harness) = capabilities.harness.clone() else {
             let cause = "this run was a session, and needs its harness; use `nexus eval session`";
-            return Err(Failure::new(ErrorCode::InvalidRequest, cause));
+            return Err(Failure::new(Cause::Request, cause));
         };
         match self {
             Self::Call { name, arguments } => {

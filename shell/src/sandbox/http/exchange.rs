@@ -7,9 +7,9 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use super::endpoint::PreparedCall;
-use super::transport::{Connection, HttpError};
+use super::transport::{Connection, HttpError, LastHeard};
 use crate::effects::http::{HttpReply, TransportFault};
-use crate::failure::{ErrorCode, Failure};
+use crate::failure::{Cause, Failure};
 use crate::sandbox::waiting::SlowEffect;
 
 /// An abandoned request keeps its thread until it has connected, or has failed to.
@@ -40,6 +40,7 @@ struct RequestThread {
     progress: PipeReader,
     /// Dropping it closes the socket.
     connection: Connection,
+    last_heard: LastHeard,
     /// Set once the outcome is in.
     awaited_until: Option<Instant>,
 }
@@ -58,7 +59,7 @@ impl Exchange {
     pub fn begin(call: PreparedCall, threads: &Threads) -> Result<Self, Failure> {
         if Arc::strong_count(&threads.0) > MAX_THREADS {
             return Err(Failure::new(
-                ErrorCode::RunFailed,
+                Cause::ProviderOutage,
                 format!("{MAX_THREADS} abandoned model calls are still trying to connect"),
             ));
         }
@@ -66,7 +67,7 @@ impl Exchange {
         let (progress, mut progressing) = io::pipe().map_err(fault)?;
         let (sender, outcomes) = mpsc::sync_channel(1);
         let (connection, client) = Connection::open();
-        let counted = threads.clone();
+        let (counted, last_heard) = (threads.clone(), client.last_heard.clone());
         let work = move || {
             let mut tokens = Vec::new();
             let (result, unread) = match call.send(&client, &mut tokens) {
@@ -89,15 +90,22 @@ impl Exchange {
                 outcomes,
                 progress,
                 connection,
+                last_heard,
                 awaited_until: None,
             }),
         })
     }
 
+    /// How long the server has sent nothing, or `None` if the reply is in.
+    pub fn silence(&self) -> Option<Duration> {
+        let thread = self.thread.as_ref().filter(|_| self.outcome.is_none())?;
+        Some(thread.last_heard.silence())
+    }
+
     pub fn into_outcome(self) -> Outcome {
         self.outcome.unwrap_or_else(|| Outcome {
             result: Err(Failure::new(
-                ErrorCode::Internal,
+                Cause::Internal,
                 "the thread of a model call panicked",
             )),
             tokens: Vec::new(),

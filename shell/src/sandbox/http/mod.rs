@@ -7,14 +7,16 @@ mod endpoint;
 mod exchange;
 mod keyring;
 mod platforms;
+mod stalls;
 mod transport;
 
 pub use address::Address;
-pub use platforms::MODEL_KEY_VARIABLES;
+pub use exchange::Exchange;
+pub use platforms::KEY_VARIABLES;
 pub use transport::{Connection, HttpError};
 
 use self::endpoint::Endpoint;
-use self::exchange::Exchange;
+use self::stalls::Stalls;
 use super::{Capabilities, Perform};
 use crate::effects::grants::Refusal;
 use crate::effects::http::{Connect, Connected, EndpointId, Receive, SendRequest};
@@ -28,6 +30,7 @@ const MAX_IN_FLIGHT: usize = 64;
 pub struct Http {
     endpoints: Vec<Endpoint>,
     threads: exchange::Threads,
+    pub stalls: Stalls,
 }
 
 impl Perform for Connect {

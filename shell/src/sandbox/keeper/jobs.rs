@@ -166,11 +166,11 @@ impl Jobs {
         }
     }
 
-    /// Ends the running commands, and reports them as if they had never started.
+    /// Ends the running commands, and reports that this machine cannot run them.
     pub fn annul_all(&mut self, cause: &str) {
         for job in std::mem::take(&mut self.running) {
             processes::clear_session(job.leader);
-            self.report(&job.socket, Ok(CommandStatus::NotStarted(cause.to_owned())));
+            self.report(&job.socket, Err(io::Error::other(cause).into()));
         }
     }
 

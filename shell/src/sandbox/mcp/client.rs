@@ -19,7 +19,7 @@ use super::watch::Watch;
 use super::web::Web;
 use super::{sse, streamable};
 use crate::effects::mcp::McpRequest;
-use crate::failure::{Failure, OUTAGE};
+use crate::failure::Failure;
 use crate::sandbox::waiting::SlowEffect;
 
 /// How long a server gets to save its work and exit, or to hear that its session is over.
@@ -85,6 +85,10 @@ impl Client {
             _bell,
         }));
         Ok(Exchange::Running(awaited, bell))
+    }
+
+    pub fn outage_kept_it_shut(&self) -> bool {
+        self.watch.outage_kept_it_shut()
     }
 
     pub fn take_news(&self) -> Vec<String> {
@@ -261,10 +265,10 @@ impl Job {
                 watch.explain(symptom).map(Err)
             }
             Err(_) => watch
-                .explain(format!(
-                    "it did not answer within its timeout of {}{OUTAGE}",
+                .explain(watch.note_outage(format!(
+                    "it did not answer within its timeout of {}",
                     duration::format(self.timeout)
-                ))
+                )))
                 .map(Err),
         };
         let has_succeeded = matches!(outcome, Ok(Ok(_)));

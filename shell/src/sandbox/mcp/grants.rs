@@ -10,7 +10,7 @@ use crate::effects::grants::{Grant, Refusal};
 use crate::effects::mcp::{self, Templates, Transport};
 use crate::env::variable;
 use crate::sandbox::Capabilities;
-use crate::sandbox::http::{Address, MODEL_KEY_VARIABLES};
+use crate::sandbox::http::{Address, KEY_VARIABLES};
 
 const LOOPBACK_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"];
 
@@ -184,7 +184,7 @@ impl Review<'_> {
         let value = variable(name);
         if is_granted_key {
             // The operator has let configs send it to a granted server.
-        } else if MODEL_KEY_VARIABLES.contains(&name) || is_among(&policy.key_variables) {
+        } else if KEY_VARIABLES.contains(&name) || is_among(&policy.key_variables) {
             return Err(Refusal::Failed(format!(
                 "${{{name}}} is a key of the operator's, which no such server gets; give it a token of its own, under --allow-env"
             )));

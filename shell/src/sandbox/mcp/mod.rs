@@ -39,6 +39,17 @@ struct Server {
     client: Option<Client>,
 }
 
+impl Mcp {
+    /// Whether a server failed to start, in a way that may pass.
+    pub fn met_outage(&self) -> bool {
+        let mut clients = self
+            .servers
+            .iter()
+            .filter_map(|server| server.client.as_ref());
+        clients.any(Client::outage_kept_it_shut)
+    }
+}
+
 impl Drop for Mcp {
     /// All are told first, so that they end side by side.
     fn drop(&mut self) {
@@ -60,6 +71,7 @@ impl Perform for Declare {
                 "a run may have {MAX_SERVERS} MCP servers at most"
             ))]));
         }
+        capabilities.has_named_files = true;
         Ok(
             Granted::check(&self.transport, capabilities).map(|granted| {
                 let servers = &mut capabilities.mcp.servers;

@@ -79,10 +79,10 @@ impl StreamableHttpClient for Web {
             }
             (JsonRpcMessage::Request(_), Ok(answer)) if status.is_success() => answer,
             (JsonRpcMessage::Request(_), _) => {
-                return Err(unexpected(status, location, &body).into());
+                return Err(unexpected(&self.watch, status, location, &body).into());
             }
             _ if status.is_success() => return Ok(StreamableHttpPostResponse::Accepted),
-            _ => return Err(unexpected(status, location, &body).into()),
+            _ => return Err(unexpected(&self.watch, status, location, &body).into()),
         };
         Ok(StreamableHttpPostResponse::Json(answer, new_session))
     }

@@ -22,6 +22,8 @@ struct Conduct {
     /// Why it will never answer again.
     downfall: Option<String>,
     host_fault: Option<Failure>,
+    /// It failed in a way that may pass.
+    met_outage: bool,
     last_noise: Option<String>,
     has_told_of_noise: bool,
     has_told_of_downfall: bool,
@@ -53,6 +55,17 @@ impl Watch {
 
     pub fn note_downfall(&self, cause: String) {
         self.conduct().downfall.get_or_insert(cause);
+    }
+
+    /// Gives the words, which then say that another try may go better.
+    pub fn note_outage(&self, words: String) -> String {
+        self.conduct().met_outage = true;
+        words + ", which may pass"
+    }
+
+    pub fn outage_kept_it_shut(&self) -> bool {
+        let conduct = self.conduct();
+        conduct.met_outage && !conduct.is_open
     }
 
     pub fn has_fallen(&self) -> bool {

@@ -13,7 +13,7 @@ use ureq::http::{HeaderMap, HeaderValue, Method, Request};
 
 use super::watch::{MAX_MESSAGE_BYTES, Watch};
 use crate::deadline::Deadline;
-use crate::failure::{Failure, OUTAGE};
+use crate::failure::Failure;
 use crate::sandbox::Capabilities;
 use crate::sandbox::environment::Keeper;
 use crate::sandbox::http::{Connection, HttpError};
@@ -129,7 +129,7 @@ impl Web {
                 watch: self.watch.clone(),
             }),
             Err(HttpError::Transport(fault)) if fault.retryable => {
-                Err(io::Error::other(fault.message + OUTAGE))
+                Err(io::Error::other(self.watch.note_outage(fault.message)))
             }
             Err(HttpError::Transport(fault)) => Err(io::Error::other(fault.message)),
             Err(HttpError::Host(fault)) => {
@@ -200,11 +200,18 @@ impl Reply {
     /// Describes a reply that is not what the transport calls for.
     pub async fn into_error(self) -> io::Error {
         let (status, location) = (self.head.status, self.header("location").map(String::from));
-        unexpected(status, location, &self.text().await.unwrap_or_default())
+        let watch = self.watch.clone();
+        unexpected(
+            &watch,
+            status,
+            location,
+            &self.text().await.unwrap_or_default(),
+        )
     }
 }
 
 pub fn unexpected(
+    watch: &Watch,
     status: ureq::http::StatusCode,
     location: Option<String>,
     body: &str,
@@ -216,7 +223,7 @@ pub fn unexpected(
         ),
         (None, 401 | 403) => "; check its headers".to_owned(),
         (None, 200 | 404 | 405) => "; check its url and its transport".to_owned(),
-        (None, 408 | 429 | 500..) => OUTAGE.to_owned(),
+        (None, 408 | 429 | 500..) => watch.note_outage(String::new()),
         _ => String::new(),
     };
     io::Error::other(format!(

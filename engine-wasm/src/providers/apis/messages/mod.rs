@@ -31,7 +31,11 @@ pub fn encode(request: &Request) -> Encoded {
     let cache = &request.options.cache;
     cache.mark(&mut system, &mut tools, turns.ends_of_user_turns());
 
-    let mut body = json!({ "model": request.model, "max_tokens": request.target.max_tokens });
+    let limit = request
+        .target
+        .reply_limit()
+        .unwrap_or(request.profile.longest_reply);
+    let mut body = json!({ "model": request.model, "max_tokens": limit });
     let choice = request.choice(&mut departures);
     let mut thinking = thinking::Form::of(request, &mut departures);
     if choice.is_some_and(ToolChoice::is_forced) {
@@ -39,7 +43,7 @@ pub fn encode(request: &Request) -> Encoded {
     } else if request.profile.thinks_whole_turns && turns.opened_without_thinking() {
         thinking = thinking.without_budget("in a turn that began without that", &mut departures);
     }
-    thinking.write(&mut body, request.target.max_tokens);
+    thinking.write(&mut body, limit);
     if let Some(schema) = request.reply_schema() {
         body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
     }

@@ -8,6 +8,7 @@ use crate::sandbox::http::endpoint::{Endpoint, Routes};
 use crate::sandbox::http::keyring::Keyring;
 
 pub const KEY: &str = "AZURE_OPENAI_API_KEY";
+pub const CLIENT_SECRET: &str = "AZURE_CLIENT_SECRET";
 pub const TOKEN: &str = "AZURE_OPENAI_AD_TOKEN";
 const AUTHORITY: &str = "AZURE_AUTHORITY_HOST";
 const SCOPE: &str = "https://cognitiveservices.azure.com/.default";
@@ -85,7 +86,7 @@ fn entra(settings: &Azure, keys: &mut Keyring) -> Result<Option<Credential>, Ref
     let (Some(tenant), Some(client), Some(secret)) = (
         keys.value(&settings.tenant_id, &["AZURE_TENANT_ID"]),
         keys.value(&settings.client_id, &["AZURE_CLIENT_ID"]),
-        keys.secret(&settings.client_secret, &["AZURE_CLIENT_SECRET"]),
+        keys.secret(&settings.client_secret, &[CLIENT_SECRET]),
     ) else {
         let advice = format!(
             "set {TOKEN}, or all of AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"

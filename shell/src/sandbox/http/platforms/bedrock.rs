@@ -10,6 +10,8 @@ use crate::sandbox::http::endpoint::{Endpoint, Routes};
 use crate::sandbox::http::keyring::Keyring;
 
 pub const TOKEN: &str = "AWS_BEARER_TOKEN_BEDROCK";
+pub const SECRET: &str = "AWS_SECRET_ACCESS_KEY";
+pub const SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 const URL_VARIABLES: [&str; 3] = [
     "ANTHROPIC_BEDROCK_BASE_URL",
@@ -79,12 +81,12 @@ fn credential(
         return Ok(Some(Credential::bearer(&token.value)));
     }
     let id = keys.secret(&settings.access_key_id, &[KEY_ID]);
-    let secret = keys.secret(&settings.secret_access_key, &["AWS_SECRET_ACCESS_KEY"]);
+    let secret = keys.secret(&settings.secret_access_key, &[SECRET]);
     // The operator's session token belongs to the operator's key.
     let is_operators = id.as_ref().is_none_or(|id| id.is_from(KEY_ID));
     let session_token = match &settings.session_token {
         KeySource::Usual if !is_operators => None,
-        source => keys.secret(source, &["AWS_SESSION_TOKEN"]),
+        source => keys.secret(source, &[SESSION_TOKEN]),
     };
     let (Some(id), Some(secret)) = (id, secret) else {
         let advice = format!(

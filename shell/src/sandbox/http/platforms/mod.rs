@@ -17,9 +17,8 @@ use crate::env::variable;
 use crate::failure::Failure;
 use crate::sandbox::Capabilities;
 
-/// These are good only for models, so they are keys in every run. A cloud's general credentials
-/// become keys in a run that uses them, since a task may have been granted them for its own work.
-pub const MODEL_KEY_VARIABLES: [&str; 8] = [
+/// These hold keys in every run, whichever provider it uses.
+pub const KEY_VARIABLES: [&str; 13] = [
     "ANTHROPIC_API_KEY",
     direct::ANTHROPIC_TOKEN,
     "OPENAI_API_KEY",
@@ -27,7 +26,12 @@ pub const MODEL_KEY_VARIABLES: [&str; 8] = [
     "GOOGLE_API_KEY",
     azure::KEY,
     azure::TOKEN,
+    azure::CLIENT_SECRET,
     bedrock::TOKEN,
+    bedrock::SECRET,
+    bedrock::SESSION_TOKEN,
+    vertex::TOKENS[0],
+    vertex::TOKENS[1],
 ];
 
 pub fn connect(

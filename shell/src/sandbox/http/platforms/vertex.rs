@@ -13,7 +13,7 @@ use crate::text;
 use crate::wire::MAX_CONFIG_BYTES;
 
 const KEY_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
-const TOKENS: [&str; 2] = ["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"];
+pub const TOKENS: [&str; 2] = ["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"];
 const MESSAGES_VERSION: &str = "vertex-2023-10-16";
 
 /// The variables are those of the vendor's own SDK, and the default location is Go Nexus's.

@@ -10,6 +10,7 @@ use ureq::{Agent, AsSendBody};
 
 use super::connector::{SameThreadResolver, SharedConnector};
 use super::dialled::{Dial, Dialler};
+use super::heard::LastHeard;
 use super::incoming::Incoming;
 use super::{HttpError, Peer, proxy, roots};
 use crate::effects::http::TransportFault;
@@ -62,6 +63,7 @@ impl Connection {
             Client {
                 agent,
                 uses_proxies: true,
+                last_heard: LastHeard::now(),
             },
         )
     }
@@ -78,6 +80,7 @@ impl Connection {
             Client {
                 agent,
                 uses_proxies: false,
+                last_heard: LastHeard::now(),
             },
         )
     }
@@ -98,6 +101,7 @@ impl Drop for Connection {
 pub struct Client {
     agent: Agent,
     uses_proxies: bool,
+    pub last_heard: LastHeard,
 }
 
 impl Client {
@@ -126,7 +130,11 @@ impl Client {
             .timeout_per_write(limit)
             .build();
         match self.agent.run(request) {
-            Ok(response) => Ok(Incoming { response, peer }),
+            Ok(response) => Ok(Incoming {
+                response,
+                peer,
+                last_heard: self.last_heard.clone(),
+            }),
             Err(error) => Err(peer.explain(error)),
         }
     }

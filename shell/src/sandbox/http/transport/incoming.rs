@@ -7,6 +7,7 @@ use ruzstd::decoding::StreamingDecoder;
 use ureq::Body;
 use ureq::http::{HeaderMap, Response};
 
+use super::heard::{LastHeard, Listening};
 use super::{HttpError, Peer};
 use crate::effects::http::{Api, HttpReply, TransportFault};
 use crate::journal::millis_between;
@@ -19,6 +20,7 @@ const MAX_STREAM_BYTES: u64 = 256 << 20;
 pub struct Incoming {
     pub response: Response<Body>,
     pub(super) peer: Peer,
+    pub(super) last_heard: LastHeard,
 }
 
 /// What follows a stream's ending.
@@ -38,8 +40,8 @@ impl Incoming {
         if body.content_length() > Some(MAX_REPLY_BYTES) {
             return Err(peer.over_limit("reply", MAX_REPLY_BYTES));
         }
-        let mut body =
-            BufReader::new(decompressed(body, &head.headers, peer)?).take(MAX_STREAM_BYTES);
+        let mut body = BufReader::new(decompressed(body, &head.headers, peer, self.last_heard)?)
+            .take(MAX_STREAM_BYTES);
         let start = body.fill_buf().map_err(|error| peer.explain(error))?;
         let content_type = header(&head.headers, "content-type").unwrap_or_default();
         let text = match api.zip(Framing::of(content_type, start)) {
@@ -75,9 +77,17 @@ impl Incoming {
 }
 
 /// We ask for gzip alone, but gateways pass on whatever they got.
-fn decompressed(body: Body, headers: &HeaderMap, peer: &Peer) -> Result<Box<dyn Read>, HttpError> {
+fn decompressed(
+    body: Body,
+    headers: &HeaderMap,
+    peer: &Peer,
+    last_heard: LastHeard,
+) -> Result<Box<dyn Read>, HttpError> {
     let coding = header(headers, "content-encoding").unwrap_or_default();
-    let (is_empty, raw) = (body.content_length() == Some(0), body.into_reader());
+    let (is_empty, raw) = (
+        body.content_length() == Some(0),
+        Listening(body.into_reader(), last_heard),
+    );
     Ok(match coding.to_ascii_lowercase().as_str() {
         _ if is_empty => Box::new(raw),
         "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(raw)),

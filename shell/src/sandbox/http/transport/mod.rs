@@ -3,6 +3,7 @@
 mod client;
 mod connector;
 mod dialled;
+mod heard;
 mod incoming;
 mod proxy;
 mod roots;
@@ -10,6 +11,7 @@ mod roots;
 use std::time::Duration;
 
 pub use client::{Client, Connection};
+pub use heard::LastHeard;
 pub use incoming::Unread;
 use nexus_contract::duration;
 

@@ -1,15 +1,20 @@
 //! Why a run failed.
 
+mod cause;
+
 use std::fmt::{self, Display};
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cause::{Cause, Scoring};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub code: ErrorCode,
     pub message: String,
+    pub cause: Cause,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,12 +32,7 @@ pub enum ErrorCode {
 pub type EngineResult<T> = Result<Result<T, Failure>, Failure>;
 
 /// Schema 1 has no code for a fault of the machine, so harnesses know one by this.
-const HOST_FAULT: &str = "host fault: ";
-/// A recording has only the words to tell one `TIMEOUT` from another.
-pub const BY_SIGNAL: &str = "the run was ended by the signal";
-pub const BY_DEADLINE: &str = "the deadline of";
-/// Follows what an MCP server did, if another try may go better.
-pub const OUTAGE: &str = ", which may pass";
+pub const HOST_FAULT: &str = "host fault: ";
 
 /// The errors that mean that the machine has run out of something, each with its remedy.
 const EXHAUSTED: [(i32, &str); 7] = [
@@ -57,10 +57,11 @@ const NO_MORE_PROCESSES: (i32, &str) = (
 );
 
 impl Failure {
-    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
-            code,
+            code: cause.code(),
             message: message.into(),
+            cause,
         }
     }
 
@@ -74,30 +75,11 @@ impl Failure {
         let remedy = remedy
             .map(|(_, remedy)| format!("; {remedy}"))
             .unwrap_or_default();
-        Self::new(
-            ErrorCode::RunFailed,
-            format!("{HOST_FAULT}{what}: {error}{remedy}"),
-        )
+        Self::new(Cause::Host, format!("{HOST_FAULT}{what}: {error}{remedy}"))
     }
 
     fn carried_by(error: &io::Error) -> Option<Self> {
         error.get_ref()?.downcast_ref().cloned()
-    }
-
-    pub fn is_host_fault(&self) -> bool {
-        self.code == ErrorCode::RunFailed && self.message.starts_with(HOST_FAULT)
-    }
-
-    pub fn is_signal(&self) -> bool {
-        self.code == ErrorCode::Timeout && self.message.contains(BY_SIGNAL)
-    }
-
-    pub fn is_outage(&self) -> bool {
-        self.code == ErrorCode::EngineBoot && self.message.contains(OUTAGE)
-    }
-
-    pub fn is_deadline(&self) -> bool {
-        self.code == ErrorCode::Timeout && self.message.contains(BY_DEADLINE)
     }
 
     /// Fails with the failure that the error carries, or with a host fault if the machine has run
@@ -132,7 +114,7 @@ pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
             .map(String::as_str)
             .or(payload.downcast_ref::<&str>().copied());
         Failure::new(
-            ErrorCode::Internal,
+            Cause::Internal,
             format!("the shell panicked: {}", message.unwrap_or("no message")),
         )
     })

@@ -65,6 +65,8 @@ fn only_known_changes_take_the_engine_off_a_recorded_course() {
         "orchestrator-live-failed-subtask",
         "orchestrator-live-independent",
         "parallel-subagents-live",
+        // No limit is sent for a server to refuse.
+        "max_tokens-refused",
     ];
     let lab = released();
     for set in RECORDING_SETS {

@@ -1,0 +1,76 @@
+//! Why a provider refused a call, read from its reply as that comes in.
+
+use serde_json::Value;
+
+use crate::host::Cause;
+
+/// An error's code, type or status, as the vendors spell them.
+const NAMES: [(&str, Cause); 17] = [
+    ("content_filter", Cause::PolicyBlock),
+    ("content_policy_violation", Cause::PolicyBlock),
+    ("invalid_prompt", Cause::PolicyBlock),
+    ("tool_use_failed", Cause::AgentError),
+    ("billing_error", Cause::ProviderCredit),
+    ("enforced_spend_limit_reached", Cause::ProviderCredit),
+    ("insufficient_quota", Cause::ProviderCredit),
+    ("API_KEY_INVALID", Cause::ProviderKey),
+    ("PERMISSION_DENIED", Cause::ProviderKey),
+    ("UNAUTHENTICATED", Cause::ProviderKey),
+    ("authentication_error", Cause::ProviderKey),
+    ("invalid_api_key", Cause::ProviderKey),
+    ("permission_error", Cause::ProviderKey),
+    ("RESOURCE_EXHAUSTED", Cause::RateLimit),
+    ("rate_limit_error", Cause::RateLimit),
+    ("rate_limit_exceeded", Cause::RateLimit),
+    ("throttlingException", Cause::RateLimit),
+];
+/// These come under a code that says only that the request was bad.
+const WORDINGS: [(&str, Cause); 5] = [
+    ("content filtering policy", Cause::PolicyBlock),
+    ("content management policy", Cause::PolicyBlock),
+    ("contentpolicyviolationerror", Cause::PolicyBlock),
+    ("your input was flagged", Cause::PolicyBlock),
+    ("credit balance is too low", Cause::ProviderCredit),
+];
+
+/// `None` if the reply says no more than that the call failed. `words` is the error's message.
+pub fn of_error(status: Option<u16>, error: &Value, words: &str) -> Option<Cause> {
+    let details = &error["details"];
+    let names = [
+        &error["code"],
+        &error["type"],
+        &error["status"],
+        &details["error_code"],
+        &details[0]["reason"],
+    ];
+    let named = NAMES
+        .iter()
+        .find(|(known, _)| names.iter().any(|name| name == known));
+    // OpenAI adds a code for each policy, such as `cyber_policy`.
+    let names_a_policy = error["code"]
+        .as_str()
+        .is_some_and(|code| code.ends_with("_policy"));
+    let words = words.to_ascii_lowercase();
+    let worded = WORDINGS.iter().find(|(known, _)| words.contains(known));
+    match (
+        worded.or(named),
+        status.map(u64::from).or(error["code"].as_u64()),
+    ) {
+        _ if names_a_policy => Some(Cause::PolicyBlock),
+        (Some((_, cause)), _) => Some(*cause),
+        (None, Some(401 | 403)) => Some(Cause::ProviderKey),
+        (None, Some(402)) => Some(Cause::ProviderCredit),
+        (None, Some(429)) => Some(Cause::RateLimit),
+        (None, _) => None,
+    }
+}
+
+/// The cause of a call that several models failed. It is the agent's only if no provider was at
+/// fault, since that one might have answered.
+pub fn deciding_cause(causes: impl IntoIterator<Item = Cause>) -> Option<Cause> {
+    causes.into_iter().max_by_key(|cause| match cause {
+        Cause::AgentError | Cause::ContextOverflow | Cause::PolicyBlock => 0,
+        Cause::RateLimit | Cause::ProviderOutage => 2,
+        _ => 1,
+    })
+}

@@ -1,0 +1,78 @@
+//! The lines of `<out>.resume`: a header, then these, then `done` once the batch is.
+
+use anyhow::{Context, Result};
+use nexus_contract::json;
+use serde::{Deserialize, Serialize};
+
+use crate::provenance::Provenance;
+
+pub const FORMAT: u32 = 2;
+const DONE: &str = "done";
+const LEFT_OUT: &str = " left out";
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub shard: (u64, u64),
+    /// The digest of the whole input, unless it was a stream.
+    pub input: Option<String>,
+    /// Of the command. Format 1 has none.
+    pub provenance: Option<Provenance>,
+}
+
+pub enum Note {
+    /// The next response answers the request with this digest.
+    Answered {
+        request: String,
+        is_left_out: bool,
+    },
+    Detail(Detail),
+    Done,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Detail {
+    /// What a request that was answered names.
+    Files(Box<Provenance>),
+    /// A resumed batch has run a request again, and this is to replace its response.
+    Again {
+        index: u64,
+        response: String,
+        is_left_out: bool,
+    },
+}
+
+impl Note {
+    pub fn parse(line: &str) -> Result<Self> {
+        Ok(match line {
+            DONE => Self::Done,
+            _ if line.starts_with('{') => {
+                Self::Detail(serde_json::from_str(line).context("its .resume file is malformed")?)
+            }
+            _ => {
+                let request = line.strip_suffix(LEFT_OUT);
+                Self::Answered {
+                    request: request.unwrap_or(line).to_owned(),
+                    is_left_out: request.is_some(),
+                }
+            }
+        })
+    }
+
+    pub fn to_line(&self) -> String {
+        match self {
+            Self::Answered {
+                request,
+                is_left_out,
+            } => [
+                request.as_str(),
+                if *is_left_out { LEFT_OUT } else { "" },
+                "\n",
+            ]
+            .concat(),
+            Self::Detail(detail) => json::to_text(detail) + "\n",
+            Self::Done => format!("{DONE}\n"),
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! Reads the host's files as they are now, for a new provenance or to compare an old one with.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use nexus_contract::secrets::REDACTED;
+use serde::{Deserialize, Serialize};
+
+use super::{Contents, ImageId, Provenance, named, portable};
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::fingerprint::fingerprint;
+use crate::folder::{Folder, Listing, MAX_ENTRIES};
+use crate::image::{self, Cache};
+use crate::journal::Line;
+use crate::run::{self, Settings};
+use crate::sandbox::{Concealment, Policy};
+use crate::wire::MAX_CONFIG_BYTES;
+use crate::{paths, scratch};
+
+const MAX_SEARCHED_FOLDERS: usize = 2000;
+const NORMALISE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A host path, and what it held.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// Relative to the current folder, if it lay there.
+    pub path: String,
+    pub scope: Scope,
+    #[serde(flatten)]
+    pub contents: Contents,
+}
+
+/// How much of a path counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// A file's text, whatever its line ends.
+    Text,
+    File,
+    Tree,
+    /// Each skill beneath a folder.
+    Skills,
+    /// The files that lie directly in a folder.
+    Entries,
+    /// A program, with the files of its extension beside it, which it may import.
+    Script,
+    /// A program that has a folder of its own, with all of that.
+    Package,
+}
+
+impl Source {
+    pub fn of_text(path: &str, text: &str) -> Self {
+        Self {
+            path: portable(path.as_ref()),
+            scope: Scope::Text,
+            contents: Contents::of_text(text),
+        }
+    }
+
+    /// What a grant must cover for it to be read. `written` is how its config names it.
+    pub fn reach(&self, written: &str) -> String {
+        if self.scope == Scope::File {
+            written.to_owned()
+        } else {
+            self.folder(written)
+        }
+    }
+
+    /// What the paths of its files are relative to. `written` is how its config names it.
+    pub(super) fn folder(&self, written: &str) -> String {
+        match (self.scope, Path::new(written).parent()) {
+            (Scope::File | Scope::Script | Scope::Package, Some(parent)) => {
+                parent.display().to_string()
+            }
+            _ => written.to_owned(),
+        }
+    }
+}
+
+type Slot<T> = Arc<OnceLock<Result<T, String>>>;
+
+/// It reads each path once, however many trials share it.
+pub struct Reader {
+    policy: Arc<Policy>,
+    /// What changes with no edit by anyone: the commands' own outputs.
+    unlisted: Concealment,
+    contents: Mutex<BTreeMap<(PathBuf, Scope), Slot<Contents>>>,
+    images: Mutex<BTreeMap<PathBuf, Slot<Option<String>>>>,
+}
+
+impl Reader {
+    pub fn new(settings: &Settings, cache: &Cache) -> Self {
+        let mut unlisted = settings.policy.hidden.clone();
+        let own = [cache.path(), &scratch::temp_folder()].map(paths::resolve);
+        unlisted.hide(
+            own.into_iter()
+                .chain(settings.keep.folder().map(Path::to_owned)),
+        );
+        Self {
+            policy: Arc::clone(&settings.policy),
+            unlisted,
+            contents: Mutex::default(),
+            images: Mutex::default(),
+        }
+    }
+
+    /// All that a command line says of its trials.
+    pub fn of_command(&self, settings: &Settings) -> Result<Provenance> {
+        let workspace = settings
+            .workspace
+            .as_ref()
+            .map(|workspace| self.source(workspace.path(), Scope::Tree));
+        Ok(Provenance {
+            workspace: workspace.transpose().context("--workspace")?,
+            image: self.image_of(settings)?,
+            ..Provenance::of_flags(settings)
+        })
+    }
+
+    /// The one that the settings name.
+    pub fn image_of(&self, settings: &Settings) -> Result<Option<ImageId>> {
+        let id = |name: &PathBuf| match &settings.policy.image {
+            Some(image) => Ok(ImageId {
+                path: Some(portable(name)),
+                digest: Some(image.facts.digest.clone()),
+            }),
+            None => self.image(name),
+        };
+        settings.image_name.as_ref().map(id).transpose()
+    }
+
+    pub fn image(&self, name: &Path) -> Result<ImageId> {
+        let digest = once(&self.images, paths::resolve(name), || image::identify(name));
+        Ok(ImageId {
+            path: Some(portable(name)),
+            digest: digest.with_context(|| format!("the image {}", name.display()))?,
+        })
+    }
+
+    /// A digest of what a config means. `None` if it does not parse.
+    pub fn config(text: &str) -> Result<Option<String>, Failure> {
+        let normal = run::normalise(text, Deadline::despite_signals(NORMALISE_TIMEOUT))?;
+        Ok(normal.map(|normal| fingerprint::<12>(&normal)))
+    }
+
+    /// The files that a run's config named. One that cannot be read now counts as changed later.
+    pub fn named_in(&self, lines: &[Line]) -> BTreeMap<String, Source> {
+        let read = |path: &str, scope| Source {
+            path: portable(path.as_ref()),
+            scope,
+            contents: self.source(path.as_ref(), scope).map_or_else(
+                |_| Contents::of_digest("unreadable".to_owned()),
+                |it| it.contents,
+            ),
+        };
+        let texts = named::texts(lines).into_iter().map(|(path, text)| {
+            // The journal has what the run saw, unless a key was taken out.
+            let source = if text.contains(REDACTED) {
+                read(&path, Scope::Text)
+            } else {
+                Source::of_text(&path, &text)
+            };
+            (path, source)
+        });
+        let places = named::places(lines, &self.policy).into_iter();
+        texts
+            .chain(places.map(|(path, scope)| (path.clone(), read(&path, scope))))
+            .collect()
+    }
+
+    pub fn source(&self, path: &Path, scope: Scope) -> Result<Source> {
+        let resolved = paths::resolve(path);
+        let contents = once(&self.contents, (resolved.clone(), scope), || {
+            self.read(&resolved, scope)
+        })?;
+        Ok(Source {
+            path: portable(path),
+            scope,
+            contents,
+        })
+    }
+
+    /// For a request's own folder, which its harness may fill anew for the next.
+    pub fn fresh_source(&self, path: &Path) -> Result<Source> {
+        let contents = self.read(&paths::resolve(path), Scope::Tree)?;
+        Ok(Source {
+            path: portable(path),
+            scope: Scope::Tree,
+            contents,
+        })
+    }
+
+    /// What lies at a recorded path now, or `None` if that may not be looked at. The paths in a
+    /// recording are as untrusted as those in a config. `written` is tried first.
+    pub fn again(&self, written: &str, then: &Source, cases_dir: &Path) -> Result<Option<Source>> {
+        let reach = |path: &Path| match (then.scope, path.parent()) {
+            (Scope::Script | Scope::Package, Some(folder)) => folder.to_owned(),
+            _ => path.to_owned(),
+        };
+        let is_granted = |path: &Path| {
+            self.policy.may_read(&reach(path).to_string_lossy())
+                || reach(path).starts_with(cases_dir)
+        };
+        let here = paths::resolve(".");
+        let mut candidates = [written, &then.path].map(paths::resolve).to_vec();
+        candidates.retain(|path| is_granted(path) || reach(path).starts_with(&here));
+        let Some(path) = candidates
+            .iter()
+            .find(|path| path.exists())
+            .or(candidates.last())
+        else {
+            return Ok(None);
+        };
+        let mut now = self.source(path, then.scope)?;
+        if !is_granted(path) {
+            now.contents.withhold_new_names();
+        }
+        Ok(Some(now))
+    }
+
+    /// The same for one of the operator's own files, such as a run that is being resumed.
+    pub fn all_again(&self, then: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Source>> {
+        let again = |(written, then): (&String, &Source)| {
+            Ok((written.clone(), self.source(written.as_ref(), then.scope)?))
+        };
+        then.iter().map(again).collect()
+    }
+
+    fn read(&self, path: &Path, scope: Scope) -> Result<Contents> {
+        let (parent, name) = (
+            path.parent().unwrap_or(path),
+            Path::new(path.file_name().unwrap_or_default()),
+        );
+        let top = match scope {
+            Scope::Text => {
+                return Ok(text_of(path)
+                    .map(|text| Contents::of_text(&text))
+                    .unwrap_or_default());
+            }
+            Scope::File | Scope::Script | Scope::Package if path.is_file() => parent,
+            Scope::Tree | Scope::Skills | Scope::Entries if path.is_dir() => path,
+            _ => return Ok(Contents::default()),
+        };
+        let folder = Folder::open(top)?;
+        let files = || {
+            folder
+                .names()
+                .into_iter()
+                .map(PathBuf::from)
+                .filter(|file| top.join(file).is_file() && !top.join(file).is_symlink())
+        };
+        let parts: Vec<_> = match scope {
+            Scope::Skills => skills_in(&folder),
+            Scope::Entries => files().collect(),
+            Scope::File => vec![name.to_owned()],
+            Scope::Script => files()
+                .filter(|file| file.extension() == name.extension())
+                .collect(),
+            Scope::Text | Scope::Tree | Scope::Package => vec![PathBuf::new()],
+        };
+        let mut unlisted = self.unlisted.clone();
+        if matches!(scope, Scope::Tree | Scope::Package) {
+            unlisted.hide_outputs_in(top, MAX_ENTRIES);
+        }
+        let mut hidden = unlisted.inside(top);
+        hidden.extend(parts.iter().map(|part| part.join(".git")));
+        let files = Listing::of(&folder, &parts, &hidden)?;
+        Ok(Contents::of_files(files).found_in(top.to_owned(), hidden))
+    }
+}
+
+fn once<K: Ord, T: Clone>(
+    slots: &Mutex<BTreeMap<K, Slot<T>>>,
+    key: K,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let slot = Arc::clone(
+        slots
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(key)
+            .or_default(),
+    );
+    let made = slot.get_or_init(|| make().map_err(|error| format!("{error:#}")));
+    made.clone().map_err(|cause| anyhow!(cause))
+}
+
+pub(super) fn text_of(path: &Path) -> Option<String> {
+    Folder::open(path.parent()?)
+        .ok()?
+        .text(path.file_name()?, MAX_CONFIG_BYTES)
+        .ok()
+}
+
+/// The folder of each skill beneath this one.
+fn skills_in(top: &Folder) -> Vec<PathBuf> {
+    let (mut folders, mut skills) = (vec![PathBuf::new()], Vec::new());
+    for next in 0..MAX_SEARCHED_FOLDERS {
+        let Some(folder) = folders.get(next).cloned() else {
+            break;
+        };
+        if ["SKILL.md", "skill.md"]
+            .iter()
+            .any(|name| top.has(folder.join(name)))
+        {
+            skills.push(folder);
+        } else {
+            let inner = top.join(&folder).subfolders();
+            folders.extend(inner.iter().map(|name| folder.join(name)));
+        }
+    }
+    skills
+}
