@@ -89,3 +89,11 @@ def test_a_providers_fault_is_an_error_that_keeps_the_work_so_far(model: Model) 
     [sample] = log.samples or []
     assert not sample.scores
     assert (sample.messages[-1].role, sample.messages[-1].text) == ("tool", "Paris")
+
+
+def test_an_agent_that_meets_its_limit_is_scored(model: Model) -> None:
+    model.scripts = {"France": [call("atlas", country="France"), say("Paris")]}
+    log = inspect_eval("logs", "--sample-id=france", NEXUS_EVAL_MAX_STEPS="1")
+    assert log.status == "success"
+    [sample] = log.samples or []
+    assert [score.value for score in (sample.scores or {}).values()] == ["I"]
