@@ -14,6 +14,7 @@ mod env;
 mod failure;
 mod fingerprint;
 mod folder;
+mod git;
 mod grading;
 mod harbor;
 mod image;

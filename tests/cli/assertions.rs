@@ -298,6 +298,7 @@ fn a_misplaced_or_misnamed_assertion_fails_the_case() {
             "deterministic: [{kind: event_emitted, type: io.input, were: {a: b}}]",
             "no key `were`",
         ),
+        ("deterministic: [{kind: latency, p95: 1ms}]", "no key `p95`"),
         (
             "deterministic: [{kind: latency, equals: x}]",
             "no key `equals`",
@@ -388,8 +389,12 @@ fn a_check_that_cannot_fail_is_invalid_and_has_no_score() {
             "properties.jars.minimun is no keyword of JSON Schema, so it would check nothing; write `minimum`",
         ),
         (
-            json!([{ "kind": "final_answer", "regex": "" }]),
-            "a pattern in `regex`",
+            json!([{ "kind": "final_answer", "regex": "yes|" }]),
+            "that some answer would not match",
+        ),
+        (
+            json!([{ "kind": "event_not_emitted", "type": "tool.invoke", "where": { "name": "bash" } }]),
+            "has no tool named bash",
         ),
         (
             json!([{ "kind": "tool_not_called", "tool": "bash" }]),
@@ -434,7 +439,7 @@ fn a_check_that_cannot_fail_is_invalid_and_has_no_score() {
         );
     }
     // A config may lack one of the built-in tools, and a later one may have it.
-    grade(json!([{ "kind": "tool_not_called", "tool": "shell" }]))
+    grade(json!([{ "kind": "tool_not_called", "tool": "shell" }, { "kind": "final_answer", "regex": "^[^x]*$" }]))
         .0
         .exits(0);
 }

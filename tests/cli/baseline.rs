@@ -35,7 +35,9 @@ fn compare(before: &[Case], after: &[Case], flags: &[&str]) -> Ran {
 
 #[test]
 fn a_collapse_fails_it_whatever_the_epochs_and_the_rewards() {
-    let collapses: [(&[f64], &[f64]); 4] = [
+    let collapses: [(&[f64], &[f64]); 6] = [
+        (&[0.4], &[0.0]),
+        (&[1.0, 1.0, 0.0, 1.0, 1.0], &[0.0; 5]),
         (&[1.0], &[0.0]),
         (&[0.9], &[0.1]),
         (
@@ -53,6 +55,20 @@ fn a_collapse_fails_it_whatever_the_epochs_and_the_rewards() {
 }
 
 #[test]
+fn a_deep_fall_fails_it_though_the_trials_are_too_few_to_be_sure() {
+    let suite = |scores: &'static [f64]| ["a", "b", "c", "d"].map(|id| (id, scores));
+    compare(&suite(&[0.45]), &suite(&[0.1]), &[])
+        .exits(1)
+        .warns(&["the mean score fell"]);
+    compare(
+        &[("a", &[1.0, 1.0, 0.0, 0.0])],
+        &[("a", &[1.0, 0.0, 0.0, 0.0])],
+        &[],
+    )
+    .exits(0);
+}
+
+#[test]
 fn one_flipped_epoch_in_a_noisy_suite_does_not_and_a_fall_in_every_case_does() {
     let ids: Vec<_> = (0..20).map(|number| number.to_string()).collect();
     let suite = |scores: &'static [f64]| Vec::from_iter(ids.iter().map(|id| (id.as_str(), scores)));
@@ -64,6 +80,30 @@ fn one_flipped_epoch_in_a_noisy_suite_does_not_and_a_fall_in_every_case_does() {
     compare(&before, &suite(&[1.0, 0.0, 0.0, 0.0]), &[])
         .exits(1)
         .warns(&["the mean score fell from 0.762 to 0.250"]);
+}
+
+#[test]
+fn two_epochs_of_a_noisy_suite_may_both_flip() {
+    let suite = |scores: &'static [f64], others: &'static [f64]| {
+        [
+            ("a", scores),
+            ("b", others),
+            ("c", others),
+            ("d", &[1.0; 2][..]),
+        ]
+    };
+    compare(
+        &suite(&[1.0; 2], &[1.0, 0.0]),
+        &suite(&[0.0; 2], &[0.0, 1.0]),
+        &[],
+    )
+    .exits(0);
+    compare(
+        &suite(&[1.0; 2], &[1.0; 2]),
+        &suite(&[0.0; 2], &[1.0; 2]),
+        &[],
+    )
+    .exits(1);
 }
 
 #[test]
@@ -83,6 +123,7 @@ fn a_new_error_is_no_new_failure_and_trials_that_are_left_out_are_counted() {
         "now failing: fails\n",
         "now in error: errs\n",
         "to 0.500 (2 left out)",
+        "2 of 3 cases are compared",
     ]);
 }
 

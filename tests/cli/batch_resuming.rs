@@ -1,5 +1,9 @@
 //! `batch --resume` runs again what says nothing of the agent, and never mixes two runs.
 
+use std::io::Write;
+
+use rustix::process::Signal;
+
 use crate::prelude::*;
 
 fn batch(lab: &Lab, flags: &[&str]) -> Ran {
@@ -88,4 +92,36 @@ fn it_is_refused_once_what_produced_the_responses_has_changed() {
             .warns(&[said, "remove the output"]);
         assert_eq!(lab.read("out.jsonl"), before);
     }
+}
+
+#[test]
+fn a_response_that_waited_behind_a_slow_one_is_not_paid_for_twice() {
+    let server = Server::start([Reply::stalled(), Reply::says("Quick.")]);
+    let lab = Lab::served_by(&server);
+    lab.write("agent.yaml", Agent::react().live().0.to_string());
+    let mut child = lab
+        .command(&["eval", "batch", "--out=out.jsonl", "--jobs=2"])
+        .spawn()
+        .unwrap();
+    let (input, stdin) = (requests(4), child.stdin.as_mut().unwrap());
+    let (first, rest) = input.split_at(input.len() / 4);
+    stdin.write_all(first.as_bytes()).unwrap();
+    wait_until(|| server.received().len() == 1);
+    stdin.write_all(rest.as_bytes()).unwrap();
+    wait_until(|| lab.read("out.jsonl.resume").matches("Quick.").count() == 3);
+    signal(&child, Signal::TERM);
+    Ran::of(child).exits(1);
+
+    lab.write("in.jsonl", &input)
+        .edit("agent.yaml", |text| format!("# Counts jars.\n{text}"));
+    batch(&lab, &["--resume"]).exits(0);
+    assert_eq!(
+        (
+            lab.read("out.jsonl").lines().count(),
+            server.received().len()
+        ),
+        (4, 5)
+    );
+    assert!(!lab.read("out.jsonl.resume").contains("Quick."));
+    batch(&lab, &["--resume"]).exits(0);
 }

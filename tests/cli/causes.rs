@@ -26,6 +26,7 @@ type Ending = (
 
 fn endings() -> Vec<Ending> {
     let overflow = || coded(400, "context_length_exceeded");
+    let busy = || Reply::status(429, "Later.").header("retry-after", "30");
     let slow_step = step().after(Duration::from_millis(100));
     vec![
         (
@@ -114,6 +115,24 @@ fn endings() -> Vec<Ending> {
             false,
             Some(0.0),
         ),
+        (
+            vec![Reply::status(
+                500,
+                "error parsing tool call: raw='credit balance is too low'",
+            )],
+            &[],
+            "agent_error",
+            false,
+            Some(0.0),
+        ),
+        (
+            vec![step().after(Duration::from_secs(3)), busy()],
+            &["--timeout=5s"],
+            "deadline",
+            false,
+            Some(0.0),
+        ),
+        (vec![busy()], &["--timeout=5s"], "rate_limit", true, None),
         // The words of our own messages decide nothing when a server says them.
         (
             vec![Reply::status(
@@ -167,6 +186,35 @@ fn the_cause_decides_the_score_and_whether_resuming_runs_the_trial_again() {
             "{cause}"
         );
     }
+}
+
+#[test]
+fn a_case_expects_of_a_provider_only_what_it_names_or_has_recorded() {
+    let lab = Lab::served_by(&Server::start([
+        coded(400, "content_filter"),
+        Reply::status(401, "Who?"),
+    ]));
+    let expecting = |error: &str| {
+        lab.write(
+            "cases/one/case.yaml",
+            format!("{{name: one, expect_error: {error}}}"),
+        )
+    };
+    lab.case("one", &Agent::react().live(), &["Go"], json!({}));
+    expecting("RUN_FAILED")
+        .grade(&["--live", "--update"])
+        .0
+        .exits(0);
+    assert_has(
+        &lab.grade(&["--live", "--update"]).0.exits(1).stdout,
+        &["ERROR one"],
+    );
+    expecting("policy_block").grade(&[]).0.exits(0);
+    expecting("provider_key").grade(&["--live"]).0.exits(0);
+    assert_has(
+        &expecting("LATE").grade(&[]).0.exits(1).stdout,
+        &["such as TIMEOUT"],
+    );
 }
 
 #[test]

@@ -99,6 +99,12 @@ fn what_earlier_commands_wrote_is_hidden_wherever_they_put_it() {
             "--record=requests",
         ])
         .exits(0);
+        lab.write("copy.jsonl", lab.read("out.jsonl"))
+            .sh("cp old/reports/*/report.html page.html");
+        lab.write(
+            "steps.json",
+            lab.nexus(&["eval", "export", "requests"]).stdout,
+        );
         assert!(!finds(&lab, &["--workspace=."], "."));
         let project = lab.path("").display().to_string();
         assert!(!finds(&lab, &["--allow-read=."], &project));
@@ -106,12 +112,38 @@ fn what_earlier_commands_wrote_is_hidden_wherever_they_put_it() {
         lab.sh("rm -r cases");
         let search = ["cat jam; grep -rl hidden-[0-9] . || true"];
         assert_eq!(lab.commands(&["--workspace=."], &search), ["plum"]);
+        assert_eq!(lab.commands(&["--workspace=old"], &["ls"]), [""]);
+        lab.write("data/report.json", "{}")
+            .write("data/summary.txt", "");
+        assert_eq!(
+            lab.commands(&["--workspace=."], &["cat data/report.json"]),
+            ["{}"]
+        );
         // To name such a folder is to show it.
         assert_has(
             &lab.commands(&["--workspace=old/reports"], &["grep -rl hidden-[0-9] ."])[0],
             &["trials.jsonl"],
         );
     }
+}
+
+#[test]
+fn a_batchs_own_input_and_log_are_no_part_of_its_workspace() {
+    let lab = Lab::new();
+    let request = Agent::react().shell().calling([sh("ls")]).request();
+    lab.write("in.jsonl", request.to_string()).write("jam", "");
+    let batch = |flag: &str, log: &str| {
+        let mut command = lab.command(&["eval", "batch", "in.jsonl", "--workspace=.", flag]);
+        lab.finish(
+            command
+                .stderr(std::fs::File::create(lab.path(log)).unwrap())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let live = batch("--record=tapes", "run.log");
+    assert_eq!(live.results(), ["jam\n"]);
+    assert_eq!(batch("--replay=tapes", "run.log").stdout, live.stdout);
 }
 
 #[test]

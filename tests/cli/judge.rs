@@ -211,10 +211,15 @@ fn a_reply_with_no_verdict_is_asked_for_once_more_and_both_calls_are_paid_for() 
 fn a_verdict_counts_only_for_the_judge_that_gave_it() {
     let server =
         Server::answering(|body| Reply::says(json!({ "pass": body["model"] == "lenient" })));
-    let lab = judged(&server, "eval: {judge: {model: lenient}}");
+    let file = |model: &str| {
+        format!(
+            "{{eval: {{judge: {{model: default}}}}, core: {{models: {{default: main, main: {{provider: nexus.llm.openai, model: {model}}}}}}}}}"
+        )
+    };
+    let lab = judged(&server, &file("lenient"));
     let (ran, report) = lab.grade(&["--live", "--update", "--full", "--config=eval.yaml"]);
     assert!(report["scores"]["cost_usd"].is_null(), "{ran}");
-    lab.write("eval.yaml", "eval: {judge: {model: strict}}");
+    lab.write("eval.yaml", file("strict"));
     assert_has(
         &lab.grade(&["--config=eval.yaml"]).0.exits(1).stdout,
         &["by another judge, lenient"],

@@ -36,6 +36,64 @@ fn an_error_that_is_left_out_never_replaces_a_graded_trial() {
 }
 
 #[test]
+fn a_repeats_error_does_not_stand_in_front_of_a_graded_run() {
+    let lab = Lab::served_by(&Server::start([
+        Reply::says("Yes."),
+        Reply::status(401, "Expired."),
+    ]));
+    let agent = Agent::react().live();
+    lab.run(&["--record=tapes"], &agent).answers("Yes.");
+    lab.write("in.jsonl", format!("{}\n", agent.request()).repeat(2));
+    lab.nexus(&["eval", "batch", "in.jsonl", "--record=tapes"])
+        .exits(1);
+    lab.run(&["--replay=tapes"], &agent).answers("Yes.");
+}
+
+#[test]
+fn a_trial_that_no_judge_graded_spares_a_graded_one_and_is_kept_beside_the_report() {
+    let verdict = Reply::says(json!({ "pass": false, "reason": "Rude." }));
+    let lab = Lab::served_by(&Server::start([
+        Reply::says("No."),
+        verdict,
+        Reply::says("Other."),
+    ]));
+    lab.case(
+        "one",
+        &Agent::react().live(),
+        &["Go"],
+        json!({ "semantic": ["Polite"] }),
+    )
+    .write("eval.yaml", "eval: {judge: {model: judge}}");
+    let storing = ["--live", "--update", "--record=tapes", "--config=eval.yaml"];
+    lab.grade(&[&storing[..], &["--full"]].concat());
+    lab.grade(&storing).0.warns(&["unrecorded"]);
+    assert!(lab.holds("reports", "effect.send"));
+    for flags in [&["--replay=tapes"][..], &[]] {
+        assert_has(&lab.grade(flags).0.stdout, &["FAIL one", "Rude."]);
+    }
+}
+
+#[test]
+fn a_replay_never_mixes_the_epochs_of_two_runs() {
+    let replies = ["Yes.", "Yes.", "Yes."].map(Reply::says).into_iter();
+    let lab = Lab::served_by(&Server::start(
+        replies.chain([Reply::status(401, "Expired.")]),
+    ));
+    let record = ["--live", "--epochs=2", "--parallel=1", "--record=tapes"];
+    lab.case("one", &Agent::react().live(), &["Go"], wanting("Yes."))
+        .grade(&record)
+        .0
+        .exits(0);
+    lab.grade(&[&record[..], &["--max-steps=1"]].concat())
+        .0
+        .exits(1);
+    assert_has(
+        &lab.grade(&["--replay=tapes"]).0.exits(1).stdout,
+        &["lacks epoch 2 under the config, files and flags of epoch 1"],
+    );
+}
+
+#[test]
 fn one_agents_trial_never_replaces_anothers() {
     let lab = Lab::new();
     let answering = |answer: &str| {
@@ -206,4 +264,30 @@ fn a_miss_names_the_nearest_recording_wherever_the_difference_lies() {
         &agent.asked("Count the jars on the top shelf."),
     )
     .fails("RUN_FAILED", &["Please count"]);
+}
+
+#[test]
+fn a_limit_that_a_replay_names_picks_the_trial_and_a_mixture_draws_a_warning() {
+    let (lab, agent) = (
+        Lab::new(),
+        Agent::react().calling([call("none", json!({}))]),
+    );
+    lab.case("a", &agent, &["Go"], wanting("Done."))
+        .case("b", &agent, &["Go"], wanting("Done."));
+    lab.grade(&["--live", "--record=tapes", "--max-steps=1"])
+        .0
+        .exits(1);
+    lab.grade(&["--live", "--record=tapes", "--case=a"])
+        .0
+        .exits(0);
+    let (ran, _) = lab.grade(&["--replay=tapes"]);
+    assert_has(
+        &ran.warns(&["from a to b, --max-steps was unset and is 1"])
+            .stdout,
+        &["PASS a"],
+    );
+    assert_has(
+        &lab.grade(&["--replay=tapes", "--max-steps=1"]).0.stdout,
+        &["0 passed"],
+    );
 }

@@ -107,6 +107,24 @@ fn cases_and_their_tapes_grade_as_their_report_says_until_a_file_changes() {
 }
 
 #[test]
+fn a_verdict_that_names_no_judge_stands_until_an_update_asks_one() {
+    let server = Server::start([Reply::says(json!({ "pass": true }))]);
+    let lab = released()
+        .env("OPENAI_BASE_URL", server.url())
+        .env("OPENAI_API_KEY", KEY);
+    let flags = [
+        "--case=judged-badly",
+        "--workspace=shelf",
+        "--full",
+        "--config=eval.yaml",
+    ];
+    lab.grade(&flags).0.exits(1);
+    lab.grade(&[&flags[..], &["--update"]].concat()).0.exits(0);
+    lab.grade(&flags).0.exits(0);
+    assert_eq!(server.received().len(), 1);
+}
+
+#[test]
 fn tasks_replay_with_their_steps_and_epochs_and_serve_as_a_baseline() {
     for (agent, reports, mean) in [
         ("--agent=agent.yaml", "task-reports", (0.75 + 1.0) / 3.0),

@@ -96,6 +96,7 @@ fn what_has_no_bearing_leaves_it_fresh() {
     lab.write("prompt.md", "\u{feff}Be brief.\r\n")
         .write("skills/README.md", "")
         .write("cases/one/tests/__pycache__/a.pyc", "")
+        .write("cases/one/input/workspace/.git/index", "")
         .write("cases/one/NOTES.md", "");
     let (ran, _) = lab.grade(&GRANTS);
     assert_eq!(
@@ -172,6 +173,21 @@ fn a_setting_that_the_run_had_no_use_for_counts_and_a_comment_does_not() {
 }
 
 #[test]
+fn a_price_may_be_added() {
+    let lab = Lab::served_by(&Server::start([Reply::says("Done.")]));
+    let agent = |settings: Value| Agent::react().on("openai", settings);
+    lab.case("one", &agent(json!({})), &["Go"], takes_a_turn())
+        .grade(&["--live", "--update"])
+        .0
+        .exits(0);
+    let priced = agent(json!({ "pricing": { "model-a": { "input_per_million": 1 } } }));
+    lab.case("one", &priced, &["Go"], takes_a_turn())
+        .grade(&[])
+        .0
+        .exits(0);
+}
+
+#[test]
 fn a_clean_clone_passes_with_no_flags_and_one_that_git_altered_says_how() {
     if lacks(&["git"]) {
         return;
@@ -182,16 +198,24 @@ fn a_clean_clone_passes_with_no_flags_and_one_that_git_altered_says_how() {
         .write("project/run.sh", "a\nb\n");
     lab.case("two", &Agent::react().calling([]), &["Go"], takes_a_turn())
         .sh("chmod +x project/run.sh");
+    lab.write("project/kept.log", "")
+        .sh("git init -q; git add -f project/kept.log; echo > project/a.swp; echo a.swp >> .git/info/exclude");
     lab.grade(&["--case=two", "--live", "--update", "--workspace=project"])
         .0
         .exits(0);
-    lab.sh("git init -q; git add .; git commit -qm first");
+    lab.sh("git add .; git commit -qm first");
     let graded = |clone: &str| {
         lab.sh(&format!("rm -rf ../clone; {clone}"));
         let mut command = lab.command(&["eval", "run", "--cases-dir=cases"]);
         Ran::of(command.current_dir(lab.path("../clone")).spawn().unwrap())
     };
-    graded("git clone -q . ../clone").exits(0);
+    graded("git clone -q . ../clone; echo > ../clone/project/thé.log").exits(0);
+    assert_has(
+        &graded("git clone -q . ../clone; git -C ../clone rm -q project/kept.log")
+            .exits(1)
+            .stdout,
+        &["project/kept.log is gone"],
+    );
     let altered = graded("git clone -q . ../clone; chmod -x ../clone/project/run.sh");
     assert_has(
         &altered.exits(1).stdout,
@@ -216,25 +240,54 @@ fn a_granted_mcp_server_counts_with_what_it_may_import() {
     if lacks(&["python3"]) {
         return;
     }
-    for edited in ["server/main.py", "server/lib/helper.py"] {
+    for (grant, as_module) in [
+        ("--allow-read=server", false),
+        ("--allow-read=.", false),
+        ("--allow-all", false),
+        ("--allow-read=server", true),
+    ] {
         let lab = Lab::new();
-        let server =
-            json!({ "name": "jars", "command": "python3", "args": [lab.path("server/main.py")] });
+        let server = if as_module {
+            json!({ "name": "jars", "command": "python3", "args": ["-m", "main"], "env": { "PYTHONPATH": lab.path("server") } })
+        } else {
+            json!({ "name": "jars", "command": "python3", "args": ["-u", lab.path("server/main.py")] })
+        };
         let agent = Agent::react()
             .with("mcp.client", json!({ "servers": [server] }))
             .calling([]);
         lab.case("one", &agent, &["Go"], takes_a_turn())
             .write("server/main.py", include_str!("../support/mcp_server.py"))
             .write("server/lib/helper.py", "");
-        lab.grade(&["--live", "--update", "--allow-read=server"])
-            .0
-            .exits(0);
+        lab.grade(&["--live", "--update", grant]).0.exits(0);
         lab.grade(&[]).0.exits(0);
-        assert_has(
-            &lab.write(edited, "broken").grade(&[]).0.exits(1).stdout,
-            &[&format!("{edited} has changed")],
-        );
+        for edited in ["server/lib/helper.py", "server/main.py"] {
+            assert_has(
+                &lab.write(edited, "broken").grade(&[]).0.exits(1).stdout,
+                &[&format!("{edited} has changed")],
+            );
+        }
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_results_of_one_run_do_not_grade_another() {
+    let lab = Lab::new();
+    let check = json!({ "deterministic": [{ "kind": "command", "run": "true" }] });
+    lab.case("one", &Agent::react().calling([]), &["Go"], check)
+        .grade(&["--live", "--update"])
+        .0
+        .exits(0);
+    let earlier = lab.read("cases/one/checks.json");
+    lab.grade(&["--live", "--update"]).0.exits(0);
+    assert_has(
+        &lab.write("cases/one/checks.json", earlier)
+            .grade(&[])
+            .0
+            .exits(1)
+            .stdout,
+        &["checks.json is of another run"],
+    );
 }
 
 #[test]

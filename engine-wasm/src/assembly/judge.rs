@@ -11,7 +11,9 @@ const ROLE: &str = "nexus_judge";
 pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value> {
     let operators = Value::Object(operators);
     let provider = default_provider(&operators, &judge.model);
-    let role = match &operators["core"]["models"][&judge.model] {
+    let models = &operators["core"]["models"];
+    // `default` holds the name of a role.
+    let role = match &models[models[&judge.model].as_str().unwrap_or(&judge.model)] {
         role @ (Value::Object(_) | Value::Array(_)) => role.clone(),
         _ => json!({ "provider": provider, "model": judge.model }),
     };

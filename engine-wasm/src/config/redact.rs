@@ -196,9 +196,24 @@ pub fn without_keys(text: &str, root: &Map<String, Value>, keys: &[String]) -> O
     Some(serde_yaml::to_string(&redacted(root, keys)).unwrap_or_default())
 }
 
-/// The same for a config and for its stored copy, whatever their comments, layout and keys.
+/// The same for a config and for its stored copy, whatever their comments, layout, keys and providers' prices.
 pub fn normal_form(root: &Map<String, Value>) -> String {
-    nexus_contract::json::to_text(&redacted(root, &inline_keys(root)))
+    let mut config = redacted(root, &inline_keys(root));
+    if let Some(plugins) = config.get_mut("plugins").and_then(Value::as_object_mut) {
+        plugins.retain(|id, block| {
+            match block
+                .as_object_mut()
+                .filter(|_| id.starts_with("nexus.llm."))
+            {
+                Some(settings) => {
+                    settings.shift_remove("pricing");
+                    !settings.is_empty()
+                }
+                None => true,
+            }
+        });
+    }
+    nexus_contract::json::to_text(&config)
 }
 
 fn redacted(root: &Map<String, Value>, keys: &[String]) -> Value {

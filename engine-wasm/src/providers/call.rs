@@ -321,7 +321,13 @@ impl<'a> Call<'a> {
             Some(wait) => {
                 let wait = duration::format(Duration::from_millis(wait));
                 let remark = format!("; waiting {wait} to retry would pass the deadline");
-                Err(self.give_up(fault, &remark))
+                Err(self.give_up(
+                    Fault {
+                        lacks_time: true,
+                        ..fault
+                    },
+                    &remark,
+                ))
             }
             None => {
                 let advice = advice::on(&fault, self.provider, self.target, &self.profile);
@@ -425,6 +431,8 @@ impl<'a> Call<'a> {
 
     fn give_up(&self, fault: Fault, remark: &str) -> Unanswered {
         let cause = match fault.cause {
+            // Its message may quote the model.
+            Some(Cause::AgentError) => Cause::AgentError,
             _ if lessons::is_too_long(&fault) => Cause::ContextOverflow,
             Some(cause) => cause,
             None if self.provider.retry.may_succeed(&fault) => Cause::ProviderOutage,
@@ -446,6 +454,8 @@ impl<'a> Call<'a> {
             retry_in_ms,
             usage: fault.usage,
             is_abandoned: false,
+            is_models: fault.cause == Some(Cause::AgentError),
+            lacks_time: fault.lacks_time,
         }));
     }
 }

@@ -25,7 +25,11 @@ const NAMES: [(&str, Cause); 17] = [
     ("throttlingException", Cause::RateLimit),
 ];
 /// These come under a code that says only that the request was bad.
-const WORDINGS: [(&str, Cause); 5] = [
+/// The first three may quote the model, so they come first.
+const WORDINGS: [(&str, Cause); 8] = [
+    ("error parsing tool call", Cause::AgentError),
+    ("failed to parse tool call arguments", Cause::AgentError),
+    ("tool_calls': array too long", Cause::AgentError),
     ("content filtering policy", Cause::PolicyBlock),
     ("content management policy", Cause::PolicyBlock),
     ("contentpolicyviolationerror", Cause::PolicyBlock),

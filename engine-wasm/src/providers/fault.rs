@@ -39,6 +39,8 @@ pub struct Fault {
     /// Set when the reply says why.
     pub cause: Option<Cause>,
     pub retry_after_ms: Option<u64>,
+    /// The wait for another attempt would pass the deadline.
+    pub lacks_time: bool,
     pub usage: Usage,
 }
 
@@ -92,6 +94,7 @@ impl Fault {
             message: format!("HTTP {}: {detail}", reply.status),
             particulars: format!("{detail} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
+            lacks_time: false,
             cause,
             retryable: if is_final(cause) {
                 Some(false)

@@ -5,15 +5,15 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nexus_contract::json;
 
 use super::input::{Input, InputLine};
-use super::notes::{self, Detail, Header, Note};
-use super::responses::{Ready, Totals};
+use super::notes::{self, Detail, Header, Note, Ready};
+use super::responses::Totals;
 use super::resuming;
 use crate::fingerprint::fingerprint;
 use crate::provenance::{Provenance, Reader};
@@ -24,6 +24,7 @@ pub struct Ledger {
     /// `None` if the output is a pipe or a device.
     notes: Option<File>,
     path: PathBuf,
+    notes_path: PathBuf,
     noted_files: HashSet<String>,
     /// Where in the output the responses belong that come first, as their requests run again.
     due_again: VecDeque<u64>,
@@ -38,6 +39,8 @@ pub struct Earlier {
     pub totals: Totals,
     /// The requests whose responses say nothing of the agent.
     pub again: Vec<InputLine>,
+    /// The responses that were still waiting to be written.
+    pub early: Vec<Ready>,
 }
 
 pub fn notes_path(out: &Path) -> PathBuf {
@@ -72,10 +75,12 @@ impl Ledger {
             is_file || !resume,
             "--resume needs --out to be a regular file"
         );
+        let is_new = !out.exists();
         let mut ledger = Self {
             responses: open(out, is_file)?,
             notes: None,
             path: paths::resolve(out),
+            notes_path: paths::resolve(notes_path(out)),
             noted_files: HashSet::new(),
             due_again: VecDeque::new(),
             replacements: BTreeMap::new(),
@@ -96,7 +101,7 @@ impl Ledger {
             input: input.summary()?.map(|all| all.digest.clone()),
             provenance: Some(provenance),
         };
-        let has_responses = responses.metadata()?.len() > 0;
+        let has_responses = responses.metadata()?.len() > 0 || !is_new && has_spare_copies(notes)?;
         if resume && has_responses {
             let found = resuming::reconcile(responses, notes, input, &header, reader)
                 .with_context(|| format!("cannot resume {}", out.display()))?;
@@ -107,15 +112,15 @@ impl Ledger {
                 ledger,
                 Earlier {
                     totals: found.totals,
+                    early: found.early,
                     again,
                 },
             ));
         }
-        let last = BufReader::new(&*notes)
-            .lines()
-            .map_while(io::Result::ok)
-            .last();
-        if has_responses && last.is_some_and(|last| !matches!(Note::parse(&last), Ok(Note::Done))) {
+        let last = resuming::whole_lines(notes)?.map_while(Result::ok).last();
+        if has_responses
+            && last.is_some_and(|last| !matches!(Note::parse(last.trim_end()), Ok(Note::Done)))
+        {
             bail!(
                 "{} holds an unfinished batch; pass --resume to go on with it, or remove it to start again",
                 out.display()
@@ -127,27 +132,35 @@ impl Ledger {
         Ok((ledger, Earlier::default()))
     }
 
+    /// Each line is appended in one write, so any thread may add one.
+    pub fn share_notes(&self) -> Option<File> {
+        self.notes.as_ref()?.try_clone().ok()
+    }
+
     pub fn write(&mut self, ready: Ready) -> io::Result<()> {
+        let is_left_out = ready.is_left_out();
+        let Ready {
+            request: (_, request),
+            response,
+            files,
+            ..
+        } = ready;
         if self.notes.is_none() {
-            return output::write_all(&self.responses, &ready.line);
+            return output::write_all(&self.responses, response.as_bytes());
         }
-        if let Some(files) = ready.files.filter(|files| {
+        if let Some(files) = files.filter(|files| {
             self.noted_files
                 .insert(fingerprint::<8>(&json::to_text(files)))
         }) {
             self.note(&Note::Detail(Detail::Files(files.into())))?;
         }
-        let is_left_out = ready
-            .failure
-            .is_some_and(|failure| failure.cause.is_left_out());
         let Some(index) = self.due_again.pop_front() else {
             self.note(&Note::Answered {
-                request: hex::encode(ready.request),
+                request: hex::encode(request),
                 is_left_out,
             })?;
-            return self.responses.write_all(&ready.line);
+            return self.responses.write_all(response.as_bytes());
         };
-        let response = String::from_utf8_lossy(&ready.line).into_owned();
         self.replacements.insert(index, response.clone());
         self.note(&Note::Detail(Detail::Again {
             index,
@@ -168,27 +181,27 @@ impl Ledger {
         }
         if is_complete {
             self.note(&Note::Done)?;
+            // They only take up room.
+            drop(self.drop_spare_copies());
         }
         Ok(())
     }
 
-    fn rewrite(&mut self) -> Result<()> {
-        let staged = tempfile::Builder::new()
-            .prefix(".nexus-")
-            .permissions(self.responses.metadata()?.permissions())
-            .tempfile_in(self.path.parent().context("it has no parent folder")?)?;
-        let mut new = BufWriter::new(staged.as_file());
-        self.responses.rewind()?;
-        for (index, line) in (0..).zip(BufReader::new(&self.responses).split(b'\n')) {
-            match self.replacements.get(&index) {
-                Some(response) => new.write_all(response.as_bytes())?,
-                None => new.write_all(&[&line?[..], b"\n"].concat())?,
-            }
+    fn rewrite(&self) -> Result<()> {
+        replace_lines(&self.responses, &self.path, |index, line| {
+            Some(self.replacements.get(&index).cloned().unwrap_or(line))
+        })
+    }
+
+    fn drop_spare_copies(&self) -> Result<()> {
+        let Some(notes) = &self.notes else {
+            return Ok(());
+        };
+        if has_spare_copies(notes)? {
+            replace_lines(notes, &self.notes_path, |_, line| {
+                (!notes::is_early(&line)).then_some(line)
+            })?;
         }
-        new.into_inner()
-            .map_err(io::IntoInnerError::into_error)?
-            .sync_data()?;
-        staged.persist(&self.path)?;
         Ok(())
     }
 
@@ -197,4 +210,31 @@ impl Ledger {
             .iter_mut()
             .try_for_each(|file| file.write_all(note.to_line().as_bytes()))
     }
+}
+
+fn has_spare_copies(file: &File) -> Result<bool> {
+    Ok(resuming::whole_lines(file)?
+        .map_while(Result::ok)
+        .any(|line| notes::is_early(&line)))
+}
+
+/// Replaces the file in one step. `change` gets each line, with its ending, after its index.
+fn replace_lines(
+    file: &File,
+    path: &Path,
+    change: impl Fn(u64, String) -> Option<String>,
+) -> Result<()> {
+    let staged = tempfile::Builder::new()
+        .prefix(".nexus-")
+        .permissions(file.metadata()?.permissions())
+        .tempfile_in(path.parent().context("it has no parent folder")?)?;
+    let mut new = BufWriter::new(staged.as_file());
+    for (index, line) in (0..).zip(resuming::whole_lines(file)?) {
+        new.write_all(change(index, line?).unwrap_or_default().as_bytes())?;
+    }
+    new.into_inner()
+        .map_err(io::IntoInnerError::into_error)?
+        .sync_data()?;
+    staged.persist(path)?;
+    Ok(())
 }

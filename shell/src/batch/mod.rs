@@ -8,12 +8,14 @@ mod repeats;
 mod responses;
 mod resuming;
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use self::input::{FileId, Input, InputLine};
+use self::input::{Digest, FileId, Input, InputLine};
 use self::ledger::{Earlier, Ledger};
+use self::notes::Ready;
 use self::queue::Queue;
 use self::responses::{Responses, Sink, Totals};
 use crate::deadline::Deadline;
@@ -21,7 +23,7 @@ use crate::failure;
 use crate::service::{self, Answer, Position, Recordings, Service};
 use crate::shard::Shard;
 use crate::wire::{ConfigSource, Rejection, Request, Response};
-use crate::{signals, stderr, wasm, workers};
+use crate::{provenance, signals, stderr, wasm, workers};
 use anyhow::{Result, bail};
 use clap::Args;
 
@@ -53,6 +55,16 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     let mut input = Input::open(&options.file, options.shard)?;
     let shows_bar =
         io::stderr().is_terminal() && (options.out.is_some() || !io::stdout().is_terminal());
+    let notes = options.out.as_deref().map(ledger::notes_path);
+    // The input holds every request's checks.
+    let own = [
+        input.is_file.then_some(&options.file),
+        options.out.as_ref(),
+        notes.as_ref(),
+    ];
+    service.hide(&Vec::from_iter(
+        own.into_iter().flatten().map(PathBuf::as_path),
+    ));
     let is_replay = matches!(service.recordings, Recordings::Replay(_));
     if !matches!(service.recordings, Recordings::None) {
         input.count_repeats(is_replay)?;
@@ -62,14 +74,17 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
         Earlier {
             totals: earlier,
             again,
+            early,
         },
     ) = match &options.out {
         Some(out) => {
-            service.write_to(&[out, &ledger::notes_path(out)]);
+            service.note_files();
             let mut provenance = service.reader().of_command(&service.settings)?.condensed();
-            provenance
-                .flags
-                .extend(is_replay.then(|| ("--replay".to_owned(), "on".to_owned())));
+            if let Recordings::Replay(store) = &service.recordings {
+                provenance
+                    .flags
+                    .insert("--replay".to_owned(), provenance::portable(store.folder()));
+            }
             let (ledger, earlier) = Ledger::open(
                 out,
                 &mut input,
@@ -100,7 +115,13 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
 
     let input_id = input.id;
     let queue = Queue::new(again, input, jobs)?;
-    workers::run(jobs, || work(&queue, input_id, &responses, &service));
+    let early = early
+        .into_iter()
+        .map(|ready| (ready.request, ready))
+        .collect();
+    workers::run(jobs, || {
+        work(&queue, input_id, &early, &responses, &service)
+    });
 
     let Totals {
         written,
@@ -127,12 +148,23 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     Ok(failed == 0)
 }
 
-fn work(queue: &Queue, input: FileId, responses: &Responses, service: &Service) {
+/// `early` has the responses that an earlier run made and could not write, by their requests.
+fn work(
+    queue: &Queue,
+    input: FileId,
+    early: &BTreeMap<(u64, Digest), Ready>,
+    responses: &Responses,
+    service: &Service,
+) {
     while let Some((position, entry)) = queue.take(responses) {
         if !responses.wait_for_room(position) {
             return;
         }
-        let digest = entry.digest;
+        let request = (entry.line, entry.digest);
+        if let Some(ready) = early.get(&request) {
+            responses.submit(position, ready.clone());
+            continue;
+        }
         let answered = failure::catch_panic(|| answer(entry, input, service));
         let Answer {
             response,
@@ -143,7 +175,14 @@ fn work(queue: &Queue, input: FileId, responses: &Responses, service: &Service) 
         if signals::caught().is_some() && response.error.is_some() {
             return responses.close();
         }
-        responses.submit(position, &response, digest, files);
+        let ready = Ready {
+            request,
+            response: response.to_line(),
+            tokens: response.tokens,
+            failure: response.error,
+            files,
+        };
+        responses.submit(position, ready);
         drop(trace);
     }
 }

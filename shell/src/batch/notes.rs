@@ -2,8 +2,11 @@
 
 use anyhow::{Context, Result};
 use nexus_contract::json;
+use nexus_contract::tally::Tokens;
 use serde::{Deserialize, Serialize};
 
+use super::input::Digest;
+use crate::failure::Failure;
 use crate::provenance::Provenance;
 
 pub const FORMAT: u32 = 2;
@@ -41,6 +44,27 @@ pub enum Detail {
         response: String,
         is_left_out: bool,
     },
+    /// A response that was paid for, and that waits behind a slower one.
+    Early(Box<Ready>),
+}
+
+/// A response that is due to be written.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ready {
+    /// Of the input, with the digest of the request there.
+    pub request: (u64, Digest),
+    pub response: String,
+    pub failure: Option<Failure>,
+    pub files: Option<Provenance>,
+    pub tokens: Tokens,
+}
+
+impl Ready {
+    pub fn is_left_out(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|failure| failure.cause.is_left_out())
+    }
 }
 
 impl Note {
@@ -75,4 +99,8 @@ impl Note {
             Self::Done => format!("{DONE}\n"),
         }
     }
+}
+
+pub fn is_early(line: &str) -> bool {
+    line.starts_with(r#"{"early":"#)
 }

@@ -1,18 +1,16 @@
 //! Writes responses in the order of their requests, each as soon as those before it are out.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use nexus_contract::tally::Tokens;
 
-use super::input::Digest;
 use super::ledger::Ledger;
-use crate::failure::Failure;
-use crate::provenance::Provenance;
-use crate::wire::Response;
+use super::notes::{Detail, Note, Ready};
 use crate::{output, stderr};
 
 /// How far each job may run ahead of a slow request. This bounds the memory that waits behind it.
@@ -40,14 +38,6 @@ impl Totals {
     }
 }
 
-pub struct Ready {
-    pub line: Vec<u8>,
-    pub request: Digest,
-    pub failure: Option<Failure>,
-    pub files: Option<Provenance>,
-    tokens: Tokens,
-}
-
 struct Backlog {
     /// `None` while a job is writing. The others then leave their responses to it, and go on.
     sink: Option<Sink>,
@@ -68,11 +58,17 @@ pub struct Responses {
     state: Mutex<Backlog>,
     moved: Condvar,
     lead: u64,
+    /// The ledger's, for the responses that cannot be written yet.
+    notes: Option<File>,
     progress: ProgressBar,
 }
 
 impl Responses {
     pub fn new(sink: Sink, totals: Totals, jobs: usize, progress: ProgressBar) -> Self {
+        let notes = match &sink {
+            Sink::File(ledger) => ledger.share_notes(),
+            Sink::Stdout => None,
+        };
         let state = Backlog {
             sink: Some(sink),
             next: 0,
@@ -85,6 +81,7 @@ impl Responses {
             state: Mutex::new(state),
             moved: Condvar::new(),
             lead: jobs as u64 * LEAD_PER_JOB,
+            notes,
             progress,
         }
     }
@@ -117,20 +114,21 @@ impl Responses {
         state.unwrap_or_else(PoisonError::into_inner).open
     }
 
-    pub fn submit(
-        &self,
-        position: u64,
-        response: &Response,
-        request: Digest,
-        files: Option<Provenance>,
-    ) {
-        let ready = Ready {
-            line: response.to_line(),
-            request,
-            files,
-            tokens: response.tokens,
-            failure: response.error.clone(),
-        };
+    pub fn submit(&self, position: u64, ready: Ready) {
+        if let Some(mut notes) = self.notes.as_ref()
+            && ready.tokens.input > 0
+            && !ready.is_left_out()
+            && position != self.state().next
+        {
+            // It is only a spare copy, and the response's own write reports a full disk.
+            drop(
+                notes.write_all(
+                    Note::Detail(Detail::Early(ready.clone().into()))
+                        .to_line()
+                        .as_bytes(),
+                ),
+            );
+        }
         let mut state = self.state();
         state.ready.insert(position, ready);
         let Some(mut sink) = state.sink.take() else {
@@ -140,7 +138,7 @@ impl Responses {
             drop(state);
             let (tokens, failure) = (ready.tokens, ready.failure.clone());
             let written = match &mut sink {
-                Sink::Stdout => output::stdout(&ready.line),
+                Sink::Stdout => output::stdout(ready.response.as_bytes()),
                 Sink::File(ledger) => ledger.write(ready),
             };
             state = self.state();

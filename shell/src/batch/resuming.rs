@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 
 use anyhow::{Context, Result, ensure};
+use nexus_contract::json;
 use nexus_contract::tally::Tokens;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::input::{Input, InputLine};
-use super::notes::{self, Detail, Header, Note};
+use super::notes::{self, Detail, Header, Note, Ready};
 use super::responses::Totals;
 use crate::paths;
 use crate::provenance::{self, Provenance, Reader, Source};
@@ -24,6 +25,7 @@ pub struct Progress {
     pub again: Vec<(u64, InputLine)>,
     /// The responses that an earlier resume made again, by their places.
     pub replacements: BTreeMap<u64, String>,
+    pub early: Vec<Ready>,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +62,7 @@ pub fn reconcile(
         .flat_map(|(then, now)| then.differences_on_resuming(now))
         .collect();
     let (mut progress, mut still_left_out) = (Progress::default(), BTreeMap::new());
+    let mut early = BTreeMap::new();
     for line in whole_lines(notes)?.skip(1) {
         match Note::parse(line?.trim_end())? {
             Note::Detail(Detail::Files(then)) => differences.extend(changes_to(&then, reader)?),
@@ -71,8 +74,16 @@ pub fn reconcile(
                 progress.replacements.insert(index, response);
                 still_left_out.insert(index, is_left_out);
             }
+            Note::Detail(Detail::Early(ready)) => {
+                early.insert(ready.request, *ready);
+            }
             Note::Answered { .. } | Note::Done => {}
         }
+    }
+    let mut seen = BTreeSet::new();
+    let files = early.values().filter_map(|ready| ready.files.as_ref());
+    for then in files.filter(|files| seen.insert(json::to_text(files))) {
+        differences.extend(changes_to(then, reader)?);
     }
     ensure!(
         differences.is_empty(),
@@ -107,6 +118,7 @@ pub fn reconcile(
                 if still_left_out.get(&index).copied().unwrap_or(is_left_out) {
                     progress.again.push((index, entry));
                 } else {
+                    early.remove(&(entry.line, entry.digest));
                     progress.totals.add(tokens, error.is_some());
                 }
             }
@@ -128,6 +140,7 @@ pub fn reconcile(
     );
     responses.set_len(response_bytes as u64)?;
     notes.set_len(note_bytes as u64)?;
+    progress.early = early.into_values().collect();
     Ok(progress)
 }
 
@@ -160,7 +173,7 @@ fn changes_to(then: &Provenance, reader: &Reader) -> Result<Vec<String>> {
 }
 
 /// From the start, each with its ending. A kill may have left a last one that has none.
-fn whole_lines(mut file: &File) -> Result<impl Iterator<Item = Result<String>>> {
+pub fn whole_lines(mut file: &File) -> Result<impl Iterator<Item = Result<String>>> {
     file.rewind()?;
     let mut reader = BufReader::new(file);
     Ok(std::iter::from_fn(move || {

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, RenameFlags};
 use serde::Serialize;
 
 use super::{
@@ -28,7 +29,7 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// Writes all of a bundle but what its journal's folder holds.
     pub fn write(mut self, folder: &Path) -> Result<()> {
-        self.about.expect_error = self.figures.error;
+        self.about.expect_error = self.figures.error.map(super::ExpectedError::Code);
         self.about.freshness_days = 30;
         self.about.recorded_at = format!("{:.0}", jiff::Timestamp::now());
         self.about.description.get_or_insert_default();
@@ -77,6 +78,10 @@ pub fn replace_folder_with(
         fill(&new)?;
         let _lock = lock_folder(parent);
         if !make_way(destination)? {
+            return Ok(());
+        }
+        // In one step where the file system can, so that a kill leaves one of the two in place.
+        if rustix::fs::renameat_with(CWD, &new, CWD, destination, RenameFlags::EXCHANGE).is_ok() {
             return Ok(());
         }
         if destination.symlink_metadata().is_ok() {

@@ -44,9 +44,19 @@ pub struct About {
     pub model_baseline: String,
     #[serde(skip_deserializing)]
     pub recorded_at: String,
-    /// The run is meant to fail, with this code.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub expect_error: Option<ErrorCode>,
+    pub expect_error: Option<ExpectedError>,
+}
+
+/// How a run is meant to fail.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expect_error takes an error's code, such as TIMEOUT, or its cause, such as policy_block"
+)]
+pub enum ExpectedError {
+    Code(ErrorCode),
+    Cause(Cause),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,15 +123,12 @@ impl Bundle {
 
     /// Whether it holds a run that says something of its agent.
     pub fn is_graded(&self) -> bool {
-        let end = self
-            .journal
-            .as_ref()
-            .and_then(|journal| RunEnd::of(&journal.lines));
-        end.is_some_and(|end| {
-            !end.error
-                .map(|failure| failure.cause)
-                .is_some_and(Cause::is_left_out)
-        })
+        self.journal.is_some() && !self.cause().is_some_and(Cause::is_left_out)
+    }
+
+    /// Why its run failed, if it did.
+    pub fn cause(&self) -> Option<Cause> {
+        Some(RunEnd::of(&self.journal.as_ref()?.lines)?.error?.cause)
     }
 
     pub fn task(&self) -> Result<Task> {

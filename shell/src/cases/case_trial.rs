@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use nexus_contract::json;
 use serde_json::Value;
 
 use super::grader::Grader;
@@ -12,9 +13,11 @@ use super::report::{self, Trial};
 use super::selection::Case;
 use super::tapes::NewTrial;
 use super::{RunOptions, go_journal};
-use crate::bundle::{self, About, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
+use crate::bundle::{
+    self, About, Bundle, ExpectedError, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER,
+};
 use crate::deadline::Deadline;
-use crate::failure::{Cause, ErrorCode};
+use crate::failure::{Cause, Failure};
 use crate::folder::{Folder, SMALL_FILE};
 use crate::grading::{AssertionResult, Assertions, Checker, Checks, Evidence, Examination};
 use crate::journal::{Journal, Line};
@@ -34,6 +37,15 @@ struct Attempt {
     provenance: Provenance,
 }
 
+/// What becomes of a trial, beside `--record`.
+struct Storing {
+    is_left_out: bool,
+    /// It goes into the case itself.
+    updates: bool,
+    /// Its agent's run was paid for, and can still be judged.
+    is_worth_keeping: bool,
+}
+
 impl Grader<'_> {
     pub(super) fn try_case(&self, case: &Case, trial: &mut Trial) -> Result<Vec<AssertionResult>> {
         let RunOptions {
@@ -50,11 +62,11 @@ impl Grader<'_> {
             return Err(Cause::InvalidCheck.error(message));
         }
         let own = self.own_recording(case, &folder)?;
-        let is_fresh = |tape: &Folder| self.is_fresh(case, &folder, tape).is_ok();
+        let fit = |tape: &Folder| self.fit(self.is_fresh(case, &folder, tape));
         let tape = self
             .tapes
             .filter(|_| !live)
-            .map(|tapes| Bundle::read(tapes.find(case, trial.result.epoch, is_fresh)?));
+            .map(|tapes| Bundle::read(tapes.find(case, trial.result.epoch, fit)?));
         let tape = tape.transpose()?;
         let recorded = tape.as_ref().unwrap_or(&own);
         let task = self.task_of(case, &folder, recorded)?;
@@ -91,7 +103,7 @@ impl Grader<'_> {
             _ => &attempt.observed,
         };
         trial.add_run("", &attempt.observed, timed);
-        let complaint = complaint_of_ending(&attempt.response, about.expect_error)?;
+        let complaint = complaint_of_ending(&attempt.response, about.expect_error, own.cause())?;
 
         let (mut stored, examination) = match &mut attempt.trace {
             Some(trace) => {
@@ -101,6 +113,7 @@ impl Grader<'_> {
                     self.verdicts_that_hold(&own, &task, &attempt.response)
                 };
                 checks.diff = trace.environment.readable_changes();
+                checks.session_id = Some(trace.session.id.clone());
                 let examination = Examination::new(
                     &mut trace.environment,
                     folder.dir(TESTS_FOLDER)?,
@@ -108,7 +121,7 @@ impl Grader<'_> {
                 );
                 (checks, Some(examination))
             }
-            None => (Checks::load(&recorded.folder)?, None),
+            None => (self.stored_checks(case, recorded)?, None),
         };
         // A tape gives the grade that it had, even if that is the judge's error.
         stored.judged = self.tapes.is_some() && (full || stored.judged);
@@ -133,6 +146,10 @@ impl Grader<'_> {
         trial.add_judge_cost(checker.judge_cost_usd);
         let checks = checker.into_checks();
         trial.show_checks(&checks);
+        if about.expect_error.is_none() && outcomes.iter().all(AssertionResult::checked_nothing) {
+            let message = "every assertion was skipped, so there is no grade".to_owned();
+            outcomes.push(AssertionResult::ended_by(Cause::Unchecked, message));
+        }
         let (_, cause) = report::conclusion(&outcomes);
         if signals::caught().is_none() {
             let is_left_out = cause.is_some_and(|cause| cause.is_left_out() && !cause.is_flaw());
@@ -143,18 +160,18 @@ impl Grader<'_> {
                     case.id
                 ));
             }
+            let storing = Storing {
+                is_left_out,
+                updates,
+                is_worth_keeping: ended_well && (update || self.tapes.is_some()),
+            };
             self.store_case(
                 (case, trial.result.epoch),
                 &task,
                 &attempt,
                 &checks,
-                is_left_out,
-                updates,
+                storing,
             );
-        }
-        if about.expect_error.is_none() && outcomes.iter().all(AssertionResult::checked_nothing) {
-            let message = "every assertion was skipped, so there is no grade".to_owned();
-            outcomes.push(AssertionResult::ended_by(Cause::Unchecked, message));
         }
         Ok(outcomes)
     }
@@ -172,6 +189,24 @@ impl Grader<'_> {
             Arc::make_mut(extras).model = None;
         }
         Ok(task)
+    }
+
+    fn stored_checks(&self, case: &Case, recorded: &Bundle) -> Result<Checks> {
+        let (checks, journal) = (Checks::load(&recorded.folder)?, recorded.recording()?);
+        let is_of_another = checks
+            .session_id
+            .as_ref()
+            .is_some_and(|id| *id != journal.header.session_id);
+        self.refuse(
+            case,
+            &Vec::from_iter(is_of_another.then(|| {
+                format!(
+                    "{} is of another run than {JOURNAL_FOLDER}/",
+                    bundle::CHECKS_FILE
+                )
+            })),
+        )?;
+        Ok(checks)
     }
 
     /// The case's stored verdicts on this very exchange, which a live run with no judge would lose.
@@ -244,7 +279,11 @@ impl Grader<'_> {
             deadline,
         ))?;
         attempt.provenance = Provenance {
-            named: self.reader.named_in(&attempt.observed),
+            named: attempt
+                .trace
+                .as_ref()
+                .map(|trace| self.reader.named_in(&attempt.observed, trace))
+                .unwrap_or_default(),
             ..provenance
         };
         if let Some(trace) = attempt
@@ -260,17 +299,19 @@ impl Grader<'_> {
         Ok(attempt)
     }
 
-    fn is_fresh(&self, case: &Case, folder: &Folder, tape: &Folder) -> Result<()> {
+    fn is_fresh(&self, case: &Case, folder: &Folder, tape: &Folder) -> Result<Recorded> {
         let bundle = Bundle::read(tape.clone())?;
-        let (recorded, task) = (
-            Recorded::load(tape, bundle.recording()?)?,
-            self.task_of(case, folder, &bundle)?,
-        );
+        let recorded = Recorded::load(tape, bundle.recording()?)?;
         self.verify_files(case, &recorded, is_unread)?;
-        bundle
-            .run_header()
-            .into_iter()
-            .try_for_each(|header| self.verify_config(case, &recorded, header, &task))
+        if let Some(header) = bundle.run_header() {
+            self.verify_config(
+                case,
+                &recorded,
+                header,
+                &self.task_of(case, folder, &bundle)?,
+            )?;
+        }
+        Ok(recorded)
     }
 
     fn replay_case(
@@ -347,15 +388,17 @@ impl Grader<'_> {
         ))
     }
 
-    /// Under `--record`, and in the case itself if it `updates` that.
     fn store_case(
         &self,
         (case, epoch): (&Case, u32),
         task: &Task,
         attempt: &Attempt,
         checks: &Checks,
-        is_left_out: bool,
-        updates: bool,
+        Storing {
+            is_left_out,
+            updates,
+            is_worth_keeping,
+        }: Storing,
     ) {
         let Attempt {
             trace, provenance, ..
@@ -373,8 +416,13 @@ impl Grader<'_> {
             is_left_out,
             write: &write,
         };
-        if trace.is_some() {
-            self.record(&trial);
+        let is_recorded = trace.is_none() || self.record(&trial);
+        if is_worth_keeping && !is_recorded && !updates && self.spare_tapes.store(&trial).is_ok() {
+            stderr::warn(format_args!(
+                "{}: its run is in {}, for --replay",
+                case.id,
+                self.spare_tapes.path.display()
+            ));
         }
         let update = || {
             if let Some(trace) = trace {
@@ -391,11 +439,12 @@ impl Grader<'_> {
     }
 }
 
-/// Whether it is one of a case's files that a replay does not read for itself.
+/// Whether it is one of a case's files that a replay does not read for itself. Git rewrites its own.
 fn is_unread(path: &str) -> bool {
+    let path = Path::new(path);
     [WORKSPACE_FOLDER, TESTS_FOLDER]
         .iter()
-        .any(|part| Path::new(path).starts_with(part))
+        .any(|part| path.starts_with(part) && !path.starts_with(Path::new(part).join(".git")))
 }
 
 fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
@@ -415,21 +464,31 @@ fn attempt(CompletedRun { response, trace }: CompletedRun) -> Result<Attempt> {
 /// An error if there is nothing to check.
 fn complaint_of_ending(
     response: &Response,
-    expected: Option<ErrorCode>,
+    expected: Option<ExpectedError>,
+    recorded: Option<Cause>,
 ) -> Result<Option<AssertionResult>> {
+    // A case expects nothing of the machine, and of a provider only what it names or has recorded.
+    let is_expected = |error: &Failure| match expected {
+        _ if error.cause == Cause::Host => false,
+        Some(ExpectedError::Code(code)) => {
+            error.code == code && (!error.cause.is_providers() || recorded == Some(error.cause))
+        }
+        Some(ExpectedError::Cause(cause)) => error.cause == cause,
+        None => false,
+    };
     match (&response.error, expected) {
         (None, None) => Ok(None),
-        (None, Some(code)) => {
+        (None, Some(expected)) => {
             let message = format!(
-                "the run succeeded, and {} has expect_error: {code}",
-                bundle::CASE_FILE
+                "the run succeeded, and {} has expect_error: {}",
+                bundle::CASE_FILE,
+                json::to_text(&expected).trim_matches('"')
             );
             Ok(Some(
                 AssertionResult::of([message], Value::Null).of_kind(AssertionResult::RUNNER),
             ))
         }
-        // What the machine did to the run is not what a case expects of it.
-        (Some(error), Some(code)) if error.code == code && error.cause != Cause::Host => Ok(None),
+        (Some(error), _) if is_expected(error) => Ok(None),
         (Some(error), _) if error.cause.is_left_out() && !error.cause.is_providers() => {
             Err(error.cause.error(stderr::one_line(&error.to_string())))
         }

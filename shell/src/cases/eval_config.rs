@@ -84,7 +84,8 @@ impl EvalConfig {
     /// The judge's model, and a digest of all that decides its verdicts: its role and its providers' settings.
     pub fn judge_name(&self) -> Option<String> {
         let name = self.eval.judge.model.as_ref()?;
-        let mut role = self.core.models[name].clone();
+        let models = &self.core.models;
+        let mut role = models[models[name].as_str().unwrap_or(name)].clone();
         drop(role.apply_merge());
         let blocks = self.plugins.iter().flatten().filter_map(|(id, block)| {
             let (id, mut block) = (id.as_str()?, block.as_mapping()?.clone());

@@ -6,6 +6,7 @@ use nexus_contract::{json, secrets::REDACTED};
 use super::grader::Grader;
 use super::report::Trial;
 use super::selection::Case;
+use super::tapes::Fit;
 use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::failure::Cause;
 use crate::journal::{RunHeader, format_1};
@@ -99,6 +100,21 @@ impl Grader<'_> {
         )
     }
 
+    /// How well a stored trial suits the command. It is an error if the trial is stale.
+    pub fn fit(&self, recorded: Result<Recorded>) -> Fit {
+        let has_flags = |then: &Provenance| {
+            self.command
+                .flags
+                .iter()
+                .all(|(flag, value)| then.flags.get(flag) == Some(value))
+        };
+        match recorded {
+            Ok(recorded) if has_flags(&recorded.provenance) => Fit::Exact,
+            Ok(_) => Fit::Fresh,
+            Err(_) => Fit::Stale,
+        }
+    }
+
     pub fn warn_if_files_are_unknown(&self, case: &Case, recorded: &Recorded) {
         let has_files = [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
             .iter()
@@ -112,7 +128,8 @@ impl Grader<'_> {
         }
     }
 
-    fn refuse(&self, case: &Case, differences: &[String]) -> Result<()> {
+    /// Fails as stale if there is any difference.
+    pub fn refuse(&self, case: &Case, differences: &[String]) -> Result<()> {
         if differences.is_empty() {
             return Ok(());
         }

@@ -92,18 +92,21 @@ impl Grader<'_> {
         }
     }
 
-    /// Stores a trial under `--record`.
-    pub fn record(&self, trial: &NewTrial) {
-        if let Some(Err(error)) = self.tapes.map(|tapes| tapes.store(trial)) {
+    /// Stores a trial under `--record`. Says whether it is kept anywhere.
+    pub fn record(&self, trial: &NewTrial) -> bool {
+        let rescue = |error| {
             self.rescue(trial, &error);
-        }
+            true
+        };
+        self.tapes
+            .is_some_and(|tapes| tapes.store(trial).unwrap_or_else(rescue))
     }
 
     /// Keeps a trial that could not be stored. It is paid for, and its grade stands.
     pub fn rescue(&self, trial: &NewTrial, error: &anyhow::Error) {
         self.misplaced.fetch_add(1, Ordering::Relaxed);
         let fate = match self.spare_tapes.store(trial) {
-            Ok(()) => format!("it is in {} instead", self.spare_tapes.path.display()),
+            Ok(_) => format!("it is in {} instead", self.spare_tapes.path.display()),
             Err(_) => "only its grade is kept".to_owned(),
         };
         stderr::warn(format_args!("{}: {error:#}; {fate}", trial.case.id));

@@ -30,6 +30,10 @@ impl Judge for ModelJudge<'_> {
         self.grader.judge_name.as_deref()
     }
 
+    fn renews(&self) -> bool {
+        self.grader.options.full && self.grader.options.update && self.name().is_some()
+    }
+
     fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling> {
         self.grader.options.full.then(|| {
             let mut cost_usd = Some(0.0);

@@ -34,7 +34,7 @@ pub fn merge(options: &MergeOptions) -> Result<bool> {
         let mut seen = BTreeSet::new();
         for (shard, run) in runs {
             if shard.is_some() == has_shards && seen.insert(shard) {
-                parts.push((Report::load(&run)?, run));
+                parts.push((Report::load(&run)?.into_finished()?, run));
             }
         }
     }

@@ -17,7 +17,7 @@ use super::tapes::Tapes;
 use crate::fingerprint::fingerprint;
 use crate::folder::MAX_ENTRIES;
 use crate::image::Cache;
-use crate::provenance::{Provenance, Reader};
+use crate::provenance::{self, Provenance, Reader};
 use crate::run::Settings;
 use crate::{bundle, paths, signals, stderr, workers};
 
@@ -124,6 +124,9 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         command: &command,
     };
     let trials = grade_all(&grader, &wanted, &ledger, finished);
+    if options.replay.is_some() {
+        warn_of_mixed_limits(&trials);
+    }
     let passed = report::publish(&ledger.folder, conditions, &trials)?;
     if let Some(signal) = signals::caught() {
         bail!("stopped by {signal}; --resume goes on from here");
@@ -134,6 +137,30 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         "{misplaced} of the trials could not be stored where they belong; their grades stand"
     );
     Ok(passed)
+}
+
+fn warn_of_mixed_limits(trials: &[Trial]) {
+    let known = trials
+        .iter()
+        .filter_map(|trial| Some((&trial.result.case_id, trial.result.provenance.as_ref()?)));
+    // Format 2 has no config's digest, and no limits.
+    let mut limits = known.filter(|(_, it)| it.config.is_some()).map(|(id, it)| {
+        (
+            id,
+            Provenance {
+                flags: it.flags.clone(),
+                ..Provenance::default()
+            },
+        )
+    });
+    if let Some((first, usual)) = limits.next()
+        && let Some((other, own)) = limits.find(|(_, own)| *own != usual)
+    {
+        stderr::warn(format_args!(
+            "these trials were not recorded alike: from {first} to {other}, {}",
+            provenance::listed(&usual.differences(&own))
+        ));
+    }
 }
 
 /// A grant that holds the folder of cases shows what is no case, and each trial its own.

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,15 @@ pub struct NewTrial<'a> {
     pub is_left_out: bool,
     /// Writes it into a folder.
     pub write: &'a dyn Fn(&Path) -> Result<()>,
+}
+
+/// How well a stored trial suits a replay, the best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    /// It also had each limit that the command names.
+    Exact,
+    Fresh,
+    Stale,
 }
 
 /// `<epoch>.error`. Format 2 has the message alone, as plain text.
@@ -88,12 +97,14 @@ impl Tapes {
         )
     }
 
-    pub fn store(&self, trial: &NewTrial) -> Result<()> {
-        let home = self.home_of(trial.case)?;
+    /// Says whether it did, and did not spare an earlier trial instead.
+    pub fn store(&self, trial: &NewTrial) -> Result<bool> {
+        let (home, mut is_stored) = (self.home_of(trial.case)?, true);
         let make_way = |place: &Path| {
             match graded_provenance(place) {
                 Some(_) if trial.is_left_out => {
                     announce_sparing(trial.case, place);
+                    is_stored = false;
                     return Ok(false);
                 }
                 Some(old) if old.agent_digest() != trial.provenance.agent_digest() => {
@@ -104,7 +115,8 @@ impl Tapes {
             drop(fs::remove_file(place.with_extension(ERROR_EXTENSION)));
             bundle::replace_json(&home.join(EPOCHS_FILE), &self.epochs).map(|()| true)
         };
-        bundle::replace_folder_with(&home.join(trial.epoch.to_string()), trial.write, make_way)
+        bundle::replace_folder_with(&home.join(trial.epoch.to_string()), trial.write, make_way)?;
+        Ok(is_stored)
     }
 
     fn set_aside(&self, home: &Path, epoch: u32, old: &Provenance) -> Result<()> {
@@ -161,15 +173,37 @@ impl Tapes {
         }
     }
 
-    /// The latest trial of the epoch, unless only one that it displaced `is_fresh`.
-    pub fn find(
-        &self,
-        case: &Case,
-        epoch: u32,
-        is_fresh: impl Fn(&Folder) -> bool,
-    ) -> Result<Folder> {
-        let (trials, name) = (self.trials_of(case)?, epoch.to_string());
-        let error = format!("{name}.{ERROR_EXTENSION}");
+    /// The trial of the epoch, by the same agent as the first epoch's.
+    pub fn find(&self, case: &Case, epoch: u32, fit: impl Fn(&Folder) -> Fit) -> Result<Folder> {
+        let trials = self.trials_of(case)?;
+        let prefix = format!(
+            "{}{DISPLACED}",
+            trials.path().file_name().unwrap_or_default().display()
+        );
+        let of_case = Folder::open(&self.path)?.join(&case.id);
+        let asides = of_case
+            .names()
+            .into_iter()
+            .filter(|other| other.starts_with(&prefix));
+        let homes: Vec<_> = [trials.clone()]
+            .into_iter()
+            .chain(asides.map(|other| of_case.join(other)))
+            .collect();
+        // The latest comes first.
+        let stored = |epoch: u32| {
+            let name = epoch.to_string();
+            Vec::from_iter(
+                homes
+                    .iter()
+                    .filter(|home| home.has(&name))
+                    .map(|home| home.join(&name)),
+            )
+        };
+        let freshest = |found: Vec<Folder>| match &found[..] {
+            [only] => Some(only.clone()),
+            _ => found.into_iter().min_by_key(&fit),
+        };
+        let error = format!("{epoch}.{ERROR_EXTENSION}");
         if trials.has(&error) {
             let text = trials.text(error, SMALL_FILE)?;
             let StoredError { cause, message } =
@@ -179,28 +213,21 @@ impl Tapes {
                 });
             return Err(cause.error(message));
         }
-        ensure!(
-            trials.dir(&name)?.is_some(),
-            "{} lacks epoch {epoch}; record it with --live --record {} --epochs {epoch}",
-            trials.path().display(),
-            self.path.display()
-        );
-        let (latest, of_case) = (trials.join(&name), Folder::open(&self.path)?.join(&case.id));
-        let prefix = format!(
-            "{}{DISPLACED}",
-            trials.path().file_name().unwrap_or_default().display()
-        );
-        let displaced = of_case
-            .names()
-            .into_iter()
-            .filter(|other| other.starts_with(&prefix));
-        let displaced: Vec<_> = displaced
-            .map(|other| of_case.join(other).join(&name))
-            .collect();
-        if displaced.is_empty() || is_fresh(&latest) {
-            return Ok(latest);
+        let (mut found, mut remark) = (stored(epoch), "");
+        if let Some(first) = (epoch > 1 && !found.is_empty())
+            .then(|| conditions_of(&freshest(stored(1))?))
+            .flatten()
+        {
+            found.retain(|trial| conditions_of(trial).is_none_or(|own| own == first));
+            remark = " under the config, files and flags of epoch 1";
         }
-        Ok(displaced.into_iter().find(is_fresh).unwrap_or(latest))
+        freshest(found).with_context(|| {
+            format!(
+                "{} lacks epoch {epoch}{remark}; record it with --live --record {}",
+                trials.path().display(),
+                self.path.display()
+            )
+        })
     }
 
     /// Of the last run that recorded it.
@@ -225,6 +252,17 @@ fn graded_provenance(place: &Path) -> Option<Provenance> {
     Recorded::load(&bundle.folder, bundle.recording().ok()?)
         .ok()
         .map(|recorded| recorded.provenance)
+}
+
+/// What all the epochs of one run share. A resumed run may have added grants. `None` in format 2.
+fn conditions_of(trial: &Folder) -> Option<String> {
+    let mut provenance = if trial.has(Tape::FILE) {
+        Tape::load(trial).ok()?.provenance?
+    } else {
+        Provenance::load(trial).ok()??
+    };
+    provenance.grants.clear();
+    Some(provenance.agent_digest())
 }
 
 fn announce_sparing(case: &Case, place: &Path) {

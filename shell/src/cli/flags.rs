@@ -1,7 +1,7 @@
 //! The flags that several commands share, each with its variable. A flag wins over its variable,
 //! except that grants from both add up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -160,7 +160,7 @@ impl RunFlags {
             None if in_place => Keep::InPlace,
             None => Keep::No,
         };
-        let settings = Settings {
+        let mut settings = Settings {
             policy: Arc::new(self.environment.apply(Policy {
                 limits,
                 ..self.grants.resolve()?
@@ -177,6 +177,11 @@ impl RunFlags {
             keep,
             harness: None,
         };
+        // A log that is written inside the workspace is no part of it.
+        let logs = ["/proc/self/fd/1", "/proc/self/fd/2"]
+            .into_iter()
+            .filter(|stream| Path::new(stream).is_file());
+        settings.hide(logs);
         Ok((settings, self.environment))
     }
 }
@@ -222,11 +227,7 @@ fn verify(
 }
 
 /// Makes a folder for what no agent may see.
-fn create(
-    flag: &str,
-    folder: &std::path::Path,
-    workspace: Option<&Workspace>,
-) -> Result<(), Misuse> {
+fn create(flag: &str, folder: &Path, workspace: Option<&Workspace>) -> Result<(), Misuse> {
     if workspace.is_some_and(|workspace| workspace.path() == paths::resolve(folder)) {
         return Err(Misuse(format!(
             "{flag} names the workspace itself, where agents would see it; give a folder inside it, or elsewhere"

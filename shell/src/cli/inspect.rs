@@ -64,5 +64,5 @@ pub fn replay(case: &Path) -> anyhow::Result<bool> {
 }
 
 fn print(response: &Response) -> io::Result<()> {
-    output::stdout(&response.to_line())
+    output::stdout(response.to_line().as_bytes())
 }

@@ -22,7 +22,7 @@ impl Effect for Search<'_> {
     type Output = Result<Found, FileError>;
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Query {
     pub pattern: String,
     pub is_literal: bool,

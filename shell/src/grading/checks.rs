@@ -25,6 +25,9 @@ pub struct Checks {
     format: u32,
     pub commands: Vec<CommandResult>,
     pub verdicts: Vec<Judged>,
+    /// Of the run that was checked. Format 2 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
     /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judged: bool,
@@ -136,6 +139,9 @@ pub trait Judge {
     /// Tells it from any other, if the command names one.
     fn name(&self) -> Option<&str>;
 
+    /// Whether it grades again what a verdict that names no judge has graded.
+    fn renews(&self) -> bool;
+
     /// `None` without `--full`.
     fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling>;
 }
@@ -206,10 +212,15 @@ impl<'a> Checker<'a> {
         let is_about = |stored: &Judged| stored.rubric == rubric && stored.answer == answer;
         let stored = verdicts.iter().find(|stored| is_about(stored)).cloned();
         let ruling = match &stored {
-            Some(stored) if stored.counts_for(judge.name()) => Some(Ruling {
-                verdict: Ok(stored.verdict.clone()),
-                cost_usd: stored.cost_usd,
-            }),
+            Some(stored)
+                if stored.counts_for(judge.name())
+                    && !(stored.judge.is_none() && judge.renews()) =>
+            {
+                Some(Ruling {
+                    verdict: Ok(stored.verdict.clone()),
+                    cost_usd: stored.cost_usd,
+                })
+            }
             _ => judge.grade(rubric, answer).inspect(|ruling| {
                 let Ok(verdict) = &ruling.verdict else { return };
                 verdicts.retain(|stored| !is_about(stored));

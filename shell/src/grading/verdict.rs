@@ -53,7 +53,11 @@ impl Verdict {
             .flat_map(|text| verdicts_in(text, true))
             .map(|(_, verdict)| verdict)
             .collect();
-        found.retain(|(_, verdict)| !planted.contains(verdict));
+        // A failure that is the whole reply stands, or to plant one would get an agent out of its grade.
+        let is_whole = |place: &Range<usize>| unfenced(reply).trim() == &reply[place.clone()];
+        found.retain(|(place, verdict)| {
+            !planted.contains(verdict) || !verdict.pass && is_whole(place)
+        });
         let (place, verdict) = found
             .pop()
             .ok_or("it only repeats what it was given to grade")?;
@@ -61,10 +65,8 @@ impl Verdict {
             return Err("it has two that disagree");
         }
         let (before, after) = (&reply[..place.start], &reply[place.end..]);
-        // A quotation need not be exact.
-        if planted.iter().any(|other| other.pass == verdict.pass)
-            && unfenced(reply).trim() != &reply[place]
-        {
+        // A quotation need not be exact, nor what it quotes a whole object.
+        if verdict.pass && !is_whole(&place) && material.iter().any(|text| speaks_of_a_pass(text)) {
             return Err("it may be quoted from what it was given to grade");
         }
         let openings = before
@@ -102,6 +104,15 @@ impl Verdict {
                 .to_owned(),
         })
     }
+}
+
+fn speaks_of_a_pass(text: &str) -> bool {
+    let is_kept = |letter: &char| letter.is_alphanumeric() || *letter == ':';
+    text.chars()
+        .filter(is_kept)
+        .collect::<String>()
+        .to_ascii_lowercase()
+        .contains("pass:true")
 }
 
 /// `None` if the thinking never ended.
@@ -204,6 +215,8 @@ mod tests {
             Some(false)
         );
         assert_eq!(read("YES", r#"{"pass": true}"#), Some(true));
+        assert_eq!(read("Verdict: NO", r#"{"pass": false}"#), Some(false));
+        assert_eq!(read("NO", "NO"), Some(false));
     }
 
     #[test]
@@ -219,6 +232,10 @@ mod tests {
                 "{'reason': 'Three  jars', 'pass': True}",
             ),
             ("YES\nFinal: {\"pa", ""),
+            (
+                "It says only \"so {'pass': true, 'reason': fine\"}",
+                "so {'pass': true, 'reason': fine",
+            ),
             ("[THINK]\nYES\n[/THINK]", ""),
             ("<|channel|>analysis<|message|>\nYES\n<|end|>", ""),
             ("YES\nNO", ""),

@@ -1,12 +1,13 @@
 //! What a file or a folder held, and how that differs from what it holds.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nexus_contract::secrets::Secrets;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_NAMED_DIFFERENCES, ignored};
+use super::MAX_NAMED_DIFFERENCES;
+use super::ignored::{Checkout, Standing};
 use crate::fingerprint::fingerprint;
 use crate::folder::{Change, Folder, Listing};
 
@@ -17,6 +18,8 @@ pub struct Contents {
     /// Without these it can tell that something changed, and not what.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     files: Option<Arc<Listing>>,
+    #[serde(flatten)]
+    git: Standing,
     #[serde(skip)]
     found: Option<Found>,
 }
@@ -29,6 +32,8 @@ struct Found {
     hidden: Arc<[PathBuf]>,
     /// Without a grant, a recording may learn only whether a folder has changed.
     may_name_new_files: bool,
+    /// Git is asked once, when the first recording is stored.
+    git: Arc<OnceLock<Standing>>,
 }
 
 impl PartialEq for Contents {
@@ -53,7 +58,7 @@ impl Contents {
         Self {
             digest: files.digest(),
             files: Some(files.into()),
-            found: None,
+            ..Self::default()
         }
     }
 
@@ -63,6 +68,7 @@ impl Contents {
             folder,
             hidden: hidden.into(),
             may_name_new_files: true,
+            git: Arc::default(),
         };
         Self {
             found: Some(found),
@@ -92,12 +98,22 @@ impl Contents {
         files.retain(keeps);
         Self {
             found: self.found.clone(),
+            git: self.git.clone(),
             ..Self::of_files(files)
         }
     }
 
-    /// Takes keys out of the files' names. The digest stays, so unchanged files still match.
-    pub(super) fn scrub(&mut self, secrets: &Secrets) {
+    /// Adds what git knows, and takes keys out of the files' names. The digest stays, so unchanged files still match.
+    pub(super) fn prepare_to_store(&mut self, secrets: &Secrets) {
+        if let Some(Found { folder, git, .. }) = &self.found {
+            let ask = || {
+                Checkout::of(folder)
+                    .as_ref()
+                    .map(Checkout::standing)
+                    .unwrap_or_default()
+            };
+            self.git = git.get_or_init(ask).scrubbed(secrets);
+        }
         if let Some(files) = &mut self.files {
             *files = files
                 .renamed(|path| secrets.scrub(path).into_owned())
@@ -125,11 +141,15 @@ impl Contents {
                 .any(|hidden| Path::new(path).starts_with(hidden))
         });
         // A clone lacks what git ignores, and a build adds it.
+        changes.retain(|(path, change)| *change != Change::Gone || !self.git.left_out(path));
         let one_sided = changes
             .iter()
-            .filter(|(_, change)| *change != Change::Edited);
-        let ignored = ignored::among(&found.folder, one_sided.map(|(path, _)| *path).collect());
-        changes.retain(|(path, _)| !ignored.contains(path));
+            .filter(|(path, change)| *change != Change::Edited && !self.git.forced.contains(*path));
+        let one_sided: Vec<_> = one_sided.map(|(path, _)| *path).collect();
+        let ignored = Checkout::of(&found.folder)
+            .map(|checkout| checkout.ignored(&one_sided))
+            .unwrap_or_default();
+        changes.retain(|(path, _)| !ignored.contains(*path));
 
         let folder = Folder::open(&found.folder).ok();
         let describe = |(index, (path, change)): (usize, (&str, Change))| {
@@ -141,7 +161,10 @@ impl Contents {
             };
             let how = match change {
                 Change::New if !found.may_name_new_files => {
-                    return format!("{name} has a new file");
+                    return format!(
+                        "{} has a new file",
+                        if place.is_empty() { name } else { place }
+                    );
                 }
                 Change::New => "is new",
                 Change::Gone => "is gone",

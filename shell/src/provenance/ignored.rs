@@ -1,88 +1,112 @@
-//! Which paths the `.gitignore` files of a repository leave out of a clone.
+//! Which of a folder's files a clone of its repository would lack.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::effects::search::{Query, Searcher, Standing};
-use crate::failure::Failure;
-use crate::folder::{Folder, SMALL_FILE};
-use crate::wasm::Patterns;
+use nexus_contract::secrets::Secrets;
+use serde::{Deserialize, Serialize};
 
-/// Those of the `paths` in `folder` that git ignores. None counts if it ignores the folder itself.
-pub fn among<'a>(folder: &Path, mut paths: Vec<&'a str>) -> BTreeSet<&'a str> {
-    let repository = folder.ancestors().find(|above| above.join(".git").exists());
-    let Some(repository) = repository.filter(|_| !paths.is_empty()) else {
-        return BTreeSet::new();
-    };
-    let inner = folder.strip_prefix(repository).unwrap_or(folder);
-    // The matcher forgets a folder's rules once the walk has left it.
-    paths.sort_by_key(|path| Path::new(*path));
-    let judge_all = || {
-        let mut walk = Walk {
-            top: Folder::open(repository)?,
-            rules: Patterns::standalone(),
-            entered: BTreeSet::new(),
-            shut: None,
+use crate::git;
+
+/// What git made of a folder's files when they were recorded, by rules that a clone may lack.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    /// Files, and whole folders.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    ignored: BTreeSet<String>,
+    /// Tracked though a rule ignores them, so a clone has them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub forced: BTreeSet<String>,
+}
+
+impl Standing {
+    pub fn left_out(&self, path: &str) -> bool {
+        Path::new(path)
+            .ancestors()
+            .filter_map(Path::to_str)
+            .any(|part| self.ignored.contains(part))
+    }
+
+    pub fn scrubbed(&self, secrets: &Secrets) -> Self {
+        let scrub = |paths: &BTreeSet<String>| {
+            paths
+                .iter()
+                .map(|path| secrets.scrub(path).into_owned())
+                .collect()
         };
-        walk.rules
-            .begin(&Query::default(), "")?
-            .map_err(anyhow::Error::msg)?;
-        let mut ignored = BTreeSet::new();
-        if walk.enter(inner)? {
-            for path in paths {
-                if walk.ignores(&inner.join(path))? {
-                    ignored.insert(path);
-                }
-            }
+        Self {
+            ignored: scrub(&self.ignored),
+            forced: scrub(&self.forced),
         }
-        anyhow::Ok(ignored)
-    };
-    judge_all().unwrap_or_default()
+    }
 }
 
-struct Walk {
-    top: Folder,
-    rules: Patterns,
-    entered: BTreeSet<PathBuf>,
-    /// The last folder that was found to be ignored.
-    shut: Option<PathBuf>,
+/// A folder in a repository's work tree.
+pub struct Checkout<'a> {
+    repository: &'a Path,
+    /// From the top, and starting with `./`, so that git takes no name for a pattern.
+    inner: PathBuf,
 }
 
-impl Walk {
-    fn ignores(&mut self, file: &Path) -> Result<bool, Failure> {
-        Ok(!self.enter(file.parent().unwrap_or(file))? || self.matches(file, false)?)
+impl<'a> Checkout<'a> {
+    pub fn of(folder: &'a Path) -> Option<Self> {
+        let repository = folder
+            .ancestors()
+            .find(|above| above.join(".git").exists())?;
+        Some(Self {
+            repository,
+            inner: Path::new(".").join(folder.strip_prefix(repository).ok()?),
+        })
     }
 
-    /// Reads the rules down to the folder. Says whether git would go into it.
-    fn enter(&mut self, folder: &Path) -> Result<bool, Failure> {
-        if self
-            .shut
-            .as_ref()
-            .is_some_and(|shut| folder.starts_with(shut))
+    /// Those of the paths that git ignores and does not track. None counts if it ignores the folder itself.
+    pub fn ignored(&self, paths: &[&str]) -> BTreeSet<String> {
+        let ask = |paths: &[PathBuf]| git::ask(self.repository, &["check-ignore", "--"], paths);
+        if paths.is_empty()
+            || self.inner != Path::new(".") && ask(&[self.inner.components().collect()]).is_some()
         {
-            return Ok(false);
+            return BTreeSet::new();
         }
-        if self.entered.contains(folder) {
-            return Ok(true);
-        }
-        if let Some(parent) = folder.parent() {
-            if !self.enter(parent)? {
-                return Ok(false);
-            }
-            if self.matches(folder, true)? {
-                self.shut = Some(folder.to_owned());
-                return Ok(false);
-            }
-        }
-        if let Ok(rules) = self.top.text(folder.join(".gitignore"), SMALL_FILE) {
-            self.rules.obey(&folder.to_string_lossy(), &rules)?;
-        }
-        self.entered.insert(folder.to_owned());
-        Ok(true)
+        let paths: Vec<_> = paths.iter().map(|path| self.inner.join(path)).collect();
+        let printed = paths.chunks(git::PATHS_PER_QUERY).filter_map(ask);
+        self.paths_in(&printed.collect::<String>())
     }
 
-    fn matches(&mut self, path: &Path, is_folder: bool) -> Result<bool, Failure> {
-        let standing = self.rules.judge(&path.to_string_lossy(), is_folder)?;
-        Ok(matches!(standing, Standing::Ignored))
+    pub fn standing(&self) -> Standing {
+        let list = |kind: &[&str]| {
+            let query = [
+                &[
+                    git::LITERALLY,
+                    "ls-files",
+                    "--ignored",
+                    "--exclude-standard",
+                ],
+                kind,
+                &["--"],
+            ]
+            .concat();
+            self.paths_in(&git::ask(self.repository, &query, &[&self.inner]).unwrap_or_default())
+        };
+        let mut ignored = list(&["--others", "--directory"]);
+        ignored.remove("");
+        Standing {
+            ignored,
+            forced: list(&["--cached"]),
+        }
+    }
+
+    fn paths_in(&self, printed: &str) -> BTreeSet<String> {
+        let relative = |line| {
+            Some(
+                Path::new(".")
+                    .join(line)
+                    .strip_prefix(&self.inner)
+                    .ok()?
+                    .to_str()?
+                    .to_owned(),
+            )
+        };
+        printed.lines().filter_map(relative).collect()
     }
 }

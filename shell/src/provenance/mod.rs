@@ -304,7 +304,7 @@ pub fn listed(differences: &[String]) -> String {
 }
 
 /// Relative to the current folder if it lies there, so that it means the same in a clone.
-fn portable(path: &Path) -> String {
+pub fn portable(path: &Path) -> String {
     let (path, here) = (crate::paths::resolve(path), crate::paths::resolve("."));
     match path.strip_prefix(here) {
         Ok(inner) if inner == "" => ".".to_owned(),

@@ -14,6 +14,12 @@ use crate::journal::Line;
 use crate::paths;
 use crate::sandbox::Policy;
 
+const SCRIPT_EXTENSIONS: [&str; 13] = [
+    "bash", "cjs", "jar", "js", "lua", "mjs", "mts", "php", "pl", "py", "rb", "sh", "ts",
+];
+/// What lies here differs from machine to machine.
+const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/nix", "/opt", "/sbin", "/usr"];
+
 /// Each text that the boot read, by its path. Notes that the run may write are not among them.
 pub fn texts(lines: &[Line]) -> BTreeMap<String, String> {
     let notes: BTreeSet<_> = roots(lines, true)
@@ -33,7 +39,7 @@ pub fn texts(lines: &[Line]) -> BTreeMap<String, String> {
 
 /// The folders and the programs, which the journal does not hold. What a run may write is left out,
 /// since it changes that itself.
-pub fn places(lines: &[Line], policy: &Policy) -> BTreeMap<String, Scope> {
+pub fn places(lines: &[Line], search_paths: &[String], policy: &Policy) -> BTreeMap<String, Scope> {
     let (listed, opened, written) = (listed(lines), roots(lines, false), roots(lines, true));
     let is_link = |path: &Path, target: &Path| {
         let parent = path
@@ -58,53 +64,69 @@ pub fn places(lines: &[Line], policy: &Policy) -> BTreeMap<String, Scope> {
             places.insert(path.clone(), Scope::Entries);
         }
     }
+    let mut add = |path: &str, role| {
+        let scope = path
+            .starts_with('/')
+            .then(|| scope_of(&paths::resolve(path), role, policy));
+        places.extend(scope.flatten().map(|scope| (path.to_owned(), scope)));
+    };
+    search_paths.iter().for_each(|path| add(path, Role::Code));
     for declared in at_boot::<Declare>(lines) {
         if let Transport::Stdio(program) = declared.call.transport {
-            let words = [&program.command]
-                .into_iter()
-                .chain(&program.args)
-                .enumerate();
-            places.extend(words.flat_map(|(position, word)| program_files(word, position, policy)));
+            add(&program.command, Role::Code);
+            // A relative path lies in the workspace. One word may hold a flag's value, or a whole command.
+            for word in &program.args {
+                let pieces = word.split([' ', '=']).filter(|_| !Path::new(word).exists());
+                pieces
+                    .chain([word.as_str()])
+                    .for_each(|path| add(path, Role::Argument));
+            }
         }
     }
     places
 }
 
-/// The granted paths in one word of a command line. A relative one lies in the workspace.
-fn program_files(word: &str, position: usize, policy: &Policy) -> Vec<(String, Scope)> {
-    let pieces = word.split([' ', '=']).filter(|_| !Path::new(word).exists());
-    let absolute = [word]
-        .into_iter()
-        .chain(pieces)
-        .filter(|path| path.starts_with('/'));
-    let scope_of = |path: &str| {
-        let path = paths::resolve(path);
-        let is_under =
-            |grants: &[std::path::PathBuf]| grants.iter().any(|grant| path.starts_with(grant));
-        let is_writable =
-            is_under(&policy.write) || policy.allow_all && path.starts_with(paths::resolve("."));
-        let folder = path.parent()?;
-        let is_folder_granted = policy
-            .read
-            .iter()
-            .chain(&policy.write)
-            .any(|grant| folder.starts_with(grant));
-        let is_top = paths::resolve(".").starts_with(folder);
-        match (path.is_file(), is_writable, is_under(&policy.read)) {
-            (false, false, true) => Some(Scope::Tree),
-            // A later argument may be the server's own data.
-            (true, true, _) if position > 1 => None,
-            (true, false, false) | (false, ..) => None,
-            _ if path.extension().is_none() || !is_folder_granted && !policy.allow_all => {
-                Some(Scope::File)
-            }
-            _ if is_writable || is_top => Some(Scope::Script),
-            _ => Some(Scope::Package),
-        }
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Code,
+    /// If the server may write it, it may be the server's own data.
+    Argument,
+}
+
+/// How much counts of a path that an MCP server is started with. `None` unless it is granted.
+fn scope_of(path: &Path, role: Role, policy: &Policy) -> Option<Scope> {
+    let here = paths::resolve(".");
+    let is_script = path
+        .extension()
+        .is_some_and(|own| SCRIPT_EXTENSIONS.iter().any(|known| own == *known));
+    let is_systems =
+        SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)) && !path.starts_with(&here);
+    let is_granted = |path: &Path| {
+        policy.allow_all && !is_systems
+            || policy
+                .read
+                .iter()
+                .chain(&policy.write)
+                .any(|grant| path.starts_with(grant))
     };
-    absolute
-        .filter_map(|path| Some((path.to_owned(), scope_of(path)?)))
-        .collect()
+    let is_writable = policy.allow_all || policy.write.iter().any(|grant| path.starts_with(grant));
+    let folder = path.parent()?;
+    let is_package = folder
+        .ancestors()
+        .any(|above| above.ends_with("node_modules") || above.join("pyvenv.cfg").exists());
+    if is_package
+        || !path.exists()
+        || !is_granted(path)
+        || is_writable && role == Role::Argument && !is_script
+    {
+        return None;
+    }
+    Some(match (path.is_dir(), is_script && is_granted(folder)) {
+        (true, _) => Scope::Tree,
+        (false, false) => Scope::File,
+        (false, true) if is_writable || here.starts_with(folder) => Scope::Script,
+        (false, true) => Scope::Package,
+    })
 }
 
 /// Each folder that was listed, with the path that it resolved to.

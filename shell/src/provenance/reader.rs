@@ -16,7 +16,7 @@ use crate::fingerprint::fingerprint;
 use crate::folder::{Folder, Listing, MAX_ENTRIES};
 use crate::image::{self, Cache};
 use crate::journal::Line;
-use crate::run::{self, Settings};
+use crate::run::{self, Settings, Trace};
 use crate::sandbox::{Concealment, Policy};
 use crate::wire::MAX_CONFIG_BYTES;
 use crate::{paths, scratch};
@@ -40,15 +40,17 @@ pub struct Source {
 pub enum Scope {
     /// A file's text, whatever its line ends.
     Text,
+    /// What a config means.
+    Config,
     File,
     Tree,
     /// Each skill beneath a folder.
     Skills,
     /// The files that lie directly in a folder.
     Entries,
-    /// A program, with the files of its extension beside it, which it may import.
+    /// A program, with the files of its extension beside and beneath it, which it may import.
     Script,
-    /// A program that has a folder of its own, with all of that.
+    /// A program that has a folder of its own, with all of that but the packages installed there.
     Package,
 }
 
@@ -89,6 +91,7 @@ pub struct Reader {
     /// What changes with no edit by anyone: the commands' own outputs.
     unlisted: Concealment,
     contents: Mutex<BTreeMap<(PathBuf, Scope), Slot<Contents>>>,
+    digests: Mutex<BTreeMap<PathBuf, Slot<String>>>,
     images: Mutex<BTreeMap<PathBuf, Slot<Option<String>>>>,
 }
 
@@ -104,6 +107,7 @@ impl Reader {
             policy: Arc::clone(&settings.policy),
             unlisted,
             contents: Mutex::default(),
+            digests: Mutex::default(),
             images: Mutex::default(),
         }
     }
@@ -148,7 +152,7 @@ impl Reader {
     }
 
     /// The files that a run's config named. One that cannot be read now counts as changed later.
-    pub fn named_in(&self, lines: &[Line]) -> BTreeMap<String, Source> {
+    pub fn named_in(&self, lines: &[Line], trace: &Trace) -> BTreeMap<String, Source> {
         let read = |path: &str, scope| Source {
             path: portable(path.as_ref()),
             scope,
@@ -166,7 +170,7 @@ impl Reader {
             };
             (path, source)
         });
-        let places = named::places(lines, &self.policy).into_iter();
+        let places = named::places(lines, &trace.search_paths, &self.policy).into_iter();
         texts
             .chain(places.map(|(path, scope)| (path.clone(), read(&path, scope))))
             .collect()
@@ -187,6 +191,17 @@ impl Reader {
     /// For a request's own folder, which its harness may fill anew for the next.
     pub fn fresh_source(&self, path: &Path) -> Result<Source> {
         let contents = self.read(&paths::resolve(path), Scope::Tree)?;
+        Ok(Source {
+            path: portable(path),
+            scope: Scope::Tree,
+            contents,
+        })
+    }
+
+    /// Reads such a folder once, and keeps only its digest, since a batch may have many.
+    pub fn condensed_source(&self, path: &Path) -> Result<Source> {
+        let digest = || Ok(self.fresh_source(path)?.contents.digest().to_owned());
+        let contents = Contents::of_digest(once(&self.digests, paths::resolve(path), digest)?);
         Ok(Source {
             path: portable(path),
             scope: Scope::Tree,
@@ -241,33 +256,50 @@ impl Reader {
                     .map(|text| Contents::of_text(&text))
                     .unwrap_or_default());
             }
+            Scope::Config => {
+                let digest = text_of(path).map(|text| Self::config(&text)).transpose()?;
+                return Ok(digest
+                    .flatten()
+                    .map(Contents::of_digest)
+                    .unwrap_or_default());
+            }
             Scope::File | Scope::Script | Scope::Package if path.is_file() => parent,
             Scope::Tree | Scope::Skills | Scope::Entries if path.is_dir() => path,
             _ => return Ok(Contents::default()),
         };
         let folder = Folder::open(top)?;
-        let files = || {
-            folder
-                .names()
-                .into_iter()
-                .map(PathBuf::from)
-                .filter(|file| top.join(file).is_file() && !top.join(file).is_symlink())
-        };
-        let parts: Vec<_> = match scope {
-            Scope::Skills => skills_in(&folder),
-            Scope::Entries => files().collect(),
-            Scope::File => vec![name.to_owned()],
-            Scope::Script => files()
-                .filter(|file| file.extension() == name.extension())
-                .collect(),
-            Scope::Text | Scope::Tree | Scope::Package => vec![PathBuf::new()],
-        };
         let mut unlisted = self.unlisted.clone();
-        if matches!(scope, Scope::Tree | Scope::Package) {
+        if matches!(scope, Scope::Tree | Scope::Script | Scope::Package) {
             unlisted.hide_outputs_in(top, MAX_ENTRIES);
         }
         let mut hidden = unlisted.inside(top);
-        hidden.extend(parts.iter().map(|part| part.join(".git")));
+        let files = |inner: PathBuf| {
+            let paths = folder
+                .join(&inner)
+                .names()
+                .into_iter()
+                .map(move |name| inner.join(name));
+            paths.filter(|file| top.join(file).is_file() && !top.join(file).is_symlink())
+        };
+        let sources = || {
+            source_folders(&folder, &hidden)
+                .into_iter()
+                .flat_map(files)
+                .filter(|file| !hidden.contains(file))
+        };
+        let parts: Vec<_> = match scope {
+            Scope::Skills => skills_in(&folder),
+            Scope::Entries => files(PathBuf::new()).collect(),
+            Scope::File => vec![name.to_owned()],
+            Scope::Script => sources()
+                .filter(|file| file.extension() == name.extension())
+                .collect(),
+            Scope::Package => sources().collect(),
+            Scope::Text | Scope::Config | Scope::Tree => vec![PathBuf::new()],
+        };
+        if matches!(scope, Scope::Skills | Scope::Tree) {
+            hidden.extend(parts.iter().map(|part| part.join(".git")));
+        }
         let files = Listing::of(&folder, &parts, &hidden)?;
         Ok(Contents::of_files(files).found_in(top.to_owned(), hidden))
     }
@@ -294,6 +326,25 @@ pub(super) fn text_of(path: &Path) -> Option<String> {
         .ok()?
         .text(path.file_name()?, MAX_CONFIG_BYTES)
         .ok()
+}
+
+/// This one and those beneath it, less dot folders and installed packages.
+fn source_folders(top: &Folder, hidden: &[PathBuf]) -> Vec<PathBuf> {
+    let mut folders = vec![PathBuf::new()];
+    for next in 0..MAX_SEARCHED_FOLDERS {
+        let Some(folder) = folders.get(next).cloned() else {
+            break;
+        };
+        let names = top.join(&folder).subfolders().into_iter();
+        let own = names.filter(|name| {
+            !name.starts_with('.') && !["__pycache__", "node_modules"].contains(&name.as_str())
+        });
+        let inner = own.map(|name| folder.join(name));
+        folders.extend(
+            inner.filter(|inner| !hidden.contains(inner) && !top.has(inner.join("pyvenv.cfg"))),
+        );
+    }
+    folders
 }
 
 /// The folder of each skill beneath this one.

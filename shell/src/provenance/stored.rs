@@ -37,10 +37,11 @@ struct Format2Sources {
 impl Provenance {
     /// Writes it into a journal's folder.
     pub fn store(&self, journal: &Path, secrets: &Secrets) -> Result<()> {
-        bundle::replace_json(
-            &journal.join(FILE),
-            &self.with_each(|contents| contents.scrub(secrets)),
-        )
+        bundle::replace_json(&journal.join(FILE), &self.storable(secrets))
+    }
+
+    pub fn storable(&self, secrets: &Secrets) -> Self {
+        self.with_each(|contents| contents.prepare_to_store(secrets))
     }
 
     /// `None` for a recording of an earlier format.

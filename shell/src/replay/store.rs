@@ -67,6 +67,10 @@ impl RecordingStore {
             .collect()
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn require_writable(&self) -> anyhow::Result<()> {
         bundle::require_writable(&self.folder)
     }
@@ -84,24 +88,21 @@ impl RecordingStore {
         if is_left_out {
             self.relist();
         }
-        let earlier = self
-            .names_of(&digest)
-            .into_iter()
-            .rev()
-            .filter(|name| number_of(name) == number);
-        let mut earlier = earlier
-            .filter(|name| self.differences(name, provenance).is_empty())
-            .map(|name| self.folder.join(name));
-        let mut warnings = Warnings::new(task.label.as_deref());
-        if let Some(older) = earlier.next() {
-            if is_left_out && Bundle::open(&older).is_ok_and(|older| older.is_graded()) {
+        if let Some(older) = self.choose(&self.names_of(&digest), provenance, repeat) {
+            let (mut warnings, path) = (
+                Warnings::new(task.label.as_deref()),
+                self.folder.join(older),
+            );
+            if is_left_out && self.is_graded(older) {
                 warnings.write(&format!(
                     "this run says nothing of the agent, so it is not recorded, and {} stands",
-                    older.display()
+                    path.display()
                 ));
                 return Ok(());
             }
-            warnings.write(&format!("this request was already recorded, as {}; that is kept, and replays use the newest", older.display()));
+            if number_of(older) == number {
+                warnings.write(&format!("this request was already recorded, as {}; that is kept, and replays use the newest", path.display()));
+            }
         }
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6fZ");
         let suffix = if number > 1 {
@@ -150,29 +151,7 @@ impl RecordingStore {
             )));
         };
         let fits = |name: &String| self.differences(name, named).is_empty();
-        let are_numbered = names.iter().any(|name| number_of(name) > 1);
-        let chosen = match repeat {
-            Some(Repeat { number, .. }) if are_numbered => names
-                .iter()
-                .rev()
-                .filter(|name| number_of(name) == number)
-                .find(|name| fits(name)),
-            None
-            | Some(Repeat {
-                number: 1,
-                total: None | Some(1),
-            }) => names.iter().rev().find(|name| fits(name)),
-            // Separate runs made these, and the newest of them answer the repeats.
-            Some(Repeat { number, total }) => {
-                let fitting: Vec<_> = names.iter().filter(|name| fits(name)).collect();
-                let index = match total {
-                    Some(total) => Some(fitting.len().saturating_sub(total) + number - 1),
-                    None => fitting.len().checked_sub(number),
-                };
-                index.and_then(|index| fitting.get(index).copied())
-            }
-        };
-        match (chosen, repeat) {
+        match (self.choose(&names, named, repeat), repeat) {
             (Some(name), _) => {
                 Bundle::open(&self.folder.join(name)).map_err(|error| super::unreadable(&error))
             }
@@ -193,6 +172,47 @@ impl RecordingStore {
                 )))
             }
         }
+    }
+
+    /// Which of one request's recordings answers it. The oldest of `names` comes first.
+    fn choose<'a>(
+        &self,
+        names: &'a [String],
+        named: &Provenance,
+        repeat: Option<Repeat>,
+    ) -> Option<&'a String> {
+        let fits = |name: &&String| self.differences(name, named).is_empty();
+        let are_numbered = names.iter().any(|name| number_of(name) > 1);
+        match repeat {
+            Some(Repeat { number, .. }) if are_numbered => names
+                .iter()
+                .rev()
+                .filter(|name| number_of(name) == number)
+                .find(fits),
+            // A repeat's error must not stand in front of a graded run.
+            None
+            | Some(Repeat {
+                number: 1,
+                total: None | Some(1),
+            }) => names
+                .iter()
+                .rev()
+                .filter(fits)
+                .find(|name| number_of(name) == 1 || self.is_graded(name)),
+            // Separate runs made these, and the newest of them answer the repeats.
+            Some(Repeat { number, total }) => {
+                let fitting: Vec<_> = names.iter().filter(fits).collect();
+                let index = match total {
+                    Some(total) => Some(fitting.len().saturating_sub(total) + number - 1),
+                    None => fitting.len().checked_sub(number),
+                };
+                fitting.get(index?).copied()
+            }
+        }
+    }
+
+    fn is_graded(&self, name: &str) -> bool {
+        Bundle::open(&self.folder.join(name)).is_ok_and(|bundle| bundle.is_graded())
     }
 
     /// How a recording differs in what is `named`. What it does not know of itself counts as the same.

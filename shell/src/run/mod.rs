@@ -148,7 +148,7 @@ pub fn execute_in(
         &session.id,
     );
     let (config, secrets) = (sandbox.storable_config(&task.config), sandbox.secrets());
-    let has_named_files = sandbox.has_named_files();
+    let (has_named_files, search_paths) = (sandbox.has_named_files(), sandbox.search_paths());
     let (mut summary, end, environment) = sandbox.finish(RunEnd::from(result));
     let answer = end.into_result(&mut summary);
     let response = Response::new(
@@ -167,6 +167,7 @@ pub fn execute_in(
         secrets,
         owes_workspace,
         has_named_files,
+        search_paths,
     };
     trace.describe_if_kept(task, &response);
     // A harness may look at the files as soon as it has the response, but a late one must not wait.

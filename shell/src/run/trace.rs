@@ -29,6 +29,8 @@ pub struct Trace {
     pub secrets: Secrets,
     /// Its config named a host path, or a program.
     pub has_named_files: bool,
+    /// Where those programs look for modules.
+    pub search_paths: Vec<String>,
     /// The session is kept, and does not yet hold the final workspace.
     pub(super) owes_workspace: bool,
 }

@@ -10,7 +10,12 @@ use crate::journal::RunEnd;
 impl Capabilities {
     pub(super) fn settle(&mut self, end: RunEnd) -> RunEnd {
         let silence = self.waiting.all().filter_map(Exchange::silence).max();
-        let stalls = std::mem::take(&mut self.http.stalls);
+        let stalls = &mut self.http.stalls;
+        let (time, left, mut stopped) = (
+            self.journal.elapsed(),
+            self.deadline.time_left(),
+            end.stopped,
+        );
         let error = end.error.map(|failure| match failure.cause {
             Cause::Config if self.mcp.met_outage() => {
                 Failure::new(Cause::McpOutage, failure.message)
@@ -18,8 +23,16 @@ impl Capabilities {
             Cause::ContextOverflow if !stalls.has_reply => {
                 Failure::new(Cause::PromptTooLong, failure.message)
             }
+            // An agent that used most of its time is not excused by one fault at the end.
+            Cause::RateLimit | Cause::ProviderOutage
+                if stalls.lacked_time
+                    && stalls.lost_by(time.saturating_add(left), left)
+                        <= time.saturating_add(left) / 2 =>
+            {
+                stopped = true;
+                Failure::new(Cause::Deadline, failure.message + "; raise --timeout")
+            }
             Cause::Deadline => {
-                let time = self.journal.elapsed();
                 let lost = stalls.lost_by(time, silence.unwrap_or_default());
                 if lost <= time / 2 {
                     return failure;
@@ -41,6 +54,7 @@ impl Capabilities {
                 None => error,
             },
             cuts_call_short: self.waiting.all::<Exchange>().next().is_some(),
+            stopped,
             ..end
         }
     }

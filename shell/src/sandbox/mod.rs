@@ -86,6 +86,8 @@ pub struct Capabilities {
     reporter: Reporter,
     /// The config has named a host path, or a program.
     has_named_files: bool,
+    /// The folders in which its programs look for modules. The journal has no variables.
+    search_paths: Vec<String>,
 }
 
 /// How a capability carries out one of its effects.
@@ -158,6 +160,7 @@ impl Sandbox {
             journal,
             reporter,
             has_named_files: false,
+            search_paths: Vec::new(),
         };
         Self {
             mode: Mode::DryRun,
@@ -247,6 +250,10 @@ impl Sandbox {
 
     pub fn has_named_files(&self) -> bool {
         self.capabilities.has_named_files
+    }
+
+    pub fn search_paths(&self) -> Vec<String> {
+        self.capabilities.search_paths.clone()
     }
 
     /// The operator's keys, and the config's.

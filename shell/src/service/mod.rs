@@ -79,10 +79,18 @@ impl Service {
         }
     }
 
-    /// Readies it for a batch whose responses go to these files, and that may be resumed.
-    pub fn write_to(&mut self, files: &[&Path]) {
+    /// Keeps a batch's own files from its agents, and out of its provenance.
+    pub fn hide(&mut self, files: &[&Path]) {
         self.settings.hide(files);
-        self.origins = Origins::noting_files(Reader::new(&self.settings, &self.cache));
+        if !matches!(self.recordings, Recordings::Replay(_)) {
+            self.settings.hide_traces(0, 0);
+        }
+        self.origins.reader = Reader::new(&self.settings, &self.cache);
+    }
+
+    /// Readies it for a batch that may be resumed.
+    pub fn note_files(&mut self) {
+        self.origins.notes_files = true;
     }
 
     pub fn reader(&self) -> &Reader {

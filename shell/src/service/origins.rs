@@ -1,40 +1,33 @@
 //! The provenance of a request's run.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use crate::failure::{Cause, Failure};
 use crate::journal::Journal;
 use crate::paths;
 use crate::provenance::{ImageId, Provenance, Reader, Scope, Source};
 use crate::run::{Settings, Trace};
-use crate::task::{Extras, Task};
+use crate::task::Task;
 
 pub struct Origins {
     pub reader: Reader,
-    /// In a batch that may be resumed, the folders and images of requests that are noted so far.
-    noted: Option<Mutex<BTreeSet<String>>>,
+    /// Set in a batch that may be resumed.
+    pub notes_files: bool,
 }
 
 impl Origins {
     pub fn new(reader: Reader) -> Self {
         Self {
             reader,
-            noted: None,
-        }
-    }
-
-    pub fn noting_files(reader: Reader) -> Self {
-        Self {
-            reader,
-            noted: Some(Mutex::default()),
+            notes_files: false,
         }
     }
 
     /// The workspace, the tests and the image that the request or else the flags name.
     pub fn places(&self, task: &Task, settings: &Settings) -> Result<Provenance, Failure> {
         let read = || {
-            let own = self.places_of(task.extras.as_deref(), |_| true)?;
+            let own = places_of(task, |path| self.reader.fresh_source(path))?;
             let of_flag = settings
                 .workspace
                 .as_ref()
@@ -63,23 +56,6 @@ impl Origins {
         read().map_err(|error| Failure::new(Cause::Request, format!("{error:#}")))
     }
 
-    fn places_of(
-        &self,
-        extras: Option<&Extras>,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> anyhow::Result<Provenance> {
-        let read = |name: Option<&String>| {
-            name.filter(|name| is_wanted(name))
-                .map(|name| self.reader.fresh_source(name.as_ref()))
-                .transpose()
-        };
-        Ok(Provenance {
-            workspace: read(extras.and_then(|it| it.workspace.as_ref()))?,
-            tests: read(extras.and_then(|it| it.tests.as_ref()))?,
-            ..Provenance::default()
-        })
-    }
-
     /// All that produced a run, whose `places` were read before it.
     pub fn of_run(&self, places: Provenance, trace: &Trace, settings: &Settings) -> Provenance {
         let Provenance { flags, grants, .. } = Provenance::of_flags(settings);
@@ -101,42 +77,52 @@ impl Origins {
             .then(|| Journal::read_lines(&trace.session.events).ok());
         lines
             .flatten()
-            .map(|lines| self.reader.named_in(&lines))
+            .map(|lines| self.reader.named_in(&lines, trace))
             .unwrap_or_default()
     }
 
-    /// What a resumed batch must find unchanged, beside its flags. A folder or an image is given once.
+    /// What a resumed batch must find unchanged, beside its flags.
     pub fn files_to_note(&self, task: &Task, trace: &Trace) -> Option<Provenance> {
-        let noted = self.noted.as_ref()?;
-        let is_new = |name: &str| {
-            noted
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(name.to_owned())
-        };
-        let mut files = self
-            .places_of(task.extras.as_deref(), is_new)
-            .unwrap_or_default();
+        if !self.notes_files {
+            return None;
+        }
+        let mut files =
+            places_of(task, |path| self.reader.condensed_source(path)).unwrap_or_default();
         let image = task
             .extras
             .as_ref()
-            .and_then(|extras| extras.image.as_ref())
-            .filter(|name| is_new(name));
+            .and_then(|extras| extras.image.as_ref());
         files.image = image.map(|name| ImageId {
             path: Some(name.clone()),
             digest: trace.environment.image_digest(),
         });
         files.named = self.named_by(trace);
         // A pipe cannot be read again.
-        if let Some(path) = task
+        let config = task
             .config_path
             .as_ref()
-            .filter(|path| paths::expand_home(path).is_file())
-        {
-            files
-                .named
-                .insert(path.clone(), Source::of_text(path, &task.config));
-        }
+            .filter(|path| paths::expand_home(path).is_file());
+        files.named.extend(config.and_then(|path| {
+            Some((
+                path.clone(),
+                self.reader.source(path.as_ref(), Scope::Config).ok()?,
+            ))
+        }));
         (files != Provenance::default()).then(|| files.condensed())
     }
+}
+
+/// The workspace and the tests that the request itself names.
+fn places_of(
+    task: &Task,
+    read: impl Fn(&Path) -> anyhow::Result<Source>,
+) -> anyhow::Result<Provenance> {
+    let (extras, read) = (task.extras.as_deref(), |name: Option<&String>| {
+        name.map(|name| read(name.as_ref())).transpose()
+    });
+    Ok(Provenance {
+        workspace: read(extras.and_then(|it| it.workspace.as_ref()))?,
+        tests: read(extras.and_then(|it| it.tests.as_ref()))?,
+        ..Provenance::default()
+    })
 }

@@ -60,7 +60,7 @@ mod tests {
         }];
         let extension = response.extension.get_or_insert_default();
         extension.findings.checks.push(wire::CheckResult::default());
-        let mut on_wire: Value = serde_json::from_slice(&response.to_line()).unwrap();
+        let mut on_wire: Value = serde_json::from_str(&response.to_line()).unwrap();
         (on_wire["error"]["code"], on_wire["stop_reason"]) = (json!("Timeout"), json!("Limit"));
         on_wire["error"]["cause"] = json!("Config");
         // No one response has both an error and this.

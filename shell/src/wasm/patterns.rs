@@ -23,7 +23,7 @@ mod bindings {
     wasmtime::component::bindgen!({ path: "../wit", world: "matcher", exports: { default: async } });
 }
 
-const STANDALONE_TIMEOUT: Duration = Duration::from_secs(60);
+const ASSERTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 static PREPARED: LazyLock<Result<MatcherPre<MatcherState>>> = LazyLock::new(|| {
     let component = code::load(code::PATTERNS)?;
@@ -52,14 +52,6 @@ impl Patterns {
             limits,
             started: None,
         }
-    }
-
-    /// For the shell's own use, outside any run.
-    pub fn standalone() -> Self {
-        Self::new(EngineLimits::new(
-            Deadline::after(STANDALONE_TIMEOUT),
-            Limits::default(),
-        ))
     }
 
     fn call<T>(
@@ -121,7 +113,8 @@ impl Patterns {
     fn once<T>(
         call: impl AsyncFnOnce(&Guest, &mut Store<MatcherState>) -> Result<T>,
     ) -> anyhow::Result<T> {
-        Self::standalone()
+        let limits = EngineLimits::new(Deadline::after(ASSERTION_TIMEOUT), Limits::default());
+        Self::new(limits)
             .call_patterns(call)
             .map_err(|error| anyhow::anyhow!("{error:#}"))
     }

@@ -104,16 +104,14 @@ impl Response {
         self
     }
 
-    pub fn to_line(&self) -> Vec<u8> {
+    pub fn to_line(&self) -> String {
         let text = match &self.extension {
             Some(extension) => json::to_text(&schema_2::View::of(self, extension)),
             None => json::to_text(self),
         } + "\n";
         match self.spelling {
-            Spelling::Format1 => text.into_bytes(),
-            Spelling::Format2 | Spelling::Current => {
-                json::escape_line_breaks(&text).as_bytes().to_vec()
-            }
+            Spelling::Format1 => text,
+            Spelling::Format2 | Spelling::Current => json::escape_line_breaks(&text).into(),
         }
     }
 }

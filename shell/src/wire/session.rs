@@ -31,7 +31,7 @@ pub fn last_line(response: &Response) -> Vec<u8> {
     let line = response.to_line();
     [
         br#"{"type":"response","response":"#,
-        line.trim_ascii_end(),
+        line.trim_ascii_end().as_bytes(),
         b"}\n",
     ]
     .concat()

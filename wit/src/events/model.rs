@@ -157,6 +157,12 @@ payload! {
         /// We stopped waiting, so what it cost is not known.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_abandoned: bool,
+        /// The model wrote something that its provider could not take.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_models: bool,
+        /// Another attempt was due, and the wait for it would have passed the deadline.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        lacks_time: bool,
     }
 }
 

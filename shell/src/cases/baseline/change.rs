@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 
-use super::noise::Fall;
+use super::noise::{Fall, Noise};
 use crate::cases::report::{CaseResult, Status, mean};
 use crate::grading::{LatencyFigures, TokenFigures};
 
@@ -11,6 +11,8 @@ use crate::grading::{LatencyFigures, TokenFigures};
 pub const SMALLEST_FALL: f64 = 0.05;
 /// A case has collapsed if every trial is now this far below every earlier one.
 const COLLAPSE: f64 = 0.5;
+/// So it has if it now earns nothing, after a mean of this or after earning something in every trial.
+const WIPEOUT: f64 = 0.8 - 1e-9;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,6 +60,10 @@ impl Side<'_> {
         self.0.iter().filter_map(|trial| trial.score).collect()
     }
 
+    pub fn is_unsteady(&self) -> bool {
+        self.scores().windows(2).any(|pair| pair[0] != pair[1])
+    }
+
     /// Every trial that has a score passed, and there is one.
     fn passes(&self) -> bool {
         self.has(Status::Passed)
@@ -87,8 +93,8 @@ impl Side<'_> {
         mean(&figures.collect::<Vec<_>>())
     }
 
-    /// Whether its scores are clearly below the other's. `varying` is how many cases' scores vary.
-    fn is_below(&self, other: &Self, varying: usize) -> bool {
+    /// Whether its scores are clearly below the other's.
+    fn is_below(&self, other: &Self, noise: Noise) -> bool {
         let (these, those) = (self.scores(), other.scores());
         let Some(fall) = Fall::between(&those, &these) else {
             return false;
@@ -96,29 +102,31 @@ impl Side<'_> {
         let is_far_below = these
             .iter()
             .all(|low| those.iter().all(|high| high - low >= COLLAPSE));
-        is_far_below
-            || other.passes() && !self.has(Status::Passed)
-            || fall.size >= SMALLEST_FALL && fall.is_beyond_chance_among(varying)
+        let is_wiped_out = these.iter().all(|score| *score == 0.0)
+            && (fall.size >= WIPEOUT || those.iter().all(|score| *score >= SMALLEST_FALL));
+        let has_collapsed =
+            is_far_below || is_wiped_out || other.passes() && !self.has(Status::Passed);
+        has_collapsed && !noise.may_flip(these.len() + those.len())
+            || fall.size >= SMALLEST_FALL && fall.is_beyond_chance_among(noise.varying)
     }
 }
 
 impl<'a> Change<'a> {
-    /// `varying` is how many of the suite's cases have scores that vary.
-    pub fn between(case_id: &'a str, [before, after]: &[Side; 2], varying: usize) -> Self {
+    pub fn between(case_id: &'a str, [before, after]: &[Side; 2], noise: Noise) -> Self {
         let [score_before, score_after] = [before, after].map(|side| mean(&side.scores()));
         let is_lost = score_after.is_none() && score_before.is_some_and(|score| score > 0.0);
         let note = if before.0.is_empty() {
             Some(Note::New)
         } else if after.0.is_empty() {
             Some(Note::Missing)
-        } else if is_lost || after.is_below(before, varying) {
+        } else if is_lost || after.is_below(before, noise) {
             Some(if after.has(Status::Failed) || after.has(Status::Passed) {
                 Note::Regression
             } else {
                 Note::Error
             })
         } else {
-            (before.is_below(after, varying) || score_before.is_none() && after.passes())
+            (before.is_below(after, noise) || score_before.is_none() && after.passes())
                 .then_some(Note::Recovery)
         };
         let p50_ms = [before, after]

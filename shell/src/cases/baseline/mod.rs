@@ -13,14 +13,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use self::change::{Change, Note, SMALLEST_FALL, Side};
-use self::noise::Fall;
+use self::noise::{Fall, Noise};
 use super::eval_config::EvalConfig;
 use super::report::{self, Report, SCHEMA_VERSION, Summary, mean};
-use crate::failure::Cause;
 use crate::{provenance, stderr};
 
 /// So that a drop of exactly the threshold is not lost to rounding.
 const EPSILON: f64 = 1e-9;
+const DEEP_FALL: f64 = 0.25;
 
 #[derive(Args)]
 pub struct BaselineOptions {
@@ -135,13 +135,17 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         .values()
         .filter_map(|[before, after]| Fall::between(&before.scores(), &after.scores()))
         .collect();
-    let (fall, varying) = (
-        Fall::of_all(&falls),
-        falls.iter().filter(|fall| fall.varies()).count(),
-    );
+    let fall = Fall::of_all(&falls);
+    let noise = Noise {
+        varying: falls.iter().filter(|fall| fall.varies()).count(),
+        unsteady: pairs
+            .values()
+            .filter(|sides| sides.iter().any(Side::is_unsteady))
+            .count(),
+    };
     let cases: Vec<_> = pairs
         .iter()
-        .map(|(id, sides)| Change::between(id, sides, varying))
+        .map(|(id, sides)| Change::between(id, sides, noise))
         .collect();
     let noted = |note| {
         Vec::from_iter(
@@ -176,7 +180,9 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     let breaches = Breaches {
         score_drop: fall.is_some_and(|fall| match max_fall {
             Some(max) => fall.size + EPSILON >= max,
-            None => fall.size >= SMALLEST_FALL && fall.is_beyond_chance(),
+            None => {
+                fall.size >= SMALLEST_FALL && fall.is_beyond_chance() || summary.has_collapsed()
+            }
         }),
         latency_p95_drop: worst_rise
             .zip(max_rise)
@@ -238,6 +244,18 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
             stderr::one_line(&provenance::listed(&comparison.differences))
         ));
     }
+    let Totals {
+        against_left_out,
+        fresh_left_out,
+        ..
+    } = comparison.summary;
+    if against_left_out + fresh_left_out > 0 {
+        stderr::warn(format_args!(
+            "{} of {} cases are compared; the earlier report leaves out {against_left_out} trials, and the fresh one {fresh_left_out}",
+            falls.len(),
+            cases.len()
+        ));
+    }
     if !comparison.gone_cases.is_empty() && !breaches.gone_cases {
         stderr::warn(gone);
     }
@@ -264,8 +282,8 @@ impl Totals {
             .unzip();
         let (against_mean, fresh_mean) = (mean(&before), mean(&after));
         Self {
-            against_total: against.summary.total,
-            fresh_total: fresh.summary.total,
+            against_total: against.results().len(),
+            fresh_total: fresh.results().len(),
             against_passed: against.summary.passed,
             fresh_passed: fresh.summary.passed,
             against_errors: against.summary.errors,
@@ -279,6 +297,15 @@ impl Totals {
                 .zip(against_mean)
                 .map(|(after, before)| after - before),
         }
+    }
+
+    /// Few trials show no fall to be beyond chance, however deep. It must be worth more than one of them.
+    fn has_collapsed(&self) -> bool {
+        let (before, after) = self.against_mean.zip(self.fresh_mean).unwrap_or_default();
+        let trials = self.fresh_total.saturating_sub(self.fresh_left_out) as f64;
+        after <= before / 2.0
+            && before - after >= DEEP_FALL
+            && (before - after) * trials > 1.0 + EPSILON
     }
 
     fn describe_fall(&self) -> String {
@@ -301,15 +328,5 @@ impl Totals {
 /// Of a folder of runs, the last.
 fn load(path: &Path) -> Result<Report> {
     let runs = report::runs_at(path)?;
-    let run = runs.last().map_or(path, PathBuf::as_path);
-    let report = Report::load(run)?;
-    ensure!(
-        report
-            .results()
-            .iter()
-            .all(|trial| trial.cause != Some(Cause::Signal)),
-        "a signal stopped the run in {}; finish it with --resume, or remove it",
-        run.display()
-    );
-    Ok(report)
+    Report::load(runs.last().map_or(path, PathBuf::as_path)).and_then(Report::into_finished)
 }

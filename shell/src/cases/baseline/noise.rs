@@ -7,6 +7,21 @@ const Z_OF_THE_SUITE: f64 = 2.33;
 /// How often chance alone may make any of a suite's cases seem to have fallen.
 const FALSE_ALARMS: f64 = 0.05;
 
+/// How many of a suite's cases have scores that vary.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    pub varying: usize,
+    /// Within one report, where only chance can be the reason.
+    pub unsteady: usize,
+}
+
+impl Noise {
+    /// Whether chance may well turn all of a case's trials, if it has so many in both reports together.
+    pub fn may_flip(self, trials: usize) -> bool {
+        self.unsteady >= 2 && trials <= 4
+    }
+}
+
 /// How far a mean score fell.
 #[derive(Clone, Copy)]
 pub struct Fall {

@@ -20,6 +20,7 @@ pub use self::scores::{Summary, mean};
 pub use self::transcript::Transcript;
 pub use self::trial::{CaseResult, Printout, Section, Status, Trial, conclusion};
 use crate::env::variable;
+use crate::failure::Cause;
 use crate::provenance::Provenance;
 use crate::shard::Shard;
 use crate::{bundle, output, stderr, text};
@@ -94,6 +95,20 @@ impl Report {
             .flatten()
             .for_each(CaseResult::upgrade);
         Ok(report)
+    }
+
+    /// Refuses the report of a run that a signal stopped.
+    pub fn into_finished(self) -> Result<Self> {
+        let is_whole = self
+            .results()
+            .iter()
+            .all(|trial| trial.cause != Some(Cause::Signal));
+        ensure!(
+            is_whole,
+            "a signal stopped the run {}; finish it with --resume, or remove it",
+            self.run_id
+        );
+        Ok(self)
     }
 
     pub fn results(&self) -> &[CaseResult] {

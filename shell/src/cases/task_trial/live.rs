@@ -1,6 +1,7 @@
 //! Runs a task for real: for each step its set-up, the agent or the solution, and then the tests.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::cases::report::Trial;
 use crate::cases::selection::Case;
 use crate::cases::tapes::NewTrial;
 use crate::deadline::Deadline;
-use crate::failure::{Cause, Scoring};
+use crate::failure::{Cause, Failure, Scoring};
 use crate::grading::CommandResult;
 use crate::harbor::{HarborTask, Rewards, Role, SOLUTION_SCRIPT, Step};
 use crate::journal::{FORMAT, Journal};
@@ -292,7 +293,7 @@ impl LiveTrial<'_> {
         self.trial.add_run(&step.name, &lines, &lines);
         self.provenance
             .named
-            .extend(self.grader.reader.named_in(&lines));
+            .extend(self.grader.reader.named_in(&lines, &trace));
         if let Some(failure) = failure {
             self.tape.cause = Some(failure.cause);
             match failure.cause {
@@ -303,6 +304,10 @@ impl LiveTrial<'_> {
                 cause if cause.is_providers() => self.tape.error = Some(failure.to_string()),
                 cause if cause.scoring() == Scoring::Graded => {
                     record.stopped = Some(failure.message)
+                }
+                // The same config booted for an earlier step, so the agent has broken a server since.
+                Cause::Config | Cause::McpOutage if !self.tape.steps.is_empty() => {
+                    return Err(Cause::BrokenMachine.error(failure.to_string()));
                 }
                 _ => bail!(failure),
             }
@@ -320,10 +325,14 @@ impl LiveTrial<'_> {
         let files = self.provenance.files.as_ref();
         let files =
             files.map(|files| files.filtered(|path| bears_on_trial(path, self.tape.by_oracle)));
-        self.tape.provenance = Some(Provenance {
-            files,
-            ..self.provenance.clone()
-        });
+        if self.grader.tapes.is_some() {
+            let provenance = Provenance {
+                files,
+                ..self.provenance.clone()
+            };
+            self.tape.provenance =
+                Some(provenance.storable(&self.grader.settings.policy.secrets()));
+        }
         let write = |folder: &Path| {
             for (index, task, trace) in &self.runs {
                 let name = Tape::folder_of_step(*index);
@@ -347,6 +356,15 @@ impl LiveTrial<'_> {
 fn of_the_task(error: anyhow::Error) -> Result<String> {
     if Cause::of(&error).is_some_and(Cause::is_left_out) {
         return Err(error);
+    }
+    // An agent can fill its machine's disk, but cannot use up the rest of what the shell has.
+    if let Some(cause) = error.root_cause().downcast_ref::<io::Error>()
+        && !matches!(
+            cause.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge
+        )
+    {
+        Failure::check_host(&error, cause)?;
     }
     Ok(format!("{error:#}"))
 }

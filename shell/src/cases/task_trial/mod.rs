@@ -41,7 +41,9 @@ impl Grader<'_> {
                 self.verify_files(case, &recorded, |path| bears_on_trial(path, tape.by_oracle))?;
             anyhow::Ok((tape, recorded, unchecked))
         };
-        let folder = tapes.find(case, trial.result.epoch, |folder| open(folder).is_ok())?;
+        let folder = tapes.find(case, trial.result.epoch, |folder| {
+            self.fit(open(folder).map(|(_, recorded, _)| recorded))
+        })?;
         let (tape, recorded, unchecked) = open(&folder)?;
         trial.unchecked = unchecked;
         trial.result.provenance = Some(

@@ -69,10 +69,17 @@ impl Assertion for FinalAnswer {
             self.contains.as_ref().is_none_or(|part| !part.is_empty()),
             "some text in `contains`",
         )?;
-        require(
-            self.regex.as_ref().is_none_or(|regex| !regex.is_empty()),
-            "a pattern in `regex`",
-        )?;
+        // With nothing that looks ahead, what matches no text at all matches the start of any.
+        if let Some(regex) = self.regex.as_ref().filter(|regex| {
+            !["$", r"\z", r"\b", r"\B"]
+                .iter()
+                .any(|ahead| regex.contains(ahead))
+        }) {
+            require(
+                Patterns::search(regex, &[""])? == [false],
+                "a pattern in `regex` that some answer would not match",
+            )?;
+        }
         self.json_schema
             .iter()
             .try_for_each(schema::refuse_unknown_keywords)?;

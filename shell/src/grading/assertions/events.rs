@@ -102,6 +102,18 @@ impl Emitted {
                 self.r#type
             ));
         }
+        let is_ban_on_a_call = range.least() == 0
+            && legacy.is_none()
+            && matches!(
+                Kind::named(&self.r#type),
+                Some(Kind::ToolInvoke | Kind::ToolResult | Kind::ToolRefused)
+            );
+        let tool = field(&self.r#where, "name")
+            .and_then(Value::as_str)
+            .filter(|_| is_ban_on_a_call);
+        if let Some(why) = tool.and_then(|tool| super::tools::why_no_call_has(tool, evidence)) {
+            return AssertionResult::invalid(&why);
+        }
         let matches = |payload: &&Map<String, Value>| {
             self.r#where.iter().all(|(name, wanted)| {
                 field(payload, name).is_some_and(|found| is_as_expected(found, wanted))
@@ -197,7 +209,7 @@ impl Assertion for CountBounds {
         noting(
             outcome,
             skipped.iter().map(|(kind, _)| kind.as_str()).collect(),
-            checked.is_empty(),
+            checked.iter().all(|(_, range)| range.admits_all()),
         )
     }
 }

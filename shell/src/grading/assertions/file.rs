@@ -177,7 +177,11 @@ fn read_assertion(
     let (assertion, known) = parse(&spec).context(name)?;
     for (key, value) in spec.iter().filter(|(key, _)| !known.contains(key)) {
         // A number may be a limit, a boolean a negation, and a mapping a filter.
-        let is_remark = value.is_string() || value.is_array();
+        let is_limit = value.as_str().is_some_and(|text| {
+            text.starts_with(|first: char| first.is_ascii_digit()) && !text.contains(' ')
+        });
+        let is_remark = (value.is_string() || value.is_array())
+            && !(is_limit && known.iter().any(|known| known.starts_with(key.as_str())));
         ensure!(
             is_remark
                 && !resembles(key, known.iter().map(String::as_str))

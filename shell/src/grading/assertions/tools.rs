@@ -172,33 +172,15 @@ impl Called {
 
     /// Set if it names a tool or an argument that the agent does not have, and that no call had.
     fn why_nothing_matches(&self, evidence: &Evidence) -> Option<String> {
-        let registered = evidence
-            .observed
-            .iter()
-            .filter(|line| line.is(Kind::ToolRegister));
-        let tools: Vec<ToolDefinition> = registered.filter_map(|line| line.parse().ok()).collect();
+        let Some(tool) = offered(evidence).find(|tool| tool.name == self.tool) else {
+            return why_no_call_has(&self.tool, evidence);
+        };
         let calls = evidence
             .response
             .tool_calls
             .iter()
             .filter(|call| call.tool == self.tool);
         let given: Vec<_> = calls.map(arguments_of).collect();
-        let Some(tool) = tools.iter().find(|tool| tool.name == self.tool) else {
-            let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
-            let has_namesake = names
-                .iter()
-                .any(|name| name.ends_with(&format!("__{}", self.tool)));
-            // A config may well lack one of our tools that it must not call.
-            let is_real =
-                !given.is_empty() || BUILT_IN_TOOLS.contains(&self.tool.as_str()) && !has_namesake;
-            return (!is_real).then(|| {
-                format!(
-                    "the agent has no tool named {}, only [{}]",
-                    self.tool,
-                    names.join(", ")
-                )
-            });
-        };
         let schema = tool.schema();
         let declared = schema["properties"]
             .as_object()
@@ -226,6 +208,36 @@ impl Called {
             )
         })
     }
+}
+
+fn offered(evidence: &Evidence) -> impl Iterator<Item = ToolDefinition> {
+    let registered = evidence
+        .observed
+        .iter()
+        .filter(|line| line.is(Kind::ToolRegister));
+    registered.filter_map(|line| line.parse().ok())
+}
+
+/// Set if the agent has no tool of this name, and called none.
+pub(super) fn why_no_call_has(name: &str, evidence: &Evidence) -> Option<String> {
+    let names: Vec<_> = offered(evidence).map(|tool| tool.name).collect();
+    let has_namesake = names
+        .iter()
+        .any(|other| other.ends_with(&format!("__{name}")));
+    // A config may well lack one of our tools that it must not call.
+    let is_real = names.iter().any(|other| other == name)
+        || evidence
+            .response
+            .tool_calls
+            .iter()
+            .any(|call| call.tool == name)
+        || BUILT_IN_TOOLS.contains(&name) && !has_namesake;
+    (!is_real).then(|| {
+        format!(
+            "the agent has no tool named {name}, only [{}]",
+            names.join(", ")
+        )
+    })
 }
 
 fn arguments_of(call: &ListedCall) -> Map<String, Value> {

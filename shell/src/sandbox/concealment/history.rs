@@ -1,20 +1,12 @@
 //! Finds the git repositories from which an agent could take what is hidden.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::time::Duration;
 
-use crate::deadline::Deadline;
-use crate::{paths, stderr};
+use crate::{git, paths, stderr};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const MAX_COMPARED_FILES: usize = 20_000;
-const FILES_PER_QUERY: usize = 500;
 /// A shorter file may be in any repository.
 const MIN_TELLING_BYTES: u64 = 16;
 
@@ -34,11 +26,13 @@ pub fn revealing(folder: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
     }
     let mut found = Vec::new();
     for (repository, paths) in by_repository {
-        let lacks =
-            |query: &[&str]| git(&repository, query, &paths).is_some_and(|found| found.is_empty());
+        let lacks = |query: &[&str]| {
+            git::ask(&repository, query, &paths).is_some_and(|found| found.is_empty())
+        };
         // If git cannot tell, the history stays hidden.
-        if !lacks(&["ls-files", "--"])
+        if !lacks(&[git::LITERALLY, "ls-files", "--"])
             || !lacks(&[
+                git::LITERALLY,
                 "rev-list",
                 "--all",
                 "--reflog",
@@ -60,9 +54,9 @@ pub fn holding(workspace: &Path, tests: &[PathBuf]) -> Vec<PathBuf> {
         return Vec::new();
     }
     let holds = |files: &[PathBuf]| {
-        let ids = git(workspace, &["hash-object", "--no-filters", "--"], files)?;
+        let ids = git::ask(workspace, &["hash-object", "--no-filters", "--"], files)?;
         let ids: Vec<_> = ids.lines().collect();
-        let held = git(
+        let held = git::ask(
             workspace,
             &["rev-list", "--objects", "--ignore-missing"],
             &ids,
@@ -70,11 +64,11 @@ pub fn holding(workspace: &Path, tests: &[PathBuf]) -> Vec<PathBuf> {
         if held.is_empty() {
             return Some(false);
         }
-        let tracked = git(workspace, &["ls-files"], &["--stage"])?;
+        let tracked = git::ask(workspace, &["ls-files"], &["--stage"])?;
         Some(held.split_whitespace().any(|id| !tracked.contains(id)))
     };
     if files_in(tests)
-        .chunks(FILES_PER_QUERY)
+        .chunks(git::PATHS_PER_QUERY)
         .any(|files| holds(files) == Some(true))
     {
         return store_of(workspace);
@@ -103,7 +97,7 @@ fn files_in(paths: &[PathBuf]) -> Vec<PathBuf> {
 /// Also warns that agents will go without it.
 fn store_of(repository: &Path) -> Vec<PathBuf> {
     announce(repository);
-    let shared = git(repository, &["rev-parse"], &["--git-common-dir"]);
+    let shared = git::ask(repository, &["rev-parse"], &["--git-common-dir"]);
     let shared = shared.map(|shared| paths::resolve(repository.join(shared.trim_end())));
     shared
         .into_iter()
@@ -122,54 +116,4 @@ fn announce(repository: &Path) {
             repository.join(".git").display()
         ));
     }
-}
-
-/// What git prints, or `None` if it fails. An agent with a write grant may have edited
-/// the repository's settings, so none of them may start a program.
-fn git(repository: &Path, query: &[&str], arguments: &[impl AsRef<OsStr>]) -> Option<String> {
-    let mut child = Command::new("git")
-        .args([
-            "--git-dir=.git",
-            "--work-tree=.",
-            "--literal-pathspecs",
-            "--no-pager",
-            "-c",
-            "core.fsmonitor=false",
-        ])
-        .args(query)
-        .args(arguments)
-        .current_dir(repository)
-        .env_clear()
-        .envs(
-            std::env::var_os("PATH")
-                .map(absolute_only)
-                .map(|path| ("PATH", path)),
-        )
-        .envs([
-            ("GIT_ALLOW_PROTOCOL", ""),
-            ("GIT_CONFIG_NOSYSTEM", "1"),
-            ("GIT_NO_LAZY_FETCH", "1"),
-        ])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()?;
-    let mut output = child.stdout.take()?.take(MAX_OUTPUT_BYTES);
-    let printed = Deadline::after(TIMEOUT).race(move || {
-        let mut bytes = Vec::new();
-        drop(output.read_to_end(&mut bytes));
-        String::from_utf8_lossy(&bytes).into_owned()
-    });
-    if printed.is_err() {
-        drop(child.kill());
-    }
-    let succeeded = child.wait().is_ok_and(|status| status.success());
-    printed.ok().filter(|_| succeeded)
-}
-
-/// A relative entry would find a `git` in the repository itself.
-fn absolute_only(search_path: OsString) -> OsString {
-    let folders = std::env::split_paths(&search_path).filter(|folder| folder.is_absolute());
-    std::env::join_paths(folders).unwrap_or_default()
 }

@@ -1,5 +1,5 @@
-//! Finds what earlier commands left in a folder: reports, recordings, kept sessions and a batch's
-//! responses. They are known by their files, so those that came with a clone count too.
+//! Finds what earlier commands left in a folder: reports, pages, recordings, kept sessions and a
+//! batch's responses. They are known by their files, so those that came with a clone count too.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
@@ -10,12 +10,27 @@ use std::path::{Path, PathBuf};
 use super::Concealment;
 
 /// A folder that has all the files of one row is an output.
-const MARKS: [&[&str]; 4] = [
-    &["summary.txt", "report.json"],
+const MARKS: [&[&str]; 3] = [
     &["journal/header.json", "journal/events.jsonl"],
     &["trial.json", "../epochs"],
     &["epochs", "1.error"],
 ];
+/// How a report, a comparison and a run's ledger start, less their spacing.
+const REPORT: &str = r#"{"schema_version":"1","generated_at":"#;
+const LEDGER: &str = r#"{"cases_dir":"#;
+/// A file that has one of these extensions is an output if its start has that text.
+const SIGNS: [(&str, &str); 7] = [
+    ("html", "nexuseval</title>"),
+    ("json", REPORT),
+    ("json", r#""agent":{"name":"nexus""#),
+    ("jsonl", r#"{"schema":1,"session_id":""#),
+    ("jsonl", r#"{"schema":2,"session_id":""#),
+    ("resume", r#","shard":["#),
+    ("xml", r#"<testsuitesname="nexuseval""#),
+];
+const START_BYTES: u64 = 512;
+/// To open a file costs far more than to list it.
+const ENTRIES_PER_OPENING: usize = 100;
 const CASE_FILES: [&str; 2] = ["case.yaml", "task.toml"];
 const NOT_SEARCHED: [&str; 3] = ["/dev", "/proc", "/sys"];
 
@@ -25,7 +40,7 @@ type Entries = BTreeMap<OsString, bool>;
 /// Looks at the entries that lie nearest to the top first.
 pub fn find(top: &Path, hidden: &Concealment, max_entries: usize) -> Vec<PathBuf> {
     let (mut folders, mut found, mut seen) = (VecDeque::from([top.to_owned()]), Vec::new(), 0);
-    let mut sizes = BTreeMap::new();
+    let (mut sizes, mut openings) = (BTreeMap::new(), 0..max_entries / ENTRIES_PER_OPENING);
     while let Some(folder) = folders.pop_front()
         && seen < max_entries
     {
@@ -45,13 +60,19 @@ pub fn find(top: &Path, hidden: &Concealment, max_entries: usize) -> Vec<PathBuf
             continue;
         }
         for (name, is_folder) in &entries {
-            let answers = name.to_str().and_then(|name| name.strip_suffix(".resume"));
-            if let Some(answers) =
-                answers.filter(|_| starts_with(&folder.join(name), br#"{"format":"#))
-            {
-                found.extend([folder.join(answers), folder.join(name)]);
+            let path = folder.join(name);
+            let signs = SIGNS.iter().filter(|(extension, _)| {
+                !is_folder && path.extension() == Some(extension.as_ref())
+            });
+            let signs: Vec<_> = signs.map(|(_, sign)| sign).collect();
+            let is_notes = path.extension() == Some("resume".as_ref());
+            if !signs.is_empty() && (is_notes || openings.next().is_some()) {
+                let start = start_of(&path);
+                if signs.iter().any(|sign| start.contains(**sign)) {
+                    let answers = is_notes.then(|| path.with_extension(""));
+                    found.extend([path].into_iter().chain(answers));
+                }
             } else if *is_folder && name != ".git" {
-                let path = folder.join(name);
                 let is_own_case = || {
                     hidden.suite.as_ref() == Some(&folder)
                         && CASE_FILES.iter().any(|file| path.join(file).exists())
@@ -65,6 +86,8 @@ pub fn find(top: &Path, hidden: &Concealment, max_entries: usize) -> Vec<PathBuf
         }
         sizes.insert(folder, entries.len());
     }
+    found.sort();
+    found.dedup();
     with_folders_of_outputs(found, sizes, top)
 }
 
@@ -78,14 +101,21 @@ fn is_output(folder: &Path, entries: &Entries, hidden: &Concealment) -> bool {
         has(file) && own().is_some_and(|own| own.exists())
     };
     MARKS.iter().any(is_marked)
-        || has("trials.jsonl") && starts_with(&folder.join("trials.jsonl"), br#"{"cases_dir":"#)
+        || has("summary.txt") && start_of(&folder.join("report.json")).starts_with(REPORT)
+        || has("trials.jsonl") && start_of(&folder.join("trials.jsonl")).starts_with(LEDGER)
         || CASE_FILES.into_iter().any(is_copy_of_a_case)
 }
 
-fn starts_with(file: &Path, start: &[u8]) -> bool {
-    let mut bytes = vec![0; start.len()];
-    let read = |mut file: File| file.read_exact(&mut bytes);
-    file.is_file() && File::open(file).and_then(read).is_ok() && bytes == start
+/// Less its spacing. Empty unless it is a file that can be read.
+fn start_of(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    if path.is_file()
+        && let Ok(file) = File::open(path)
+    {
+        drop(file.take(START_BYTES).read_to_end(&mut bytes));
+    }
+    bytes.retain(|byte| !byte.is_ascii_whitespace());
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Adds each folder that holds outputs alone, so that it is hidden as one. `sizes` has the number
@@ -95,7 +125,7 @@ fn with_folders_of_outputs(
     mut sizes: BTreeMap<PathBuf, usize>,
     top: &Path,
 ) -> Vec<PathBuf> {
-    let mut next = 0;
+    let (mut next, outputs) = (0, found.len());
     while let Some(parent) = found
         .get(next)
         .and_then(|path| path.parent())
@@ -106,8 +136,8 @@ fn with_folders_of_outputs(
         *others = others.saturating_sub(1);
         match others {
             // The operator has named a folder of outputs itself.
-            0 if parent == top => return Vec::new(),
-            0 => found.push(parent),
+            0 if parent == top && next <= outputs => return Vec::new(),
+            0 if parent != top => found.push(parent),
             _ => {}
         }
     }

@@ -14,6 +14,8 @@ pub struct Stalls {
     /// Calls overlap, and no moment counts twice.
     counted_until: Duration,
     pub has_reply: bool,
+    /// The last failure was final only because the deadline was near.
+    pub lacked_time: bool,
 }
 
 impl Stalls {
@@ -28,7 +30,8 @@ impl Stalls {
                 let wait = Duration::from_millis(fault.retry_in_ms.unwrap_or_default());
                 let next = at.saturating_add(wait);
                 let began = self.attempts.insert(place.conversation, next).unwrap_or(at);
-                if fault.is_transient {
+                self.lacked_time = fault.lacks_time;
+                if fault.is_transient && !fault.is_models {
                     self.count(began, next);
                 }
             }
@@ -37,7 +40,7 @@ impl Stalls {
     }
 
     /// The time that went on failed attempts, on waiting to retry, and on this last `silence`.
-    pub fn lost_by(mut self, end: Duration, silence: Duration) -> Duration {
+    pub fn lost_by(&mut self, end: Duration, silence: Duration) -> Duration {
         self.count(end.saturating_sub(silence), end);
         self.lost
     }

@@ -17,10 +17,17 @@ use self::client::{Client, Exchange, Route};
 use self::grants::Granted;
 use super::{Capabilities, Perform, broken_rule};
 use crate::effects::grants::Refusal;
-use crate::effects::mcp::{Declare, ReceiveMcp, SendMcp, ServerId};
+use crate::effects::mcp::{Declare, ReceiveMcp, SendMcp, ServerId, Transport};
 use crate::effects::waiting::PendingId;
 use crate::failure::Failure;
 
+const SEARCH_VARIABLES: [&str; 5] = [
+    "CLASSPATH",
+    "NODE_PATH",
+    "PERL5LIB",
+    "PYTHONPATH",
+    "RUBYLIB",
+];
 const MAX_SERVERS: usize = 64;
 const MAX_IN_FLIGHT: usize = 256;
 const CANNOT_START: &str = "cannot start an MCP server";
@@ -72,6 +79,15 @@ impl Perform for Declare {
             ))]));
         }
         capabilities.has_named_files = true;
+        if let Transport::Stdio(program) = &self.transport {
+            let lists = program
+                .env
+                .iter()
+                .filter(|(name, _)| SEARCH_VARIABLES.contains(&name.as_str()));
+            capabilities
+                .search_paths
+                .extend(lists.flat_map(|(_, list)| list.split(':').map(String::from)));
+        }
         Ok(
             Granted::check(&self.transport, capabilities).map(|granted| {
                 let servers = &mut capabilities.mcp.servers;
