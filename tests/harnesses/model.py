@@ -15,7 +15,7 @@ USAGE = {
     "prompt_tokens_details": {"cached_tokens": 4},
     "completion_tokens_details": {"reasoning_tokens": 1},
 }
-PRICES = {"input_per_million": 1000, "output_per_million": 2000}
+PRICES = {"input_per_million": 1000, "cache_read_per_million": 1000, "output_per_million": 2000}
 COST_OF_A_CALL = 0.016
 
 # In a script, a reply that does not come until `break_silence`.

@@ -41,7 +41,9 @@ def test_each_trial_has_its_reward_usage_and_trajectory(model: Model) -> None:
         calls, used = sum(step.llm_call_count or 0 for step in trajectory.steps), trial.agent_result
         assert used and used.model_usage and list(used.model_usage) == ["scripted"]
         assert (used.n_input_tokens, used.n_cache_tokens, used.n_output_tokens) == (10 * calls, 4 * calls, 3 * calls)
-        assert used.cost_usd == pytest.approx(COST_OF_A_CALL * calls)
+        # Its last call was cut short.
+        is_unknown = trial.task_name == "slow-model"
+        assert used.cost_usd == (None if is_unknown else pytest.approx(COST_OF_A_CALL * calls))
         assert trial.agent_info.version in run("nexus", "--version")
         assert trial.verifier_result
         error = trial.exception_info
