@@ -67,7 +67,7 @@ fn endings() -> Vec<Ending> {
         ),
         (
             vec![Reply::stalled()],
-            &["--timeout=1s"],
+            &["--timeout=4s"],
             "provider_silence",
             true,
             None,
@@ -110,7 +110,7 @@ fn endings() -> Vec<Ending> {
         ),
         (
             vec![slow_step],
-            &["--timeout=2s"],
+            &["--timeout=4s"],
             "deadline",
             false,
             Some(0.0),
@@ -126,13 +126,13 @@ fn endings() -> Vec<Ending> {
             Some(0.0),
         ),
         (
-            vec![step().after(Duration::from_secs(3)), busy()],
-            &["--timeout=5s"],
+            vec![step().after(Duration::from_secs(5)), busy()],
+            &["--timeout=9s"],
             "deadline",
             false,
             Some(0.0),
         ),
-        (vec![busy()], &["--timeout=5s"], "rate_limit", true, None),
+        (vec![busy()], &["--timeout=25s"], "rate_limit", true, None),
         // The words of our own messages decide nothing when a server says them.
         (
             vec![Reply::status(

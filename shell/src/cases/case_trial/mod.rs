@@ -1,32 +1,32 @@
 //! Runs one case, live or from its recording, and applies its assertions.
 
+mod live;
+mod replay;
+mod store;
+
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nexus_contract::json;
 use serde_json::Value;
 
+use self::store::Graded;
 use super::grader::Grader;
 use super::judge::ModelJudge;
 use super::report::{self, Trial};
 use super::selection::Case;
-use super::tapes::NewTrial;
 use super::{RunOptions, go_journal};
-use crate::bundle::{
-    self, About, Bundle, ExpectedError, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER,
-};
-use crate::deadline::Deadline;
+use crate::bundle::{self, About, Bundle, ExpectedError, TESTS_FOLDER, WORKSPACE_FOLDER};
 use crate::failure::{Cause, Failure};
 use crate::folder::{Folder, SMALL_FILE};
 use crate::grading::{AssertionResult, Assertions, Checker, Checks, Evidence, Examination};
 use crate::journal::{Journal, Line};
-use crate::provenance::{Provenance, Reader, Recorded};
-use crate::run::{self, CompletedRun, Placement, Trace};
-use crate::sandbox::Workspace;
+use crate::provenance::Provenance;
+use crate::run::{CompletedRun, Trace};
 use crate::task::Task;
 use crate::wire::Response;
-use crate::{paths, replay, signals, stderr};
+use crate::{paths, signals, stderr};
 
 /// One run of a case.
 struct Attempt {
@@ -35,15 +35,6 @@ struct Attempt {
     /// A live run's session, and its environment, where the checks run.
     trace: Option<Trace>,
     provenance: Provenance,
-}
-
-/// What becomes of a trial, beside `--record`.
-struct Storing {
-    is_left_out: bool,
-    /// It goes into the case itself.
-    updates: bool,
-    /// Its agent's run was paid for, and can still be judged.
-    is_worth_keeping: bool,
 }
 
 impl Grader<'_> {
@@ -150,28 +141,17 @@ impl Grader<'_> {
             let message = "every assertion was skipped, so there is no grade".to_owned();
             outcomes.push(AssertionResult::ended_by(Cause::Unchecked, message));
         }
-        let (_, cause) = report::conclusion(&outcomes);
         if signals::caught().is_none() {
-            let is_left_out = cause.is_some_and(|cause| cause.is_left_out() && !cause.is_flaw());
-            let updates = update && ended_well && (!is_left_out || own.journal.is_none() || !live);
-            if update && ended_well && !updates {
-                stderr::warn(format_args!(
-                    "{}: this trial has no grade, so the case keeps its recording",
-                    case.id
-                ));
-            }
-            let storing = Storing {
-                is_left_out,
-                updates,
-                is_worth_keeping: ended_well && (update || self.tapes.is_some()),
+            let graded = Graded {
+                case,
+                epoch: trial.result.epoch,
+                task: &task,
+                attempt: &attempt,
+                checks: &checks,
+                ended_well,
+                cause: report::conclusion(&outcomes).1,
             };
-            self.store_case(
-                (case, trial.result.epoch),
-                &task,
-                &attempt,
-                &checks,
-                storing,
-            );
+            self.store_case(&graded, &own);
         }
         Ok(outcomes)
     }
@@ -189,24 +169,6 @@ impl Grader<'_> {
             Arc::make_mut(extras).model = None;
         }
         Ok(task)
-    }
-
-    fn stored_checks(&self, case: &Case, recorded: &Bundle) -> Result<Checks> {
-        let (checks, journal) = (Checks::load(&recorded.folder)?, recorded.recording()?);
-        let is_of_another = checks
-            .session_id
-            .as_ref()
-            .is_some_and(|id| *id != journal.header.session_id);
-        self.refuse(
-            case,
-            &Vec::from_iter(is_of_another.then(|| {
-                format!(
-                    "{} is of another run than {JOURNAL_FOLDER}/",
-                    bundle::CHECKS_FILE
-                )
-            })),
-        )?;
-        Ok(checks)
     }
 
     /// The case's stored verdicts on this very exchange, which a live run with no judge would lose.
@@ -243,198 +205,6 @@ impl Grader<'_> {
                 journal: None,
             }),
             read => read,
-        }
-    }
-
-    fn run_case(&self, case: &Case, folder: &Folder, task: &Task) -> Result<Attempt> {
-        ensure!(
-            !task.inputs.is_empty(),
-            "{} lists no inputs",
-            bundle::INPUTS_FILE
-        );
-        let own = folder
-            .dir(WORKSPACE_FOLDER)?
-            .map(|_| Workspace::at(&folder.path().join(WORKSPACE_FOLDER)));
-        let provenance = Provenance {
-            config: Reader::config(&task.config)?,
-            files: Some(case.contents()?.filtered(is_unread)),
-            workspace: self.command.workspace.clone().filter(|_| own.is_none()),
-            ..self.command.clone()
-        };
-        let mut settings = self.settings.clone();
-        if own.is_some() {
-            settings.workspace = own;
-            settings.hide_history_of(&case.secrets());
-        }
-        if !case.path.is_symlink() {
-            Arc::make_mut(&mut settings.policy)
-                .hidden
-                .show([case.real_path.clone()]);
-        }
-        let deadline = Deadline::after(settings.timeout);
-        let mut attempt = attempt(run::execute_in(
-            Placement::Graded,
-            task,
-            &settings,
-            deadline,
-        ))?;
-        attempt.provenance = Provenance {
-            named: attempt
-                .trace
-                .as_ref()
-                .map(|trace| self.reader.named_in(&attempt.observed, trace))
-                .unwrap_or_default(),
-            ..provenance
-        };
-        if let Some(trace) = attempt
-            .trace
-            .as_ref()
-            .filter(|trace| trace.session.is_kept())
-            && let Err(error) = attempt
-                .provenance
-                .store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
-        {
-            stderr::warn(format_args!("{error:#}"));
-        }
-        Ok(attempt)
-    }
-
-    fn is_fresh(&self, case: &Case, folder: &Folder, tape: &Folder) -> Result<Recorded> {
-        let bundle = Bundle::read(tape.clone())?;
-        let recorded = Recorded::load(tape, bundle.recording()?)?;
-        self.verify_files(case, &recorded, is_unread)?;
-        if let Some(header) = bundle.run_header() {
-            self.verify_config(
-                case,
-                &recorded,
-                header,
-                &self.task_of(case, folder, &bundle)?,
-            )?;
-        }
-        Ok(recorded)
-    }
-
-    fn replay_case(
-        &self,
-        case: &Case,
-        bundle: &Bundle,
-        mut task: Task,
-        trial: &mut Trial,
-    ) -> Result<Attempt> {
-        let recording = bundle.recording()?;
-        if let Some(header) = bundle.run_header() {
-            let recorded = Recorded::load(&bundle.folder, recording)?;
-            self.warn_if_files_are_unknown(case, &recorded);
-            trial.unchecked = self.verify_files(case, &recorded, is_unread)?;
-            // First, since a divergence says more of a change to the config.
-            let (response, observed) = self.replay_run(case, bundle, &task)?;
-            self.verify_config(case, &recorded, header, &task)?;
-            return Ok(Attempt {
-                response,
-                observed,
-                trace: None,
-                provenance: recorded.provenance,
-            });
-        }
-        let recorded_inputs = go_journal::inputs(recording);
-        if !recorded_inputs.is_empty() {
-            task.inputs = recorded_inputs;
-        }
-        task.script = Some(go_journal::script(recording));
-        ensure!(
-            !task.inputs.is_empty(),
-            "neither the journal nor {} holds an input",
-            bundle::INPUTS_FILE
-        );
-        let scripted = attempt(run::execute(
-            &task,
-            self.settings,
-            Deadline::after(self.settings.timeout),
-        ))?;
-        Ok(Attempt {
-            trace: None,
-            ..scripted
-        })
-    }
-
-    /// Replays one of our own recordings, which must still stand for the task.
-    pub(super) fn replay_run(
-        &self,
-        case: &Case,
-        recorded: &Bundle,
-        task: &Task,
-    ) -> Result<(Response, Vec<Line>)> {
-        let recording = recorded.recording()?;
-        let (name, deadline) = (
-            recorded.folder.path().display().to_string(),
-            Deadline::after(self.settings.timeout),
-        );
-        let replayed = replay::replay(task, recording, &name, deadline, self.settings.ceilings)?;
-        if let Some(failure) = replayed
-            .response
-            .error
-            .as_ref()
-            .filter(|_| !replayed.matched)
-        {
-            ensure!(failure.cause != Cause::Host, failure.clone());
-            return Err(Cause::Stale.error(format!(
-                "the recording is stale, or damaged: {failure}; record it again with {}",
-                self.recording_command(case)
-            )));
-        }
-        Ok((
-            replayed.response,
-            replayed.observed.unwrap_or_else(|| recording.lines.clone()),
-        ))
-    }
-
-    fn store_case(
-        &self,
-        (case, epoch): (&Case, u32),
-        task: &Task,
-        attempt: &Attempt,
-        checks: &Checks,
-        Storing {
-            is_left_out,
-            updates,
-            is_worth_keeping,
-        }: Storing,
-    ) {
-        let Attempt {
-            trace, provenance, ..
-        } = attempt;
-        let write = |folder: &Path| {
-            let trace = trace.as_ref().context("there is no run to store")?;
-            trace.write_bundle(task, &epoch.to_string(), folder)?;
-            provenance.store(&folder.join(JOURNAL_FOLDER), &trace.secrets)?;
-            checks.store(folder)
-        };
-        let trial = NewTrial {
-            case,
-            epoch,
-            provenance,
-            is_left_out,
-            write: &write,
-        };
-        let is_recorded = trace.is_none() || self.record(&trial);
-        if is_worth_keeping && !is_recorded && !updates && self.spare_tapes.store(&trial).is_ok() {
-            stderr::warn(format_args!(
-                "{}: its run is in {}, for --replay",
-                case.id,
-                self.spare_tapes.path.display()
-            ));
-        }
-        let update = || {
-            if let Some(trace) = trace {
-                bundle::replace_folder(&case.path.join(JOURNAL_FOLDER), |folder| {
-                    bundle::write_journal(folder, &trace.header(task), &trace.session.events)?;
-                    provenance.store(folder, &trace.secrets)
-                })?;
-            }
-            checks.store(&case.path)
-        };
-        if updates && let Err(error) = update() {
-            self.rescue(&trial, &error);
         }
     }
 }

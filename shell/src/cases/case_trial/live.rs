@@ -1,0 +1,73 @@
+//! Runs a case for real.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use crate::bundle::{self, JOURNAL_FOLDER, WORKSPACE_FOLDER};
+use crate::cases::grader::Grader;
+use crate::cases::selection::Case;
+use crate::deadline::Deadline;
+use crate::folder::Folder;
+use crate::provenance::{Provenance, Reader};
+use crate::run::{self, Placement};
+use crate::sandbox::Workspace;
+use crate::stderr;
+use crate::task::Task;
+
+use super::{Attempt, attempt, is_unread};
+
+impl Grader<'_> {
+    pub(super) fn run_case(&self, case: &Case, folder: &Folder, task: &Task) -> Result<Attempt> {
+        ensure!(
+            !task.inputs.is_empty(),
+            "{} lists no inputs",
+            bundle::INPUTS_FILE
+        );
+        let own = folder
+            .dir(WORKSPACE_FOLDER)?
+            .map(|_| Workspace::at(&folder.path().join(WORKSPACE_FOLDER)));
+        let provenance = Provenance {
+            config: Reader::config(&task.config)?,
+            files: Some(case.contents()?.filtered(is_unread)),
+            workspace: self.command.workspace.clone().filter(|_| own.is_none()),
+            ..self.command.clone()
+        };
+        let mut settings = self.settings.clone();
+        if own.is_some() {
+            settings.workspace = own;
+            settings.hide_history_of(&case.secrets());
+        }
+        if !case.path.is_symlink() {
+            Arc::make_mut(&mut settings.policy)
+                .hidden
+                .show([case.real_path.clone()]);
+        }
+        let deadline = Deadline::after(settings.timeout);
+        let mut attempt = attempt(run::execute_in(
+            Placement::Graded,
+            task,
+            &settings,
+            deadline,
+        ))?;
+        attempt.provenance = Provenance {
+            named: attempt
+                .trace
+                .as_ref()
+                .map(|trace| self.reader.named_in(&attempt.observed, trace))
+                .unwrap_or_default(),
+            ..provenance
+        };
+        if let Some(trace) = attempt
+            .trace
+            .as_ref()
+            .filter(|trace| trace.session.is_kept())
+            && let Err(error) = attempt
+                .provenance
+                .store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
+        {
+            stderr::warn(format_args!("{error:#}"));
+        }
+        Ok(attempt)
+    }
+}
