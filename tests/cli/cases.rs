@@ -3,6 +3,20 @@
 use crate::prelude::*;
 
 impl Lab {
+    /// Makes the case `id` of a kept session.
+    pub fn promote(&self, session: &str, id: &str) -> Ran {
+        self.nexus(&[
+            "eval",
+            "promote",
+            "--session",
+            session,
+            "--cases-dir=cases",
+            "--case",
+            id,
+            "--no-edit",
+        ])
+    }
+
     /// Writes a case that has never been recorded.
     pub fn case(&self, id: &str, agent: &Agent, inputs: &[&str], assertions: Value) -> &Self {
         self.write(

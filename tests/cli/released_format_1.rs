@@ -192,15 +192,7 @@ fn a_report_serves_as_a_baseline() {
 #[test]
 fn a_kept_session_is_promoted() {
     let lab = released();
-    lab.nexus(&[
-        "eval",
-        "promote",
-        "--session=released/session",
-        "--cases-dir=cases",
-        "--case=jars",
-        "--no-edit",
-    ])
-    .exits(0);
+    lab.promote("released/session", "jars").exits(0);
     assert_has(&lab.grade(&[]).0.exits(0).stdout, &["PASS jars"]);
     lab.nexus(&["eval", "replay", "cases/jars"])
         .answers("Three jars.");

@@ -172,15 +172,7 @@ fn reports_merge_and_everything_can_be_viewed() {
 #[test]
 fn a_kept_session_is_promoted() {
     let lab = released();
-    lab.nexus(&[
-        "eval",
-        "promote",
-        "--session=kept-session",
-        "--cases-dir=cases",
-        "--case=jars",
-        "--no-edit",
-    ])
-    .exits(0);
+    lab.promote("kept-session", "jars").exits(0);
     lab.grade(&["--case=jars"]).0.exits(0);
     lab.nexus(&["eval", "replay", "cases/jars"])
         .answers("Three jars.");

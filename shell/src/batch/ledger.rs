@@ -40,7 +40,7 @@ pub struct Earlier {
     /// The requests whose responses say nothing of the agent.
     pub again: Vec<InputLine>,
     /// The responses that were still waiting to be written.
-    pub early: Vec<Ready>,
+    pub early: notes::EarlyResponses,
 }
 
 pub fn notes_path(out: &Path) -> PathBuf {

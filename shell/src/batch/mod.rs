@@ -8,14 +8,13 @@ mod repeats;
 mod responses;
 mod resuming;
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use self::input::{Digest, FileId, Input, InputLine};
+use self::input::{FileId, Input, InputLine};
 use self::ledger::{Earlier, Ledger};
-use self::notes::Ready;
+use self::notes::{EarlyResponses, Ready};
 use self::queue::Queue;
 use self::responses::{Responses, Sink, Totals};
 use crate::deadline::Deadline;
@@ -115,10 +114,6 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
 
     let input_id = input.id;
     let queue = Queue::new(again, input, jobs)?;
-    let early = early
-        .into_iter()
-        .map(|ready| (ready.request, ready))
-        .collect();
     workers::run(jobs, || {
         work(&queue, input_id, &early, &responses, &service)
     });
@@ -148,11 +143,11 @@ pub fn run(options: &Options, mut service: Service) -> Result<bool> {
     Ok(failed == 0)
 }
 
-/// `early` has the responses that an earlier run made and could not write, by their requests.
+/// `early` has the responses that an earlier run made and could not write.
 fn work(
     queue: &Queue,
     input: FileId,
-    early: &BTreeMap<(u64, Digest), Ready>,
+    early: &EarlyResponses,
     responses: &Responses,
     service: &Service,
 ) {

@@ -1,5 +1,7 @@
 //! The lines of `<out>.resume`: a header, then these, then `done` once the batch is.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use nexus_contract::json;
 use nexus_contract::tally::Tokens;
@@ -58,6 +60,9 @@ pub struct Ready {
     pub files: Option<Provenance>,
     pub tokens: Tokens,
 }
+
+/// By their requests.
+pub type EarlyResponses = BTreeMap<(u64, Digest), Ready>;
 
 impl Ready {
     pub fn is_left_out(&self) -> bool {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::input::{Input, InputLine};
-use super::notes::{self, Detail, Header, Note, Ready};
+use super::notes::{self, Detail, Header, Note};
 use super::responses::Totals;
 use crate::paths;
 use crate::provenance::{self, Provenance, Reader, Source};
@@ -25,7 +25,7 @@ pub struct Progress {
     pub again: Vec<(u64, InputLine)>,
     /// The responses that an earlier resume made again, by their places.
     pub replacements: BTreeMap<u64, String>,
-    pub early: Vec<Ready>,
+    pub early: notes::EarlyResponses,
 }
 
 #[derive(Deserialize)]
@@ -140,7 +140,7 @@ pub fn reconcile(
     );
     responses.set_len(response_bytes as u64)?;
     notes.set_len(note_bytes as u64)?;
-    progress.early = early.into_values().collect();
+    progress.early = early;
     Ok(progress)
 }
 

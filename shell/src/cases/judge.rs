@@ -115,9 +115,7 @@ impl<'a> ModelJudge<'a> {
             .map(|trace| Journal::read_lines(&trace.session.events))
             .transpose()?
             .unwrap_or_default();
-        *cost_usd = cost_usd
-            .zip(journal::cost_usd(&lines))
-            .map(|(so_far, more)| so_far + more);
+        *cost_usd = journal::add_costs(*cost_usd, journal::cost_usd(&lines));
         if let Some(error) = response.error {
             bail!("the judge failed: {error}");
         }

@@ -45,6 +45,8 @@ pub struct Case {
     pub real_path: PathBuf,
     pub is_task: bool,
     files: OnceLock<Result<Listing, String>>,
+    /// Shared by its epochs, so that git is asked about it once.
+    contents: OnceLock<Contents>,
 }
 
 /// A case's id is one folder name, so it cannot reach outside the cases folder.
@@ -86,6 +88,7 @@ impl Case {
                     },
                     is_task: has(TASK_FILE) && !has(CASE_FILE),
                     files: OnceLock::new(),
+                    contents: OnceLock::new(),
                 })
             })
             .collect();
@@ -135,7 +138,10 @@ impl Case {
 
     /// The same, as a provenance has it.
     pub fn contents(&self) -> Result<Contents> {
-        Ok(Contents::of_files(self.files()?.clone()).found_in(self.real_path.clone(), Vec::new()))
+        let files = self.files()?;
+        let read =
+            || Contents::of_files(files.clone()).found_in(self.real_path.clone(), Vec::new());
+        Ok(self.contents.get_or_init(read).clone())
     }
 
     /// What would give the answer away, if a workspace or a grant held it. Links are resolved.

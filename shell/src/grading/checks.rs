@@ -15,6 +15,7 @@ use crate::deadline::Deadline;
 use crate::effects::commands::Shell;
 use crate::failure::Cause;
 use crate::folder::Folder;
+use crate::journal;
 use crate::run::Settings;
 use crate::sandbox::{Actor, Environment, Hidden};
 
@@ -245,10 +246,7 @@ impl<'a> Checker<'a> {
                 }),
             };
         };
-        self.judge_cost_usd = self
-            .judge_cost_usd
-            .zip(cost_usd)
-            .map(|(so_far, more)| so_far + more);
+        self.judge_cost_usd = journal::add_costs(self.judge_cost_usd, cost_usd);
         Some(verdict)
     }
 }

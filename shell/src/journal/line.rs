@@ -122,6 +122,11 @@ pub fn cost_usd(lines: &[Line]) -> Option<f64> {
     bill.cost_usd()
 }
 
+/// `None` if either is unknown.
+pub fn add_costs(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    Some(one? + other?)
+}
+
 /// What the writer tallied as it wrote these lines. `Err` names a line that it cannot have written.
 pub fn summarize(lines: &[Line]) -> Result<RunSummary, String> {
     let mut tally = Tally::default();

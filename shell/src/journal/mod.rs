@@ -15,7 +15,9 @@ mod writer;
 pub use figures::{Figures, percentile};
 pub use go_nexus::KindOrigin;
 pub use header::{ENGINE, FORMAT, Header, RunHeader};
-pub use line::{Line, RunEnd, SESSION_END, SESSION_START, cost_usd, millis_between, summarize};
+pub use line::{
+    Line, RunEnd, SESSION_END, SESSION_START, add_costs, cost_usd, millis_between, summarize,
+};
 pub use reader::{Journal, stream_lines};
 pub use storage::Storage;
 pub use writer::Writer;

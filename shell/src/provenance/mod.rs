@@ -17,6 +17,7 @@ pub use self::contents::Contents;
 pub use self::reader::{Reader, Scope, Source};
 pub use self::stored::Recorded;
 use crate::fingerprint::fingerprint;
+use crate::journal::Header;
 use crate::limits::{Ceilings, Limits};
 use crate::run::Settings;
 use crate::sandbox::Isolation;
@@ -65,6 +66,14 @@ pub struct ImageId {
 }
 
 impl ImageId {
+    /// All that a recording of an earlier format says of its image.
+    pub fn of_header(header: &Header) -> Option<Self> {
+        Some(Self {
+            path: None,
+            digest: Some(header.nexus.as_ref()?.image.clone()?),
+        })
+    }
+
     /// By content where both are known, and else by name.
     fn is_like(&self, other: &Self) -> bool {
         match (&self.digest, &other.digest, &self.path, &other.path) {

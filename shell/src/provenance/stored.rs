@@ -13,7 +13,8 @@ use crate::bundle::{self, JOURNAL_FOLDER};
 use crate::cursor::compare::is_same_text;
 use crate::folder::{Folder, Listing};
 use crate::journal::Journal;
-use crate::paths;
+use crate::run::Trace;
+use crate::{paths, stderr};
 
 const FILE: &str = "provenance.json";
 const FORMAT_2_FILE: &str = "sources.json";
@@ -38,6 +39,16 @@ impl Provenance {
     /// Writes it into a journal's folder.
     pub fn store(&self, journal: &Path, secrets: &Secrets) -> Result<()> {
         bundle::replace_json(&journal.join(FILE), &self.storable(secrets))
+    }
+
+    /// Writes it into the run's session, if that is kept. The run stands even if this fails.
+    pub fn store_if_kept(&self, trace: &Trace) {
+        let journal = trace.session.path.join(JOURNAL_FOLDER);
+        if trace.session.is_kept()
+            && let Err(error) = self.store(&journal, &trace.secrets)
+        {
+            stderr::warn(format_args!("{error:#}"));
+        }
     }
 
     pub fn storable(&self, secrets: &Secrets) -> Self {
@@ -73,17 +84,9 @@ impl Recorded {
                 );
                 (path, source)
             });
-        let image = journal
-            .header
-            .nexus
-            .as_ref()
-            .and_then(|header| header.image.clone());
         let mut provenance = Provenance {
             named: texts.collect(),
-            image: image.map(|digest| ImageId {
-                path: None,
-                digest: Some(digest),
-            }),
+            image: ImageId::of_header(&journal.header),
             ..Provenance::default()
         };
         let folder = bundle.join(JOURNAL_FOLDER);

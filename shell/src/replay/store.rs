@@ -226,13 +226,8 @@ impl RecordingStore {
         match Provenance::load(&bundle) {
             Ok(Some(then)) => then.differences_in_places(named),
             Ok(None) => {
-                let digest = Header::load(&bundle.join(JOURNAL_FOLDER))
-                    .ok()
-                    .and_then(|header| header.nexus?.image);
-                let image = digest.map(|digest| ImageId {
-                    path: None,
-                    digest: Some(digest),
-                });
+                let header = Header::load(&bundle.join(JOURNAL_FOLDER)).ok();
+                let image = header.as_ref().and_then(ImageId::of_header);
                 let then = Provenance {
                     image,
                     ..Provenance::default()

@@ -28,6 +28,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::commands::MAX_ARGUMENT_BYTES;
 pub use concealment::Concealment;
 pub use engine_limits::EngineLimits;
 pub use environment::{Actor, Environment, Hidden, Hosts, Workspace};

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use self::brief::Brief;
 pub use self::config::{read_config, unloadable};
 use self::origins::Origins;
-use crate::bundle::JOURNAL_FOLDER;
 use crate::deadline::Deadline;
 use crate::failure::{self, Cause, Failure};
 use crate::grading::Checks;
@@ -18,7 +17,6 @@ use crate::image::Cache;
 use crate::provenance::{Provenance, Reader};
 use crate::replay::{self, RecordingStore, Repeat};
 use crate::run::{self, CompletedRun, Keep, Settings, Trace};
-use crate::stderr;
 use crate::task::Task;
 use crate::wire::{ConfigSource, Request, Response};
 
@@ -203,12 +201,7 @@ impl Service {
         let files = graded.and_then(|trace| self.origins.files_to_note(task, trace));
         if let Some((trace, places)) = trace.as_ref().zip(places) {
             let provenance = self.origins.of_run(places, trace, &self.settings);
-            if trace.session.is_kept()
-                && let Err(error) =
-                    provenance.store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
-            {
-                stderr::warn(format_args!("{error:#}"));
-            }
+            provenance.store_if_kept(trace);
             let add_findings = |bundle: &Path| brief::store(&response, &checks, bundle);
             // A host fault says nothing of the request.
             if let Some(store) = store.filter(|_| ending != Some(Cause::Host))

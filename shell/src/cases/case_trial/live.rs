@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::bundle::{self, JOURNAL_FOLDER, WORKSPACE_FOLDER};
+use crate::bundle::{self, WORKSPACE_FOLDER};
 use crate::cases::grader::Grader;
 use crate::cases::selection::Case;
 use crate::deadline::Deadline;
@@ -12,7 +12,6 @@ use crate::folder::Folder;
 use crate::provenance::{Provenance, Reader};
 use crate::run::{self, Placement};
 use crate::sandbox::Workspace;
-use crate::stderr;
 use crate::task::Task;
 
 use super::{Attempt, attempt, is_unread};
@@ -50,23 +49,10 @@ impl Grader<'_> {
             &settings,
             deadline,
         ))?;
-        attempt.provenance = Provenance {
-            named: attempt
-                .trace
-                .as_ref()
-                .map(|trace| self.reader.named_in(&attempt.observed, trace))
-                .unwrap_or_default(),
-            ..provenance
-        };
-        if let Some(trace) = attempt
-            .trace
-            .as_ref()
-            .filter(|trace| trace.session.is_kept())
-            && let Err(error) = attempt
-                .provenance
-                .store(&trace.session.path.join(JOURNAL_FOLDER), &trace.secrets)
-        {
-            stderr::warn(format_args!("{error:#}"));
+        attempt.provenance = provenance;
+        if let Some(trace) = &attempt.trace {
+            attempt.provenance.named = self.reader.named_in(&attempt.observed, trace);
+            attempt.provenance.store_if_kept(trace);
         }
         Ok(attempt)
     }

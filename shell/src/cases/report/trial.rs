@@ -180,11 +180,6 @@ pub fn conclusion(outcomes: &[AssertionResult]) -> (Status, Option<Cause>) {
     }
 }
 
-/// `None` if either is.
-fn sum(one: Option<f64>, other: Option<f64>) -> Option<f64> {
-    Some(one? + other?)
-}
-
 impl Printout {
     pub fn of(command: &CommandResult, name: &str) -> Self {
         Self {
@@ -219,7 +214,7 @@ impl Trial {
         result.output_tokens = result
             .output_tokens
             .saturating_add(transcript.tokens.output);
-        result.cost_usd = sum(result.cost_usd, journal::cost_usd(timed));
+        result.cost_usd = journal::add_costs(result.cost_usd, journal::cost_usd(timed));
         self.sections.push(Section {
             title: title.to_owned(),
             transcript,
@@ -228,7 +223,7 @@ impl Trial {
 
     pub fn add_judge_cost(&mut self, cost_usd: Option<f64>) {
         self.result.judge_cost_usd = cost_usd;
-        self.result.cost_usd = sum(self.result.cost_usd, cost_usd);
+        self.result.cost_usd = journal::add_costs(self.result.cost_usd, cost_usd);
     }
 
     pub fn show_checks(&mut self, checks: &Checks) {

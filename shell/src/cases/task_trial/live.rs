@@ -322,10 +322,10 @@ impl LiveTrial<'_> {
     fn record(mut self) -> Result<Tape> {
         ensure!(signals::caught().is_none(), "it was not finished");
         self.trial.result.provenance = Some(self.provenance.condensed());
-        let files = self.provenance.files.as_ref();
-        let files =
-            files.map(|files| files.filtered(|path| bears_on_trial(path, self.tape.by_oracle)));
         if self.grader.tapes.is_some() {
+            let files = self.provenance.files.as_ref();
+            let files =
+                files.map(|files| files.filtered(|path| bears_on_trial(path, self.tape.by_oracle)));
             let provenance = Provenance {
                 files,
                 ..self.provenance.clone()

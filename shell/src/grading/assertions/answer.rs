@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Assertion, AssertionResult, Checker, Evidence, require, schema};
 use crate::failure::Cause;
+use crate::sandbox::MAX_ARGUMENT_BYTES;
 use crate::text::clip;
 use crate::wasm::Patterns;
-
-const MAX_COMMAND_BYTES: usize = 128 << 10;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]
@@ -124,7 +123,7 @@ impl Assertion for CommandSucceeds {
         require(!self.run.trim().is_empty(), "a command in `run`")?;
         // Or it would not start, and that would pass for the agent's doing.
         require(
-            self.run.len() < MAX_COMMAND_BYTES && !self.run.contains('\0'),
+            self.run.len() <= MAX_ARGUMENT_BYTES && !self.run.contains('\0'),
             "a `run` of under 128 KiB, with no nul",
         )?;
         self.timeout().map(drop)

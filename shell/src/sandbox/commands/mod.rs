@@ -21,7 +21,7 @@ use crate::failure::Failure;
 
 const MAX_RUNNING: usize = 64;
 /// Linux refuses an argument or a variable of 128 KiB.
-const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const CANNOT_START: &str = "cannot start a command";
 
 enum Attempt {

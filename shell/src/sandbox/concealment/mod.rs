@@ -21,7 +21,10 @@ pub struct Concealment {
 
 impl Concealment {
     pub fn hide(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
-        Arc::make_mut(&mut self.paths).extend(paths);
+        // With nothing to add, the set stays shared.
+        for path in paths {
+            Arc::make_mut(&mut self.paths).insert(path);
+        }
     }
 
     pub fn hide_suite(&mut self, folder: PathBuf) {
@@ -36,26 +39,17 @@ impl Concealment {
 
     /// Also hides what earlier commands left in the folder, as far as its nearest `max_entries` show.
     pub fn hide_outputs_in(&mut self, folder: &Path, max_entries: usize) {
-        let found = outputs::find(folder, self, max_entries);
-        if !found.is_empty() {
-            self.hide(found);
-        }
+        self.hide(outputs::find(folder, self, max_entries));
     }
 
     /// Also hides each git repository in the folder that would give away what is hidden there.
     pub fn hide_history_in(&mut self, folder: &Path) {
-        let found = history::revealing(folder, &self.inside(folder));
-        if !found.is_empty() {
-            self.hide(found);
-        }
+        self.hide(history::revealing(folder, &self.inside(folder)));
     }
 
     /// Also hides the workspace's repository if that has a copy of one of these files, or of a file in them.
     pub fn hide_history_of(&mut self, tests: &[PathBuf], workspace: &Path) {
-        let found = history::holding(workspace, tests);
-        if !found.is_empty() {
-            self.hide(found);
-        }
+        self.hide(history::holding(workspace, tests));
     }
 
     pub fn contains(&self, path: &Path) -> bool {

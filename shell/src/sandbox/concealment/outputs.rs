@@ -60,19 +60,22 @@ pub fn find(top: &Path, hidden: &Concealment, max_entries: usize) -> Vec<PathBuf
             continue;
         }
         for (name, is_folder) in &entries {
-            let path = folder.join(name);
-            let signs = SIGNS.iter().filter(|(extension, _)| {
-                !is_folder && path.extension() == Some(extension.as_ref())
-            });
+            let extension = Path::new(name)
+                .extension()
+                .filter(|_| !is_folder)
+                .unwrap_or_default();
+            let signs = SIGNS.iter().filter(|(known, _)| extension == *known);
             let signs: Vec<_> = signs.map(|(_, sign)| sign).collect();
-            let is_notes = path.extension() == Some("resume".as_ref());
+            let is_notes = extension == "resume";
             if !signs.is_empty() && (is_notes || openings.next().is_some()) {
+                let path = folder.join(name);
                 let start = start_of(&path);
                 if signs.iter().any(|sign| start.contains(**sign)) {
                     let answers = is_notes.then(|| path.with_extension(""));
                     found.extend([path].into_iter().chain(answers));
                 }
             } else if *is_folder && name != ".git" {
+                let path = folder.join(name);
                 let is_own_case = || {
                     hidden.suite.as_ref() == Some(&folder)
                         && CASE_FILES.iter().any(|file| path.join(file).exists())
