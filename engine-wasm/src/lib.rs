@@ -7,8 +7,7 @@
 mod config;
 
 mod agent;
-#[cfg(any(target_family = "wasm", test))]
-mod allocator;
+
 mod assembly;
 mod component;
 mod context;

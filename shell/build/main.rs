@@ -15,7 +15,7 @@ use self::wasi_build::WasiBuild;
 #[path = "../src/wasm/config.rs"]
 mod config;
 mod engine_id;
-mod hot;
+
 mod precompile;
 mod wasi_build;
 
@@ -47,21 +47,11 @@ fn build_components() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for name in ["nexus_engine", "nexus_patterns"] {
         let component = built.join(name).with_extension("wasm");
-        let mut wasm = fs::read(&component)?;
-        if name == "nexus_engine" {
-            wasm = hot::engine::arrange(&wasm)?;
-        }
-        let mut code = fs::read(precompile(&component, &wasm)?)?;
+        let mut code = fs::read(precompile(&component)?)?;
         // wasmtime ignores what follows the code. The tests find the engine in a binary by this.
         code.resize(code.len().next_multiple_of(PAGE), 0);
         code.extend(format!("end of {name}").bytes());
         fs::write(out.join(name).with_extension("cwasm"), code)?;
-    }
-
-    if !debug && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
-        for argument in hot::shell::link_arguments(&out)? {
-            println!("cargo::rustc-link-arg-bins={argument}");
-        }
     }
 
     let repository = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -78,7 +68,7 @@ fn build_guest(name: &str) -> Result<PathBuf> {
     let selection = ["--package=nexus-test-guests", "--example", name];
     let built = WasiBuild::new("engine-dev")?.run(&selection)?;
     let component = built.join("examples").join(name).with_extension("wasm");
-    precompile(&component, &fs::read(&component)?)
+    precompile(&component)
 }
 
 fn export(name: &str, value: impl std::fmt::Display) {

@@ -11,7 +11,8 @@ const EMPTY_COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
 const COMPILER: [&str; 3] = ["cranelift", "regalloc", "wasmtime"];
 
 /// Gives the path of the code, which is kept beside the component's file.
-pub fn precompile(component: &Path, wasm: &[u8]) -> Result<PathBuf> {
+pub fn precompile(component: &Path) -> Result<PathBuf> {
+    let wasm = fs::read(component)?;
     let mut config = crate::config::config();
     // Naming the target keeps the build host's CPU features out of the code.
     config.target(&env::var("TARGET")?)?;
@@ -38,7 +39,7 @@ pub fn precompile(component: &Path, wasm: &[u8]) -> Result<PathBuf> {
     fs::create_dir_all(&cache)?;
     // Tests may compile one guest at the same time, and none may see half a file.
     let partial = cache.join(format!("{}.partial", process::id()));
-    fs::write(&partial, compiler.precompile_component(wasm)?)?;
+    fs::write(&partial, compiler.precompile_component(&wasm)?)?;
     fs::rename(&partial, &code)?;
     for entry in fs::read_dir(&cache)? {
         let path = entry?.path();

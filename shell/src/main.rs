@@ -20,8 +20,6 @@ mod harbor;
 mod image;
 mod journal;
 mod limits;
-#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
-mod linking;
 mod output;
 mod paths;
 mod provenance;

@@ -84,7 +84,7 @@ fn only_known_changes_take_the_engine_off_a_recorded_course() {
     }
 }
 
-/// Format 1 has no digest of such a config, so only the place of the divergence can tell.
+/// Format 1 has no digest of such a config, so any divergence may be the engine's.
 #[test]
 fn a_bundle_without_its_keys_outlives_changes_in_how_models_are_called() {
     let bundle = "released/features/recordings/\
@@ -104,7 +104,7 @@ fn a_bundle_without_its_keys_outlives_changes_in_how_models_are_called() {
     replay_with("input/config.yaml", "model-a", with_temperature)
         .answers("Done.")
         .warns(&fallback);
-    replay_with("input/config.yaml", "model-a", "model-b").fails("RUN_FAILED", &["diverged"]);
+    replay_with("input/inputs.yaml", "- ", "- Not ").fails("RUN_FAILED", &["diverged"]);
 }
 
 #[test]

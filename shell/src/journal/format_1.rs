@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Journal, Line};
 use crate::effects::clock::StartTimer;
 use crate::effects::commands::{Collect, CommandOutput, CommandStatus, StartCommand};
-use crate::effects::files::ListFolder;
+
 use crate::effects::http::{HttpReply, Receive, SendRequest, TransportFault};
 use crate::effects::waiting::{PendingId, Wait};
 use crate::effects::{Effect, EffectRecord};
@@ -23,9 +23,6 @@ pub const FORMAT: u32 = 1;
 
 const SUBAGENT_DESCRIPTION: &str =
     "Hand a self-contained task to a subagent, and get its final answer.";
-const TOOLS_WITH_TYPED_ARGUMENTS: [&str; 3] = ["ask_user", "list_files", "read_file"];
-const USUAL_RESULT_BYTES: usize = 32 << 10;
-const ROLE_KEYS_ONCE_IGNORED: [&str; 4] = ["temperature", "top_p", "seed", "reasoning_effort"];
 const BEFORE_ALLOWED_COMMANDS: &str = " Only these programs are allowed: ";
 
 #[derive(Deserialize)]
@@ -184,79 +181,15 @@ fn given_parts(tool: ToolDefinition) -> Vec<String> {
     }
 }
 
-/// Format 1 has no digest of a config that was stored without its keys, so an edit to one cannot
-/// be ruled out. It is taken for the recorded config only if the replay matched `lines_matched`
-/// lines, right up to something that the engine is known to do differently now.
-pub fn excuses_divergence(recording: &Journal, task: &Task, lines_matched: usize) -> bool {
-    let Journal { header, lines } = recording;
-    let is_unverifiable = header
-        .nexus
-        .as_ref()
-        .is_some_and(|run_header| run_header.format == FORMAT)
-        && task.config.contains(REDACTED);
-    if !is_unverifiable {
-        return false;
-    }
-    let inputs: Vec<_> = lines
-        .iter()
-        .filter_map(|line| match line.event()? {
-            Event::Input(input) => Some(input.content),
-            _ => None,
-        })
-        .collect();
-    let turns_begun = lines
-        .iter()
-        .take(lines_matched)
-        .filter(|line| line.is(Kind::Input))
-        .count();
-    let has_changed = |line: &Line| match line.event() {
-        // The history has no cap by default now.
-        Some(Event::LlmRequest(request)) => {
-            request.metadata.task_kind == "gate_retry" || request.window >= 99
-        }
-        // A name that the vendors refuse fails the boot now.
-        Some(Event::ToolRegister(tool)) => !is_plain_name(&tool.name),
-        // These may overlap with other work now.
-        Some(Event::SubagentStarted(_) | Event::HitlRequested(_)) => true,
-        _ => false,
-    };
-    // Think tags, aborted replies and the choice of an API all changed how a reply is read.
-    let mut backwards = lines.iter().take(lines_matched).rev();
-    let is_reading_a_reply = backwards
-        .find(|line| line.kind == Receive::KIND || line.is(Kind::LlmResponse))
-        .is_some_and(|line| line.kind == Receive::KIND);
-    let keys = task.config.lines().filter_map(|line| line.split_once(':'));
-    let has_new_role_key = keys
-        .map(|(key, _)| key.trim_start_matches([' ', '-']))
-        .any(|key| ROLE_KEYS_ONCE_IGNORED.contains(&key));
-    // A later turn no longer sees what a gate took out of an earlier answer.
-    let is_known = turns_begun > 1
-        || is_reading_a_reply
-        || has_new_role_key
-        || is_at_a_changed_tool(lines, lines_matched)
-        || lines.iter().take(lines_matched + 1).any(has_changed);
-    is_known && task.inputs.starts_with(&inputs)
-}
-
-/// Skills are found in another way now, long results are cut, and arguments are typed.
-fn is_at_a_changed_tool(lines: &[Line], lines_matched: usize) -> bool {
-    let (matched, rest) = lines.split_at(lines_matched.min(lines.len()));
-    match matched.iter().rev().find_map(Line::event) {
-        Some(Event::ToolInvoke(invoke)) => {
-            let is_long = |result: &Line| result.payload().len() > USUAL_RESULT_BYTES;
-            TOOLS_WITH_TYPED_ARGUMENTS.contains(&invoke.name.as_str())
-                || rest
-                    .iter()
-                    .find(|line| line.is(Kind::ToolResult))
-                    .is_some_and(is_long)
-        }
-        _ => rest
-            .first()
-            .is_some_and(|line| line.kind == ListFolder::KIND),
-    }
-}
-
-fn is_plain_name(name: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-    name.len() <= 64 && name.bytes().all(is_plain)
+/// Whether an edit to the config cannot be ruled out: format 1 has no digest of one that was stored
+/// without its keys. The inputs, which the journal holds, must still be the recorded ones.
+pub fn may_be_unedited(Journal { header, lines }: &Journal, task: &Task) -> bool {
+    let is_format_1 = header.nexus.as_ref().is_some_and(|it| it.format == FORMAT);
+    let inputs = lines.iter().filter_map(|line| match line.event()? {
+        Event::Input(input) => Some(input.content),
+        _ => None,
+    });
+    is_format_1
+        && task.config.contains(REDACTED)
+        && task.inputs.starts_with(&Vec::from_iter(inputs))
 }

@@ -117,7 +117,7 @@ pub fn replay(
     let is_unedited = is_recorded_task(task, run_header);
     let seems_unedited = verdict.is_err()
         && has_recorded_settings(task, run_header)
-        && format_1::excuses_divergence(recording, task, cursor.lines_matched());
+        && format_1::may_be_unedited(recording, task);
     let journal_stands = run_header.engine != ENGINE
         && (is_unedited || seems_unedited)
         && !cursor.met_damage

@@ -9,11 +9,6 @@ pub fn config() -> wasmtime::Config {
         .wasm_backtrace_max_frames(None)
         .generate_address_map(false)
         .native_unwind_info(false)
-        .debug_symbols(keeps_symbols());
+        .debug_symbols(false);
     config
-}
-
-/// Whether the engine's functions keep their names, for profiling.
-pub fn keeps_symbols() -> bool {
-    option_env!("NEXUS_KEEP_SYMBOLS").is_some()
 }
