@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::host::{Failure, Guest, Host, Imports, Request, Response, Setup, Survey};
+use crate::host::{ConfigReport, Failure, Guest, Host, Imports, Request, Response, Setup};
 use crate::{config, run};
 
 pub struct Exports;
@@ -16,7 +16,7 @@ impl Guest for Exports {
         run::run(host(), request, setup)
     }
 
-    fn check(config: String) -> Result<Survey, Failure> {
+    fn check(config: String) -> Result<ConfigReport, Failure> {
         run::check(host(), &config)
     }
 

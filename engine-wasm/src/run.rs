@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use nexus_contract::events::{Part, Said};
+use nexus_contract::events::{Part, PastMessage};
 use nexus_contract::tally::{ListedCall, RunSummary};
 
 use crate::assembly;
 use crate::context::Journal;
-use crate::host::{Failure, Host, Request, Response, Setup, Survey, Tokens, ToolCall};
+use crate::host::{ConfigReport, Failure, Host, Request, Response, Setup, Tokens, ToolCall};
 
 pub fn run(host: Rc<dyn Host>, request: Request, setup: Setup) -> Response {
     let journal = Rc::new(Journal::new(Rc::clone(&host)));
@@ -62,10 +62,10 @@ fn answer(
         request.config_path.as_deref(),
     )?;
     let mut session = assembly::boot(host, journal, config, request, setup)?.start(request)?;
-    let text_input = |text: &String| vec![Said::User(vec![Part::Text(text.clone())])];
+    let text_input = |text: &String| vec![PastMessage::User(vec![Part::Text(text.clone())])];
     let mut said = match &request.messages[..] {
         [] => text_input(&request.user_input),
-        messages => messages.iter().cloned().map(Said::from).collect(),
+        messages => messages.iter().cloned().map(PastMessage::from).collect(),
     };
     let mut follow_ups = setup.follow_ups.iter().map(text_input);
     loop {
@@ -91,12 +91,12 @@ fn tool_call(call: ListedCall) -> ToolCall {
     }
 }
 
-pub fn check(host: Rc<dyn Host>, text: &str) -> Result<Survey, Failure> {
+pub fn check(host: Rc<dyn Host>, text: &str) -> Result<ConfigReport, Failure> {
     let setup = Setup {
         overlay: true,
         ..Setup::default()
     };
     let journal = Rc::new(Journal::new(Rc::clone(&host)));
     let config = assembly::load(&*host, text, None)?;
-    Ok(assembly::boot(host, &journal, config, &Request::default(), &setup)?.survey())
+    Ok(assembly::boot(host, &journal, config, &Request::default(), &setup)?.report())
 }

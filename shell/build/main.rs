@@ -12,11 +12,12 @@ use wasmtime::{Result, format_err};
 use self::precompile::precompile;
 use self::wasi_build::WasiBuild;
 
-#[path = "../src/wasm/config.rs"]
+#[path = "../crates/host/src/wasm/config.rs"]
 mod config;
 mod engine_id;
 
 mod precompile;
+mod test_needs;
 mod wasi_build;
 
 /// The smallest page size of any platform we run on.
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
     for input in ["../engine-wasm", "../wit", "../Cargo.toml", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    test_needs::declare();
     if let Err(error) = build_components() {
         for line in format!("{error:#}").lines() {
             println!("cargo::error={line}");

@@ -1,58 +1,42 @@
-//! The native shell. It owns stdin and stdout, the deadline, the session folder, the keys and
-//! every effect; the agent runs in a WebAssembly engine that can only ask.
+//! The `nexus` binary: the command line, and the engine that it hands to the library crates.
 
-#![cfg_attr(test, allow(clippy::unwrap_used))]
-
-mod batch;
-mod bundle;
-mod cases;
 mod cli;
-mod cursor;
-mod deadline;
-mod effects;
-mod env;
-mod failure;
-mod fingerprint;
-mod folder;
-mod git;
-mod grading;
-mod harbor;
-mod image;
-mod journal;
-mod limits;
-mod output;
-mod paths;
-mod provenance;
-mod replay;
-mod run;
-mod sandbox;
-mod scratch;
-mod service;
-mod shard;
-mod signals;
-mod stderr;
-mod streams;
-mod task;
-mod text;
-mod trajectory;
-mod wasm;
-mod wire;
-mod workers;
 
 use std::process::ExitCode;
+
+use nexus_base::log;
+use nexus_container::{init, protocol};
+use nexus_host::{Compiled, Components, install};
 
 #[cfg(target_env = "musl")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+static AGENT: &Compiled = &Compiled(*include_bytes!(concat!(
+    env!("OUT_DIR"),
+    "/nexus_engine.cwasm"
+)));
+static PATTERNS: &Compiled = &Compiled(*include_bytes!(concat!(
+    env!("OUT_DIR"),
+    "/nexus_patterns.cwasm"
+)));
+
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    if arguments
-        .get(1)
-        .is_some_and(|first| first == sandbox::KEEPER_MODE)
+    if let [_, first, rest @ ..] = &arguments[..]
+        && first == protocol::INIT_FLAG
     {
-        sandbox::keep()
-    } else {
-        cli::main(arguments)
+        if !rest.is_empty() {
+            log::start_in_container();
+        }
+        return init::main();
     }
+    let components = Components {
+        agent: AGENT,
+        patterns: PATTERNS,
+        engine_id: env!("NEXUS_ENGINE_ID"),
+    };
+    // SAFETY: the build script compiled both with the host crate's own configuration.
+    unsafe { install(components) };
+    cli::main(arguments)
 }

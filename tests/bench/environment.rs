@@ -184,7 +184,7 @@ pub fn many() {
         .flatten()
         .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
     let processes = lines
-        .filter(|line| line == b"sleep\x00987.654\0" || line.ends_with(b"--keep-an-environment\0"))
+        .filter(|line| line == b"sleep\x00987.654\0" || line.ends_with(b"--container-init\0"))
         .count();
     let (left, ratio) = (
         processes + lab.list("../tmp").len() + mounts() - mounts_before,

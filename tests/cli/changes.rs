@@ -44,10 +44,8 @@ fn assert_applies(lab: &Lab, changes: &Value) {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
 fn every_kind_of_change_applies() {
-    if lacks(&["git"]) {
-        return;
-    }
     let before = r"mkdir -p project/gone project/was-folder; cd project
         seq 100 > long; printf 'a\r\nb\rc\r\n' > dos; printf 'no end' > bare; printf 'a\0b' > binary; printf 'caf\351\n' > latin
         echo a > gone/a; : > empty; printf '\0' > old-binary; echo a > script; echo a > both; echo a > was-file
@@ -77,10 +75,8 @@ fn every_kind_of_change_applies() {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
 fn any_edit_of_a_text_applies() {
-    if lacks(&["git"]) {
-        return;
-    }
     let texts = proptest::collection::vec(["([ab\r]?\n|a){0,40}"; 2], 200);
     let config = ProptestConfig {
         cases: 1,

@@ -267,10 +267,8 @@ fn vertex_serves_claude_and_gemini_with_an_access_token() {
 }
 
 #[test]
+#[cfg_attr(lacks = "openssl", ignore)]
 fn a_service_account_signs_for_its_token() {
-    if lacks(&["openssl"]) {
-        return;
-    }
     let pem = Command::new("openssl")
         .args(["genrsa", "2048"])
         .output()

@@ -18,10 +18,8 @@ fn finds(lab: &Lab, flags: &[&str], folder: &str) -> bool {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
 fn a_repository_that_ever_held_the_tests_is_hidden_and_another_is_not() {
-    if lacks(&["git"]) {
-        return;
-    }
     for lab in under_each_tier() {
         lab.case("other", &Agent::react(), &["Go"], takes_a_turn())
             .write("cases/other/tests/check.sh", SECRET)
@@ -41,10 +39,8 @@ fn a_repository_that_ever_held_the_tests_is_hidden_and_another_is_not() {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
 fn a_repository_is_hidden_if_it_has_a_test_that_its_work_tree_lacks() {
-    if lacks(&["git"]) {
-        return;
-    }
     let lab = Lab::new();
     let agent = Agent::react().shell().calling([sh("ls -A")]);
     let request = agent.request_with(json!({ "workspace": "project", "tests": "hidden" }));

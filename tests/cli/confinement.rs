@@ -67,11 +67,9 @@ fn a_command_reads_and_writes_only_what_is_granted() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn modes_owners_times_and_attributes_change_only_where_writing_is_granted() {
     use std::os::unix::fs::MetadataExt;
-    if lacks(&["python3"]) {
-        return;
-    }
     let changes = [
         "os.chmod(p, 0o777)",
         "os.fchmod(os.open(p, os.O_RDONLY), 0o777)",
@@ -105,10 +103,8 @@ fn modes_owners_times_and_attributes_change_only_where_writing_is_granted() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn nothing_outside_a_grant_can_be_watched_or_have_its_attributes_read() {
-    if lacks(&["python3"]) {
-        return;
-    }
     for lab in under_each_tier() {
         lab.write("key/answer", "");
         let folder = lab.path("key");
@@ -278,12 +274,10 @@ fn a_command_inherits_no_descriptor_from_the_harness() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn the_hosts_network_needs_a_grant_and_its_unix_sockets_stay_closed() {
     use std::os::linux::net::SocketAddrExt;
     use std::os::unix::net::{SocketAddr, UnixListener};
-    if lacks(&["python3"]) {
-        return;
-    }
     let server = Server::start([]);
     let python = |code: String| {
         format!("python3 -c \"import socket; {code}\" 2>e || {{ tail -1 e; exit 1; }}")

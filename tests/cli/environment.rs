@@ -49,10 +49,8 @@ fn a_timeout_ends_its_own_command_and_no_service() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_server_is_still_up_for_the_checks_on_a_port_of_its_own() {
-    if lacks(&["python3"]) {
-        return;
-    }
     let fetch = "until python3 -c \"import urllib.request as u; print(u.urlopen('http://localhost/jam').read())\" 2>&-; do sleep 0.1; done | grep plum";
     let agent = Agent::react().shell().calling([sh(
         "echo plum > /tmp/jam; cd /tmp; python3 -m http.server 80 &",

@@ -158,9 +158,7 @@ fn what_is_no_image_is_named_with_the_fix() {
 
 #[test]
 fn many_processes_share_one_unpacking_and_a_killed_one_does_no_harm() {
-    let Some(lab) = under_namespaces().next() else {
-        return;
-    };
+    let lab = under_namespaces().next().unwrap();
     let many = (0..5000).fold(Layer::default(), |layer, number| {
         layer.file(&format!("many/{number}"), "x")
     });

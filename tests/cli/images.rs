@@ -237,9 +237,7 @@ fn a_root_folder_serves_and_is_read_again_when_it_changes() {
 
 #[test]
 fn a_tag_and_the_platform_choose_among_several() {
-    let Some(lab) = under_namespaces().next() else {
-        return;
-    };
+    let lab = under_namespaces().next().unwrap();
     let named = |tag: &str| {
         let mut entry = Image::of([Layer::default().file("tag", tag)]).write_blobs(&lab, "image");
         entry["annotations"] = json!({ "org.opencontainers.image.ref.name": tag });
@@ -268,9 +266,7 @@ fn a_tag_and_the_platform_choose_among_several() {
 
 #[test]
 fn a_recording_names_it_by_digest_and_replays_without_it() {
-    let Some(lab) = under_namespaces().next() else {
-        return;
-    };
+    let lab = under_namespaces().next().unwrap();
     let (image, agent) = (
         pantry(),
         Agent::react().shell().files().calling([
@@ -296,10 +292,8 @@ fn a_recording_names_it_by_digest_and_replays_without_it() {
 }
 
 #[test]
+#[cfg_attr(any(lacks = "buildah", lacks = "umoci", lacks = "root"), ignore)]
 fn images_from_buildah_and_umoci_run() {
-    if lacks(&["buildah", "umoci"]) || !is_root() {
-        return;
-    }
     let build = r#"
         b() { buildah --root "$PWD/store" --runroot "$PWD/run" --storage-driver vfs "$@"; }
         c=$(b from scratch); b add $c root /; b config --env TEA=oolong --workingdir /app $c; b commit $c pantry

@@ -70,9 +70,7 @@ fn the_journal_and_its_header_name_the_tier() {
 fn auto_prefers_namespaces_and_falls_back_when_they_are_denied_their_use() {
     let lab = Lab::new();
     let agent = Agent::react().shell().calling([sh("pwd")]);
-    if !lacks_namespaces() {
-        assert_eq!(lab.run(&[], &agent).results(), ["/workspace\n"]);
-    }
+    assert_eq!(lab.run(&[], &agent).results(), ["/workspace\n"]);
     assert_has(
         &inspect_without(&[NAMESPACES], &[], &agent)
             .is_quiet()

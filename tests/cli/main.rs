@@ -72,6 +72,7 @@ mod judge;
 mod keys;
 mod layers;
 mod limits;
+mod logging;
 #[cfg(target_os = "linux")]
 mod mcp;
 #[cfg(target_os = "linux")]

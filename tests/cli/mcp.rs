@@ -12,8 +12,8 @@ fn with_server(lab: Lab) -> Lab {
     lab.env("NEXUS_EVAL_WORKSPACE", "project")
 }
 
-fn lab() -> Option<Lab> {
-    (!lacks(&["python3"])).then(|| with_server(Lab::new()))
+fn lab() -> Lab {
+    with_server(Lab::new())
 }
 
 /// `settings` go over those of a working server.
@@ -46,8 +46,9 @@ fn offered(lab: &Lab, block: Value) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn tools_and_resources_work_in_both_eras_and_replay_with_no_server() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let table = [
         ("echo", json!({ "jars": 2 }), r#"{"jars": 2}"#),
         ("fail", json!({}), "ERROR: no such shelf"),
@@ -89,8 +90,9 @@ fn tools_and_resources_work_in_both_eras_and_replay_with_no_server() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn settings_choose_what_is_offered_and_a_servers_own_win() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let two = json!({ "allow": ["echo", "fail", "peek"], "deny": ["fail"] });
     let generic = ["echo", "peek", "list_resources", "read_resource"];
     let (resource, template) = ("resource__jam_list_a9993e36", "template__jam_44f3d899");
@@ -133,11 +135,10 @@ fn settings_choose_what_is_offered_and_a_servers_own_win() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_prompt_is_a_slash_command() {
     let server = Server::start([Reply::says("Sweet.")]);
-    let Some(lab) = lab().map(|_| with_server(Lab::served_by(&server))) else {
-        return;
-    };
+    let lab = with_server(Lab::served_by(&server));
     let agent = |defaults| {
         let block = json!({ "servers": [jars(json!({}))], "defaults": defaults, "aliases": { "taste": "jars.Taste-Test" } });
         Agent::react().live().with("mcp.client", block)
@@ -180,8 +181,9 @@ fn a_prompt_is_a_slash_command() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_server_is_confined_and_gets_only_granted_variables() {
-    for lab in under_each_tier().filter(|_| !lacks(&["python3"])) {
+    for lab in under_each_tier() {
         let lab = with_server(lab)
             .env("OPENAI_API_KEY", KEY)
             .env("COPY", KEY)
@@ -208,6 +210,7 @@ fn a_server_is_confined_and_gets_only_granted_variables() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_server_that_cannot_start_fails_the_boot_with_the_cause() {
     let script = |script| json!({ "command": "sh", "args": ["-c", script], "timeout": "2s" });
     let table = [
@@ -238,7 +241,7 @@ fn a_server_that_cannot_start_fails_the_boot_with_the_cause() {
         ),
         (json!({ "args": ["server.py", "endless"] }), &["1000 pages"]),
     ];
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     for (settings, causes) in table {
         let ran = lab.replayed(&[], &using(settings).calling([]));
         ran.fails(
@@ -249,8 +252,9 @@ fn a_server_that_cannot_start_fails_the_boot_with_the_cause() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_server_that_fails_later_fails_only_its_calls() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let results = |agent: Agent, flaw| {
         lab.replayed(
             &[],
@@ -298,8 +302,9 @@ fn a_server_that_fails_later_fails_only_its_calls() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_server_may_save_its_work_before_the_checks() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let response = lab
         .inspect(&[], &using(json!({})).calling([]).request_with(json!({})))
         .response();
@@ -361,6 +366,7 @@ fn a_wrong_setting_is_named() {
 }
 
 #[test]
+#[cfg_attr(lacks = "perl", ignore)]
 fn a_tasks_servers_run_in_its_image_and_on_its_own_loopback() {
     const SERVER: &str = r#"
         sub answer {
@@ -388,7 +394,7 @@ fn a_tasks_servers_run_in_its_image_and_on_its_own_loopback() {
             {name = 'port', transport = 'streamable-http', url = 'http://localhost:8000/mcp'},
         ]";
 
-    for lab in under_namespaces().filter(|_| !lacks(&["perl"])) {
+    for lab in under_namespaces() {
         let files = Layer::for_tasks()
             .programs(&["perl"])
             .file("server.pl", SERVER)

@@ -280,10 +280,8 @@ fn a_harness_shows_an_image_and_must_show_the_same_in_a_replay() {
 
 #[cfg(target_os = "linux")]
 #[test]
+#[cfg_attr(any(lacks = "pdftotext", lacks = "pdfinfo"), ignore)]
 fn a_pdf_is_read_by_pages_and_saved() {
-    if lacks(&["pdftotext", "pdfinfo"]) {
-        return;
-    }
     for lab in under_each_tier() {
         lab.write(
             "project/-it's $(x).pdf",

@@ -8,10 +8,8 @@ fn prepare(lab: &Lab, flags: &[&str]) -> Ran {
 }
 
 #[test]
+#[cfg_attr(any(lacks = "buildah", lacks = "root"), ignore)]
 fn the_readmes_task_goes_from_prepare_to_replay() {
-    if lacks(&["buildah"]) || !is_root() || lacks_namespaces() {
-        return;
-    }
     let lab = Lab::new();
     let storage = format!(
         "[storage]\ndriver = 'vfs'\ngraphroot = '{0}/store'\nrunroot = '{0}/run'",
@@ -113,9 +111,7 @@ fn the_first_builder_that_works_is_used_and_what_is_unchanged_is_skipped() {
             [1, 1],
             "{log}"
         );
-        if !lacks_namespaces() {
-            lab.solve(&[]).0.exits(0);
-        }
+        lab.solve(&[]).0.exits(0);
 
         lab.write("cases/a/tests/more", "");
         assert_has(

@@ -3,10 +3,8 @@
 use crate::prelude::*;
 
 #[test]
+#[cfg_attr(lacks = "curl", ignore)]
 fn commands_reach_the_granted_server_and_no_other() {
-    if lacks(&["curl"]) {
-        return;
-    }
     for lab in under_namespaces() {
         let [granted, other] = ["plum", "classified"].map(|body| Server::start([Reply::ok(body)]));
         let post = |options: &str, server: &Server| {
@@ -40,10 +38,8 @@ fn commands_reach_the_granted_server_and_no_other() {
 }
 
 #[test]
+#[cfg_attr(any(lacks = "apt-get", lacks = "dpkg-deb", lacks = "python3"), ignore)]
 fn apt_fetches_through_it() {
-    if lacks(&["apt-get", "dpkg-deb", "python3"]) {
-        return;
-    }
     let publish = "cd repository; mkdir -p jam/DEBIAN; printf 'Package: jam\nVersion: 1\nArchitecture: all\nMaintainer: n\nDescription: d\n' > jam/DEBIAN/control
         dpkg-deb -b jam >&2; { cat jam/DEBIAN/control; echo Filename: jam.deb; echo Size: $(stat -c%s jam.deb); echo SHA256: $(sha256sum jam.deb | cut -c-64); } > Packages
         exec python3 -u -m http.server 0 --bind 127.0.0.1";
@@ -81,10 +77,8 @@ fn apt_fetches_through_it() {
 }
 
 #[test]
+#[cfg_attr(lacks = "javac", ignore)]
 fn java_fetches_through_it() {
-    if lacks(&["javac"]) {
-        return;
-    }
     let program = "class Fetch { public static void main(String[] urls) throws Exception {
         var connection = java.net.URI.create(urls[0]).toURL().openConnection();
         connection.setDoOutput(true);

@@ -7,10 +7,8 @@ const HOG: &str =
     "python3 -c \"import time; a = [b'x' * 20_000_000 for _ in range(20)]; time.sleep(20)\"";
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn memory() {
-    if lacks(&["python3"]) {
-        return;
-    }
     let background = format!("(until [ -e go ]; do sleep 0.01; done; exec {HOG}) & echo $! > hog");
     let shared = "python3 -c \"import os, time; a = b'x' * 60_000_000; os.fork(); os.fork(); time.sleep(0.5)\"";
     for lab in under_each_tier() {
@@ -105,10 +103,8 @@ fn a_background_writer_is_ended_and_not_the_command_beside_it() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn shared_memory_that_no_process_holds_counts_too() {
-    if lacks(&["python3"]) {
-        return;
-    }
     let hoard = "python3 -c 'from ctypes import *; c = CDLL(None); c.shmat.restype = c_void_p; memset(c.shmat(c.shmget(0, 40 << 20, 0o1600), None, 0), 1, 40 << 20)'";
     for lab in under_namespaces() {
         let results = lab.commands(

@@ -84,27 +84,22 @@ fn assert_allowed(flags: &[&str], number: c_long, arguments: &[i32]) {
 macro_rules! rules {
     ($($name:ident: $check:expr;)*) => {$(
         #[test]
+        #[cfg_attr(lacks = "python3", ignore)]
         fn $name() {
-            if !lacks(&["python3"]) {
-                $check;
-            }
+            $check;
         }
     )*};
 }
 
 fn refused(number: c_long, arguments: &[i32]) {
     assert_refused(NO_GRANT, number, arguments, EPERM);
-    if !lacks_namespaces() {
-        assert_eq!(errno(NAMESPACES, number, arguments), EPERM);
-    }
+    assert_eq!(errno(NAMESPACES, number, arguments), EPERM);
 }
 
 /// Namespaces make these calls private.
 fn landlock_refuses(number: c_long, arguments: &[i32]) {
     assert_refused(NO_GRANT, number, arguments, EPERM);
-    if !lacks_namespaces() {
-        assert_allowed(NAMESPACES, number, arguments);
-    }
+    assert_allowed(NAMESPACES, number, arguments);
 }
 
 /// Key 0 would make `msgget` create a queue. Any other is only looked up.
@@ -123,7 +118,7 @@ rules! {
     signals_by_descriptor_seem_absent: assert_refused(NO_GRANT, libc::SYS_pidfd_send_signal, &[-1], ENOSYS);
     fchmodat2_seems_absent: assert_eq!(errno(NO_GRANT, 452, &[-1]), ENOSYS);
     setxattrat_seems_absent: assert_eq!(errno(NO_GRANT, 463, &[-1]), ENOSYS);
-    limits_of_the_keeper: assert!(lacks_namespaces() || errno(NAMESPACES, libc::SYS_prlimit64, &[1, -1]) == EPERM);
+    limits_of_the_init_process: assert!(errno(NAMESPACES, libc::SYS_prlimit64, &[1, -1]) == EPERM);
     other_families: refused(libc::SYS_socket, &[libc::AF_VSOCK, -1]);
     pidfd_getfd: refused(libc::SYS_pidfd_getfd, &[-1]);
     perf_event_open: refused(libc::SYS_perf_event_open, &[0, 0, -1, -1, -1]);

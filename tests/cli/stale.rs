@@ -188,10 +188,8 @@ fn a_price_may_be_added() {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
 fn a_clean_clone_passes_with_no_flags_and_one_that_git_altered_says_how() {
-    if lacks(&["git"]) {
-        return;
-    }
     let lab = recorded();
     lab.write(".gitignore", "reports\n*.log\n")
         .write("project/build.log", "")
@@ -236,10 +234,8 @@ fn a_clean_clone_passes_with_no_flags_and_one_that_git_altered_says_how() {
 
 #[cfg(target_os = "linux")]
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_granted_mcp_server_counts_with_what_it_may_import() {
-    if lacks(&["python3"]) {
-        return;
-    }
     for (grant, as_module) in [
         ("--allow-read=server", false),
         ("--allow-read=.", false),

@@ -95,9 +95,7 @@ fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
 
 #[test]
 fn the_entry_point_and_the_health_check_come_before_the_agent() {
-    let Some(lab) = under_namespaces().next() else {
-        return;
-    };
+    let lab = under_namespaces().next().unwrap();
     let entry = [
         "sh",
         "-c",

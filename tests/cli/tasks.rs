@@ -7,8 +7,8 @@ fn labs() -> impl Iterator<Item = Lab> {
     under_namespaces().map(Lab::with_task_image)
 }
 
-fn lab() -> Option<Lab> {
-    labs().next()
+fn lab() -> Lab {
+    labs().next().unwrap()
 }
 
 /// Runs an agent that is in `agent.yaml`.
@@ -84,7 +84,7 @@ fn the_oracle_scores_1_an_idler_0_and_both_replay_with_no_image() {
 
 #[test]
 fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let plant = "echo 1 > /logs/verifier/reward.txt";
     for (id, tests) in [
         ("half", "echo ' 0.5' > reward.txt; exit 3"),
@@ -144,7 +144,7 @@ fn the_reward_comes_from_its_file_and_the_lack_of_one_is_an_error() {
 
 #[test]
 fn an_agent_that_runs_out_of_time_is_graded_and_the_operators_limit_caps_the_tasks() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let slow = "echo > pot; sleep 60";
     let agent = Agent::react().shell().calling([sh(slow)]);
     for (own, flags) in [("2", &[][..]), ("1e30", &["--timeout=2s"])] {
@@ -177,9 +177,6 @@ fn an_agent_that_runs_out_of_time_is_graded_and_the_operators_limit_caps_the_tas
 
 #[test]
 fn a_providers_fault_is_an_error_and_an_outgrown_window_is_graded() {
-    if lacks_namespaces() {
-        return;
-    }
     let overflow = Reply::refusal("This model's maximum context length is 8 tokens.");
     let barred = Reply::status(400, json!({ "error": { "code": "content_filter" } }));
     for (replies, verdict) in [
@@ -198,9 +195,6 @@ fn a_providers_fault_is_an_error_and_an_outgrown_window_is_graded() {
 
 #[test]
 fn the_default_agent_takes_any_vendors_model() {
-    if lacks_namespaces() {
-        return;
-    }
     let server = Server::start([
         Reply::calls(
             "shell",
@@ -335,7 +329,7 @@ fn steps_share_a_machine_and_their_rewards_add_up() {
 
 #[test]
 fn an_agent_gets_no_second_try_by_spoiling_its_tests() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     lab.task(
         "hog",
         "environment.memory_mb = 32",
@@ -361,7 +355,7 @@ fn an_agent_gets_no_second_try_by_spoiling_its_tests() {
 
 #[test]
 fn what_cannot_be_given_is_an_error_for_that_task_alone() {
-    let Some(lab) = lab() else { return };
+    let lab = lab();
     let table = [
         ("gpu", "environment.gpus = 1", "a GPU"),
         ("windows", "environment.os = 'Windows'", "another system"),

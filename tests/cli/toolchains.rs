@@ -19,10 +19,11 @@ fn output(lab: &Lab, files: &[(&str, &str)], line: &str) -> String {
 }
 
 macro_rules! toolchains {
-    ($($name:ident: $labs:ident, $programs:expr, $files:expr, $line:expr => $printed:expr;)*) => {$(
+    ($($name:ident: $labs:ident, $program:literal, $files:expr, $line:expr => $printed:expr;)*) => {$(
         #[test]
+        #[cfg_attr(lacks = $program, ignore)]
         fn $name() {
-            for lab in $labs().filter(|_| !lacks(&$programs)) {
+            for lab in $labs() {
                 assert_eq!(output(&lab, &$files, $line), $printed);
             }
         }
@@ -54,17 +55,17 @@ const TMUX: &str =
 until tmux capture-pane -p | grep hello; do sleep 0.05; done";
 
 toolchains! {
-    git: under_each_tier, ["git"], [("a", "")],
+    git: under_each_tier, "git", [("a", "")],
         "git init -q && git add a && git -c user.name=n -c user.email=n@example.com commit -qm first && git log --format=%s" => "first\n";
-    make_and_tar: under_each_tier, ["make"], [("Makefile", "b: a\n\t@cp -p a b && chmod +x b && tar cf t b && rm b && tar xf t\n"), ("a", "echo built")],
+    make_and_tar: under_each_tier, "make", [("Makefile", "b: a\n\t@cp -p a b && chmod +x b && tar cf t b && rm b && tar xf t\n"), ("a", "echo built")],
         "make && ./b && make -q" => "built\n";
-    python: under_each_tier, ["python3"], [("a.py", ASYNC)], "python3 a.py" => "async\n0\n";
-    multiprocessing: under_namespaces, ["python3"], [("a.py", POOL)], "python3 a.py" => "[1, 2]\n";
-    pip: under_each_tier, ["pip3"], [("a.py", WHEEL)], "python3 a.py && pip3 install -q --no-index --target lib *.whl && python3 lib/jam.py" => "plum\n";
-    node: under_each_tier, ["node"], [("a.js", "new WebAssembly.Memory({ initial: 1 }); console.log(`${require('child_process').execSync('echo plum')}`.trim())")],
+    python: under_each_tier, "python3", [("a.py", ASYNC)], "python3 a.py" => "async\n0\n";
+    multiprocessing: under_namespaces, "python3", [("a.py", POOL)], "python3 a.py" => "[1, 2]\n";
+    pip: under_each_tier, "pip3", [("a.py", WHEEL)], "python3 a.py && pip3 install -q --no-index --target lib *.whl && python3 lib/jam.py" => "plum\n";
+    node: under_each_tier, "node", [("a.js", "new WebAssembly.Memory({ initial: 1 }); console.log(`${require('child_process').execSync('echo plum')}`.trim())")],
         "node a.js" => "plum\n";
-    java: under_each_tier, ["javac"], [("T.java", JAVA)], "java T.java" => "true\n";
-    maven: under_each_tier, ["mvn"], [("pom.xml", POM)], "mvn -o -q validate >&2 && echo valid" => "valid\n";
-    address_sanitizer: under_each_tier, ["gcc"], [("a.c", "int main(void) { return 0; }")], "gcc -fsanitize=address a.c && ./a.out && echo clean" => "clean\n";
-    tmux: under_namespaces, ["tmux"], [], TMUX => "hello plum\n";
+    java: under_each_tier, "javac", [("T.java", JAVA)], "java T.java" => "true\n";
+    maven: under_each_tier, "mvn", [("pom.xml", POM)], "mvn -o -q validate >&2 && echo valid" => "valid\n";
+    address_sanitizer: under_each_tier, "gcc", [("a.c", "int main(void) { return 0; }")], "gcc -fsanitize=address a.c && ./a.out && echo clean" => "clean\n";
+    tmux: under_namespaces, "tmux", [], TMUX => "hello plum\n";
 }

@@ -111,10 +111,9 @@ fn a_kept_session_holds_it_though_no_tool_ran() {
 }
 
 #[test]
+#[cfg_attr(lacks = "root", ignore)]
 fn another_users_large_folder_can_be_changed() {
-    let Some(lab) = under_namespaces().next().filter(Lab::runs_as_root) else {
-        return;
-    };
+    let lab = under_namespaces().find(Lab::runs_as_root).unwrap();
     fill(&lab, MANY);
     std::os::unix::fs::chown(lab.path("project/jam"), Some(1234), Some(1234)).unwrap();
     assert_eq!(
@@ -146,10 +145,8 @@ fn a_grant_inside_it_shows_the_original_and_leaves_the_copy_free() {
 }
 
 #[test]
+#[cfg_attr(lacks = "python3", ignore)]
 fn a_large_one_can_be_copied_so_that_its_folders_can_be_renamed() {
-    if lacks(&["python3"]) {
-        return;
-    }
     for lab in under_namespaces() {
         fill(&lab, MANY);
         let rename = "python3 -c 'import os; os.rename(\"many\", \"more\")' 2>&1 | tail -1";

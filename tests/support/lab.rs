@@ -326,23 +326,6 @@ pub fn run(agent: &Agent) -> Ran {
     Lab::new().run(&[], agent)
 }
 
-/// Whether a confined command would miss one of these programs. In CI that is a failure.
-pub fn lacks(programs: &[&str]) -> bool {
-    let is_installed = |name: &str| {
-        ["/usr/local/bin", "/usr/bin"]
-            .iter()
-            .any(|folder| Path::new(folder).join(name).exists())
-    };
-    let missing = programs.iter().find(|name| !is_installed(name));
-    assert!(
-        missing.is_none() || std::env::var_os("CI").is_none(),
-        "{missing:?} is not installed"
-    );
-    missing
-        .inspect(|name| eprintln!("skipped: {name} is not installed"))
-        .is_some()
-}
-
 /// The value on each line.
 pub fn parsed_lines(text: &str) -> Vec<Value> {
     text.lines()

@@ -7,18 +7,14 @@ use crate::lab::Lab;
 
 const VARIABLE: &str = "NEXUS_EVAL_ISOLATION";
 
-/// Whether this machine refuses user namespaces. In CI that is a failure.
-pub fn lacks_namespaces() -> bool {
-    static LACKS: LazyLock<bool> = LazyLock::new(|| {
-        let report = Lab::new().nexus(&["doctor"]).stdout;
-        let lacks = !report.contains("ok   namespaces");
-        assert!(!lacks || std::env::var_os("CI").is_none(), "{report}");
-        lacks
-    });
-    if *LACKS {
-        eprintln!("skipped: this machine has no user namespaces");
-    }
-    *LACKS
+/// Fails with the fix, if this machine refuses user namespaces.
+fn require_namespaces() {
+    static REPORT: LazyLock<String> = LazyLock::new(|| Lab::new().nexus(&["doctor"]).stdout);
+    assert!(
+        REPORT.contains("ok   namespaces"),
+        "this test needs namespaces:\n{}",
+        *REPORT
+    );
 }
 
 pub fn is_root() -> bool {
@@ -50,7 +46,8 @@ pub fn under_landlock() -> impl Iterator<Item = Lab> {
 }
 
 pub fn under_namespaces() -> impl Iterator<Item = Lab> {
-    for_each_user("namespaces").filter(|_| !lacks_namespaces())
+    require_namespaces();
+    for_each_user("namespaces")
 }
 
 pub fn under_each_tier() -> impl Iterator<Item = Lab> {

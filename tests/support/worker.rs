@@ -61,7 +61,7 @@ impl Worker {
 /// The default terminal agent, on the worker's API.
 pub fn terminal_agent() -> Agent {
     let mut config: Value =
-        serde_yaml::from_str(include_str!("../../shell/agents/terminal.yaml")).unwrap();
+        serde_yaml::from_str(include_str!("../../shell/crates/eval/agents/terminal.yaml")).unwrap();
     config["plugins"]["active"]
         .as_array_mut()
         .unwrap()

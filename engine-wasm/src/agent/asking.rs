@@ -78,7 +78,7 @@ impl Runtime {
         };
         loop {
             let mut question = self.question(assignment, preamble, conversation);
-            question.can_shrink = shortenings_left > 0 || caller == Caller::Errand;
+            question.can_shrink = shortenings_left > 0 || caller == Caller::OneShotCall;
             let fans_out = caller.is_routed() && self.models.fans_out(&question.route);
             let has_fallback = !fans_out && question.targets.len() > 1;
             let asked = if fans_out {
@@ -144,7 +144,7 @@ impl Runtime {
     fn occasion<'a>(&'a self, assignment: &'a Assignment, context: &'a Context) -> Occasion<'a> {
         Occasion {
             context,
-            aide: self,
+            model_access: self,
             role: &assignment.route.role,
         }
     }
@@ -217,7 +217,7 @@ impl Runtime {
             for target in &mut targets {
                 target.sample_with(sampling);
                 // A limit on the agent's replies is none on its summaries.
-                if caller == Caller::Errand {
+                if caller == Caller::OneShotCall {
                     let limits = [
                         target.max_tokens,
                         self.models.roles().resolve(role)[0].max_tokens,
@@ -333,7 +333,7 @@ impl Runtime {
                         tool_calls: reply.calls.clone(),
                     }));
             }
-            Caller::Planner | Caller::Errand | Caller::GateRetry => {}
+            Caller::Planner | Caller::OneShotCall | Caller::GateRetry => {}
         }
         conversation.model_calls += 1;
     }

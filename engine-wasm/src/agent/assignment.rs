@@ -54,14 +54,14 @@ pub(super) enum Caller<'a> {
     /// It gets neither skills nor prompt sections.
     Planner,
     /// As a planner, for any other plugin. Its call goes to the one model that it names.
-    Errand,
+    OneShotCall,
     /// A gate wants a better answer. The other gates do not hold that call up.
     GateRetry,
 }
 
 impl Caller<'_> {
     pub fn is_helper(self) -> bool {
-        matches!(self, Self::Planner | Self::Errand)
+        matches!(self, Self::Planner | Self::OneShotCall)
     }
 
     /// Whether its calls are the steps of an agent, whose history the memories tend.
@@ -70,7 +70,7 @@ impl Caller<'_> {
     }
 
     pub fn is_routed(self) -> bool {
-        !matches!(self, Self::Errand | Self::GateRetry)
+        !matches!(self, Self::OneShotCall | Self::GateRetry)
     }
 }
 

@@ -197,7 +197,7 @@ impl Runtime {
             arguments,
             argument_text: &asked.arguments,
             time_limit,
-            aide: self,
+            model_access: self,
             tree: Tree::new(context.host(), self.toolbox.layers),
             max_result_bytes: self.toolbox.max_result_bytes,
         };

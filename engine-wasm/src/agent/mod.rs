@@ -1,10 +1,10 @@
 //! The agents. Each is a way to arrange calls to the one tool loop in [`Runtime`].
 
-mod aide;
 mod asking;
 mod assignment;
 mod calls;
 mod legs;
+mod model_access;
 mod orchestrator;
 mod planexec;
 mod planner;

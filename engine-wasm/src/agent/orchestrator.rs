@@ -9,7 +9,7 @@ use super::{Agent, Agents, FAILURE_MARK, MAX_CONCURRENT, Runtime};
 use crate::config::Count;
 use crate::context::{Context, Interrupt};
 use crate::executor::Group;
-use crate::plugin::{Boot, Commission, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin, SubagentSpec};
 use crate::text::Text;
 use crate::tools::{Tool, ToolKind};
 
@@ -170,11 +170,10 @@ impl Orchestrator {
                     .position(|subtask| subtask.is_ready(subtasks))
             {
                 subtasks[index].state = SubtaskState::Running;
-                let commission = self.commission(&subtasks[index], subtasks);
+                let spec = self.task_for(&subtasks[index], subtasks);
                 let tools = subtasks[index].tools.clone().unwrap_or_default();
-                workers.spawn(async move {
-                    (index, self.work(runtime, context, commission, &tools).await)
-                });
+                workers
+                    .spawn(async move { (index, self.work(runtime, context, spec, &tools).await) });
             }
             let Some((index, state)) = workers.next().await else {
                 return Ok(());
@@ -186,7 +185,7 @@ impl Orchestrator {
         }
     }
 
-    fn commission(&self, subtask: &Subtask, all: &[Subtask]) -> Commission<'static> {
+    fn task_for(&self, subtask: &Subtask, all: &[Subtask]) -> SubagentSpec<'static> {
         let closing = format!(
             "\nDo this task, then sum up the result. If it cannot be done, start your reply with {FAILURE_MARK}"
         );
@@ -200,14 +199,14 @@ impl Orchestrator {
                     .within("current_task"),
             )
             .paragraph(&Text::lines(prior).within("prior_results"));
-        Commission::plain(subtask.description.clone(), prompt, &self.worker_model_role)
+        SubagentSpec::plain(subtask.description.clone(), prompt, &self.worker_model_role)
     }
 
     async fn work(
         &self,
         runtime: &Runtime,
         context: &Context,
-        commission: Commission<'_>,
+        spec: SubagentSpec<'_>,
         tools: &[String],
     ) -> Result<SubtaskState, Interrupt> {
         let offers = |tool: &Tool| match tools {
@@ -215,7 +214,7 @@ impl Orchestrator {
             listed => listed.contains(&tool.spec.name),
         };
         let outcome = runtime
-            .spawn_worker(context, commission, &offers, self.worker_max_iterations.0)
+            .spawn_worker(context, spec, &offers, self.worker_max_iterations.0)
             .await?;
         let reply = outcome.output.as_str();
         Ok(match outcome.error {

@@ -6,7 +6,7 @@ use super::Runtime;
 use super::assignment::{Assignment, Caller, Conversation};
 use crate::context::{Context, Interrupt};
 use crate::conversation::ToolOutcome;
-use crate::plugin::{Commission, Report};
+use crate::plugin::{Report, SubagentSpec};
 use crate::text::Text;
 use crate::tools::Tool;
 
@@ -14,24 +14,23 @@ impl Runtime {
     pub(super) async fn spawn_subagent(
         &self,
         parent: &Context,
-        commission: Commission<'_>,
+        spec: SubagentSpec<'_>,
     ) -> Result<Report, Interrupt> {
-        let (task, withheld) = (describe(parent, "spawn", &commission), commission.withheld);
+        let (task, withheld) = (describe(parent, "spawn", &spec), spec.withheld);
         let offers = |tool: &Tool| withheld != Some(&tool.spec.name);
-        self.run_subagent(parent, task, commission, &offers, None)
-            .await
+        self.run_subagent(parent, task, spec, &offers, None).await
     }
 
     pub(super) async fn spawn_worker(
         &self,
         parent: &Context,
-        commission: Commission<'_>,
+        spec: SubagentSpec<'_>,
         offers: &dyn Fn(&Tool) -> bool,
         max_calls: u64,
     ) -> Result<ToolOutcome, Interrupt> {
-        let task = describe(parent, "orch", &commission);
+        let task = describe(parent, "orch", &spec);
         parent.emit(Event::SubagentSpawn(task.clone()));
-        let report = self.run_subagent(parent, task, commission, offers, Some(max_calls));
+        let report = self.run_subagent(parent, task, spec, offers, Some(max_calls));
         Ok(report.await?.outcome())
     }
 
@@ -40,7 +39,7 @@ impl Runtime {
         &self,
         parent: &Context,
         task: SubagentTask,
-        commission: Commission<'_>,
+        spec: SubagentSpec<'_>,
         offers: &dyn Fn(&Tool) -> bool,
         max_calls: Option<u64>,
     ) -> Result<Report, Interrupt> {
@@ -49,9 +48,7 @@ impl Runtime {
             parent_turn_id,
             ..
         } = &task;
-        let request = commission
-            .request
-            .unwrap_or_else(|| Text::given(commission.task));
+        let request = spec.request.unwrap_or_else(|| Text::given(spec.task));
         let mut conversation = Conversation::beside(parent, request.clone());
         conversation.context.place.depth += 1;
         conversation.context.turn_id = format!("subagent_{spawn_id}");
@@ -65,15 +62,10 @@ impl Runtime {
                 parent_turn_id,
                 max_calls,
             },
-            route: commission.route,
-            posture: commission.posture,
+            route: spec.route,
+            posture: spec.posture,
             offers,
-            ..Assignment::new(
-                commission.source,
-                commission.task_kind,
-                "",
-                commission.prompt,
-            )
+            ..Assignment::new(spec.source, spec.task_kind, "", spec.prompt)
         };
         let answered = match self
             .gates
@@ -109,11 +101,11 @@ impl Runtime {
     }
 }
 
-fn describe(parent: &Context, id_prefix: &str, commission: &Commission) -> SubagentTask {
+fn describe(parent: &Context, id_prefix: &str, spec: &SubagentSpec) -> SubagentTask {
     SubagentTask {
         spawn_id: parent.new_id(id_prefix),
         parent_turn_id: parent.turn_id.clone(),
-        task: commission.task.clone(),
-        model_role: commission.route.role.clone(),
+        task: spec.task.clone(),
+        model_role: spec.route.role.clone(),
     }
 }

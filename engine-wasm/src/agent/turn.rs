@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use nexus_contract::events::{
-    Author, Event, Halted, Input, Output, Part, Said, ToolDefinition, Transcript, Turn,
+    Author, Event, Halted, Input, Output, Part, PastMessage, ToolDefinition, Transcript, Turn,
 };
 
 use super::assignment::{Answer, Assignment, Caller, Conversation};
@@ -46,7 +46,7 @@ impl AgentSession {
     }
 
     /// The answer, or `None` if the turn was halted. `Err` fails the run.
-    pub fn turn(&mut self, said: Vec<Said>) -> Result<Option<String>, Failure> {
+    pub fn turn(&mut self, said: Vec<PastMessage>) -> Result<Option<String>, Failure> {
         let context = &mut self.main.context;
         journal_opening(context, &said);
         context.turn_id = context.new_id("turn");
@@ -95,21 +95,21 @@ impl AgentSession {
     }
 
     /// Tells the harness the answer, and gives the user's reply unless the session is over.
-    pub fn next_input(&self, answer: &str) -> Option<Said> {
+    pub fn next_input(&self, answer: &str) -> Option<PastMessage> {
         let (context, question) = (&self.main.context, Question::Answer(answer.to_owned()));
         match context
             .shared
             .executor
             .block_on(context.ask_harness(&question, None))?
         {
-            HarnessReply::User(parts) => {
-                Some(Said::User(parts.into_iter().map(Part::from).collect()))
-            }
+            HarnessReply::User(parts) => Some(PastMessage::User(
+                parts.into_iter().map(Part::from).collect(),
+            )),
             _ => None,
         }
     }
 
-    async fn answer(&mut self, mut said: Vec<Said>) -> Result<String, Interrupt> {
+    async fn answer(&mut self, mut said: Vec<PastMessage>) -> Result<String, Interrupt> {
         let Self {
             agent,
             main,
@@ -121,19 +121,19 @@ impl AgentSession {
         let (mut input, given) = (
             String::new(),
             said.iter()
-                .filter(|it| !matches!(it, Said::System(_)))
+                .filter(|it| !matches!(it, PastMessage::System(_)))
                 .count(),
         );
         for message in said {
             match message {
-                Said::User(parts) => {
+                PastMessage::User(parts) => {
                     input = Part::text_of(&parts);
                     runtime.gates.screen_input(&main.context, &input)?;
                     main.history.push_request(parts.into());
                 }
-                Said::Assistant(reply) => main.history.push(reply.into()),
+                PastMessage::Assistant(reply) => main.history.push(reply.into()),
                 // It has joined the agent's prompt.
-                Said::System(_) => {}
+                PastMessage::System(_) => {}
             }
         }
         if let dropped @ 1.. = given.saturating_sub(main.history.messages().len()) {
@@ -158,18 +158,22 @@ impl AgentSession {
 }
 
 /// The user's last message is the turn's input, and any around it are history.
-fn journal_opening(context: &Context, said: &[Said]) {
-    let last = said.iter().rposition(|it| matches!(it, Said::User(_)));
+fn journal_opening(context: &Context, said: &[PastMessage]) {
+    let last = said
+        .iter()
+        .rposition(|it| matches!(it, PastMessage::User(_)));
     let (before, rest) = said.split_at(last.unwrap_or(said.len()));
-    let journal_history = |messages: &[Said]| {
-        let messages = messages.iter().filter(|it| !matches!(it, Said::System(_)));
+    let journal_history = |messages: &[PastMessage]| {
+        let messages = messages
+            .iter()
+            .filter(|it| !matches!(it, PastMessage::System(_)));
         let messages: Vec<_> = messages.cloned().collect();
         if !messages.is_empty() {
             context.emit(Event::History(Transcript { messages }));
         }
     };
     journal_history(before);
-    if let [Said::User(parts), after @ ..] = rest {
+    if let [PastMessage::User(parts), after @ ..] = rest {
         context.emit(Event::Input(Input {
             content: Part::text_of(parts),
             parts: if Part::has_image(parts) {

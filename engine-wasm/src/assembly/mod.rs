@@ -21,7 +21,7 @@ use crate::agent::{Agent, AgentSession, Conversation, Runtime};
 use crate::config::{self, Config, Findings, Open};
 use crate::context::{Context, Journal};
 use crate::conversation::History;
-use crate::host::{Cause, Failure, Host, Need, Request, Setup, Survey};
+use crate::host::{Cause, ConfigReport, Failure, Host, Need, Request, Setup};
 use crate::mcp::{Prompts, Servers};
 use crate::plugin::{Boot, Prerequisites, Required, Waived};
 use crate::providers::{Models, Roles};
@@ -280,14 +280,14 @@ impl Booted {
         Ok(prompts)
     }
 
-    pub fn survey(self) -> Survey {
+    pub fn report(self) -> ConfigReport {
         let tools = self
             .runtime
             .visible_tools()
             .map(|tool| tool.spec.name.clone())
             .chain(self.servers.describe())
             .collect();
-        Survey {
+        ConfigReport {
             plugins: self.active,
             tools,
             models: self.runtime.models.in_use(),

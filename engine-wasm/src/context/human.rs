@@ -71,11 +71,11 @@ impl Human {
 }
 
 impl Context {
-    /// Waits `patience` for an absent human, and then gives the default choice if there is one.
+    /// Waits `timeout` for an absent human, and then gives the default choice if there is one.
     pub async fn ask_human(
         &self,
         question: HitlRequest,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Option<HumanAnswer> {
         let request_id = question.id.clone();
         let default = HumanAnswer {
@@ -87,7 +87,7 @@ impl Context {
             ..question
         }));
         let answer = if self.shared.human.away {
-            self.sleep(patience.map_or(u64::MAX, duration::millis))
+            self.sleep(timeout.map_or(u64::MAX, duration::millis))
                 .await
                 .ok()?;
             if default.choice_id.is_empty() {

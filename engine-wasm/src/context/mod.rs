@@ -1,17 +1,17 @@
 //! What a conversation can reach: its own place in the run, and what all conversations share.
 
+mod delegate_limits;
 mod human;
 mod journal;
-mod leash;
 mod slow;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
+pub use delegate_limits::{Budget, DelegateLimits};
 pub use human::{Approvals, Human, HumanAnswer};
 pub use journal::Journal;
-pub use leash::{Budget, Leash};
 use nexus_contract::events::{Author, Event, Halted, Output, Place};
 pub use slow::OutOfTime;
 
@@ -37,7 +37,7 @@ pub struct Context {
     pub turn_id: String,
     /// When a subagent's time is up, in milliseconds since the run began.
     pub cutoff: Option<u64>,
-    leash: Option<Rc<Leash>>,
+    limits: Option<Rc<DelegateLimits>>,
 }
 
 /// Why a conversation ended with no answer.
@@ -103,11 +103,11 @@ impl Context {
             place: Place::default(),
             turn_id: String::new(),
             cutoff: None,
-            leash: None,
+            limits: None,
         }
     }
 
-    /// The context of a new conversation, which has the same turn, depth, cutoff and leash.
+    /// The context of a new conversation, which has the same turn, depth, cutoff and delegate limits.
     pub fn branch(&self) -> Self {
         self.shared.last_conversation.update(|last| last + 1);
         Self {

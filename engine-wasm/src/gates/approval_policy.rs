@@ -152,12 +152,12 @@ impl Rule {
             default_choice_id: self.default_choice.clone(),
             ..HitlRequest::default()
         };
-        let patience = self
+        let timeout = self
             .timeout
             .map(|Span(timeout)| timeout)
             .filter(|timeout| !timeout.is_zero());
         let answer = context
-            .ask_human(question, patience)
+            .ask_human(question, timeout)
             .await
             .ok_or("nobody approved it in time")?;
         let picked = answer.picked();

@@ -1,6 +1,6 @@
 //! From the WIT's types to the engine's own.
 
-use nexus_contract::events::{AskedCall, Image, Part, PastCall, PastReply, Said};
+use nexus_contract::events::{AskedCall, Image, Part, PastCall, PastMessage, PastReply};
 
 use super::bindings::nexus::engine::protocol as wit;
 use super::{Cause, Failure};
@@ -16,7 +16,7 @@ impl Failure {
     }
 }
 
-impl From<wit::Message> for Said {
+impl From<wit::Message> for PastMessage {
     fn from(message: wit::Message) -> Self {
         match message {
             wit::Message::System(text) => Self::System(text),

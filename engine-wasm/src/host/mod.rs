@@ -24,7 +24,7 @@ pub use bindings::nexus::engine::protocol::{
     Cause, Effort, Failure, Message, Request, Response, Sampling, Tokens, Tool as HarnessTool,
     ToolCall,
 };
-pub use bindings::nexus::engine::session::{Judge, Need, Script, Setup, Survey};
+pub use bindings::nexus::engine::session::{ConfigReport, Judge, Need, Script, Setup};
 pub use imports::Imports;
 use nexus_contract::events::{Event, Place};
 

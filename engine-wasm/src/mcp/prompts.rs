@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use nexus_contract::events::{Author, Event, Part, PastReply, Said, Transcript};
+use nexus_contract::events::{Author, Event, Part, PastMessage, PastReply, Transcript};
 use nexus_contract::json;
 use serde::Deserialize;
 
@@ -78,8 +78,12 @@ impl Prompts {
     }
 
     /// If the last message is a slash command, puts the prompt's messages in its place.
-    pub async fn expand(&self, context: &Context, said: &mut Vec<Said>) -> Result<(), String> {
-        let Some(Said::User(parts)) = said.last() else {
+    pub async fn expand(
+        &self,
+        context: &Context,
+        said: &mut Vec<PastMessage>,
+    ) -> Result<(), String> {
+        let Some(PastMessage::User(parts)) = said.last() else {
             return Ok(());
         };
         let [Part::Text(text)] = &parts[..] else {
@@ -100,7 +104,11 @@ impl Prompts {
         let request = McpRequest::GetPrompt((prompt.name.clone(), json::to_text(&arguments)));
         let expansion = server.ask_patiently::<Expansion>(context, &request).await;
         let expansion = expansion.map_err(|cause| format!("{word}: mcp prompts/get: {cause}"))?;
-        let messages: Vec<_> = expansion.messages.into_iter().map(Said::from).collect();
+        let messages: Vec<_> = expansion
+            .messages
+            .into_iter()
+            .map(PastMessage::from)
+            .collect();
         if messages.is_empty() {
             return Err(format!("{word}: the prompt has no messages"));
         }
@@ -111,7 +119,7 @@ impl Prompts {
     }
 }
 
-impl From<PromptMessage> for Said {
+impl From<PromptMessage> for PastMessage {
     fn from(message: PromptMessage) -> Self {
         let parts = vec![message.content.into_part()];
         match message.role {

@@ -85,12 +85,12 @@ impl Approval {
             default_choice_id: self.default_choice.clone(),
             ..HitlRequest::default()
         };
-        let patience = self
+        let timeout = self
             .timeout
             .map(|span| span.0)
             .filter(|timeout| !timeout.is_zero());
         context
-            .ask_human(question, patience)
+            .ask_human(question, timeout)
             .await
             .is_some_and(|answer| answer.picked() == ALLOW)
     }

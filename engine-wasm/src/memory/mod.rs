@@ -20,12 +20,12 @@ pub use tool_result_clear::ToolResultClear;
 
 use crate::context::{Context, Interrupt};
 use crate::conversation::History;
-use crate::plugin::Aide;
+use crate::plugin::ModelAccess;
 
 /// The step that a conversation is about to take.
 pub struct Occasion<'a> {
     pub context: &'a Context,
-    pub aide: &'a dyn Aide,
+    pub model_access: &'a dyn ModelAccess,
     /// The conversation's own.
     pub role: &'a str,
 }

@@ -10,7 +10,7 @@ use super::{Memory, Occasion, Pressure};
 use crate::context::Interrupt;
 use crate::conversation::{History, Keep, Progress, Reply, excerpt};
 use crate::host::Cause;
-use crate::plugin::{Boot, Errand};
+use crate::plugin::{Boot, OneShotCall};
 use crate::text::Text;
 
 pub const USUAL_CHARS_PER_TOKEN: f64 = 4.0;
@@ -140,7 +140,7 @@ impl Scribe<'_> {
         let (mut max_bytes, mut halvings) = (self.max_bytes, 0);
         loop {
             let transcript = self.transcript.within(max_bytes);
-            let errand = Errand {
+            let one_shot = OneShotCall {
                 source: self.id,
                 task_kind: self.task_kind,
                 role: self.role,
@@ -150,7 +150,12 @@ impl Scribe<'_> {
                     "<conversation>\n{transcript}</conversation>\n\nSummarise the conversation above. Do not continue it.{remark}"
                 )),
             };
-            match self.at.aide.run_errand(self.at.context, errand).await {
+            match self
+                .at
+                .model_access
+                .call_once(self.at.context, one_shot)
+                .await
+            {
                 Err(Interrupt::TooLong(_)) if halvings < MAX_HALVINGS => {
                     (max_bytes, halvings) =
                         (max_bytes.min(self.transcript.bytes()) / 2, halvings + 1);
@@ -241,7 +246,7 @@ impl<S: Style> Summariser<S> {
             chars_per_token: self.chars_per_token,
             task_kind: S::TASK_KIND,
             role: match self.role.as_str() {
-                "" if at.aide.defines_role(USUAL_ROLE) => USUAL_ROLE,
+                "" if at.model_access.defines_role(USUAL_ROLE) => USUAL_ROLE,
                 "" => at.role,
                 role => role,
             },

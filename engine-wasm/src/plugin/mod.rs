@@ -1,11 +1,11 @@
 //! What a plugin is, and what it can use while it installs itself.
 
-mod aide;
 mod boot;
+mod model_access;
 mod prerequisites;
 
-pub use aide::{Aide, Commission, Errand, Report};
 pub use boot::{Boot, Invalid};
+pub use model_access::{ModelAccess, OneShotCall, Report, SubagentSpec};
 pub use prerequisites::{Prerequisites, Required, Waived};
 
 /// A plugin is its typed settings, and what they add to the session.

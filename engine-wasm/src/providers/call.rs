@@ -10,7 +10,7 @@ use super::apis::{self, Request};
 use super::completion::{Completion, is_blank};
 use super::families::Profile;
 use super::fault::Fault;
-use super::lessons::{self, Complaint};
+use super::fixups::{self, Complaint};
 use super::pricing::price_of;
 use super::provider::Provider;
 use super::refused_media;
@@ -21,7 +21,7 @@ use crate::conversation::{Native, Prompt, Reply};
 use crate::host::{Api, Cause, Failure, HttpReply, ModelCall, TransportFault};
 
 const MAX_PAUSES: usize = 32;
-const MAX_LESSONS: usize = 8;
+const MAX_FIXUPS: usize = 8;
 /// A window that has less room than this for a reply is full.
 const MIN_REPLY_TOKENS: u64 = 1000;
 /// With less room than this, a summary does better than a lower limit.
@@ -299,7 +299,7 @@ impl<'a> Call<'a> {
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
         let is_cured = self.lower_own_limit(&fault) || self.withhold_media(&fault);
-        if !is_cured && lessons::is_too_long(&fault) {
+        if !is_cured && fixups::is_too_long(&fault) {
             let advice = if self.prompt.can_shrink {
                 ""
             } else {
@@ -340,14 +340,14 @@ impl<'a> Call<'a> {
     /// The limit is our guess if the config sets none, and must not be what fails the call. Says
     /// whether it was lowered.
     fn lower_own_limit(&mut self, fault: &Fault) -> bool {
-        let (lower, is_crowded) = (self.profile.longest_reply / 2, lessons::is_too_long(fault));
+        let (lower, is_crowded) = (self.profile.longest_reply / 2, fixups::is_too_long(fault));
         let least = if is_crowded && self.prompt.can_shrink {
             ROOMY_REPLY_TOKENS
         } else {
             MIN_REPLY_TOKENS
         };
         let is_ours = self.profile.api == Api::Messages && self.target.reply_limit().is_none();
-        let may_help = is_ours && lower >= least && lessons::is_about_reply_limit(fault);
+        let may_help = is_ours && lower >= least && fixups::is_about_reply_limit(fault);
         if may_help {
             if is_crowded {
                 self.uncrowded_limit
@@ -380,7 +380,7 @@ impl<'a> Call<'a> {
 
     /// Says whether the refusal led to a request that has not been tried.
     fn learn(&mut self, fault: &Fault, sent: ModelCall) -> bool {
-        let Some(complaint) = Complaint::of(fault).filter(|_| self.refused.len() < MAX_LESSONS)
+        let Some(complaint) = Complaint::of(fault).filter(|_| self.refused.len() < MAX_FIXUPS)
         else {
             return false;
         };
@@ -400,17 +400,17 @@ impl<'a> Call<'a> {
                 |tried: &ModelCall| tried.body == next.body && tried.streams == next.streams;
             !self.refused.iter().any(|(tried, _)| is_same(tried))
         };
-        let lessons = complaint.lessons(
+        let fixups = complaint.fixups(
             &self.profile,
             self.target.reasoning_effort,
             may_change_api,
             &echoed,
         );
-        let lesson = lessons.into_iter().find(is_untried);
-        lesson.map(|profile| self.profile = profile).is_some()
+        let fixup = fixups.into_iter().find(is_untried);
+        fixup.map(|profile| self.profile = profile).is_some()
     }
 
-    /// A wrong lesson draws a refusal of its own, so the first one is the one to mend.
+    /// A wrong fixup draws a refusal of its own, so the first one is the one to mend.
     fn remark_on_attempts(&self, last: &Fault) -> String {
         let attempts = self.attempts;
         match self.refused.first() {
@@ -433,7 +433,7 @@ impl<'a> Call<'a> {
         let cause = match fault.cause {
             // Its message may quote the model.
             Some(Cause::AgentError) => Cause::AgentError,
-            _ if lessons::is_too_long(&fault) => Cause::ContextOverflow,
+            _ if fixups::is_too_long(&fault) => Cause::ContextOverflow,
             Some(cause) => cause,
             None if self.provider.retry.may_succeed(&fault) => Cause::ProviderOutage,
             None => Cause::ProviderRefusal,

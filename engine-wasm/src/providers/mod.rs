@@ -11,7 +11,7 @@ mod completion;
 mod effort;
 mod families;
 mod fault;
-mod lessons;
+mod fixups;
 mod models;
 mod plugins;
 mod pricing;

@@ -113,9 +113,9 @@ async fn ask(
         default_choice_id: default_choice_id.to_owned(),
         ..HitlRequest::default()
     };
-    let patience = deadline.into_iter().chain(time_limit).min();
+    let timeout = deadline.into_iter().chain(time_limit).min();
     let answer = context
-        .ask_human(question, patience)
+        .ask_human(question, timeout)
         .await
         .ok_or("nobody answered in time")?;
     let is_choice_alone = answer.free_text.is_empty() && !answer.choice_id.is_empty();

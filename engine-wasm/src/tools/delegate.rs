@@ -12,9 +12,9 @@ use serde_json::{Map, Value};
 use super::postures::Posture;
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox};
 use crate::config::{self, Count};
-use crate::context::{Budget, Interrupt, Leash};
+use crate::context::{Budget, DelegateLimits, Interrupt};
 use crate::conversation::{Route, ToolOutcome, excerpt};
-use crate::plugin::{Boot, Commission, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin, SubagentSpec};
 use crate::text::Text;
 
 const ID: &str = "nexus.agent.delegate";
@@ -277,7 +277,10 @@ impl Job {
             model,
         ) = (&self.asked, &posture.model);
         let tools = posture.allowed_tools.as_slice();
-        for unknown in tools.iter().filter(|tool| !call.aide.has_tool(tool)) {
+        for unknown in tools
+            .iter()
+            .filter(|tool| !call.model_access.has_tool(tool))
+        {
             call.context.notice(
                 ID,
                 &format!(
@@ -286,7 +289,7 @@ impl Job {
                 ),
             );
         }
-        let commission = Commission {
+        let spec = SubagentSpec {
             source: ID,
             task_kind: "delegate",
             posture: &posture.name,
@@ -309,17 +312,17 @@ impl Job {
         let own_until = self
             .timeout
             .map(|limit| began.saturating_add(nexus_contract::duration::millis(limit)));
-        let (context, leash) = call
+        let (context, limits) = call
             .context
             .until(until)
             .until(own_until)
-            .leashed(tools.to_vec(), self.budget);
-        let report = call.aide.commission(&context, commission).await?;
+            .with_limits(tools.to_vec(), self.budget);
+        let report = call.model_access.run_subagent(&context, spec).await?;
 
         let ended = context.host().elapsed();
         let (status, error) = match report.halted {
             None => (DelegateStatus::Success, String::new()),
-            Some(Halted { by, reason }) if by == Leash::BUDGET => (
+            Some(Halted { by, reason }) if by == DelegateLimits::BUDGET => (
                 DelegateStatus::Partial,
                 format!("the budget ran out: {reason}"),
             ),
@@ -335,8 +338,8 @@ impl Job {
             status,
             error,
             result: report.text,
-            tokens_used: leash.tokens.get(),
-            tool_calls_used: leash.calls.get(),
+            tokens_used: limits.tokens.get(),
+            tool_calls_used: limits.calls.get(),
             elapsed_ms: ended.saturating_sub(began),
             ..DelegateResult::default()
         })

@@ -1,7 +1,7 @@
 //! The tool that hands a task to a subagent.
 
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox};
-use crate::plugin::{Boot, Commission, Invalid, Plugin};
+use crate::plugin::{Boot, Invalid, Plugin, SubagentSpec};
 use crate::text::Text;
 
 const MAX_DEPTH: u32 = 3;
@@ -67,9 +67,9 @@ impl Plugin for SubagentTool {
                     .unwrap_or(&self.model_role);
                 spawn(
                     call,
-                    Commission {
+                    SubagentSpec {
                         withheld: Some(&name),
-                        ..Commission::plain(task, prompt, role)
+                        ..SubagentSpec::plain(task, prompt, role)
                     },
                 )
                 .await
@@ -82,22 +82,23 @@ impl Plugin for SubagentTool {
 async fn spawn(
     &Invocation {
         context,
-        aide,
+        model_access,
         time_limit,
         ..
     }: &Invocation<'_>,
-    commission: Commission<'_>,
+    spec: SubagentSpec<'_>,
 ) -> Result<Action, String> {
     if context.place.depth >= MAX_DEPTH {
         return Err(format!(
             "subagents reach a depth of {MAX_DEPTH} at most; do this task yourself"
         ));
     }
-    aide.verify_role(&commission.route.role)
+    model_access
+        .verify_role(&spec.route.role)
         .map_err(|cause| format!("that model_role cannot be used: {cause}"))?;
     let until = time_limit.map(|limit| context.moment_after(limit));
     Ok(
-        match aide.commission(&context.until(until), commission).await {
+        match model_access.run_subagent(&context.until(until), spec).await {
             Err(interrupt) => Action::Interrupt(interrupt),
             // If an outer subagent's time ran out first, that one's call names the limit.
             Ok(_) if context.has_passed(until) => Action::OverTimeLimit(Text::default()),

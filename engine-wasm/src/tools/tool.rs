@@ -9,7 +9,7 @@ use super::{Arguments, Tree};
 use crate::context::{Context, Interrupt};
 use crate::conversation::{ToolOutcome, ToolSpec};
 use crate::executor::LocalFuture;
-use crate::plugin::Aide;
+use crate::plugin::ModelAccess;
 use crate::text::Text;
 
 pub struct Parameter {
@@ -79,7 +79,7 @@ pub struct Invocation<'a> {
     pub argument_text: &'a str,
     /// From a gate.
     pub time_limit: Option<Duration>,
-    pub aide: &'a dyn Aide,
+    pub model_access: &'a dyn ModelAccess,
     /// The folder of the file tools.
     pub tree: Tree<'a>,
     /// A longer result loses its middle. A tool that can end at a better place should.

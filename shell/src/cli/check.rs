@@ -5,33 +5,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-
-use crate::deadline::Deadline;
-use crate::sandbox::Policy;
-use crate::stderr::{Warnings, one_line};
-use crate::wasm::GrantKind;
-use crate::{run, service};
+use nexus_base::{Deadline, Warnings, one_line};
+use nexus_grants::Grants;
+use nexus_host::run;
+use nexus_trial::service;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn run(path: &str, policy: Policy) -> Result<bool> {
+pub fn run(path: &str, grants: Grants) -> Result<bool> {
     let deadline = Deadline::after(TIMEOUT);
-    let survey = service::read_config(path, &deadline)
+    let report = service::read_config(path, &deadline)
         .and_then(|config| {
-            run::review(&config, &Arc::new(policy), deadline, Warnings::new(None)).survey
+            run::review(&config, Arc::new(grants), deadline, Warnings::new(None)).report
         })
         .map_err(|failure| anyhow!(failure.message))?;
 
-    let needs: Vec<_> = survey
+    let needs: Vec<_> = report
         .needs
         .iter()
         .map(|need| format!("{}  # {}", need.grant.flag, need.key))
         .collect();
     let mut out = std::io::stdout().lock();
     for (heading, items) in [
-        ("Plugins", &survey.plugins),
-        ("Models", &survey.models),
-        ("Tools", &survey.tools),
+        ("Plugins", &report.plugins),
+        ("Models", &report.models),
+        ("Tools", &report.tools),
         ("Grants needed", &needs),
     ] {
         writeln!(
@@ -43,11 +41,7 @@ pub fn run(path: &str, policy: Policy) -> Result<bool> {
             .iter()
             .try_for_each(|item| writeln!(out, "  {}", one_line(item)))?;
     }
-    if survey
-        .needs
-        .iter()
-        .any(|need| need.grant.kind == GrantKind::Read)
-    {
+    if report.needs.iter().any(|need| need.is_to_read()) {
         writeln!(
             out,
             "Paths that are not granted were not opened. Check again with their grants to validate what they hold."

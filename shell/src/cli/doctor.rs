@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use nexus_base::{Deadline, Warnings, output, scratch};
+use nexus_container::confinement;
+use nexus_environment::{Container, ContainerSpec, Isolation, commands};
+use nexus_host::run;
+use nexus_record::effects::commands::{CommandStatus, Shell, Tier};
+use nexus_record::{Keep, RunFolder};
 
 use super::{environment, namespace_advice};
-use crate::deadline::Deadline;
-use crate::effects::commands::{CommandStatus, Shell, Tier};
-use crate::run::{self, Keep, Session};
-use crate::sandbox::{self, Environment, Isolation, Policy, confinement};
-use crate::stderr::Warnings;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const CONFIG: &str =
@@ -56,32 +57,30 @@ impl Findings {
 
 pub fn run() -> Result<bool> {
     let (isolation, system) = (environment::isolation(None)?, rustix::system::uname());
-    let (name, release) = (
-        system.sysname().to_string_lossy(),
-        system.release().to_string_lossy(),
-    );
+    let name = system.sysname().to_string_lossy();
+    let release = system.release().to_string_lossy();
     let mut findings = Findings {
         text: format!("nexus {} on {name} {release}\n", env!("CARGO_PKG_VERSION")),
         has_failure: false,
     };
 
-    let survey = run::review(
+    let report = run::review(
         CONFIG,
-        &Arc::default(),
+        Arc::default(),
         Deadline::after(TIMEOUT),
         Warnings::silent(),
     )
-    .survey;
+    .report;
     findings.require(
         "engine",
-        &survey
+        &report
             .map(|_| "boots a config inside WebAssembly".to_owned())
             .map_err(|failure| failure.message),
     );
-    let session = Session::create(&Keep::No).map_err(|failure| failure.message);
+    let session = RunFolder::create(&Keep::No).map_err(|failure| failure.message);
     findings.require(
         "sessions",
-        &session.map(|_| format!("under {}", crate::scratch::temp_folder().display())),
+        &session.map(|_| format!("under {}", scratch::temp_folder().display())),
     );
 
     match NEEDED_BY_COMMANDS.iter().find(|path| !Path::new(path).exists()) {
@@ -90,7 +89,7 @@ pub fn run() -> Result<bool> {
         ))),
         _ => try_the_tiers(isolation, &mut findings),
     }
-    crate::output::stdout(findings.text.as_bytes())?;
+    output::stdout(findings.text.as_bytes())?;
     Ok(!findings.has_failure)
 }
 
@@ -142,31 +141,30 @@ fn try_the_tiers(isolation: Isolation, findings: &mut Findings) {
 }
 
 fn try_a_command(isolation: Isolation) -> Result<(), String> {
-    let session = Session::create(&Keep::No).map_err(|failure| failure.message)?;
-    let policy = Arc::new(Policy {
+    let session = RunFolder::create(&Keep::No).map_err(|failure| failure.message)?;
+    let forbidden = session.path.join("forbidden");
+    let spec = ContainerSpec {
         isolation,
-        ..Policy::default()
-    });
-    let mut environment = Environment::new(&policy, &session.path, &session.path, None);
+        ..ContainerSpec::default()
+    };
+    let mut container = Container::new(Arc::default(), spec, Arc::new(session));
     if isolation == Isolation::Namespaces {
-        environment
+        container
             .probe_namespaces(Deadline::after(TIMEOUT))
             .map_err(|failure| failure.message)??;
     }
-    let forbidden = session.path.join("forbidden");
     std::fs::write(&forbidden, "").map_err(|error| error.to_string())?;
-    let forbidden = forbidden.to_string_lossy().replace('\'', r"'\''");
+    let forbidden = shlex::try_quote(&forbidden.to_string_lossy())
+        .map_err(|error| error.to_string())?
+        .into_owned();
     let script = format!(
-        "echo x > mine && ! cat '{forbidden}' 2>/dev/null && ! chmod 600 '{forbidden}' 2>/dev/null"
+        "echo x > mine && ! cat {forbidden} 2>/dev/null && ! chmod 600 {forbidden} 2>/dev/null"
     );
-    let output = sandbox::run_command(&mut environment, Shell::Sh, &script, TIMEOUT)
+    let output = commands::run(&mut container, Shell::Sh, &script, TIMEOUT)
         .map_err(|failure| failure.message)?;
     match output.status {
         CommandStatus::Exited(0) => Ok(()),
         CommandStatus::NotStarted(cause) => Err(cause),
-        _ => Err(format!(
-            "the trial command failed: {}",
-            output.stderr.trim()
-        )),
+        _ => Err(format!("the test command failed: {}", output.stderr.trim())),
     }
 }

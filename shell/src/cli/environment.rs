@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use nexus_base::paths;
+use nexus_container::Quotas;
+use nexus_environment::{ContainerSpec, Isolation};
+use nexus_host::{PlaceError, Settings, workdir};
+use nexus_image::Cache;
 
-use super::values::{Misuse, count, or_variable, path, size, switch};
-use crate::image::Cache;
-use crate::paths;
-use crate::run::{Misplaced, Settings, workdir};
-use crate::sandbox::{Isolation, Policy, Quotas};
+use super::values::{Misuse, count, one_of, or_variable, path, size, switch};
 
 #[derive(Args)]
 #[command(
@@ -16,7 +17,7 @@ use crate::sandbox::{Isolation, Policy, Quotas};
 )]
 pub struct EnvironmentFlags {
     /// How commands are confined; auto takes the first that works [default: auto]
-    #[arg(long, value_name = "TIER")]
+    #[arg(long, value_name = "TIER", value_parser = one_of(&Isolation::ALL, Isolation::name))]
     isolation: Option<Isolation>,
     /// Run in this OCI layout, OCI or `docker save` archive, or root folder
     #[arg(long, value_name = "PATH[:TAG]")]
@@ -55,15 +56,18 @@ impl CacheFlag {
 
 pub fn isolation(flag: Option<Isolation>) -> Result<Isolation, Misuse> {
     let parse = |text: &str| {
-        Isolation::from_str(text, false).map_err(|_| "use auto, namespaces or landlock")
+        Isolation::ALL
+            .into_iter()
+            .find(|it| it.name() == text)
+            .ok_or("use auto, namespaces or landlock")
     };
     Ok(or_variable(flag, "ISOLATION", parse)?.unwrap_or_default())
 }
 
 impl EnvironmentFlags {
     /// All but the image, which a replay does without.
-    pub fn apply(&self, policy: Policy) -> Result<Policy, Misuse> {
-        Ok(Policy {
+    pub fn spec(&self) -> Result<ContainerSpec, Misuse> {
+        Ok(ContainerSpec {
             isolation: isolation(self.isolation)?,
             workdir: or_variable(self.workdir.clone(), "WORKDIR", workdir)?,
             copies_workspace: switch(self.copy_workspace, "COPY_WORKSPACE")?,
@@ -72,7 +76,7 @@ impl EnvironmentFlags {
                 memory: or_variable(self.max_command_memory, "MAX_COMMAND_MEMORY", size)?,
                 disk: or_variable(self.max_disk, "MAX_DISK", size)?,
             },
-            ..policy
+            ..ContainerSpec::default()
         })
     }
 
@@ -85,8 +89,8 @@ impl EnvironmentFlags {
         let name = settings.image_name.clone();
         let placed = settings.place(name.as_deref(), &self.cache.resolve()?, "--");
         placed.map_err(|error| match error {
-            Misplaced::Asked(cause) => Misuse(cause).into(),
-            Misplaced::Host(fault) => fault.into(),
+            PlaceError::Asked(cause) => Misuse(cause).into(),
+            PlaceError::Host(fault) => fault.into(),
         })
     }
 }

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use nexus_base::{log, paths, staging, stderr, variable};
+use nexus_environment::{ContainerSpec, Workspace};
+use nexus_grants::{Grants, NetGrant};
+use nexus_host::Settings;
+use nexus_image::Cache;
+use nexus_record::{Ceilings, Keep, Limits};
+use nexus_trial::{RecordingStore, Recordings, Service};
 
 use super::environment::EnvironmentFlags;
 use super::go_style::truth;
 use super::values::{Misuse, count, name, or_variable, path, size, switch, timeout, with_list};
-use crate::env::variable;
-use crate::image::Cache;
-use crate::limits::{Ceilings, Limits};
-use crate::replay::RecordingStore;
-use crate::run::{Keep, Settings};
-use crate::sandbox::{NetGrant, Policy, Workspace};
-use crate::service::{Recordings, Service};
-use crate::{bundle, paths, stderr};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -98,7 +97,7 @@ pub struct ServiceFlags {
 }
 
 impl GrantFlags {
-    pub fn resolve(self) -> Result<Policy, Misuse> {
+    pub fn resolve(self) -> Result<Grants, Misuse> {
         let paths = |flags, name| {
             Ok(with_list(flags, name, ':', path)?
                 .iter()
@@ -106,7 +105,7 @@ impl GrantFlags {
                 .collect())
         };
 
-        Ok(Policy {
+        let grants = Grants {
             allow_all: switch(self.allow_all, "ALLOW_ALL")?,
             read: paths(self.allow_read, "ALLOW_READ")?,
             write: paths(self.allow_write, "ALLOW_WRITE")?,
@@ -120,8 +119,9 @@ impl GrantFlags {
                 ',',
                 str::parse,
             )?,
-            ..Policy::default()
-        })
+        };
+        log::conceal(|| grants.secrets());
+        Ok(grants)
     }
 }
 
@@ -161,18 +161,19 @@ impl RunFlags {
             None => Keep::No,
         };
         let mut settings = Settings {
-            policy: Arc::new(self.environment.apply(Policy {
-                limits,
-                ..self.grants.resolve()?
-            })?),
+            grants: Arc::new(self.grants.resolve()?),
+            container: ContainerSpec {
+                workspace: or_variable(self.workspace, "WORKSPACE", path)?
+                    .map(|folder| Workspace::at(&folder)),
+                ..self.environment.spec()?
+            },
+            limits,
             timeout: time.unwrap_or(DEFAULT_TIMEOUT),
             ceilings: Ceilings {
                 time: time.unwrap_or(highest.time),
                 memory: memory.unwrap_or(highest.memory),
                 fuel: fuel.unwrap_or(highest.fuel),
             },
-            workspace: or_variable(self.workspace, "WORKSPACE", path)?
-                .map(|folder| Workspace::at(&folder)),
             image_name: self.environment.image_name()?,
             keep,
             harness: None,
@@ -189,8 +190,8 @@ impl RunFlags {
 /// Looks at the paths that the settings name. A replay needs none of them.
 fn verify(
     Settings {
-        policy,
-        workspace,
+        grants,
+        container: ContainerSpec { workspace, .. },
         keep,
         ..
     }: &Settings,
@@ -205,15 +206,15 @@ fn verify(
             workspace.display()
         )));
     }
-    for missing in policy.read.iter().filter(|path| !path.exists()) {
+    for missing in grants.read.iter().filter(|path| !path.exists()) {
         stderr::warn(format_args!(
             "--allow-read: {} does not exist",
             missing.display()
         ));
     }
-    for key in policy
+    for key in grants
         .key_names()
-        .filter(|key| policy.command_variables.iter().any(|name| name == key))
+        .filter(|key| grants.command_variables.iter().any(|name| name == key))
     {
         stderr::warn(format_args!(
             "--allow-env: {key} is a key, which no command gets"
@@ -233,7 +234,7 @@ fn create(flag: &str, folder: &Path, workspace: Option<&Workspace>) -> Result<()
             "{flag} names the workspace itself, where agents would see it; give a folder inside it, or elsewhere"
         )));
     }
-    bundle::require_writable(folder).map_err(|error| Misuse(format!("{flag}: {error:#}")))
+    staging::require_writable(folder).map_err(|error| Misuse(format!("{flag}: {error:#}")))
 }
 
 impl ServiceFlags {
@@ -253,7 +254,7 @@ impl ServiceFlags {
             (None, None) => (self.run.resolve()?, Recordings::None),
             (Some(folder), None) => {
                 let mut settings = self.run.resolve()?;
-                create("--record", &folder, settings.workspace.as_ref())?;
+                create("--record", &folder, settings.container.workspace.as_ref())?;
                 settings.hide([&folder]);
                 (settings, Recordings::Record(RecordingStore::open(folder)))
             }

@@ -23,6 +23,7 @@ pub fn normalise(arguments: Vec<OsString>) -> Vec<OsString> {
             return Some(argument);
         };
         let one_dash = matches!(text.as_bytes(), [b'-', first, _, ..] if first.is_ascii_lowercase())
+            && !text[1..].bytes().all(|letter| letter == b'v')
             && !text
                 .split('=')
                 .next()

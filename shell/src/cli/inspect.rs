@@ -4,15 +4,15 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
+use nexus_base::{Deadline, Failure, output, signals, stderr, text};
+use nexus_host::replay;
+use nexus_record::Ceilings;
+use nexus_record::bundle::Bundle;
+use nexus_record::wire::{MAX_REQUEST_BYTES, Rejection, Request, Response};
+use nexus_trial::{Answer, Position};
+
 use super::flags::{DEFAULT_TIMEOUT, ServiceFlags};
 use super::reply::{self, Refusal};
-use crate::bundle::Bundle;
-use crate::deadline::Deadline;
-use crate::failure::Failure;
-use crate::limits::Ceilings;
-use crate::service::{Answer, Position};
-use crate::wire::{MAX_REQUEST_BYTES, Rejection, Request, Response};
-use crate::{output, replay, signals, stderr, text};
 
 pub fn run(flags: ServiceFlags) -> ExitCode {
     match answer(flags) {
@@ -48,12 +48,12 @@ pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
 pub fn replay(case: &Path) -> anyhow::Result<bool> {
     signals::catch()?;
     let response = Bundle::open(case)
-        .and_then(|bundle| Ok((bundle.task()?, bundle)))
+        .and_then(|bundle| Ok((bundle.input()?, bundle)))
         .map_err(|error| replay::unreadable(&error))
-        .and_then(|(task, bundle)| {
+        .and_then(|(input, bundle)| {
             replay::respond(
                 &bundle,
-                &task,
+                &input,
                 None,
                 Deadline::after(DEFAULT_TIMEOUT),
                 Ceilings::default(),

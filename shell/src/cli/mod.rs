@@ -1,11 +1,13 @@
 //! The command line. Each command maps its result to an exit status here.
 
 mod check;
+mod commands;
 mod doctor;
 mod environment;
 mod flags;
 mod go_style;
 mod inspect;
+mod logging;
 mod namespace_advice;
 mod reply;
 mod session;
@@ -18,11 +20,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
+use nexus_base::{signals, stderr};
+use nexus_eval::suite::{self, RunOptions};
+use nexus_eval::{baseline, batch, export, merge, prepare, promote, view};
+use nexus_image::{Cache, Cleared};
+use nexus_record::Ceilings;
 
+use self::logging::LogFlag;
 use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand, Inspect};
-use crate::image::{Cache, Cleared};
-use crate::limits::Ceilings;
-use crate::{batch, cases, signals, stderr};
 
 const USAGE_ERROR: u8 = 2;
 
@@ -34,8 +39,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     if arguments
         .get(1..3)
         .is_some_and(|start| start == ["eval", "--inspect-mode"])
-        && let Ok(Inspect { service }) = Inspect::try_parse_from(&arguments[2..])
+        && let Ok(Inspect { service, log }) = Inspect::try_parse_from(&arguments[2..])
     {
+        log.apply();
         return inspect::run(service);
     }
     let is_session = arguments
@@ -45,7 +51,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         .iter()
         .any(|argument| argument.as_encoded_bytes().starts_with(b"--inspect-mode"));
     match Cli::try_parse_from(arguments) {
-        Ok(Cli { command }) => dispatch(command).unwrap_or_else(|error| {
+        Ok(Cli { command, log }) => dispatch(command, &log).unwrap_or_else(|error| {
             stderr::error(format_args!("{error:#}"));
             if error.is::<values::Misuse>() {
                 USAGE_ERROR.into()
@@ -60,7 +66,8 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     }
 }
 
-fn dispatch(command: Command) -> Result<ExitCode> {
+fn dispatch(command: Command, log: &LogFlag) -> Result<ExitCode> {
+    log.apply();
     let passed = match command {
         Command::Eval(eval) => match *eval {
             Eval {
@@ -114,16 +121,16 @@ fn clear(cache: &Cache) -> Result<()> {
 fn evaluate(command: EvalCommand) -> Result<ExitCode> {
     let passed = match command {
         EvalCommand::Session(service) => return Ok(session::run(service)),
-        EvalCommand::Batch { options, service } => batch::run(&options, service.resolve()?),
+        EvalCommand::Batch { options, service } => batch::run(&options.into(), service.resolve()?),
         EvalCommand::Run { options, run } => {
             signals::catch()?;
-            let cache = run.cache()?;
+            let (options, cache) = (RunOptions::from(*options), run.cache()?);
             let settings = if options.live {
                 run.resolve()?
             } else {
                 run.resolve_without_environment()?
             };
-            cases::run(&options, settings, &cache)
+            suite::run(&options, settings, &cache)
         }
         EvalCommand::Prepare {
             options,
@@ -131,19 +138,26 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
             cache,
         } => {
             signals::catch()?;
-            cases::prepare(
-                &options,
+            prepare(
+                &options.into(),
                 &cache.resolve()?,
                 timeout.unwrap_or(Ceilings::default().time),
             )
         }
-        EvalCommand::Merge(options) => cases::merge(&options),
-        EvalCommand::View(options) => cases::view(&options).map(|()| true),
-        EvalCommand::Export(options) => cases::export(&options).map(|()| true),
+        EvalCommand::Merge {
+            reports,
+            report_dir,
+        } => merge(&reports, report_dir.as_deref()),
+        EvalCommand::View {
+            recording,
+            case,
+            out,
+        } => view(&recording, case.as_deref(), out).map(|()| true),
+        EvalCommand::Export { recording } => export(&recording).map(|()| true),
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
         EvalCommand::Replay { case } => inspect::replay(&case),
-        EvalCommand::Baseline(options) => cases::baseline(&options),
-        EvalCommand::Promote(options) => cases::promote(&options).map(|()| true),
+        EvalCommand::Baseline(options) => baseline(&options.into()),
+        EvalCommand::Promote(options) => promote(&options.into()).map(|()| true),
     };
     passed.map(status)
 }

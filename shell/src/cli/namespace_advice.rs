@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::env::variable;
+use nexus_base::variable;
 
 const APPARMOR_SETTING: &str = "kernel.apparmor_restrict_unprivileged_userns";
 

@@ -3,11 +3,11 @@
 use std::io;
 use std::process::ExitCode;
 
+use nexus_base::{Cause, Failure, signals, stderr};
+use nexus_record::wire::{Rejection, Response};
+use nexus_trial::Service;
+
 use super::flags::ServiceFlags;
-use crate::failure::{Cause, Failure};
-use crate::service::Service;
-use crate::wire::{Rejection, Response};
-use crate::{signals, stderr};
 
 /// The response to a request that never ran.
 pub struct Refusal {

@@ -3,14 +3,13 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use nexus_base::{Deadline, Failure, stderr};
+use nexus_host::Harness;
+use nexus_record::wire::{Rejection, Request, Response, session};
+use nexus_trial::{Answer, Position};
+
 use super::flags::ServiceFlags;
 use super::reply::{self, Refusal};
-use crate::deadline::Deadline;
-use crate::failure::Failure;
-use crate::sandbox::Harness;
-use crate::service::{Answer, Position};
-use crate::stderr;
-use crate::wire::{Rejection, Request, Response, session};
 
 pub fn run(flags: ServiceFlags) -> ExitCode {
     let harness = Harness::default();

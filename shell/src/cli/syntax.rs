@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use nexus_eval::case_id;
 
+use super::commands::{BaselineFlags, BatchFlags, PrepareFlags, PromoteFlags, SuiteFlags};
 use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
-use crate::{batch, cases};
+use super::logging::LogFlag;
+use super::values::timeout;
 
 const EXAMPLES: &str = r#"Examples:
   Answer one request, as a harness does:
@@ -29,6 +32,8 @@ const EXAMPLES: &str = r#"Examples:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub log: LogFlag,
 }
 
 /// What follows `nexus eval --inspect-mode`.
@@ -37,6 +42,8 @@ pub struct Cli {
 pub struct Inspect {
     #[command(flatten)]
     pub service: ServiceFlags,
+    #[command(flatten)]
+    pub log: LogFlag,
 }
 
 #[derive(Subcommand)]
@@ -80,7 +87,7 @@ pub enum EvalCommand {
     )]
     Batch {
         #[command(flatten)]
-        options: batch::Options,
+        options: BatchFlags,
         #[command(flatten)]
         service: ServiceFlags,
     },
@@ -106,9 +113,9 @@ pub enum EvalCommand {
     #[command(after_help = "Example:\n  nexus eval prepare --cases-dir tasks")]
     Prepare {
         #[command(flatten)]
-        options: cases::PrepareOptions,
+        options: PrepareFlags,
         /// The longest that a build may take, whatever its task asks for
-        #[arg(long, value_name = "DURATION", value_parser = super::values::timeout, help_heading = "Building")]
+        #[arg(long, value_name = "DURATION", value_parser = timeout, help_heading = "Building")]
         timeout: Option<Duration>,
         #[command(flatten, next_help_heading = "Building")]
         cache: CacheFlag,
@@ -119,28 +126,49 @@ pub enum EvalCommand {
     )]
     Run {
         #[command(flatten)]
-        options: Box<cases::RunOptions>,
+        options: Box<SuiteFlags>,
         #[command(flatten)]
         run: RunFlags,
     },
     /// Join the reports of a run's shards
     #[command(after_help = "Example:\n  nexus eval merge shard-0 shard-1 --report-dir reports")]
-    Merge(cases::MergeOptions),
+    Merge {
+        /// Each is a report.json, its folder, or a folder of runs in which each shard's last counts
+        #[arg(required = true, value_name = "REPORT")]
+        reports: Vec<PathBuf>,
+        /// Where the merged reports go [default: tests/eval/reports]
+        #[arg(long, value_name = "DIR")]
+        report_dir: Option<PathBuf>,
+    },
     /// Show a recording as a page
     #[command(after_help = "Example:\n  nexus eval view cases/fix-the-build --out run.html")]
-    View(cases::ViewOptions),
+    View {
+        /// A recording, a case, a kept session, a folder of such, or a run's reports; of several runs, the last
+        #[arg(value_name = "DIR")]
+        recording: PathBuf,
+        /// Of a folder with several, only this case or task
+        #[arg(long, value_name = "ID", value_parser = case_id)]
+        case: Option<String>,
+        /// Where the page goes [default: stdout, or recording.html if that is a terminal]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
     /// Print recordings as trajectories in Harbor's ATIF, one to a line
     #[command(after_help = "Example:\n  nexus eval export cases/fix-the-build > trajectory.json")]
-    Export(cases::ExportOptions),
+    Export {
+        /// A recording, a case, a kept session, or a folder of such
+        #[arg(value_name = "DIR")]
+        recording: PathBuf,
+    },
     /// Compare a report with an earlier one
     #[command(
         after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05"
     )]
-    Baseline(cases::BaselineOptions),
+    Baseline(BaselineFlags),
     /// Make a case from a kept session
     #[command(
         visible_alias = "record",
         after_help = "Example:\n  nexus eval promote --session sessions/ID --case my-case --no-edit"
     )]
-    Promote(cases::PromoteOptions),
+    Promote(PromoteFlags),
 }

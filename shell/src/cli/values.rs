@@ -4,10 +4,11 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use nexus_base::variable;
 use nexus_contract::duration;
 
 use super::go_style::truth;
-use crate::env::variable;
 
 /// A flag or a variable that cannot work.
 #[derive(Debug)]
@@ -98,4 +99,18 @@ pub fn size(text: &str) -> Result<u64, String> {
     bytes
         .filter(|bytes| *bytes >= 1 << 20)
         .ok_or_else(|| "give a size of 1MiB or more, such as 512MiB or 2GiB".to_owned())
+}
+
+/// Parses the name of one of these.
+pub fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name_of: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let find = move |name: String| {
+        all.iter()
+            .copied()
+            .find(|it| name_of(*it) == name)
+            .ok_or("no such value")
+    };
+    PossibleValuesParser::new(all.iter().copied().map(name_of)).try_map(find)
 }

@@ -10,7 +10,7 @@ pub mod bindings {
 }
 
 pub use bindings::nexus::engine as wit;
-pub use bindings::{Failure, Guest, Request, Response, Setup, Survey};
+pub use bindings::{ConfigReport, Failure, Guest, Request, Response, Setup};
 
 use wit::http::{Api, KeySource, ModelCall, Platform, Server, Vendor};
 
@@ -81,7 +81,7 @@ macro_rules! guest {
                 }
             }
 
-            fn check(_: String) -> Result<$crate::Survey, $crate::Failure> {
+            fn check(_: String) -> Result<$crate::ConfigReport, $crate::Failure> {
                 unimplemented!("a guest is only ever run")
             }
 

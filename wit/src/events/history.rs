@@ -6,12 +6,12 @@ use super::AskedCall;
 
 payload! {
     Transcript {
-        messages: Vec<Said>,
+        messages: Vec<PastMessage>,
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Said {
+pub enum PastMessage {
     System(String),
     User(Vec<Part>),
     Assistant(PastReply),

@@ -1,0 +1,41 @@
+//! What confinement gives the init process, on any platform.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use crate::protocol::{Descriptor, Phase};
+use crate::restricted_thread::RestrictedThread;
+
+#[derive(Default)]
+pub struct Confined {
+    /// It starts the commands, unless the init process's main thread has only their rights.
+    pub thread: Option<RestrictedThread>,
+    pub phases: Option<PhaseStarter>,
+    pub has_unix_sockets: bool,
+    /// For the shell.
+    pub descriptors: Vec<(Descriptor, OwnedFd)>,
+    /// A folder on the file system that the disk quota bounds.
+    pub disk: Option<OwnedFd>,
+}
+
+/// What entering a phase gives.
+pub struct PhaseStart {
+    pub thread: RestrictedThread,
+    /// The phase's private folders.
+    pub folders: Vec<(Descriptor, OwnedFd)>,
+    /// Readable once a command tries to become a user that the environment cannot have.
+    pub impersonation: Option<OwnedFd>,
+}
+
+/// Begins a phase, with the rights that the init process has held on to.
+pub type PhaseStarter = Box<dyn FnMut(&Phase) -> anyhow::Result<PhaseStart>>;
+
+/// A program to start.
+pub struct Launch {
+    pub program: &'static Path,
+    pub arguments: [OsString; 3],
+    pub variables: Vec<OsString>,
+    pub folder: PathBuf,
+    pub streams: [OwnedFd; 3],
+}

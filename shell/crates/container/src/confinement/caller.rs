@@ -1,0 +1,222 @@
+//! A command's thread that is held in a system call, until the supervisor answers for it.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
+
+use super::calls::checked;
+use crate::processes::parse_pid;
+
+pub enum Answer {
+    Value(i64),
+    /// The kernel makes the call. Safe only if no check depended on the caller's memory.
+    Proceed,
+    /// The call returns this file, with these flags.
+    File(OwnedFd, OFlags),
+}
+
+pub struct Caller<'a> {
+    listener: &'a OwnedFd,
+    notice: libc::seccomp_notif,
+}
+
+impl<'a> Caller<'a> {
+    /// Blocks until there is one.
+    pub fn next(listener: &'a OwnedFd) -> io::Result<Self> {
+        // SAFETY: the structure is plain numbers, and the kernel wants them zeroed.
+        let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: this request fills in one such structure.
+        checked(unsafe {
+            libc::ioctl(
+                listener.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_RECV,
+                &mut notice,
+            )
+        })?;
+        Ok(Self { listener, notice })
+    }
+
+    pub fn call(&self) -> (libc::c_long, [u64; 6]) {
+        (self.notice.data.nr.into(), self.notice.data.args)
+    }
+
+    pub fn thread(&self) -> u32 {
+        self.notice.pid
+    }
+
+    pub fn process(&self) -> io::Result<Pid> {
+        let status = std::fs::read(format!("/proc/{}/status", self.thread()))?;
+        let status = String::from_utf8_lossy(&status);
+        let id = status
+            .lines()
+            .find_map(|line| parse_pid(line.strip_prefix("Tgid:")?.trim()));
+        Ok(id.ok_or(Errno::SRCH)?)
+    }
+
+    /// What was opened by the thread's id is the caller's only if it is still waiting afterwards.
+    fn still_waiting<T>(&self, opened: T) -> io::Result<T> {
+        // SAFETY: this request reads one id.
+        checked(unsafe {
+            libc::ioctl(
+                self.listener.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ID_VALID,
+                &self.notice.id,
+            )
+        })
+        .map(|_| opened)
+    }
+
+    fn memory(&self) -> io::Result<File> {
+        self.still_waiting(
+            File::options()
+                .read(true)
+                .write(true)
+                .open(format!("/proc/{}/mem", self.thread()))?,
+        )
+    }
+
+    pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.memory()?
+            .read_exact_at(&mut bytes, address)
+            .map_err(|_| Errno::FAULT)?;
+        Ok(bytes)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        Ok(self
+            .memory()?
+            .write_all_at(bytes, address)
+            .map_err(|_| Errno::FAULT)?)
+    }
+
+    pub fn string(&self, address: u64) -> io::Result<CString> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        let length = self
+            .memory()?
+            .read_at(&mut bytes, address)
+            .map_err(|_| Errno::FAULT)?;
+        Ok(std::ffi::CStr::from_bytes_until_nul(&bytes[..length])
+            .map_err(|_| Errno::NAMETOOLONG)?
+            .to_owned())
+    }
+
+    pub fn path(&self, address: u64) -> io::Result<PathBuf> {
+        Ok(OsStr::from_bytes(self.string(address)?.as_bytes()).into())
+    }
+
+    /// The link in `/proc` to what the descriptor names, which may be `AT_FDCWD`.
+    pub fn link_to(&self, descriptor: i32) -> PathBuf {
+        match descriptor {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread()).into(),
+            _ => format!("/proc/{}/fd/{descriptor}", self.thread()).into(),
+        }
+    }
+
+    /// Finds the file that the caller means. An empty path means `start` itself.
+    pub fn find(&self, start: i32, path: &Path, follow: bool) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        // To us, `self` would be the init process. libc and tar name descriptors in this way.
+        let by_descriptor = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"]
+            .iter()
+            .find_map(|prefix| {
+                let mut rest = path.strip_prefix(prefix).ok()?.iter();
+                Some((rest.next()?.to_str()?.parse().ok()?, rest.as_path()))
+            });
+        let (start, path) = by_descriptor.unwrap_or((start, path));
+        let start = if path.is_absolute() {
+            "/".into()
+        } else {
+            self.link_to(start)
+        };
+        let start = self.still_waiting(rustix::fs::open(start, flags, Mode::empty()).map_err(
+            |error| {
+                if error == Errno::NOENT {
+                    Errno::BADF
+                } else {
+                    error
+                }
+            },
+        )?)?;
+        if path.as_os_str().is_empty() {
+            return Ok(start);
+        }
+        let flags = if follow {
+            flags
+        } else {
+            flags | OFlags::NOFOLLOW
+        };
+        Ok(rustix::fs::openat2(
+            start,
+            path,
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_MAGICLINKS,
+        )?)
+    }
+
+    /// Our own copy of one of the caller's descriptors.
+    pub fn borrow(&self, descriptor: i32) -> io::Result<OwnedFd> {
+        let process =
+            self.still_waiting(process::pidfd_open(self.process()?, PidfdFlags::empty())?)?;
+        Ok(process::pidfd_getfd(
+            process,
+            descriptor,
+            PidfdGetfdFlags::empty(),
+        )?)
+    }
+
+    /// The caller may have been killed meanwhile, and then needs no answer.
+    pub fn answer(&self, answer: io::Result<Answer>) {
+        let mut response = libc::seccomp_notif_resp {
+            id: self.notice.id,
+            val: 0,
+            error: 0,
+            flags: 0,
+        };
+        match answer {
+            Ok(Answer::Value(value)) => response.val = value,
+            Ok(Answer::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ok(Answer::File(file, flags)) => match self.hand_over(&file, flags) {
+                Ok(()) => return,
+                Err(error) => return self.answer(Err(error)),
+            },
+            Err(error) => response.error = -error.raw_os_error().unwrap_or(libc::EPERM),
+        }
+        // SAFETY: this request reads one such structure.
+        unsafe {
+            libc::ioctl(
+                self.listener.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SEND,
+                &response,
+            )
+        };
+    }
+
+    fn hand_over(&self, file: &OwnedFd, flags: OFlags) -> io::Result<()> {
+        let gift = libc::seccomp_notif_addfd {
+            id: self.notice.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: (flags & OFlags::CLOEXEC).bits(),
+        };
+        // SAFETY: this request reads one such structure.
+        checked(unsafe {
+            libc::ioctl(
+                self.listener.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ADDFD,
+                &gift,
+            )
+        })
+        .map(drop)
+    }
+}

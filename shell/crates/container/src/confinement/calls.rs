@@ -1,0 +1,63 @@
+//! Small system calls that the tiers share.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The limit that commands get.
+pub static INHERITED_DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
+
+pub fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
+    let limit = Some(limit.min(getrlimit(resource).current.unwrap_or(limit)));
+    Ok(setrlimit(
+        resource,
+        Rlimit {
+            current: limit,
+            maximum: limit,
+        },
+    )?)
+}
+
+/// Follows no link such as `/proc/self/exe`, which leads to what only the init process may touch.
+pub fn open_plainly(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let mode = Mode::from_raw_mode(if flags.contains(OFlags::CREATE) {
+        0o666
+    } else {
+        0
+    });
+    Ok(rustix::fs::openat2(
+        CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        mode,
+        ResolveFlags::NO_MAGICLINKS,
+    )?)
+}
+
+/// Grants were resolved at start-up, so a link in one now was planted by an earlier run.
+pub fn open_grant(path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+/// The path by which this process can name one of its descriptors.
+pub fn path_of(descriptor: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+}
+
+/// The result of a raw system call.
+pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        ..0 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

@@ -1,0 +1,332 @@
+//! Builds an environment's file system. Every mount is made while the host is in view, and is put
+//! in its place only once the host is gone, so no link in an image can lead anywhere else.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, FileType, Mode, XattrFlags};
+use rustix::mount::{self, MountAttrFlags as Attributes, MountPropagationFlags, UnmountFlags};
+use tracing::{debug, trace};
+
+use super::calls::{open_grant, path_of};
+use super::mount_calls::{attach, copy_of, copy_of_path, new_mount, restrict};
+use super::mount_plan::{self, Filling, PLAIN, READ_ONLY, Step};
+use crate::protocol::{HostPath, Layout, Plan, User};
+use crate::quotas::Quota;
+
+/// Where the one file system that takes all writes is mounted meanwhile. It hides nothing we need.
+const SCRATCH: &str = "/proc/fs";
+const SHARED: u32 = 0o1777;
+
+pub struct Built {
+    /// The folder that takes the workspace's files, if it does not show them already.
+    pub empty_workspace: Option<OwnedFd>,
+    pub disk: OwnedFd,
+    /// A read grant is mounted in a way that lets commands connect to the sockets in it.
+    pub exposes_sockets: bool,
+}
+
+enum Piece {
+    Mount(OwnedFd),
+    /// Covers what is there, if anything is.
+    Mask(OwnedFd),
+    Link(PathBuf),
+}
+
+struct Builder<'a> {
+    user: &'a User,
+    folders_made: usize,
+    pieces: Vec<(PathBuf, Piece)>,
+    exposes_sockets: bool,
+}
+
+pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
+    let umask = rustix::process::umask(Mode::empty());
+    mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .context("cannot mount")?;
+    let proc = new_mount("proc", &[], READ_ONLY).context("cannot mount /proc")?;
+    let bytes = plan.quotas.limit(Quota::Disk);
+    let (size, files) = (bytes.to_string(), (bytes >> 12).max(1024).to_string());
+    attach(
+        &new_mount(
+            "tmpfs",
+            &[("size", &size), ("nr_inodes", &files)],
+            Attributes::MOUNT_ATTR_NODEV,
+        )?,
+        SCRATCH.as_ref(),
+    )?;
+    std::env::set_current_dir(SCRATCH)?;
+
+    let mut builder = Builder {
+        user: &layout.user,
+        folders_made: 0,
+        pieces: Vec::new(),
+        exposes_sockets: false,
+    };
+    let (workspace, root) = (builder.users_folder(0o755)?, builder.folder(0o755)?);
+    let overlaid = layout
+        .beneath_workspace
+        .as_ref()
+        .map(|lower| builder.writable_overlay(lower))
+        .and_then(|made| {
+            made.inspect_err(|error| debug!("the workspace gets no overlay: {error:#}"))
+                .ok()
+        });
+    overlaid
+        .iter()
+        .try_for_each(|overlay| attach(overlay, &workspace))?;
+    let disk = copy_of_path(&builder.folder(SHARED)?, PLAIN).context("cannot make /dev")?;
+    builder.prepare_all(&mount_plan::steps(&layout.mounts), (&workspace, &disk))?;
+    let root_mount = match &layout.image_root {
+        Some(path) => builder
+            .writable_overlay(&HostPath {
+                path: path.clone(),
+                hidden: Vec::new(),
+            })
+            .context("cannot mount the image")?,
+        None => copy_of(&File::open(&root)?.into(), PLAIN)?,
+    };
+    let workspace = OwnedFd::from(File::open(workspace)?);
+    attach(&root_mount, &root)?;
+    leave_host_for(&root).context("cannot change the root")?;
+
+    for (path, text) in &layout.files {
+        replace_file(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    for (target, piece) in &builder.pieces {
+        trace!("mounting {}", target.display());
+        place(piece, target).with_context(|| format!("cannot mount {}", target.display()))?;
+    }
+    if !layout.workdir.is_dir() {
+        create_folders(&layout.workdir)
+            .and_then(|()| {
+                chown(
+                    &layout.workdir,
+                    Some(layout.user.uid),
+                    Some(layout.user.gid),
+                )
+            })
+            .with_context(|| {
+                format!(
+                    "cannot create the working folder {}",
+                    layout.workdir.display()
+                )
+            })?;
+    }
+    create_folder(&plan.state_folder, SHARED)?;
+    // Last, so that no path above could pass through one of our descriptors.
+    place(&Piece::Mount(proc), "/proc".as_ref())?;
+    if layout.image_root.is_none() {
+        restrict(&root_mount, READ_ONLY, 0)?;
+    }
+    rustix::process::umask(if layout.image_root.is_some() {
+        Mode::from_raw_mode(0o022)
+    } else {
+        umask
+    });
+    Ok(Built {
+        empty_workspace: overlaid.is_none().then_some(workspace),
+        disk,
+        exposes_sockets: builder.exposes_sockets,
+    })
+}
+
+impl Builder<'_> {
+    /// A new folder on the scratch file system.
+    fn folder(&mut self, mode: u32) -> io::Result<PathBuf> {
+        self.folders_made += 1;
+        let path = PathBuf::from(self.folders_made.to_string());
+        create_folder(&path, mode).map(|()| path)
+    }
+
+    fn users_folder(&mut self, mode: u32) -> io::Result<PathBuf> {
+        let path = self.folder(mode)?;
+        chown(&path, Some(self.user.uid), Some(self.user.gid)).map(|()| path)
+    }
+
+    /// `own` is the workspace's folder, and the mount of `/dev/shm`.
+    fn prepare_all(&mut self, steps: &[Step], own: (&Path, &OwnedFd)) -> Result<()> {
+        steps.iter().try_for_each(|(target, filling)| {
+            self.prepare(target, filling, own)
+                .with_context(|| format!("cannot mount {}", target.display()))
+        })
+    }
+
+    /// What is missing or out of our own reach is out of a command's too, so it is passed over.
+    fn prepare(
+        &mut self,
+        target: &Path,
+        filling: &Filling,
+        own @ (workspace, shared_memory): (&Path, &OwnedFd),
+    ) -> Result<()> {
+        let piece = match filling {
+            Filling::New(kind, options, attributes) => {
+                Piece::Mount(new_mount(kind, options, *attributes)?)
+            }
+            Filling::System(attributes) => Piece::Mount(copy_of_path(target, *attributes)?),
+            Filling::Link(link) => Piece::Link(link.into()),
+            Filling::Empty(mode) => Piece::Mount(copy_of_path(&self.users_folder(*mode)?, PLAIN)?),
+            Filling::SharedMemory => Piece::Mount(shared_memory.try_clone()?),
+            Filling::Workspace => Piece::Mount(copy_of_path(workspace, PLAIN)?),
+            Filling::Pin(attributes) => match open_grant(target) {
+                Ok(folder) => Piece::Mount(copy_of(&folder, *attributes)?),
+                Err(_) => return Ok(()),
+            },
+            Filling::Mask if target.is_dir() => {
+                Piece::Mask(copy_of_path(&self.folder(0o555)?, READ_ONLY)?)
+            }
+            Filling::Mask => Piece::Mask(copy_of_path("/dev/null".as_ref(), READ_ONLY)?),
+            Filling::Grant {
+                grant,
+                attributes,
+                covers,
+            } => {
+                let Ok(source) = open_grant(&grant.path) else {
+                    return Ok(());
+                };
+                let overlay = match (*attributes == READ_ONLY, file_type(&source)?) {
+                    (false, _) | (true, FileType::RegularFile) => None,
+                    // Through an overlay, the host's sockets and pipes lead nowhere. One cannot be
+                    // laid over a folder that has mounts in it.
+                    (true, FileType::Directory) => self
+                        .overlay(grant, false)
+                        .inspect_err(|_| self.exposes_sockets = true)
+                        .ok(),
+                    (true, _) => return Ok(()),
+                };
+                let Some(overlay) = overlay else {
+                    self.pieces
+                        .push((target.into(), Piece::Mount(copy_of(&source, *attributes)?)));
+                    return self.prepare_all(covers, own);
+                };
+                Piece::Mount(overlay)
+            }
+        };
+        self.pieces.push((target.into(), piece));
+        Ok(())
+    }
+
+    fn writable_overlay(&mut self, lower: &HostPath) -> Result<OwnedFd> {
+        let has_attributes =
+            rustix::fs::setxattr(".", "user.probe", b"", XattrFlags::empty()).is_ok();
+        ensure!(
+            has_attributes,
+            "tmpfs has no user attributes before Linux 6.6"
+        );
+        self.overlay(lower, true)
+    }
+
+    fn overlay(&mut self, lower: &HostPath, writable: bool) -> Result<OwnedFd> {
+        let source = open_grant(&lower.path)?;
+        let top = self.folder(rustix::fs::fstat(&source)?.st_mode & 0o7777)?;
+        for hidden in &lower.hidden {
+            white_out(&lower.path, &top, hidden)?;
+        }
+        let (source, top) = (path_of(&source), top.display().to_string());
+        Ok(if writable {
+            let work = self.folder(0o700)?.display().to_string();
+            let options = [
+                ("lowerdir", &*source),
+                ("upperdir", &top),
+                ("workdir", &work),
+                ("userxattr", ""),
+            ];
+            new_mount("overlay", &options, Attributes::MOUNT_ATTR_NODEV)?
+        } else {
+            new_mount(
+                "overlay",
+                &[("lowerdir", &format!("{top}:{source}")), ("userxattr", "")],
+                READ_ONLY,
+            )?
+        })
+    }
+}
+
+/// Marks a path in an overlay's top layer as removed from the `lower` one.
+fn white_out(lower: &Path, top: &Path, hidden: &Path) -> io::Result<()> {
+    let above: Vec<_> = hidden.ancestors().skip(1).collect();
+    for folder in above
+        .into_iter()
+        .rev()
+        .filter(|folder| !top.join(folder).exists())
+    {
+        match lower.join(folder).symlink_metadata() {
+            Ok(original) if original.is_dir() => {
+                create_folder(&top.join(folder), original.permissions().mode())?
+            }
+            _ => return Ok(()),
+        }
+    }
+    match rustix::fs::mknodat(
+        CWD,
+        top.join(hidden),
+        FileType::CharacterDevice,
+        Mode::empty(),
+        0,
+    ) {
+        Err(rustix::io::Errno::EXIST | rustix::io::Errno::NOTDIR) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+fn leave_host_for(root: &Path) -> io::Result<()> {
+    std::env::set_current_dir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")
+}
+
+fn place(piece: &Piece, target: &Path) -> io::Result<()> {
+    let create = || match piece {
+        Piece::Link(link) => symlink(link, target),
+        Piece::Mount(mount) if file_type(mount)? == FileType::Directory => {
+            create_folder(target, 0o755)
+        }
+        Piece::Mount(_) => Ok(rustix::fs::mknodat(
+            CWD,
+            target,
+            FileType::RegularFile,
+            Mode::from_raw_mode(0o644),
+            0,
+        )?),
+        Piece::Mask(_) => Ok(()),
+    };
+    let created = create().or_else(|error| match (error.kind(), target.parent()) {
+        (io::ErrorKind::NotFound, Some(parent)) => create_folders(parent).and_then(|()| create()),
+        _ => Err(error),
+    });
+    match (piece, created) {
+        (_, Err(error)) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        (Piece::Link(_), _) => Ok(()),
+        (Piece::Mask(_), _) if !target.exists() => Ok(()),
+        (Piece::Mount(mount) | Piece::Mask(mount), _) => attach(mount, target),
+    }
+}
+
+fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map(create_folders).transpose()?;
+    // In an image it is often a link to something that a running system would have.
+    drop(fs::remove_file(path));
+    fs::write(path, text)?;
+    fs::set_permissions(path, Permissions::from_mode(0o644))
+}
+
+fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
+    Ok(rustix::fs::mkdir(path, Mode::from_raw_mode(mode))?)
+}
+
+fn create_folders(path: &Path) -> io::Result<()> {
+    std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o755)
+        .create(path)
+}
+
+fn file_type(file: &OwnedFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
+}

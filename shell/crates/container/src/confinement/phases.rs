@@ -1,0 +1,142 @@
+//! Under namespaces, lets commands run as another user, and checks run out of the agent's reach.
+//!
+//! Checks share the agent's files, processes and network, but have mounts of their own. The one
+//! way into those is through a check's process in `/proc`, which the kernel opens only to whoever
+//! could trace it. So checks hold a capability that the agent lacks; and since a check may drop
+//! that, the agent also sits in a Landlock domain, out of which nothing can trace.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::mount::MountAttrFlags as Attributes;
+use rustix::thread::UnshareFlags;
+
+use super::calls::open_grant;
+use super::landlock;
+use super::mount_calls::{attach, attach_to, copy_of, new_mount};
+use super::rights::restrict_thread;
+use super::seccomp::Sockets;
+use crate::confined::PhaseStart;
+use crate::protocol::{Descriptor, Phase, User};
+use crate::restricted_thread::RestrictedThread;
+
+pub struct PhaseThreads {
+    sockets: Sockets,
+    has_host_network: bool,
+    /// The size of each private folder.
+    folder_bytes: u64,
+    /// Kept, so that an agent can look into the processes of its earlier steps.
+    of_agents: Vec<(User, RestrictedThread)>,
+}
+
+impl PhaseThreads {
+    pub fn new(sockets: Sockets, has_host_network: bool, folder_bytes: u64) -> Self {
+        Self {
+            sockets,
+            has_host_network,
+            folder_bytes,
+            of_agents: Vec::new(),
+        }
+    }
+
+    pub fn begin(&mut self, phase: &Phase) -> Result<PhaseStart> {
+        if phase.is_checking {
+            return self.for_checks(phase);
+        }
+        Ok(PhaseStart {
+            thread: self.for_agent(&phase.user)?,
+            folders: Vec::new(),
+            impersonation: None,
+        })
+    }
+
+    pub fn for_agent(&mut self, user: &User) -> Result<RestrictedThread> {
+        if let Some((_, thread)) = self.of_agents.iter().find(|(known, _)| known == user) {
+            return Ok(thread.clone());
+        }
+        let (thread, own_user) = (RestrictedThread::spawn()?, user.clone());
+        let (sockets, has_host_network) = (self.sockets, self.has_host_network);
+        thread.run(move || {
+            // Some kernels refuse renames where a domain for files lies inside one for sockets.
+            if !(has_host_network && landlock::scope_abstract_sockets()) {
+                landlock::enter_open_domain();
+            }
+            restrict_thread(&own_user, sockets, false)
+        })??;
+        self.of_agents.push((user.clone(), thread.clone()));
+        Ok(thread)
+    }
+
+    fn for_checks(&self, Phase { user, private, .. }: &Phase) -> Result<PhaseStart> {
+        for folder in private {
+            pin(folder).with_context(|| format!("cannot mount {}", folder.display()))?;
+        }
+        let (thread, user, private) = (RestrictedThread::spawn()?, user.clone(), private.clone());
+        let (sockets, bytes) = (self.sockets, self.folder_bytes);
+        let (folders, impersonation) = thread.run(move || {
+            let folders = mount_privately(&private, &user, bytes)?;
+            restrict_thread(&user, sockets, true).map(|listener| (folders, listener))
+        })??;
+        Ok(PhaseStart {
+            thread,
+            folders,
+            impersonation,
+        })
+    }
+}
+
+/// Makes a mount point of the folder, and of each above it, in the agent's view too. Otherwise
+/// the agent could remove or rename it, and put a folder of its own in the checks' view.
+fn pin(path: &Path) -> io::Result<()> {
+    let from_the_top: Vec<_> = path.ancestors().collect();
+    for folder in from_the_top.into_iter().rev().skip(1) {
+        if !is_mounted_folder(folder) {
+            drop(fs::remove_file(folder));
+            drop(fs::create_dir(folder));
+            let found = open_grant(folder)?;
+            attach_to(&copy_of(&found, Attributes::empty())?, &found)?;
+            // This waits for the parent's lock, and so for any rename that has already begun.
+            drop(fs::create_dir(folder));
+        }
+        if !is_mounted_folder(folder) {
+            return Err(io::Error::other("it was moved meanwhile"));
+        }
+    }
+    Ok(())
+}
+
+fn is_mounted_folder(path: &Path) -> bool {
+    rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+fn mount_privately(
+    folders: &[PathBuf],
+    user: &User,
+    bytes: u64,
+) -> io::Result<Vec<(Descriptor, OwnedFd)>> {
+    // SAFETY: the descriptors stay shared with the other threads, which is all that the call's
+    // contract asks.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS)? };
+    let [size, uid, gid] = [bytes, user.uid.into(), user.gid.into()].map(|it| it.to_string());
+    let options = [
+        ("size", &*size),
+        ("uid", &uid),
+        ("gid", &gid),
+        ("mode", "777"),
+    ];
+    let mount = |folder: &PathBuf| {
+        attach(
+            &new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?,
+            folder,
+        )?;
+        Ok((
+            Descriptor::Private(folder.clone()),
+            fs::File::open(folder)?.into(),
+        ))
+    };
+    folders.iter().map(mount).collect()
+}

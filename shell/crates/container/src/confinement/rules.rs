@@ -1,0 +1,14 @@
+//! The system calls that a seccomp filter picks out.
+
+use libc::c_long;
+use seccompiler::SeccompCmpOp;
+
+/// An argument's index, and how it compares to a value.
+type Condition = (u8, SeccompCmpOp, i32);
+
+/// It matches a call if all its conditions hold.
+pub type Rule = (c_long, Vec<Condition>);
+
+pub fn always(calls: &[c_long]) -> Vec<Rule> {
+    calls.iter().map(|call| (*call, Vec::new())).collect()
+}

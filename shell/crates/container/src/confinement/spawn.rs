@@ -1,0 +1,169 @@
+//! Starts init processes and commands. The standard library can neither start a process in new
+//! namespaces nor run a program by its descriptor, short of a `fork`, whose cost grows with memory.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
+use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
+
+use super::calls::{INHERITED_DESCRIPTORS, checked, open_plainly};
+use super::ids;
+use crate::confined::Launch;
+use crate::protocol::{INIT_FLAG, Network};
+
+const NAMESPACES: c_int = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS;
+
+/// With a `network`, the init process is the first process of new namespaces. With a
+/// `log`, it writes its diagnostics there.
+pub fn spawn_init(
+    socket: BorrowedFd,
+    network: Option<Network>,
+    log: Option<BorrowedFd>,
+) -> io::Result<Pid> {
+    let namespaces = match network {
+        None => 0,
+        Some(Network::Host) => NAMESPACES,
+        Some(Network::Loopback | Network::Proxied) => NAMESPACES | libc::CLONE_NEWNET,
+    };
+    let arguments = Strings::new(["nexus", INIT_FLAG].into_iter().chain(log.map(|_| "--log")))?;
+    let become_init = || {
+        if network.is_some() {
+            ids::keep_capabilities_across_exec()?;
+        }
+        // SAFETY: the calls take plain numbers, and lists that end in a null pointer. The path
+        // still works after the binary is replaced or removed.
+        unsafe {
+            checked(libc::dup2(socket.as_raw_fd(), 0))?;
+            match log {
+                Some(log) => libc::dup2(log.as_raw_fd(), 2),
+                None => libc::close(2),
+            };
+            libc::close(1);
+            // The harness may have left descriptors open in us.
+            checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))?;
+            libc::execve(
+                c"/proc/self/exe".as_ptr(),
+                arguments.as_ptr(),
+                [std::ptr::null()].as_ptr(),
+            );
+        }
+        Err(io::Error::last_os_error())
+    };
+    // SAFETY: the closure only makes system calls.
+    unsafe { vfork(namespaces, &become_init) }
+}
+
+pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
+    // An image could make its shell a link to `/proc/self/exe`, or a script that names it, and so
+    // get hold of our binary. By a descriptor that closes at exec, neither runs.
+    let program = open_plainly(launch.program, OFlags::PATH)?;
+    let arguments = Strings::new(&launch.arguments)?;
+    let variables = Strings::new(&launch.variables)?;
+    let folder = CString::new(launch.folder.as_os_str().as_bytes())?;
+    let descriptors = *INHERITED_DESCRIPTORS;
+    let become_command = || {
+        process::setsid()?;
+        process::setrlimit(process::Resource::Nofile, descriptors)?;
+        process::chdir(folder.as_c_str())?;
+        // SAFETY: the calls take plain numbers, and lists that end in a null pointer.
+        unsafe {
+            for (number, stream) in (0..).zip(&launch.streams) {
+                checked(libc::dup2(stream.as_raw_fd(), number))?;
+            }
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            libc::syscall(
+                libc::SYS_execveat,
+                program.as_raw_fd(),
+                c"".as_ptr(),
+                arguments.as_ptr(),
+                variables.as_ptr(),
+                libc::AT_EMPTY_PATH,
+            );
+        }
+        Err(io::Error::last_os_error())
+    };
+    // SAFETY: the closure only makes system calls.
+    unsafe { vfork(0, &become_command) }
+}
+
+pub fn exits_within(child: Pid, timeout: Duration) -> bool {
+    let exited = || {
+        let process = process::pidfd_open(child, PidfdFlags::empty())?;
+        rustix::event::poll(
+            &mut [PollFd::new(&process, PollFlags::IN)],
+            Timespec::try_from(timeout).ok().as_ref(),
+        )
+    };
+    rustix::io::retry_on_intr(exited) == Ok(1)
+}
+
+/// Runs `exec` in a new process, and returns once that has become another program.
+///
+/// # Safety
+///
+/// `exec` runs in this process's memory, so it must not allocate, lock or panic.
+unsafe fn vfork(namespaces: c_int, exec: &dyn Fn() -> io::Result<Infallible>) -> io::Result<Pid> {
+    struct Shared<'a> {
+        exec: &'a dyn Fn() -> io::Result<Infallible>,
+        error: Option<io::Error>,
+    }
+    extern "C" fn child(shared: *mut c_void) -> c_int {
+        // SAFETY: it points to `shared` below, whose thread is suspended.
+        let shared = unsafe { &mut *shared.cast::<Shared>() };
+        shared.error = (shared.exec)().err();
+        libc::EXIT_FAILURE
+    }
+    let mut shared = Shared { exec, error: None };
+    let mut stack = Box::<[u128]>::new_uninit_slice(4096);
+    let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
+    let flags = namespaces | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack and `shared` outlive the call, which returns when the child is done with both.
+    let pid = checked(unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast()) })?;
+    let pid = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?;
+    match shared.error {
+        None => Ok(pid),
+        Some(error) => {
+            let _ = process::waitpid(Some(pid), WaitOptions::empty());
+            Err(error)
+        }
+    }
+}
+
+/// A list of strings as `execve` takes it.
+struct Strings {
+    _owned: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl Strings {
+    fn new(items: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {
+        let owned = items
+            .into_iter()
+            .map(|item| CString::new(item.as_ref().as_bytes()));
+        let owned = owned.collect::<Result<Vec<_>, _>>()?;
+        let pointers = owned
+            .iter()
+            .map(|item| item.as_ptr())
+            .chain([std::ptr::null()])
+            .collect();
+        Ok(Self {
+            _owned: owned,
+            pointers,
+        })
+    }
+
+    fn as_ptr(&self) -> *const *const c_char {
+        self.pointers.as_ptr()
+    }
+}

@@ -1,0 +1,302 @@
+//! The commands that an init process has started and not yet reported on. Each leads a session, which
+//! is what a timeout or a quota ends. What it leaves running otherwise lasts for the run.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::{self, Pid, WaitOptions};
+use tracing::debug;
+
+use super::shell_state::{Note, ShellState};
+use super::watchdog::{Breach, Watchdog};
+use crate::channel::Channel;
+use crate::confined::Launch;
+use crate::protocol::{Command, Fault, Plan, Report, Shell, Status};
+use crate::quotas::Quota;
+use crate::restricted_thread::{RestrictedThread, as_commands_would};
+use crate::{confinement, processes};
+
+struct Job {
+    leader: Pid,
+    socket: UnixStream,
+    note: Option<Note>,
+    /// Such a command may be there to make room.
+    began_on_full_disk: bool,
+    ended_for: Option<Quota>,
+}
+
+pub struct Jobs {
+    pub thread: Option<RestrictedThread>,
+    /// Opened once, since a command may lock `/dev`.
+    no_input: OwnedFd,
+    running: Vec<Job>,
+    watchdog: Watchdog,
+    state: ShellState,
+    /// For the next report.
+    notices: Vec<String>,
+    has_children: bool,
+    is_checking: bool,
+}
+
+impl Jobs {
+    pub fn new(
+        plan: &Plan,
+        thread: Option<RestrictedThread>,
+        disk: Option<OwnedFd>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            thread,
+            no_input: File::open("/dev/null")?.into(),
+            running: Vec::new(),
+            watchdog: Watchdog::new(plan, disk),
+            state: ShellState::new(&plan.state_folder)?,
+            notices: Vec::new(),
+            has_children: false,
+            is_checking: false,
+        })
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.running.iter().map(|job| job.socket.as_fd())
+    }
+
+    pub fn time_until_watch(&self) -> Option<Duration> {
+        self.has_children.then(|| self.watchdog.time_left())
+    }
+
+    pub fn start(
+        &mut self,
+        command: Command,
+        socket: UnixStream,
+        stdin: Option<OwnedFd>,
+        output: [OwnedFd; 2],
+    ) {
+        let began_on_full_disk = self.watchdog.note_disk();
+        let status = match self.launch(command, stdin, output) {
+            Ok(Ok((leader, note))) => {
+                debug!(pid = leader.as_raw_pid(), "started a command");
+                self.watchdog.expect_growth();
+                self.has_children = true;
+                return self.running.push(Job {
+                    leader,
+                    socket,
+                    note,
+                    began_on_full_disk,
+                    ended_for: None,
+                });
+            }
+            Ok(Err(cause)) => Ok(Status::NotStarted(cause)),
+            Err(error) => match self.watchdog.crowd() {
+                Some(breach) => {
+                    self.enforce(&breach);
+                    Ok(Status::NotStarted(
+                        self.watchdog.name(Quota::Processes) + " was used up; try again",
+                    ))
+                }
+                None => Err(error.into()),
+            },
+        };
+        self.report(&socket, status);
+    }
+
+    /// The outer error is the machine's, and the inner one the agent's own doing.
+    fn launch(
+        &mut self,
+        command: Command,
+        stdin: Option<OwnedFd>,
+        [stdout, stderr]: [OwnedFd; 2],
+    ) -> io::Result<Result<(Pid, Option<Note>), String>> {
+        let (name, places): (_, &[&str]) = match command.shell {
+            Shell::Sh => ("sh", &["/bin/sh"]),
+            Shell::Bash => (
+                "bash",
+                &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"],
+            ),
+        };
+        let Some(program) = places
+            .iter()
+            .map(|place| Path::new(*place))
+            .find(|place| place.exists())
+        else {
+            return Ok(Err(format!("the environment has no /bin/{name}")));
+        };
+        let (setting, note) = self.state.prepare(command, &mut self.notices);
+        // An earlier command may have removed or locked it.
+        let recreate = |error| std::fs::create_dir(&setting.folder).map_err(|_| error);
+        if let Err(error) = setting
+            .folder
+            .join(".")
+            .metadata()
+            .map(drop)
+            .or_else(recreate)
+        {
+            return Ok(Err(format!("cannot enter the working folder: {error}")));
+        }
+        let launch = Launch {
+            program,
+            arguments: [name.into(), "-c".into(), setting.script.into()],
+            variables: setting.variables,
+            folder: setting.folder,
+            streams: [
+                stdin.map_or_else(|| self.no_input.try_clone(), Ok)?,
+                stdout,
+                stderr,
+            ],
+        };
+        match as_commands_would(self.thread.as_ref(), || confinement::spawn_command(launch)) {
+            Ok(leader) => Ok(Ok((leader, note))),
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
+                ) =>
+            {
+                Err(error)
+            }
+            Err(error) => {
+                // Its variables may have outgrown what a program can be given.
+                self.state.forget();
+                Ok(Err(format!("cannot run {}: {error}", program.display())))
+            }
+        }
+    }
+
+    /// `has_hung_up` is asked once for each of the `sockets`.
+    pub fn end_abandoned(&mut self, mut has_hung_up: impl FnMut() -> bool) {
+        for job in self.running.extract_if(.., |_| has_hung_up()) {
+            debug!(
+                pid = job.leader.as_raw_pid(),
+                "ending a command that the shell gave up"
+            );
+            processes::clear_session(job.leader);
+        }
+    }
+
+    /// Ends the running commands, and reports that this machine cannot run them.
+    pub fn annul_all(&mut self, cause: &str) {
+        for job in std::mem::take(&mut self.running) {
+            processes::clear_session(job.leader);
+            self.report(&job.socket, Err(io::Error::other(cause).into()));
+        }
+    }
+
+    pub fn begin_phase(&mut self, is_checking: bool) {
+        self.is_checking = is_checking;
+        self.state.forget();
+    }
+
+    /// Adopted orphans are reaped along the way, so that they do not pile up as zombies.
+    pub fn reap(&mut self) {
+        let mut ended = Vec::new();
+        self.has_children = loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let code = status
+                        .exit_status()
+                        .unwrap_or(128 + status.terminating_signal().unwrap_or_default());
+                    ended.extend(
+                        self.running
+                            .extract_if(.., |job| job.leader == pid)
+                            .map(|job| (job, code)),
+                    );
+                }
+                other => break other.is_ok(),
+            }
+        };
+        for (job, code) in ended {
+            debug!(pid = job.leader.as_raw_pid(), code, "a command ended");
+            let status = self.judge(&job, code);
+            if job.note.is_some_and(|note| !self.state.take_up(note))
+                && matches!(status, Status::Exited(_))
+            {
+                self.notices
+                    .push("this command's folder and variables do not carry over".to_owned());
+            }
+            self.report(&job.socket, Ok(status));
+        }
+    }
+
+    /// The kernel refuses a process or a write at once, so a command often ends before a watch.
+    fn judge(&mut self, job: &Job, code: i32) -> Status {
+        let disk = self.watchdog.is_disk_full().then_some(Quota::Disk);
+        let met = disk.or_else(|| {
+            (self.has_children && self.watchdog.was_crowded()).then_some(Quota::Processes)
+        });
+        let is_its_doing = code != 0 && !(disk.is_some() && job.began_on_full_disk);
+        let memory = self
+            .watchdog
+            .free_excess_segments()
+            .then_some(Quota::Memory);
+        if let Some(quota) = job.ended_for.or(memory).or(met.filter(|_| is_its_doing)) {
+            processes::clear_session(job.leader);
+            return Status::OverQuota(self.watchdog.name(quota));
+        }
+        self.notices
+            .extend(met.map(|quota| self.watchdog.name(quota) + " is used up"));
+        Status::Exited(code)
+    }
+
+    pub fn watch(&mut self) {
+        if !self.has_children || !self.watchdog.time_left().is_zero() {
+            return;
+        }
+        // A test must live to say that the agent's program failed, so only that is ended.
+        match self.watchdog.look() {
+            Some(Breach {
+                quota: Quota::Disk, ..
+            }) if self.is_checking => {}
+            Some(Breach {
+                quota: Quota::Memory,
+                heaviest: Some(process),
+                ..
+            }) if self.is_checking => {
+                let _ = process::kill_process(process, process::Signal::KILL);
+            }
+            Some(breach) => self.enforce(&breach),
+            None => {}
+        }
+    }
+
+    fn enforce(
+        &mut self,
+        Breach {
+            quota,
+            session,
+            program,
+            ..
+        }: &Breach,
+    ) {
+        debug!(program, "ending what passed {}", self.watchdog.name(*quota));
+        let mut is_background = true;
+        for job in self
+            .running
+            .iter_mut()
+            .filter(|job| session.is_none_or(|session| session == job.leader))
+        {
+            job.ended_for.get_or_insert(*quota);
+            is_background = false;
+        }
+        if is_background {
+            let quota = self.watchdog.name(*quota);
+            let notice =
+                format!("a background process ({program}) was ended, because it passed {quota}");
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+        }
+        session.map_or_else(processes::end_all, processes::end_session);
+    }
+
+    fn report(&mut self, socket: &UnixStream, status: Result<Status, Fault>) {
+        let report = status.map(|status| Report {
+            status,
+            notices: std::mem::take(&mut self.notices),
+        });
+        // The shell may just have given up on it.
+        drop(Channel::blocking(socket).send(&report, &[]));
+    }
+}

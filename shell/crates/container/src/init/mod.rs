@@ -1,0 +1,250 @@
+//! The init process: our own binary in a hidden mode, one for each container. It confines itself,
+//! starts the commands, holds them to their quotas, and ends them all when the shell hangs up,
+//! even by dying. Its stdin is a socket to the shell.
+
+mod jobs;
+mod memory;
+mod shell_state;
+mod watchdog;
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use tracing::debug;
+
+use self::jobs::Jobs;
+use crate::channel::Channel;
+use crate::confined::{PhaseStart, PhaseStarter};
+use crate::protocol::{Descriptor, Fault, Opening, Phase, Plan, Purpose, Ready, Request};
+use crate::restricted_thread::as_commands_would;
+use crate::{confinement, orphans, processes};
+
+/// Past this, or half of the limit on descriptors, the oldest is closed.
+const MAX_DRAINED_PIPES: u64 = 8192;
+/// Loopback answers at once, unless the listener is jammed, and the init process has other work.
+const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
+const NO_OTHER_USERS: &str = "the checks act as another user, and here an image has only one; run nexus as root to give it a range of ids";
+
+/// The whole life of the init process.
+pub fn main() -> ExitCode {
+    let socket = io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .map(UnixStream::from);
+    let Err(ending) = socket.and_then(|socket| serve(&Channel::blocking(&socket)));
+    debug!("ending: {ending}");
+    orphans::end_all_children();
+    match ending.kind() {
+        io::ErrorKind::UnexpectedEof => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn serve(shell: &Channel) -> io::Result<std::convert::Infallible> {
+    let (plan, _) = shell.receive()?;
+    let mut init = match Init::set_up(&plan, shell) {
+        Ok(init) => init,
+        Err(error) => return refuse(shell, error).and(Err(io::ErrorKind::Unsupported.into())),
+    };
+    loop {
+        init.turn(shell)?;
+    }
+}
+
+fn say_ready(
+    shell: &Channel,
+    has_unix_sockets: bool,
+    named: Vec<(Descriptor, OwnedFd)>,
+) -> io::Result<()> {
+    let (descriptors, files): (_, Vec<_>) = named.into_iter().unzip();
+    let ready = Ready {
+        has_unix_sockets,
+        descriptors,
+    };
+    shell.send(
+        &Ok::<_, Fault>(ready),
+        &Vec::from_iter(files.iter().map(AsFd::as_fd)),
+    )
+}
+
+fn refuse(shell: &Channel, error: anyhow::Error) -> io::Result<()> {
+    debug!("cannot begin: {error:#}");
+    shell.send(&Err::<Ready, _>(Fault::from(error)), &[])
+}
+
+struct Init {
+    jobs: Jobs,
+    /// Readable once a child has ended.
+    waker: UnixStream,
+    drained: VecDeque<OwnedFd>,
+    /// `None` where all phases have the same rights.
+    phases: Option<PhaseStarter>,
+    impersonation: Option<OwnedFd>,
+}
+
+impl Init {
+    fn set_up(plan: &Plan, shell: &Channel) -> anyhow::Result<Self> {
+        // Out of the harness's process group, whose SIGKILL would leave nobody to clean up; and
+        // away from its terminal.
+        rustix::process::setsid()?;
+        orphans::adopt()?;
+        let (waker, wake_end) = UnixStream::pair()?;
+        signal_hook::low_level::pipe::register(libc::SIGCHLD, wake_end)?;
+        let confined = confinement::enter(plan)?;
+        let jobs = Jobs::new(plan, confined.thread, confined.disk)?;
+        say_ready(shell, confined.has_unix_sockets, confined.descriptors)?;
+        Ok(Self {
+            jobs,
+            waker,
+            drained: VecDeque::new(),
+            phases: confined.phases,
+            impersonation: None,
+        })
+    }
+
+    /// Waits for something to happen, and deals with it.
+    fn turn(&mut self, shell: &Channel) -> io::Result<()> {
+        let own = [shell.socket.as_fd(), self.waker.as_fd()];
+        let sources = own
+            .into_iter()
+            .chain(self.impersonation.as_ref().map(AsFd::as_fd))
+            .chain(self.drained.iter().map(AsFd::as_fd))
+            .chain(self.jobs.sockets());
+        let mut readable = wait_for(sources, self.jobs.time_until_watch())?.into_iter();
+        let mut next_is_readable = || readable.next() == Some(true);
+        let (has_request, has_ended_child) = (next_is_readable(), next_is_readable());
+        let impersonation = self.impersonation.take_if(|_| next_is_readable());
+        self.drained
+            .retain(|pipe| !next_is_readable() || discard_from(pipe));
+        // First, so that the next command finds nothing of one that timed out.
+        self.jobs.end_abandoned(next_is_readable);
+        if impersonation.is_some() {
+            self.jobs.annul_all(NO_OTHER_USERS);
+        }
+        if has_ended_child {
+            drop((&self.waker).read(&mut [0; 512]));
+            self.jobs.reap();
+        }
+        self.jobs.watch();
+        if has_request {
+            self.obey(shell)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn obey(&mut self, shell: &Channel) -> io::Result<()> {
+        match shell.receive()? {
+            (Request::Start(command), mut descriptors) => {
+                let stdin = descriptors.split_off(descriptors.len().min(3)).pop();
+                let [socket, stdout, stderr] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
+                self.jobs
+                    .start(command, socket.into(), stdin, [stdout, stderr]);
+            }
+            (Request::Drain, pipes) => {
+                self.drained.extend(pipes);
+                let room = getrlimit(Resource::Nofile)
+                    .current
+                    .map_or(u64::MAX, |limit| limit / 2)
+                    .min(MAX_DRAINED_PIPES);
+                self.drained
+                    .drain(..self.drained.len().saturating_sub(room as usize));
+            }
+            (Request::Open(opening), descriptors) => hand_over(self.open(opening), descriptors)?,
+            (Request::Dial(port), descriptors) => {
+                let dialled = as_commands_would(self.jobs.thread.as_ref(), move || dial(port));
+                hand_over(dialled, descriptors)?;
+            }
+            (Request::Enter(phase), _) => match self.enter(&phase) {
+                Ok(folders) => say_ready(shell, false, folders)?,
+                Err(error) => refuse(shell, error)?,
+            },
+        }
+        Ok(())
+    }
+
+    fn open(&self, opening: Opening) -> io::Result<OwnedFd> {
+        let thread = match opening.purpose {
+            Purpose::Upload => None,
+            _ => self.jobs.thread.as_ref(),
+        };
+        as_commands_would(thread, move || {
+            opening.destination()?;
+            confinement::open(&opening.path, opening.purpose)
+        })
+    }
+
+    fn enter(&mut self, phase: &Phase) -> anyhow::Result<Vec<(Descriptor, OwnedFd)>> {
+        debug!(uid = phase.user.uid, phase.is_checking, "beginning a phase");
+        self.jobs.begin_phase(phase.is_checking);
+        let Some(begin) = &mut self.phases else {
+            return Ok(Vec::new());
+        };
+        let PhaseStart {
+            thread,
+            folders,
+            impersonation,
+        } = begin(phase).or_else(|_| {
+            // The agent's processes may fill the quota, or keep moving what is to be mounted on.
+            processes::clear_all();
+            begin(phase)
+        })?;
+        (self.jobs.thread, self.impersonation) = (Some(thread), impersonation);
+        Ok(folders)
+    }
+}
+
+/// Answers on the socket that came with a request.
+fn hand_over(opened: io::Result<OwnedFd>, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
+    let socket = socket.into();
+    let asker = Channel::blocking(&socket);
+    // The shell may just have given up on it.
+    drop(match opened {
+        Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
+        Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
+    });
+    Ok(())
+}
+
+fn dial(port: u16) -> io::Result<OwnedFd> {
+    let connect =
+        |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT);
+    let stream = connect(Ipv4Addr::LOCALHOST.into());
+    Ok(stream
+        .or_else(|error| connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))?
+        .into())
+}
+
+/// Says of each source whether it is readable.
+fn wait_for<'a>(
+    sources: impl Iterator<Item = BorrowedFd<'a>>,
+    timeout: Option<Duration>,
+) -> io::Result<Vec<bool>> {
+    let mut sources: Vec<_> = sources
+        .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+        .collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout.as_ref()))?;
+    Ok(sources
+        .iter()
+        .map(|source| !source.revents().is_empty())
+        .collect())
+}
+
+/// Says whether the pipe is still open.
+fn discard_from(pipe: &OwnedFd) -> bool {
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 64 << 10];
+    match rustix::io::read(pipe, &mut buffer) {
+        Ok((read, _)) => !read.is_empty(),
+        Err(error) => matches!(error, Errno::AGAIN | Errno::INTR),
+    }
+}

@@ -1,0 +1,295 @@
+//! All that an init process is told, and all that it reports.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::any_path;
+use crate::quotas::Quotas;
+
+/// The first argument that makes our binary an init process. With a second, it logs to stderr.
+pub const INIT_FLAG: &str = "--container-init";
+/// Where the proxy listens, on an environment's own loopback. No client is given a port so high.
+pub const PROXY_PORT: u16 = 61_080;
+pub const HOST_NAME: &str = "sandbox";
+pub const MAX_FILE_BYTES: u64 = 8 << 30;
+/// How many user and group ids an image may have, where it can have more than one.
+pub const ID_COUNT: u32 = 65_536;
+
+/// The id that stands behind one of an image's on the host, where an image has more than one.
+pub fn host_id(id: u32) -> u32 {
+    /// Far above the ids that systems give to users and to containers.
+    const FIRST_SHIFTED_ID: u32 = 0x7000_0000;
+    if id == 0 { 0 } else { FIRST_SHIFTED_ID + id }
+}
+
+/// The first message. The answer is a `Result<Ready, Fault>`.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub confinement: Confinement,
+    pub quotas: Quotas,
+    /// Where a persistent shell may write down its variables.
+    pub state_folder: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Confinement {
+    None,
+    Landlock(Access),
+    Namespaces(Layout),
+}
+
+/// What commands may touch of the host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub system: Vec<PathBuf>,
+    /// Only the names in these.
+    pub list: Vec<PathBuf>,
+    #[serde(with = "any_path::list")]
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub network: bool,
+    /// What checks may read and write as well, if there will be any.
+    pub checks_folder: Option<PathBuf>,
+}
+
+/// The machine that commands see in place of the host.
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    /// Without one, the root holds only what is listed here, and is read-only.
+    pub image_root: Option<PathBuf>,
+    /// The folder that shows through the workspace, until it is changed.
+    pub beneath_workspace: Option<HostPath>,
+    pub workdir: PathBuf,
+    /// Outer ones first.
+    pub mounts: Vec<Mount>,
+    pub files: Vec<(PathBuf, String)>,
+    pub network: Network,
+    pub user: User,
+    /// Other phases may follow the first, so the init process holds on to the rights that they take.
+    pub has_phases: bool,
+}
+
+/// A stretch of a run in which all commands have the same rights.
+#[derive(Serialize, Deserialize)]
+pub struct Phase {
+    pub user: User,
+    /// The processes of other phases can look into none of its own.
+    pub is_checking: bool,
+    /// Empty folders that only this phase sees. Only checks under namespaces have any.
+    pub private: Vec<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize, Debug, PartialEq)]
+pub struct HostPath {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    /// Relative to `path`.
+    #[serde(with = "any_path::list")]
+    pub hidden: Vec<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum SystemEntry {
+    /// The host's file or folder of the same name, read-only.
+    Shared,
+    Link(PathBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mount {
+    #[serde(with = "any_path")]
+    pub target: PathBuf,
+    pub source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    System(SystemEntry),
+    Readable(HostPath),
+    Writable(HostPath),
+    /// A new folder with this mode.
+    Empty(u32),
+    Workspace,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Network {
+    Loopback,
+    /// Loopback, with a proxy on it.
+    Proxied,
+    Host,
+}
+
+/// Whom commands run as, by the environment's own numbers.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub powers: Powers,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Powers {
+    None,
+    /// Root, where no other user exists. Changes of owner and of user only seem to succeed.
+    LoneRoot,
+    /// Those that the user would have in a container, where set-user-id programs work.
+    Container,
+}
+
+/// Says that a container or a phase has begun.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ready {
+    pub has_unix_sockets: bool,
+    /// What each of the descriptors that come with it is.
+    pub descriptors: Vec<Descriptor>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Descriptor {
+    /// The workspace's folder, if no overlay shows its files and the shell must fill it.
+    EmptyWorkspace,
+    ProxyListener,
+    /// One of a phase's private folders, by its path.
+    Private(PathBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Comes with a socket for the `Result<Report, Fault>`, with stdout and stderr, and perhaps
+    /// with stdin. Closing the socket ends the command.
+    Start(Command),
+    /// Comes with pipes that nobody reads any more, whose writers must neither block nor die.
+    Drain,
+    /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
+    Open(Opening),
+    /// As `Open`, for a connection to this port of the environment's loopback.
+    Dial(u16),
+    /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
+    Enter(Phase),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Opening {
+    pub path: PathBuf,
+    pub purpose: Purpose,
+    /// The places that its links may lead to.
+    pub within: Vec<PathBuf>,
+}
+
+impl Opening {
+    /// The path with its links resolved.
+    pub fn destination(&self) -> io::Result<PathBuf> {
+        let resolve = |path| follow_links(path, &mut 0);
+        let path = resolve(&self.path);
+        if !self
+            .within
+            .iter()
+            .any(|place| path.starts_with(place) || path.starts_with(resolve(place)))
+        {
+            return Err(io::Error::other(
+                "a link leads outside the folders that the tools work in",
+            ));
+        }
+        Ok(path)
+    }
+}
+
+/// An absolute path with no link in it. A link counts though it leads to nothing, since a write
+/// would create its target.
+fn follow_links(path: &Path, followed: &mut u8) -> PathBuf {
+    const MAX_LINKS: u8 = 40;
+    path.components().fold(PathBuf::new(), |mut at, part| {
+        if part == Component::ParentDir {
+            at.pop();
+            return at;
+        }
+        match at.join(part).read_link() {
+            Ok(target) if *followed < MAX_LINKS => {
+                *followed += 1;
+                follow_links(&at.join(target), followed)
+            }
+            _ => at.join(part),
+        }
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    Read,
+    /// Creates the file and the folders above it.
+    Write,
+    List,
+    /// Creates a folder for the operator to fill, whoever runs the commands.
+    Upload,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Command {
+    pub script: String,
+    pub shell: Shell,
+    pub persistent: bool,
+    pub folder: PathBuf,
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Shell {
+    Sh,
+    Bash,
+}
+
+/// How a command ended.
+#[derive(Serialize, Deserialize)]
+pub enum Status {
+    /// The exit status, or 128 plus the number of a fatal signal.
+    Exited(i32),
+    NotStarted(String),
+    /// It names the quota.
+    OverQuota(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub status: Status,
+    pub notices: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub message: String,
+    pub errno: Option<i32>,
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        let cause = error.root_cause();
+        let errno = match cause.downcast_ref::<rustix::io::Errno>() {
+            Some(errno) => Some(errno.raw_os_error()),
+            None => cause.downcast_ref().and_then(io::Error::raw_os_error),
+        };
+        Self {
+            message: format!("{error:#}"),
+            errno,
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self {
+            message: error.to_string(),
+            errno: error.raw_os_error(),
+        }
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(Fault { message, errno }: Fault) -> Self {
+        errno.map_or_else(|| Self::other(message), Self::from_raw_os_error)
+    }
+}

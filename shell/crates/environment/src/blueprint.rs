@@ -1,0 +1,148 @@
+//! All that a container is made from, and what follows from that alone.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use nexus_base::paths;
+use nexus_container::protocol::{Network, Powers, User, host_id};
+use nexus_container::{Quota, confinement};
+use nexus_image::{Account, Owners};
+use nexus_record::RunFolder;
+use rustix::process::{getegid, geteuid};
+
+use crate::disk;
+use crate::spec::{Actor, ContainerSpec};
+use crate::view::HostView;
+use crate::workspace::WorkspaceSize;
+
+pub const HOME_FOLDER: &str = "home";
+pub const TEMP_FOLDER: &str = "tmp";
+
+pub struct Blueprint {
+    pub spec: ContainerSpec,
+    pub view: HostView,
+    /// It holds the container's files, unless namespaces do.
+    pub folder: Arc<RunFolder>,
+}
+
+/// Who acts in a container now.
+#[derive(Default)]
+pub struct CurrentPhase {
+    pub actor: Actor,
+    /// While checks run with a home and a temp folder of their own, the folder that holds those.
+    pub checks_folder: Option<PathBuf>,
+}
+
+impl Blueprint {
+    pub fn is_unconfined(&self) -> bool {
+        self.view.grants.allow_all && self.spec.image.is_none()
+    }
+
+    pub fn network(&self) -> Network {
+        self.spec.network(&self.view.grants)
+    }
+
+    pub fn flag_that_needs_namespaces(&self) -> Option<&'static str> {
+        self.spec.flag_that_needs_namespaces(&self.view.grants)
+    }
+
+    /// `None` if there is no workspace, or it must be copied.
+    pub fn workspace_size(&self) -> Option<WorkspaceSize> {
+        let workspace = self
+            .spec
+            .workspace
+            .as_ref()
+            .filter(|_| !self.spec.copies_workspace)?;
+        Some(workspace.size(|| self.view.hidden_in(workspace.path())))
+    }
+
+    /// Where the workspace is copied to, for tools that work on the host.
+    pub fn host_workspace(&self) -> PathBuf {
+        self.folder.path.join(RunFolder::WORKSPACE_FOLDER)
+    }
+
+    /// The folders of the run's that are its agent's.
+    pub fn own_host_folders(&self) -> [PathBuf; 3] {
+        [RunFolder::WORKSPACE_FOLDER, HOME_FOLDER, TEMP_FOLDER]
+            .map(|name| self.folder.path.join(name))
+    }
+
+    pub fn folder_of_image(&self, path: &Path) -> Option<Dir> {
+        let root =
+            Dir::open_ambient_dir(&self.spec.image.as_ref()?.root, ambient_authority()).ok()?;
+        root.open_dir(Path::new(".").join(path.strip_prefix("/").ok()?))
+            .ok()
+    }
+
+    pub fn user(&self, actor: &Actor) -> User {
+        let Some(image) = &self.spec.image else {
+            return User {
+                uid: geteuid().as_raw(),
+                gid: getegid().as_raw(),
+                groups: Vec::new(),
+                powers: Powers::None,
+            };
+        };
+        let Account {
+            uid, gid, groups, ..
+        } = actor.account_in(image).clone();
+        let powers = match uid {
+            _ if confinement::maps_many_ids() => Powers::Container,
+            0 => Powers::LoneRoot,
+            _ => Powers::None,
+        };
+        User {
+            uid,
+            gid,
+            groups,
+            powers,
+        }
+    }
+
+    /// The host's ids for the actor, unless they are ours.
+    pub fn owner_on_host(&self, actor: &Actor) -> Option<(u32, u32)> {
+        let User {
+            uid, gid, powers, ..
+        } = self.user(actor);
+        (powers == Powers::Container && (uid, gid) != (0, 0)).then(|| (host_id(uid), host_id(gid)))
+    }
+
+    /// Creates those that are missing, since the kernel can only grant what exists.
+    pub fn create_write_grants(&self, actor: &Actor, warnings: &mut Vec<String>) {
+        let is_missing = |grant: &&PathBuf| !grant.exists() && paths::resolve(grant) == **grant;
+        for grant in self.view.grants.write.iter().filter(is_missing) {
+            let own = |(uid, gid)| std::os::unix::fs::lchown(grant, Some(uid), Some(gid));
+            if let Err(error) = fs::create_dir_all(grant)
+                .and_then(|()| self.owner_on_host(actor).map_or(Ok(()), own))
+            {
+                warnings.push(format!(
+                    "--allow-write: cannot create {}: {error}",
+                    grant.display()
+                ));
+            }
+        }
+    }
+
+    /// The quota, if that is what a full disk must mean under namespaces.
+    pub fn disk_quota(&self) -> Option<String> {
+        let is_host_full = self
+            .view
+            .grants
+            .write
+            .iter()
+            .any(|folder| disk::is_full(folder));
+        (!is_host_full).then(|| self.spec.quotas.name(Quota::Disk))
+    }
+}
+
+/// Whose an image's files must be, for this process to run in it.
+pub fn image_owners() -> Owners {
+    if confinement::maps_many_ids() {
+        Owners::Shifted
+    } else {
+        Owners::Ours
+    }
+}

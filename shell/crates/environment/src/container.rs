@@ -1,0 +1,369 @@
+//! One container: the files and processes that an agent's tools and its checks share. Nothing of it
+//! exists until one of them needs it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use nexus_base::{Cause, Deadline, Failure, failure, scratch};
+use nexus_container::confinement;
+use nexus_container::protocol::{Descriptor, Phase, Purpose, Request};
+use nexus_grants::Grants;
+use nexus_record::RunFolder;
+use nexus_record::effects::commands::Tier;
+
+use crate::blueprint::{Blueprint, CurrentPhase};
+use crate::connection::Init;
+use crate::copy::{Copier, Origin};
+use crate::filling::{self, boot_failure};
+use crate::namespaces::Namespaces;
+use crate::spec::{Actor, ContainerSpec, Isolation};
+use crate::support::{self, Finding};
+use crate::view::{HostView, open_beneath};
+use crate::workspace::{Workspace, WorkspaceSize};
+use crate::{disk, host_plan, layout};
+
+const CANNOT_START: &str = "cannot start the environment";
+/// For what the init process does at once, and for copies, which a case's limits bound.
+pub const TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Container {
+    /// First, so that its processes end before its folder goes.
+    state: State,
+    /// `None` until something needs one.
+    tier: Option<Tier>,
+    pub(crate) phase: CurrentPhase,
+    pub(crate) blueprint: Blueprint,
+    /// For whoever runs in it to pass on.
+    pub warnings: Vec<String>,
+}
+
+/// A container only ever moves down this list.
+enum State {
+    /// Nothing exists. A small workspace is read where it lies, through this.
+    Planned(Option<Dir>),
+    /// The workspace was copied into the run's folder at this time. Commands run on the host, under
+    /// Landlock or unconfined, once there is an init process.
+    OnHost(SystemTime, Option<Arc<Init>>),
+    InNamespaces(Namespaces),
+}
+
+impl Container {
+    pub fn new(grants: Arc<Grants>, mut spec: ContainerSpec, folder: Arc<RunFolder>) -> Self {
+        let view = HostView::new(grants, &spec, Some(folder.shared_folder().to_owned()));
+        let actor = spec
+            .first_actor
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default();
+        Self {
+            state: State::Planned(None),
+            tier: None,
+            phase: CurrentPhase {
+                actor,
+                checks_folder: None,
+            },
+            blueprint: Blueprint { spec, view, folder },
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn spec(&self) -> &ContainerSpec {
+        &self.blueprint.spec
+    }
+
+    pub fn view(&self) -> &HostView {
+        &self.blueprint.view
+    }
+
+    pub fn view_mut(&mut self) -> &mut HostView {
+        &mut self.blueprint.view
+    }
+
+    pub fn tier(&self) -> Option<Tier> {
+        self.tier
+    }
+
+    pub(crate) fn is_planned(&self) -> bool {
+        matches!(self.state, State::Planned(_))
+    }
+
+    pub(crate) fn namespaces(&self) -> Option<&Namespaces> {
+        match &self.state {
+            State::InNamespaces(namespaces) => Some(namespaces),
+            _ => None,
+        }
+    }
+
+    /// When the workspace was first ready for the agent, if it has been.
+    pub(crate) fn filled_at(&self) -> Option<SystemTime> {
+        match self.state {
+            State::Planned(_) => None,
+            State::OnHost(filled_at, _) | State::InNamespaces(Namespaces { filled_at, .. }) => {
+                Some(filled_at)
+            }
+        }
+    }
+
+    /// The inner error says why commands cannot run on this machine, and what to do about it.
+    pub fn choose_tier(&mut self, deadline: Deadline) -> Result<Result<Tier, String>, Failure> {
+        match self.tier {
+            Some(tier) => Ok(Ok(tier)),
+            None => self.settle_tier(support::known(self.spec()), deadline),
+        }
+    }
+
+    /// As [`Self::choose_tier`], for a new container that is to start now, whatever others have shown.
+    pub fn start(&mut self, deadline: Deadline) -> Result<Result<Tier, String>, Failure> {
+        self.settle_tier(None, deadline)
+    }
+
+    fn settle_tier(
+        &mut self,
+        known: Option<Finding>,
+        deadline: Deadline,
+    ) -> Result<Result<Tier, String>, Failure> {
+        let landlock = || {
+            confinement::support().map(|_| Tier::Landlock).map_err(|cause| {
+                format!("commands cannot be confined here: {cause}. Run `nexus doctor`, or pass --allow-all if you trust the config")
+            })
+        };
+        let tier = match self.spec().isolation {
+            _ if self.blueprint.is_unconfined() => Ok(Tier::Unconfined),
+            Isolation::Landlock => landlock(),
+            isolation => {
+                let asked = (isolation == Isolation::Namespaces).then_some("--isolation");
+                let finding = known.map_or_else(|| self.probe_namespaces(deadline), Ok)?;
+                match (
+                    finding,
+                    self.blueprint.flag_that_needs_namespaces().or(asked),
+                ) {
+                    (Ok(_), _) => Ok(Tier::Namespaces),
+                    (Err(_), None) => landlock(),
+                    (Err(cause), Some(flag)) => Err(format!(
+                        "{flag} needs namespaces, and they could not be set up: {cause}. `nexus doctor` names the fix, if this machine is the cause"
+                    )),
+                }
+            }
+        };
+        tracing::debug!(?tier, "chose how commands are confined");
+        self.tier = tier.as_ref().ok().copied();
+        Ok(tier)
+    }
+
+    /// Some systems create a namespace and then deny its use, so the probe is a whole start. It then
+    /// serves this container.
+    pub fn probe_namespaces(&mut self, deadline: Deadline) -> Result<Finding, Failure> {
+        let started = match self.new_namespaces(deadline) {
+            Ok(namespaces) => Ok(namespaces),
+            // From `clone`, this is how a limit of no namespaces shows.
+            Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                Err("the limit on namespaces is reached".to_owned())
+            }
+            Err(error) if failure::is_exhaustion(&error) => {
+                return Err(Failure::host_fault(CANNOT_START, &error));
+            }
+            Err(error) => {
+                Failure::check_host(CANNOT_START, &error).map(|()| Err(error.to_string()))?
+            }
+        };
+        let found = started.as_ref().map(|it| it.support).map_err(String::clone);
+        let finding = support::note(self.spec(), found);
+        match (started, &finding) {
+            (Ok(namespaces), Ok(_)) => self.state = State::InNamespaces(namespaces),
+            (Err(cause), _) => tracing::debug!("cannot set up namespaces: {cause}"),
+            _ => {}
+        }
+        Ok(finding)
+    }
+
+    fn new_namespaces(&mut self, deadline: Deadline) -> io::Result<Namespaces> {
+        Namespaces::start(
+            &self.blueprint,
+            &self.phase.actor,
+            self.filled_at(),
+            &mut self.warnings,
+            deadline,
+        )
+    }
+
+    /// The init process, which is started unless it is running. Outside namespaces a command may be
+    /// able to kill it, and the next then gets a new one.
+    pub fn init(&mut self, deadline: Deadline) -> Result<Arc<Init>, Failure> {
+        let tier = self
+            .choose_tier(deadline)?
+            .map_err(|cause| boot_failure(&cause))?;
+        let started = match &self.state {
+            State::InNamespaces(Namespaces { init, .. }) => Ok(Arc::clone(init)),
+            State::OnHost(_, Some(init)) if !init.is_dead() => Ok(Arc::clone(init)),
+            _ if tier == Tier::Namespaces => self.new_namespaces(deadline).map(|namespaces| {
+                let init = Arc::clone(&namespaces.init);
+                self.state = State::InNamespaces(namespaces);
+                init
+            }),
+            _ => self.start_on_host(tier, deadline),
+        };
+        started.map_err(|error| Failure::host_fault(CANNOT_START, &error))
+    }
+
+    fn start_on_host(&mut self, tier: Tier, deadline: Deadline) -> io::Result<Arc<Init>> {
+        if let State::OnHost(_, dead) = &mut self.state {
+            *dead = None;
+        }
+        let init = Arc::new(Init::spawn(None)?);
+        self.blueprint
+            .create_write_grants(&self.phase.actor, &mut self.warnings);
+        self.copy_workspace_to_host(deadline)?;
+        init.begin(
+            &host_plan::plan(&self.blueprint, tier, &mut self.warnings)?,
+            deadline,
+        )?;
+        if let State::OnHost(_, running) = &mut self.state {
+            *running = Some(Arc::clone(&init));
+        }
+        Ok(init)
+    }
+
+    /// Makes the workspace for tools that work on the host, unless there is one, and gives its path.
+    pub(crate) fn copy_workspace_to_host(&mut self, deadline: Deadline) -> io::Result<PathBuf> {
+        let (Blueprint { spec, view, .. }, path) =
+            (&self.blueprint, self.blueprint.host_workspace());
+        if self.is_planned() {
+            fs::create_dir_all(&path)?;
+            let folder = Dir::open_ambient_dir(&path, ambient_authority())?;
+            if let Some(source) = spec.workspace.as_ref().map(Workspace::path) {
+                let origin = Origin::Operator {
+                    hidden: view.hidden_in(source),
+                    owner: None,
+                    deadline,
+                };
+                filling::copy_in(source, &folder, origin, None, &mut self.warnings)
+                    .inspect_err(|_| scratch::remove(&path))?;
+            }
+            filling::lay_over(&folder, &spec.files, None, || None)?;
+            self.state = State::OnHost(SystemTime::now(), None);
+        }
+        Ok(path)
+    }
+
+    /// Opens a file of the operator's folder itself, while a copy would be no different. `None`
+    /// leaves the path to the copy, where a link that leads out may mean something else.
+    pub(crate) fn read_in_place(&mut self, path: &Path) -> Option<File> {
+        let (State::Planned(original), Blueprint { spec, view, .. }) =
+            (&mut self.state, &self.blueprint)
+        else {
+            return None;
+        };
+        let folder = spec.workspace.as_ref()?.path();
+        if original.is_none()
+            && spec.files.is_empty()
+            && self.blueprint.workspace_size() == Some(WorkspaceSize::Small)
+            && view.hidden_in(folder).is_empty()
+        {
+            *original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
+        }
+        open_beneath(original.as_ref()?, path, Purpose::Read).ok()
+    }
+
+    /// Gives it to the agent, or to a task's own commands.
+    pub fn act_as(&mut self, actor: Actor) -> Result<(), Failure> {
+        self.enter(actor, false, &[]).map(drop)
+    }
+
+    /// Begins a phase, and gives the `private` folders that only it sees, by their paths.
+    pub(crate) fn enter(
+        &mut self,
+        actor: Actor,
+        is_checking: bool,
+        private: &[&Path],
+    ) -> Result<BTreeMap<Descriptor, OwnedFd>, Failure> {
+        let deadline = Deadline::after(TIMEOUT);
+        let init = self.init(deadline)?;
+        if let Some(proxy) = self.namespaces().and_then(|it| it.proxy.as_ref()) {
+            proxy.narrow_to(actor.hosts.clone());
+        }
+        let user = self.blueprint.user(&actor);
+        let private = private.iter().map(PathBuf::from).collect();
+        self.phase = CurrentPhase {
+            actor,
+            checks_folder: None,
+        };
+        let begun = init.begin(
+            &Request::Enter(Phase {
+                user,
+                is_checking,
+                private,
+            }),
+            deadline,
+        );
+        Ok(begun
+            .map_err(|error| self.blame("cannot begin the next phase", error))?
+            .1)
+    }
+
+    /// Under namespaces the files are the agent's to fill or to wreck, so only a lack of something
+    /// else is the host's fault.
+    pub(crate) fn blame(&self, what: &str, error: io::Error) -> Failure {
+        let error = disk::blame_quota(error, self.disk_quota());
+        let is_hosts = self.namespaces().is_none() || failure::is_exhaustion(&error);
+        match Failure::check_host(what, &error) {
+            Ok(()) if !is_hosts => Failure::new(Cause::BrokenMachine, format!("{what}: {error}")),
+            _ => Failure::host_fault(what, &error),
+        }
+    }
+
+    /// The quota, if that is what a full disk must mean.
+    pub fn disk_quota(&self) -> Option<String> {
+        self.namespaces().and_then(|_| self.blueprint.disk_quota())
+    }
+
+    /// Whether a host disk that commands write to is full, which is no fault of theirs.
+    pub(crate) fn is_host_disk_full(&self) -> bool {
+        let own = self
+            .namespaces()
+            .is_none()
+            .then_some(&self.blueprint.folder.path);
+        self.view()
+            .grants
+            .write
+            .iter()
+            .chain(own)
+            .any(|folder| disk::is_full(folder))
+    }
+
+    /// Where commands start, under namespaces.
+    pub fn workdir(&self) -> PathBuf {
+        let running = self.namespaces().map(|it| it.places.workdir.clone());
+        running.unwrap_or_else(|| layout::places(&self.blueprint).workdir)
+    }
+
+    /// A folder in the namespaces, which is created if it is missing.
+    pub fn folder_to_fill(&mut self, path: &Path) -> io::Result<Dir> {
+        let deadline = Deadline::after(TIMEOUT);
+        self.init(deadline)?
+            .open_folder(path, Purpose::Upload, deadline)
+    }
+
+    /// A folder in the namespaces, as they now are.
+    pub(crate) fn folder_to_read(&self, path: &Path, deadline: Deadline) -> io::Result<Dir> {
+        let namespaces = self.namespaces().ok_or(io::ErrorKind::NotFound)?;
+        namespaces.init.open_folder(path, Purpose::List, deadline)
+    }
+
+    /// Copies a folder's contents, for this phase's user to own.
+    pub fn copy(&self, source: &Dir, target: &Dir) -> io::Result<()> {
+        let owner = self.blueprint.owner_on_host(&self.phase.actor);
+        let origin = Origin::Operator {
+            hidden: Vec::new(),
+            owner,
+            deadline: Deadline::after(TIMEOUT),
+        };
+        Copier::new(origin, target).copy(source)
+    }
+}

@@ -1,0 +1,123 @@
+//! What the model is told of its environment. It holds nothing that differs between two runs with
+//! the same flags, so that they send the same requests.
+
+use nexus_container::Quota;
+use nexus_container::protocol::{Network, Powers};
+use nexus_grants::Hosts;
+use nexus_record::effects::commands::Tier;
+
+use crate::container::Container;
+use crate::variables::proxied_loopback_names;
+use crate::workspace::WorkspaceSize;
+use crate::{layout, support};
+
+const LASTING: &str = "Background processes keep running until the run ends; send their output to a file to read it later. Commands get no input.";
+
+pub fn describe(container: &Container, tier: Tier) -> String {
+    let mut sentences = match tier {
+        Tier::Namespaces => describe_namespaces(container),
+        Tier::Landlock => vec![
+            "You can write only in the workspace, $HOME and $TMPDIR, and not in /tmp or /dev/shm. System folders are read-only, and there are no terminals, Unix sockets or root powers.".to_owned(),
+            if container.view().grants.command_net { "The network is available." } else { "There is no network, not even on localhost." }.to_owned(),
+        ],
+        Tier::Unconfined => vec!["Commands run directly on the host, with its files and its network.".to_owned()],
+    };
+    for (verb, paths) in [
+        ("read", &container.view().grants.read),
+        ("read and write", &container.view().grants.write),
+    ] {
+        let paths = paths
+            .iter()
+            .filter(|path| tier == Tier::Landlock || !layout::is_own_place(path));
+        let paths = listed(paths.map(|path| path.display()));
+        if !paths.is_empty() && tier != Tier::Unconfined {
+            sentences.push(format!("You can also {verb} {paths}."));
+        }
+    }
+    sentences.push(LASTING.to_owned());
+    let quotas = container.spec().quotas;
+    let given: Vec<_> = [Quota::Memory, Quota::Processes, Quota::Disk]
+        .into_iter()
+        .filter(|quota| quotas.given(*quota).is_some())
+        .collect();
+    if !given.is_empty() {
+        sentences.push(format!(
+            "A command is ended if it passes {}.",
+            listed(given.iter().map(|quota| quotas.name(*quota)))
+        ));
+    }
+    sentences.join(" ")
+}
+
+fn proxied_hosts(container: &Container) -> String {
+    match (
+        &container.phase.actor.hosts,
+        container.view().grants.has_whole_network(),
+    ) {
+        (Hosts::AllGranted, true) => "web servers".to_owned(),
+        (Hosts::Only(patterns), true) => listed(patterns.iter()),
+        (of_task, false) => {
+            let granted = container.view().grants.command_hosts.iter();
+            listed(granted.filter(|grant| of_task.admits(&grant.host)))
+        }
+    }
+}
+
+fn describe_namespaces(container: &Container) -> Vec<String> {
+    let user = container.blueprint.user(&container.phase.actor);
+    let workdir = container.workdir();
+    let machine = match (&container.spec().image, user.uid, user.powers) {
+        (None, ..) => {
+            "This is a private Linux sandbox. You can write in the workspace, $HOME and /tmp; system folders are read-only, and you have no root powers."
+        }
+        (_, _, Powers::LoneRoot) => {
+            "This is a private Linux container with no init system. You are root, and the only user: chown and su seem to succeed, and change nothing."
+        }
+        (_, 0, _) => "This is a private Linux container with no init system. You are root.",
+        _ => "This is a private Linux container with no init system. You are not root.",
+    };
+    let proxied_hosts = proxied_hosts(container);
+    let network = match container.blueprint.network() {
+        Network::Host => "The network is available.".to_owned(),
+        Network::Proxied if !proxied_hosts.is_empty() => format!(
+            "Beyond localhost you can reach only {proxied_hosts}, through the proxy in $http_proxy and $https_proxy."
+        ),
+        Network::Loopback | Network::Proxied => "There is no network beyond localhost.".to_owned(),
+    };
+    let terminals = match container
+        .namespaces()
+        .map(|it| Ok(it.support))
+        .or_else(|| support::known(container.spec()))
+    {
+        Some(Ok(support)) if !support.has_unix_sockets => {
+            "Unix sockets are not available, so tmux does not work."
+        }
+        _ => "To drive an interactive program, run it in tmux, if that is installed.",
+    };
+    let mut sentences = vec![
+        machine.to_owned(),
+        format!("The workspace is {}.", workdir.display()),
+        network,
+    ];
+    let proxied = proxied_loopback_names(container);
+    if container.blueprint.network() == Network::Proxied && !proxied.is_empty() {
+        sentences.push(format!(
+            "Requests to {} go to that proxy too, so turn it off to reach your own servers.",
+            listed(proxied.iter())
+        ));
+    }
+    if container.spec().image.is_some()
+        || container.blueprint.workspace_size() == Some(WorkspaceSize::Large)
+    {
+        sentences.push("Move a folder that was here at the start with `mv`; `git mv` and rename() may fail on it.".to_owned());
+    }
+    sentences.push(terminals.to_owned());
+    sentences
+}
+
+fn listed(items: impl Iterator<Item = impl ToString>) -> String {
+    items
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,124 @@
+//! A trial's containers, and the files that go from one to another, or out to the host.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use cap_std::ambient_authority;
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use glob::Pattern;
+use nexus_base::{Deadline, scratch};
+use nexus_grants::Grants;
+use nexus_record::RunFolder;
+
+use crate::container::{Container, TIMEOUT};
+use crate::copy::{Copier, Origin};
+use crate::spec::ContainerSpec;
+
+const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Dropping it ends them all.
+pub struct Environment {
+    /// Where the agent acts.
+    pub main: Container,
+    /// By name, such as the one in which a step's tests run.
+    pub others: BTreeMap<String, Container>,
+    /// A kept folder that is to get the final workspace only as the environment ends.
+    pub unsaved: Option<Arc<RunFolder>>,
+}
+
+impl Drop for Environment {
+    fn drop(&mut self) {
+        if let Some(folder) = self.unsaved.take() {
+            self.save_workspace(&folder);
+        }
+    }
+}
+
+impl Environment {
+    /// It starts nothing.
+    pub fn new(
+        grants: &Arc<Grants>,
+        main: ContainerSpec,
+        others: BTreeMap<String, ContainerSpec>,
+        folder: &Arc<RunFolder>,
+    ) -> Self {
+        let plan = |spec| Container::new(Arc::clone(grants), spec, Arc::clone(folder));
+        let others = others.into_iter().map(|(name, spec)| (name, plan(spec)));
+        Self {
+            main: plan(main),
+            others: others.collect(),
+            unsaved: None,
+        }
+    }
+
+    /// Leaves the agent's workspace, as it now is, in a run's folder. Warns of what is missing there.
+    pub fn save_workspace(&mut self, folder: &RunFolder) {
+        let gaps = self.copy_workspace_out(folder);
+        folder.warn_of_gaps(
+            gaps.unwrap_or_else(|error| vec![format!("cannot copy the workspace: {error}")]),
+        );
+    }
+
+    fn copy_workspace_out(&mut self, folder: &RunFolder) -> io::Result<Vec<String>> {
+        let main = &mut self.main;
+        if main.namespaces().is_none() {
+            main.copy_workspace_to_host(Deadline::despite_signals(Duration::MAX))?;
+            return Ok(std::mem::take(&mut main.warnings));
+        }
+        let source =
+            main.folder_to_read(&main.workdir(), Deadline::despite_signals(SAVE_TIMEOUT))?;
+        let path = folder.path.join(RunFolder::WORKSPACE_FOLDER);
+        let partial = path.with_extension("partial");
+        fs::create_dir(&partial)?;
+        let target = Dir::open_ambient_dir(&partial, ambient_authority())?;
+        let mut copier = Copier::new(Origin::Agent, &target);
+        copier.copy(&source)?;
+        scratch::remove(&path);
+        fs::rename(partial, path)?;
+        let gap = |(path, cause): &(PathBuf, String)| {
+            format!(
+                "{}/ lacks {}, {cause}",
+                RunFolder::WORKSPACE_FOLDER,
+                path.display()
+            )
+        };
+        Ok(copier.skipped.iter().map(gap).collect())
+    }
+}
+
+/// Puts what is at this path in the same place in another container, if anything is there.
+pub fn copy_between(
+    from: &Container,
+    to: &mut Container,
+    path: &Path,
+    excluded: &[Pattern],
+) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(io::Error::other("the root folder cannot be copied"));
+    };
+    let source = from.folder_to_read(parent, Deadline::after(TIMEOUT));
+    let Ok((found, source)) =
+        source.and_then(|source| Ok((source.symlink_metadata(name)?, source)))
+    else {
+        return Ok(());
+    };
+    let target = found
+        .is_dir()
+        .then(|| to.folder_to_fill(path))
+        .transpose()?;
+    target.iter().try_for_each(scratch::empty)?;
+    Copier::new(Origin::Agent, &to.folder_to_fill(parent)?).copy_artifact(
+        &source,
+        name.as_ref(),
+        excluded,
+    )?;
+    target.iter().try_for_each(open_to_all)
+}
+
+/// Lets any user write in the folder.
+pub fn open_to_all(folder: &Dir) -> io::Result<()> {
+    folder.set_permissions(".", Permissions::from_mode(0o777))
+}

@@ -1,0 +1,307 @@
+//! The plan for a machine of the run's own: what is where, and who runs its commands.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use nexus_container::protocol::{
+    HOST_NAME, HostPath, Layout, Mount, Network, Powers, Source, SystemEntry, User,
+};
+
+use crate::blueprint::Blueprint;
+use crate::system;
+use crate::view::Root;
+use crate::workspace::{self, WorkspaceSize};
+
+pub const STATE_FOLDER: &str = "/dev/.shell";
+/// Where there is no image.
+pub const HOME: &str = "/sandbox/home";
+pub const TEMP: &str = "/tmp";
+pub const TESTS: &str = "/tests";
+/// Holds the checks' own home and temp folder, where there is no image.
+pub const CHECKS: &str = "/sandbox/checks";
+const WORKDIR: &str = "/workspace";
+/// For a host that has something granted at the usual place.
+const SPARE_WORKDIR: &str = "/sandbox/workspace";
+
+pub struct Places {
+    pub workdir: PathBuf,
+    /// The workspace's path on the host, if it appears there too.
+    pub own_path: Option<PathBuf>,
+    /// If not, the workdir is the image's own folder.
+    has_workspace: bool,
+    grants: Vec<Root>,
+    /// The folder of cases, if a grant holds it. It starts empty, and what is shown is mounted in it.
+    suite: Option<PathBuf>,
+}
+
+/// Whether a grant of it cannot be mounted.
+pub fn is_own_place(path: &Path) -> bool {
+    path.starts_with("/proc") || path == Path::new("/dev") || path == Path::new("/sandbox")
+}
+
+pub fn places(blueprint: &Blueprint) -> Places {
+    let ((grants, suite), image) = (mounted_grants(blueprint), blueprint.spec.image.as_deref());
+    let has_workspace = image.is_none() || blueprint.spec.workspace.is_some();
+    let named = blueprint
+        .spec
+        .workdir
+        .as_ref()
+        .or(image.and_then(|image| image.facts.workdir.as_ref()));
+    let workdir = match named {
+        Some(named) if named.parent().is_some() || !has_workspace => named.clone(),
+        _ if grants.iter().any(|grant| grant.path.starts_with(WORKDIR)) => SPARE_WORKDIR.into(),
+        _ => WORKDIR.into(),
+    };
+    let is_free = |path: &PathBuf| {
+        !path.starts_with(&workdir)
+            && ![
+                &workdir,
+                Path::new(TEMP),
+                Path::new(HOME),
+                Path::new("/usr/bin"),
+            ]
+            .iter()
+            .any(|place| place.starts_with(path))
+            && !grants.iter().any(|grant| {
+                *path == grant.path || grant.writable && path.starts_with(&grant.path) })
+// With a mount on it, the workspace's own copy of that file could not be replaced.
+&& !grants.iter().any(|grant| grant.path.starts_with(path) && grant.path.is_file())
+    };
+    let own_path = blueprint
+        .spec
+        .workspace
+        .as_ref()
+        .map(|workspace| workspace.path().to_owned())
+        .filter(is_free);
+    Places {
+        workdir,
+        own_path,
+        has_workspace,
+        grants,
+        suite,
+    }
+}
+
+/// Leaves out a grant that a wider one includes. Also gives the suite, if one holds that.
+fn mounted_grants(blueprint: &Blueprint) -> (Vec<Root>, Option<PathBuf>) {
+    let granted = [
+        (&blueprint.view.grants.write, true),
+        (&blueprint.view.grants.read, false),
+    ];
+    let mut all: Vec<_> = granted
+        .iter()
+        .flat_map(|&(paths, writable)| {
+            paths.iter().map(move |path| Root {
+                path: path.clone(),
+                writable,
+            })
+        })
+        .collect();
+    if blueprint.view.grants.allow_all {
+        all.extend(blueprint.view.roots.iter().map(|root| Root {
+            path: root.path.clone(),
+            writable: true,
+        }));
+    }
+    let mut suite = None;
+    for Root { path, writable } in all.clone() {
+        if let Some((folder, shown)) = blueprint.view.hidden.suite_under(&path) {
+            all.retain(|grant| grant.path != folder);
+            all.extend(shown.iter().map(|path| Root {
+                path: path.clone(),
+                writable,
+            }));
+            suite = Some(folder.to_owned());
+        }
+    }
+    all.sort_by_key(|grant| (grant.path.as_os_str().len(), !grant.writable));
+    let is_in_suite = |grant: &Root| {
+        suite
+            .as_ref()
+            .is_some_and(|suite| grant.path.starts_with(suite))
+    };
+    let mut widest = Vec::<Root>::new();
+    for grant in all {
+        if !widest.iter().any(|wider| {
+            grant.path.starts_with(&wider.path)
+                && wider.writable >= grant.writable
+                && is_in_suite(wider) == is_in_suite(&grant)
+        }) {
+            widest.push(grant);
+        }
+    }
+    let mounted = widest
+        .into_iter()
+        .flat_map(|grant| around_own_places(blueprint, grant));
+    (mounted.collect(), suite)
+}
+
+/// A grant of `/` or `/tmp` would cover what the machine must have, so it shows as its entries.
+fn around_own_places(blueprint: &Blueprint, Root { path, writable }: Root) -> Vec<Root> {
+    if is_own_place(&path) {
+        return Vec::new();
+    }
+    if path.parent().is_some() && (writable || path != Path::new(TEMP)) {
+        return vec![Root { path, writable }];
+    }
+    let hidden = blueprint.view.hidden_in(&path);
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    entries
+        .filter(|entry| !entry.path().is_symlink() && !hidden.contains(&entry.file_name().into()))
+        .flat_map(|entry| {
+            around_own_places(
+                blueprint,
+                Root {
+                    path: entry.path(),
+                    writable,
+                },
+            )
+        })
+        .collect()
+}
+
+pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: bool) -> Layout {
+    let (network, image) = (blueprint.network(), blueprint.spec.image.as_deref());
+    let mut sources = Vec::new();
+    if image.is_none() {
+        let resolver = system::RESOLVER
+            .iter()
+            .map(Path::new)
+            .filter(|path| network == Network::Host && path.exists());
+        let shared = system::entries()
+            .iter()
+            .cloned()
+            .chain(resolver.map(|path| (path.to_owned(), SystemEntry::Shared)));
+        let ungranted = shared.filter(|(path, _)| {
+            !places
+                .grants
+                .iter()
+                .any(|grant| path.starts_with(&grant.path))
+        });
+        sources.extend(ungranted.map(|(path, entry)| (path, Source::System(entry))));
+        sources.extend([
+            (TEMP.into(), Source::Empty(0o1777)),
+            (HOME.into(), Source::Empty(0o700)),
+        ]);
+        if blueprint.spec.first_actor.is_some() {
+            // The root is read-only by the time that the checks need these.
+            let places = [TESTS, CHECKS];
+            sources.extend(places.map(|path| (path.into(), Source::Empty(0o555))));
+        }
+    } else if Path::new(system::PROCESSORS).exists() {
+        sources.push((
+            system::PROCESSORS.into(),
+            Source::System(SystemEntry::Shared),
+        ));
+    }
+    if places.has_workspace {
+        sources.extend(
+            [&places.workdir]
+                .into_iter()
+                .chain(&places.own_path)
+                .map(|path| (path.clone(), Source::Workspace)),
+        );
+    }
+    sources.extend(
+        places
+            .grants
+            .iter()
+            .map(|grant| (grant.path.clone(), source_of(blueprint, grant, places))),
+    );
+    sources.extend(
+        places
+            .suite
+            .clone()
+            .map(|suite| (suite, Source::Empty(0o555))),
+    );
+    sources.sort_by_key(|(target, _)| target.components().count());
+    let is_overlaid = may_overlay && blueprint.workspace_size() == Some(WorkspaceSize::Large);
+    let overlaid = blueprint.spec.workspace.as_ref().filter(|_| is_overlaid);
+    Layout {
+        image_root: image.map(|image| image.root.clone()),
+        beneath_workspace: overlaid.map(|workspace| HostPath {
+            path: workspace.path().to_owned(),
+            hidden: blueprint.view.hidden_in(workspace.path()),
+        }),
+        workdir: places.workdir.clone(),
+        mounts: sources
+            .into_iter()
+            .map(|(target, source)| Mount { target, source })
+            .collect(),
+        files: generated_files(blueprint, &user),
+        network,
+        user,
+        has_phases: blueprint.spec.first_actor.is_some(),
+    }
+}
+
+fn source_of(blueprint: &Blueprint, Root { path, writable }: &Root, places: &Places) -> Source {
+    let mut hidden = blueprint.view.hidden_in(path);
+    if !writable {
+        // It must be there, for an empty folder to be mounted on.
+        hidden.retain(|hidden| places.suite != Some(path.join(hidden)));
+        return Source::Readable(HostPath {
+            path: path.clone(),
+            hidden,
+        });
+    }
+    // A daemon behind a socket would act for the command.
+    let sockets = workspace::first_entries(path, &hidden)
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
+    let sockets: Vec<_> = sockets
+        .filter_map(|entry| Some(entry.path().strip_prefix(path).ok()?.to_owned()))
+        .collect();
+    hidden.extend(sockets);
+    Source::Writable(HostPath {
+        path: path.clone(),
+        hidden,
+    })
+}
+
+pub fn generated_files(
+    blueprint: &Blueprint,
+    &User {
+        uid, gid, powers, ..
+    }: &User,
+) -> Vec<(PathBuf, String)> {
+    let of_host = |path| {
+        if blueprint.network() == Network::Host {
+            std::fs::read_to_string(path).unwrap_or_default()
+        } else {
+            String::new()
+        }
+    };
+    let mut files = vec![(
+        "/etc/hosts",
+        format!(
+            "127.0.0.1 localhost {HOST_NAME}\n::1 localhost ip6-localhost\n{}",
+            of_host("/etc/hosts")
+        ),
+    )];
+    match &blueprint.spec.image {
+        None => {
+            let name = if uid == 0 { "root" } else { "user" };
+            files.push((
+                "/etc/passwd",
+                format!(
+                    "{name}:x:{uid}:{gid}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+                ),
+            ));
+            files.push(("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")));
+        }
+        Some(image) => {
+            files.push(("/etc/resolv.conf", of_host("/etc/resolv.conf")));
+            // apt checks that it has really become another user, and there is none.
+            if powers == Powers::LoneRoot && image.root.join("etc/apt").symlink_metadata().is_ok() {
+                files.push((
+                    "/etc/apt/apt.conf.d/99-single-user",
+                    "APT::Sandbox::User \"root\";\n".to_owned(),
+                ));
+            }
+        }
+    }
+    files
+        .into_iter()
+        .map(|(path, text)| (path.into(), text))
+        .collect()
+}

@@ -1,0 +1,112 @@
+//! What one container is to be. The operator's grants are no part of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nexus_container::Quotas;
+use nexus_container::protocol::Network;
+use nexus_grants::{Grants, HiddenPaths, Hosts};
+use nexus_image::{Account, Image};
+
+use crate::workspace::Workspace;
+
+#[derive(Clone, Default)]
+pub struct ContainerSpec {
+    pub isolation: Isolation,
+    pub image: Option<Arc<Image>>,
+    pub workdir: Option<PathBuf>,
+    pub workspace: Option<Workspace>,
+    /// Even one that is large enough for an overlay.
+    pub copies_workspace: bool,
+    /// A request's, which are laid over the workspace.
+    pub files: BTreeMap<PathBuf, String>,
+    /// What it does not show of the workspace and the grants.
+    pub hidden: HiddenPaths,
+    /// Granted variables that a task names, and that only the actors who name them get.
+    pub withheld_variables: Vec<String>,
+    pub network_use: NetworkUse,
+    /// How many CPUs commands run on, if not all.
+    pub cpus: Option<usize>,
+    pub quotas: Quotas,
+    /// Set if it will have phases, as checks need.
+    pub first_actor: Option<Actor>,
+}
+
+/// The tier that the operator asks for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Isolation {
+    #[default]
+    Auto,
+    Namespaces,
+    Landlock,
+}
+
+/// How much of the granted network a task wants.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum NetworkUse {
+    #[default]
+    All,
+    /// Some hosts, or in some phases, which takes the proxy.
+    Part,
+    None,
+}
+
+/// Who runs the commands of a phase. The default is what the operator's flags give.
+#[derive(Clone, Default)]
+pub struct Actor {
+    /// In place of the image's user.
+    pub account: Option<Account>,
+    pub variables: BTreeMap<String, String>,
+    pub hosts: Hosts,
+}
+
+impl Actor {
+    pub(super) fn account_in<'a>(&'a self, image: &'a Image) -> &'a Account {
+        self.account.as_ref().unwrap_or(&image.facts.account)
+    }
+}
+
+impl Isolation {
+    pub const ALL: [Self; 3] = [Self::Auto, Self::Namespaces, Self::Landlock];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+        }
+    }
+}
+
+impl ContainerSpec {
+    pub fn image_digest(&self) -> Option<String> {
+        Some(self.image.as_ref()?.facts.digest.clone())
+    }
+
+    /// The network that it has under namespaces.
+    pub fn network(&self, grants: &Grants) -> Network {
+        match self.network_use {
+            NetworkUse::All if grants.has_whole_network() => Network::Host,
+            NetworkUse::All | NetworkUse::Part if grants.has_some_network() => Network::Proxied,
+            _ => Network::Loopback,
+        }
+    }
+
+    /// A flag that was given, and that only the `namespaces` tier can honour.
+    pub fn flag_that_needs_namespaces(&self, grants: &Grants) -> Option<&'static str> {
+        let flags = [
+            ("--image", self.image.is_some()),
+            ("--workdir", self.workdir.is_some()),
+            ("--max-processes", self.quotas.processes.is_some()),
+            ("--max-disk", self.quotas.disk.is_some()),
+            (
+                "--allow-command-host",
+                self.network(grants) == Network::Proxied,
+            ),
+        ];
+        flags
+            .into_iter()
+            .find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+}

@@ -1,0 +1,116 @@
+//! What of the host every command may read and run, when there is no image.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use nexus_container::protocol::SystemEntry;
+
+/// Beneath `/`, `/usr` and `/usr/local`. All of `/usr` would include `/usr/src/app`.
+const TOOLCHAIN: [&str; 9] = [
+    "bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share",
+];
+/// Beneath `/etc`. A trailing `*` matches the rest of a name.
+const SETTINGS: [&str; 23] = [
+    "alternatives",
+    "ca-certificates",
+    "crypto-policies",
+    "debian_version",
+    "fonts",
+    "java*",
+    "ld.so*",
+    "ld-musl*",
+    "locale.alias",
+    "localtime",
+    "maven/logging",
+    "maven/m2.conf",
+    "mime.types",
+    "os-release",
+    "perl",
+    "pki/ca-trust",
+    "pki/tls/certs",
+    "protocols",
+    "python*",
+    "services",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+    "timezone",
+];
+pub const PROCESSORS: &str = "/sys/devices/system/cpu";
+/// A machine of the run's own has its own accounts.
+pub const ACCOUNTS: [&str; 2] = ["/etc/passwd", "/etc/group"];
+/// It has these only with the host's network.
+pub const RESOLVER: [&str; 5] = [
+    "/etc/gai.conf",
+    "/etc/host.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/resolv.conf",
+];
+
+/// Maven stops at a file of its own that it can see and not read, as under Landlock. So it gets
+/// these, unless they hold a secret.
+pub fn maven_settings() -> impl Iterator<Item = PathBuf> {
+    let is_public = |text: String| {
+        let mut uncommented = text
+            .split("-->")
+            .map(|part| part.split("<!--").next().unwrap_or_default());
+        !uncommented.any(|part| {
+            ["<server>", "<password>", "<properties>"]
+                .iter()
+                .any(|tag| part.contains(tag))
+        })
+    };
+    let paths = ["/etc/maven/settings.xml", "/etc/maven/toolchains.xml"].map(PathBuf::from);
+    paths
+        .into_iter()
+        .filter(move |path| std::fs::read_to_string(path).is_ok_and(is_public))
+}
+
+pub fn entries() -> &'static [(PathBuf, SystemEntry)] {
+    static ENTRIES: LazyLock<Vec<(PathBuf, SystemEntry)>> = LazyLock::new(|| {
+        let in_etc = std::fs::read_dir("/etc").into_iter().flatten().flatten();
+        let starts: Vec<_> = SETTINGS
+            .iter()
+            .filter_map(|setting| setting.strip_suffix('*'))
+            .collect();
+        let by_prefix = in_etc.filter(|entry| {
+            starts.iter().any(|start| {
+                entry
+                    .file_name()
+                    .as_encoded_bytes()
+                    .starts_with(start.as_bytes())
+            })
+        });
+        let toolchain: Vec<_> = ["/", "/usr", "/usr/local"]
+            .iter()
+            .flat_map(|top| TOOLCHAIN.map(|name| Path::new(top).join(name)))
+            .collect();
+        let settings = SETTINGS
+            .iter()
+            .filter(|name| !name.ends_with('*'))
+            .map(|name| Path::new("/etc").join(name));
+        let paths = toolchain
+            .iter()
+            .cloned()
+            .chain(settings)
+            .chain(by_prefix.map(|entry| entry.path()))
+            .chain([PROCESSORS.into()]);
+        paths
+            .filter_map(|path| entry(&path, &toolchain).map(|entry| (path, entry)))
+            .collect()
+    });
+    &ENTRIES
+}
+
+fn entry(path: &Path, toolchain: &[PathBuf]) -> Option<SystemEntry> {
+    if !path.symlink_metadata().ok()?.is_symlink() {
+        return Some(SystemEntry::Shared);
+    }
+    let target = path.canonicalize().ok()?;
+    let is_in_view = toolchain.iter().any(|folder| target.starts_with(folder));
+    Some(if is_in_view {
+        SystemEntry::Link(target)
+    } else {
+        SystemEntry::Shared
+    })
+}

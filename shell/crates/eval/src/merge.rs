@@ -1,0 +1,136 @@
+//! `nexus eval merge`: one report from those of a run's shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nexus_trial::provenance;
+
+use crate::eval_config::EvalConfig;
+use crate::report::{self, CaseResult, Conditions, Report, html};
+use crate::run_log::{self, Plan, TrialReports};
+
+/// Says whether every trial passed.
+pub fn merge(reports: &[PathBuf], report_dir: Option<&Path>) -> Result<bool> {
+    let mut parts = Vec::new();
+    for path in reports {
+        let runs = report::runs_at(path)?.into_iter().rev();
+        let runs = runs
+            .map(|run| Ok((shard_of(&run)?, run)))
+            .collect::<Result<Vec<_>>>()?;
+        // An earlier merge may lie among the shards.
+        let has_shards = runs.iter().any(|(shard, _)| shard.is_some());
+        let mut seen = BTreeSet::new();
+        for (shard, run) in runs {
+            if shard.is_some() == has_shards && seen.insert(shard) {
+                parts.push((Report::load(&run)?.into_finished()?, run));
+            }
+        }
+    }
+    let conditions = common_conditions(&parts)?;
+    let share = html::share(parts.iter().map(|(part, _)| part.results().len()).sum());
+    let mut trials = TrialReports::new();
+    let mut files_read = BTreeMap::new();
+    for (part, path) in parts {
+        let folder = if path.is_dir() {
+            path.clone()
+        } else {
+            path.with_file_name(".")
+        };
+        // With report.json alone, the page has the results and no transcripts.
+        let mut details = run_log::read(&folder, share, |_| true).unwrap_or_default();
+        for result in part.cases.into_iter().flatten() {
+            let (key, name) = (result.key(), result.name(conditions.epochs));
+            let mut trial = details.remove(&key).unwrap_or_default();
+            // A report of format 2 has it only among the details.
+            let provenance = result.provenance.clone().or(trial.result.provenance);
+            trial.result = CaseResult {
+                provenance,
+                ..result
+            };
+            for (file, source) in trial.result.provenance.iter().flat_map(|it| &it.named) {
+                let digest = &source.contents.digest().to_owned();
+                let first = files_read
+                    .entry(file.clone())
+                    .or_insert_with(|| digest.clone());
+                ensure!(
+                    first == digest,
+                    "{file} changed between the trials, so they are not of one agent; run the shards again"
+                );
+            }
+            ensure!(
+                trials.insert(key, trial).is_none(),
+                "{name} is in {} and in another report; give each shard once",
+                path.display()
+            );
+        }
+    }
+    let folder = report::new_folder(&EvalConfig::default().reports_dir(report_dir))?;
+    report::publish(
+        &folder,
+        conditions,
+        &trials.into_values().collect::<Vec<_>>(),
+    )
+}
+
+/// The index of the shard that a run took, whether or not it finished.
+fn shard_of(run: &Path) -> Result<Option<u64>> {
+    let shard = match Plan::load(run).filter(|_| report::is_unfinished(run)) {
+        Some(plan) => Some(plan.run.selection.shard).filter(|shard| shard.count > 1),
+        None => Report::load(run)?.conditions.shard,
+    };
+    Ok(shard.map(|shard| shard.index))
+}
+
+/// Refuses parts that are not of one run, or not all of it.
+fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
+    let shared = |part: &Report| {
+        let count = part.conditions.shard.map(|shard| shard.count);
+        (
+            Conditions {
+                shard: None,
+                provenance: None,
+                ..part.conditions.clone()
+            },
+            count,
+        )
+    };
+    let (first, first_path) = parts.first().context("there is no report to merge")?;
+    for (part, path) in parts {
+        ensure!(
+            shared(part) == shared(first),
+            "{} and {} are not of one run: they differ in the agent, the model, the mode, the epochs, the selection or the number of shards",
+            first_path.display(),
+            path.display()
+        );
+        let both = first
+            .conditions
+            .provenance
+            .iter()
+            .zip(&part.conditions.provenance);
+        let differences: Vec<_> = both
+            .flat_map(|(first, other)| first.differences(other))
+            .collect();
+        ensure!(
+            differences.is_empty(),
+            "{} and {} are not of one run: from the first to the second, {}; run them again alike",
+            first_path.display(),
+            path.display(),
+            provenance::listed(&differences)
+        );
+    }
+    let (conditions, count) = shared(first);
+    let given: BTreeSet<_> = parts
+        .iter()
+        .filter_map(|(part, _)| Some(part.conditions.shard?.index))
+        .collect();
+    let count = count.unwrap_or_default();
+    if let Some(missing) = (0..count).find(|index| !given.contains(index)) {
+        bail!("shard {missing}/{count} is missing; give its report too");
+    }
+    Ok(Conditions {
+        selection: None,
+        provenance: first.conditions.provenance.clone(),
+        ..conditions
+    })
+}

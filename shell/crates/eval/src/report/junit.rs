@@ -1,0 +1,62 @@
+//! JUnit XML: a suite for each trial, and a test for each assertion.
+
+use std::time::Duration;
+
+use nexus_trial::AssertionResult;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::data::Report;
+use super::trial::Status;
+
+pub fn render(graded: &Report) -> anyhow::Result<String> {
+    let mut report = quick_junit::Report::new("nexus eval");
+    for result in graded.results() {
+        let name = xml_text(&result.name(graded.conditions.epochs));
+        let mut suite = TestSuite::new(&name);
+        suite.set_time(
+            Duration::try_from(result.ended_at.duration_since(result.started_at))
+                .unwrap_or_default(),
+        );
+        let ran = AssertionResult {
+            kind: AssertionResult::RUNNER.to_owned(),
+            pass: true,
+            ..AssertionResult::default()
+        };
+        let outcomes = result
+            .assertions
+            .as_deref()
+            .unwrap_or(std::slice::from_ref(&ran));
+        for (number, outcome) in (1..).zip(outcomes) {
+            let mut test = TestCase::new(
+                xml_text(&format!("{number} {}", outcome.kind)),
+                status(outcome, result.status),
+            );
+            test.set_classname(&name);
+            suite.add_test_case(test);
+        }
+        report.add_test_suite(suite);
+    }
+    Ok(report.to_string()?)
+}
+
+fn status(outcome: &AssertionResult, of_trial: Status) -> TestCaseStatus {
+    let mut status = match outcome {
+        AssertionResult { skipped: true, .. } => TestCaseStatus::skipped(),
+        AssertionResult { pass: true, .. } => return TestCaseStatus::success(),
+        // What fails in the wake of an error is no failure of the agent's.
+        _ if outcome.errored || of_trial == Status::Error => {
+            TestCaseStatus::non_success(NonSuccessKind::Error)
+        }
+        AssertionResult { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    status.set_message(xml_text(&outcome.message));
+    if !outcome.diagnostics.is_null() {
+        status.set_description(xml_text(&format!("{:#}", outcome.diagnostics)));
+    }
+    status
+}
+
+/// XML 1.0 has no way to write these two, and the library drops only control characters.
+fn xml_text(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}

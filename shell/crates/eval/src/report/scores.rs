@@ -1,0 +1,220 @@
+//! A run's statistics. A trial that has no score is in none of them but the one that says so.
+
+use std::collections::BTreeMap;
+
+use nexus_trial::AssertionResult;
+use serde::{Deserialize, Serialize};
+
+use super::trial::{CaseResult, Status};
+
+/// Above this, only the powers of two and the number of epochs are a k.
+const LAST_OF_EVERY_K: usize = 10;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub total: usize,
+    pub passed: usize,
+    pub failed: usize,
+    pub errors: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped_rubrics: usize,
+}
+
+#[derive(Default, Serialize)]
+pub struct Scores {
+    #[serde(flatten)]
+    pub all: Group,
+    /// The mean if each trial that is left out were a 0.
+    pub mean_with_errors_as_zero: Option<f64>,
+    pub rewards_out_of_range: usize,
+    /// The chance that at least one of k trials passes, by k.
+    pub pass_at_k: BTreeMap<usize, f64>,
+    /// The chance that all of them do.
+    pub pass_hat_k: BTreeMap<usize, f64>,
+    pub by_case: BTreeMap<String, Group>,
+    pub by_tag: BTreeMap<String, Group>,
+}
+
+/// Of some trials, in which each case weighs the same.
+#[derive(Default, Serialize)]
+pub struct Group {
+    pub mean: Option<f64>,
+    /// From the spread between the cases, or between the epochs if there is one case.
+    pub standard_error: Option<f64>,
+    #[serde(flatten)]
+    pub trials: Summary,
+    /// The trials that have no score.
+    pub left_out: usize,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// `None` if that of any trial is unknown.
+    pub cost_usd: Option<f64>,
+    pub judge_cost_usd: Option<f64>,
+}
+
+impl Summary {
+    fn of(results: &[&CaseResult]) -> Self {
+        let mut summary = Self::default();
+        results.iter().for_each(|result| summary.add(result));
+        summary
+    }
+
+    pub fn add(&mut self, result: &CaseResult) {
+        self.total += 1;
+        let rubrics = result
+            .outcomes()
+            .iter()
+            .filter(|it| it.kind == AssertionResult::SEMANTIC);
+        self.skipped_rubrics += rubrics.filter(|rubric| rubric.skipped).count();
+        match result.status {
+            Status::Passed => self.passed += 1,
+            Status::Failed => self.failed += 1,
+            Status::Error => self.errors += 1,
+        }
+    }
+}
+
+impl Scores {
+    pub fn of(results: &[&CaseResult]) -> Self {
+        let groups = |grouped: BTreeMap<&String, Vec<&CaseResult>>| {
+            grouped
+                .into_iter()
+                .map(|(name, trials)| (name.clone(), Group::of(&trials)))
+                .collect::<BTreeMap<_, _>>()
+        };
+        let by_case = groups(grouped(results, |result| {
+            std::slice::from_ref(&result.case_id)
+        }));
+        let scored = |case: &Group| case.trials.total - case.left_out;
+        let graded = by_case.values().filter(|case| scored(case) > 0);
+        let graded: Vec<_> = graded
+            .map(|case| (case.trials.passed, scored(case) - case.trials.passed))
+            .collect();
+        // So that every k is a mean over the same cases.
+        let most = graded
+            .iter()
+            .map(|(passed, failed)| passed + failed)
+            .min()
+            .unwrap_or_default();
+        let by_k = |chance: fn(usize, usize, usize) -> f64| {
+            let ks =
+                (1..=most).filter(|k| *k <= LAST_OF_EVERY_K || k.is_power_of_two() || *k == most);
+            ks.filter_map(|k| {
+                let chances: Vec<_> = graded
+                    .iter()
+                    .map(|&(passed, failed)| chance(passed, failed, k))
+                    .collect();
+                Some((k, mean(&chances)?))
+            })
+            .collect()
+        };
+        let diluted = |case: &Group| {
+            case.mean.unwrap_or_default() * scored(case) as f64 / case.trials.total as f64
+        };
+        Self {
+            all: Group::of(results),
+            mean_with_errors_as_zero: mean(&by_case.values().map(diluted).collect::<Vec<_>>()),
+            rewards_out_of_range: results
+                .iter()
+                .filter(|result| result.has_reward_out_of_range())
+                .count(),
+            pass_at_k: by_k(|passed, failed, k| 1.0 - all_drawn_from(failed, passed, k)),
+            pass_hat_k: by_k(all_drawn_from),
+            by_case,
+            by_tag: groups(grouped(results, |result| &result.tags)),
+        }
+    }
+}
+
+impl Group {
+    fn of(results: &[&CaseResult]) -> Self {
+        let by_case = grouped(results, |result| std::slice::from_ref(&result.case_id));
+        let scores = |trials: &Vec<&CaseResult>| {
+            trials
+                .iter()
+                .filter_map(|trial| trial.score)
+                .collect::<Vec<_>>()
+        };
+        let scores: Vec<_> = by_case
+            .values()
+            .map(scores)
+            .filter(|scores| !scores.is_empty())
+            .collect();
+        // The epochs of one case are not independent, so they count as one sample.
+        let samples = match &scores[..] {
+            [only] => only.clone(),
+            all => all.iter().filter_map(|scores| mean(scores)).collect(),
+        };
+        let sum = |count: fn(&CaseResult) -> u64| {
+            results
+                .iter()
+                .map(|result| count(result))
+                .fold(0, u64::saturating_add)
+        };
+        let dollars = |cost: fn(&CaseResult) -> Option<f64>| {
+            results
+                .iter()
+                .try_fold(0.0, |sum, result| Some(sum + cost(result)?))
+        };
+        Self {
+            mean: mean(&samples),
+            standard_error: standard_error(&samples),
+            trials: Summary::of(results),
+            input_tokens: sum(|result| result.input_tokens),
+            output_tokens: sum(|result| result.output_tokens),
+            left_out: results
+                .iter()
+                .filter(|result| result.score.is_none())
+                .count(),
+            cost_usd: dollars(|result| result.cost_usd),
+            judge_cost_usd: dollars(|result| result.judge_cost_usd),
+        }
+    }
+
+    pub fn mean_text(&self) -> String {
+        let mean = match (self.mean, self.standard_error) {
+            (Some(mean), Some(error)) => format!("{mean:.3} ± {error:.3}"),
+            (Some(mean), None) => format!("{mean:.3}"),
+            (None, _) => "none".to_owned(),
+        };
+        match self.left_out {
+            0 => mean,
+            left_out => format!("{mean} ({left_out} of {} left out)", self.trials.total),
+        }
+    }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+fn grouped<'a>(
+    results: &[&'a CaseResult],
+    names: fn(&CaseResult) -> &[String],
+) -> BTreeMap<&'a String, Vec<&'a CaseResult>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        names(result)
+            .iter()
+            .for_each(|name| groups.entry(name).or_default().push(*result));
+    }
+    groups
+}
+
+pub fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+fn standard_error(values: &[f64]) -> Option<f64> {
+    let (mean, count) = (mean(values)?, values.len() as f64);
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (values.len() > 1).then(|| (squares / (count - 1.0) / count).sqrt())
+}
+
+/// The chance that k trials, drawn from these and the others together, are all of these.
+fn all_drawn_from(these: usize, others: usize, k: usize) -> f64 {
+    (0..k)
+        .map(|drawn| these.saturating_sub(drawn) as f64 / (these + others - drawn) as f64)
+        .product()
+}

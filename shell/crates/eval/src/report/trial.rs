@@ -1,0 +1,297 @@
+//! One run of one case: its result, as `report.json` has it, and what the page shows beside that.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nexus_base::{Cause, Scoring, shorten, text};
+use nexus_record::journal::{self, Figures, Line};
+use nexus_trial::{
+    AssertionResult, Checks, CommandResult, Provenance, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord,
+};
+use serde::{Deserialize, Serialize};
+
+use super::transcript::Transcript;
+
+/// In the order in which a reader wants them.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Failed,
+    /// It has no grade. Its cause says whether it counts as 0, or is left out.
+    Error,
+    Passed,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CaseResult {
+    pub case_id: String,
+    pub pass: bool,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub assertions: Option<Vec<AssertionResult>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, u64>,
+    pub status: Status,
+    /// Why it ended, unless the agent simply finished and was graded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// From 1.
+    pub epoch: u32,
+    /// A task's reward, or 1 or 0 for a case. `None` if it is left out of the scores.
+    pub score: Option<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewards: BTreeMap<String, f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Of the agent and the judge together. `None` if any of it is unknown.
+    pub cost_usd: Option<f64>,
+    pub judge_cost_usd: Option<f64>,
+    /// `None` if it never ran, or in a report of an earlier release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TrialReport {
+    pub result: CaseResult,
+    /// What a replay could not check for changes.
+    #[serde(skip)]
+    pub unchecked: Vec<String>,
+    pub description: String,
+    pub sections: Vec<Section>,
+    pub printouts: Vec<Printout>,
+    pub diff: String,
+}
+
+/// One agent's run. A task has one for each step.
+#[derive(Serialize, Deserialize)]
+pub struct Section {
+    pub title: String,
+    pub transcript: Transcript,
+}
+
+/// What a test printed.
+#[derive(Serialize, Deserialize)]
+pub struct Printout {
+    pub title: String,
+    pub text: String,
+}
+
+impl Status {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Failed => "FAIL",
+            Self::Error => "ERROR",
+            Self::Passed => "PASS",
+        }
+    }
+}
+
+impl CaseResult {
+    pub fn outcomes(&self) -> &[AssertionResult] {
+        self.assertions.as_deref().unwrap_or_default()
+    }
+
+    pub fn key(&self) -> (String, u32) {
+        (self.case_id.clone(), self.epoch)
+    }
+
+    /// Tells it from the other trials of a run with so many epochs.
+    pub fn name(&self, epochs: u32) -> String {
+        if epochs > 1 {
+            format!("{} (epoch {})", self.case_id, self.epoch)
+        } else {
+            self.case_id.clone()
+        }
+    }
+
+    pub fn has_reward_out_of_range(&self) -> bool {
+        self.score
+            .is_some_and(|score| !(0.0..=1.0).contains(&score))
+    }
+
+    /// Fills in what a report of Go Nexus's, or of an earlier release, lacks.
+    pub fn upgrade(&mut self) {
+        self.epoch = self.epoch.max(1);
+        if self.cause.is_some() || self.provenance.is_some() {
+            return;
+        }
+        for outcome in self
+            .assertions
+            .iter_mut()
+            .flatten()
+            .filter(|outcome| outcome.errored)
+        {
+            outcome.cause = Some(match outcome.kind.as_str() {
+                AssertionResult::RUNNER => Cause::Setup,
+                AssertionResult::SEMANTIC => Cause::Judge,
+                AssertionResult::REWARD => Cause::NoReward,
+                _ => Cause::BrokenMachine,
+            });
+        }
+        match self.status {
+            _ if self.pass => self.status = Status::Passed,
+            Status::Error => self.cause = conclusion(self.outcomes()).1.or(Some(Cause::Setup)),
+            _ => {}
+        }
+        self.settle_score();
+        // They wrote 0 for a price that they did not know, and left the judge out.
+        let was_judged = self
+            .outcomes()
+            .iter()
+            .any(|it| it.kind == AssertionResult::SEMANTIC && !it.skipped);
+        self.judge_cost_usd = (!was_judged).then_some(0.0);
+        self.cost_usd = self
+            .cost_usd
+            .filter(|cost| !was_judged && (*cost > 0.0 || self.input_tokens == 0));
+    }
+
+    fn settle_score(&mut self) {
+        self.score = match self.cause.map_or(Scoring::Graded, Cause::scoring) {
+            Scoring::Graded => self.score.or(Some(f64::from(self.pass))),
+            Scoring::AsZero => Some(0.0),
+            Scoring::LeftOut => None,
+        };
+    }
+}
+
+/// A trial's status and cause. An assertion that fails decides it, even if another could not be
+/// applied, unless the run itself says nothing of the agent.
+pub fn conclusion(outcomes: &[AssertionResult]) -> (Status, Option<Cause>) {
+    let weight =
+        |outcome: &&AssertionResult| match outcome.cause.map_or(Scoring::Graded, Cause::scoring) {
+            _ if outcome.pass => 0,
+            Scoring::LeftOut if outcome.kind == AssertionResult::RUNNER => 5,
+            Scoring::Graded => 4,
+            Scoring::AsZero => 3,
+            Scoring::LeftOut if !outcome.errored => 2,
+            Scoring::LeftOut => 1,
+        };
+    // Of equals the first counts, which is the run's own ending if it has one.
+    match outcomes.iter().rev().max_by_key(weight) {
+        Some(outcome) if outcome.errored => (Status::Error, outcome.cause),
+        Some(outcome) if !outcome.pass => (Status::Failed, outcome.cause),
+        outcome => (Status::Passed, outcome.and_then(|outcome| outcome.cause)),
+    }
+}
+
+impl Printout {
+    pub fn of(command: &CommandResult, name: &str) -> Self {
+        Self {
+            title: format!("{name} {}", command.ending()),
+            text: command.output.clone(),
+        }
+    }
+}
+
+impl TrialReport {
+    pub fn named(case_id: &str, epoch: u32) -> Self {
+        let result = CaseResult {
+            case_id: case_id.to_owned(),
+            epoch,
+            cost_usd: Some(0.0),
+            judge_cost_usd: Some(0.0),
+            ..CaseResult::default()
+        };
+        Self {
+            result,
+            ..Self::default()
+        }
+    }
+
+    /// `timed` are the same events with their real times, which in a replay are the recorded ones.
+    pub fn add_run(&mut self, title: &str, observed: &[Line], timed: &[Line]) {
+        let (result, transcript) = (&mut self.result, Transcript::of(timed));
+        for (kind, count) in Figures::of(observed).counts {
+            *result.counts.entry(kind).or_default() += count;
+        }
+        result.input_tokens = result.input_tokens.saturating_add(transcript.tokens.input);
+        result.output_tokens = result
+            .output_tokens
+            .saturating_add(transcript.tokens.output);
+        result.cost_usd = journal::add_costs(result.cost_usd, journal::cost_usd(timed));
+        self.sections.push(Section {
+            title: title.to_owned(),
+            transcript,
+        });
+    }
+
+    /// Adds all that a record has to show, and to count.
+    pub fn show(&mut self, record: &TrialRecord) {
+        for step in &record.steps {
+            if let Some(run) = &step.run {
+                self.add_run(&step.name, &run.observed, run.timed());
+            }
+            if let Some(solution) = &step.solution {
+                let title = format!("{SOLUTION_SCRIPT} {}", solution.ending());
+                let transcript = Transcript::of_script(&step.instruction, &title, &solution.output);
+                self.sections.push(Section {
+                    title: step.name.clone(),
+                    transcript,
+                });
+            }
+            let printout = |tests| Printout::of(tests, &(step.prefix() + TEST_SCRIPT));
+            self.printouts.extend(step.tests.iter().map(printout));
+            self.show_checks(&step.checks);
+            if let Some(cost_usd) = step.judge_cost_usd {
+                self.result.judge_cost_usd = cost_usd;
+                self.result.cost_usd = journal::add_costs(self.result.cost_usd, cost_usd);
+            }
+        }
+        self.diff.clone_from(&record.diff);
+    }
+
+    /// Takes a task's rewards, and gives the outcome of its tests.
+    pub fn take_reward(&mut self, record: &TrialRecord) -> AssertionResult {
+        let (outcome, rewards) = record.reward();
+        if let Some(rewards) = rewards {
+            (self.result.score, self.result.rewards) = (Some(rewards.score()), rewards.0);
+        }
+        outcome
+    }
+
+    pub fn show_checks(&mut self, checks: &Checks) {
+        let printout = |command: &CommandResult| Printout::of(command, &text::clip(&command.run));
+        self.printouts.extend(checks.commands.iter().map(printout));
+        self.diff.clone_from(&checks.diff);
+    }
+
+    /// For where there are no assertions to show them with.
+    pub fn show_verdicts(&mut self, checks: &Checks) {
+        for judged in &checks.verdicts {
+            let says = if judged.verdict.pass { "yes" } else { "no" };
+            self.printouts.push(Printout {
+                title: format!("The judge says {says} to: {}", judged.rubric),
+                text: judged.verdict.reason.clone(),
+            });
+        }
+    }
+
+    pub fn conclude(&mut self, outcomes: Vec<AssertionResult>) {
+        let result = &mut self.result;
+        (result.status, result.cause) = conclusion(&outcomes);
+        result.pass = result.status == Status::Passed;
+        result.assertions = (!outcomes.is_empty()).then_some(outcomes);
+        result.settle_score();
+    }
+
+    /// Cuts what the page shows to about so many bytes. The result stays whole.
+    pub fn trim(&mut self, bytes: usize) {
+        shorten(&mut self.description, bytes / 8);
+        shorten(&mut self.diff, bytes / 4);
+        let each = bytes / 4 / self.printouts.len().max(1);
+        self.printouts
+            .iter_mut()
+            .for_each(|printout| shorten(&mut printout.text, each));
+        let used = self.diff.len() + self.printouts.iter().map(|it| it.text.len()).sum::<usize>();
+        let each = bytes.saturating_sub(used) / self.sections.len().max(1);
+        self.sections
+            .iter_mut()
+            .for_each(|section| section.transcript.trim(each));
+    }
+}

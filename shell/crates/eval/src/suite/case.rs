@@ -1,0 +1,275 @@
+//! One trial of a case: live or from its recording, and then stored.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use nexus_base::{Deadline, Failure, Folder, paths, signals, staging, stderr};
+use nexus_host::run;
+use nexus_record::RunInput;
+use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
+use nexus_trial::{
+    AgentRun, AssertionResult, CaseFiles, CaseRules, Checks, Provenance, Reader, Recorded,
+    TrialRecord, driver, go_journal, stored,
+};
+
+use super::context::SuiteRun;
+use super::freshness;
+use super::judge::ModelJudge;
+use super::options::RunOptions;
+use super::store::NewTrial;
+use crate::report::{self, TrialReport};
+use crate::selection::Case;
+
+pub fn grade(
+    suite: &SuiteRun,
+    case: &Case,
+    trial: &mut TrialReport,
+) -> Result<Vec<AssertionResult>> {
+    let RunOptions { live, update, .. } = *suite.options;
+    let folder = case.open()?;
+    let files = CaseFiles::read(&folder)?;
+    let own = own_recording(suite, case, &folder)?;
+    let fit = |stored: &Folder| freshness::fit(suite, fresh(suite, case, &folder, stored));
+    let stored = suite
+        .store
+        .filter(|_| !live)
+        .map(|store| Bundle::read(store.find(case, trial.result.epoch, fit)?));
+    let stored = stored.transpose()?;
+    let recorded = stored.as_ref().unwrap_or(&own);
+    let (input, contents) = (input_of(suite, case, &folder, recorded)?, case.contents()?);
+    let rules = CaseRules {
+        expected_error: files.expected_error,
+        own: &own,
+        is_updated: update,
+        is_stored_apart: suite.store.is_some(),
+        judge: Box::new(ModelJudge::new(suite, &input)),
+    };
+
+    let (mut record, provenance) = if live {
+        let (config, mut settings) = (Reader::config(&input.config)?, suite.settings.clone());
+        settings
+            .container
+            .hidden
+            .show((!case.path.is_symlink()).then(|| case.real_path.clone()));
+        let record = driver::run(files.spec(input, rules, settings, &case.secrets())?);
+        let provenance = Provenance {
+            config,
+            named: record.named_files(suite.reader),
+            files: Some(contents.filtered(is_unread)),
+            workspace: suite
+                .command
+                .workspace
+                .clone()
+                .filter(|_| !folder.has(WORKSPACE_FOLDER)),
+            ..suite.command.clone()
+        };
+        record
+            .live_runs()
+            .for_each(|(_, live)| provenance.store_if_kept(live));
+        (record, provenance)
+    } else {
+        let (run, provenance) = replay(suite, case, recorded, input, trial)?;
+        (
+            driver::regrade(
+                run,
+                files.verifier(rules),
+                stored_checks(suite, case, recorded),
+            ),
+            provenance,
+        )
+    };
+    trial.result.provenance = Some(
+        Provenance {
+            files: Some(contents),
+            ..provenance.clone()
+        }
+        .condensed(),
+    );
+    trial.show(&record);
+    if let Some(fault) = record.fault.take() {
+        return Err(match fault.downcast_ref::<Failure>() {
+            Some(failure) => failure.cause.error(stderr::one_line(&failure.to_string())),
+            None => fault,
+        });
+    }
+    if signals::caught().is_none() {
+        store(suite, case, trial.result.epoch, &record, &provenance, &own);
+    }
+    Ok(record
+        .steps
+        .drain(..)
+        .flat_map(|step| step.outcomes)
+        .collect())
+}
+
+fn input_of(suite: &SuiteRun, case: &Case, folder: &Folder, recorded: &Bundle) -> Result<RunInput> {
+    let RunOptions { live, model, .. } = suite.options;
+    let mut input = RunInput {
+        label: Some(case.id.clone()),
+        ..bundle::read_input(folder, recorded.run_header())?
+    };
+    if *live || model.is_some() {
+        input.default_role.clone_from(model);
+    }
+    if let Some(extras) = input.extras.as_mut().filter(|_| *live && model.is_some()) {
+        Arc::make_mut(extras).model = None;
+    }
+    Ok(input)
+}
+
+fn own_recording(suite: &SuiteRun, case: &Case, folder: &Folder) -> Result<Bundle> {
+    let RunOptions { live, update, .. } = *suite.options;
+    ensure!(
+        !update || paths::resolve(&case.path).starts_with(paths::resolve(suite.cases_dir)),
+        "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
+        case.path.display()
+    );
+    if update {
+        staging::require_writable(&case.path)?;
+    }
+    match Bundle::read(folder.clone()) {
+        // Recording again is the cure for a damaged recording, so one must not stand in its way.
+        Err(_) if live && update => Ok(Bundle {
+            folder: folder.clone(),
+            journal: None,
+        }),
+        read => read,
+    }
+}
+
+/// Whether it is one of a case's files that a replay does not read for itself. Git rewrites its own.
+fn is_unread(path: &str) -> bool {
+    let path = Path::new(path);
+    [WORKSPACE_FOLDER, TESTS_FOLDER]
+        .iter()
+        .any(|part| path.starts_with(part) && !path.starts_with(Path::new(part).join(".git")))
+}
+
+/// What a stored trial says of its making, unless it is stale.
+fn fresh(suite: &SuiteRun, case: &Case, folder: &Folder, stored: &Folder) -> Result<Recorded> {
+    let bundle = Bundle::read(stored.clone())?;
+    let recorded = Recorded::load(stored, bundle.recording()?)?;
+    freshness::verify_files(suite, case, &recorded, is_unread)?;
+    if let Some(header) = bundle.run_header() {
+        freshness::verify_config(
+            suite,
+            case,
+            &recorded,
+            header,
+            &input_of(suite, case, folder, &bundle)?,
+        )?;
+    }
+    Ok(recorded)
+}
+
+fn replay(
+    suite: &SuiteRun,
+    case: &Case,
+    bundle: &Bundle,
+    mut input: RunInput,
+    trial: &mut TrialReport,
+) -> Result<(AgentRun, Provenance)> {
+    let recording = bundle.recording()?;
+    if let Some(header) = bundle.run_header() {
+        let recorded = Recorded::load(&bundle.folder, recording)?;
+        freshness::warn_if_files_are_unknown(suite, case, &recorded);
+        trial.unchecked = freshness::verify_files(suite, case, &recorded, is_unread)?;
+        // First, since a divergence says more of a change to the config.
+        let run = freshness::replay(suite, case, bundle, &input)?;
+        freshness::verify_config(suite, case, &recorded, header, &input)?;
+        return Ok((run, recorded.provenance));
+    }
+    let recorded_inputs = go_journal::inputs(recording);
+    if !recorded_inputs.is_empty() {
+        input.inputs = recorded_inputs;
+    }
+    input.script = Some(go_journal::script(recording));
+    ensure!(
+        !input.inputs.is_empty(),
+        "neither the journal nor {} holds an input",
+        bundle::INPUTS_FILE
+    );
+    let (response, observed) = run::execute_alone(
+        input,
+        suite.settings,
+        Deadline::after(suite.settings.timeout),
+    )?;
+    Ok((
+        AgentRun {
+            response,
+            observed,
+            live: None,
+            recording: Some(Arc::clone(recording)),
+        },
+        Provenance::default(),
+    ))
+}
+
+fn stored_checks(suite: &SuiteRun, case: &Case, recorded: &Bundle) -> Result<Checks> {
+    let (checks, journal) = (Checks::load(&recorded.folder)?, recorded.recording()?);
+    if checks
+        .session_id
+        .as_ref()
+        .is_some_and(|id| *id != journal.header.session_id)
+    {
+        let difference = format!(
+            "{} is of another run than {JOURNAL_FOLDER}/",
+            bundle::CHECKS_FILE
+        );
+        freshness::refuse(suite, case, &[difference])?;
+    }
+    Ok(checks)
+}
+
+/// Stores the trial under `--record`, and in the case under `--update`. `own` is what that holds so far.
+fn store(
+    suite: &SuiteRun,
+    case: &Case,
+    epoch: u32,
+    record: &TrialRecord,
+    provenance: &Provenance,
+    own: &Bundle,
+) {
+    let (&RunOptions { live, update, .. }, [step]) = (suite.options, &record.steps[..]) else {
+        return;
+    };
+    let (_, cause) = report::conclusion(&step.outcomes);
+    let is_left_out = cause.is_some_and(|cause| cause.is_left_out() && !cause.is_flaw());
+    let updates = update && step.ended_well && (!is_left_out || own.journal.is_none() || !live);
+    if update && step.ended_well && !updates {
+        stderr::warn(format_args!(
+            "{}: this trial has no grade, so the case keeps its recording",
+            case.id
+        ));
+    }
+    let write = &|folder: &Path| stored::write_run(record, provenance, &epoch.to_string(), folder);
+    let trial = NewTrial {
+        case,
+        epoch,
+        provenance,
+        is_left_out,
+        write,
+    };
+    let is_recorded = !live || suite.record(&trial);
+    let is_worth_keeping = step.ended_well && (update || suite.store.is_some());
+    if is_worth_keeping && !is_recorded && !updates && suite.spare_store.store(&trial).is_ok() {
+        stderr::warn(format_args!(
+            "{}: its run is in {}, for --replay",
+            case.id,
+            suite.spare_store.path.display()
+        ));
+    }
+    let update = || {
+        for (_, run) in record.live_runs() {
+            staging::replace_folder(&case.path.join(JOURNAL_FOLDER), |folder| {
+                bundle::write_journal(folder, &run.header(), &run.folder.events)?;
+                provenance.store(folder, &run.secrets)
+            })?;
+        }
+        step.checks.store(&case.path)
+    };
+    if updates && let Err(error) = update() {
+        suite.rescue(&trial, &error);
+    }
+}

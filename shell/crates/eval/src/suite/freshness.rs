@@ -1,0 +1,229 @@
+//! Whether a recording, or a finished trial of a resumed run, still stands for its case.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use nexus_base::{Cause, Deadline, paths, signals, stderr};
+use nexus_contract::json;
+use nexus_contract::secrets::REDACTED;
+use nexus_host::{Replayed, Settings, replay};
+use nexus_record::RunInput;
+use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER};
+use nexus_record::journal::{RunHeader, format_1};
+use nexus_trial::{AgentRun, HarborTask, ImageId, Provenance, Reader, Recorded, provenance};
+
+use super::context::SuiteRun;
+use super::store::Fit;
+use crate::report::TrialReport;
+use crate::selection::Case;
+
+/// Fails unless each file that the recording knows of is as it was. `counts` picks among the
+/// case's own. Gives what could not be compared, if the recording is too old to insist on that.
+pub fn verify_files(
+    suite: &SuiteRun,
+    case: &Case,
+    recorded: &Recorded,
+    counts: impl Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    let mut then = recorded.provenance.clone();
+    then.files = then.files.map(|files| files.filtered(&counts));
+    let (mut now, mut unseen) = (then.clone(), Vec::new());
+    now.files = Some(case.contents()?.filtered(&counts));
+    let cases_dir = paths::resolve(suite.cases_dir);
+    for (written, source) in &then.named {
+        match suite.reader.again(written, source, &cases_dir)? {
+            Some(found)
+                if recorded.has_digests
+                    || !found.contents.is_missing()
+                    || suite.settings.grants.may_read(written) =>
+            {
+                now.named.insert(written.clone(), found);
+            }
+            _ => unseen.push((
+                written.clone(),
+                format!("--allow-read {}", source.reach(written)),
+            )),
+        }
+    }
+    for (source, named) in [
+        (&mut now.workspace, &suite.command.workspace),
+        (&mut now.tests, &None),
+    ] {
+        let Some(old) = source else { continue };
+        let found = match named {
+            Some(named) => Some(named.clone()),
+            None if old.path.is_empty() => None,
+            None => suite.reader.again(&old.path, old, &cases_dir)?,
+        };
+        match found {
+            Some(found) => *old = found,
+            None if old.path.is_empty() => {
+                unseen.push(("the workspace".to_owned(), "--workspace".to_owned()))
+            }
+            None => unseen.push((old.path.clone(), format!("--allow-read {}", old.path))),
+        }
+    }
+    if suite.command.image.is_some() && (then.image.is_some() || !case.is_task) {
+        now.image.clone_from(&suite.command.image);
+    }
+    refuse(suite, case, &then.differences(&now))?;
+
+    let unseen = unseen.iter().map(|(what, flag)| {
+        format!("cannot tell whether {what} has changed since the recording; pass {flag}")
+    });
+    let unseen: Vec<_> = unseen.collect();
+    if recorded.has_digests && !unseen.is_empty() {
+        return Err(Cause::Stale.error(unseen.join("; ")));
+    }
+    Ok(unseen)
+}
+
+/// A replay shows only the settings that its run had a use for, so this compares them all.
+pub fn verify_config(
+    suite: &SuiteRun,
+    case: &Case,
+    recorded: &Recorded,
+    header: &RunHeader,
+    task: &RunInput,
+) -> Result<()> {
+    let is_same = header.is_of(task)
+        || match &recorded.provenance.config {
+            Some(then) => Reader::config(&task.config)?.as_ref() == Some(then),
+            // Without their keys, these cannot give the digest that they had.
+            None => {
+                !header.config_stored
+                    || header.format == format_1::FORMAT && task.config.contains(REDACTED)
+                    || json::to_text(&header.request).contains(REDACTED)
+            }
+        };
+    refuse(
+        suite,
+        case,
+        &Vec::from_iter((!is_same).then(|| format!("{} has changed", bundle::CONFIG_FILE))),
+    )
+}
+
+/// How well a stored trial suits the command. It is an error if the trial is stale.
+pub fn fit(suite: &SuiteRun, recorded: Result<Recorded>) -> Fit {
+    let has_flags = |then: &Provenance| {
+        suite
+            .command
+            .flags
+            .iter()
+            .all(|(flag, value)| then.flags.get(flag) == Some(value))
+    };
+    match recorded {
+        Ok(recorded) if has_flags(&recorded.provenance) => Fit::Exact,
+        Ok(_) => Fit::Fresh,
+        Err(_) => Fit::Stale,
+    }
+}
+
+pub fn warn_if_files_are_unknown(suite: &SuiteRun, case: &Case, recorded: &Recorded) {
+    let has_files = [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
+        .iter()
+        .any(|part| case.path.join(part).exists());
+    if has_files && recorded.provenance.files.is_none() {
+        stderr::warn(format_args!(
+            "{}: its {JOURNAL_FOLDER}/ does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
+            case.id,
+            recording_command(suite, case)
+        ));
+    }
+}
+
+/// Fails as stale if there is any difference.
+pub fn refuse(suite: &SuiteRun, case: &Case, differences: &[String]) -> Result<()> {
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let changes = provenance::listed(differences);
+    let cure = recording_command(suite, case);
+    Err(Cause::Stale.error(format!(
+        "the recording is stale: {changes}; record it again with {cure}"
+    )))
+}
+
+/// The flags that make a stale recording fresh.
+pub fn recording_command(suite: &SuiteRun, case: &Case) -> String {
+    let storing = match suite.store {
+        Some(store) => format!("--record {}", store.path.display()),
+        None => "--update".to_owned(),
+    };
+    format!(
+        "`nexus eval run --case {} --live {storing}` and your usual flags and grants",
+        case.id
+    )
+}
+
+/// Whether `--resume` keeps a finished trial. The run's plan has the rest of its provenance.
+pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool {
+    let Some(then) = trial
+        .result
+        .provenance
+        .as_ref()
+        .filter(|_| trial.result.score.is_some())
+    else {
+        return false;
+    };
+    let differences = || {
+        let now = Provenance {
+            files: Some(case.contents()?),
+            named: suite.reader.all_again(&then.named)?,
+            image: then
+                .image
+                .as_ref()
+                .and_then(|_| prepared_image(suite, case))
+                .or_else(|| then.image.clone()),
+            grants: suite.command.grants.clone(),
+            ..then.clone()
+        };
+        anyhow::Ok(then.differences_on_resuming(&now))
+    };
+    // After a signal the files can no longer be read, and the trial is none the worse for that.
+    differences().map_or(signals::caught().is_some(), |found| found.is_empty())
+}
+
+/// The image that a task would get now, if it has one.
+fn prepared_image(suite: &SuiteRun, case: &Case) -> Option<ImageId> {
+    let task = HarborTask::read(case.open().ok().filter(|_| case.is_task)?).ok()?;
+    let image = suite.task_host(case).ok()?.image(&task.machine).ok()?;
+    Some(ImageId {
+        path: None,
+        digest: Some(image.facts.digest.clone()),
+    })
+}
+
+/// Replays one of our own recordings, which must still stand for the input.
+pub fn replay(
+    suite: &SuiteRun,
+    case: &Case,
+    recorded: &Bundle,
+    input: &RunInput,
+) -> Result<AgentRun> {
+    let recording = recorded.recording()?;
+    let name = recorded.folder.path().display().to_string();
+    let Settings {
+        timeout, ceilings, ..
+    } = *suite.settings;
+    let Replayed {
+        response,
+        matched,
+        observed,
+        ..
+    } = replay::replay(input, recording, &name, Deadline::after(timeout), ceilings)?;
+    if let Some(failure) = response.error.as_ref().filter(|_| !matched) {
+        ensure!(failure.cause != Cause::Host, failure.clone());
+        let cure = recording_command(suite, case);
+        return Err(Cause::Stale.error(format!(
+            "the recording is stale, or damaged: {failure}; record it again with {cure}"
+        )));
+    }
+    let observed = observed.unwrap_or_else(|| recording.lines.clone());
+    Ok(AgentRun {
+        response,
+        observed,
+        live: None,
+        recording: Some(Arc::clone(recording)),
+    })
+}

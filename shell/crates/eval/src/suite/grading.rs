@@ -1,0 +1,65 @@
+//! Gives one trial its result, whatever goes wrong in it.
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use nexus_base::{Cause, failure, signals, stderr};
+use nexus_trial::AssertionResult;
+
+use super::context::SuiteRun;
+use super::{case, task};
+use crate::report::TrialReport;
+use crate::selection::Case;
+
+pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
+    let _span = tracing::debug_span!("trial", case = case.id, epoch).entered();
+    let mut trial = TrialReport::named(&case.id, epoch);
+    trial.result.started_at = Timestamp::now();
+    let outcomes = failure::catch_panic(|| assess(suite, case, &mut trial))
+        .map_err(anyhow::Error::from)
+        .flatten();
+    let mut outcomes = match (outcomes, signals::caught()) {
+        // A check that a signal ended has not failed.
+        (_, Some(signal)) => vec![AssertionResult::ended_by(
+            Cause::Signal,
+            format!("stopped by {signal}"),
+        )],
+        (Ok(outcomes), None) => outcomes,
+        (Err(error), None) => {
+            let cause = failure::cause_of(&error).unwrap_or(Cause::Setup);
+            let message = format!("{error:#}");
+            let store = suite
+                .store
+                .filter(|_| suite.options.live && !cause.is_flaw());
+            if let Some(Err(error)) =
+                store.map(|store| store.store_error(case, epoch, cause, &message))
+            {
+                stderr::warn(format_args!("{}: {error:#}", case.id));
+            }
+            vec![AssertionResult::ended_by(cause, message)]
+        }
+    };
+    let unchecked = std::mem::take(&mut trial.unchecked);
+    outcomes.extend(
+        unchecked
+            .iter()
+            .map(|what| AssertionResult::skipped(what).of_kind("freshness")),
+    );
+    trial.conclude(outcomes);
+    trial.result.ended_at = Timestamp::now();
+    trial
+}
+
+fn assess(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Vec<AssertionResult>> {
+    (trial.description, trial.result.tags) = case.about()?;
+    if signals::caught().is_some() {
+        bail!("it was not begun");
+    }
+    if let Some(store) = suite.store.filter(|_| suite.options.live) {
+        store.require_writable(case)?;
+    }
+    if case.is_task {
+        task::grade(suite, case, trial)
+    } else {
+        case::grade(suite, case, trial)
+    }
+}

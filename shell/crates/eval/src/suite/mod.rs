@@ -1,0 +1,347 @@
+//! `nexus eval run`: finds the cases, grades their trials side by side, and writes the reports.
+
+mod agent;
+mod case;
+mod context;
+mod freshness;
+mod grading;
+mod judge;
+mod options;
+mod store;
+mod task;
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+
+use anyhow::{Context, Result, bail, ensure};
+use nexus_base::{MAX_ENTRIES, fingerprint, lock, paths, signals, staging, stderr, workers};
+use nexus_host::Settings;
+use nexus_image::Cache;
+use nexus_trial::{Provenance, Reader, provenance};
+
+use self::agent::ChosenAgent;
+use self::context::SuiteRun;
+pub use self::options::{MAX_EPOCHS, RunOptions};
+use self::store::TrialStore;
+use crate::eval_config::EvalConfig;
+use crate::report::{self, Conditions, Summary, TrialReport, html};
+use crate::run_log::{self, Plan, RunKey, RunLog, SelectionKey, TrialReports};
+use crate::selection::{self, Case};
+
+/// In a run's folder, for the trials that could not be stored where they belong.
+const SPARE_STORE: &str = "unrecorded";
+
+/// Says whether every trial passed.
+pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Result<bool> {
+    let config = EvalConfig::load(options.config.as_deref())?;
+    let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
+    let reports_dir = config.reports_dir(options.report_dir.as_deref());
+    let all = Case::all_in(&cases_dir)?;
+    let selected = options.selection.among(&all, &cases_dir)?;
+    let cases = options.selection.share_of(&selected);
+    let agent = ChosenAgent::chosen_by(options)?;
+    verify(options, &agent, &selected)?;
+    let store = open_store(options, &agent)?;
+    let recorded_epochs = || {
+        let store = store.as_ref().filter(|_| !options.live)?;
+        selected
+            .iter()
+            .filter_map(|case| store.epochs_of(case))
+            .max()
+    };
+    let epochs = options
+        .epochs
+        .or_else(recorded_epochs)
+        .unwrap_or(1)
+        .clamp(1, MAX_EPOCHS);
+    let is_full = options.full || !options.deterministic;
+    let is_shared = options.selection.shard.count > 1;
+    let agent_name = match (&agent, &options.model) {
+        // Such a replay takes whichever agent is there.
+        (ChosenAgent::Default, None) => "as recorded".to_owned(),
+        _ => agent.name(),
+    };
+    if options.live {
+        settings.keep = settings.keep.pooled()?;
+    }
+    let own = [
+        Some(&*reports_dir),
+        Some(cache.path()),
+        settings.keep.folder(),
+        store.as_ref().map(|store| &*store.path),
+    ];
+    let own: Vec<_> = own.into_iter().flatten().map(Path::to_owned).collect();
+    settings.hide(own);
+    hide_suite(&mut settings, &all, &cases_dir);
+    let (reader, judge_name) = (Reader::new(&settings, cache), config.judge_name());
+    let command = Provenance {
+        model: options.model.clone(),
+        judge: judge_name.clone().filter(|_| options.full),
+        ..reader.of_command(&settings)?
+    };
+    let conditions = Conditions {
+        mode: if is_full { "full" } else { "deterministic" }.to_owned(),
+        agent: selected
+            .iter()
+            .any(|case| case.is_task)
+            .then_some(agent_name),
+        model: options.model.clone(),
+        epochs,
+        shard: is_shared.then_some(options.selection.shard),
+        selection: is_shared.then(|| digest_of(&selected)),
+        provenance: Some(command.condensed()),
+    };
+    let wanted: Vec<_> = cases
+        .iter()
+        .flat_map(|case| (1..=epochs).map(move |epoch| (*case, epoch)))
+        .collect();
+    // Opened first, so that a bad folder costs no live run.
+    let (log, finished) = open_log(
+        options,
+        &conditions,
+        &cases_dir,
+        &reports_dir,
+        html::share(wanted.len()),
+    )?;
+
+    settings.hide([&log.folder]);
+    if options.live {
+        settings.hide_outputs(MAX_ENTRIES, MAX_ENTRIES);
+        let of_cases = cases.iter().filter(|case| !case.is_task);
+        settings.hide_history_of(&Vec::from_iter(of_cases.flat_map(|case| case.secrets())));
+    }
+    let spare_store = TrialStore::new(
+        log.folder.join(SPARE_STORE),
+        &agent,
+        options.model.as_deref(),
+        epochs,
+    );
+    let suite = SuiteRun {
+        options,
+        settings: &settings,
+        config: &config,
+        judge_name,
+        agent: &agent,
+        store: store.as_ref(),
+        spare_store: &spare_store,
+        misplaced: AtomicUsize::new(0),
+        cache,
+        cases_dir: &cases_dir,
+        reader: &reader,
+        command: &command,
+    };
+    let trials = grade_all(&suite, &wanted, &log, finished);
+    if options.replay.is_some() {
+        warn_of_mixed_limits(&trials);
+    }
+    let passed = report::publish(&log.folder, conditions, &trials)?;
+    if let Some(signal) = signals::caught() {
+        bail!("stopped by {signal}; --resume goes on from here");
+    }
+    let misplaced = suite.misplaced.into_inner();
+    ensure!(
+        misplaced == 0,
+        "{misplaced} of the trials could not be stored where they belong; their grades stand"
+    );
+    Ok(passed)
+}
+
+fn warn_of_mixed_limits(trials: &[TrialReport]) {
+    let known = trials
+        .iter()
+        .filter_map(|trial| Some((&trial.result.case_id, trial.result.provenance.as_ref()?)));
+    // Format 2 has no config's digest, and no limits.
+    let mut limits = known.filter(|(_, it)| it.config.is_some()).map(|(id, it)| {
+        (
+            id,
+            Provenance {
+                flags: it.flags.clone(),
+                ..Provenance::default()
+            },
+        )
+    });
+    if let Some((first, usual)) = limits.next()
+        && let Some((other, own)) = limits.find(|(_, own)| *own != usual)
+    {
+        stderr::warn(format_args!(
+            "these trials were not recorded alike: from {first} to {other}, {}",
+            provenance::listed(&usual.differences(&own))
+        ));
+    }
+}
+
+/// A grant that holds the folder of cases shows what is no case, and each trial its own.
+fn hide_suite(settings: &mut Settings, all: &[Case], cases_dir: &Path) {
+    let (hidden, folder) = (&mut settings.container.hidden, paths::resolve(cases_dir));
+    hidden.hide(all.iter().flat_map(Case::secrets));
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let shared = entries.filter(|entry| {
+        entry.file_type().is_ok_and(|kind| {
+            kind.is_file()
+                || kind.is_dir()
+                    && selection::case_id(&entry.file_name().to_string_lossy()).is_err()
+        })
+    });
+    hidden.show(
+        shared
+            .map(|entry| entry.path())
+            .filter(|path| !path.ends_with(".git")),
+    );
+    hidden.hide_suite(folder);
+}
+
+fn digest_of(cases: &[&Case]) -> String {
+    let ids: Vec<_> = cases.iter().map(|case| case.id.as_str()).collect();
+    fingerprint::<8>(&ids.join("/"))
+}
+
+/// Refuses flags that would leave every trial without a meaning.
+fn verify(options: &RunOptions, agent: &ChosenAgent, cases: &[&Case]) -> Result<()> {
+    let tasks = cases.iter().filter(|case| case.is_task).count();
+    let is_default = matches!(agent, ChosenAgent::Default);
+    if !options.live && options.replay.is_none() {
+        ensure!(
+            tasks == 0 || tasks < cases.len(),
+            "tasks hold no recordings; pass --live, or --replay with what --record wrote"
+        );
+        ensure!(
+            options.epochs <= Some(1),
+            "a case holds one recording, so --epochs needs --live or --replay"
+        );
+    }
+    ensure!(
+        !options.live
+            || tasks == 0
+            || !is_default
+            || options
+                .model
+                .as_ref()
+                .is_some_and(|model| model.contains('/')),
+        "tasks need an agent; pass --agent FILE, --oracle, or --model with a vendor's model, such as openai/gpt-5"
+    );
+    if !is_default && tasks < cases.len() {
+        stderr::warn("--agent and --oracle are for tasks; a case runs under its own config");
+    }
+    Ok(())
+}
+
+fn open_store(options: &RunOptions, agent: &ChosenAgent) -> Result<Option<TrialStore>> {
+    let Some(path) = options
+        .record
+        .as_ref()
+        .or(options.replay.as_ref())
+        .map(paths::expand_home)
+    else {
+        return Ok(None);
+    };
+    if options.live {
+        staging::require_writable(&path).context("--record")?;
+    }
+    ensure!(
+        path.is_dir(),
+        "--replay: {} is not a folder; make it with --live --record",
+        path.display()
+    );
+    Ok(Some(TrialStore::new(
+        path,
+        agent,
+        options.model.as_deref(),
+        options.epochs.unwrap_or(1),
+    )))
+}
+
+/// Also gives the trials that a resumed run has finished.
+fn open_log(
+    options: &RunOptions,
+    conditions: &Conditions,
+    cases_dir: &Path,
+    reports: &Path,
+    share: usize,
+) -> Result<(RunLog, TrialReports)> {
+    let RunOptions { live, update, .. } = *options;
+    let folder = |path: &Path| paths::resolve(path).display().to_string();
+    let selection = &options.selection;
+    let run = RunKey {
+        cases_dir: folder(cases_dir),
+        selection: SelectionKey {
+            case: selection.case.clone(),
+            tags: selection.tags.clone(),
+            shard: selection.shard,
+        },
+        agent: conditions.agent.clone(),
+        model: conditions.model.clone(),
+        mode: conditions.mode.clone(),
+        live,
+        update,
+        store: options
+            .record
+            .as_deref()
+            .or(options.replay.as_deref())
+            .map(folder),
+    };
+    let plan = Plan {
+        run,
+        provenance: conditions.provenance.clone(),
+    };
+    if options.resume
+        && let Some(log) = RunLog::resume(reports, &plan, live)?
+    {
+        // A replay costs little, and must find out again whether it is stale.
+        let finished = if live {
+            run_log::read(&log.folder, share, |_| true)?
+        } else {
+            TrialReports::new()
+        };
+        if let Some(more) = finished
+            .keys()
+            .map(|(_, epoch)| *epoch)
+            .max()
+            .filter(|last| *last > conditions.epochs)
+        {
+            bail!(
+                "the run in {} has {more} epochs; pass --epochs {more} or more to resume it",
+                log.folder.display()
+            );
+        }
+        stderr::say(format_args!("resuming {}", log.folder.display()));
+        log.reopen();
+        return Ok((log, finished));
+    }
+    Ok((RunLog::begin(reports, &plan, live)?, TrialReports::new()))
+}
+
+fn grade_all(
+    suite: &SuiteRun,
+    wanted: &[(&Case, u32)],
+    log: &RunLog,
+    finished: TrialReports,
+) -> Vec<TrialReport> {
+    let progress = stderr::progress_bar(Some(wanted.len() as u64), 0);
+    let state = Mutex::new((finished, Summary::default()));
+    let state = || lock(&state);
+    let trials = workers::map(wanted, suite.options.parallel, |&(case, epoch)| {
+        let earlier = state().0.remove(&(case.id.clone(), epoch));
+        let trial = earlier
+            .filter(|trial| freshness::still_stands(suite, case, trial))
+            .unwrap_or_else(|| {
+                let mut trial = grading::grade(suite, case, epoch);
+                trial.trim(html::MAX_TRIAL_BYTES);
+                if let Err(error) = log.checkpoint.append_json(&trial) {
+                    stderr::warn(format_args!(
+                        "{error:#}; --resume would run {} again",
+                        case.id
+                    ));
+                }
+                trial.trim(html::share(wanted.len()));
+                trial
+            });
+        let (_, so_far) = &mut *state();
+        so_far.add(&trial.result);
+        progress.set_message(so_far.tally());
+        progress.inc(1);
+        trial
+    });
+    progress.finish_and_clear();
+    trials
+}

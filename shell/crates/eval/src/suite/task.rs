@@ -1,0 +1,165 @@
+//! One trial of a Harbor task. Running it gives a record, replaying it loads one, and the grade comes
+//! from the record alone.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use nexus_base::{Folder, signals, stderr};
+use nexus_record::RunInput;
+use nexus_record::bundle::Bundle;
+use nexus_trial::formats::harbor;
+use nexus_trial::{
+    AssertionResult, HarborTask, ImageId, Provenance, Reader, Shortfall, TrialRecord, driver,
+    stored,
+};
+
+use super::context::SuiteRun;
+use super::freshness;
+use super::store::NewTrial;
+use crate::report::TrialReport;
+use crate::selection::Case;
+
+pub fn grade(
+    suite: &SuiteRun,
+    case: &Case,
+    trial: &mut TrialReport,
+) -> Result<Vec<AssertionResult>> {
+    let task = HarborTask::read(case.open()?)?;
+    let record = if suite.options.live {
+        run(suite, case, &task, trial)?
+    } else {
+        replay(suite, case, trial)?
+    };
+    Ok(vec![trial.take_reward(&record)])
+}
+
+/// An error means that nothing came of it that is worth recording.
+fn run(
+    suite: &SuiteRun,
+    case: &Case,
+    task: &HarborTask,
+    trial: &mut TrialReport,
+) -> Result<TrialRecord> {
+    let engine = suite.agent.config().map(|(config, path)| RunInput {
+        config: config.to_owned(),
+        config_path: path.map(String::from),
+        overlay: true,
+        default_role: suite.options.model.clone(),
+        label: Some(case.id.clone()),
+        ..RunInput::default()
+    });
+    let (spec, shortfalls) = harbor::spec(&suite.task_host(case)?, task, engine.as_ref())?;
+    announce(case, &task.omissions, &shortfalls);
+    let path = suite
+        .command
+        .image
+        .as_ref()
+        .and_then(|image| image.path.clone());
+    let mut provenance = Provenance {
+        config: engine
+            .map(|input| Reader::config(&input.config))
+            .transpose()?
+            .flatten(),
+        files: Some(case.contents()?),
+        workspace: None,
+        image: Some(ImageId {
+            path,
+            digest: spec.settings.container.image_digest(),
+        }),
+        judge: None,
+        ..suite.command.clone()
+    };
+    let mut record = driver::run(spec);
+    trial.show(&record);
+    record.fault.take().map_or(Ok(()), Err)?;
+    ensure!(signals::caught().is_none(), "it was not finished");
+
+    provenance.named = record.named_files(suite.reader);
+    trial.result.provenance = Some(provenance.condensed());
+    if suite.store.is_some() {
+        let files = provenance
+            .files
+            .as_ref()
+            .map(|files| files.filtered(|path| bears_on_trial(path, record.by_oracle)));
+        record.provenance = Some(
+            Provenance {
+                files,
+                ..provenance.clone()
+            }
+            .storable(&suite.settings.grants.secrets()),
+        );
+        let (epoch, write) = (trial.result.epoch, &|folder: &Path| {
+            stored::write_steps(&record, folder)
+        });
+        suite.record(&NewTrial {
+            case,
+            epoch,
+            provenance: &provenance,
+            is_left_out: record.error.is_some(),
+            write,
+        });
+    }
+    Ok(record)
+}
+
+/// Warns of all that the task does not get. What many tasks share is told of once.
+fn announce(case: &Case, omissions: &[String], shortfalls: &BTreeSet<Shortfall>) {
+    static TOLD: Mutex<BTreeSet<Shortfall>> = Mutex::new(BTreeSet::new());
+    for omission in omissions {
+        stderr::warn(format_args!("{}: {omission}", case.id));
+    }
+    for shortfall in shortfalls
+        .iter()
+        .filter(|it| TOLD.lock().is_ok_and(|mut told| told.insert(**it)))
+    {
+        stderr::warn(format_args!(
+            "{}, and perhaps others: {}",
+            case.id,
+            shortfall.describe()
+        ));
+    }
+}
+
+fn replay(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<TrialRecord> {
+    let store = suite
+        .store
+        .context("a task holds no recording; pass --live, or --replay with what --record wrote")?;
+    let open = |folder: &Folder| {
+        let record = stored::load(folder)?;
+        let recorded = stored::recorded(&record, folder)?;
+        let unchecked = freshness::verify_files(suite, case, &recorded, |path| {
+            bears_on_trial(path, record.by_oracle)
+        })?;
+        anyhow::Ok((record, recorded, unchecked))
+    };
+    let fit =
+        |folder: &Folder| freshness::fit(suite, open(folder).map(|(_, recorded, _)| recorded));
+    let folder = store.find(case, trial.result.epoch, fit)?;
+    let (record, recorded, unchecked) = open(&folder)?;
+    trial.unchecked = unchecked;
+    trial.result.provenance = Some(
+        Provenance {
+            files: Some(case.contents()?),
+            ..recorded.provenance
+        }
+        .condensed(),
+    );
+    for (name, run) in stored::runs(&record, &folder) {
+        let recorded = Bundle::read(run)?;
+        let input = RunInput {
+            label: Some(case.id.clone()),
+            ..recorded.input()?
+        };
+        let run = freshness::replay(suite, case, &recorded, &input)?;
+        trial.add_run(name, &run.observed, run.timed());
+    }
+    trial.show(&record);
+    Ok(record)
+}
+
+/// The reference solution bears only on the oracle.
+fn bears_on_trial(path: &str, by_oracle: bool) -> bool {
+    by_oracle || !harbor::is_of_solution(path)
+}

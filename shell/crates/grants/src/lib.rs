@@ -1,0 +1,14 @@
+//! What the operator allows, and what stays hidden inside it. Nothing here acts: the other crates
+//! ask, and the default allows nothing.
+
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
+mod hidden;
+mod operator;
+mod path;
+mod servers;
+
+pub use self::hidden::HiddenPaths;
+pub use self::operator::{Grants, KEY_VARIABLES};
+pub use self::path::Granted;
+pub use self::servers::{Hosts, NetGrant};

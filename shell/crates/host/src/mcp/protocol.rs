@@ -1,0 +1,178 @@
+//! What is said to a server, whatever carries it.
+
+use nexus_contract::json;
+use nexus_record::effects::mcp::{McpRequest, Wanted};
+use rmcp::RoleClient;
+use rmcp::model::{
+    CallToolRequestParams, ClientCapabilities, ClientConfig, GetPromptRequestParams,
+    Implementation, JsonObject, PaginatedRequestParams, Prompt, ProtocolVersion,
+    ReadResourceRequestParams, Resource, ResourceTemplate, Tool,
+};
+use rmcp::service::{
+    ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
+    RunningService, ServiceError,
+};
+use rmcp::transport::Transport;
+use serde::Serialize;
+
+const MAX_PAGES: usize = 1000;
+
+pub type Service = RunningService<RoleClient, ClientConfig>;
+
+/// The handshake comes first: a current server refuses it cleanly, but an old one may crash at a
+/// `server/discover`, or never answer. A server may keep to the era of its first request, so
+/// each attempt has a transport of its own.
+pub async fn connect<T: Transport<RoleClient> + 'static>(
+    transport: impl Fn() -> T,
+) -> Result<Service, Box<ClientInitializeError>> {
+    let client = Implementation::new("nexus.mcp.client", env!("CARGO_PKG_VERSION"));
+    let client = ClientConfig::new(ClientCapabilities::default(), client)
+        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+    let service = match client
+        .clone()
+        .serve_with_lifecycle(transport(), ClientLifecycleMode::Initialize)
+        .await
+    {
+        Err(refusal @ ClientInitializeError::JsonRpcError(_)) => {
+            let preferred_versions = vec![ProtocolVersion::LATEST];
+            let discovered = client.serve_with_lifecycle(
+                transport(),
+                ClientLifecycleMode::Discover { preferred_versions },
+            );
+            discovered
+                .await
+                .map_err(|error| ClientInitializeError::LegacyFallbackFailed {
+                    discover: error.into(),
+                    fallback: refusal.into(),
+                })
+        }
+        other => other,
+    }?;
+    // A model that reads twice must see what the server has now.
+    service
+        .set_response_cache_config(ClientCacheConfig::disabled())
+        .await;
+    Ok(service)
+}
+
+/// The Python SDK of the earlier versions crashes when a request is cancelled.
+pub fn takes_cancellations(service: &Service) -> bool {
+    let first = ProtocolVersion::V_2025_11_25;
+    service
+        .peer_info()
+        .is_some_and(|info| info.protocol_version.as_str() >= first.as_str())
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Listing {
+    tools: Vec<Tool>,
+    resources: Option<Vec<Resource>>,
+    resource_templates: Vec<ResourceTemplate>,
+    prompts: Vec<Prompt>,
+}
+
+/// Gives the result as JSON.
+pub async fn ask(service: &Service, request: McpRequest) -> Result<String, ServiceError> {
+    let object = |text: &str| serde_json::from_str::<JsonObject>(text).unwrap_or_default();
+    Ok(match request {
+        McpRequest::Open(wanted) => json::to_text(&list(service, wanted).await?),
+        McpRequest::ListResources => json::to_text(&Listing {
+            resources: Some(resources(service).await?),
+            ..Listing::default()
+        }),
+        McpRequest::ReadResource(uri) => json::to_text(
+            &service
+                .read_resource(ReadResourceRequestParams::new(uri))
+                .await?,
+        ),
+        McpRequest::CallTool((name, arguments)) => {
+            let call = CallToolRequestParams::new(name).with_arguments(object(&arguments));
+            json::to_text(&service.call_tool(call).await?)
+        }
+        McpRequest::GetPrompt((name, arguments)) => {
+            let prompt = GetPromptRequestParams::new(name).with_arguments(object(&arguments));
+            json::to_text(&service.get_prompt(prompt).await?)
+        }
+    })
+}
+
+async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError> {
+    let has = service
+        .peer_info()
+        .map(|info| info.capabilities.clone())
+        .unwrap_or_default();
+    let mut listing = Listing::default();
+    let tools = all_pages(|page| async {
+        service
+            .list_tools(page)
+            .await
+            .map(|it| (it.tools, it.next_cursor))
+    })
+    .await;
+    // Some servers have tools and do not say so.
+    listing.tools = if has.tools.is_some() {
+        tools?
+    } else {
+        unless_refused(tools)?.unwrap_or_default()
+    };
+    if wanted.resources && has.resources.is_some() {
+        listing.resources = unless_refused(resources(service).await)?;
+        let page = |page| async {
+            service
+                .list_resource_templates(page)
+                .await
+                .map(|it| (it.resource_templates, it.next_cursor))
+        };
+        listing.resource_templates = unless_refused(all_pages(page).await)?.unwrap_or_default();
+    }
+    if wanted.prompts && has.prompts.is_some() {
+        let page = |page| async {
+            service
+                .list_prompts(page)
+                .await
+                .map(|it| (it.prompts, it.next_cursor))
+        };
+        listing.prompts = unless_refused(all_pages(page).await)?.unwrap_or_default();
+    }
+    Ok(listing)
+}
+
+async fn resources(service: &Service) -> Result<Vec<Resource>, ServiceError> {
+    all_pages(|page| async {
+        service
+            .list_resources(page)
+            .await
+            .map(|it| (it.resources, it.next_cursor))
+    })
+    .await
+}
+
+/// Unlike `rmcp`'s own, this ends at an empty cursor too, as servers written in Go send one.
+async fn all_pages<T, F>(
+    fetch: impl Fn(Option<PaginatedRequestParams>) -> F,
+) -> Result<Vec<T>, ServiceError>
+where
+    F: Future<Output = Result<(Vec<T>, Option<String>), ServiceError>>,
+{
+    let (mut all, mut cursor) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let (items, next) =
+            fetch(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+        all.extend(items);
+        cursor = next.filter(|next| !next.is_empty());
+        if cursor.is_none() {
+            return Ok(all);
+        }
+    }
+    Err(ServiceError::ListPaginationExceeded {
+        max_pages: MAX_PAGES,
+    })
+}
+
+fn unless_refused<T>(result: Result<T, ServiceError>) -> Result<Option<T>, ServiceError> {
+    match result {
+        Err(ServiceError::McpError(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,80 @@
+//! SHA-256 digests, as images write them.
+
+use std::fmt::{self, Display};
+use std::io::{self, Read};
+use std::time::Duration;
+
+use nexus_base::{Deadline, text};
+use serde::Deserialize;
+use sha2::{Digest as _, Sha256};
+
+/// Safe to use as a file's name.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Digest(String);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(hex::encode(Sha256::digest(bytes)))
+    }
+
+    pub fn hex(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let is_hex = |hex: &&str| {
+            hex.len() == 64
+                && hex
+                    .bytes()
+                    .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+        };
+        let hex = text.strip_prefix("sha256:").filter(is_hex);
+        hex.map(|hex| Self(hex.to_owned()))
+            .ok_or_else(|| format!("{:?} is not a SHA-256 digest", text::clip(&text)))
+    }
+}
+
+impl Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "sha256:{}", self.0)
+    }
+}
+
+/// Hashes what is read through it.
+pub struct Hashing<R> {
+    source: R,
+    hash: Sha256,
+}
+
+impl<R: Read> Hashing<R> {
+    pub fn new(source: R) -> Self {
+        Self {
+            source,
+            hash: Sha256::new(),
+        }
+    }
+
+    /// Reads to the end first.
+    pub fn finish(mut self) -> io::Result<Digest> {
+        io::copy(&mut self, &mut io::sink())?;
+        Ok(Digest(hex::encode(self.hash.finalize())))
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        stop_at_a_signal()?;
+        self.source
+            .read(buffer)
+            .inspect(|count| self.hash.update(&buffer[..*count]))
+    }
+}
+
+pub fn stop_at_a_signal() -> io::Result<()> {
+    Ok(Deadline::after(Duration::MAX).check()?)
+}

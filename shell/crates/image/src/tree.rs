@@ -1,0 +1,300 @@
+//! The folder into which an image's layers are flattened. The kernel follows none of its links:
+//! each is resolved here, as it would be with this folder for a root.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nexus_container::protocol::{ID_COUNT, host_id};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+
+use crate::compression::BUFFER_BYTES;
+
+const MAX_LINKS: u32 = 40;
+const MAX_DEPTH: usize = 256;
+const LONG_PATH_BYTES: usize = 1024;
+const NOBODY: u32 = 65_534;
+const USUAL_FOLDER: Attributes = Attributes {
+    mode: 0o755,
+    uid: 0,
+    gid: 0,
+    modified: 0,
+};
+
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    pub mode: u32,
+    pub uid: u64,
+    pub gid: u64,
+    /// In seconds.
+    pub modified: i64,
+}
+
+/// Its methods take paths in the image. Its fields hold paths on the host.
+pub struct Tree {
+    root: PathBuf,
+    owners: Owners,
+    /// Applied last, since a folder may be read-only.
+    folders: BTreeMap<PathBuf, Attributes>,
+    /// A whiteout hides only what earlier layers hold.
+    of_this_layer: HashSet<PathBuf>,
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+impl Tree {
+    pub fn new(root: &Path, owners: Owners) -> Self {
+        let folders = BTreeMap::from([(root.to_owned(), USUAL_FOLDER)]);
+        Self {
+            root: root.to_owned(),
+            owners,
+            folders,
+            of_this_layer: HashSet::new(),
+            entries: 0,
+            bytes: 0,
+        }
+    }
+
+    pub fn begin_layer(&mut self) {
+        self.of_this_layer.clear();
+    }
+
+    /// Walks from `at`. What is missing may be made later, but not at the end of a link, which
+    /// then most likely names a place on the host.
+    fn follow(&self, mut at: PathBuf, path: &Path, links: &mut u32) -> Result<PathBuf> {
+        for part in path.components() {
+            match part {
+                Component::RootDir => at.clone_from(&self.root),
+                Component::ParentDir => ensure!(
+                    at != self.root && at.pop(),
+                    "a link on its way escapes the image"
+                ),
+                Component::Normal(name) => {
+                    let next = at.join(name);
+                    if self.folders.contains_key(&next) || !next.is_symlink() {
+                        at = next;
+                        continue;
+                    }
+                    *links += 1;
+                    ensure!(*links <= MAX_LINKS, "the links on its way form a loop");
+                    at = self.follow(at, &next.read_link()?, links)?;
+                    ensure!(
+                        at.exists(),
+                        "a link on its way escapes the image, or leads to nothing in it"
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(at)
+    }
+
+    /// Follows every link but the last.
+    fn find(&self, path: &Path) -> Result<PathBuf> {
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => {
+                Ok(self.follow(self.root.clone(), parent, &mut 0)?.join(name))
+            }
+            _ => Ok(self.root.clone()),
+        }
+    }
+
+    pub fn open(&self, path: &str) -> Option<File> {
+        File::open(self.follow(self.root.clone(), path.as_ref(), &mut 0).ok()?).ok()
+    }
+
+    /// Makes the folders above an entry, and removes what is in its place.
+    fn make_room(&mut self, path: &Path, is_folder: bool) -> Result<PathBuf> {
+        let place = self.find(path)?;
+        ensure!(is_folder || place != self.root, "the root must be a folder");
+        let chain: Vec<_> = place
+            .ancestors()
+            .take_while(|above| *above != self.root)
+            .collect();
+        ensure!(
+            chain.len() <= MAX_DEPTH,
+            "it lies over {MAX_DEPTH} folders deep"
+        );
+        if !(is_folder && self.folders.contains_key(&place)) {
+            self.remove(&place)?;
+        }
+        for folder in chain.iter().skip(usize::from(!is_folder)).rev() {
+            if !self.folders.contains_key(*folder) {
+                fs::create_dir(folder)?;
+                self.entries += u64::from(*folder != place);
+                self.folders.insert(folder.to_path_buf(), USUAL_FOLDER);
+            }
+        }
+        // Paths are held in memory, so a long one counts as several.
+        self.entries += (place.as_os_str().len() / LONG_PATH_BYTES * chain.len()) as u64;
+        self.of_this_layer
+            .extend(chain.into_iter().map(Path::to_owned));
+        Ok(place)
+    }
+
+    fn remove(&mut self, place: &Path) -> io::Result<()> {
+        if self.folders.contains_key(place) {
+            let inside = self
+                .folders
+                .range(place.to_owned()..)
+                .map(|(folder, _)| folder)
+                .take_while(|folder| folder.starts_with(place));
+            for folder in inside.cloned().collect::<Vec<_>>() {
+                self.folders.remove(&folder);
+            }
+            return fs::remove_dir_all(place);
+        }
+        match fs::remove_file(place) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    pub fn remove_earlier(&mut self, path: &Path) -> Result<()> {
+        Ok(self.prune(&self.find(path)?)?)
+    }
+
+    pub fn remove_earlier_contents(&mut self, folder: &Path) -> Result<()> {
+        let place = self.follow(self.root.clone(), folder, &mut 0)?;
+        Ok(self.prune_contents(&place)?)
+    }
+
+    fn prune(&mut self, place: &Path) -> io::Result<()> {
+        if place == self.root || self.of_this_layer.contains(place) {
+            self.prune_contents(place)
+        } else {
+            self.remove(place)
+        }
+    }
+
+    fn prune_contents(&mut self, place: &Path) -> io::Result<()> {
+        if !self.folders.contains_key(place) {
+            return Ok(());
+        }
+        place
+            .read_dir()?
+            .collect::<io::Result<Vec<_>>>()?
+            .iter()
+            .try_for_each(|entry| self.prune(&entry.path()))
+    }
+
+    pub fn add_folder(&mut self, path: &Path, attributes: Attributes) -> Result<()> {
+        let place = self.make_room(path, true)?;
+        self.folders.insert(place, attributes);
+        Ok(())
+    }
+
+    pub fn add_file(
+        &mut self,
+        path: &Path,
+        contents: &mut impl Read,
+        attributes: Attributes,
+    ) -> Result<()> {
+        let place = self.make_room(path, false)?;
+        let mut file = BufWriter::with_capacity(BUFFER_BYTES, File::create_new(&place)?);
+        io::copy(contents, &mut file)?;
+        file.flush()?;
+        Ok(self.label(&place, attributes, true)?)
+    }
+
+    pub fn add_link(&mut self, path: &Path, target: &Path, attributes: Attributes) -> Result<()> {
+        let place = self.make_room(path, false)?;
+        symlink(target, &place)?;
+        Ok(self.label(&place, attributes, false)?)
+    }
+
+    pub fn add_hard_link(&mut self, path: &Path, target: &Path) -> Result<()> {
+        let place = self.make_room(path, false)?;
+        let original = self.find(target)?;
+        if original.symlink_metadata().is_err() {
+            bail!("the hard link escapes the image, or names nothing in it");
+        }
+        Ok(fs::hard_link(original, place)?)
+    }
+
+    fn label(
+        &self,
+        place: &Path,
+        Attributes {
+            mode,
+            uid,
+            gid,
+            modified,
+        }: Attributes,
+        has_mode: bool,
+    ) -> io::Result<()> {
+        // First, since it clears the set-user-id bit.
+        if self.owners == Owners::Shifted {
+            let on_host = |id: u64| {
+                host_id(
+                    id.try_into()
+                        .ok()
+                        .filter(|id| *id < ID_COUNT)
+                        .unwrap_or(NOBODY),
+                )
+            };
+            lchown(place, Some(on_host(uid)), Some(on_host(gid)))?;
+        }
+        if has_mode {
+            fs::set_permissions(place, Permissions::from_mode(mode))?;
+        }
+        let time = Timespec {
+            tv_sec: modified,
+            tv_nsec: 0,
+        };
+        Ok(rustix::fs::utimensat(
+            CWD,
+            place,
+            &Timestamps {
+                last_access: time,
+                last_modification: time,
+            },
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        for (name, mode) in [
+            ("proc", 0o555),
+            ("dev", 0o755),
+            ("sys", 0o555),
+            ("tmp", 0o1777),
+        ] {
+            if !self.folders.contains_key(&self.root.join(name)) {
+                self.add_folder(
+                    name.as_ref(),
+                    Attributes {
+                        mode,
+                        ..USUAL_FOLDER
+                    },
+                )?;
+            }
+        }
+        // Whatever the image says, a run must be able to enter it.
+        self.folders.insert(self.root.clone(), USUAL_FOLDER);
+        self.folders
+            .iter()
+            .rev()
+            .try_for_each(|(folder, attributes)| self.label(folder, *attributes, true))
+            .context("cannot set a folder's mode")
+    }
+}
+
+/// Whose the unpacked files are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owners {
+    /// All are this user's.
+    Ours,
+    /// Each keeps its owner, under an id that nobody on the host has.
+    Shifted,
+}

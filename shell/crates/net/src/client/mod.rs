@@ -1,0 +1,10 @@
+//! Plain HTTP: connections, proxies, trust and bodies. It knows nothing of grants or keys.
+
+mod error;
+mod pool;
+mod proxy;
+mod request;
+mod tls;
+
+pub use self::error::HttpError;
+pub use self::request::{Incoming, forward, send, send_over};

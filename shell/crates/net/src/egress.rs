@@ -1,0 +1,178 @@
+//! The one way out of a container's own network: an HTTP proxy to the granted hosts. It listens
+//! inside and connects from the host. TLS passes through unread.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use nexus_base::SLICE;
+use nexus_grants::{Grants, Hosts};
+use reqwest::Body;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use crate::client;
+use crate::runtime::Pending;
+
+/// Further ones wait their turn.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+const NOT_FORWARDED: [&str; 3] = ["keep-alive", "proxy-connection", "proxy-authorization"];
+
+/// Dropping it ends the listening, and every connection.
+pub struct Proxy {
+    hosts: watch::Sender<Hosts>,
+    _serving: Pending<io::Result<Infallible>>,
+}
+
+#[derive(Clone)]
+struct Rules {
+    grants: Arc<Grants>,
+    hosts: watch::Receiver<Hosts>,
+}
+
+type Refusal = (StatusCode, String);
+
+impl Proxy {
+    pub fn start(listener: OwnedFd, grants: Arc<Grants>, hosts: Hosts) -> io::Result<Self> {
+        let (sender, hosts) = watch::channel(hosts);
+        let serving = Pending::spawn(accept(listener.into(), Rules { grants, hosts }))?;
+        Ok(Self {
+            hosts: sender,
+            _serving: serving,
+        })
+    }
+
+    /// Sets how the task narrows the grants, for the connections that follow.
+    pub fn narrow_to(&self, hosts: Hosts) {
+        self.hosts.send_replace(hosts);
+    }
+}
+
+async fn accept(listener: std::net::TcpListener, rules: Rules) -> io::Result<Infallible> {
+    listener.set_nonblocking(true)?;
+    let (listener, mut clients) = (TcpListener::from_std(listener)?, JoinSet::new());
+    loop {
+        if clients.len() == MAX_CONNECTIONS {
+            clients.join_next().await;
+        }
+        match listener.accept().await {
+            Ok((client, _)) => drop(clients.spawn(tracing::Instrument::in_current_span(serve(
+                client,
+                rules.clone(),
+            )))),
+            Err(_) => tokio::time::sleep(SLICE).await,
+        }
+    }
+}
+
+async fn serve(client: TcpStream, rules: Rules) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let (tunnels, mut tunnel) = mpsc::channel(1);
+    let service = service_fn(|request| async {
+        let answered = answer(request, &rules, &tunnels).await;
+        Ok::<_, Infallible>(answered.unwrap_or_else(refuse))
+    });
+    let mut server = http1::Builder::new();
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_BUFFER_BYTES);
+    server
+        .half_close(true)
+        .preserve_header_case(true)
+        .auto_date_header(false);
+    let served = server
+        .serve_connection(TokioIo::new(client), service)
+        .with_upgrades();
+    served.await.map_err(io::Error::other)?;
+    if let Ok((client, mut server)) = tunnel.try_recv() {
+        let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+        tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+    }
+    Ok(())
+}
+
+async fn answer(
+    mut request: Request<Incoming>,
+    rules: &Rules,
+    tunnels: &mpsc::Sender<(OnUpgrade, TcpStream)>,
+) -> Result<Response<Body>, Refusal> {
+    let is_tunnel = request.method() == Method::CONNECT;
+    let (host, port) = destination(request.uri(), is_tunnel).ok_or_else(|| {
+        (
+            StatusCode::BAD_REQUEST,
+            "This is a proxy: send CONNECT, or a whole http:// URL.".to_owned(),
+        )
+    })?;
+    rules
+        .admit(&host, port)
+        .map_err(|reason| (StatusCode::FORBIDDEN, reason))?;
+    let unreachable = |error: io::Error| {
+        (
+            StatusCode::BAD_GATEWAY,
+            format!("Cannot reach {host}:{port}: {error}"),
+        )
+    };
+    let server = TcpStream::connect((host.trim_matches(['[', ']']), port))
+        .await
+        .map_err(unreachable)?;
+    server.set_nodelay(true).map_err(unreachable)?;
+    tracing::debug!(host, port, is_tunnel, "connected a command");
+    if is_tunnel {
+        drop(tunnels.try_send((hyper::upgrade::on(request), server)));
+        return Ok(Response::default());
+    }
+    let headers = request.headers_mut();
+    NOT_FORWARDED
+        .iter()
+        .for_each(|name| drop(headers.remove(*name)));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    Ok(client::forward(server, request)
+        .await
+        .map_err(unreachable)?
+        .map(Body::wrap))
+}
+
+fn destination(target: &Uri, is_tunnel: bool) -> Option<(String, u16)> {
+    let usual = (!is_tunnel).then_some(80);
+    let is_known = is_tunnel || target.scheme_str() == Some("http");
+    is_known.then_some((target.host()?.to_owned(), target.port_u16().or(usual)?))
+}
+
+impl Rules {
+    fn admit(&self, host: &str, port: u16) -> Result<(), String> {
+        if !self.hosts.borrow().admits(host) {
+            return Err(format!(
+                "The task's network_mode does not admit {host} now."
+            ));
+        }
+        if !self.grants.admits_commands_to(host, port) {
+            return Err(format!(
+                "{host}:{port} is not granted; that takes --allow-command-host {host}:{port}"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn refuse((status, reason): Refusal) -> Response<Body> {
+    tracing::debug!("refused a command's connection: {reason}");
+    let mut response = Response::new((reason + "\n").into());
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    response
+}

@@ -1,0 +1,132 @@
+//! Does to a container what a trial's own set-up asks for.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nexus_base::{Deadline, scratch};
+use nexus_environment::{Container, open_to_all};
+use nexus_host::Settings;
+use nexus_record::effects::commands::Shell;
+
+use crate::grading::CommandResult;
+use crate::health_check::HealthCheck;
+use crate::spec::{Action, Subfolder};
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long an entry point gets to start its services, if it never runs the command that it is given.
+const TO_ENTER: Duration = Duration::from_secs(2);
+/// Docker's least interval between health checks is 1 ms too.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Performer<'a> {
+    pub container: &'a mut Container,
+    pub settings: &'a Settings,
+}
+
+impl<'a> Performer<'a> {
+    pub fn new(container: &'a mut Container, settings: &'a Settings) -> Self {
+        Self {
+            container,
+            settings,
+        }
+    }
+
+    /// Starts the container, and then does these.
+    pub fn start(&mut self, startup: &[Action]) -> Result<()> {
+        let tier = self.container.start(Deadline::after(START_TIMEOUT))?;
+        tier.map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
+        self.perform(startup)
+    }
+
+    pub fn perform(&mut self, actions: &[Action]) -> Result<()> {
+        for action in actions {
+            match action {
+                Action::ActAs(actor) => self.container.act_as(actor.clone())?,
+                Action::ShareFolder(path) => {
+                    let folder = self.container.folder_to_fill(path.as_ref());
+                    let shared = folder.and_then(|folder| open_to_all(&folder));
+                    shared.with_context(|| format!("cannot create {path}"))?;
+                }
+                Action::EmptyFolder(path) => {
+                    let folder = self.container.folder_to_fill(path.as_ref());
+                    // What the agent has made of it is its own affair.
+                    drop(folder.and_then(|folder| scratch::empty(&folder)));
+                }
+                Action::Entrypoint => self.enter()?,
+                Action::Upload(folder) => self.upload(folder, &self.container.workdir())?,
+                Action::RunScript(name) => {
+                    let ran = self.run(&format!("bash \"$PWD/{name}\""), Duration::MAX)?;
+                    ensure!(ran.exit_code == Some(0), "{name} {}", ran.account());
+                }
+                Action::Run(command, timeout) => drop(self.run(command, *timeout)?),
+                Action::AwaitHealth(check) => self.await_health(check)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn upload(&mut self, folder @ Subfolder(_, name): &Subfolder, target: &Path) -> Result<()> {
+        let source = folder
+            .open()?
+            .with_context(|| format!("it has no {name}/"))?;
+        let folder = self.container.folder_to_fill(target);
+        let copied = folder.and_then(|folder| self.container.copy(&source, &folder));
+        copied.with_context(|| format!("cannot copy {name}/ to {}", target.display()))
+    }
+
+    pub fn run(&mut self, script: &str, timeout: Duration) -> Result<CommandResult> {
+        let script = format!("exec 2>&1; {script}");
+        let timeout = self.settings.allowed(timeout);
+        CommandResult::of(self.container, Shell::Bash, &script, timeout)
+    }
+
+    fn enter(&mut self) -> Result<()> {
+        let image = self.container.spec().image.as_ref();
+        let Some(entrypoint @ [_, ..]) = image.map(|image| &image.facts.entrypoint[..]) else {
+            return Ok(());
+        };
+        // Harbor gives it a command that idles. Ours first says that its turn has come.
+        let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
+        let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
+        let script = format!(
+            "read -t {} < <({entrypoint} {idle} 3>&1 >/dev/null 2>&1; echo $?); exit ${{REPLY:-0}}",
+            TO_ENTER.as_secs()
+        );
+        let ran = CommandResult::of(self.container, Shell::Bash, &script, TO_ENTER * 10)
+            .context("its image's entry point")?;
+        let (has_entered, ending) = (ran.exit_code == Some(0), ran.ending());
+        ensure!(has_entered, "its image's entry point {ending}");
+        Ok(())
+    }
+
+    fn await_health(&mut self, check: &HealthCheck) -> Result<()> {
+        let (deadline, mut failures) = (Deadline::after(self.settings.ceilings.time), 0);
+        loop {
+            let is_starting = deadline.elapsed() < check.start_period_sec.0;
+            let timeout = check.timeout_sec.0.min(deadline.time_left());
+            let result = self.run(&check.command, timeout)?;
+            let pause = match (result.exit_code, is_starting) {
+                (Some(0), _) => return Ok(()),
+                (_, true) => check.start_interval_sec.0,
+                (_, false) => check.interval_sec.0,
+            };
+            failures += u32::from(!is_starting);
+            let is_given_up = !is_starting && f64::from(failures) >= check.retries.0;
+            if is_given_up || pause >= deadline.time_left() {
+                let (command, account) = (&check.command, result.account());
+                bail!("its health check never passed: `{command}` {account}");
+            }
+            // A signal ends the pause, and then the next command.
+            let pause = Deadline::after(pause.max(SHORTEST_PAUSE));
+            while let Ok(slice) = pause.next_slice() {
+                std::thread::sleep(slice);
+            }
+        }
+    }
+}
+
+/// The command that runs a script as Harbor does. `path` is one of ours, and needs no quoting.
+pub fn calling(path: &str) -> String {
+    format!("test -x {path} || chmod +x {path}; {path}")
+}

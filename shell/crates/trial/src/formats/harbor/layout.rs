@@ -1,0 +1,30 @@
+//! The files of a task, and the folders that it has in its container.
+
+use crate::grading::RESULTS_FOLDER;
+
+pub const TASK_FILE: &str = "task.toml";
+pub const ARTIFACTS_FOLDER: &str = "/logs/artifacts";
+pub const LOG_FOLDERS: [&str; 3] = ["/logs/agent", RESULTS_FOLDER, ARTIFACTS_FOLDER];
+pub const INSTRUCTION_FILE: &str = "instruction.md";
+pub const ENVIRONMENT_FOLDER: &str = "environment";
+pub const SOLUTION_FOLDER: &str = "solution";
+pub const TESTS_FOLDER: &str = "tests";
+
+/// All of a task that bears on a trial.
+pub const PARTS: [&str; 6] = [
+    TASK_FILE,
+    INSTRUCTION_FILE,
+    ENVIRONMENT_FOLDER,
+    TESTS_FOLDER,
+    "steps",
+    SOLUTION_FOLDER,
+];
+
+/// Whether a path in a task is part of its reference solution, or of a step's.
+pub fn is_of_solution(path: &str) -> bool {
+    let parts: Vec<_> = path.split('/').collect();
+    matches!(
+        parts[..],
+        [SOLUTION_FOLDER, ..] | ["steps", _, SOLUTION_FOLDER, ..]
+    )
+}

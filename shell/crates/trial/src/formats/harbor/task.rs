@@ -1,0 +1,154 @@
+//! What a task's folder says.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nexus_base::Folder;
+
+use super::layout::{ENVIRONMENT_FOLDER, TASK_FILE};
+use super::machine::{ImageSource, Machine};
+use super::manifest::Manifest;
+use super::step::TaskStep;
+use crate::grading::Strategy;
+
+const MAX_MANIFEST_BYTES: usize = 1 << 20;
+const KEYS_WITH_NO_EFFECT: [&str; 4] = ["gpu_types", "schema_version", "source", "version"];
+const MAX_OMISSIONS: usize = 10;
+const MAX_STEPS: usize = 100;
+
+pub struct HarborTask {
+    pub folder: Folder,
+    pub machine: Machine,
+    /// Never empty.
+    pub steps: Vec<TaskStep>,
+    pub strategy: Strategy,
+    /// What the task asks for and does not get, though it can run without.
+    pub omissions: Vec<String>,
+}
+
+/// A task's description and its tags.
+pub fn about(folder: &Folder) -> Result<(String, Vec<String>)> {
+    let (Manifest { task, metadata, .. }, _) = read_manifest(folder)?;
+    let labels = ["category", "difficulty", "tags"]
+        .iter()
+        .filter_map(|key| metadata.get(*key));
+    let labels = labels.flat_map(|value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    let labels = labels.filter_map(|label| label.as_str().map(String::from));
+    let tags: BTreeSet<_> = labels.chain(task.keywords).collect();
+    Ok((task.description, tags.into_iter().collect()))
+}
+
+/// The name and the default, if a variable's whole value is `${NAME}` or `${NAME:-default}`.
+pub fn host_variable(value: &str) -> Option<(&str, Option<&str>)> {
+    let inside = value.strip_prefix("${")?.strip_suffix('}')?;
+    let (name, default) = inside
+        .split_once(":-")
+        .map_or((inside, None), |(name, default)| (name, Some(default)));
+    (!name.is_empty() && !name.contains(['}', ':'])).then_some((name, default))
+}
+
+/// Also gives the keys that Harbor does not have either, and that it passes over.
+fn read_manifest(folder: &Folder) -> Result<(Manifest, Vec<String>)> {
+    let text = folder.text(TASK_FILE, MAX_MANIFEST_BYTES)?;
+    let mut unknown = Vec::new();
+    let manifest = toml::Deserializer::parse(&text).and_then(|document| {
+        serde_ignored::deserialize(document, |key| {
+            unknown.push(key.to_string().replace(".?", ""))
+        })
+    });
+    let manifest = manifest.map_err(|error| {
+        let start = error
+            .span()
+            .map_or(0, |span| text.floor_char_boundary(span.start));
+        let line = text[..start].matches('\n').count() + 1;
+        anyhow!(
+            "{}, line {line}: {}",
+            folder.path().join(TASK_FILE).display(),
+            error.message()
+        )
+    })?;
+    unknown.retain(|key| {
+        !key.starts_with("task.")
+            && !KEYS_WITH_NO_EFFECT.contains(&key.rsplit('.').next().unwrap_or_default())
+    });
+    Ok((manifest, unknown))
+}
+
+impl HarborTask {
+    /// Refuses a task that needs what nexus cannot give.
+    pub fn read(folder: Folder) -> Result<Self> {
+        let (manifest, unknown_keys) = read_manifest(&folder)?;
+        ensure!(
+            !folder.has("trajectory.json"),
+            "it continues the conversation in trajectory.json, which nexus cannot load; run this task with Harbor itself"
+        );
+        let table = &manifest.environment;
+        let image = ImageSource::find(&folder, ENVIRONMENT_FOLDER, Some(table))?.context(
+            "it has no image; add environment/Dockerfile, or set environment.docker_image",
+        )?;
+        let uploads = image.context.is_none() && folder.has(ENVIRONMENT_FOLDER);
+        let machine = Machine::new(table, image, uploads.then(|| ENVIRONMENT_FOLDER.to_owned()))?;
+
+        ensure!(
+            manifest.steps.len() <= MAX_STEPS,
+            "it has over {MAX_STEPS} steps"
+        );
+        let mut steps = Vec::new();
+        for step in &manifest.steps {
+            let name = &step.name;
+            ensure!(
+                !name.is_empty() && !name.starts_with('.') && !name.contains('/'),
+                "a step's name must be that of a folder in steps/, and not {name:?}"
+            );
+            let read = TaskStep::read(&folder, &manifest, &machine, Some(step));
+            steps.push(read.with_context(|| format!("step {name}"))?);
+        }
+        if steps.is_empty() {
+            steps.push(TaskStep::read(&folder, &manifest, &machine, None)?);
+        }
+        let skills = table
+            .skills_dir
+            .iter()
+            .map(|path| format!("the skills in {path} are not offered to the agent"));
+        Ok(Self {
+            omissions: skills
+                .chain(unknown_keys.iter().map(|key| {
+                    format!("{TASK_FILE} has the unknown key `{key}`, which is ignored")
+                }))
+                .take(MAX_OMISSIONS)
+                .collect(),
+            folder,
+            machine,
+            steps,
+            strategy: manifest.multi_step_reward_strategy,
+        })
+    }
+
+    /// The host's variables that it names.
+    pub fn host_variables(&self) -> Vec<String> {
+        let roles = self
+            .steps
+            .iter()
+            .flat_map(|step| [&step.oracle, &step.verifier]);
+        let tables = roles
+            .map(|role| &role.variables)
+            .chain(self.machines().map(|machine| &machine.variables));
+        let values = tables.flat_map(|table| table.values());
+        values
+            .filter_map(|value| Some(host_variable(value)?.0.to_owned()))
+            .collect()
+    }
+
+    /// The agent's first.
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        let separate = self
+            .steps
+            .iter()
+            .filter_map(|step| Some(&step.separate.as_ref()?.machine));
+        std::iter::once(&self.machine).chain(separate)
+    }
+}

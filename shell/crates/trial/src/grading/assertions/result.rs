@@ -1,0 +1,97 @@
+//! What applying one assertion gives.
+
+use nexus_base::{Cause, Failure, Scoring, failure, stderr};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AssertionResult {
+    pub kind: String,
+    pub pass: bool,
+    /// Nothing could be checked. It counts as a pass, as Go Nexus's readers know no third state.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skipped: bool,
+    /// It passed, and `message` says which part of it could not be checked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partly_skipped: bool,
+    /// It did not pass because it could not be applied.
+    #[serde(rename = "error", skip_serializing_if = "std::ops::Not::not")]
+    pub errored: bool,
+    /// Why it did not pass, unless it was simply not met.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub diagnostics: Value,
+    /// It has no limit, and only gives a figure.
+    #[serde(skip)]
+    pub only_measures: bool,
+}
+
+impl AssertionResult {
+    /// The kind of a result that is about the run, and not about one assertion.
+    pub const RUNNER: &str = "runner";
+    pub const SEMANTIC: &str = "semantic";
+    /// The one result of a task.
+    pub const REWARD: &str = "reward";
+
+    /// Passes if there is no complaint.
+    pub fn of(complaints: impl IntoIterator<Item = String>, diagnostics: Value) -> Self {
+        let message = complaints.into_iter().collect::<Vec<_>>().join("; ");
+        Self {
+            pass: message.is_empty(),
+            message,
+            diagnostics,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_kind(self, kind: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            ..self
+        }
+    }
+
+    pub fn skipped(why: &str) -> Self {
+        Self {
+            pass: true,
+            skipped: true,
+            message: format!("skipped: {why}"),
+            ..Self::default()
+        }
+    }
+
+    pub fn ended_by(cause: Cause, message: String) -> Self {
+        Self {
+            kind: Self::RUNNER.to_owned(),
+            errored: cause.scoring() != Scoring::Graded && !cause.is_flaw(),
+            cause: Some(cause),
+            message,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_failure(failure: &Failure) -> Self {
+        Self::ended_by(failure.cause, stderr::one_line(&failure.to_string()))
+    }
+
+    /// `usual` is the cause, unless the error carries one.
+    pub(super) fn error(error: &anyhow::Error, usual: Cause) -> Self {
+        Self::ended_by(
+            failure::cause_of(error).unwrap_or(usual),
+            format!("error: {error:#}"),
+        )
+    }
+
+    /// For an assertion that the run shows could never have failed.
+    pub(super) fn invalid(why: &str) -> Self {
+        Self::ended_by(Cause::InvalidCheck, format!("invalid: {why}"))
+    }
+
+    pub fn checked_nothing(&self) -> bool {
+        self.skipped || self.only_measures
+    }
+}

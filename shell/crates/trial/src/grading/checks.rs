@@ -1,0 +1,248 @@
+//! The assertions that cost something: commands and the judge's verdicts. `checks.json` stores
+//! their results, so that a replay has them for free.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use cap_std::fs::Dir;
+use nexus_base::{Cause, Deadline, Folder, failure, staging};
+use nexus_environment::{Actor, Container, checks};
+use nexus_host::Settings;
+use nexus_record::bundle::CHECKS_FILE;
+use nexus_record::effects::commands::Shell;
+use nexus_record::journal;
+use serde::{Deserialize, Serialize};
+
+use super::command_result::CommandResult;
+use super::verdict::Verdict;
+
+const FORMAT: u32 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Checks {
+    format: u32,
+    pub commands: Vec<CommandResult>,
+    pub verdicts: Vec<Judged>,
+    /// Of the run that was checked. Format 2 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judged: bool,
+    /// Why the commands that have no result could not run on the machine that the agent left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    breakage: Option<String>,
+    /// What the agent changed in its workspace.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diff: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Judged {
+    pub rubric: String,
+    pub answer: String,
+    pub verdict: Verdict,
+    /// Format 2 has neither of these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    judge: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cost_usd: Option<f64>,
+}
+
+impl Judged {
+    /// Whether it stands for a command that names this judge, or none.
+    pub fn counts_for(&self, judge: Option<&str>) -> bool {
+        self.judge
+            .as_deref()
+            .zip(judge)
+            .is_none_or(|(then, now)| then == now)
+    }
+}
+
+impl Checks {
+    pub fn load(bundle: &Folder) -> Result<Self> {
+        if !bundle.has(CHECKS_FILE) {
+            return Ok(Self::default());
+        }
+        let checks: Self = bundle.json(CHECKS_FILE)?;
+        ensure!(
+            checks.format <= FORMAT,
+            "a newer nexus wrote {}; upgrade nexus",
+            bundle.path().join(CHECKS_FILE).display()
+        );
+        Ok(checks)
+    }
+
+    pub fn store(&self, bundle: &Path) -> Result<()> {
+        let path = bundle.join(CHECKS_FILE);
+        let is_empty = self.commands.is_empty()
+            && self.verdicts.is_empty()
+            && self.diff.is_empty()
+            && self.breakage.is_none()
+            && !self.judged;
+        if is_empty && path.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        staging::replace_json(&path, self)
+    }
+}
+
+/// Runs the commands of assertions in the environment that its agent has left.
+pub struct CheckRunner<'a> {
+    container: &'a mut Container,
+    tests: Option<Dir>,
+    settings: &'a Settings,
+    /// For all of them together. It starts with the first.
+    deadline: Option<Deadline>,
+}
+
+impl<'a> CheckRunner<'a> {
+    pub fn new(container: &'a mut Container, tests: Option<Dir>, settings: &'a Settings) -> Self {
+        Self {
+            container,
+            tests,
+            settings,
+            deadline: None,
+        }
+    }
+
+    fn run(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
+        if self.deadline.is_none() {
+            checks::begin(
+                self.container,
+                Actor::default(),
+                self.tests.as_slice(),
+                None,
+            )?;
+        }
+        let deadline = self
+            .deadline
+            .get_or_insert(Deadline::after(self.settings.ceilings.time));
+        let own = timeout.unwrap_or(self.settings.timeout);
+        let left = deadline.time_left();
+        let mut result = CommandResult::of(self.container, Shell::Sh, script, own.min(left))?;
+        if result.exit_code.is_none() && left < own {
+            result.output += "\n[all commands together have used up --timeout]\n";
+        }
+        Ok(result)
+    }
+}
+
+pub trait Judge {
+    /// Tells it from any other, if the command names one.
+    fn name(&self) -> Option<&str>;
+
+    /// Whether it grades at all, as under `--full`.
+    fn is_asked(&self) -> bool;
+
+    /// Whether it grades again what a verdict that names no judge has graded.
+    fn renews(&self) -> bool;
+
+    /// `None` without `--full`.
+    fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling>;
+}
+
+/// What came of asking a judge.
+pub struct Ruling {
+    pub verdict: Result<Verdict>,
+    pub cost_usd: Option<f64>,
+}
+
+pub struct Checker<'a> {
+    checks: Checks,
+    /// `None` in a replay.
+    runner: Option<CheckRunner<'a>>,
+    commands_seen: usize,
+    /// Of the verdicts so far, stored ones included.
+    pub judge_cost_usd: Option<f64>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(checks: Checks, runner: Option<CheckRunner<'a>>) -> Self {
+        Self {
+            checks: Checks {
+                format: FORMAT,
+                ..checks
+            },
+            runner,
+            commands_seen: 0,
+            judge_cost_usd: Some(0.0),
+        }
+    }
+
+    pub fn into_checks(self) -> Checks {
+        self.checks
+    }
+
+    pub fn command(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
+        let commands = &mut self.checks.commands;
+        if let Some(runner) = &mut self.runner {
+            let result = runner.run(script, timeout).inspect_err(|error| {
+                if failure::cause_of(error) == Some(Cause::BrokenMachine) {
+                    self.checks.breakage = Some(format!("{error:#}"));
+                }
+            });
+            return Ok(commands.push_mut(result?).clone());
+        }
+        // The same command may be listed twice, with another between that changes its result.
+        let (earlier, later) = commands.split_at(self.commands_seen.min(commands.len()));
+        self.commands_seen += 1;
+        let stored = later
+            .iter()
+            .chain(earlier)
+            .find(|stored| stored.run == script);
+        stored.cloned().ok_or_else(|| match &self.checks.breakage {
+            Some(cause) => Cause::BrokenMachine.error(cause),
+            None => anyhow!("this command has no recorded result; record one with `nexus eval run --live --update`"),
+        })
+    }
+
+    /// `None` if there is no verdict, and none is due.
+    pub fn verdict(
+        &mut self,
+        rubric: &str,
+        answer: &str,
+        judge: &mut dyn Judge,
+    ) -> Option<Result<Verdict>> {
+        let verdicts = &mut self.checks.verdicts;
+        let is_about = |stored: &Judged| stored.rubric == rubric && stored.answer == answer;
+        let stored = verdicts.iter().find(|stored| is_about(stored)).cloned();
+        let ruling = match &stored {
+            Some(stored)
+                if stored.counts_for(judge.name())
+                    && !(stored.judge.is_none() && judge.renews()) =>
+            {
+                Some(Ruling {
+                    verdict: Ok(stored.verdict.clone()),
+                    cost_usd: stored.cost_usd,
+                })
+            }
+            _ => judge.grade(rubric, answer).inspect(|ruling| {
+                let Ok(verdict) = &ruling.verdict else { return };
+                verdicts.retain(|stored| !is_about(stored));
+                verdicts.push(Judged {
+                    rubric: rubric.to_owned(),
+                    answer: answer.to_owned(),
+                    verdict: verdict.clone(),
+                    judge: judge.name().map(String::from),
+                    cost_usd: ruling.cost_usd,
+                });
+            }),
+        };
+        let Some(Ruling { verdict, cost_usd }) = ruling else {
+            return match stored.and_then(|stored| stored.judge) {
+                Some(other) => Some(Err(Cause::Stale.error(format!(
+                    "the stored verdict is by another judge, {other}; pass --full to ask this one"
+                )))),
+                None => self.checks.judged.then(|| {
+                    Err(anyhow!(
+                        "no verdict was recorded; pass --full to ask the judge"
+                    ))
+                }),
+            };
+        };
+        self.judge_cost_usd = journal::add_costs(self.judge_cost_usd, cost_usd);
+        Some(verdict)
+    }
+}

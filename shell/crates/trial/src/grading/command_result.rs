@@ -1,0 +1,70 @@
+//! What came of a check, or of one of a task's own commands.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use nexus_base::{Cause, text};
+use nexus_environment::{Container, commands};
+use nexus_record::effects::commands::{CommandOutput, CommandStatus, Shell};
+use serde::{Deserialize, Serialize};
+
+pub const KEPT_OUTPUT_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CommandResult {
+    pub run: String,
+    /// `None` if it timed out.
+    pub exit_code: Option<i32>,
+    /// Both ends of its stdout and stderr.
+    pub output: String,
+}
+
+impl CommandResult {
+    /// An error means that it could not be run.
+    pub fn of(
+        container: &mut Container,
+        shell: Shell,
+        script: &str,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let CommandOutput {
+            stdout,
+            stderr,
+            status,
+            ..
+        } = commands::run(container, shell, script, timeout)?;
+        let mut output = stdout + &stderr;
+        let exit_code = match status {
+            CommandStatus::Exited(code) => Some(code),
+            CommandStatus::TimedOut => None,
+            CommandStatus::NotStarted(cause) => return Err(Cause::BrokenMachine.error(cause)),
+            CommandStatus::OverQuota(quota) => {
+                output.extend(["\nthe command passed ", &quota]);
+                Some(128 + libc::SIGKILL)
+            }
+        };
+        text::shorten(&mut output, KEPT_OUTPUT_BYTES);
+        Ok(Self {
+            run: script.to_owned(),
+            exit_code,
+            output,
+        })
+    }
+
+    pub fn ending(&self) -> String {
+        self.exit_code
+            .map_or("timed out".to_owned(), |code| format!("exited {code}"))
+    }
+
+    /// A clause to add to a complaint, if it printed anything.
+    pub fn last_words(&self) -> Option<String> {
+        let line = self.output.trim_end().lines().last()?;
+        Some(format!("it last printed {:?}", text::clip(line)))
+    }
+
+    /// How it ended, with its last words.
+    pub fn account(&self) -> String {
+        let last_words = self.last_words().map(|words| format!(", and {words}"));
+        self.ending() + &last_words.unwrap_or_default()
+    }
+}

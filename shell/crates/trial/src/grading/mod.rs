@@ -1,0 +1,13 @@
+//! Applies assertions to a finished run, for a case or for a request's `checks`.
+
+mod assertions;
+mod checks;
+mod command_result;
+mod rewards;
+mod verdict;
+
+pub use self::assertions::{AssertionResult, Assertions, Evidence, LatencyFigures, TokenFigures};
+pub use self::checks::{CheckRunner, Checker, Checks, Judge, Judged, Ruling};
+pub use self::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
+pub use self::rewards::{MAIN_REWARD, RESULTS_FOLDER, Rewards, Strategy};
+pub use self::verdict::Verdict;

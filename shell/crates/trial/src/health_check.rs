@@ -1,0 +1,62 @@
+//! A container's health check, as Docker has it and a task writes it.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+#[derive(Clone, Deserialize)]
+pub struct HealthCheck {
+    pub command: String,
+    #[serde(default = "Seconds::of::<5>")]
+    pub interval_sec: Seconds,
+    #[serde(default = "Seconds::of::<30>")]
+    pub timeout_sec: Seconds,
+    #[serde(default = "Seconds::of::<0>")]
+    pub start_period_sec: Seconds,
+    #[serde(default = "Seconds::of::<5>")]
+    pub start_interval_sec: Seconds,
+    #[serde(default = "usual_retries")]
+    pub retries: Number,
+}
+
+fn usual_retries() -> Number {
+    Number(3.0)
+}
+
+/// Harbor also takes one that is written in quotes.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Number(pub f64);
+
+impl TryFrom<toml::Value> for Number {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let number = match value {
+            toml::Value::Float(number) => Some(number),
+            toml::Value::Integer(number) => Some(number as f64),
+            toml::Value::String(text) => text.trim().parse().ok(),
+            _ => None,
+        };
+        number
+            .filter(|number| *number >= 0.0)
+            .map(Self)
+            .ok_or("give a number, 0 or more")
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(from = "Number")]
+pub struct Seconds(pub Duration);
+
+impl Seconds {
+    pub const fn of<const SECONDS: u64>() -> Self {
+        Self(Duration::from_secs(SECONDS))
+    }
+}
+
+impl From<Number> for Seconds {
+    fn from(Number(seconds): Number) -> Self {
+        Self(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    }
+}

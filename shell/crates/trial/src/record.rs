@@ -1,0 +1,187 @@
+//! What came of a trial. The fields that serde skips are stored by a run's own bundle, or not at all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use nexus_base::{Cause, Listing};
+use nexus_environment::Environment;
+use nexus_host::FinishedRun;
+use nexus_record::journal::{Journal, Line};
+use nexus_record::wire::{Changes, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::grading::{AssertionResult, Checks, CommandResult, Rewards, Strategy};
+use crate::provenance::{Provenance, Reader, Source};
+use crate::spec::{SOLUTION_SCRIPT, TEST_SCRIPT};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TrialRecord {
+    pub format: u32,
+    pub by_oracle: bool,
+    /// `None` in format 2, which has `files` and each step's sources in its place.
+    pub provenance: Option<Provenance>,
+    #[serde(skip_serializing)]
+    pub files: Listing,
+    pub strategy: Strategy,
+    pub planned_steps: usize,
+    /// Those that were begun.
+    pub steps: Vec<StepRecord>,
+    /// Why the step after those could not begin.
+    pub failed_set_up: Option<String>,
+    /// What the task asked for and did not get.
+    pub omissions: Vec<String>,
+    /// Why the trial has no grade, if the tests are not the reason.
+    pub error: Option<String>,
+    /// Of that error, or else of the last limit that ended the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// What the agent changed, for people to read.
+    pub diff: String,
+    /// The same in full, for whom the trial asked.
+    #[serde(skip)]
+    pub changes: Changes,
+    /// Why it did not get to a grade, in a way that is no part of the trial.
+    #[serde(skip)]
+    pub fault: Option<anyhow::Error>,
+    /// Dropping it takes time, so print a response first.
+    #[serde(skip)]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRecord {
+    pub name: String,
+    pub instruction: String,
+    pub has_recording: bool,
+    /// The limit that ended the agent, which is graded all the same.
+    pub stopped: Option<String>,
+    pub solution: Option<CommandResult>,
+    pub tests: Option<CommandResult>,
+    /// `None` if the tests did not run, and an error if they gave no reward.
+    pub rewards: Option<Result<Rewards, String>>,
+    #[serde(skip)]
+    pub run: Option<AgentRun>,
+    /// Of its assertions.
+    #[serde(skip)]
+    pub outcomes: Vec<AssertionResult>,
+    #[serde(skip)]
+    pub checks: Checks,
+    /// Its run ended as its case expects.
+    #[serde(skip)]
+    pub ended_well: bool,
+    /// Set once its assertions are applied, to `None` if the cost is unknown.
+    #[serde(skip)]
+    pub judge_cost_usd: Option<Option<f64>>,
+}
+
+/// One run of the engine, live or replayed.
+pub struct AgentRun {
+    pub response: Response,
+    /// Its events. They are read only for a verifier.
+    pub observed: Vec<Line>,
+    pub live: Option<FinishedRun>,
+    /// What was replayed.
+    pub recording: Option<Arc<Journal>>,
+}
+
+impl AgentRun {
+    /// The events whose times are real: the recorded ones, in a replay.
+    pub fn timed(&self) -> &[Line] {
+        let recorded = self.recording.as_ref();
+        recorded.map_or(&self.observed, |recording| &recording.lines)
+    }
+}
+
+impl TrialRecord {
+    /// The runs that were live.
+    pub fn live_runs(&self) -> impl Iterator<Item = (&AgentRun, &FinishedRun)> {
+        let runs = self.steps.iter().filter_map(|step| step.run.as_ref());
+        runs.filter_map(|run| Some((run, run.live.as_ref()?)))
+    }
+
+    /// The host files that their configs named.
+    pub fn named_files(&self, reader: &Reader) -> BTreeMap<String, Source> {
+        let naming = self.live_runs().filter(|(_, live)| live.has_named_files);
+        let named = naming.flat_map(|(run, live)| match &run.observed[..] {
+            [] => reader.named_in(&live.lines().unwrap_or_default(), live),
+            lines => reader.named_in(lines, live),
+        });
+        named.collect()
+    }
+
+    /// The outcome of a task's tests, and its rewards if it has a grade.
+    pub fn reward(&self) -> (AssertionResult, Option<Rewards>) {
+        if let Some(message) = self.error.clone() {
+            let cause = self.cause.unwrap_or(Cause::ProviderRefusal);
+            return (AssertionResult::ended_by(cause, message), None);
+        }
+        let given = self.steps.iter().flat_map(|step| &step.rewards);
+        let (given, planned) = (Vec::from_iter(given.flatten()), self.planned_steps);
+        let rewards = Rewards::combine(&given, self.strategy);
+        let breakdown = if given.is_empty() || given.len() < self.steps.len() {
+            Some(if self.steps.iter().all(|step| step.tests.is_some()) {
+                Cause::NoReward
+            } else {
+                Cause::BrokenMachine
+            })
+        } else {
+            // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
+            (self.failed_set_up.is_some() && rewards.is_full()).then_some(Cause::BrokenMachine)
+        };
+        let mut outcome = AssertionResult {
+            errored: breakdown.is_some(),
+            cause: breakdown.or(self.cause),
+            ..AssertionResult::default()
+        };
+        let mut remarks = Vec::new();
+        if !outcome.errored {
+            outcome.pass = rewards.is_full() && given.len() == planned;
+            if self.steps.iter().any(|step| !step.name.is_empty()) {
+                let steps = self.steps.iter().zip(&given);
+                let steps = steps.map(|(step, its)| json!({ "name": step.name, "rewards": its }));
+                outcome.diagnostics = json!({ "steps": Vec::from_iter(steps) });
+            }
+            remarks.push(rewards.to_string());
+            if given.len() < planned {
+                remarks.push(format!("it ended after step {} of {planned}", given.len()));
+            }
+        }
+        if !outcome.pass {
+            remarks.extend(self.steps.iter().flat_map(StepRecord::remarks));
+            remarks.extend(self.failed_set_up.iter().chain(&self.omissions).cloned());
+        }
+        outcome.message = remarks.join("; ");
+        let rewards = (!outcome.errored).then_some(rewards);
+        (outcome.of_kind(AssertionResult::REWARD), rewards)
+    }
+}
+
+impl StepRecord {
+    /// What goes before a remark about it.
+    pub fn prefix(&self) -> String {
+        if self.name.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", self.name)
+        }
+    }
+
+    /// What may explain a low reward, or the lack of one.
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let (stopped, mut remarks) = (self.stopped.iter(), Vec::new());
+        remarks.extend(stopped.map(|limit| format!("the agent was stopped: {limit}")));
+        if let Some(solution) = self.solution.as_ref().filter(|it| it.exit_code != Some(0)) {
+            remarks.push(format!("{SOLUTION_SCRIPT} {}", solution.ending()));
+        }
+        if let Some(Err(cause)) = &self.rewards {
+            let last_words = self.tests.iter().filter_map(CommandResult::last_words);
+            remarks.push(cause.clone());
+            remarks.extend(last_words.map(|words| format!("{TEST_SCRIPT} ran, and {words}")));
+        }
+        remarks.into_iter().map(|remark| self.prefix() + &remark)
+    }
+}

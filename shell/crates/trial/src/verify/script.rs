@@ -1,0 +1,83 @@
+//! Runs a task's tests, and reads their reward.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use nexus_base::{Folder, text};
+use nexus_contract::duration;
+use nexus_environment::{Environment, checks, copy_between};
+use nexus_host::Settings;
+
+use crate::actions::{Performer, calling};
+use crate::blame;
+use crate::grading::{KEPT_OUTPUT_BYTES, RESULTS_FOLDER, Rewards};
+use crate::record::StepRecord;
+use crate::spec::{Artifact, ScriptVerifier, TEST_SCRIPT};
+
+/// Harbor keeps the tests' output here, and some tests read it.
+const OUTPUT_FILE: &str = "test-stdout.txt";
+
+/// Gives the step what the tests printed. An error says why they gave no reward.
+pub fn verify(
+    verifier: &ScriptVerifier,
+    environment: &mut Environment,
+    settings: &Settings,
+    step: &mut StepRecord,
+) -> Result<Rewards> {
+    let mut main = Performer::new(&mut environment.main, settings);
+    main.perform(&verifier.before)?;
+    let Some(separate) = &verifier.separate else {
+        return test(verifier, main, step);
+    };
+    // It ends with this step.
+    let container = environment.others.remove(&separate.name);
+    let mut container = container.context("its verifier has no container")?;
+    let mut own = Performer::new(&mut container, settings);
+    let started = own.start(&separate.startup);
+    started.map_err(blame::on_set_up).context("its verifier")?;
+    for Artifact { path, excluded } in &separate.artifacts {
+        let path = main.container.workdir().join(path);
+        let copied = copy_between(main.container, own.container, &path, excluded);
+        copied.with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+    }
+    test(verifier, own, step)
+}
+
+fn test(
+    verifier: &ScriptVerifier,
+    mut runner: Performer,
+    step: &mut StepRecord,
+) -> Result<Rewards> {
+    let tests = verifier.tests.iter().filter_map(|it| it.open().transpose());
+    let tests = tests.collect::<Result<Vec<_>>>()?;
+    let (actor, place) = (verifier.actor.clone(), Path::new(RESULTS_FOLDER));
+    let results = checks::begin(runner.container, actor, &tests, Some(place))?;
+    let results = results.context("the tests have no folder for their results")?;
+    let results = Folder::opened(results, place);
+
+    let script = calling(&format!("/tests/{TEST_SCRIPT}"));
+    let script = format!("exec >{RESULTS_FOLDER}/{OUTPUT_FILE} 2>&1; {script}");
+    let ran = step.tests.insert(runner.run(&script, verifier.timeout)?);
+    let output = both_ends(&results).unwrap_or_default();
+    let secrets = runner.settings.grants.secrets();
+    ran.output.insert_str(0, &secrets.scrub(&output));
+    text::shorten(&mut ran.output, KEPT_OUTPUT_BYTES);
+    if ran.exit_code.is_none() {
+        let time = duration::format(runner.settings.allowed(verifier.timeout));
+        bail!("the tests did not end within {time}");
+    }
+    Rewards::read(&results)
+}
+
+/// More than is kept of each, so that a key is cut only after it has been scrubbed.
+fn both_ends(results: &Folder) -> Result<String> {
+    let mut file = results.file(OUTPUT_FILE, usize::MAX)?;
+    let (length, mut bytes) = (KEPT_OUTPUT_BYTES as u64, Vec::new());
+    (&file).take(length).read_to_end(&mut bytes)?;
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(length).max(length),
+    ))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

@@ -1,0 +1,205 @@
+//! The flags of single commands, and the options that the library takes them as.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use nexus_base::Shard;
+use nexus_eval::batch::BatchOptions;
+use nexus_eval::suite::{MAX_EPOCHS, RunOptions};
+use nexus_eval::{BaselineOptions, PrepareOptions, PromoteOptions, Selection, case_id};
+use nexus_image::Builder;
+
+use super::values::one_of;
+
+const AGENT: &str = "The agent";
+const MODE: &str = "Live or replayed (with none of these, each case's own recording is graded)";
+const TRIALS: &str = "Trials and reports";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("fresh").multiple(true))]
+pub struct SuiteFlags {
+    #[command(flatten)]
+    selection: SelectionFlags,
+    /// The config of the agent that works on tasks [default: a terminal agent, which needs --model]
+    #[arg(long, value_name = "FILE", help_heading = AGENT)]
+    agent: Option<PathBuf>,
+    /// Run each task's reference solution in place of an agent
+    #[arg(long, conflicts_with_all = ["agent", "model"], help_heading = AGENT)]
+    oracle: bool,
+    /// Replace core.models.default with a role, or with a model such as openai/gpt-5
+    #[arg(long, value_name = "ROLE|VENDOR/MODEL", help_heading = AGENT)]
+    model: Option<String>,
+    /// Run each case or task for real
+    #[arg(long, group = "fresh", help_heading = MODE)]
+    live: bool,
+    /// Also grade `semantic` assertions, with the judge in --config
+    #[arg(long, group = "fresh", help_heading = MODE)]
+    full: bool,
+    /// Store the new recording, command results and verdicts in each case
+    #[arg(long, requires = "fresh", help_heading = MODE)]
+    update: bool,
+    /// Store each trial in this folder
+    #[arg(long, value_name = "DIR", requires = "live", help_heading = MODE)]
+    record: Option<PathBuf>,
+    /// Grade the trials in this folder, with no model and no image
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["live", "update"], help_heading = MODE)]
+    replay: Option<PathBuf>,
+    /// How many trials each case gets [default: 1, or as many as --replay has]
+    #[arg(long, value_name = "N", conflicts_with = "update", help_heading = TRIALS,
+          value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_EPOCHS)))]
+    epochs: Option<u32>,
+    /// How many trials run at once [default: the number of CPUs, 4 at most]
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, help_heading = TRIALS)]
+    parallel: usize,
+    /// Where each run's reports go [default: tests/eval/reports]
+    #[arg(long, value_name = "DIR", help_heading = TRIALS)]
+    report_dir: Option<PathBuf>,
+    /// Go on with the last such run in --report-dir, and keep its finished trials
+    #[arg(long, help_heading = TRIALS)]
+    resume: bool,
+    /// If false, the report's mode reads `full`; nothing else changes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true", help_heading = TRIALS,
+          default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    deterministic: bool,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE", help_heading = TRIALS)]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Which cases and tasks")]
+pub struct SelectionFlags {
+    /// Only this case or task; may be repeated
+    #[arg(long, value_name = "ID", value_parser = case_id)]
+    case: Vec<String>,
+    /// The folder of cases and tasks [default: tests/eval/cases]
+    #[arg(long, value_name = "DIR")]
+    cases_dir: Option<PathBuf>,
+    /// Only those that have all of these tags
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Only every Nth, starting at the Ith, counted from 0
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    shard: Shard,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Building")]
+pub struct PrepareFlags {
+    /// What builds and pulls the images [default: the first of these that works]
+    #[arg(long, value_name = "PROGRAM", value_parser = one_of(&Builder::ALL, Builder::name))]
+    builder: Option<Builder>,
+    /// Make each image again, as after a change to the image that it starts from
+    #[arg(long)]
+    force: bool,
+    /// How many images are made at once [default: the number of CPUs, 4 at most]
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    parallel: usize,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+}
+
+#[derive(Args)]
+pub struct PromoteFlags {
+    /// A kept session or a recording, or a session's id under NEXUS_EVAL_KEEP_SESSIONS or core.sessions.root
+    #[arg(long, visible_alias = "from-session", value_name = "DIR|ID")]
+    session: PathBuf,
+    /// The new case's id
+    #[arg(long, value_name = "ID", value_parser = case_id)]
+    case: String,
+    /// The folder of cases [default: tests/eval/cases]
+    #[arg(long, value_name = "DIR")]
+    cases_dir: Option<PathBuf>,
+    /// Tags for `run --tags`
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// What the case is about
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    description: Option<String>,
+    /// Who looks after it [default: $USER]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+    /// Replace a case of the same id
+    #[arg(long)]
+    force: bool,
+    /// Do not open assertions.yaml in an editor
+    #[arg(long)]
+    no_edit: bool,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct BaselineFlags {
+    /// The earlier report, its folder, or a folder of runs of which it is the last
+    #[arg(long, value_name = "REPORT")]
+    against: PathBuf,
+    /// The fresh report, likewise [default: tests/eval/reports]
+    #[arg(long, value_name = "REPORT")]
+    report: Option<PathBuf>,
+    /// Fail if the mean score falls by this much, such as 0.05
+    #[arg(
+        long,
+        value_name = "RATE",
+        default_value_t = 0.0,
+        hide_default_value = true
+    )]
+    fail_on_score_drop: f64,
+    /// Fail if a case gets slower: its p95 latency rises by this fraction
+    #[arg(
+        long,
+        value_name = "FRACTION",
+        default_value_t = 0.0,
+        hide_default_value = true
+    )]
+    fail_on_latency_p95_drop: f64,
+    /// Write the comparison here instead of to stdout
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// A YAML file with an `eval` block
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The batch")]
+pub struct BatchFlags {
+    /// JSON Lines of requests, or - for stdin
+    #[arg(default_value = "-", help_heading = None)]
+    file: PathBuf,
+    /// Write the responses here instead of to stdout
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// How many requests run at once [default: the number of CPUs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    jobs: Option<u16>,
+    /// Go on from the responses already in --out, and run again those that say nothing of the agent
+    #[arg(long, requires = "out")]
+    resume: bool,
+    /// Take every Nth request, starting at the Ith, counted from 0
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    shard: Shard,
+}
+
+macro_rules! into_options {
+    ($($flags:ident => $options:ident { $($field:ident),* })*) => {
+        $(impl From<$flags> for $options {
+            fn from($flags { $($field),* }: $flags) -> Self {
+                Self { $($field: $field.into()),* }
+            }
+        })*
+    };
+}
+
+into_options! {
+    SuiteFlags => RunOptions { selection, agent, oracle, model, live, full, update, record, replay, epochs, parallel, report_dir, resume, deterministic, config }
+    SelectionFlags => Selection { case, cases_dir, tags, shard }
+    PrepareFlags => PrepareOptions { builder, force, parallel, config, selection }
+    PromoteFlags => PromoteOptions { session, case, cases_dir, tags, description, owner, force, no_edit, config }
+    BaselineFlags => BaselineOptions { against, report, fail_on_score_drop, fail_on_latency_p95_drop, out, config }
+    BatchFlags => BatchOptions { file, out, jobs, resume, shard }
+}
