@@ -52,7 +52,7 @@ fn it_covers_the_containers_side_and_commands_cannot_write_to_it() {
 
 #[test]
 fn it_holds_no_key_and_only_the_network_starts_a_runtime() {
-    let server = Server::start([Reply::says(&format!("It is {KEY}."))]);
+    let server = Server::start([Reply::says(format!("It is {KEY}."))]);
     let lab = Lab::served_by(&server).env("NEXUS_LOG", "trace");
     let ran = lab.run(&[], &Agent::react().live());
     ran.exits(0).warns(&[RUNTIME, "status=200"]);

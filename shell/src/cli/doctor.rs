@@ -64,19 +64,10 @@ pub fn run() -> Result<bool> {
         has_failure: false,
     };
 
-    let report = run::review(
-        CONFIG,
-        Arc::default(),
-        Deadline::after(TIMEOUT),
-        Warnings::silent(),
-    )
-    .report;
-    findings.require(
-        "engine",
-        &report
-            .map(|_| "boots a config inside WebAssembly".to_owned())
-            .map_err(|failure| failure.message),
-    );
+    let deadline = Deadline::after(TIMEOUT);
+    let report = run::review(CONFIG, Arc::default(), deadline, Warnings::silent()).report;
+    let booted = report.map(|_| "boots a config inside WebAssembly".to_owned());
+    findings.require("engine", &booted.map_err(|failure| failure.message));
     let session = RunFolder::create(&Keep::No).map_err(|failure| failure.message);
     findings.require(
         "sessions",

@@ -55,12 +55,8 @@ impl CacheFlag {
 }
 
 pub fn isolation(flag: Option<Isolation>) -> Result<Isolation, Misuse> {
-    let parse = |text: &str| {
-        Isolation::ALL
-            .into_iter()
-            .find(|it| it.name() == text)
-            .ok_or("use auto, namespaces or landlock")
-    };
+    let named = |text: &str| Isolation::ALL.into_iter().find(|it| it.name() == text);
+    let parse = move |text: &str| named(text).ok_or("use auto, namespaces or landlock");
     Ok(or_variable(flag, "ISOLATION", parse)?.unwrap_or_default())
 }
 

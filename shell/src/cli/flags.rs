@@ -99,10 +99,8 @@ pub struct ServiceFlags {
 impl GrantFlags {
     pub fn resolve(self) -> Result<Grants, Misuse> {
         let paths = |flags, name| {
-            Ok(with_list(flags, name, ':', path)?
-                .iter()
-                .map(paths::resolve)
-                .collect())
+            let listed = with_list(flags, name, ':', path)?;
+            Ok(listed.iter().map(paths::resolve).collect())
         };
 
         let grants = Grants {
@@ -196,15 +194,13 @@ fn verify(
         ..
     }: &Settings,
 ) -> Result<(), Misuse> {
-    if let Some(workspace) = workspace
-        .as_ref()
+    if let Some(path) = workspace
+        .iter()
         .map(Workspace::path)
-        .filter(|workspace| !workspace.is_dir())
+        .find(|it| !it.is_dir())
     {
-        return Err(Misuse(format!(
-            "--workspace: {} is not a folder",
-            workspace.display()
-        )));
+        let path = path.display();
+        return Err(Misuse(format!("--workspace: {path} is not a folder")));
     }
     for missing in grants.read.iter().filter(|path| !path.exists()) {
         stderr::warn(format_args!(

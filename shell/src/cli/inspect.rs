@@ -47,18 +47,14 @@ pub fn refuse_arguments(error: &clap::Error) -> ExitCode {
 /// Prints the recorded response, and says whether that was a success.
 pub fn replay(case: &Path) -> anyhow::Result<bool> {
     signals::catch()?;
+    let respond = |(input, bundle)| {
+        let deadline = Deadline::after(DEFAULT_TIMEOUT);
+        replay::respond(&bundle, &input, None, deadline, Ceilings::default())
+    };
     let response = Bundle::open(case)
         .and_then(|bundle| Ok((bundle.input()?, bundle)))
         .map_err(|error| replay::unreadable(&error))
-        .and_then(|(input, bundle)| {
-            replay::respond(
-                &bundle,
-                &input,
-                None,
-                Deadline::after(DEFAULT_TIMEOUT),
-                Ceilings::default(),
-            )
-        })
+        .and_then(respond)
         .unwrap_or_else(|failure| Response::failed(failure, None));
     Ok(reply::send(&response, print) == ExitCode::SUCCESS)
 }

@@ -48,11 +48,8 @@ pub fn with_list<T>(
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Vec<T>, Misuse> {
     let items = |text: &str| {
-        text.split(separator)
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .map(&parse)
-            .collect::<Result<Vec<_>, _>>()
+        let items = text.split(separator).map(str::trim);
+        Result::<Vec<_>, _>::from_iter(items.filter(|item| !item.is_empty()).map(&parse))
     };
     flags.extend(or_variable(None, name, items)?.into_iter().flatten());
     Ok(flags)
@@ -107,10 +104,8 @@ pub fn one_of<T: Copy + Send + Sync>(
     name_of: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     let find = move |name: String| {
-        all.iter()
-            .copied()
-            .find(|it| name_of(*it) == name)
-            .ok_or("no such value")
+        let found = all.iter().copied().find(|it| name_of(*it) == name);
+        found.ok_or("no such value")
     };
     PossibleValuesParser::new(all.iter().copied().map(name_of)).try_map(find)
 }

@@ -71,13 +71,11 @@ impl Deadline {
                 Cause::Signal,
                 format!("the run was ended by the signal {signal}"),
             )),
-            (_, Duration::ZERO) => Err(Failure::new(
-                Cause::Deadline,
-                format!(
-                    "the deadline of {} passed; raise --timeout",
-                    duration::format(self.timeout)
-                ),
-            )),
+            (_, Duration::ZERO) => {
+                let time = duration::format(self.timeout);
+                let message = format!("the deadline of {time} passed; raise --timeout");
+                Err(Failure::new(Cause::Deadline, message))
+            }
             (_, left) => Ok(left.min(SLICE)),
         }
     }

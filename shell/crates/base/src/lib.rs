@@ -36,4 +36,4 @@ pub use self::slow::SlowEffect;
 pub use self::staging::staged;
 pub use self::stderr::{Warnings, one_line};
 pub use self::sync::{OnceMap, lock};
-pub use self::text::{clip, shorten};
+pub use self::text::{clip, over, shorten};

@@ -63,12 +63,8 @@ impl Listing {
     }
 
     pub fn renamed(&self, rename: impl Fn(&str) -> String) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|(path, digest)| (rename(path), digest.clone()))
-                .collect(),
-        )
+        let renamed = |(path, digest): (&String, &String)| (rename(path), digest.clone());
+        Self(self.0.iter().map(renamed).collect())
     }
 
     pub fn digest(&self) -> String {

@@ -55,10 +55,8 @@ pub fn write_all(stream: impl AsFd, bytes: &[u8]) -> io::Result<()> {
 
 fn cannot_block(stream: BorrowedFd, length: usize) -> bool {
     let has_room = || {
-        rustix::event::poll(
-            &mut [PollFd::new(&stream, PollFlags::OUT)],
-            Some(&Timespec::default()),
-        ) == Ok(1)
+        let mut polled = [PollFd::new(&stream, PollFlags::OUT)];
+        rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(1)
     };
     let is_file = || {
         rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())

@@ -1,5 +1,6 @@
 //! Host paths as users write them.
 
+use std::fs::DirEntry;
 use std::path::{Component, Path, PathBuf};
 
 /// Expands a leading `~` or `~/`.
@@ -43,4 +44,9 @@ pub fn normalise(path: &Path) -> PathBuf {
         }
     }
     normal
+}
+
+/// What a folder holds, as far as it can be read.
+pub fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }

@@ -20,10 +20,8 @@ pub fn read(source: impl Read, max_bytes: usize) -> io::Result<String> {
         .take((max_bytes as u64).saturating_add(1))
         .read_to_end(&mut bytes)?;
     if bytes.len() > max_bytes {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("it is over the limit of {} MiB", max_bytes >> 20),
-        ));
+        let cause = format!("it is {}", over(max_bytes));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
     }
     String::from_utf8(bytes)
         .map_err(|error| io::Error::other(format!("it is not UTF-8 ({error}); save it as UTF-8")))
@@ -37,9 +35,8 @@ pub fn unix_lines(text: &str) -> String {
 /// One of the operator's own files, whole.
 pub fn read_file(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
     let text = std::fs::File::open(path).and_then(|file| read(file, max_bytes));
-    Ok(unix_lines(&text.with_context(|| {
-        format!("cannot read {}", path.display())
-    })?))
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(unix_lines(&text))
 }
 
 /// The start of a text, for quoting in a message.
@@ -59,4 +56,9 @@ pub fn shorten(text: &mut String, max_bytes: usize) {
         text.replace_range(gap, GAP);
         text.shrink_to_fit();
     }
+}
+
+/// Ends a sentence about something that is too large.
+pub fn over(max_bytes: usize) -> String {
+    format!("over the limit of {} MiB", max_bytes >> 20)
 }

@@ -50,14 +50,9 @@ impl<'a> Channel<'a> {
         }
         let mut rest = &bytes[..];
         while !rest.is_empty() {
-            let sent = self.retrying(|| {
-                rustix::net::sendmsg(
-                    self.socket,
-                    &[IoSlice::new(rest)],
-                    &mut alongside,
-                    SendFlags::empty(),
-                )
-            })?;
+            let (socket, bytes) = (self.socket, [IoSlice::new(rest)]);
+            let send = || rustix::net::sendmsg(socket, &bytes, &mut alongside, SendFlags::empty());
+            let sent = self.retrying(send)?;
             alongside.clear();
             rest = &rest[sent..];
         }
@@ -76,14 +71,9 @@ impl<'a> Channel<'a> {
         while !rest.is_empty() {
             let mut space = [MaybeUninit::uninit(); SPACE];
             let mut alongside = RecvAncillaryBuffer::new(&mut space);
-            let received = self.retrying(|| {
-                rustix::net::recvmsg(
-                    self.socket,
-                    &mut [IoSliceMut::new(rest)],
-                    &mut alongside,
-                    RECEIVING,
-                )
-            })?;
+            let (socket, mut bytes) = (self.socket, [IoSliceMut::new(rest)]);
+            let receive = || rustix::net::recvmsg(socket, &mut bytes, &mut alongside, RECEIVING);
+            let received = self.retrying(receive)?;
             if received.bytes == 0 {
                 return Err(ErrorKind::UnexpectedEof.into());
             }

@@ -46,10 +46,8 @@ pub fn sweep() {
 
 pub fn end_all_children() {
     // The common case is settled without reading /proc.
-    if !matches!(
-        process::wait(WaitOptions::NOHANG),
-        Err(rustix::io::Errno::CHILD)
-    ) {
+    let waited = process::wait(WaitOptions::NOHANG);
+    if !matches!(waited, Err(rustix::io::Errno::CHILD)) {
         end_children(|_, _| true);
     }
 }

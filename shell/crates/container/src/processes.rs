@@ -97,12 +97,8 @@ pub fn clear_all() {
 fn reap(is_ended: impl Fn(&Process) -> bool) {
     for _ in 0..MAX_ROUNDS {
         let members = descendants().into_iter().filter(&is_ended);
-        let remaining = members.filter(|member| {
-            !matches!(
-                process::waitpid(Some(member.pid), WaitOptions::NOHANG),
-                Ok(Some(_))
-            )
-        });
+        let reap = |pid| process::waitpid(Some(pid), WaitOptions::NOHANG);
+        let remaining = members.filter(|member| !matches!(reap(member.pid), Ok(Some(_))));
         if remaining.count() == 0 {
             return;
         }
@@ -119,12 +115,8 @@ fn end(is_doomed: impl Fn(&Process) -> bool) {
     for _ in 0..MAX_ROUNDS {
         let before = killed.len();
         for process in descendants() {
-            if (is_doomed(&process)
-                || process
-                    .parent
-                    .is_some_and(|parent| killed.contains(&parent)))
-                && killed.insert(process.pid)
-            {
+            let is_orphan = process.parent.is_some_and(|it| killed.contains(&it));
+            if (is_doomed(&process) || is_orphan) && killed.insert(process.pid) {
                 process.kill_with_group();
             }
         }

@@ -184,16 +184,12 @@ pub struct Opening {
 impl Opening {
     /// The path with its links resolved.
     pub fn destination(&self) -> io::Result<PathBuf> {
-        let resolve = |path| follow_links(path, &mut 0);
+        let resolve = |path: &Path| follow_links(path, &mut 0);
         let path = resolve(&self.path);
-        if !self
-            .within
-            .iter()
-            .any(|place| path.starts_with(place) || path.starts_with(resolve(place)))
-        {
-            return Err(io::Error::other(
-                "a link leads outside the folders that the tools work in",
-            ));
+        let holds = |place: &PathBuf| path.starts_with(place) || path.starts_with(resolve(place));
+        if !self.within.iter().any(holds) {
+            let cause = "a link leads outside the folders that the tools work in";
+            return Err(io::Error::other(cause));
         }
         Ok(path)
     }

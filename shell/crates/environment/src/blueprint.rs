@@ -115,25 +115,17 @@ impl Blueprint {
         let is_missing = |grant: &&PathBuf| !grant.exists() && paths::resolve(grant) == **grant;
         for grant in self.view.grants.write.iter().filter(is_missing) {
             let own = |(uid, gid)| std::os::unix::fs::lchown(grant, Some(uid), Some(gid));
-            if let Err(error) = fs::create_dir_all(grant)
-                .and_then(|()| self.owner_on_host(actor).map_or(Ok(()), own))
-            {
-                warnings.push(format!(
-                    "--allow-write: cannot create {}: {error}",
-                    grant.display()
-                ));
+            let hand_over = |()| self.owner_on_host(actor).map_or(Ok(()), own);
+            if let Err(error) = fs::create_dir_all(grant).and_then(hand_over) {
+                let grant = grant.display();
+                warnings.push(format!("--allow-write: cannot create {grant}: {error}"));
             }
         }
     }
 
     /// The quota, if that is what a full disk must mean under namespaces.
     pub fn disk_quota(&self) -> Option<String> {
-        let is_host_full = self
-            .view
-            .grants
-            .write
-            .iter()
-            .any(|folder| disk::is_full(folder));
+        let is_host_full = self.view.grants.write.iter().any(|it| disk::is_full(it));
         (!is_host_full).then(|| self.spec.quotas.name(Quota::Disk))
     }
 }

@@ -32,9 +32,7 @@ pub fn begin(
     };
     let filled = folders.and_then(|(target, results)| {
         if let Some(target) = target {
-            tests
-                .iter()
-                .try_for_each(|source| container.copy(source, &target))?;
+            (tests.iter()).try_for_each(|source| container.copy(source, &target))?;
         }
         Ok(results)
     });

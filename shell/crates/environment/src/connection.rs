@@ -151,12 +151,8 @@ impl Init {
     /// Whether a signal ended it, if it ends at all soon.
     pub fn was_killed(&self) -> bool {
         use process::{WaitId, WaitIdOptions};
-        let status = || {
-            process::waitid(
-                WaitId::Pid(self.pid),
-                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-            )
-        };
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let status = || process::waitid(WaitId::Pid(self.pid), options);
         confinement::exits_within(self.pid, GRACE)
             && matches!(status(), Ok(Some(status)) if !status.exited())
     }

@@ -329,12 +329,8 @@ impl Container {
             .namespaces()
             .is_none()
             .then_some(&self.blueprint.folder.path);
-        self.view()
-            .grants
-            .write
-            .iter()
-            .chain(own)
-            .any(|folder| disk::is_full(folder))
+        let mut writable = self.view().grants.write.iter().chain(own);
+        writable.any(|folder| disk::is_full(folder))
     }
 
     /// Where commands start, under namespaces.

@@ -133,13 +133,8 @@ impl<'a> Copier<'a> {
             }
             replacing(target, name, || target.symlink_contents(&link, name))?;
             let own = |(uid, gid)| {
-                rustix::fs::chownat(
-                    target,
-                    name,
-                    Some(Uid::from_raw(uid)),
-                    Some(Gid::from_raw(gid)),
-                    AtFlags::SYMLINK_NOFOLLOW,
-                )
+                let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+                rustix::fs::chownat(target, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
             };
             return Ok(self.owner().map_or(Ok(()), own)?);
         }
@@ -157,12 +152,8 @@ impl<'a> Copier<'a> {
             return Ok(());
         }
         let needed = if metadata.is_dir() { 0o500 } else { 0o400 };
-        let set_mode = |mode| {
-            source.set_permissions(
-                name,
-                cap_std::fs::Permissions::from_std(Permissions::from_mode(mode)),
-            )
-        };
+        let permissions = |mode| cap_std::fs::Permissions::from_std(Permissions::from_mode(mode));
+        let set_mode = |mode| source.set_permissions(name, permissions(mode));
         let is_unlocked = is_agents && mode & needed != needed && set_mode(mode | needed).is_ok();
         let copy = if metadata.is_dir() {
             self.folder(source, target, name)
@@ -209,12 +200,9 @@ impl<'a> Copier<'a> {
                 return Ok(None);
             }
         }
-        let mut original = source
-            .open_with(
-                name,
-                OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK),
-            )?
-            .into_std();
+        let mut options = OpenOptions::new();
+        options.read(true).custom_flags(libc::O_NONBLOCK);
+        let mut original = source.open_with(name, &options)?.into_std();
         let create = || target.open_with(name, OpenOptions::new().write(true).create_new(true));
         let (mut copy, mut offset) = (replacing(target, name, create)?.into_std(), 0);
         while offset < metadata.len() {

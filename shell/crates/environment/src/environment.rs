@@ -79,11 +79,8 @@ impl Environment {
         scratch::remove(&path);
         fs::rename(partial, path)?;
         let gap = |(path, cause): &(PathBuf, String)| {
-            format!(
-                "{}/ lacks {}, {cause}",
-                RunFolder::WORKSPACE_FOLDER,
-                path.display()
-            )
+            let (folder, path) = (RunFolder::WORKSPACE_FOLDER, path.display());
+            format!("{folder}/ lacks {path}, {cause}")
         };
         Ok(copier.skipped.iter().map(gap).collect())
     }

@@ -34,10 +34,8 @@ pub fn copy_in(
     let copied =
         Dir::open_ambient_dir(source, ambient_authority()).and_then(|source| copier.copy(&source));
     let skipped = copier.skipped.iter().map(|(path, cause)| {
-        format!(
-            "--workspace: skipped {}, {cause}",
-            source.join(path).display()
-        )
+        let path = source.join(path);
+        format!("--workspace: skipped {}, {cause}", path.display())
     });
     warnings.extend(skipped);
     let Err(error) = copied else { return Ok(()) };

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nexus_base::paths;
 use nexus_container::protocol::{Access, Confinement, Plan};
 use nexus_record::effects::commands::Tier;
 
@@ -71,12 +72,9 @@ fn access(
         }
     }
     for grant in &blueprint.view.grants.write {
-        let exposed = blueprint
-            .view
-            .hidden_in(grant)
-            .into_iter()
-            .map(|hidden| grant.join(hidden))
-            .find(|hidden| *hidden != blueprint.folder.path);
+        let inside = blueprint.view.hidden_in(grant).into_iter();
+        let mut hidden = inside.map(|hidden| grant.join(hidden));
+        let exposed = hidden.find(|hidden| *hidden != blueprint.folder.path);
         warnings.extend(exposed.map(|exposed| {
             format!("Landlock cannot hide {} inside --allow-write {}, so commands can reach it; move it, or narrow the grant", exposed.display(), grant.display())
         }));
@@ -91,7 +89,7 @@ fn grant_around_hidden(blueprint: &Blueprint, path: &Path, access: &mut Access) 
         return access.read.push(path.to_owned());
     }
     access.list.push(path.to_owned());
-    let entries = path.read_dir().into_iter().flatten().flatten();
+    let entries = paths::entries(path);
     for entry in entries.filter(|entry| !hidden.contains(&entry.file_name().into())) {
         grant_around_hidden(blueprint, &entry.path(), access);
     }

@@ -3,6 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use nexus_base::paths;
 use nexus_container::protocol::{
     HOST_NAME, HostPath, Layout, Mount, Network, Powers, Source, SystemEntry, User,
 };
@@ -67,12 +68,8 @@ pub fn places(blueprint: &Blueprint) -> Places {
 // With a mount on it, the workspace's own copy of that file could not be replaced.
 && !grants.iter().any(|grant| grant.path.starts_with(path) && grant.path.is_file())
     };
-    let own_path = blueprint
-        .spec
-        .workspace
-        .as_ref()
-        .map(|workspace| workspace.path().to_owned())
-        .filter(is_free);
+    let workspace = blueprint.spec.workspace.as_ref();
+    let own_path = workspace.map(|it| it.path().to_owned()).filter(is_free);
     Places {
         workdir,
         own_path,
@@ -88,15 +85,13 @@ fn mounted_grants(blueprint: &Blueprint) -> (Vec<Root>, Option<PathBuf>) {
         (&blueprint.view.grants.write, true),
         (&blueprint.view.grants.read, false),
     ];
-    let mut all: Vec<_> = granted
-        .iter()
-        .flat_map(|&(paths, writable)| {
-            paths.iter().map(move |path| Root {
-                path: path.clone(),
-                writable,
-            })
-        })
-        .collect();
+    let paths = granted.iter().flat_map(|&(paths, writable)| {
+        paths
+            .iter()
+            .cloned()
+            .map(move |path| Root { path, writable })
+    });
+    let mut all = Vec::from_iter(paths);
     if blueprint.view.grants.allow_all {
         all.extend(blueprint.view.roots.iter().map(|root| Root {
             path: root.path.clone(),
@@ -145,19 +140,10 @@ fn around_own_places(blueprint: &Blueprint, Root { path, writable }: Root) -> Ve
         return vec![Root { path, writable }];
     }
     let hidden = blueprint.view.hidden_in(&path);
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| !entry.path().is_symlink() && !hidden.contains(&entry.file_name().into()))
-        .flat_map(|entry| {
-            around_own_places(
-                blueprint,
-                Root {
-                    path: entry.path(),
-                    writable,
-                },
-            )
-        })
-        .collect()
+    let entries = paths::entries(&path);
+    let shown = entries.filter(|entry| !hidden.contains(&entry.file_name().into()));
+    let paths = shown.map(|it| it.path()).filter(|path| !path.is_symlink());
+    Vec::from_iter(paths.flat_map(|path| around_own_places(blueprint, Root { path, writable })))
 }
 
 pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: bool) -> Layout {
@@ -172,12 +158,8 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
             .iter()
             .cloned()
             .chain(resolver.map(|path| (path.to_owned(), SystemEntry::Shared)));
-        let ungranted = shared.filter(|(path, _)| {
-            !places
-                .grants
-                .iter()
-                .any(|grant| path.starts_with(&grant.path))
-        });
+        let is_granted = |path: &Path| places.grants.iter().any(|it| path.starts_with(&it.path));
+        let ungranted = shared.filter(|(path, _)| !is_granted(path));
         sources.extend(ungranted.map(|(path, entry)| (path, Source::System(entry))));
         sources.extend([
             (TEMP.into(), Source::Empty(0o1777)),
@@ -195,25 +177,13 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
         ));
     }
     if places.has_workspace {
-        sources.extend(
-            [&places.workdir]
-                .into_iter()
-                .chain(&places.own_path)
-                .map(|path| (path.clone(), Source::Workspace)),
-        );
+        let workspaces = [&places.workdir].into_iter().chain(&places.own_path);
+        sources.extend(workspaces.map(|path| (path.clone(), Source::Workspace)));
     }
-    sources.extend(
-        places
-            .grants
-            .iter()
-            .map(|grant| (grant.path.clone(), source_of(blueprint, grant, places))),
-    );
-    sources.extend(
-        places
-            .suite
-            .clone()
-            .map(|suite| (suite, Source::Empty(0o555))),
-    );
+    let granted = |grant: &Root| (grant.path.clone(), source_of(blueprint, grant, places));
+    sources.extend(places.grants.iter().map(granted));
+    let suite = places.suite.clone();
+    sources.extend(suite.map(|suite| (suite, Source::Empty(0o555))));
     sources.sort_by_key(|(target, _)| target.components().count());
     let is_overlaid = may_overlay && blueprint.workspace_size() == Some(WorkspaceSize::Large);
     let overlaid = blueprint.spec.workspace.as_ref().filter(|_| is_overlaid);
@@ -264,29 +234,18 @@ pub fn generated_files(
         uid, gid, powers, ..
     }: &User,
 ) -> Vec<(PathBuf, String)> {
-    let of_host = |path| {
-        if blueprint.network() == Network::Host {
-            std::fs::read_to_string(path).unwrap_or_default()
-        } else {
-            String::new()
-        }
+    let of_host = |path| match blueprint.network() {
+        Network::Host => std::fs::read_to_string(path).unwrap_or_default(),
+        _ => String::new(),
     };
-    let mut files = vec![(
-        "/etc/hosts",
-        format!(
-            "127.0.0.1 localhost {HOST_NAME}\n::1 localhost ip6-localhost\n{}",
-            of_host("/etc/hosts")
-        ),
-    )];
+    let hosts = format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost ip6-localhost\n");
+    let mut files = vec![("/etc/hosts", hosts + &of_host("/etc/hosts"))];
     match &blueprint.spec.image {
         None => {
             let name = if uid == 0 { "root" } else { "user" };
-            files.push((
-                "/etc/passwd",
-                format!(
-                    "{name}:x:{uid}:{gid}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
-                ),
-            ));
+            let nobody = "nobody:x:65534:65534::/:/bin/false";
+            let users = format!("{name}:x:{uid}:{gid}::{HOME}:/bin/sh\n{nobody}\n");
+            files.push(("/etc/passwd", users));
             files.push(("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")));
         }
         Some(image) => {

@@ -84,13 +84,8 @@ impl Namespaces {
                 owner,
                 deadline,
             };
-            filling::copy_in(
-                &source,
-                &folder.into(),
-                origin,
-                Some(spec.quotas.name(Quota::Disk)),
-                warnings,
-            )?;
+            let quota = Some(spec.quotas.name(Quota::Disk));
+            filling::copy_in(&source, &folder.into(), origin, quota, warnings)?;
         }
         if copied_at.is_none() && !spec.files.is_empty() {
             let folder = init.open_folder(&places.workdir, Purpose::Upload, deadline)?;

@@ -95,15 +95,13 @@ impl ContainerSpec {
 
     /// A flag that was given, and that only the `namespaces` tier can honour.
     pub fn flag_that_needs_namespaces(&self, grants: &Grants) -> Option<&'static str> {
+        let is_proxied = self.network(grants) == Network::Proxied;
         let flags = [
             ("--image", self.image.is_some()),
             ("--workdir", self.workdir.is_some()),
             ("--max-processes", self.quotas.processes.is_some()),
             ("--max-disk", self.quotas.disk.is_some()),
-            (
-                "--allow-command-host",
-                self.network(grants) == Network::Proxied,
-            ),
+            ("--allow-command-host", is_proxied),
         ];
         flags
             .into_iter()

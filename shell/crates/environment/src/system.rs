@@ -51,14 +51,9 @@ pub const RESOLVER: [&str; 5] = [
 /// these, unless they hold a secret.
 pub fn maven_settings() -> impl Iterator<Item = PathBuf> {
     let is_public = |text: String| {
-        let mut uncommented = text
-            .split("-->")
-            .map(|part| part.split("<!--").next().unwrap_or_default());
-        !uncommented.any(|part| {
-            ["<server>", "<password>", "<properties>"]
-                .iter()
-                .any(|tag| part.contains(tag))
-        })
+        let private = ["<server>", "<password>", "<properties>"];
+        let mut uncommented = text.split("-->").filter_map(|it| it.split("<!--").next());
+        !uncommented.any(|part| private.iter().any(|tag| part.contains(tag)))
     };
     let paths = ["/etc/maven/settings.xml", "/etc/maven/toolchains.xml"].map(PathBuf::from);
     paths
@@ -74,12 +69,8 @@ pub fn entries() -> &'static [(PathBuf, SystemEntry)] {
             .filter_map(|setting| setting.strip_suffix('*'))
             .collect();
         let by_prefix = in_etc.filter(|entry| {
-            starts.iter().any(|start| {
-                entry
-                    .file_name()
-                    .as_encoded_bytes()
-                    .starts_with(start.as_bytes())
-            })
+            let name = entry.file_name().into_encoded_bytes();
+            starts.iter().any(|it| name.starts_with(it.as_bytes()))
         });
         let toolchain: Vec<_> = ["/", "/usr", "/usr/local"]
             .iter()
@@ -89,10 +80,8 @@ pub fn entries() -> &'static [(PathBuf, SystemEntry)] {
             .iter()
             .filter(|name| !name.ends_with('*'))
             .map(|name| Path::new("/etc").join(name));
-        let paths = toolchain
-            .iter()
-            .cloned()
-            .chain(settings)
+        let paths = toolchain.iter().cloned().chain(settings);
+        let paths = paths
             .chain(by_prefix.map(|entry| entry.path()))
             .chain([PROCESSORS.into()]);
         paths

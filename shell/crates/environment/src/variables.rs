@@ -77,14 +77,8 @@ fn defaults(container: &Container) -> Vec<(&'static str, String)> {
 
 /// A granted name of loopback means the host's.
 pub fn proxied_loopback_names(container: &Container) -> Vec<&'static str> {
-    let hosts = || {
-        container
-            .view()
-            .grants
-            .command_hosts
-            .iter()
-            .map(|grant| grant.host.trim_matches(['[', ']']))
-    };
+    let granted = &container.view().grants.command_hosts;
+    let hosts = || granted.iter().map(|it| it.host.trim_matches(['[', ']']));
     LOOPBACK_NAMES
         .into_iter()
         .filter(|name| match &container.phase.actor.hosts {

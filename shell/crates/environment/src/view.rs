@@ -166,10 +166,6 @@ pub fn open_beneath(folder: &Dir, path: &Path, purpose: Purpose) -> io::Result<F
             options.write(true).create(true)
         }
     };
-    Ok(folder
-        .open_with(
-            path,
-            options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY),
-        )?
-        .into_std())
+    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    Ok(folder.open_with(path, &options)?.into_std())
 }

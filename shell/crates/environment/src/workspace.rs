@@ -84,12 +84,8 @@ pub fn first_entries(top: &Path, hidden: &[PathBuf]) -> impl Iterator<Item = Dir
         match current.as_mut().and_then(Iterator::next) {
             Some(Ok(entry)) if hidden.contains(&entry.path()) => {}
             Some(Ok(entry)) => {
-                folders.extend(
-                    entry
-                        .file_type()
-                        .is_ok_and(|kind| kind.is_dir())
-                        .then(|| entry.path()),
-                );
+                let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                folders.extend(is_folder.then(|| entry.path()));
                 return Some(entry);
             }
             _ => current = folders.pop_front()?.read_dir().ok(),

@@ -87,13 +87,10 @@ impl EvalConfig {
         drop(role.apply_merge());
         let blocks = self.plugins.iter().flatten().filter_map(|(id, block)| {
             let (id, mut block) = (id.as_str()?, block.as_mapping()?.clone());
-            block.retain(|key, _| {
-                !key.as_str()
-                    .is_some_and(|key| INCIDENTAL_SETTINGS.contains(&key))
-            });
-            let bears =
-                (id.starts_with("nexus.llm.") || id == "nexus.io.test") && !block.is_empty();
-            bears.then(|| (id, serde_yaml::to_string(&block).unwrap_or_default()))
+            block.retain(|key, _| !INCIDENTAL_SETTINGS.iter().any(|it| key == it));
+            let bears = id.starts_with("nexus.llm.") || id == "nexus.io.test";
+            (bears && !block.is_empty())
+                .then(|| (id, serde_yaml::to_string(&block).unwrap_or_default()))
         });
         let settings = (
             serde_yaml::to_string(&role).unwrap_or_default(),
@@ -124,12 +121,7 @@ impl EvalConfig {
     }
 
     pub fn sessions_root(&self) -> PathBuf {
-        paths::expand_home(
-            self.core
-                .sessions
-                .root
-                .as_deref()
-                .unwrap_or("~/.nexus/sessions".as_ref()),
-        )
+        let root = self.core.sessions.root.as_deref();
+        paths::expand_home(root.unwrap_or("~/.nexus/sessions".as_ref()))
     }
 }

@@ -85,15 +85,10 @@ fn shard_of(run: &Path) -> Result<Option<u64>> {
 /// Refuses parts that are not of one run, or not all of it.
 fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     let shared = |part: &Report| {
-        let count = part.conditions.shard.map(|shard| shard.count);
-        (
-            Conditions {
-                shard: None,
-                provenance: None,
-                ..part.conditions.clone()
-            },
-            count,
-        )
+        let mut conditions = part.conditions.clone();
+        conditions.provenance = None;
+        let count = conditions.shard.take().map(|shard| shard.count);
+        (conditions, count)
     };
     let (first, first_path) = parts.first().context("there is no report to merge")?;
     for (part, path) in parts {

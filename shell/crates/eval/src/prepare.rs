@@ -104,13 +104,9 @@ impl Preparer<'_> {
         let staging = staging
             .with_context(|| format!("cannot write to {}; set --image-cache", folder.display()))?;
         let saved = staging.path().join("image.tar");
-        let done = builder.export(
-            &task.folder,
-            source.name.as_deref(),
-            source.context.as_deref(),
-            source.build_timeout.min(self.max_time),
-            &saved,
-        )?;
+        let (name, context) = (source.name.as_deref(), source.context.as_deref());
+        let timeout = source.build_timeout.min(self.max_time);
+        let done = builder.export(&task.folder, name, context, timeout, &saved)?;
         // Docker saves for its user alone. The folder's mode is what the umask allows.
         let mode = folder.metadata()?.permissions().mode() & 0o666;
         fs::set_permissions(&saved, fs::Permissions::from_mode(mode))

@@ -82,14 +82,9 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
         .find(|name| session.has(name))
         .map(|name| session.text(name, MAX_CONFIG_BYTES))
         .transpose()?;
-    let reviewed = snapshot.map(|text| {
-        run::review(
-            &text,
-            Arc::default(),
-            Deadline::after(REVIEW_TIMEOUT),
-            Warnings::silent(),
-        )
-    });
+    let deadline = Deadline::after(REVIEW_TIMEOUT);
+    let reviewed =
+        snapshot.map(|text| run::review(&text, Arc::default(), deadline, Warnings::silent()));
     let (report, agent_config) = reviewed.map_or((None, None), |review| {
         (review.report.ok(), review.storable_config)
     });
@@ -180,12 +175,9 @@ fn edit(file: &Path) {
         return;
     };
     // The editor may come with arguments of its own. The path stays out of the script.
-    if !Command::new("sh")
-        .args(["-c", &format!("{editor} \"$1\""), "sh"])
-        .arg(file)
-        .status()
-        .is_ok_and(|status| status.success())
-    {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("{editor} \"$1\""), "sh"]);
+    if !command.arg(file).status().is_ok_and(|it| it.success()) {
         stderr::warn(format_args!(
             "the editor failed; the case is written, and its assertions are in {}",
             file.display()

@@ -82,10 +82,8 @@ impl RunLog {
         let alike = runs.filter_map(|folder| {
             let stored = Plan::load(&folder).filter(|stored| stored.run == plan.run)?;
             let both = stored.provenance.iter().zip(&plan.provenance);
-            Some((
-                folder,
-                Vec::from_iter(both.flat_map(|(then, now)| then.differences_on_resuming(now))),
-            ))
+            let differences = both.flat_map(|(then, now)| then.differences_on_resuming(now));
+            Some((folder, Vec::from_iter(differences)))
         });
         let folder = match alike.min_by_key(|(_, differences)| !differences.is_empty()) {
             Some((folder, differences)) if differences.is_empty() => folder,
@@ -119,12 +117,8 @@ impl RunLog {
     }
 
     fn open(folder: PathBuf, syncs: bool) -> Result<Self> {
-        let taken = || {
-            format!(
-                "the run in {} is still going; wait for it, or end it",
-                folder.display()
-            )
-        };
+        let shown = folder.display();
+        let taken = || format!("the run in {shown} is still going; wait for it, or end it");
         let checkpoint = Checkpoint::open(&folder.join(TRIALS_FILE), syncs)?.with_context(taken)?;
         Ok(Self { folder, checkpoint })
     }
@@ -152,14 +146,8 @@ fn parse_trial(line: &[u8]) -> Option<TrialReport> {
         && let Ok(Format2Trial { digest, files_read }) = serde_json::from_slice(line)
     {
         let source = |(path, digest): (String, String)| {
-            (
-                path.clone(),
-                Source {
-                    path,
-                    scope: Scope::Text,
-                    contents: Contents::of_digest(digest),
-                },
-            )
+            let source = Source::new(path.clone(), Scope::Text, Contents::of_digest(digest));
+            (path, source)
         };
         trial.result.provenance = Some(Provenance {
             files: Some(Contents::of_digest(digest)),

@@ -53,12 +53,8 @@ impl Case {
             "{} is one case; give the folder above it as --cases-dir, and its name as --case",
             folder.display()
         );
-        let unlisted = || {
-            format!(
-                "cannot list the cases in {}; set --cases-dir",
-                folder.display()
-            )
-        };
+        let shown = folder.display();
+        let unlisted = || format!("cannot list the cases in {shown}; set --cases-dir");
         let entries = folder.read_dir().with_context(unlisted)?.flatten();
         let real_folder = paths::resolve(folder);
         let mut cases: Vec<_> = entries
@@ -79,11 +75,7 @@ impl Case {
                 })
             })
             .collect();
-        ensure!(
-            !cases.is_empty(),
-            "there are no cases in {}",
-            folder.display()
-        );
+        ensure!(!cases.is_empty(), "there are no cases in {shown}");
         cases.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(cases)
     }
@@ -143,12 +135,9 @@ impl Case {
             bundle::TESTS_FOLDER,
         ];
         let paths = parts.map(|name| self.real_path.join(name)).into_iter();
-        let resolved = paths.map(|path| {
-            if path.is_symlink() {
-                paths::resolve(path)
-            } else {
-                path
-            }
+        let resolved = paths.map(|path| match path.is_symlink() {
+            true => paths::resolve(path),
+            false => path,
         });
         // A link may name a folder that is no secret, such as one that a run needs.
         resolved
@@ -167,12 +156,8 @@ impl Selection {
                 folder.join(id).display()
             );
         }
-        let wanted: Vec<_> = self
-            .tags
-            .iter()
-            .map(|tag| tag.trim())
-            .filter(|tag| !tag.is_empty())
-            .collect();
+        let tags = self.tags.iter().map(|tag| tag.trim());
+        let wanted = Vec::from_iter(tags.filter(|tag| !tag.is_empty()));
         // A case whose tags cannot be read stays in, and is reported as it loads.
         let is_tagged = |case: &&Case| {
             wanted.is_empty()
@@ -195,11 +180,7 @@ impl Selection {
 
     pub fn share_of<'a>(&self, selected: &[&'a Case]) -> Vec<&'a Case> {
         let Shard { index, count } = self.shard;
-        selected
-            .iter()
-            .copied()
-            .skip(index as usize)
-            .step_by(count as usize)
-            .collect()
+        let from_first = selected.iter().copied().skip(index as usize);
+        from_first.step_by(count as usize).collect()
     }
 }

@@ -34,14 +34,11 @@ impl FromStr for NetGrant {
             host: parsed.host().to_owned(),
             port: parsed.port_u16(),
         });
-        grant
-            .filter(|grant| {
-                grant.to_string() == text && !grant.host.is_empty() && !text.contains('*')
-            })
-            .ok_or_else(|| {
-                "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard"
-                    .to_owned()
-            })
+        let is_plain = |it: &Self| it.to_string() == text && !it.host.is_empty();
+        let advice =
+            "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard";
+        let grant = grant.filter(|grant| is_plain(grant) && !text.contains('*'));
+        grant.ok_or_else(|| advice.to_owned())
     }
 }
 
@@ -61,18 +58,13 @@ impl Hosts {
         };
         let host = host.trim_matches(['[', ']', '.']).to_ascii_lowercase();
         let address = host.parse::<IpAddr>().ok();
-        patterns
-            .iter()
-            .any(|pattern| match (address, pattern.strip_prefix('*')) {
-                (Some(address), _) => {
-                    pattern.parse() == Ok(address)
-                        || pattern
-                            .parse()
-                            .is_ok_and(|range: IpNet| range.contains(&address))
-                }
-                (None, Some(domain)) => domain.starts_with('.') && host.ends_with(domain),
-                (None, None) => *pattern == host,
-            })
+        let matches = |pattern: &String| match (address, pattern.strip_prefix('*')) {
+            (Some(address), _) if pattern.parse() == Ok(address) => true,
+            (Some(address), _) => pattern.parse().is_ok_and(|it: IpNet| it.contains(&address)),
+            (None, Some(domain)) => domain.starts_with('.') && host.ends_with(domain),
+            (None, None) => *pattern == host,
+        };
+        patterns.iter().any(matches)
     }
 }
 

@@ -99,16 +99,11 @@ impl ReplayHost {
         if is_binding(&event) {
             let index = self.next_step(kind)?;
             let recorded = &self.recording.lines[index];
+            let aligned = |then| format_2::align(&self.recording.header, then, &event);
+            let then = || recorded.event().map(|then| compared_parts(&aligned(then)));
             if recorded.payload() != payload
-                && let Some(difference) = first_difference(
-                    &recorded
-                        .event()
-                        .map(|then| {
-                            compared_parts(&format_2::align(&self.recording.header, then, &event))
-                        })
-                        .unwrap_or_default(),
-                    &compared_parts(&event),
-                )
+                && let Some(difference) =
+                    first_difference(&then().unwrap_or_default(), &compared_parts(&event))
             {
                 return Err(self.diverge(&difference));
             }

@@ -20,7 +20,7 @@ pub type NewRun<'a> = (Arc<RunInput>, &'a Settings, Arc<RunFolder>, Deadline);
 pub fn execute(run: NewRun, environment: Environment) -> (Response, FinishedRun, Environment) {
     match execute_in(Place::Environment(environment.into()), run) {
         (response, run, Place::Environment(environment)) => (response, run, *environment),
-        (.., Place::DryRun(_)) => unreachable!("a host keeps its place"),
+        (.., Place::DryRun(_)) => unreachable!("a run keeps its place"),
     }
 }
 
@@ -50,12 +50,8 @@ fn execute_in(place: Place, run: NewRun) -> (Response, FinishedRun, Place) {
     urls.retain(|_| settings.container.image.is_some());
     host.connect_to(folder.path.clone(), settings.harness.clone(), urls);
 
-    let (host, result) = wasm::run(
-        host,
-        EngineLimits::new(deadline, limits),
-        &input,
-        &folder.id,
-    );
+    let bounds = EngineLimits::new(deadline, limits);
+    let (host, result) = wasm::run(host, bounds, &input, &folder.id);
     let mut left = host.finish(RunEnd::from(result));
     let answer = left.end.into_result(&mut left.summary);
     tracing::debug!(cause = ?answer.as_ref().err().map(|it| it.cause), "the engine has ended");

@@ -48,27 +48,17 @@ impl Settings {
 
     /// Hides the workspace's repository if an agent could take these tests from it.
     pub fn hide_history_of(&mut self, tests: &[PathBuf]) {
-        if let Some(workspace) = self
-            .container
-            .workspace
-            .as_ref()
-            .filter(|_| !tests.is_empty())
-        {
-            self.container
-                .hidden
-                .hide_history_of(tests, workspace.path());
+        let container = &mut self.container;
+        if let Some(workspace) = container.workspace.as_ref().filter(|_| !tests.is_empty()) {
+            container.hidden.hide_history_of(tests, workspace.path());
         }
     }
 
     /// Hides earlier commands' outputs too, and git's copies of all that is hidden, in each folder
     /// that an agent gets. It searches so many entries of each grant, and of the workspace.
     pub fn hide_outputs(&mut self, of_grants: usize, of_workspace: usize) {
-        let grants = self
-            .grants
-            .read
-            .iter()
-            .chain(&self.grants.write)
-            .map(|grant| (grant.as_path(), of_grants));
+        let grants = self.grants.read.iter().chain(&self.grants.write);
+        let grants = grants.map(|grant| (grant.as_path(), of_grants));
         let workspace = self
             .container
             .workspace
@@ -131,15 +121,11 @@ fn unloadable(name: &Path, error: &anyhow::Error, dashes: &str) -> PlaceError {
 
 pub fn workdir(text: &str) -> Result<PathBuf, String> {
     let folder = paths::normalise(Path::new(text));
-    if !folder.is_absolute()
-        || ["/proc", "/dev", "/sys"]
-            .iter()
-            .any(|own| folder.starts_with(own))
-    {
-        return Err(
-            "give an absolute path in the environment, such as /app, outside /proc, /dev and /sys"
-                .to_owned(),
-        );
+    let is_the_kernels = |own: &&str| folder.starts_with(own);
+    if !folder.is_absolute() || ["/proc", "/dev", "/sys"].iter().any(is_the_kernels) {
+        let advice =
+            "give an absolute path in the environment, such as /app, outside /proc, /dev and /sys";
+        return Err(advice.to_owned());
     }
     Ok(folder)
 }

@@ -61,24 +61,19 @@ impl Account {
         let row = rows(&users).find(|row| row.id == uid);
         let field = |index: usize| row.as_ref()?.rest.get(index).copied();
 
+        let usual_home = if uid == 0 { "/root" } else { "/" };
         let mut account = Self {
             uid,
-            gid: field(0)
-                .and_then(|gid| gid.parse().ok())
-                .unwrap_or_default(),
+            gid: field(0).and_then(|gid| gid.parse().ok()).unwrap_or(0),
             groups: Vec::new(),
-            home: field(2)
-                .unwrap_or(if uid == 0 { "/root" } else { "/" })
-                .to_owned(),
+            home: field(2).unwrap_or(usual_home).to_owned(),
         };
         if !group.is_empty() {
             account.gid = id_of(group, &groups, "/etc/group")?;
         } else if let Some(user) = &row {
             let has_user = |group: &Row| {
-                group
-                    .rest
-                    .first()
-                    .is_some_and(|members| members.split(',').any(|member| member == user.name))
+                let members = group.rest.first();
+                members.is_some_and(|members| members.split(',').any(|member| member == user.name))
             };
             account.groups = rows(&groups)
                 .filter(has_user)

@@ -72,19 +72,12 @@ impl Cache {
     pub(super) fn for_owners(&self, owners: Owners) -> Result<Store> {
         self.require_place()?;
         let store = self.store(owners);
-        let advice = || {
-            format!(
-                "cannot use {} for the image cache; set --image-cache",
-                store.0.display()
-            )
-        };
+        let shown = store.0.display();
+        let advice = || format!("cannot use {shown} for the image cache; set --image-cache");
         if !store.0.exists() {
-            let created = fs::create_dir_all(&self.0).and_then(|()| {
-                DirBuilder::new()
-                    .recursive(true)
-                    .mode(0o700)
-                    .create(&store.0)
-            });
+            let mut private = DirBuilder::new();
+            private.recursive(true).mode(0o700);
+            let created = fs::create_dir_all(&self.0).and_then(|()| private.create(&store.0));
             created.with_context(advice)?;
         }
         let folder = store.0.symlink_metadata().with_context(advice)?;
@@ -148,12 +141,8 @@ impl Store {
     }
 
     pub fn recall(&self, fingerprint: &str) -> Option<Image> {
-        self.get(
-            self.file(fingerprint, "source")
-                .read_link()
-                .ok()?
-                .to_str()?,
-        )
+        let target = self.file(fingerprint, "source").read_link().ok()?;
+        self.get(target.to_str()?)
     }
 
     /// If this fails, the source is only verified again.

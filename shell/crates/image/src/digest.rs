@@ -27,12 +27,8 @@ impl TryFrom<String> for Digest {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let is_hex = |hex: &&str| {
-            hex.len() == 64
-                && hex
-                    .bytes()
-                    .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
-        };
+        let is_digit = |digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f');
+        let is_hex = |hex: &&str| hex.len() == 64 && hex.bytes().all(is_digit);
         let hex = text.strip_prefix("sha256:").filter(is_hex);
         hex.map(|hex| Self(hex.to_owned()))
             .ok_or_else(|| format!("{:?} is not a SHA-256 digest", text::clip(&text)))

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
-use nexus_base::{Failure, stderr, text};
+use nexus_base::{Failure, over, stderr, text};
 use tar::EntryType;
 
 use crate::compression::BUFFER_BYTES;
@@ -88,15 +88,12 @@ fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Res
         };
     }
     let header = entry.header();
+    let modified = header.mtime().unwrap_or_default().try_into();
     let attributes = Attributes {
         mode: header.mode()? & 0o7777,
         uid: header.uid().unwrap_or_default(),
         gid: header.gid().unwrap_or_default(),
-        modified: header
-            .mtime()
-            .ok()
-            .and_then(|seconds| seconds.try_into().ok())
-            .unwrap_or_default(),
+        modified: modified.unwrap_or_default(),
     };
     let target = entry.link_name()?.unwrap_or_default().into_owned();
     match header.entry_type() {
@@ -129,12 +126,8 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64);
-        let excess = || {
-            io::Error::other(format!(
-                "a header or its padding is over the limit of {} MiB",
-                MAX_HEADER_BYTES >> 20
-            ))
-        };
+        let what = "a header or its padding";
+        let excess = || io::Error::other(format!("{what} is {}", over(MAX_HEADER_BYTES as usize)));
         self.allowance.set(left.ok_or_else(excess)?);
         Ok(count)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_base::env;
+use nexus_base::{env, over};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -135,31 +135,14 @@ fn from_oci(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
     let (mut listing, mut tag): (Listing, _) = (Blob::named(OCI_INDEX).parse(blobs)?.0, tag);
     for _ in 0..=MAX_NESTED_INDEXES {
         if let Some(config) = listing.config {
-            return Ok((
-                config.into(),
-                listing
-                    .layers
-                    .into_iter()
-                    .flatten()
-                    .map(Blob::from)
-                    .collect(),
-            ));
+            let layers = listing.layers.into_iter().flatten();
+            return Ok((config.into(), layers.map(Blob::from).collect()));
         }
+        let is_ours = |platform: &Platform| platform.require_ours().is_ok();
         let (mut ours, others): (Vec<_>, Vec<_>) = (listing.manifests.into_iter().flatten())
-            .partition(|entry| {
-                entry
-                    .platform
-                    .as_ref()
-                    .is_none_or(|platform| platform.require_ours().is_ok())
-            });
-        if let (
-            true,
-            Some(Descriptor {
-                platform: Some(platform),
-                ..
-            }),
-        ) = (ours.is_empty(), others.first())
-        {
+            .partition(|entry| entry.platform.as_ref().is_none_or(is_ours));
+        let other = others.first().and_then(|entry| entry.platform.as_ref());
+        if let Some(platform) = other.filter(|_| ours.is_empty()) {
             platform.require_ours()?;
         }
         // One image under several names is no choice.
@@ -167,10 +150,8 @@ fn from_oci(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
             ours.dedup_by(|a, b| a.digest == b.digest);
         }
         let names = |entry: &Descriptor| {
-            NAME_ANNOTATIONS
-                .iter()
-                .filter_map(|key| entry.annotations.get(*key).cloned())
-                .collect()
+            let name = |key: &&str| entry.annotations.get(*key).cloned();
+            NAME_ANNOTATIONS.iter().filter_map(name).collect()
         };
         listing = Blob::from(choose(ours, tag.take(), names)?).parse(blobs)?.0;
     }
@@ -183,12 +164,8 @@ fn from_docker(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
         image.repo_tags.clone().unwrap_or_default()
     })?;
     // Only the config's own name vouches for it.
-    let stem = image
-        .config
-        .rsplit(['/', ':'])
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches(".json");
+    let name = image.config.rsplit(['/', ':']).next().unwrap_or_default();
+    let stem = name.trim_end_matches(".json");
     let config = Blob {
         digest: format!("sha256:{stem}").try_into().ok(),
         ..Blob::named(&image.config)
@@ -309,12 +286,9 @@ impl Blob {
 
     fn parse<T: DeserializeOwned>(&self, blobs: &Blobs) -> Result<(T, Digest)> {
         let ((mut file, size), mut bytes) = (self.open(blobs)?, Vec::new());
-        ensure!(
-            size <= MAX_DOCUMENT_BYTES,
-            "{} is over the limit of {} MiB",
-            self.name,
-            MAX_DOCUMENT_BYTES >> 20
-        );
+        if size > MAX_DOCUMENT_BYTES {
+            bail!("{} is {}", self.name, over(MAX_DOCUMENT_BYTES as usize));
+        }
         file.read_to_end(&mut bytes)?;
         let digest = Digest::of(&bytes);
         self.require(&digest)?;

@@ -45,14 +45,8 @@ impl Source {
     pub fn fingerprint(&self) -> Result<String> {
         let mut hash = Sha256::new_with_prefix(self.tag.as_deref().unwrap_or_default());
         let mut add = |path: &Path, file: &fs::Metadata| {
-            let facts = (
-                path,
-                file.dev(),
-                file.ino(),
-                file.len(),
-                file.ctime(),
-                file.ctime_nsec(),
-            );
+            let (changed, nanos) = (file.ctime(), file.ctime_nsec());
+            let facts = (path, file.dev(), file.ino(), file.len(), changed, nanos);
             hash.update(format!("{facts:?}"));
             Ok(())
         };

@@ -235,14 +235,8 @@ impl Tree {
     ) -> io::Result<()> {
         // First, since it clears the set-user-id bit.
         if self.owners == Owners::Shifted {
-            let on_host = |id: u64| {
-                host_id(
-                    id.try_into()
-                        .ok()
-                        .filter(|id| *id < ID_COUNT)
-                        .unwrap_or(NOBODY),
-                )
-            };
+            let known = |id: u64| id.try_into().ok().filter(|id| *id < ID_COUNT);
+            let on_host = |id: u64| host_id(known(id).unwrap_or(NOBODY));
             lchown(place, Some(on_host(uid)), Some(on_host(gid)))?;
         }
         if has_mode {
@@ -271,13 +265,9 @@ impl Tree {
             ("tmp", 0o1777),
         ] {
             if !self.folders.contains_key(&self.root.join(name)) {
-                self.add_folder(
-                    name.as_ref(),
-                    Attributes {
-                        mode,
-                        ..USUAL_FOLDER
-                    },
-                )?;
+                let mut attributes = USUAL_FOLDER;
+                attributes.mode = mode;
+                self.add_folder(name.as_ref(), attributes)?;
             }
         }
         // Whatever the image says, a run must be able to enter it.

@@ -120,10 +120,8 @@ async fn answer(
         .admit(&host, port)
         .map_err(|reason| (StatusCode::FORBIDDEN, reason))?;
     let unreachable = |error: io::Error| {
-        (
-            StatusCode::BAD_GATEWAY,
-            format!("Cannot reach {host}:{port}: {error}"),
-        )
+        let message = format!("Cannot reach {host}:{port}: {error}");
+        (StatusCode::BAD_GATEWAY, message)
     };
     let server = TcpStream::connect((host.trim_matches(['[', ']']), port))
         .await

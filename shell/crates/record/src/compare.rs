@@ -52,22 +52,13 @@ pub fn compared_parts(event: &Event) -> Value {
 
 fn request_parts(request: &LlmRequest) -> Value {
     let written_by = |author| {
-        let messages = request
-            .messages
-            .iter()
-            .filter(|message| message.role == author);
+        let messages = request.messages.iter().filter(|it| it.role == author);
         let texts = messages.map(|message| given(&message.content, message.given.as_deref()));
-        texts
-            .filter(|text| !text.is_empty())
-            .collect::<Vec<_>>()
-            .join("\n")
+        Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n")
     };
-    let of_each_tool = |part: fn(&OfferedTool) -> String| {
-        request
-            .tools
-            .as_ref()
-            .map(|tools| Value::from_iter(tools.iter().map(part)))
-    };
+    let tools = request.tools.as_ref();
+    let of_each_tool =
+        |part: fn(&OfferedTool) -> String| Some(Value::from_iter(tools?.iter().map(part)));
     json!({
         "system prompt": written_by(Author::System),
         "user message": written_by(Author::User),
@@ -143,19 +134,10 @@ pub fn text_difference(what: &str, recorded: &str, now: &str) -> String {
     let line_start = same.rfind('\n').map_or(0, |newline| newline + 1);
     let line = same.matches('\n').count() + 1;
     let column = same[line_start..].chars().count() + 1;
-    let from = same
-        .char_indices()
-        .rev()
-        .nth(CONTEXT_CHARS)
-        .map_or(0, |(at, _)| at)
-        .max(line_start);
-    let [recorded, now] = [recorded, now].map(|text| {
-        format!(
-            "{}{}",
-            if from > line_start { "…" } else { "" },
-            clip(&text[from..])
-        )
-    });
+    let context = same.char_indices().rev().nth(CONTEXT_CHARS);
+    let from = context.map_or(0, |(at, _)| at).max(line_start);
+    let gap = if from > line_start { "…" } else { "" };
+    let [recorded, now] = [recorded, now].map(|text| format!("{gap}{}", clip(&text[from..])));
     format!("{what} differs at line {line}, column {column}: recorded {recorded:?}, now {now:?}")
 }
 

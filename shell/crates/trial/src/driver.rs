@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nexus_base::{Deadline, Failure, text};
 use nexus_contract::events::Kind;
 use nexus_environment::{Audience, Environment, changes};

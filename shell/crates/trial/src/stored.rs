@@ -100,10 +100,8 @@ pub fn write_run(
 /// The provenance of the record in a folder, if that says something of its agent.
 pub fn graded_provenance(folder: Folder) -> Option<Provenance> {
     let recorded = if folder.has(TRIAL_FILE) {
-        recorded(
-            &load(&folder).ok().filter(|record| record.error.is_none())?,
-            &folder,
-        )
+        let record = load(&folder).ok().filter(|record| record.error.is_none())?;
+        recorded(&record, &folder)
     } else {
         let bundle = Bundle::read(folder).ok().filter(Bundle::is_graded)?;
         Recorded::load(&bundle.folder, bundle.recording().ok()?)

@@ -13,7 +13,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use serde::de::DeserializeOwned;
 
 pub use self::yaml::parse_yaml;
-use crate::text;
+use crate::text::{self, over};
 
 /// For a file that a person writes.
 pub const SMALL_FILE: usize = 8 << 20;
@@ -79,11 +79,7 @@ impl Folder {
                 found.is_file(),
                 "it is not a regular file; put one in its place"
             );
-            ensure!(
-                found.len() <= max_bytes as u64,
-                "it is over the limit of {} MiB",
-                max_bytes >> 20
-            );
+            ensure!(found.len() <= max_bytes as u64, "it is {}", over(max_bytes));
             let mut options = OpenOptions::new();
             options
                 .read(true)

@@ -12,6 +12,7 @@ use serde::de::{
 };
 
 use crate::deadline::Deadline;
+use crate::text::over;
 
 /// How much larger than its text a document may be, once its aliases are expanded.
 const MAX_GROWTH_BYTES: usize = 32 << 20;
@@ -50,12 +51,7 @@ struct SizeCheck<'a>(&'a mut usize);
 
 impl SizeCheck<'_> {
     fn add<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
-        let too_large = || {
-            E::custom(format!(
-                "aliases expand it by over the limit of {} MiB",
-                MAX_GROWTH_BYTES >> 20
-            ))
-        };
+        let too_large = || E::custom(format!("aliases expand it by {}", over(MAX_GROWTH_BYTES)));
         *self.0 = self
             .0
             .checked_sub(bytes + BYTES_PER_NODE)

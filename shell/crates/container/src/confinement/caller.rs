@@ -75,12 +75,8 @@ impl<'a> Caller<'a> {
     }
 
     fn memory(&self) -> io::Result<File> {
-        self.still_waiting(
-            File::options()
-                .read(true)
-                .write(true)
-                .open(format!("/proc/{}/mem", self.thread()))?,
-        )
+        let path = format!("/proc/{}/mem", self.thread());
+        self.still_waiting(File::options().read(true).write(true).open(path)?)
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
@@ -137,15 +133,10 @@ impl<'a> Caller<'a> {
         } else {
             self.link_to(start)
         };
-        let start = self.still_waiting(rustix::fs::open(start, flags, Mode::empty()).map_err(
-            |error| {
-                if error == Errno::NOENT {
-                    Errno::BADF
-                } else {
-                    error
-                }
-            },
-        )?)?;
+        let start = match rustix::fs::open(start, flags, Mode::empty()) {
+            Err(Errno::NOENT) => return Err(Errno::BADF.into()),
+            opened => self.still_waiting(opened?)?,
+        };
         if path.as_os_str().is_empty() {
             return Ok(start);
         }

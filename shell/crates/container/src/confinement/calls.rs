@@ -40,13 +40,8 @@ pub fn open_plainly(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
 
 /// Grants were resolved at start-up, so a link in one now was planted by an earlier run.
 pub fn open_grant(path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(
-        CWD,
-        path,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// The path by which this process can name one of its descriptors.

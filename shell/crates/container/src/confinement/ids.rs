@@ -87,14 +87,8 @@ pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
     if user.powers == Powers::Container {
         let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
         thread::set_keep_capabilities(true)?;
-        thread::set_thread_groups(
-            &user
-                .groups
-                .iter()
-                .copied()
-                .map(Gid::from_raw)
-                .collect::<Vec<_>>(),
-        )?;
+        let groups = user.groups.iter().copied().map(Gid::from_raw);
+        thread::set_thread_groups(&Vec::from_iter(groups))?;
         thread::set_thread_res_gid(gid, gid, gid)?;
         thread::set_thread_res_uid(uid, uid, uid)?;
     } else {

@@ -156,14 +156,9 @@ fn grant_rules(
         .map(move |grant| {
             let is_folder = rustix::fs::fstat(&grant)
                 .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
-            Ok(PathBeneath::new(
-                grant,
-                if is_folder {
-                    rights
-                } else {
-                    rights & AccessFs::from_file(NEWEST)
-                },
-            ))
+            let of_file = rights & AccessFs::from_file(NEWEST);
+            let rights = if is_folder { rights } else { of_file };
+            Ok(PathBeneath::new(grant, rights))
         })
 }
 

@@ -36,13 +36,8 @@ use crate::protocol::{Confinement, MAX_FILE_BYTES, Plan, Purpose};
 pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
     // The init process holds one for each mount, and for each pipe that it drains.
     let descriptors = *INHERITED_DESCRIPTORS;
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: descriptors.maximum,
-            ..descriptors
-        },
-    )?;
+    let (current, maximum) = (descriptors.maximum, descriptors.maximum);
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
     if !matches!(plan.confinement, Confinement::None) {
         lower_limit(Resource::Core, 0)?;
         lower_limit(Resource::Fsize, MAX_FILE_BYTES)?;

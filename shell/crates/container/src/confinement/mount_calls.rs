@@ -26,11 +26,8 @@ pub fn new_mount(
         }
     }
     mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(
-        &context,
-        FsMountFlags::FSMOUNT_CLOEXEC,
-        attributes,
-    )?)
+    let flags = FsMountFlags::FSMOUNT_CLOEXEC;
+    Ok(mount::fsmount(&context, flags, attributes)?)
 }
 
 const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE

@@ -54,14 +54,9 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
     let proc = new_mount("proc", &[], READ_ONLY).context("cannot mount /proc")?;
     let bytes = plan.quotas.limit(Quota::Disk);
     let (size, files) = (bytes.to_string(), (bytes >> 12).max(1024).to_string());
-    attach(
-        &new_mount(
-            "tmpfs",
-            &[("size", &size), ("nr_inodes", &files)],
-            Attributes::MOUNT_ATTR_NODEV,
-        )?,
-        SCRATCH.as_ref(),
-    )?;
+    let options = [("size", &*size), ("nr_inodes", &files)];
+    let disk = new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?;
+    attach(&disk, SCRATCH.as_ref())?;
     std::env::set_current_dir(SCRATCH)?;
 
     let mut builder = Builder {
@@ -71,14 +66,11 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
         exposes_sockets: false,
     };
     let (workspace, root) = (builder.users_folder(0o755)?, builder.folder(0o755)?);
-    let overlaid = layout
-        .beneath_workspace
-        .as_ref()
-        .map(|lower| builder.writable_overlay(lower))
-        .and_then(|made| {
-            made.inspect_err(|error| debug!("the workspace gets no overlay: {error:#}"))
-                .ok()
-        });
+    let overlaid = layout.beneath_workspace.as_ref().and_then(|lower| {
+        let made = builder.writable_overlay(lower);
+        made.inspect_err(|error| debug!("the workspace gets no overlay: {error:#}"))
+            .ok()
+    });
     overlaid
         .iter()
         .try_for_each(|overlay| attach(overlay, &workspace))?;

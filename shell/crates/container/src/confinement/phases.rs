@@ -129,14 +129,10 @@ fn mount_privately(
         ("mode", "777"),
     ];
     let mount = |folder: &PathBuf| {
-        attach(
-            &new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?,
-            folder,
-        )?;
-        Ok((
-            Descriptor::Private(folder.clone()),
-            fs::File::open(folder)?.into(),
-        ))
+        let disk = new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?;
+        attach(&disk, folder)?;
+        let opened = fs::File::open(folder)?;
+        Ok((Descriptor::Private(folder.clone()), opened.into()))
     };
     folders.iter().map(mount).collect()
 }

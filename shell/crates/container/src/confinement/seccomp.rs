@@ -127,13 +127,8 @@ pub fn for_namespaces(sockets: Sockets) -> Result<()> {
     let mut refused = refused_everywhere(sockets);
     // Lowering the init process's limits would cripple it.
     refused.push((libc::SYS_prlimit64, vec![(0, Eq, 1)]));
-    install(
-        &[
-            (fail(libc::EPERM), refused),
-            (fail(libc::EPROTONOSUPPORT), rest_of_netlink(sockets)),
-        ],
-        0,
-    )?;
+    let netlink = (fail(libc::EPROTONOSUPPORT), rest_of_netlink(sockets));
+    install(&[(fail(libc::EPERM), refused), netlink], 0)?;
     Ok(())
 }
 
@@ -154,14 +149,12 @@ pub fn for_landlock(sockets: Sockets) -> Result<Option<OwnedFd>> {
             .flat_map(|call| init.map(|id| (*call, vec![(0, Eq, id)]))),
     );
     refused.push((libc::SYS_fcntl, vec![(1, Eq, F_SETOWN_EX)]));
+    let supervised = [supervisor::guarded_calls(), supervisor::reading_opens()];
     let mut stages = vec![
         (fail(libc::EPERM), refused),
         (fail(libc::EPROTONOSUPPORT), rest_of_netlink(sockets)),
         (fail(libc::ENOSYS), always(SECOND_WAYS)),
-        (
-            libc::SECCOMP_RET_USER_NOTIF,
-            [supervisor::guarded_calls(), supervisor::reading_opens()].concat(),
-        ),
+        (libc::SECCOMP_RET_USER_NOTIF, supervised.concat()),
     ];
     let listener = install_with_listener(&stages)?;
     if listener.is_none() {
@@ -183,12 +176,8 @@ pub fn fake_other_users(is_checking: bool) -> Result<Option<OwnedFd>> {
             (libc::SYS_setreuid, 1),
             (libc::SYS_setresuid, 1),
         ];
-        let noticed = effective_ids.map(|(call, id)| {
-            (
-                call,
-                vec![(id, SeccompCmpOp::Ge, FIRST_PERSON), (id, Ne, -1)],
-            )
-        });
+        let is_a_person = |id| vec![(id, SeccompCmpOp::Ge, FIRST_PERSON), (id, Ne, -1)];
+        let noticed = effective_ids.map(|(call, id)| (call, is_a_person(id)));
         let stages = [
             (libc::SECCOMP_RET_USER_NOTIF, noticed.into()),
             faked.clone(),
@@ -228,13 +217,11 @@ fn refused_everywhere(sockets: Sockets) -> Vec<Rule> {
         .filter(|(_, allowed)| *allowed)
         .map(|(family, _)| (0, Ne, *family));
     let mut rules = always(REFUSED);
+    let new_user = (0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER);
     rules.extend([
         (libc::SYS_socket, is_none_of_them.collect()),
         (libc::SYS_socketpair, vec![(0, Ne, libc::AF_UNIX)]),
-        (
-            libc::SYS_clone,
-            vec![(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)],
-        ),
+        (libc::SYS_clone, vec![new_user]),
     ]);
     if !sockets.unix {
         // A connected pair stays private. A datagram one can send to any address.
@@ -290,12 +277,8 @@ fn compile(verdict: u32, rules: &[Rule]) -> Result<BpfProgram> {
     let mut by_call = BTreeMap::<_, Vec<_>>::new();
     for (call, conditions) in rules {
         let conditions = conditions.iter().map(|(argument, operator, value)| {
-            SeccompCondition::new(
-                *argument,
-                SeccompCmpArgLen::Dword,
-                operator.clone(),
-                value.cast_unsigned().into(),
-            )
+            let value = value.cast_unsigned().into();
+            SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, operator.clone(), value)
         });
         let (conditions, alternatives) = (
             conditions.collect::<Result<Vec<_>, _>>()?,
@@ -307,13 +290,9 @@ fn compile(verdict: u32, rules: &[Rule]) -> Result<BpfProgram> {
     }
     // seccompiler has one verdict for a filter, and no notification, so `Log` stands in.
     let architecture = architecture().map_err(anyhow::Error::msg)?;
-    let mut program: BpfProgram = SeccompFilter::new(
-        by_call,
-        SeccompAction::Allow,
-        SeccompAction::Log,
-        architecture,
-    )?
-    .try_into()?;
+    let (otherwise, matched) = (SeccompAction::Allow, SeccompAction::Log);
+    let filter = SeccompFilter::new(by_call, otherwise, matched, architecture)?;
+    let mut program = BpfProgram::try_from(filter)?;
     for (steps_to_end, step) in (0..).zip(program.iter_mut().rev()) {
         match (u32::from(step.code), step.k) {
             (RETURN, libc::SECCOMP_RET_LOG) => step.k = verdict,

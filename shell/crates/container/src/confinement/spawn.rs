@@ -100,10 +100,8 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
 pub fn exits_within(child: Pid, timeout: Duration) -> bool {
     let exited = || {
         let process = process::pidfd_open(child, PidfdFlags::empty())?;
-        rustix::event::poll(
-            &mut [PollFd::new(&process, PollFlags::IN)],
-            Timespec::try_from(timeout).ok().as_ref(),
-        )
+        let mut polled = [PollFd::new(&process, PollFlags::IN)];
+        rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref())
     };
     rustix::io::retry_on_intr(exited) == Ok(1)
 }

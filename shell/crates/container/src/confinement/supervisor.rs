@@ -215,14 +215,9 @@ impl Supervisor {
                 if all[1] != 0 && path == Path::new("") && !flags.contains(AtFlags::EMPTY_PATH) {
                     return Err(Errno::NOENT.into());
                 }
-                (
-                    caller.find(
-                        all[0] as i32,
-                        &path,
-                        !flags.contains(AtFlags::SYMLINK_NOFOLLOW),
-                    )?,
-                    [all[2], all[3], all[4], all[5]],
-                )
+                let follows = !flags.contains(AtFlags::SYMLINK_NOFOLLOW);
+                let found = caller.find(all[0] as i32, &path, follows)?;
+                (found, [all[2], all[3], all[4], all[5]])
             }
         };
         match action {
@@ -256,12 +251,8 @@ impl Supervisor {
             }
             Action::SetAttribute => {
                 let (name, value) = (caller.string(first)?, caller.read(second, third as usize)?);
-                fs::setxattr(
-                    &path,
-                    name,
-                    &value,
-                    XattrFlags::from_bits_retain(fourth as u32),
-                )?;
+                let flags = XattrFlags::from_bits_retain(fourth as u32);
+                fs::setxattr(&path, name, &value, flags)?;
             }
             Action::RemoveAttribute => fs::removexattr(&path, caller.string(first)?)?,
             Action::GetAttribute => {

@@ -127,13 +127,8 @@ impl Jobs {
         let (setting, note) = self.state.prepare(command, &mut self.notices);
         // An earlier command may have removed or locked it.
         let recreate = |error| std::fs::create_dir(&setting.folder).map_err(|_| error);
-        if let Err(error) = setting
-            .folder
-            .join(".")
-            .metadata()
-            .map(drop)
-            .or_else(recreate)
-        {
+        let found = setting.folder.join(".").metadata();
+        if let Err(error) = found.map(drop).or_else(recreate) {
             return Ok(Err(format!("cannot enter the working folder: {error}")));
         }
         let launch = Launch {

@@ -40,14 +40,10 @@ pub fn find(container: &Container, secrets: &Secrets, audience: Audience) -> Cha
             (_, Audience::Git) => changes.omitted.push(name.clone()),
             (Some(patch), Audience::People) => {
                 let start = &patch[..patch.floor_char_boundary(max_file_bytes)];
-                changes.diff.extend([
-                    start,
-                    if start == patch {
-                        ""
-                    } else {
-                        "\n[… the rest of this file is left out]\n"
-                    },
-                ]);
+                changes.diff += start;
+                if start != patch {
+                    changes.diff += "\n[… the rest of this file is left out]\n";
+                }
             }
             (None, Audience::People) => {
                 let name = nexus_contract::text::single_line(&name);

@@ -133,13 +133,8 @@ impl Version<'_> {
             Self::Stored(entry) => entry,
         };
         if self.is_link() {
-            return Some(
-                folder
-                    .read_link_contents(name)
-                    .ok()?
-                    .into_os_string()
-                    .into_vec(),
-            );
+            let target = folder.read_link_contents(name).ok()?;
+            return Some(target.into_os_string().into_vec());
         }
         // A command may just have put a pipe in its place.
         let mut options = OpenOptions::new();

@@ -126,14 +126,8 @@ impl Drop for Job {
 
 impl SlowEffect for Job {
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        [
-            Some(self.socket.as_fd()),
-            self.stdout.source(),
-            self.stderr.source(),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let (socket, stdout) = (Some(self.socket.as_fd()), self.stdout.source());
+        Vec::from_iter([socket, stdout, self.stderr.source()].into_iter().flatten())
     }
 
     fn time_left(&self) -> Duration {

@@ -79,17 +79,11 @@ impl Side<'_> {
 
     /// The mean over the trials, from the first assertion of the kind in each.
     fn figure<T: DeserializeOwned>(&self, kind: &str, read: fn(T) -> u64) -> Option<f64> {
-        let figures = self
-            .0
-            .iter()
-            .filter(|trial| trial.score.is_some())
-            .filter_map(|trial| {
-                let first = trial
-                    .outcomes()
-                    .iter()
-                    .find(|outcome| outcome.kind == kind)?;
-                Some(read(T::deserialize(&first.diagnostics).ok()?) as f64)
-            });
+        let scored = self.0.iter().filter(|trial| trial.score.is_some());
+        let figures = scored.filter_map(|trial| {
+            let first = trial.outcomes().iter().find(|it| it.kind == kind)?;
+            Some(read(T::deserialize(&first.diagnostics).ok()?) as f64)
+        });
         mean(&figures.collect::<Vec<_>>())
     }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::change::{Change, Note, SMALLEST_FALL, Side};
 use self::noise::{Fall, Noise};
 use crate::eval_config::EvalConfig;
-use crate::report::{self, Report, SCHEMA_VERSION, Summary, mean};
+use crate::report::{self, CaseResult, Report, SCHEMA_VERSION, Summary, mean};
 
 /// So that a drop of exactly the threshold is not lost to rounding.
 const EPSILON: f64 = 1e-9;
@@ -114,24 +114,18 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         .filter_map(|[before, after]| Fall::between(&before.scores(), &after.scores()))
         .collect();
     let fall = Fall::of_all(&falls);
+    let unsteady = pairs.values().filter(|it| it.iter().any(Side::is_unsteady));
     let noise = Noise {
         varying: falls.iter().filter(|fall| fall.varies()).count(),
-        unsteady: pairs
-            .values()
-            .filter(|sides| sides.iter().any(Side::is_unsteady))
-            .count(),
+        unsteady: unsteady.count(),
     };
     let cases: Vec<_> = pairs
         .iter()
         .map(|(id, sides)| Change::between(id, sides, noise))
         .collect();
     let noted = |note| {
-        Vec::from_iter(
-            cases
-                .iter()
-                .filter(|case| case.note == Some(note))
-                .map(|case| case.case_id),
-        )
+        let noted = cases.iter().filter(|case| case.note == Some(note));
+        Vec::from_iter(noted.map(|case| case.case_id))
     };
     let summary = Totals::of(&against, &fresh, &cases);
 
@@ -247,13 +241,8 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
 impl Totals {
     fn of(against: &Report, fresh: &Report, cases: &[Change]) -> Self {
         let rate = |Summary { passed, total, .. }| passed as f64 / total.max(1) as f64;
-        let left_out = |report: &Report| {
-            report
-                .results()
-                .iter()
-                .filter(|trial| trial.score.is_none())
-                .count()
-        };
+        let is_left_out = |trial: &&CaseResult| trial.score.is_none();
+        let left_out = |report: &Report| report.results().iter().filter(is_left_out).count();
         let (before, after): (Vec<_>, Vec<_>) = cases
             .iter()
             .filter_map(|case| case.score_before.zip(case.score_after))
@@ -287,18 +276,12 @@ impl Totals {
     }
 
     fn describe_fall(&self) -> String {
-        let [before, after] = [
-            (self.against_mean, self.against_left_out),
-            (self.fresh_mean, self.fresh_left_out),
-        ]
-        .map(|(mean, left_out)| {
-            let mean = mean.unwrap_or_default();
-            if left_out == 0 {
-                format!("{mean:.3}")
-            } else {
-                format!("{mean:.3} ({left_out} left out)")
-            }
-        });
+        let shown = |mean: Option<f64>, left_out| match (mean.unwrap_or_default(), left_out) {
+            (mean, 0) => format!("{mean:.3}"),
+            (mean, _) => format!("{mean:.3} ({left_out} left out)"),
+        };
+        let before = shown(self.against_mean, self.against_left_out);
+        let after = shown(self.fresh_mean, self.fresh_left_out);
         format!("the mean score fell from {before} to {after}")
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nexus_base::{Shard, text};
+use nexus_base::{Shard, over, text};
 use nexus_record::wire::MAX_REQUEST_BYTES;
 use nexus_trial::Repeat;
 use sha2::{Digest as _, Sha256};
@@ -127,11 +127,8 @@ impl Input {
     fn read_entry(&mut self) -> io::Result<Option<InputLine>> {
         loop {
             let mut bytes = Vec::new();
-            if (&mut self.reader)
-                .take(MAX_REQUEST_BYTES as u64 + 2)
-                .read_until(b'\n', &mut bytes)?
-                == 0
-            {
+            let mut bounded = (&mut self.reader).take(MAX_REQUEST_BYTES as u64 + 2);
+            if bounded.read_until(b'\n', &mut bytes)? == 0 {
                 return Ok(None);
             }
             self.lines += 1;
@@ -153,10 +150,7 @@ impl Input {
                 continue;
             }
             let text = match str::from_utf8(request) {
-                _ if too_long => Err(format!(
-                    "the request is over the limit of {} MiB",
-                    MAX_REQUEST_BYTES >> 20
-                )),
+                _ if too_long => Err(format!("the request is {}", over(MAX_REQUEST_BYTES))),
                 Ok(text) => Ok(text.to_owned()),
                 Err(error) => Err(format!(
                     "the request is not UTF-8 ({error}); save the file as UTF-8"

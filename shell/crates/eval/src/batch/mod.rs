@@ -80,21 +80,15 @@ pub fn run(options: &BatchOptions, mut service: Service) -> Result<bool> {
                     .flags
                     .insert("--replay".to_owned(), provenance::portable(store.folder()));
             }
-            let (file, earlier) = OutFile::open(
-                out,
-                &mut input,
-                options.resume,
-                (provenance, service.reader()),
-            )?;
+            let making = (provenance, service.reader());
+            let (file, earlier) = OutFile::open(out, &mut input, options.resume, making)?;
             (Sink::File(file.into()), earlier)
         }
         None => (Sink::Stdout, Earlier::default()),
     };
     let progress = if shows_bar {
-        stderr::progress_bar(
-            input.summary()?.map(|summary| summary.requests),
-            earlier.written,
-        )
+        let total = input.summary()?.map(|summary| summary.requests);
+        stderr::progress_bar(total, earlier.written)
     } else {
         indicatif::ProgressBar::hidden()
     };

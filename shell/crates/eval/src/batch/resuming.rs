@@ -128,11 +128,9 @@ pub fn reconcile(
     if let Some((index, _)) = written.next() {
         anyhow::bail!("its .resume file has no entry for line {}", index + 1);
     }
+    let inputs = then.input.as_ref().zip(now.input.as_ref());
     ensure!(
-        then.input
-            .as_ref()
-            .zip(now.input.as_ref())
-            .is_none_or(|(then, now)| then == now),
+        inputs.is_none_or(|(then, now)| then == now),
         "the input has changed after its first {} requests; restore the input, {START_AGAIN}",
         progress.totals.written + progress.again.len() as u64
     );
@@ -150,22 +148,15 @@ fn changes_to(then: &Provenance, reader: &Reader) -> Result<Vec<String>> {
             .transpose()
     };
     let image = then.image.as_ref().and_then(|image| image.path.as_ref());
+    let image = image.map(|name| reader.image(&paths::expand_home(name)));
     let places = Provenance {
         workspace: again(&then.workspace)?,
         tests: again(&then.tests)?,
-        image: image
-            .map(|name| reader.image(&paths::expand_home(name)))
-            .transpose()?
-            .filter(|image| image.digest.is_some()),
+        image: image.transpose()?.filter(|image| image.digest.is_some()),
         ..Provenance::default()
     };
     let named = reader.all_again(&then.named)?;
-    Ok([
-        then.differences_in_places(&places),
-        then.differences(&Provenance {
-            named,
-            ..then.clone()
-        }),
-    ]
-    .concat())
+    let mut now = then.clone();
+    now.named = named;
+    Ok([then.differences_in_places(&places), then.differences(&now)].concat())
 }

@@ -74,11 +74,9 @@ impl Report {
             report.schema_version
         );
         report.conditions.epochs = report.conditions.epochs.max(1);
-        report
-            .cases
-            .iter_mut()
-            .flatten()
-            .for_each(CaseResult::upgrade);
+        for result in report.cases.iter_mut().flatten() {
+            result.upgrade();
+        }
         Ok(report)
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use nexus_base::paths;
 
 pub const JSON_FILE: &str = "report.json";
 pub const TRIALS_FILE: &str = "trials.jsonl";
@@ -26,12 +27,7 @@ pub fn runs_at(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// Those that have any of the files, by name.
 pub fn folders_with(reports: &Path, files: &[&str]) -> Vec<PathBuf> {
-    let runs = reports
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
+    let runs = paths::entries(reports).map(|entry| entry.path());
     let mut runs: Vec<_> = runs
         .filter(|run| files.iter().any(|file| run.join(file).exists()))
         .collect();
@@ -41,12 +37,8 @@ pub fn folders_with(reports: &Path, files: &[&str]) -> Vec<PathBuf> {
 
 /// Creates a folder that is named for the time, and that no other run shares.
 pub fn new_folder(reports: &Path) -> Result<PathBuf> {
-    let failed = || {
-        format!(
-            "cannot create a report folder in {}; set --report-dir",
-            reports.display()
-        )
-    };
+    let shown = reports.display();
+    let failed = || format!("cannot create a report folder in {shown}; set --report-dir");
     fs::create_dir_all(reports).with_context(failed)?;
     let run_id = Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
     let mut folder = reports.join(&run_id);

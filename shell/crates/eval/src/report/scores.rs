@@ -98,16 +98,10 @@ impl Scores {
             .min()
             .unwrap_or_default();
         let by_k = |chance: fn(usize, usize, usize) -> f64| {
-            let ks =
-                (1..=most).filter(|k| *k <= LAST_OF_EVERY_K || k.is_power_of_two() || *k == most);
-            ks.filter_map(|k| {
-                let chances: Vec<_> = graded
-                    .iter()
-                    .map(|&(passed, failed)| chance(passed, failed, k))
-                    .collect();
-                Some((k, mean(&chances)?))
-            })
-            .collect()
+            let is_shown = |k: &usize| *k <= LAST_OF_EVERY_K || k.is_power_of_two() || *k == most;
+            let chances = |k| Vec::from_iter(graded.iter().map(|case| chance(case.0, case.1, k)));
+            let ks = (1..=most).filter(is_shown);
+            ks.filter_map(|k| Some((k, mean(&chances(k))?))).collect()
         };
         let diluted = |case: &Group| {
             case.mean.unwrap_or_default() * scored(case) as f64 / case.trials.total as f64
@@ -130,12 +124,7 @@ impl Scores {
 impl Group {
     fn of(results: &[&CaseResult]) -> Self {
         let by_case = grouped(results, |result| std::slice::from_ref(&result.case_id));
-        let scores = |trials: &Vec<&CaseResult>| {
-            trials
-                .iter()
-                .filter_map(|trial| trial.score)
-                .collect::<Vec<_>>()
-        };
+        let scores = |all: &Vec<&CaseResult>| Vec::from_iter(all.iter().filter_map(|it| it.score));
         let scores: Vec<_> = by_case
             .values()
             .map(scores)
@@ -147,10 +136,8 @@ impl Group {
             all => all.iter().filter_map(|scores| mean(scores)).collect(),
         };
         let sum = |count: fn(&CaseResult) -> u64| {
-            results
-                .iter()
-                .map(|result| count(result))
-                .fold(0, u64::saturating_add)
+            let counts = results.iter().map(|result| count(result));
+            counts.fold(0, u64::saturating_add)
         };
         let dollars = |cost: fn(&CaseResult) -> Option<f64>| {
             results

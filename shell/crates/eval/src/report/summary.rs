@@ -21,16 +21,10 @@ pub fn render(report: &Report, colour: bool) -> String {
         };
         text += &format!("{word} {}\n", one_line(&result.name(epochs)));
         for outcome in result.outcomes() {
-            if !outcome.pass
-                || outcome.skipped
-                || outcome.partly_skipped
-                || result.has_reward_out_of_range()
-            {
-                text += &format!(
-                    "     {}: {}\n",
-                    one_line(&outcome.kind),
-                    one_line(&outcome.message)
-                );
+            let is_unchecked = outcome.skipped || outcome.partly_skipped;
+            if !outcome.pass || is_unchecked || result.has_reward_out_of_range() {
+                let (kind, message) = (one_line(&outcome.kind), one_line(&outcome.message));
+                text += &format!("     {kind}: {message}\n");
             }
         }
     }

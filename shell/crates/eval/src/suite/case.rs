@@ -53,15 +53,12 @@ pub fn grade(
             .hidden
             .show((!case.path.is_symlink()).then(|| case.real_path.clone()));
         let record = driver::run(files.spec(input, rules, settings, &case.secrets())?);
+        let workspace = suite.command.workspace.clone();
         let provenance = Provenance {
             config,
             named: record.named_files(suite.reader),
             files: Some(contents.filtered(is_unread)),
-            workspace: suite
-                .command
-                .workspace
-                .clone()
-                .filter(|_| !folder.has(WORKSPACE_FOLDER)),
+            workspace: workspace.filter(|_| !folder.has(WORKSPACE_FOLDER)),
             ..suite.command.clone()
         };
         record
@@ -70,22 +67,11 @@ pub fn grade(
         (record, provenance)
     } else {
         let (run, provenance) = replay(suite, case, recorded, input, trial)?;
-        (
-            driver::regrade(
-                run,
-                files.verifier(rules),
-                stored_checks(suite, case, recorded),
-            ),
-            provenance,
-        )
+        let checks = stored_checks(suite, case, recorded);
+        let record = driver::regrade(run, files.verifier(rules), checks);
+        (record, provenance)
     };
-    trial.result.provenance = Some(
-        Provenance {
-            files: Some(contents),
-            ..provenance.clone()
-        }
-        .condensed(),
-    );
+    trial.result.provenance = Some(provenance.with_files(contents).condensed());
     trial.show(&record);
     if let Some(fault) = record.fault.take() {
         return Err(match fault.downcast_ref::<Failure>() {
@@ -96,11 +82,8 @@ pub fn grade(
     if signals::caught().is_none() {
         store(suite, case, trial.result.epoch, &record, &provenance, &own);
     }
-    Ok(record
-        .steps
-        .drain(..)
-        .flat_map(|step| step.outcomes)
-        .collect())
+    let outcomes = record.steps.drain(..).flat_map(|step| step.outcomes);
+    Ok(outcomes.collect())
 }
 
 fn input_of(suite: &SuiteRun, case: &Case, folder: &Folder, recorded: &Bundle) -> Result<RunInput> {
@@ -208,15 +191,9 @@ fn replay(
 
 fn stored_checks(suite: &SuiteRun, case: &Case, recorded: &Bundle) -> Result<Checks> {
     let (checks, journal) = (Checks::load(&recorded.folder)?, recorded.recording()?);
-    if checks
-        .session_id
-        .as_ref()
-        .is_some_and(|id| *id != journal.header.session_id)
-    {
-        let difference = format!(
-            "{} is of another run than {JOURNAL_FOLDER}/",
-            bundle::CHECKS_FILE
-        );
+    if matches!(&checks.session_id, Some(id) if *id != journal.header.session_id) {
+        let file = bundle::CHECKS_FILE;
+        let difference = format!("{file} is of another run than {JOURNAL_FOLDER}/");
         freshness::refuse(suite, case, &[difference])?;
     }
     Ok(checks)

@@ -105,13 +105,8 @@ pub fn verify_config(
 
 /// How well a stored trial suits the command. It is an error if the trial is stale.
 pub fn fit(suite: &SuiteRun, recorded: Result<Recorded>) -> Fit {
-    let has_flags = |then: &Provenance| {
-        suite
-            .command
-            .flags
-            .iter()
-            .all(|(flag, value)| then.flags.get(flag) == Some(value))
-    };
+    let flags = || suite.command.flags.iter();
+    let has_flags = |then: &Provenance| flags().all(|(flag, it)| then.flags.get(flag) == Some(it));
     match recorded {
         Ok(recorded) if has_flags(&recorded.provenance) => Fit::Exact,
         Ok(_) => Fit::Fresh,
@@ -167,14 +162,11 @@ pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool 
         return false;
     };
     let differences = || {
+        let prepared = then.image.iter().find_map(|_| prepared_image(suite, case));
         let now = Provenance {
             files: Some(case.contents()?),
             named: suite.reader.all_again(&then.named)?,
-            image: then
-                .image
-                .as_ref()
-                .and_then(|_| prepared_image(suite, case))
-                .or_else(|| then.image.clone()),
+            image: prepared.or_else(|| then.image.clone()),
             grants: suite.command.grants.clone(),
             ..then.clone()
         };

@@ -67,10 +67,8 @@ impl<'a> ModelJudge<'a> {
         let inputs = self.inputs.clone();
         let question = json!({ "rubric": rubric, "inputs": inputs, "answer": answer }).to_string();
         let material: Vec<_> = inputs.iter().map(String::as_str).chain([answer]).collect();
-        if let Ok(verdict) = Verdict::read(
-            &self.ask(PROMPT.to_owned(), &question, cost_usd)?,
-            &material,
-        ) {
+        let reply = self.ask(PROMPT.to_owned(), &question, cost_usd)?;
+        if let Ok(verdict) = Verdict::read(&reply, &material) {
             return Ok(verdict);
         }
         let reply = self.ask(format!("{PROMPT}\n{SECOND_TRY}"), &question, cost_usd)?;

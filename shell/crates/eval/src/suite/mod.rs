@@ -45,10 +45,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     let store = open_store(options, &agent)?;
     let recorded_epochs = || {
         let store = store.as_ref().filter(|_| !options.live)?;
-        selected
-            .iter()
-            .filter_map(|case| store.epochs_of(case))
-            .max()
+        selected.iter().filter_map(|it| store.epochs_of(it)).max()
     };
     let epochs = options
         .epochs
@@ -97,13 +94,8 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         .flat_map(|case| (1..=epochs).map(move |epoch| (*case, epoch)))
         .collect();
     // Opened first, so that a bad folder costs no live run.
-    let (log, finished) = open_log(
-        options,
-        &conditions,
-        &cases_dir,
-        &reports_dir,
-        html::share(wanted.len()),
-    )?;
+    let share = html::share(wanted.len());
+    let (log, finished) = open_log(options, &conditions, &cases_dir, &reports_dir, share)?;
 
     settings.hide([&log.folder]);
     if options.live {
@@ -111,12 +103,8 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         let of_cases = cases.iter().filter(|case| !case.is_task);
         settings.hide_history_of(&Vec::from_iter(of_cases.flat_map(|case| case.secrets())));
     }
-    let spare_store = TrialStore::new(
-        log.folder.join(SPARE_STORE),
-        &agent,
-        options.model.as_deref(),
-        epochs,
-    );
+    let spare = log.folder.join(SPARE_STORE);
+    let spare_store = TrialStore::new(spare, &agent, options.model.as_deref(), epochs);
     let suite = SuiteRun {
         options,
         settings: &settings,
@@ -152,15 +140,12 @@ fn warn_of_mixed_limits(trials: &[TrialReport]) {
         .iter()
         .filter_map(|trial| Some((&trial.result.case_id, trial.result.provenance.as_ref()?)));
     // Format 2 has no config's digest, and no limits.
-    let mut limits = known.filter(|(_, it)| it.config.is_some()).map(|(id, it)| {
-        (
-            id,
-            Provenance {
-                flags: it.flags.clone(),
-                ..Provenance::default()
-            },
-        )
-    });
+    let flags_of = |it: &Provenance| Provenance {
+        flags: it.flags.clone(),
+        ..Provenance::default()
+    };
+    let known = known.filter(|(_, it)| it.config.is_some());
+    let mut limits = known.map(|(id, it)| (id, flags_of(it)));
     if let Some((first, usual)) = limits.next()
         && let Some((other, own)) = limits.find(|(_, own)| *own != usual)
     {
@@ -175,13 +160,10 @@ fn warn_of_mixed_limits(trials: &[TrialReport]) {
 fn hide_suite(settings: &mut Settings, all: &[Case], cases_dir: &Path) {
     let (hidden, folder) = (&mut settings.container.hidden, paths::resolve(cases_dir));
     hidden.hide(all.iter().flat_map(Case::secrets));
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = paths::entries(&folder);
     let shared = entries.filter(|entry| {
-        entry.file_type().is_ok_and(|kind| {
-            kind.is_file()
-                || kind.is_dir()
-                    && selection::case_id(&entry.file_name().to_string_lossy()).is_err()
-        })
+        let names_no_case = selection::case_id(&entry.file_name().to_string_lossy()).is_err();
+        (entry.file_type()).is_ok_and(|kind| kind.is_file() || kind.is_dir() && names_no_case)
     });
     hidden.show(
         shared
@@ -210,14 +192,9 @@ fn verify(options: &RunOptions, agent: &ChosenAgent, cases: &[&Case]) -> Result<
             "a case holds one recording, so --epochs needs --live or --replay"
         );
     }
+    let has_vendor = matches!(&options.model, Some(model) if model.contains('/'));
     ensure!(
-        !options.live
-            || tasks == 0
-            || !is_default
-            || options
-                .model
-                .as_ref()
-                .is_some_and(|model| model.contains('/')),
+        !options.live || tasks == 0 || !is_default || has_vendor,
         "tasks need an agent; pass --agent FILE, --oracle, or --model with a vendor's model, such as openai/gpt-5"
     );
     if !is_default && tasks < cases.len() {
@@ -293,12 +270,8 @@ fn open_log(
         } else {
             TrialReports::new()
         };
-        if let Some(more) = finished
-            .keys()
-            .map(|(_, epoch)| *epoch)
-            .max()
-            .filter(|last| *last > conditions.epochs)
-        {
+        let last = finished.keys().map(|(_, epoch)| *epoch).max();
+        if let Some(more) = last.filter(|last| *last > conditions.epochs) {
             bail!(
                 "the run in {} has {more} epochs; pass --epochs {more} or more to resume it",
                 log.folder.display()

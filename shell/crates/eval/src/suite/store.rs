@@ -85,12 +85,8 @@ impl TrialStore {
     /// So that no trial is paid for that could not be stored.
     pub fn require_writable(&self, case: &Case) -> Result<()> {
         let home = self.home_of(case)?;
-        staging::require_writable(
-            home.ancestors()
-                .take(2)
-                .find(|folder| folder.exists())
-                .unwrap_or(&self.path),
-        )
+        let existing = home.ancestors().take(2).find(|folder| folder.exists());
+        staging::require_writable(existing.unwrap_or(&self.path))
     }
 
     /// Says whether it did, and did not spare an earlier trial instead.
@@ -135,13 +131,8 @@ impl TrialStore {
             return Ok(());
         }
         staging::replace_json(&home.join(EPOCHS_FILE), &self.epochs)?;
-        staging::replace_json(
-            &place.with_extension(ERROR_EXTENSION),
-            &StoredError {
-                cause,
-                message: message.to_owned(),
-            },
-        )
+        let (path, message) = (place.with_extension(ERROR_EXTENSION), message.to_owned());
+        staging::replace_json(&path, &StoredError { cause, message })
     }
 
     /// The case's trials. A flag that was left out matches anything, if that leaves no doubt.
@@ -188,12 +179,8 @@ impl TrialStore {
         // The latest comes first.
         let of_epoch = |epoch: u32| {
             let name = epoch.to_string();
-            Vec::from_iter(
-                homes
-                    .iter()
-                    .filter(|home| home.has(&name))
-                    .map(|home| home.join(&name)),
-            )
+            let holding = homes.iter().filter(|home| home.has(&name));
+            Vec::from_iter(holding.map(|home| home.join(&name)))
         };
         let freshest = |found: Vec<Folder>| match &found[..] {
             [only] => Some(only.clone()),

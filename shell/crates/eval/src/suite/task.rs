@@ -83,13 +83,8 @@ fn run(
             .files
             .as_ref()
             .map(|files| files.filtered(|path| bears_on_trial(path, record.by_oracle)));
-        record.provenance = Some(
-            Provenance {
-                files,
-                ..provenance.clone()
-            }
-            .storable(&suite.settings.grants.secrets()),
-        );
+        let secrets = suite.settings.grants.secrets();
+        record.provenance = Some(provenance.with_files(files).storable(&secrets));
         let (epoch, write) = (trial.result.epoch, &|folder: &Path| {
             stored::write_steps(&record, folder)
         });
@@ -139,13 +134,7 @@ fn replay(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Tria
     let folder = store.find(case, trial.result.epoch, fit)?;
     let (record, recorded, unchecked) = open(&folder)?;
     trial.unchecked = unchecked;
-    trial.result.provenance = Some(
-        Provenance {
-            files: Some(case.contents()?),
-            ..recorded.provenance
-        }
-        .condensed(),
-    );
+    trial.result.provenance = Some(recorded.provenance.with_files(case.contents()?).condensed());
     for (name, run) in stored::runs(&record, &folder) {
         let recorded = Bundle::read(run)?;
         let input = RunInput {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use nexus_base::{git, paths, stderr};
+use nexus_base::{git, lock, paths, stderr};
 
 use super::set::HiddenPaths;
 
@@ -32,17 +32,9 @@ fn revealing(folder: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
             git::ask(&repository, query, &paths).is_some_and(|found| found.is_empty())
         };
         // If git cannot tell, the history stays hidden.
-        if !lacks(&[git::LITERALLY, "ls-files", "--"])
-            || !lacks(&[
-                git::LITERALLY,
-                "rev-list",
-                "--all",
-                "--reflog",
-                "--full-history",
-                "-1",
-                "--",
-            ])
-        {
+        let committed = ["rev-list", "--all", "--reflog", "--full-history", "-1"];
+        let committed = [&[git::LITERALLY][..], &committed, &["--"]].concat();
+        if !lacks(&[git::LITERALLY, "ls-files", "--"]) || !lacks(&committed) {
             found.extend(store_of(&repository));
         }
     }
@@ -82,13 +74,7 @@ fn files_in(paths: &[PathBuf]) -> Vec<PathBuf> {
     let (mut unseen, mut files) = (paths.to_vec(), Vec::new());
     while let Some(path) = unseen.pop().filter(|_| files.len() < MAX_COMPARED_FILES) {
         match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => unseen.extend(
-                path.read_dir()
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|entry| entry.path()),
-            ),
+            Ok(found) if found.is_dir() => unseen.extend(paths::entries(&path).map(|it| it.path())),
             Ok(found) if found.is_file() && found.len() >= MIN_TELLING_BYTES => files.push(path),
             _ => {}
         }
@@ -109,10 +95,7 @@ fn store_of(repository: &Path) -> Vec<PathBuf> {
 
 fn announce(repository: &Path) {
     static TOLD: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if TOLD
-        .lock()
-        .is_ok_and(|mut told| told.insert(repository.to_owned()))
-    {
+    if lock(&TOLD).insert(repository.to_owned()) {
         stderr::warn(format_args!(
             "agents do not get {}, whose history may hold tests, recordings or reports; if they need git, give them a repository that never held those",
             repository.join(".git").display()

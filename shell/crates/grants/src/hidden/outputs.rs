@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use nexus_base::paths;
 
 use super::set::HiddenPaths;
 
@@ -44,16 +46,9 @@ fn find(top: &Path, hidden: &HiddenPaths, max_entries: usize) -> Vec<PathBuf> {
     while let Some(folder) = folders.pop_front()
         && seen < max_entries
     {
-        let listed = folder.read_dir().into_iter().flatten().flatten();
-        let entries: Entries = listed
-            .take(max_entries)
-            .map(|entry| {
-                (
-                    entry.file_name(),
-                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
-                )
-            })
-            .collect();
+        let listed = paths::entries(&folder);
+        let described = |it: DirEntry| (it.file_name(), it.file_type().is_ok_and(|it| it.is_dir()));
+        let entries: Entries = listed.take(max_entries).map(described).collect();
         seen += entries.len();
         if folder != top && is_output(&folder, &entries, hidden) {
             found.push(folder);

@@ -124,11 +124,8 @@ async fn answer_all(
     let queue = futures_util::stream::poll_fn(|context| jobs.poll_recv(context));
     let running = &service;
     let answer = |(request, job): (McpRequest, Job)| async move {
-        job.carry_out(
-            health,
-            async move { Ok(protocol::ask(running, request).await?) },
-        )
-        .await;
+        let work = async move { Ok(protocol::ask(running, request).await?) };
+        job.carry_out(health, work).await;
     };
     queue.for_each_concurrent(None, answer).await;
     drop(service.close_with_timeout(GRACE).await);

@@ -81,13 +81,9 @@ impl Review<'_> {
         let is_usable = |name: &String, value: &String| {
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
         };
-        if let Some((name, _)) = variables
-            .iter()
-            .find(|(name, value)| !is_usable(name, value))
-        {
-            return Err(Refusal::Failed(format!(
-                "env: {name:?} cannot be a variable"
-            )));
+        if let Some((name, _)) = variables.iter().find(|(name, it)| !is_usable(name, it)) {
+            let cause = format!("env: {name:?} cannot be a variable");
+            return Err(Refusal::Failed(cause));
         }
         let words = [&program.command]
             .into_iter()

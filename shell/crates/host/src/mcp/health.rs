@@ -137,13 +137,8 @@ impl Health {
         }
         let stderr = String::from_utf8_lossy(&observed.stderr);
         // Node ends a crash with its version, so one line would not do.
-        let mut last_lines: Vec<_> = stderr
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .rev()
-            .take(3)
-            .collect();
+        let lines = stderr.lines().map(str::trim).filter(|it| !it.is_empty());
+        let mut last_lines: Vec<_> = lines.rev().take(3).collect();
         last_lines.reverse();
         if !last_lines.is_empty() {
             account += &format!("; its stderr ended with {:?}", last_lines.join("\n"));

@@ -103,13 +103,11 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
         .map(|info| info.capabilities.clone())
         .unwrap_or_default();
     let mut listing = Listing::default();
-    let tools = all_pages(|page| async {
-        service
-            .list_tools(page)
-            .await
-            .map(|it| (it.tools, it.next_cursor))
-    })
-    .await;
+    let page = |page| async {
+        let listed = service.list_tools(page).await;
+        listed.map(|it| (it.tools, it.next_cursor))
+    };
+    let tools = all_pages(page).await;
     // Some servers have tools and do not say so.
     listing.tools = if has.tools.is_some() {
         tools?
@@ -119,19 +117,15 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
     if wanted.resources && has.resources.is_some() {
         listing.resources = unless_refused(resources(service).await)?;
         let page = |page| async {
-            service
-                .list_resource_templates(page)
-                .await
-                .map(|it| (it.resource_templates, it.next_cursor))
+            let listed = service.list_resource_templates(page).await;
+            listed.map(|it| (it.resource_templates, it.next_cursor))
         };
         listing.resource_templates = unless_refused(all_pages(page).await)?.unwrap_or_default();
     }
     if wanted.prompts && has.prompts.is_some() {
         let page = |page| async {
-            service
-                .list_prompts(page)
-                .await
-                .map(|it| (it.prompts, it.next_cursor))
+            let listed = service.list_prompts(page).await;
+            listed.map(|it| (it.prompts, it.next_cursor))
         };
         listing.prompts = unless_refused(all_pages(page).await)?.unwrap_or_default();
     }

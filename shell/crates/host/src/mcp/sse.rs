@@ -39,10 +39,8 @@ pub async fn relay(server: HttpServer, inbox: Inbox, mut outbox: Outbox) -> io::
     let hear = async {
         while let Some(event) = events.try_next().await? {
             let data = event.data.unwrap_or_default();
-            inbox
-                .deliver(data.as_bytes())
-                .await
-                .map_err(io::Error::other)?;
+            let delivered = inbox.deliver(data.as_bytes()).await;
+            delivered.map_err(io::Error::other)?;
         }
         Ok("its event stream ended".to_owned())
     };

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Weak;
 use std::time::Duration;
 
-use nexus_base::Deadline;
+use nexus_base::{Deadline, over};
 use nexus_container::channel::decode;
 use nexus_container::protocol::{Command, Fault, Report, Request, Status};
 use nexus_environment::{Init, output_pipe};
@@ -84,10 +84,8 @@ async fn read(stdout: pipe::Receiver, inbox: &Inbox, health: &Health) -> Result<
         match limited.read_until(b'\n', &mut line).await {
             Ok(0) | Err(_) => return Ok(()),
             Ok(length) if length > MAX_MESSAGE_BYTES => {
-                return Err(format!(
-                    "it flooded its stdout, with a line over the limit of {} MiB",
-                    MAX_MESSAGE_BYTES >> 20
-                ));
+                let excess = over(MAX_MESSAGE_BYTES);
+                return Err(format!("it flooded its stdout, with a line {excess}"));
             }
             Ok(length) => health.admit(length)?,
         }

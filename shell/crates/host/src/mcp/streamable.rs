@@ -94,13 +94,8 @@ impl StreamableHttpClient for HttpServer {
         _: Option<String>,
         own: Headers,
     ) -> Outcome<()> {
-        self.send(
-            Method::DELETE,
-            &url,
-            headers(own, Some(&session), None)?,
-            None,
-        )
-        .await?;
+        let headers = headers(own, Some(&session), None)?;
+        self.send(Method::DELETE, &url, headers, None).await?;
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request};
-use nexus_base::{Deadline, text};
+use nexus_base::{Deadline, over, text};
 use nexus_environment::Init;
 use nexus_net::{HttpError, Incoming, client};
 use sse_stream::{Sse, SseStream};
@@ -124,10 +124,8 @@ impl Reply {
         let body = self.chunks().try_fold(Vec::new(), async |mut body, chunk| {
             body.extend(chunk);
             if body.len() > MAX_MESSAGE_BYTES {
-                return Err(io::Error::other(format!(
-                    "its reply is over the limit of {} MiB",
-                    MAX_MESSAGE_BYTES >> 20
-                )));
+                let cause = format!("its reply is {}", over(MAX_MESSAGE_BYTES));
+                return Err(io::Error::other(cause));
             }
             Ok(body)
         });

@@ -59,12 +59,8 @@ pub fn respond(
     {
         (matched, reached) = (false, at);
         let summary = journal::summarize(&lines[..at]).unwrap_or_default();
-        response = Response::new(
-            response.session_id,
-            summary,
-            Err(failure),
-            response.metadata,
-        );
+        let (id, metadata) = (response.session_id, response.metadata);
+        response = Response::new(id, summary, Err(failure), metadata);
     }
     let extension = response.extension.get_or_insert_default();
     extension.trajectory = trajectory::of(session_id, &run_header.engine, &lines[..reached]);

@@ -22,10 +22,8 @@ pub fn play_back(
     let (mut link, mut tickets) = (harness.link(), BTreeMap::new());
     for (index, line) in lines.iter().enumerate() {
         let diverged = |how: &str| {
-            let message = format!(
-                "replay diverged from {name} at journal line {}: {how}",
-                line.seq
-            );
+            let seq = line.seq;
+            let message = format!("replay diverged from {name} at journal line {seq}: {how}");
             Failure::new(Cause::Replay, message)
         };
         let mut play = || match line.kind.as_str() {

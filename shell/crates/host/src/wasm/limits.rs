@@ -118,16 +118,11 @@ impl wasmtime::ResourceLimiter for EngineLimits {
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
         let (more, max) = ((desired - current) as u64, self.limits.max_memory);
-        if self
-            .memory_used
-            .fetch_add(more, Ordering::Relaxed)
-            .saturating_add(more)
-            > max
-        {
-            let message = format!(
-                "the engine needs more than {} MiB of memory; raise --max-memory",
-                max >> 20
-            );
+        let used = self.memory_used.fetch_add(more, Ordering::Relaxed);
+        if used.saturating_add(more) > max {
+            let max = max >> 20;
+            let message =
+                format!("the engine needs more than {max} MiB of memory; raise --max-memory");
             return Err(Failure::new(Cause::SizeLimit, message).into());
         }
         Ok(true)

@@ -15,11 +15,8 @@ fn either_case(name: &str) -> Option<String> {
 }
 
 pub fn port_of(uri: &Uri) -> u16 {
-    let usual = if uri.scheme_str() == Some("https") {
-        443
-    } else {
-        80
-    };
+    let is_secure = uri.scheme_str() == Some("https");
+    let usual = if is_secure { 443 } else { 80 };
     uri.port_u16().unwrap_or(usual)
 }
 

@@ -202,11 +202,8 @@ fn broken(incoming: &Incoming, error: StreamError) -> HttpError {
 
 fn retry_after(reply: &Incoming) -> Option<u64> {
     let number = |name| {
-        reply
-            .header(name)?
-            .parse::<f64>()
-            .ok()
-            .filter(|number| *number >= 0.0)
+        let number = reply.header(name)?.parse::<f64>().ok();
+        number.filter(|number| *number >= 0.0)
     };
     let date = || {
         let at = jiff::fmt::rfc2822::DateTimeParser::new()

@@ -5,12 +5,9 @@ use nexus_contract::events::Kind;
 use crate::journal::{Figures, KindOrigin, SESSION_START, percentile};
 
 pub fn yaml(figures: &Figures) -> String {
-    let with_slack = |value: u64, divisor: u64| {
-        if value == 0 {
-            0
-        } else {
-            value.saturating_add((value / divisor).max(1))
-        }
+    let with_slack = |value: u64, divisor: u64| match value {
+        0 => 0,
+        _ => value.saturating_add((value / divisor).max(1)),
     };
     let mut counts = figures.counts.clone();
     counts.retain(|kind, _| kind != SESSION_START && KindOrigin::of(kind) == KindOrigin::Ours);

@@ -29,10 +29,8 @@ impl Grant {
             Self::KeyEnv(name) => ("--allow-key-env", name),
             Self::Env(name) => ("--allow-env", name),
         };
-        if value
-            .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter))
-        {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-:".contains(letter);
+        if value.chars().all(is_plain) {
             format!("{flag} {value}")
         } else {
             format!("{flag} '{}'", value.replace('\'', r"'\''"))

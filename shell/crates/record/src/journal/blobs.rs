@@ -74,11 +74,8 @@ fn spans(payload: &str) -> Vec<Range<usize>> {
             .iter()
             .position(is_foreign)
             .map_or(bytes.len(), |at| probe + at);
-        if end - start >= MIN_BYTES
-            && LEAD_INS
-                .iter()
-                .any(|it| bytes[..start].ends_with(it.as_bytes()))
-        {
+        let leads_in = |text: &&str| bytes[..start].ends_with(text.as_bytes());
+        if end - start >= MIN_BYTES && LEAD_INS.iter().any(leads_in) {
             spans.push(start..end);
         }
         probe = end + MIN_BYTES;

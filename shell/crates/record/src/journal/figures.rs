@@ -44,12 +44,10 @@ impl Figures {
                     .pop()
                     .map(|start| millis_between(start, line.ts)),
             ),
-            Some(Kind::LlmResponse | Kind::LlmError) => self.bill(
-                line.event()
-                    .as_ref()
-                    .map(Tokens::billed_for)
-                    .unwrap_or_default(),
-            ),
+            Some(Kind::LlmResponse | Kind::LlmError) => {
+                let billed = line.event().as_ref().map(Tokens::billed_for);
+                self.bill(billed.unwrap_or_default())
+            }
             None if line.kind == SESSION_END => {
                 self.error = line
                     .parse::<RunEnd>()

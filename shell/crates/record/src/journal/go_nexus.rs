@@ -4,7 +4,7 @@
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, ensure};
-use nexus_base::{Folder, Warnings, text};
+use nexus_base::{Folder, Warnings, over, text};
 use nexus_contract::events::Kind;
 use serde_json::Value;
 
@@ -94,13 +94,8 @@ pub fn read(folder: &Folder) -> Result<Vec<Line>> {
         })
     };
     let unreadable = |name: &str| format!("cannot read {}", folder.path().join(name).display());
-    let too_large = || {
-        let (folder, mebibytes) = (folder.path(), MAX_BYTES >> 20);
-        format!(
-            "{} is over the limit of {mebibytes} MiB or {MAX_LINES} lines",
-            folder.display()
-        )
-    };
+    let shown = folder.path().display().to_string();
+    let too_large = || format!("{shown} is {} or {MAX_LINES} lines", over(MAX_BYTES));
     // Measured first, so that a part that is too large costs no memory.
     let mut bytes_left = MAX_BYTES as u64;
     for name in &names {
@@ -132,10 +127,8 @@ pub fn read(folder: &Folder) -> Result<Vec<Line>> {
 /// The rotated parts, `events-NNN.jsonl.zst`, oldest first.
 pub fn segments(folder: &Folder) -> Vec<String> {
     let number = |name: &str| {
-        name.strip_prefix("events-")?
-            .strip_suffix(".jsonl.zst")?
-            .parse::<u64>()
-            .ok()
+        let digits = name.strip_prefix("events-")?.strip_suffix(".jsonl.zst")?;
+        digits.parse::<u64>().ok()
     };
     let mut names = folder.names();
     names.retain(|name| number(name).is_some());
@@ -175,12 +168,7 @@ fn respell(value: &mut Value, names: &[&str]) {
         .into_iter()
         .filter(|(_, value)| !value.is_null());
     map.extend(entries.map(|(key, value)| {
-        (
-            names
-                .iter()
-                .find(|name| name.eq_ignore_ascii_case(&key))
-                .map_or(key, |name| (*name).to_owned()),
-            value,
-        )
+        let known = names.iter().find(|name| name.eq_ignore_ascii_case(&key));
+        (known.map_or(key, |name| (*name).to_owned()), value)
     }));
 }

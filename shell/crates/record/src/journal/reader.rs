@@ -147,14 +147,11 @@ fn parse_lines(
             continue;
         }
         let line: Line = serde_json::from_str(text.trim_end()).map_err(|error| {
-            if error.is_eof() {
-                anyhow!("{path} is truncated in the middle of line {number}; record it again")
-            } else {
-                anyhow!(
-                    "{path}, line {number}, is malformed at column {}; record it again",
-                    error.column()
-                )
-            }
+            let fault = match (error.is_eof(), error.column()) {
+                (true, _) => format!("{path} is truncated in the middle of line {number}"),
+                (false, at) => format!("{path}, line {number}, is malformed at column {at}"),
+            };
+            anyhow!("{fault}; record it again")
         })?;
         count += 1;
         ensure!(

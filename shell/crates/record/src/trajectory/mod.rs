@@ -60,10 +60,7 @@ impl Run {
     fn observe(&mut self, line: &Line) {
         let Some(event) = line.event() else {
             if line.kind == SESSION_END
-                && let Ok(RunEnd {
-                    error: Some(failure),
-                    ..
-                }) = line.parse()
+                && let Some(failure) = line.parse().ok().and_then(|end: RunEnd| end.error)
             {
                 self.threads[MAIN].note(line.ts, SESSION_END, failure.to_string());
             }

@@ -234,10 +234,8 @@ impl Thread {
     /// Adds a step if the answer is not the model's last words, as when a gate has changed it.
     pub fn answer(&mut self, at: Timestamp, answer: String) {
         let answer = step(at, Source::Agent, answer);
-        if self
-            .replied
-            .is_none_or(|(index, _)| self.steps[index].message != answer.message)
-        {
+        let is_new = |(index, _): (usize, _)| self.steps[index].message != answer.message;
+        if self.replied.is_none_or(is_new) {
             self.steps.push(Step {
                 llm_call_count: Some(0),
                 extra: Some(StepExtra::Event(Kind::Output.name())),

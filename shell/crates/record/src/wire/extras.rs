@@ -132,10 +132,7 @@ impl SamplingFields {
         if self.temperature.is_some_and(|value| value < 0.0) {
             return Err(invalid("sampling.temperature must not be negative"));
         }
-        if self
-            .top_p
-            .is_some_and(|value| !(0.0..=1.0).contains(&value))
-        {
+        if self.top_p.is_some_and(|it| !(0.0..=1.0).contains(&it)) {
             return Err(invalid("sampling.top_p must be from 0 to 1"));
         }
         if self.max_tokens.as_ref().is_some_and(|max| max.0 < 1) {

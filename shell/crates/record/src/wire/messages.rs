@@ -216,12 +216,8 @@ impl Conversation {
         };
         self.require_results()?;
         if let PastMessage::Assistant(reply) = self.said.push_mut(said) {
-            self.unanswered = reply
-                .calls
-                .iter()
-                .map(|past| past.call.id.clone())
-                .enumerate()
-                .collect();
+            let ids = reply.calls.iter().map(|past| past.call.id.clone());
+            self.unanswered = ids.enumerate().collect();
         }
         Ok(())
     }

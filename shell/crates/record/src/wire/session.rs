@@ -30,12 +30,8 @@ impl Outgoing<'_> {
 
 pub fn last_line(response: &Response) -> Vec<u8> {
     let line = response.to_line();
-    [
-        br#"{"type":"response","response":"#,
-        line.trim_ascii_end().as_bytes(),
-        b"}\n",
-    ]
-    .concat()
+    let response = line.trim_ascii_end();
+    format!("{{\"type\":\"response\",\"response\":{response}}}\n").into_bytes()
 }
 
 pub struct Incoming {

@@ -109,12 +109,8 @@ impl<'a> CheckRunner<'a> {
 
     fn run(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
         if self.deadline.is_none() {
-            checks::begin(
-                self.container,
-                Actor::default(),
-                self.tests.as_slice(),
-                None,
-            )?;
+            let tests = self.tests.as_slice();
+            checks::begin(self.container, Actor::default(), tests, None)?;
         }
         let deadline = self
             .deadline
@@ -231,15 +227,12 @@ impl<'a> Checker<'a> {
             }),
         };
         let Some(Ruling { verdict, cost_usd }) = ruling else {
+            let unjudged = || anyhow!("no verdict was recorded; pass --full to ask the judge");
             return match stored.and_then(|stored| stored.judge) {
                 Some(other) => Some(Err(Cause::Stale.error(format!(
                     "the stored verdict is by another judge, {other}; pass --full to ask this one"
                 )))),
-                None => self.checks.judged.then(|| {
-                    Err(anyhow!(
-                        "no verdict was recorded; pass --full to ask the judge"
-                    ))
-                }),
+                None => self.checks.judged.then(unjudged).map(Err),
             };
         };
         self.judge_cost_usd = journal::add_costs(self.judge_cost_usd, cost_usd);

@@ -28,11 +28,9 @@ impl Rewards {
     pub fn read(folder: &Folder) -> Result<Self> {
         let read = |name: &str, parse: fn(&str) -> Option<Self>, wanted: &str| {
             let text = folder.text(name, MAX_BYTES)?;
+            let shown = clip(&text);
             parse(text.trim()).with_context(|| {
-                format!(
-                    "{RESULTS_FOLDER}/{name} holds {:?}, and not {wanted}",
-                    clip(&text)
-                )
+                format!("{RESULTS_FOLDER}/{name} holds {shown:?}, and not {wanted}")
             })
         };
         let rewards = if folder.has("reward.json") {

@@ -85,13 +85,8 @@ impl Verdict {
     /// Keys may have any letter case, and `pass` may be a boolean in quotes.
     fn of(object: &Mapping) -> Option<Self> {
         let field = |name: &str| {
-            object
-                .iter()
-                .find(|(key, _)| {
-                    key.as_str()
-                        .is_some_and(|key| key.eq_ignore_ascii_case(name))
-                })
-                .map(|(_, value)| value)
+            let mut fields = object.iter();
+            fields.find_map(|(key, it)| key.as_str()?.eq_ignore_ascii_case(name).then_some(it))
         };
         let pass = field("pass")?;
         Some(Self {

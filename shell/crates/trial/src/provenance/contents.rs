@@ -104,12 +104,7 @@ impl Contents {
     /// Adds what git knows, and takes keys out of the files' names. The digest stays, so unchanged files still match.
     pub(super) fn prepare_to_store(&mut self, secrets: &Secrets) {
         if let Some(Found { folder, git, .. }) = &self.found {
-            let ask = || {
-                Checkout::of(folder)
-                    .as_ref()
-                    .map(Checkout::standing)
-                    .unwrap_or_default()
-            };
+            let ask = || Checkout::of(folder).map_or_else(Standing::default, |it| it.standing());
             self.git = git.get_or_init(ask).scrubbed(secrets);
         }
         if let Some(files) = &mut self.files {

@@ -29,10 +29,7 @@ impl Standing {
 
     pub fn scrubbed(&self, secrets: &Secrets) -> Self {
         let scrub = |paths: &BTreeSet<String>| {
-            paths
-                .iter()
-                .map(|path| secrets.scrub(path).into_owned())
-                .collect()
+            BTreeSet::from_iter(paths.iter().map(|path| secrets.scrub(path).into_owned()))
         };
         Self {
             ignored: scrub(&self.ignored),
@@ -74,17 +71,8 @@ impl<'a> Checkout<'a> {
 
     pub fn standing(&self) -> Standing {
         let list = |kind: &[&str]| {
-            let query = [
-                &[
-                    git::LITERALLY,
-                    "ls-files",
-                    "--ignored",
-                    "--exclude-standard",
-                ],
-                kind,
-                &["--"],
-            ]
-            .concat();
+            let ignored = ["ls-files", "--ignored", "--exclude-standard"];
+            let query = [&[git::LITERALLY][..], &ignored, kind, &["--"]].concat();
             self.paths_in(&git::ask(self.repository, &query, &[&self.inner]).unwrap_or_default())
         };
         let mut ignored = list(&["--others", "--directory"]);
@@ -97,14 +85,8 @@ impl<'a> Checkout<'a> {
 
     fn paths_in(&self, printed: &str) -> BTreeSet<String> {
         let relative = |line| {
-            Some(
-                Path::new(".")
-                    .join(line)
-                    .strip_prefix(&self.inner)
-                    .ok()?
-                    .to_str()?
-                    .to_owned(),
-            )
+            let path = Path::new(".").join(line);
+            Some(path.strip_prefix(&self.inner).ok()?.to_str()?.to_owned())
         };
         printed.lines().filter_map(relative).collect()
     }

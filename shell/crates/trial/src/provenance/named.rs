@@ -52,12 +52,8 @@ pub fn places(lines: &[Line], search_paths: &[String], grants: &Grants) -> BTree
         .map(|path| (path.clone(), Scope::Tree))
         .collect();
     for (path, target) in &listed {
-        let is_inside_another = || {
-            Path::new(path)
-                .parent()
-                .and_then(Path::to_str)
-                .is_some_and(|parent| listed.contains_key(parent))
-        };
+        let parent = Path::new(path).parent().and_then(Path::to_str);
+        let is_inside_another = || parent.is_some_and(|parent| listed.contains_key(parent));
         if opened.contains(path) || is_link(path.as_ref(), target.as_ref()) {
             places.insert(path.clone(), Scope::Skills);
         } else if !written.contains(path) && !is_inside_another() {
@@ -102,23 +98,16 @@ fn scope_of(path: &Path, role: Role, grants: &Grants) -> Option<Scope> {
     let is_systems =
         SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)) && !path.starts_with(&here);
     let is_granted = |path: &Path| {
-        grants.allow_all && !is_systems
-            || grants
-                .read
-                .iter()
-                .chain(&grants.write)
-                .any(|grant| path.starts_with(grant))
+        let mut granted = grants.read.iter().chain(&grants.write);
+        grants.allow_all && !is_systems || granted.any(|grant| path.starts_with(grant))
     };
     let is_writable = grants.allow_all || grants.write.iter().any(|grant| path.starts_with(grant));
     let folder = path.parent()?;
     let is_package = folder
         .ancestors()
         .any(|above| above.ends_with("node_modules") || above.join("pyvenv.cfg").exists());
-    if is_package
-        || !path.exists()
-        || !is_granted(path)
-        || is_writable && role == Role::Argument && !is_script
-    {
+    let is_data = is_writable && role == Role::Argument && !is_script;
+    if is_package || !path.exists() || !is_granted(path) || is_data {
         return None;
     }
     Some(match (path.is_dir(), is_script && is_granted(folder)) {

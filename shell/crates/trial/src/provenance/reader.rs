@@ -95,13 +95,10 @@ impl Reader {
 
     /// The files that a run's config named. One that cannot be read now counts as changed later.
     pub fn named_in(&self, lines: &[Line], run: &FinishedRun) -> BTreeMap<String, Source> {
-        let read = |path: &str, scope| Source {
-            path: portable(path.as_ref()),
-            scope,
-            contents: self.source(path.as_ref(), scope).map_or_else(
-                |_| Contents::of_digest("unreadable".to_owned()),
-                |it| it.contents,
-            ),
+        let read = |path: &str, scope| {
+            let unreadable = Contents::of_digest("unreadable".to_owned());
+            let unread = Source::new(portable(path.as_ref()), scope, unreadable);
+            self.source(path.as_ref(), scope).unwrap_or(unread)
         };
         let texts = named::texts(lines).into_iter().map(|(path, text)| {
             // The journal has what the run saw, unless a key was taken out.
@@ -123,32 +120,20 @@ impl Reader {
         let contents = self
             .contents
             .get((resolved.clone(), scope), || self.read(&resolved, scope))?;
-        Ok(Source {
-            path: portable(path),
-            scope,
-            contents,
-        })
+        Ok(Source::new(portable(path), scope, contents))
     }
 
     /// For a request's own folder, which its harness may fill anew for the next.
     pub fn fresh_source(&self, path: &Path) -> Result<Source> {
         let contents = self.read(&paths::resolve(path), Scope::Tree)?;
-        Ok(Source {
-            path: portable(path),
-            scope: Scope::Tree,
-            contents,
-        })
+        Ok(Source::new(portable(path), Scope::Tree, contents))
     }
 
     /// Reads such a folder once, and keeps only its digest, since a batch may have many.
     pub fn condensed_source(&self, path: &Path) -> Result<Source> {
         let digest = || Ok(self.fresh_source(path)?.contents.digest().to_owned());
         let contents = Contents::of_digest(self.digests.get(paths::resolve(path), digest)?);
-        Ok(Source {
-            path: portable(path),
-            scope: Scope::Tree,
-            contents,
-        })
+        Ok(Source::new(portable(path), Scope::Tree, contents))
     }
 
     /// What lies at a recorded path now, or `None` if that may not be looked at. The paths in a
@@ -214,18 +199,13 @@ impl Reader {
         }
         let mut hidden = unlisted.inside(top);
         let files = |inner: PathBuf| {
-            let paths = folder
-                .join(&inner)
-                .names()
-                .into_iter()
-                .map(move |name| inner.join(name));
+            let names = folder.join(&inner).names().into_iter();
+            let paths = names.map(move |name| inner.join(name));
             paths.filter(|file| top.join(file).is_file() && !top.join(file).is_symlink())
         };
         let sources = || {
-            source_folders(&folder, &hidden)
-                .into_iter()
-                .flat_map(files)
-                .filter(|file| !hidden.contains(file))
+            let all = source_folders(&folder, &hidden).into_iter().flat_map(files);
+            all.filter(|file| !hidden.contains(file))
         };
         let parts: Vec<_> = match scope {
             Scope::Skills => skills_in(&folder),
@@ -278,10 +258,7 @@ fn skills_in(top: &Folder) -> Vec<PathBuf> {
         let Some(folder) = folders.get(next).cloned() else {
             break;
         };
-        if ["SKILL.md", "skill.md"]
-            .iter()
-            .any(|name| top.has(folder.join(name)))
-        {
+        if top.has(folder.join("SKILL.md")) || top.has(folder.join("skill.md")) {
             skills.push(folder);
         } else {
             let inner = top.join(&folder).subfolders();

@@ -38,12 +38,20 @@ pub enum Scope {
 }
 
 impl Source {
-    pub fn of_text(path: &str, text: &str) -> Self {
+    pub fn new(path: String, scope: Scope, contents: Contents) -> Self {
         Self {
-            path: portable(path.as_ref()),
-            scope: Scope::Text,
-            contents: Contents::of_text(text),
+            path,
+            scope,
+            contents,
         }
+    }
+
+    pub fn of_text(path: &str, text: &str) -> Self {
+        Self::new(
+            portable(path.as_ref()),
+            Scope::Text,
+            Contents::of_text(text),
+        )
     }
 
     /// What a grant must cover for it to be read. `written` is how its config names it.

@@ -99,11 +99,7 @@ impl Recorded {
                 workspace,
                 skills,
             } = folder.json(FORMAT_2_FILE)?;
-            let source = |path, scope, files| Source {
-                path,
-                scope,
-                contents: Contents::of_files(files),
-            };
+            let source = |path, scope, files| Source::new(path, scope, Contents::of_files(files));
             provenance.files = Some(Contents::of_files(files));
             // That format does not say where the workspace was.
             provenance.workspace = workspace.map(|files| source(String::new(), Scope::Tree, files));

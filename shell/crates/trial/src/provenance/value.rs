@@ -144,6 +144,15 @@ impl Provenance {
         }
     }
 
+    /// A copy, with these as the case's own files.
+    pub fn with_files(&self, files: impl Into<Option<Contents>>) -> Self {
+        let files = files.into();
+        Self {
+            files,
+            ..self.clone()
+        }
+    }
+
     /// With one digest in place of each list of files. It still tells whether they changed, and not which.
     pub fn condensed(&self) -> Self {
         self.with_each(Contents::condense)

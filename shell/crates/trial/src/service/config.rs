@@ -11,10 +11,8 @@ pub fn unloadable(cause: &str) -> Failure {
 
 pub fn inline_config(text: &str) -> Result<String, Failure> {
     if text.len() > MAX_CONFIG_BYTES {
-        return Err(unloadable(&format!(
-            "config_inline is over the limit of {} MiB",
-            MAX_CONFIG_BYTES >> 20
-        )));
+        let excess = text::over(MAX_CONFIG_BYTES);
+        return Err(unloadable(&format!("config_inline is {excess}")));
     }
     Ok(text::unix_lines(text))
 }

@@ -64,10 +64,8 @@ impl Catalogue {
                 continue;
             };
             let shared = facets(&input).map(|text| {
-                let text = texts
-                    .get(text.as_str())
-                    .cloned()
-                    .unwrap_or_else(|| text.into());
+                let known = texts.get(text.as_str()).cloned();
+                let text = known.unwrap_or_else(|| text.into());
                 texts.insert(Arc::clone(&text));
                 text
             });
@@ -77,13 +75,10 @@ impl Catalogue {
             return format!("{MISS}; raise --timeout to learn which is the nearest");
         }
         let distance = |(_, stored): &&(String, [Arc<str>; 5])| {
-            let unlike = stored
-                .iter()
-                .zip(&wanted)
-                .filter(|(then, now)| ***then != ***now);
-            unlike.fold((0, 0), |(facets, bytes), (then, now)| {
-                (facets + 1, bytes + unlike_bytes(then, now))
-            })
+            let pairs = stored.iter().zip(&wanted);
+            let unlike = pairs.filter(|(then, now)| ***then != ***now);
+            let bytes = unlike.clone().map(|(then, now)| unlike_bytes(then, now));
+            (unlike.count(), bytes.sum::<usize>())
         };
         let Some((name, stored)) = read.iter().min_by_key(distance) else {
             return format!("{MISS}, nor of any other; make one with --record");
@@ -104,14 +99,11 @@ fn stored_input(path: &Path) -> Option<RunInput> {
 }
 
 fn facets(input: &RunInput) -> [String; 5] {
+    let metadata = input.metadata.as_deref().map_or("", RawValue::get);
     [
         input.inputs.join("\n"),
         input.config.clone(),
-        input
-            .metadata
-            .as_deref()
-            .map_or("", RawValue::get)
-            .to_owned(),
+        metadata.to_owned(),
         input.max_turns.to_string(),
         input.extras.as_ref().map(json::to_text).unwrap_or_default(),
     ]
@@ -122,12 +114,8 @@ fn facets(input: &RunInput) -> [String; 5] {
 fn unlike_bytes(one: &str, other: &str) -> usize {
     let start = common_prefix(one, other);
     let (one, other) = (&one.as_bytes()[start..], &other.as_bytes()[start..]);
-    let end = one
-        .iter()
-        .rev()
-        .zip(other.iter().rev())
-        .take_while(|(a, b)| a == b)
-        .count();
+    let backwards = one.iter().rev().zip(other.iter().rev());
+    let end = backwards.take_while(|(a, b)| a == b).count();
     let [one, other] = [one, other].map(|text| -> HashSet<_> {
         text[..text.len() - end]
             .split(u8::is_ascii_whitespace)

@@ -148,14 +148,8 @@ impl Service {
         let named = deadline.pausing(|| self.origins.places(&input, &self.settings))?;
         let bundle = store.find(&input, &named, repeat, deadline)?;
         let settings = &self.settings;
-        Ok(replay::respond(
-            &bundle,
-            &input,
-            settings.harness.as_ref(),
-            deadline,
-            settings.ceilings,
-        )?
-        .into())
+        let harness = settings.harness.as_ref();
+        Ok(replay::respond(&bundle, &input, harness, deadline, settings.ceilings)?.into())
     }
 
     fn answer_live(
@@ -171,15 +165,11 @@ impl Service {
         let is_stored = store.is_some() || self.settings.keep.is_kept();
         // What a flag names is readied before the deadline starts, and so is what a request names.
         let (spec, places) = deadline.pausing(|| {
-            store
-                .map(RecordingStore::require_writable)
-                .transpose()
-                .map_err(|error| unrecordable(&error, None))?;
+            let writable = store.map_or(Ok(()), RecordingStore::require_writable);
+            writable.map_err(|error| unrecordable(&error, None))?;
             let spec = request::read(input, &self.settings, &self.cache)?;
-            let places = is_stored
-                .then(|| self.origins.places(input, &spec.settings))
-                .transpose()?;
-            Ok::<_, Failure>((spec, places))
+            let places = is_stored.then(|| self.origins.places(input, &spec.settings));
+            Ok::<_, Failure>((spec, places.transpose()?))
         })?;
         let mut record = driver::run(TrialSpec {
             deadline: Some(deadline),

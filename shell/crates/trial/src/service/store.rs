@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
-use nexus_base::{Cause, Deadline, Failure, Folder, Warnings, lock, staging};
+use nexus_base::{Cause, Deadline, Failure, Folder, Warnings, lock, paths, staging};
 use nexus_host::{FinishedRun, unreadable};
 use nexus_record::RunInput;
 use nexus_record::bundle::{Bundle, JOURNAL_FOLDER};
@@ -50,10 +50,7 @@ impl RecordingStore {
     }
 
     fn relist(&self) {
-        let entries = std::fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten();
+        let entries = paths::entries(&self.folder);
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
         self.names().extend(names);
@@ -125,12 +122,8 @@ impl RecordingStore {
         repeat: Option<Repeat>,
         deadline: Deadline,
     ) -> Result<Bundle, Failure> {
-        let miss = |why: String| {
-            Failure::new(
-                Cause::Replay,
-                format!("replay miss: {} has {why}", self.folder.display()),
-            )
-        };
+        let folder = self.folder.display();
+        let miss = |why| Failure::new(Cause::Replay, format!("replay miss: {folder} has {why}"));
         let digest = input.digest();
         let mut names = self.names_of(&digest);
         if names.is_empty() {

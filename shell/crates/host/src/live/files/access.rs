@@ -34,13 +34,8 @@ pub fn open(
 }
 
 pub fn blame_quota(run: &mut Capabilities, error: io::Error) -> io::Error {
-    disk::blame_quota(
-        error,
-        run.place
-            .container()
-            .ok()
-            .and_then(|container| container.disk_quota()),
-    )
+    let container = run.place.container().ok();
+    disk::blame_quota(error, container.and_then(|it| it.disk_quota()))
 }
 
 fn write(run: &mut Capabilities, wanted: &WriteFile) -> io::Result<()> {

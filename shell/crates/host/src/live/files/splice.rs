@@ -88,12 +88,8 @@ impl<'a> Splice<'a> {
         let (old, new) = (self.old.as_bytes(), self.new.as_bytes());
         let is_same = |(a, b): &(&u8, &u8)| a == b;
         let head = old.iter().zip(new).take_while(is_same).count();
-        let tail = old[head..]
-            .iter()
-            .rev()
-            .zip(new[head..].iter().rev())
-            .take_while(is_same)
-            .count();
+        let backwards = old[head..].iter().rev().zip(new[head..].iter().rev());
+        let tail = backwards.take_while(is_same).count();
         let mut breaks = memchr::memchr_iter(b'\n', &self.view).peekable();
         let (mut result, mut copied, mut last_break) = (Vec::new(), 0, None);
         for start in self.starts() {
@@ -162,12 +158,9 @@ fn nearest_line(content: &str, text: &str) -> Option<u64> {
                 .to_lowercase()
         };
         let sought = letters(longest);
-        let likeness = |(whole, line): (&str, &String)| {
-            if letters(whole).contains(&sought) {
-                1.0
-            } else {
-                strsim::sorensen_dice(line, longest)
-            }
+        let likeness = |(whole, line): (&str, &String)| match letters(whole).contains(&sought) {
+            true => 1.0,
+            false => strsim::sorensen_dice(line, longest),
         };
         let scored = Vec::from_iter(content.lines().zip(&lines).map(likeness))
             .into_iter()

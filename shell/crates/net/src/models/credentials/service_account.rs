@@ -31,13 +31,8 @@ impl ServiceAccount {
         let signed = [header, claims].map(encode).join(".");
         let mut signature = vec![0; self.key.public().modulus_len()];
         let random = SystemRandom::new();
-        self.key
-            .sign(
-                &RSA_PKCS1_SHA256,
-                &random,
-                signed.as_bytes(),
-                &mut signature,
-            )
+        let (key, message) = (&self.key, signed.as_bytes());
+        key.sign(&RSA_PKCS1_SHA256, &random, message, &mut signature)
             .map_err(|_| "cannot sign with the service account's key")?;
         Ok(format!(
             "{signed}.{}",

@@ -24,14 +24,9 @@ impl AwsKeys {
         if !sent.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err("an AWS key holds a character that a header cannot carry".to_owned());
         }
-        let identity = Credentials::new(
-            &self.access_key_id,
-            &self.secret_access_key,
-            self.session_token.clone(),
-            None,
-            "nexus",
-        )
-        .into();
+        let (id, secret) = (&self.access_key_id, &self.secret_access_key);
+        let token = self.session_token.clone();
+        let identity = Credentials::new(id, secret, token, None, "nexus").into();
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(&self.region)

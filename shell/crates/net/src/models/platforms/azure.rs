@@ -53,10 +53,8 @@ fn configs_address(call: &Connect, settings: &Azure) -> Result<Option<Address>, 
     match (&call.base_url, &settings.endpoint, &settings.resource) {
         (None, Some(url), _) => Address::parse("azure.endpoint", url).map(Some),
         (None, None, Some(name)) => {
-            if !name
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || it == '-')
-            {
+            let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '-';
+            if !name.chars().all(is_allowed) {
                 let cause = "azure.resource may hold only letters, digits and `-`";
                 return Err(Refusal::Failed(cause.to_owned()));
             }

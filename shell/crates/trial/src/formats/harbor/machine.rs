@@ -91,16 +91,11 @@ impl Machine {
         image: ImageSource,
         upload: Option<String>,
     ) -> Result<Self> {
+        let is_linux = |os: &String| os.eq_ignore_ascii_case("linux");
         let lacking = [
             (table.gpus.0 > 0.0, "a GPU"),
             (table.tpu.is_some(), "a TPU"),
-            (
-                table
-                    .os
-                    .as_ref()
-                    .is_some_and(|os| !os.eq_ignore_ascii_case("linux")),
-                "another system than Linux",
-            ),
+            (!table.os.iter().all(is_linux), "another system than Linux"),
         ];
         if let Some((_, what)) = lacking.iter().find(|(is_needed, _)| *is_needed) {
             bail!("it needs {what}, which nexus cannot give; run this task with Harbor itself");

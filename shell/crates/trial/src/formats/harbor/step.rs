@@ -1,6 +1,5 @@
 //! One stage of a task, with all that it inherits filled in. A task with no `steps` has one.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -189,20 +188,11 @@ fn separate_verifier(
         None => (machine.image.clone(), machine.upload.clone()),
     };
     let table = verifiers.iter().find_map(|it| it.environment.as_ref());
-    let mut artifacts: Vec<_> = manifest
-        .artifacts
-        .iter()
-        .chain(&step.artifacts)
-        .map(artifact)
-        .collect::<Result<_>>()?;
-    if !artifacts
-        .iter()
-        .any(|artifact| artifact.path == Path::new(ARTIFACTS_FOLDER))
-    {
-        artifacts.insert(
-            0,
-            artifact(&ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned()))?,
-        );
+    let entries = manifest.artifacts.iter().chain(&step.artifacts);
+    let mut artifacts: Vec<_> = entries.map(artifact).collect::<Result<_>>()?;
+    let usual = artifact(&ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned()))?;
+    if !artifacts.iter().any(|artifact| artifact.path == usual.path) {
+        artifacts.insert(0, usual);
     }
     Ok(Some(SeparateVerifier {
         machine: Machine::new(table.unwrap_or(&manifest.environment), image, upload)

@@ -61,15 +61,10 @@ fn read_manifest(folder: &Folder) -> Result<(Manifest, Vec<String>)> {
         })
     });
     let manifest = manifest.map_err(|error| {
-        let start = error
-            .span()
-            .map_or(0, |span| text.floor_char_boundary(span.start));
+        let start = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
         let line = text[..start].matches('\n').count() + 1;
-        anyhow!(
-            "{}, line {line}: {}",
-            folder.path().join(TASK_FILE).display(),
-            error.message()
-        )
+        let path = folder.path().join(TASK_FILE);
+        anyhow!("{}, line {line}: {}", path.display(), error.message())
     })?;
     unknown.retain(|key| {
         !key.starts_with("task.")

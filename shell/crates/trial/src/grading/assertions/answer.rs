@@ -28,18 +28,10 @@ pub struct FinalAnswer {
 impl FinalAnswer {
     fn complaints(&self, answer: &str) -> Result<Vec<String>> {
         let mut complaints = Vec::new();
-        if let Some(wanted) = self
-            .equals
-            .as_ref()
-            .filter(|wanted| wanted.trim() != answer.trim())
-        {
+        if let Some(wanted) = self.equals.iter().find(|it| it.trim() != answer.trim()) {
             complaints.push(format!("the answer is not {wanted:?}"));
         }
-        if let Some(part) = self
-            .contains
-            .as_ref()
-            .filter(|part| !answer.contains(*part))
-        {
+        if let Some(part) = self.contains.iter().find(|part| !answer.contains(*part)) {
             complaints.push(format!("the answer does not contain {part:?}"));
         }
         if let Some(regex) = &self.regex
@@ -107,12 +99,8 @@ pub struct CommandSucceeds {
 
 impl CommandSucceeds {
     fn timeout(&self) -> Result<Option<std::time::Duration>> {
-        let timeout = self
-            .timeout
-            .as_deref()
-            .map(duration::parse)
-            .transpose()
-            .map_err(anyhow::Error::msg)?;
+        let timeout = self.timeout.as_deref().map(duration::parse);
+        let timeout = timeout.transpose().map_err(anyhow::Error::msg)?;
         require(
             timeout.is_none_or(|timeout| !timeout.is_zero()),
             "a positive `timeout`",

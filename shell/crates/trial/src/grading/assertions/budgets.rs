@@ -109,13 +109,11 @@ impl Assertion for Latency {
             over("p50 in ms", p50_ms, self.p50_ms),
             over("p95 in ms", p95_ms, self.p95_ms),
         ];
-        AssertionResult::of(
-            complaints.into_iter().flatten(),
-            json!(LatencyFigures {
-                durations_ms,
-                p50_ms,
-                p95_ms
-            }),
-        )
+        let figures = json!(LatencyFigures {
+            durations_ms,
+            p50_ms,
+            p95_ms
+        });
+        AssertionResult::of(complaints.into_iter().flatten(), figures)
     }
 }

@@ -63,11 +63,8 @@ impl Emitted {
             return AssertionResult::skipped(&format!("{ON_THE_BUS} {}", self.r#type));
         }
         let payloads = |lines: &[Line]| -> Vec<Map<String, Value>> {
-            lines
-                .iter()
-                .filter(|line| line.kind == self.r#type)
-                .map(|line| line.parse().unwrap_or_default())
-                .collect()
+            let lines = lines.iter().filter(|line| line.kind == self.r#type);
+            lines.map(|line| line.parse().unwrap_or_default()).collect()
         };
         let legacy = evidence.go_journal();
         let ours = payloads(evidence.observed);
@@ -154,11 +151,7 @@ pub struct NotEmitted(Emitted);
 
 impl Assertion for NotEmitted {
     fn validate(&self) -> Result<()> {
-        let Emitted {
-            r#type: kind,
-            count,
-            ..
-        } = &self.0;
+        let (kind, count) = (&self.0.r#type, self.0.count);
         ensure!(count.is_none(), "it takes no `count`");
         ensure!(
             KindOrigin::of(kind) == KindOrigin::Ours,
@@ -187,11 +180,8 @@ impl Assertion for CountBounds {
     }
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
-        if let Some(invalid) = self
-            .bounds
-            .iter()
-            .find_map(|(kind, range)| cap_on_nothing(kind, *range, evidence))
-        {
+        let mut bounds = self.bounds.iter();
+        if let Some(invalid) = bounds.find_map(|(kind, it)| cap_on_nothing(kind, *it, evidence)) {
             return invalid;
         }
         let seen = Figures::of(evidence.observed).counts;
@@ -249,13 +239,9 @@ fn sequence<'a>(
         .filter(|line| !line.is_effect())
         .map(|line| line.kind.as_str())
         .filter(|kind| fits_a_sequence(kind));
-    kinds
-        .filter(|kind| {
-            filter.iter().any(|kept| kept == kind)
-                || filter.is_empty()
-                    && (!Kind::named(kind).is_some_and(Kind::is_unknown_to_go_nexus) || named(kind))
-        })
-        .collect()
+    let counts = |kind| !Kind::named(kind).is_some_and(Kind::is_unknown_to_go_nexus) || named(kind);
+    let is_kept = |kind: &str| filter.iter().any(|kept| kept == kind);
+    Vec::from_iter(kinds.filter(|kind| is_kept(kind) || filter.is_empty() && counts(kind)))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -289,14 +275,9 @@ impl Assertion for StrictSequence {
                     [&pattern, &observed].map(|kinds| kinds.get(at).copied().unwrap_or("the end"));
                 format!("event {} is {found}, and {expected} was expected", at + 1)
             });
-        noting(
-            AssertionResult::of(
-                complaint,
-                json!({ "observed": observed, "pattern": pattern }),
-            ),
-            skipped,
-            pattern.is_empty(),
-        )
+        let diagnostics = json!({ "observed": observed, "pattern": pattern });
+        let outcome = AssertionResult::of(complaint, diagnostics);
+        noting(outcome, skipped, pattern.is_empty())
     }
 }
 
@@ -335,34 +316,23 @@ impl Assertion for SequenceDistance {
         let [observed, golden] = [evidence.observed, &golden.lines].map(|lines| {
             let mut kinds = sequence(lines, &self.filter, |_| is_ours);
             kinds.retain(|kind| {
-                is_ours
-                    || recorded.contains_key(*kind)
-                    || ![
-                        Kind::LlmRequest.name(),
-                        Kind::ToolRegister.name(),
-                        SESSION_END,
-                    ]
-                    .contains(kind)
+                let optional = [Kind::LlmRequest, Kind::ToolRegister].map(Kind::name);
+                let is_optional = optional.contains(kind) || *kind == SESSION_END;
+                is_ours || recorded.contains_key(*kind) || !is_optional
             });
             kinds
         });
         let distance = strsim::generic_levenshtein(&observed, &golden);
         let ratio = distance as f64 / observed.len().max(golden.len()).max(1) as f64;
-        let complaint = (ratio > self.threshold).then(|| {
-            format!(
-                "the sequences differ by {ratio:.3}, over the threshold of {}",
-                self.threshold
-            )
+        let threshold = self.threshold;
+        let complaint = (ratio > threshold).then(|| {
+            format!("the sequences differ by {ratio:.3}, over the threshold of {threshold}")
         });
         let diagnostics = json!({
             "observed_len": observed.len(), "golden_len": golden.len(), "distance": distance, "ratio": ratio, "threshold": self.threshold,
         });
-        let skipped: Vec<_> = self
-            .filter
-            .iter()
-            .map(String::as_str)
-            .filter(|kind| !fits_a_sequence(kind))
-            .collect();
+        let kinds = self.filter.iter().map(String::as_str);
+        let skipped: Vec<_> = kinds.filter(|kind| !fits_a_sequence(kind)).collect();
         let nothing_checked = skipped.len() == self.filter.len();
         noting(
             AssertionResult::of(complaint, diagnostics),

@@ -162,12 +162,8 @@ fn read_assertion(
         drop_needless_points(setting);
     }
     let kind = spec.shift_remove("kind").unwrap_or_default();
-    let unknown = || {
-        format!(
-            "unknown kind {kind}; use one of {}",
-            KINDS.map(|(name, _)| name).join(", ")
-        )
-    };
+    let kinds = KINDS.map(|(name, _)| name);
+    let unknown = || format!("unknown kind {kind}; use one of {}", kinds.join(", "));
     let (name, parse) = KINDS
         .into_iter()
         .find(|(name, _)| kind == *name)
@@ -237,10 +233,8 @@ fn holds_assertion(value: &Value, listed: &[&Spec]) -> bool {
             if spec.keys().any(|key| is_telling(key)) {
                 let mut parts = listed.iter().flat_map(|spec| spec.values());
                 let is_part = |part: &Value| {
-                    part == value
-                        || part
-                            .as_object()
-                            .is_some_and(|it| it.values().any(|inner| inner == value))
+                    let mut inner = part.as_object().into_iter().flat_map(Map::values);
+                    part == value || inner.any(|inner| inner == value)
                 };
                 return !listed.iter().any(is_in) && !parts.any(is_part);
             }

@@ -45,12 +45,10 @@ fn uses(lines: &[Line]) -> BTreeMap<String, Use> {
     {
         let tool = uses.entry(invoke.name).or_default();
         tool.count += 1;
-        tool.keys.extend(
-            object(invoke.arguments.as_deref())
-                .into_iter()
-                .map(|(key, _)| key)
-                .filter(|key| key != "_raw"),
-        );
+        let keys = object(invoke.arguments.as_deref())
+            .into_iter()
+            .map(|it| it.0);
+        tool.keys.extend(keys.filter(|key| key != "_raw"));
     }
     uses
 }
@@ -226,11 +224,7 @@ pub fn why_no_call_has(name: &str, evidence: &Evidence) -> Option<String> {
         .any(|other| other.ends_with(&format!("__{name}")));
     // A config may well lack one of our tools that it must not call.
     let is_real = names.iter().any(|other| other == name)
-        || evidence
-            .response
-            .tool_calls
-            .iter()
-            .any(|call| call.tool == name)
+        || (evidence.response.tool_calls.iter()).any(|call| call.tool == name)
         || BUILT_IN_TOOLS.contains(&name) && !has_namesake;
     (!is_real).then(|| {
         format!(
