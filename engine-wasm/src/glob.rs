@@ -4,7 +4,8 @@ use glob::{Pattern, PatternError};
 
 const MAX_EXPANSIONS: usize = 256;
 
-/// For a name, or one part of a path. It has `*`, `?` and classes, which Go negates with `^`.
+/// Translates a pattern for a name, or one part of a path. It has `*`, `?` and classes, which Go
+/// negates with `^`.
 pub fn name_syntax(pattern: &str) -> String {
     let mut letters: Vec<_> = pattern.replace("[^", "[!").chars().collect();
     // The crate keeps `**` for spanning folders.
@@ -12,7 +13,7 @@ pub fn name_syntax(pattern: &str) -> String {
     String::from_iter(letters)
 }
 
-/// For a whole value. It has only `*` and `?`, and a backslash escapes the next character.
+/// Compiles a pattern for a whole value. It has only `*` and `?`, and a backslash escapes the next character.
 pub fn wildcard(pattern: &str) -> Result<Pattern, PatternError> {
     let (mut respelt, mut letters) = (String::new(), pattern.chars());
     while let Some(letter) = letters.next() {

@@ -10,7 +10,7 @@ use crate::providers::CannedReplies;
 /// Who answers in place of the models and the user.
 #[derive(Default)]
 pub struct StandIns {
-    /// `None` leaves model calls to the providers.
+    /// The scripted replies. `None` leaves model calls to the providers.
     pub replies: Option<CannedReplies>,
     pub human: Human,
 }

@@ -8,7 +8,7 @@ use nexus_contract::events::{Author, PromptMessage};
 #[derive(Clone, Debug, Default)]
 pub struct Text {
     content: String,
-    /// `None` while the whole of `content` is given.
+    /// The parts that are not our wording, or `None` while the whole of `content` is given.
     given: Option<Vec<String>>,
 }
 

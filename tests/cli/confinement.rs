@@ -353,7 +353,7 @@ fn no_process_outlives_its_run() {
 }
 
 #[test]
-fn no_process_outlives_a_command_that_attacks_its_keeper() {
+fn no_process_outlives_a_command_that_attacks_its_init_process() {
     let sleepers = Sleepers::new(2);
     Lab::new()
         .run(&["--allow-all"], &sleepers.then("kill -9 $PPID; wait"))

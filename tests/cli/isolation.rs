@@ -160,7 +160,7 @@ fn a_run_that_needs_no_environment_starts_none() {
     let reader = Agent::react()
         .files()
         .calling([call("read_file", json!({ "path": "note" }))]);
-    // No keeper can be started without this call.
+    // No init process can be started without this call.
     let ran = without(
         &[libc::SYS_socketpair],
         &lab,

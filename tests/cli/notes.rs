@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-fn keeper(settings: Value, calls: impl IntoIterator<Item = Value>) -> Agent {
+fn note_taker(settings: Value, calls: impl IntoIterator<Item = Value>) -> Agent {
     Agent::react()
         .with("memory.longterm", settings)
         .calling(calls)
@@ -24,7 +24,7 @@ fn list() -> Value {
 fn with_no_grant_notes_last_for_one_run() {
     let lab = Lab::new();
     lab.write(".nexus/memory/private.md", "classified");
-    let agent = keeper(
+    let agent = note_taker(
         json!({}),
         [
             list(),
@@ -52,9 +52,9 @@ fn with_no_grant_notes_last_for_one_run() {
         assert_has(&results[4], &["ERROR: there is no note"]);
     }
     assert_eq!(lab.list(".nexus/memory").len(), 1);
-    lab.run(&[], &keeper(json!({ "path": "notes" }), []))
+    lab.run(&[], &note_taker(json!({ "path": "notes" }), []))
         .fails("ENGINE_BOOT", &["longterm.path", "--allow-write"]);
-    lab.run(&[], &keeper(json!({ "agent_id": "../x" }), []))
+    lab.run(&[], &note_taker(json!({ "agent_id": "../x" }), []))
         .fails("ENGINE_BOOT", &["agent_id"]);
 }
 
@@ -69,7 +69,7 @@ fn with_a_grant_the_next_run_has_them() {
         );
         lab.replayed(
             &["--allow-write=notes"],
-            &keeper(settings.clone(), [tagged, write("tea", "Green")]).shell(),
+            &note_taker(settings.clone(), [tagged, write("tea", "Green")]).shell(),
         )
         .is_quiet();
         lab.write(
@@ -86,8 +86,10 @@ fn with_a_grant_the_next_run_has_them() {
             write("by-hand", "Wax"),
             on_key("read", "by-hand"),
         ];
-        let (ran, journal) =
-            lab.journaled(&["--allow-write=notes"], &keeper(settings, calls).shell());
+        let (ran, journal) = lab.journaled(
+            &["--allow-write=notes"],
+            &note_taker(settings, calls).shell(),
+        );
         let (results, jam) = (
             ran.warns(&["passed over README.md"]).results(),
             "- ___jam_list [year:2026, z:a: b] — Plum",
@@ -113,7 +115,7 @@ fn with_a_grant_the_next_run_has_them() {
 fn runs_that_overlap_never_read_a_part_of_a_note() {
     let lab = Lab::new();
     let round = [write("jam", &"Plum ".repeat(4000)), on_key("read", "jam")];
-    let agent = keeper(
+    let agent = note_taker(
         json!({ "path": "notes" }),
         round.iter().cycle().take(10).cloned(),
     );
@@ -137,7 +139,7 @@ fn a_folder_that_is_only_readable_is_never_changed() {
         json!({ "path": "notes", "auto_load": false, "auto_save_instructions": "Note each jar." });
     let (ran, journal) = lab.journaled(
         &["--allow-read=notes"],
-        &keeper(
+        &note_taker(
             settings,
             [
                 list(),
@@ -166,7 +168,7 @@ fn the_scope_picks_the_folders() {
     ] {
         let lab = Lab::new();
         lab.write(".nexus/memory/shared.md", "Salt");
-        let agent = keeper(
+        let agent = note_taker(
             json!({ "scope": scope, "agent_id": "cook" }),
             [write("jam", "Plum"), list()],
         );
@@ -192,7 +194,7 @@ fn approval_covers_deletion_and_any_spelling_of_a_key() {
         on_key("delete", "secret_a"),
         write("secret_a", "Plum"),
     ];
-    let agent = keeper(json!({ "require_approval": approval }), calls).test_setting(
+    let agent = note_taker(json!({ "require_approval": approval }), calls).test_setting(
         "hitl_responses",
         json!(["fine", "", { "choice_id": "allow" }]),
     );
@@ -205,7 +207,7 @@ fn approval_covers_deletion_and_any_spelling_of_a_key() {
     for (default_choice, outcome) in [("allow", "Kept"), ("", "rejected")] {
         let approval =
             json!({ "enabled": true, "timeout": "1ms", "default_choice": default_choice });
-        let agent = keeper(
+        let agent = note_taker(
             json!({ "require_approval": approval }),
             [write("jam", "Plum")],
         )

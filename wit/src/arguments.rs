@@ -42,7 +42,7 @@ pub fn parse(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(&json::decode_surrogates(text))
 }
 
-/// As the response lists them: the object, or `{"_raw": text}`.
+/// A call's arguments as the response lists them: the object, or `{"_raw": text}`.
 pub fn listed(text: &str) -> Option<Box<RawValue>> {
     #[derive(serde::Serialize)]
     struct Unparsed<'a> {

@@ -52,12 +52,12 @@ impl Bill {
         self.lacks_price |= cost.is_none();
     }
 
-    /// For a call that never ended, and so was never priced.
+    /// Counts a call that never ended, and so was never priced.
     pub fn add_unknown(&mut self) {
         self.lacks_price = true;
     }
 
-    /// `None` if any call's price is unknown.
+    /// The cost, or `None` if any call's price is unknown.
     pub fn cost_usd(&self) -> Option<f64> {
         (!self.lacks_price).then_some(self.known_usd)
     }

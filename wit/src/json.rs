@@ -15,13 +15,13 @@ const LINE_BREAKS: [(char, &str); 3] = [
     ('\u{2029}', r"\u2029"),
 ];
 
-/// For our own types, whose maps all have string keys.
+/// The JSON of one of our own types, whose maps all have string keys.
 pub fn to_text(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("a value with string keys always serialises")
 }
 
 pub(crate) enum Piece<'a> {
-    /// With its quotes.
+    /// A string, with its quotes.
     Literal(&'a str),
     /// Whatever stands between two string literals.
     Syntax(&'a str),
@@ -122,7 +122,7 @@ pub fn from_python<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(&non_finite_as_null(&decode_surrogates(text)))
 }
 
-/// Python's `json` writes `NaN` and `Infinity`, which JSON lacks. They become `null`.
+/// Replaces `NaN` and `Infinity` with `null`. Python's `json` writes them, and JSON lacks them.
 pub fn non_finite_as_null(text: &str) -> Cow<'_, str> {
     if !text.contains("NaN") && !text.contains("Infinity") {
         return text.into();

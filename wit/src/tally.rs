@@ -92,7 +92,7 @@ impl Tally {
         Tokens::from(&self.bill.usage)
     }
 
-    /// Those that have not begun count too.
+    /// The count of calls, with those that have not begun.
     pub fn call_count(&self) -> usize {
         self.calls.len() + self.asked.values().map(VecDeque::len).sum::<usize>()
     }

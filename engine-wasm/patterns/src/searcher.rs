@@ -24,7 +24,7 @@ struct Search {
     searcher: Searcher,
     glob: Override,
     top: PathBuf,
-    /// Of the folders that the walk is in, the outermost first.
+    /// The ignore rules of the folders that the walk is in, the outermost first.
     rules: Vec<(PathBuf, Gitignore)>,
 }
 

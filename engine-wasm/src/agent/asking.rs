@@ -33,7 +33,7 @@ pub(super) struct Question<'a> {
 }
 
 impl Question<'_> {
-    /// As the journal has it, less its model.
+    /// The request as the journal has it, less its model.
     pub fn announcement(&self, preamble: &mut Preamble, history: &mut History) -> LlmRequest {
         let mut request = LlmRequest {
             role: self.route.role.clone(),

@@ -51,9 +51,9 @@ pub(super) enum Caller<'a> {
         parent_turn_id: &'a str,
         max_calls: Option<u64>,
     },
-    /// It gets neither skills nor prompt sections.
+    /// A planner, which gets neither skills nor prompt sections.
     Planner,
-    /// As a planner, for any other plugin. Its call goes to the one model that it names.
+    /// Any other plugin's call, made as a planner's is. It goes to the one model that it names.
     OneShotCall,
     /// A gate wants a better answer. The other gates do not hold that call up.
     GateRetry,
@@ -80,7 +80,7 @@ pub(super) struct Assignment<'a> {
     pub task_kind: &'a str,
     pub caller: Caller<'a>,
     pub route: Route,
-    /// Empty for all but a delegate.
+    /// A delegate's posture, and otherwise empty.
     pub posture: &'a str,
     pub prompt: Text,
     pub offers: &'a dyn Fn(&Tool) -> bool,
@@ -91,7 +91,7 @@ pub(super) struct Assignment<'a> {
 }
 
 impl<'a> Assignment<'a> {
-    /// For the main agent, with no tools.
+    /// An assignment for the main agent, with no tools.
     pub fn new(source: &'a str, task_kind: &'a str, role: &str, prompt: Text) -> Self {
         Self {
             source,

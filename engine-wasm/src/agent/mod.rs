@@ -31,7 +31,7 @@ const MAX_CONCURRENT: usize = 64;
 /// How a step or a worker that could not do its task starts its reply.
 const FAILURE_MARK: &str = "FAILED:";
 
-/// Each with the id of its plugin.
+/// The agents, each with the id of its plugin.
 pub type Agents = Vec<(String, Agent)>;
 
 pub enum Agent {
@@ -56,7 +56,7 @@ impl Agent {
         *prompt = std::mem::take(prompt).paragraph(more);
     }
 
-    /// Those of its own calls, as against a planner's or a worker's.
+    /// The roles of its own calls, as against a planner's or a worker's.
     pub fn roles_mut(&mut self) -> Vec<&mut String> {
         match self {
             Self::React(agent) => vec![&mut agent.model_role],

@@ -49,7 +49,7 @@ settings! {
     }
 }
 
-/// Each with the id of its plugin.
+/// The planners, each with the id of its plugin.
 pub type Planners = Vec<(String, Planner)>;
 
 pub enum Planner {

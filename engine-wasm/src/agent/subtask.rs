@@ -20,7 +20,7 @@ pub(super) struct Subtask {
 
 #[derive(Default)]
 pub(super) enum SubtaskState {
-    /// It stays so if it is skipped.
+    /// Not begun. It stays so if it is skipped.
     #[default]
     Waiting,
     Running,

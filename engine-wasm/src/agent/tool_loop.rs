@@ -28,7 +28,7 @@ pub struct Runtime {
     pub(super) max_turns: u64,
     /// The main agent's model calls in the session.
     pub(super) main_calls: Cell<u64>,
-    /// Those in the current turn.
+    /// The count of calls in the current turn.
     pub(super) turn_calls: Cell<u64>,
     pub(super) tool_calls: Cell<u64>,
 }

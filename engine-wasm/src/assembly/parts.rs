@@ -35,7 +35,7 @@ parts! {
     routing: Routing,
     servers: Servers,
     stand_ins: StandIns,
-    /// For plugins that add to none of the others.
+    /// The part for plugins that add to none of the others.
     nothing: (),
 }
 

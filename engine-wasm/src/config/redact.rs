@@ -19,7 +19,7 @@ const SECRET_NAMES: [&str; 11] = [
 ];
 /// Among a provider's settings, these names and slips of one letter from `api_key` hold keys too.
 const PROVIDER_SECRET_NAMES: [&str; 4] = ["key", "token", "secret", "password"];
-/// No word in a variable's name is this long.
+/// The least length of what is taken for a key. No word in a variable's name is this long.
 const MIN_RANDOM_BYTES: usize = 20;
 /// How the vendors' keys start. Among a provider's settings, these are keys under any name.
 const KEY_PREFIXES: [&str; 2] = ["sk-", "AIza"];
@@ -196,7 +196,8 @@ pub fn without_keys(text: &str, root: &Map<String, Value>, keys: &[String]) -> O
     Some(serde_yaml::to_string(&redacted(root, keys)).unwrap_or_default())
 }
 
-/// The same for a config and for its stored copy, whatever their comments, layout, keys and providers' prices.
+/// A config's text in one spelling. It is the same for a config and for its stored copy, whatever their
+/// comments, layout, keys and providers' prices.
 pub fn normal_form(root: &Map<String, Value>) -> String {
     let mut config = redacted(root, &inline_keys(root));
     if let Some(plugins) = config.get_mut("plugins").and_then(Value::as_object_mut) {

@@ -15,7 +15,7 @@ pub struct Budget {
 
 pub struct DelegateLimits {
     outer: Option<Rc<Self>>,
-    /// Empty allows all.
+    /// The tools that it may use. Empty allows all.
     tools: Vec<String>,
     budget: Budget,
     pub tokens: Cell<u64>,

@@ -28,7 +28,7 @@ impl From<OutOfTime> for Interrupt {
 }
 
 impl Context {
-    /// In milliseconds.
+    /// The milliseconds that are left.
     pub fn time_to_cutoff(&self) -> Option<u64> {
         self.cutoff
             .map(|cutoff| cutoff.saturating_sub(self.host().elapsed()))
@@ -101,7 +101,7 @@ impl Context {
         Ok(self.host().receive(done.ok_or(OutOfTime)?))
     }
 
-    /// `None` if time ran out.
+    /// Asks the harness, and gives `None` if time ran out.
     pub async fn ask_harness(
         &self,
         question: &Question,
@@ -113,7 +113,7 @@ impl Context {
         Some(self.host().hear_harness(done))
     }
 
-    /// `None` if time ran out before the server's own `timeout` did.
+    /// Asks a server, and gives `None` if time ran out before the server's own `timeout` did.
     pub async fn ask_mcp(
         &self,
         server: ServerId,

@@ -9,7 +9,7 @@ pub fn of(text: &str, max_bytes: usize) -> Cow<'_, str> {
     of_ends(text, 0, max_bytes)
 }
 
-/// For a text that may have lost its middle already, and once had `whole_bytes`.
+/// An excerpt of a text that may have lost its middle already, and once had `whole_bytes`.
 pub fn of_ends(text: &str, whole_bytes: u64, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 
 use nexus_contract::events::{Image, Media, Pdf, split_data_url};
 
-/// As base64 this is 5 MiB, which is Anthropic's limit.
+/// The largest image. As base64 this is 5 MiB, which is Anthropic's limit.
 pub const MAX_IMAGE_BYTES: u64 = 15 << 18;
 pub const MAX_PDF_BYTES: u64 = 12 << 20;
-/// In one request. Past 20, Anthropic wants smaller images.
+/// The most images in one request. Past 20, Anthropic wants smaller images.
 pub const MAX_SHOWN: usize = 20;
-/// In one request, as base64. Gemini takes 20 MB with the text.
+/// The most bytes of media in one request, as base64. Gemini takes 20 MB with the text.
 pub const MAX_SHOWN_BYTES: usize = 17 << 20;
 /// About the 1,600 tokens of a large image, for the estimates that go by characters.
 pub const CHARS_EACH: u64 = 6400;
@@ -45,7 +45,8 @@ impl Attachment {
     }
 }
 
-/// By the file's first bytes, as base64 spells them. Vendors refuse a type that is not the true one.
+/// An image's type, by the file's first bytes, as base64 spells them. Vendors refuse a type that is not
+/// the true one.
 fn image_type(base64: &str) -> Option<&'static str> {
     let signatures = [
         ("iVBORw0KGg", "image/png"),
@@ -85,8 +86,8 @@ pub fn pdf(name: &str, base64: &str) -> Media {
     })
 }
 
-/// From the data of an MCP server, which may be wrapped in lines or be a whole URL. `None` if it
-/// is no image that models take.
+/// An image from the data of an MCP server, which may be wrapped in lines or be a whole URL. `None` if
+/// it is no image that models take.
 pub fn labelled_image(label: &str, data: &str) -> Option<Image> {
     let base64 = split_data_url(data)
         .map_or(data, |(_, base64)| base64)
@@ -102,7 +103,7 @@ pub fn labelled_image(label: &str, data: &str) -> Option<Image> {
     })
 }
 
-/// One that a harness or an MCP server sent.
+/// An image that a harness or an MCP server sent.
 pub fn foreign_image(mut image: Image) -> Result<Media, String> {
     if let Some((declared, base64)) = image.inline() {
         let size = decoded_size(base64);

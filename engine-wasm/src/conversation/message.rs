@@ -93,7 +93,8 @@ impl Native {
         self.author == author && !self.is_retired.get()
     }
 
-    /// Its own author has refused it, so from now on the reply goes back as text and calls alone.
+    /// Drops the reply's native form. Its own author has refused it, so from now on the reply goes back
+    /// as text and calls alone.
     pub fn retire(&self) {
         self.is_retired.set(true);
     }

@@ -12,7 +12,7 @@ use crate::text::Text;
 pub struct ToolOutcome {
     pub output: Text,
     pub error: Option<String>,
-    /// None beside an error, where Anthropic refuses them.
+    /// The media in it. There are none beside an error, where Anthropic refuses them.
     pub attachments: Vec<Attachment>,
     /// A memory plugin has put a stand-in in its place.
     pub is_cleared: bool,
@@ -33,7 +33,7 @@ impl ToolOutcome {
         }
     }
 
-    /// In another program's words, which may be none.
+    /// A failure in another program's words, which may be none.
     pub fn reported_failure(words: &str) -> Self {
         Self::failed(if words.trim().is_empty() {
             "the tool failed"
@@ -49,7 +49,7 @@ impl ToolOutcome {
         }
     }
 
-    /// From another program's texts and images. A line marks the place of each image.
+    /// An outcome from another program's texts and images. A line marks the place of each image.
     pub fn of_parts(parts: impl IntoIterator<Item = Part>) -> Self {
         let mut attachments = Vec::new();
         let lines = parts.into_iter().map(|part| match part {

@@ -83,7 +83,7 @@ pub struct Prompt<'a> {
     pub messages: &'a VecDeque<Message>,
     pub tools: &'a [&'a ToolSpec],
     pub choice: Option<&'a ToolChoice>,
-    /// If it is too long, the caller would rather shorten it than fall back to another model.
+    /// Whether the caller would rather shorten a prompt that is too long than fall back to another model.
     pub can_shrink: bool,
 }
 

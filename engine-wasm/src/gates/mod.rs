@@ -43,7 +43,7 @@ use crate::providers::Price;
 use crate::text::{Size, Text};
 use crate::tools::Arguments;
 
-/// `Err` holds the reason for saying no.
+/// A gate's answer. `Err` holds the reason for saying no.
 pub type Verdict = Result<(), String>;
 
 /// A model call that is about to be made.
@@ -103,8 +103,8 @@ pub trait Gate {
         Ok(())
     }
 
-    /// `asked` is the model that we named. The response may name a dated version of it.
-    /// `price` is the provider's.
+    /// Sees each response. `asked` is the model that we named. The response may name a dated version of
+    /// it. `price` is the provider's.
     fn after_response(&self, _asked: &str, _response: &LlmResponse, _price: Option<&Price>) {}
 
     /// A tool that is not offered does not run either.

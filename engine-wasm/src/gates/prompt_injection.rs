@@ -32,7 +32,7 @@ settings! {
         patterns: Strings,
         /// One expression to a line. Needs `--allow-read`.
         patterns_file: String,
-        /// Each with a name that does not give away a file's content.
+        /// The patterns, each with a name that does not give away a file's content.
         #[serde(skip)]
         compiled: Vec<(String, Regex)>,
     }

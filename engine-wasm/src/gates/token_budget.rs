@@ -29,7 +29,7 @@ settings! {
         /// Pads the estimate, which is one token for every four bytes.
         estimate_factor: f64 = 1.5,
         ceilings: Vec<Ceiling>,
-        /// By the id of the plugin that asked.
+        /// What was spent, by the id of the plugin that asked.
         #[serde(skip)]
         spent: RefCell<BTreeMap<String, Spent>>,
         #[serde(skip)]

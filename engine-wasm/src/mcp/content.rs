@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::conversation::{ToolOutcome, media};
 
-/// Of `tools/call` or of `resources/read`.
+/// The result of `tools/call` or of `resources/read`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Outcome {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 #[serde(default, rename_all = "camelCase")]
 pub struct Listing {
     pub tools: Vec<Item>,
-    /// `None` if the server has no such capability.
+    /// Its resources, or `None` if the server has no such capability.
     pub resources: Option<Vec<Item>>,
     pub resource_templates: Vec<Item>,
     pub prompts: Vec<Item>,

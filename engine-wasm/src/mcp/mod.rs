@@ -87,7 +87,7 @@ impl Servers {
         Ok(())
     }
 
-    /// For a review, which starts no server and so cannot list its tools.
+    /// Describes the servers for a review, which starts no server and so cannot list its tools.
     pub fn describe(&self) -> impl Iterator<Item = String> {
         let describe = |server: &Rc<Server>| {
             format!("{}*, from {}", names::prefix(&server.name), server.origin)

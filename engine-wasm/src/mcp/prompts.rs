@@ -14,7 +14,7 @@ use super::server::Server;
 use crate::context::Context;
 use crate::host::McpRequest;
 
-/// By command, in lower case and without its slash.
+/// The servers' prompts, by command, in lower case and without its slash.
 #[derive(Default)]
 pub struct Prompts(BTreeMap<String, (Rc<Server>, Rc<Item>)>);
 
@@ -49,7 +49,7 @@ impl Prompts {
         }
     }
 
-    /// Each target is `SERVER.PROMPT`, with or without the prefix.
+    /// Adds other names for prompts. Each target is `SERVER.PROMPT`, with or without the prefix.
     pub(super) fn alias(&mut self, context: &Context, aliases: BTreeMap<String, String>) {
         for (alias, target) in aliases {
             let by_server = || {
@@ -77,7 +77,7 @@ impl Prompts {
         }
     }
 
-    /// If the last message is a slash command, puts the prompt's messages in its place.
+    /// Puts a prompt's messages in place of the last message, if that is a slash command.
     pub async fn expand(
         &self,
         context: &Context,

@@ -58,7 +58,7 @@ impl Server {
         })
     }
 
-    /// For the main conversation, which has no cutoff.
+    /// Asks for the main conversation, which has no cutoff.
     pub async fn ask_patiently<T: DeserializeOwned>(
         &self,
         context: &Context,
@@ -68,7 +68,8 @@ impl Server {
         answer.unwrap_or_else(|| Err("time ran out".to_owned()))
     }
 
-    /// `None` if `limit`, or the conversation's cutoff, came before the server's timeout.
+    /// Asks the server. It gives `None` if `limit`, or the conversation's cutoff, came before the
+    /// server's timeout.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         context: &Context,

@@ -139,7 +139,7 @@ fn resource_tool(server: &Rc<Server>, resource: &Item) -> Tool {
     })
 }
 
-/// `None` if the template is not one of RFC 6570.
+/// The tool for a template, or `None` if that is not one of RFC 6570.
 fn template_tool(server: &Rc<Server>, item: &Item) -> Option<Tool> {
     let template = UriTemplateString::try_from(item.uri.as_str()).ok()?;
     let variables = template

@@ -35,7 +35,7 @@ pub struct Change<'a> {
     pub action_kind: &'a str,
     pub question: String,
     pub key: Option<&'a str>,
-    /// `None` for a deletion.
+    /// The size of the new text, or `None` for a deletion.
     pub bytes: Option<usize>,
 }
 

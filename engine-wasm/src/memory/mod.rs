@@ -80,22 +80,22 @@ pub trait Memory {
 pub struct Memories {
     /// The id of each plugin that can hold the ReAct agent's history, with its cap on messages.
     pub histories: Vec<(String, Option<usize>)>,
-    keepers: Vec<Box<dyn Memory>>,
+    plugins: Vec<Box<dyn Memory>>,
 }
 
 impl Memories {
     fn add(&mut self, memory: impl Memory + 'static) {
-        self.keepers.push(Box::new(memory));
+        self.plugins.push(Box::new(memory));
         // A summary costs a model call, which the others may spare.
-        self.keepers.sort_by_key(|memory| memory.can_make_room());
+        self.plugins.sort_by_key(|memory| memory.can_make_room());
     }
 
     pub fn can_make_room(&self) -> bool {
-        self.keepers.iter().any(|memory| memory.can_make_room())
+        self.plugins.iter().any(|memory| memory.can_make_room())
     }
 
     pub async fn tend(&self, at: &Occasion<'_>, history: &mut History) -> Result<(), Interrupt> {
-        for memory in &self.keepers {
+        for memory in &self.plugins {
             memory.tend(at, history).await?;
         }
         Ok(())
@@ -107,7 +107,7 @@ impl Memories {
         history: &mut History,
         pressure: Pressure,
     ) -> Result<bool, Interrupt> {
-        match self.keepers.iter().find(|memory| memory.can_make_room()) {
+        match self.plugins.iter().find(|memory| memory.can_make_room()) {
             Some(memory) if pressure.room > 0 => memory.make_room(at, history, pressure).await,
             _ => Ok(false),
         }

@@ -85,7 +85,7 @@ pub(super) use summariser_settings;
 pub trait Style {
     const TASK_KIND: &str;
 
-    /// `Err` inside says why there is no summary to use.
+    /// Has a summary written. `Err` inside says why there is no summary to use.
     async fn write(&self, scribe: &Scribe<'_>) -> Result<Result<String, String>, Interrupt>;
 }
 
@@ -115,7 +115,8 @@ pub struct Scribe<'a> {
 }
 
 impl Scribe<'_> {
-    /// `remark` follows the transcript. `Err` inside says why the reply is of no use.
+    /// Asks the model for a summary. `remark` follows the transcript. `Err` inside says why the reply
+    /// is of no use.
     pub async fn ask(&self, remark: &str) -> Result<Result<String, String>, Interrupt> {
         let mut reply = self.send(remark).await?;
         if reply.cut_off {

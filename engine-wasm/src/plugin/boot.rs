@@ -20,7 +20,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    /// `key` is relative to the plugin's block, and empty for the block as a whole.
+    /// A fault in a setting. `key` is relative to the plugin's block, and empty for the block as a whole.
     pub fn new(key: impl Into<String>, cause: impl Display) -> Self {
         Self {
             key: key.into(),
@@ -44,7 +44,7 @@ pub struct Boot<'a> {
     pub sections: Vec<(&'static str, Text)>,
     /// Each role that a plugin will ask for, with its config path if the user spelt it out.
     pub wanted_roles: Vec<(String, Option<String>)>,
-    /// Those that it will ask for only if the config defines them.
+    /// The roles that it will ask for only if the config defines them.
     pub optional_roles: Vec<&'static str>,
     /// The models that it may ask for by their own names.
     pub wanted_models: Vec<String>,
@@ -90,7 +90,8 @@ impl Boot<'_> {
         self.wanted_roles.push((role.to_owned(), path));
     }
 
-    /// As [`Self::want_role`], filling in a conventional role that the config need not define.
+    /// Asks for a role as [`Self::want_role`] does, filling in a conventional one that the config need
+    /// not define.
     pub fn want_role_or(&mut self, key: &str, role: &mut String, convention: &str) {
         if !role.is_empty() {
             return self.want_role(key, role);
@@ -164,7 +165,7 @@ impl Boot<'_> {
         self.granted(key, self.prerequisites.open_tool_folder(path, writable))
     }
 
-    /// As [`Self::granted`], for a folder of a search path, where a missing one is only worth a warning.
+    /// Checks a folder of a search path as [`Self::granted`] does, but a missing one is only worth a warning.
     pub fn if_present<T>(
         &mut self,
         key: &str,

@@ -21,11 +21,11 @@ pub struct OneShotCall<'a> {
 pub struct SubagentSpec<'a> {
     pub source: &'a str,
     pub task_kind: &'a str,
-    /// For routers to match.
+    /// Its posture, for routers to match.
     pub posture: &'a str,
     pub route: Route,
     pub prompt: Text,
-    /// As the caller put it.
+    /// The task, as the caller put it.
     pub task: String,
     /// What the subagent reads, if that is more than the task.
     pub request: Option<Text>,

@@ -6,7 +6,7 @@ pub trait Prerequisites {
     fn read_prompt(&self, path: &str) -> Result<String, Refusal>;
     fn open_tool_folder(&self, path: &str, writable: bool) -> Result<Root, Refusal>;
     fn describe_environment(&self) -> Result<String, String>;
-    /// `None` if no server is to start.
+    /// Declares a server, or gives `None` if none is to start.
     fn declare_mcp(&self, server: &McpServer) -> Option<Result<ServerId, Vec<Refusal>>>;
 }
 
@@ -30,7 +30,7 @@ impl Prerequisites for Required<'_> {
     }
 }
 
-/// For a run in which recorded replies and results stand in for the models and the tools.
+/// The prerequisites of a run in which recorded replies and results stand in for the models and the tools.
 pub struct Waived;
 
 impl Prerequisites for Waived {

@@ -9,7 +9,7 @@ use crate::host::{Api, KeySource, Platform, Server, Vendor};
 pub const ON_LENGTH: &str =
     "; shorten the input, or have nexus.memory.compaction sum up a long conversation";
 
-/// Each piece of advice starts with `; `.
+/// The advice on a fault. Each piece starts with `; `.
 pub fn on(fault: &Fault, provider: &Provider, target: &Target, profile: &Profile) -> String {
     let (status, server) = (fault.status.unwrap_or_default(), &provider.server);
     let is_keyless = matches!(server.platform, Platform::Direct)

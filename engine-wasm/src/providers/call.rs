@@ -24,7 +24,7 @@ const MAX_PAUSES: usize = 32;
 const MAX_FIXUPS: usize = 8;
 /// A window that has less room than this for a reply is full.
 const MIN_REPLY_TOKENS: u64 = 1000;
-/// With less room than this, a summary does better than a lower limit.
+/// The least room for a reply. With less, a summary does better than a lower limit.
 const ROOMY_REPLY_TOKENS: u64 = 8000;
 
 /// Why a provider gave no completion.
@@ -35,7 +35,7 @@ pub enum Unanswered {
 
 pub struct Answered {
     pub reply: Reply,
-    /// As it was journaled, but with the usage and the cost of any paused legs too.
+    /// The response as it was journaled, but with the usage and the cost of any paused legs too.
     pub response: LlmResponse,
     /// The model that we named. The response may name a dated version of it.
     pub asked_model: String,
@@ -256,7 +256,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// `model` is the one that the server says it used.
+    /// A call's price. `model` is the one that the server says it used.
     fn cost(&self, usage: &Usage, model: &str) -> Option<f64> {
         let Provider {
             prices, options, ..

@@ -11,7 +11,7 @@ pub struct CannedReplies {
     replies: RefCell<VecDeque<LlmResponse>>,
     /// Answers every call once the others are used up.
     filler: LlmResponse,
-    /// Written when the filler is first needed.
+    /// The warning that is written when the filler is first needed.
     warning: Cell<Option<String>>,
 }
 
@@ -26,7 +26,8 @@ impl CannedReplies {
         }
     }
 
-    /// Go Nexus answers with empty replies once its journal runs out, and its cases rely on that.
+    /// The replies of a Go Nexus journal. It answers with empty ones once that runs out, and its cases
+    /// rely on that.
     pub fn from_go_journal(replies: VecDeque<LlmResponse>) -> Self {
         let warning = format!(
             "the run asks for more model replies than the {} in its Go Nexus journal; the rest are empty, as in Go Nexus",

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::host::Cause;
 
-/// An error's code, type or status, as the vendors spell them.
+/// The causes by an error's code, type or status, as the vendors spell them.
 const NAMES: [(&str, Cause); 17] = [
     ("content_filter", Cause::PolicyBlock),
     ("content_policy_violation", Cause::PolicyBlock),
@@ -24,8 +24,8 @@ const NAMES: [(&str, Cause); 17] = [
     ("rate_limit_exceeded", Cause::RateLimit),
     ("throttlingException", Cause::RateLimit),
 ];
-/// These come under a code that says only that the request was bad.
-/// The first three may quote the model, so they come first.
+/// The causes by an error's words, under a code that says only that the request was bad. The first
+/// three may quote the model, so they come first.
 const WORDINGS: [(&str, Cause); 8] = [
     ("error parsing tool call", Cause::AgentError),
     ("failed to parse tool call arguments", Cause::AgentError),
@@ -37,7 +37,8 @@ const WORDINGS: [(&str, Cause); 8] = [
     ("credit balance is too low", Cause::ProviderCredit),
 ];
 
-/// `None` if the reply says no more than that the call failed. `words` is the error's message.
+/// An error's cause, or `None` if the reply says no more than that the call failed. `words` is the
+/// error's message.
 pub fn of_error(status: Option<u16>, error: &Value, words: &str) -> Option<Cause> {
     let details = &error["details"];
     let names = [

@@ -10,7 +10,7 @@ const THINK_TAGS: (&str, &str) = ("<think>", "</think>");
 pub struct Completion {
     pub content: Content,
     pub ending: Ending,
-    /// In the vendor's own word.
+    /// Why it ended, in the vendor's own word.
     pub finish_reason: String,
     /// The model that answered, if the server names it.
     pub model: Option<String>,

@@ -31,8 +31,8 @@ impl Effort {
         }
     }
 
-    /// For models that take only a budget. The ends are the least that Claude takes, and the most
-    /// that Gemini 2.5 Flash does.
+    /// The effort in tokens, for models that take only a budget. The ends are the least that Claude
+    /// takes, and the most that Gemini 2.5 Flash does.
     pub fn budget(self) -> u64 {
         match self {
             Self::None => 0,
@@ -44,7 +44,7 @@ impl Effort {
         }
     }
 
-    /// As [`Self::budget`], with a word for the user.
+    /// The same as [`Self::budget`], with a word for the user.
     pub fn as_budget(self, departures: &mut Vec<String>) -> u64 {
         let (name, budget) = (self.name(), self.budget());
         departures.push(format!(

@@ -14,9 +14,9 @@ pub struct Profile {
     pub takes_budget: bool,
     pub takes_effort: bool,
     pub reasons_by_default: bool,
-    /// It is one of OpenAI's reasoning models.
+    /// Whether it is one of OpenAI's reasoning models.
     pub reasons: bool,
-    /// On Chat Completions, the limit is `max_completion_tokens` and not `max_tokens`.
+    /// Whether Chat Completions takes the limit as `max_completion_tokens`, and not as `max_tokens`.
     pub limits_completion_tokens: bool,
     /// The limit that goes out where the API needs one, and the config sets none.
     pub longest_reply: u64,
@@ -25,7 +25,7 @@ pub struct Profile {
     /// Claude checks a thinking block against all that came before it. Gemini wants a signature on
     /// the first call of each step.
     pub checks_signatures: bool,
-    /// It cannot begin to think in the middle of a turn.
+    /// Whether it cannot begin to think in the middle of a turn.
     pub thinks_whole_turns: bool,
     /// Gemini takes media inside a function's response, and not beside it.
     pub nests_media: bool,

@@ -32,11 +32,11 @@ pub struct Fault {
     pub message: String,
     /// What the server said of a request that it refused: its words, its code and the field.
     pub particulars: String,
-    /// Set when the status was not a success.
+    /// The HTTP status, if that was not a success.
     pub status: Option<u16>,
-    /// Set when more is known than the status tells.
+    /// Whether to try again, when more is known than the status tells.
     pub retryable: Option<bool>,
-    /// Set when the reply says why.
+    /// The cause, when the reply says why.
     pub cause: Option<Cause>,
     pub retry_after_ms: Option<u64>,
     /// The wait for another attempt would pass the deadline.

@@ -26,7 +26,7 @@ const THINKING_FIELDS: [&str; 6] = [
     "thinking_budget",
     "thinking_level",
 ];
-/// These tell "not this field" from "not this value", which is for the user to mend.
+/// The words that tell "not this field" from "not this value", which is for the user to mend.
 const OBJECTIONS: [&str; 15] = [
     "unsupported",
     "not support",
@@ -97,7 +97,7 @@ impl Complaint {
         phrases.iter().any(|phrase| self.text.contains(phrase))
     }
 
-    /// As a whole word, in snake or camel case.
+    /// Whether the message names the field as a whole word, in snake or camel case.
     fn names(&self, field: &str) -> bool {
         let bare = |word: &str| word.replace('_', "").to_ascii_lowercase();
         self.text

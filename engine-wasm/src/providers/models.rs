@@ -18,7 +18,7 @@ use crate::host::{Cause, Vendor};
 use crate::plugin::Boot;
 
 pub struct Models {
-    /// They answer every call, and the providers then only lend their prices.
+    /// Scripted replies. They answer every call, and the providers then only lend their prices.
     canned: Option<CannedReplies>,
     roles: Roles,
     providers: Vec<Provider>,
@@ -94,7 +94,7 @@ impl Models {
         Ok(models)
     }
 
-    /// One that no role in use names would only ask for a key.
+    /// Drops each provider that no role in use names, which would only ask for a key.
     fn drop_idle_providers(&mut self, wanted_models: &[String]) -> Result<(), String> {
         let named = wanted_models.iter().filter(|model| !model.is_empty());
         let named = named.flat_map(|model| {
@@ -203,7 +203,7 @@ impl Models {
         self.fanout && route.model.is_none() && self.roles.fans_out(&route.role)
     }
 
-    /// Never empty.
+    /// The models of a route, of which there is at least one.
     pub fn targets(&self, route: &Route) -> Vec<Target> {
         let mut targets = self.reach(&route.role);
         if let Some(model) = &route.model {

@@ -24,13 +24,13 @@ pub fn price_of<'a>(prices: &'a Prices, model: &str) -> Option<&'a Price> {
 }
 
 impl Price {
-    /// `None` if some of the tokens have no price.
+    /// The price in dollars, or `None` if some of the tokens have no price.
     pub fn cost(&self, usage: &Usage, hour_long_cache: bool) -> Option<f64> {
         let mut items = self.items(usage, hour_long_cache);
         Some(items.try_fold(0.0, |sum, (tokens, price)| Some(sum + tokens * price?))? / 1e6)
     }
 
-    /// For a budget, which must trip even so. Tokens with no price of their own count as input.
+    /// The price for a budget, which must trip even so. Tokens with no price of their own count as input.
     pub fn estimate(&self, usage: &Usage) -> f64 {
         let cost = |(tokens, price): (f64, Option<f64>)| {
             tokens * price.or(self.input_per_million).unwrap_or_default()

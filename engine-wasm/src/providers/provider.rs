@@ -40,9 +40,10 @@ pub struct Overrides {
 
 #[derive(Default)]
 pub struct State {
-    /// `None` until connected, which mocks never need.
+    /// The connection, or `None` until connected, which mocks never need.
     pub connection: Option<Connection>,
-    /// By whole target, since what a model refuses may depend on the role's other settings.
+    /// What refusals have shown, by whole target, since what a model refuses may depend on the role's
+    /// other settings.
     learnt: RefCell<Vec<(Target, Profile)>>,
     told: RefCell<BTreeSet<String>>,
 }

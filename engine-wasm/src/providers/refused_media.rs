@@ -19,7 +19,8 @@ const SIGNS_OF_MEDIA: [&str; 9] = [
     "vision",
 ];
 
-/// Of those that `author` was shown. `is_repeated` says that some were left out to no avail.
+/// The media that may have caused a refusal, of those that `author` was shown. `is_repeated` says that
+/// some were left out to no avail.
 pub fn suspects<'a>(
     fault: &Fault,
     prompt: &Prompt<'a>,

@@ -45,7 +45,7 @@ settings! {
 }
 
 impl Target {
-    /// `None` if the config sets none.
+    /// The most tokens in a reply, or `None` if the config sets none.
     pub fn reply_limit(&self) -> Option<u64> {
         (self.max_tokens > 0).then_some(self.max_tokens)
     }
@@ -101,12 +101,12 @@ impl Single {
 }
 
 pub struct Roles {
-    /// No chain is empty.
+    /// Each role's models. No chain is empty.
     chains: BTreeMap<String, Vec<Target>>,
     default: String,
     /// What is wrong with each malformed role. That matters only if the role is used.
     broken: BTreeMap<String, String>,
-    /// Those whose chains are the legs of a fan-out.
+    /// The roles whose chains are the legs of a fan-out.
     fanned: BTreeSet<String>,
     pub requested: Requested,
 }
@@ -198,7 +198,7 @@ impl Roles {
         self.defines(role) || role.contains('-')
     }
 
-    /// With no default role, helper calls follow the main agent.
+    /// Sets the default role, if there is none, so that helper calls follow the main agent.
     pub fn default_to(&mut self, role: &str) {
         if !self.knows(&self.default) && self.knows(role) {
             role.clone_into(&mut self.default);

@@ -16,8 +16,7 @@ pub enum Ending {
     Unfamiliar,
 }
 
-/// Any reason that holds one of these is an accident, such as `network_error` or
-/// `insufficient_system_resource`.
+/// The words that mark a reason as an accident, such as `network_error` or `insufficient_system_resource`.
 const SIGNS_OF_ACCIDENT: [&str; 10] = [
     "abort",
     "cancel",

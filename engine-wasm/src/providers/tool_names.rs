@@ -9,7 +9,7 @@ pub const LOOSEST: NameRule = NameRule::of(Vendor::Gemini);
 
 pub struct NameRule {
     pub max_length: usize,
-    /// Beside ASCII letters and digits.
+    /// What a name may hold beside ASCII letters and digits.
     marks: &'static str,
 }
 

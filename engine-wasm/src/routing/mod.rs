@@ -35,7 +35,7 @@ pub trait Router {
 
 #[derive(Default)]
 pub struct Routing {
-    /// Each with the id of its plugin. The first to decide wins.
+    /// The routers, each with the id of its plugin. The first to decide wins.
     routers: Vec<(String, Box<dyn Router>)>,
     pub fanout: Option<Fanout>,
 }

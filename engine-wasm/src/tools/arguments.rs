@@ -34,8 +34,8 @@ impl Arguments {
         T::deserialize(&self.0).map_err(|error| format!("the arguments do not fit: {error}"))
     }
 
-    /// Go Nexus's tools pass over an unknown argument. With one of these, the call would then do
-    /// something other than was meant.
+    /// Refuses these arguments. Go Nexus's tools pass over an unknown argument. With one of these, the
+    /// call would then do something other than was meant.
     pub fn refuse(&self, names: &[&str], advice: &str) -> Result<(), String> {
         match names
             .iter()

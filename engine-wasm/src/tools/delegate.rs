@@ -19,7 +19,7 @@ use crate::text::Text;
 
 const ID: &str = "nexus.agent.delegate";
 const TOOL: &str = "delegate";
-/// Each level takes stack.
+/// The deepest nesting of delegates. Each level takes stack.
 const MAX_DEPTH: u64 = 8;
 
 settings! {
@@ -230,7 +230,7 @@ impl Delegate {
     }
 }
 
-/// Of two limits, where 0 is none.
+/// The lower of two limits, where 0 is none.
 fn lowest(one: u64, other: u64) -> Option<u64> {
     [one, other].into_iter().filter(|limit| *limit > 0).min()
 }
@@ -355,7 +355,7 @@ fn report(result: &DelegateResult, max_bytes: usize) -> ToolOutcome {
         error: &'a str,
         tokens_used: u64,
         tool_calls_used: u64,
-        /// In nanoseconds.
+        /// The time taken, in nanoseconds.
         elapsed: u64,
         #[serde(rename = "SubSessionID")]
         sub_session_id: &'a str,

@@ -13,7 +13,7 @@ const DEFAULT_LINES: u64 = 2000;
 const MAX_LISTED: u64 = 20;
 const MAX_QUOTED_LINES: usize = 30;
 const MAX_QUOTED_BYTES: u64 = 4096;
-/// For what a result says after its lines.
+/// The bytes kept for what a result says after its lines.
 pub const ROOM_FOR_REMARKS: usize = 400;
 
 settings! {

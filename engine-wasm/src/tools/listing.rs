@@ -8,7 +8,7 @@ use crate::glob;
 /// One of the patterns that the braces stand for.
 struct Alternative {
     whole: Pattern,
-    /// For each part of a path, up to the first `**`.
+    /// A pattern for each part of a path, up to the first `**`.
     steps: Vec<Pattern>,
     spans_folders: bool,
 }
@@ -72,7 +72,7 @@ pub fn matching(tree: Tree, folder: &str, pattern: &str) -> Result<Vec<String>, 
     Ok(found)
 }
 
-/// Only a part that is nothing but `**` spans folders.
+/// Translates one part of a path. Only a part that is nothing but `**` spans folders.
 fn glob_syntax(part: &str) -> String {
     if part.len() > 1 && part.chars().all(|letter| letter == '*') {
         "**".to_owned()

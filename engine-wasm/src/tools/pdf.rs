@@ -16,7 +16,7 @@ use crate::text::Text;
 
 const ID: &str = "nexus.tool.pdf";
 const INFO_TIMEOUT: Duration = Duration::from_secs(5);
-/// As a shell has it.
+/// The exit status of a missing program, as a shell has it.
 const NO_SUCH_PROGRAM: i32 = 127;
 
 settings! {

@@ -133,7 +133,7 @@ fn search(call: &Invocation) -> Result<Text, String> {
         .fold(Text::given(text), |text, remark| text.then_ours(remark)))
 }
 
-/// As ripgrep prints them.
+/// The matches, as ripgrep prints them.
 fn lines(found: &Found, query: &Query) -> Vec<String> {
     let (mut lines, mut next) = (Vec::new(), None);
     for (path, hits) in &found.files {

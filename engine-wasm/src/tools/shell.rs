@@ -13,7 +13,7 @@ use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
-/// For the error that names a gate's time limit.
+/// The bytes kept for the error that names a gate's time limit.
 const ROOM_FOR_GATE: usize = 256;
 
 settings! {
@@ -193,7 +193,8 @@ pub(super) fn failure(status: &CommandStatus, command: &Command) -> Option<Strin
     }
 }
 
-/// Each stream keeps its own head and tail, so that a long stdout does not hide how stderr began.
+/// What the model sees of a command. Each stream keeps its own head and tail, so that a long stdout
+/// does not hide how stderr began.
 fn report(finished: &CommandOutput, max_bytes: usize) -> Text {
     let CommandOutput {
         stdout,

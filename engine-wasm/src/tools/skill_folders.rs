@@ -13,13 +13,13 @@ const MAX_RESOURCE_FOLDERS: usize = 50;
 const MAX_RESOURCES: usize = 100;
 
 pub struct SkillFolder {
-    /// From the folder that was scanned, through any links.
+    /// Its path from the folder that was scanned, through any links.
     pub trail: String,
     /// Where it really is.
     pub location: String,
     /// The name of its `SKILL.md`, in its own letter case.
     pub file: String,
-    /// It lies outside the folder that was scanned.
+    /// Whether it lies outside the folder that was scanned.
     pub is_linked: bool,
 }
 

@@ -9,7 +9,7 @@ use crate::host::Host;
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
-/// Of a description that is taken from the body.
+/// The longest description that is taken from the body.
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 settings! {

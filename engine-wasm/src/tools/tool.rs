@@ -75,9 +75,9 @@ pub struct Invocation<'a> {
     pub context: &'a Context,
     pub id: &'a str,
     pub arguments: &'a Arguments,
-    /// As the model wrote them.
+    /// The arguments as the model wrote them.
     pub argument_text: &'a str,
-    /// From a gate.
+    /// The limit that a gate has set.
     pub time_limit: Option<Duration>,
     pub model_access: &'a dyn ModelAccess,
     /// The folder of the file tools.
@@ -87,7 +87,7 @@ pub struct Invocation<'a> {
 }
 
 impl Invocation<'_> {
-    /// For another program, to which the spelling of a number may matter.
+    /// The arguments for another program, to which the spelling of a number may matter.
     pub fn argument_json(&self) -> String {
         arguments::listed(self.argument_text)
             .map_or_else(|| "{}".to_owned(), |raw| raw.get().to_owned())

@@ -13,7 +13,7 @@ use crate::text::Text;
 #[derive(Default)]
 pub struct Toolbox {
     tools: Vec<Tool>,
-    /// Each replaces the outcome of one call.
+    /// Recorded results. Each replaces the outcome of one call.
     recorded: RefCell<Vec<ToolResult>>,
     pub max_result_bytes: usize,
     /// Where `nexus.tool.file` works. Other tools that take a path work there too.
@@ -46,7 +46,7 @@ impl Toolbox {
         self.iter().find(|tool| tool.spec.name == name)
     }
 
-    /// From now on these results answer the calls, and no tool reaches the workspace.
+    /// Has these results answer the calls from now on, so that no tool reaches the workspace.
     pub fn answer_from(&mut self, results: Vec<ToolResult>) {
         self.recorded = results.into();
         for tool in self

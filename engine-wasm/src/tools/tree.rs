@@ -21,7 +21,7 @@ pub struct Tree<'a> {
 /// A path as the host takes it.
 struct Place {
     path: String,
-    /// It was absolute, and named nothing that the tools can reach.
+    /// Whether it was absolute, and named nothing that the tools can reach.
     is_rerooted: bool,
 }
 

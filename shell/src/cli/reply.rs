@@ -34,7 +34,7 @@ impl From<Failure> for Refusal {
 }
 
 impl Refusal {
-    /// `advice` says how the command is run.
+    /// The misuse of a command's arguments. `advice` says how the command is run.
     pub fn of_arguments(error: &clap::Error, advice: &str) -> Self {
         let rendered = error.to_string();
         let lines = rendered

@@ -26,7 +26,7 @@ pub enum Part {
 payload! {
     #[derive(PartialEq)]
     Image {
-        /// `https:`, or `data:` with base64.
+        /// An image's URL: `https:`, or `data:` with base64.
         #[serde(rename = "URL")]
         url: String,
         #[serde(skip_serializing_if = "Option::is_none")]

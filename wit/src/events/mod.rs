@@ -147,7 +147,7 @@ impl Kind {
         )
     }
 
-    /// Go Nexus marks these in its journal.
+    /// Whether Go Nexus marks this kind in its journal.
     pub fn is_side_effect(self) -> bool {
         matches!(
             self,
@@ -162,7 +162,7 @@ impl Kind {
 }
 
 impl Event {
-    /// Not generic, so that it is compiled here, for speed.
+    /// The event as JSON. It is not generic, so that it is compiled here, for speed.
     pub fn to_json(&self) -> String {
         crate::json::to_text(self)
     }

@@ -50,7 +50,7 @@ payload! {
         routed_by: String,
         #[serde(rename = "_routed_rule", skip_serializing_if = "String::is_empty")]
         routed_rule: String,
-        /// It is one leg of a fan-out, whose calls run only if it is chosen and said again.
+        /// Whether it is one leg of a fan-out, whose calls run only if it is chosen and said again.
         #[serde(rename = "_fanout_leg", skip_serializing_if = "std::ops::Not::not")]
         is_leg: bool,
     }
@@ -94,7 +94,7 @@ impl LlmResponse {
         }
     }
 
-    /// In US dollars, if the price is known.
+    /// The cost in US dollars, if the price is known.
     pub fn cost(&self) -> Option<f64> {
         (self.is_priced || self.cost_usd > 0.0).then_some(self.cost_usd)
     }
@@ -106,7 +106,7 @@ payload! {
         #[serde(rename = "ID")]
         id: String,
         name: String,
-        /// As the model wrote them, which may not be JSON.
+        /// The arguments as the model wrote them, which may not be JSON.
         arguments: String,
     }
 }
@@ -147,14 +147,14 @@ payload! {
         attempt: u32,
         error: String,
         retry_in_ms: Option<u64>,
-        /// Some failures are billed.
+        /// What it used, since some failures are billed.
         usage: Usage,
         #[serde(rename = "CostUSD", skip_serializing_if = "Option::is_none")]
         cost_usd: Option<f64>,
-        /// It may pass, whether or not the provider's settings allow another attempt.
+        /// Whether a retry may help, even if the provider's settings allow none.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_transient: bool,
-        /// We stopped waiting, so what it cost is not known.
+        /// Whether we stopped waiting, so that what it cost is not known.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_abandoned: bool,
         /// The model wrote something that its provider could not take.

@@ -46,7 +46,7 @@ payload! {
         #[serde(rename = "PromptID")]
         prompt_id: String,
         description: String,
-        /// Set in the response.
+        /// The answer, in the response.
         #[serde(skip_serializing_if = "Option::is_none")]
         approved: Option<bool>,
     }

@@ -19,7 +19,7 @@ payload! {
         spawn_id: String,
         #[serde(rename = "ParentTurnID")]
         parent_turn_id: String,
-        /// From 0.
+        /// Its number, from 0.
         iteration: u64,
         content: String,
         tool_calls: Vec<AskedCall>,

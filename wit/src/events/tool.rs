@@ -66,7 +66,7 @@ pub enum Media {
 payload! {
     Pdf {
         name: String,
-        /// `data:` with base64.
+        /// Its URL: `data:` with base64.
         #[serde(rename = "URL")]
         url: String,
     }
@@ -85,7 +85,7 @@ payload! {
         tool_name: String,
         #[serde(rename = "CallID")]
         call_id: String,
-        /// In nanoseconds.
+        /// The limit in nanoseconds.
         timeout: u64,
         #[serde(rename = "TurnID")]
         turn_id: String,
@@ -120,7 +120,8 @@ impl<T> OpenCalls<T> {
         self.0.push((invoke.call, invoke.id.clone(), note));
     }
 
-    /// Go Nexus does not number its calls, so the id counts too, and the latest call wins.
+    /// Finds the call that a result answers. Go Nexus does not number its calls, so the id counts too,
+    /// and the latest call wins.
     pub fn close(&mut self, result: &ToolResult) -> Option<T> {
         let position = self
             .0

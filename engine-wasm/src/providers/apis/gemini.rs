@@ -14,7 +14,7 @@ use crate::providers::effort::Effort;
 use crate::providers::fault::{self, Fault};
 use crate::providers::stop::Ending;
 
-/// `skip_thought_signature_validator`, in base64. It stands in on a call that Gemini did not sign.
+/// What stands in on a call that Gemini did not sign: `skip_thought_signature_validator`, in base64.
 const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
 
 pub fn encode(request: &Request) -> Encoded {
@@ -61,7 +61,7 @@ pub fn encode(request: &Request) -> Encoded {
     }
 }
 
-/// `parameters` takes only a part of JSON Schema, and refuses such keywords as `$ref`.
+/// Declares a tool. `parameters` takes only a part of JSON Schema, and refuses such keywords as `$ref`.
 fn declare(tool: &ToolSpec) -> Value {
     let field = if tool.has_free_schema {
         "parametersJsonSchema"

@@ -45,7 +45,7 @@ impl Call<'_> {
         self.with_apology(self.outcome.as_seen_by_model())
     }
 
-    /// For an API that takes the error apart.
+    /// The output alone, for an API that takes the error apart.
     pub fn output_text(&self) -> Cow<'_, str> {
         self.with_apology(self.outcome.output.as_str().into())
     }
@@ -63,7 +63,7 @@ impl Call<'_> {
         arguments::parse(self.arguments).unwrap_or_default()
     }
 
-    /// As the model wrote them, if that is a JSON object.
+    /// The arguments as the model wrote them, if that is a JSON object.
     pub fn argument_text(&self) -> String {
         match serde_json::from_str::<Map<String, Value>>(self.arguments) {
             Ok(_) => self.arguments.to_owned(),

@@ -24,7 +24,7 @@ pub struct Options {
 pub const REPLY_SCHEMA: &str = "reply_schema";
 
 pub struct Thinking {
-    /// Only if the config gives one.
+    /// The budget in tokens, if the config gives one.
     pub budget: Option<u64>,
     pub shows_thoughts: bool,
 }

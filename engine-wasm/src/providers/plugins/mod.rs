@@ -67,7 +67,8 @@ pub use openai::OpenAi;
 
 use crate::host::KeySource;
 
-/// Go Nexus has several names for some settings, and takes an empty one as unset.
+/// The first value that is given. Go Nexus has several names for some settings, and takes an empty one
+/// as unset.
 fn first_given<const N: usize>(spellings: [&str; N]) -> Option<String> {
     let mut given = spellings.into_iter().filter(|text| !text.is_empty());
     given.next().map(String::from)

@@ -29,7 +29,7 @@ impl Deadline {
         }
     }
 
-    /// For saving what a run has done, which a signal is no reason to lose.
+    /// A deadline for saving what a run has done, which a signal is no reason to lose.
     pub fn despite_signals(timeout: Duration) -> Self {
         Self {
             heeds_signals: false,

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-/// So many bytes of the content's SHA-256, in hex. Recordings and the image cache store these.
+/// The first bytes of the content's SHA-256, in hex. Recordings and the image cache store these.
 pub fn fingerprint<const BYTES: usize>(content: &str) -> String {
     hex::encode(&Sha256::digest(content)[..BYTES])
 }

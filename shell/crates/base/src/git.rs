@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use crate::deadline::Deadline;
 
-/// So many paths fit on one command line.
+/// How many paths fit on one command line.
 pub const PATHS_PER_QUERY: usize = 500;
-/// Before a query, so that its paths are no patterns.
+/// The flag that keeps a query's paths from being patterns.
 pub const LITERALLY: &str = "--literal-pathspecs";
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;

@@ -17,7 +17,7 @@ use crate::folder::{Folder, SMALL_FILE};
 pub const MAX_ENTRIES: usize = 1_000_000;
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_DEPTH: usize = 256;
-/// These change with no edit by anyone.
+/// The names of what changes with no edit by anyone.
 const CACHES: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
 
 /// A digest covers a file's bytes and whether it is executable, which is what git keeps.
@@ -25,7 +25,7 @@ const CACHES: [&str; 3] = [".DS_Store", "__pycache__", ".pytest_cache"];
 pub struct Listing(BTreeMap<String, String>);
 
 impl Listing {
-    /// Of these files and folders, as far as they exist, less the `hidden` paths in the folder.
+    /// Lists these files and folders, as far as they exist, less the `hidden` paths in the folder.
     pub fn of(folder: &Folder, parts: &[impl AsRef<Path>], hidden: &[PathBuf]) -> Result<Self> {
         let mut walk = Walk {
             hidden: hidden.iter().map(PathBuf::as_path).collect(),

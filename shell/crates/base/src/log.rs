@@ -78,7 +78,7 @@ pub fn relay_of_container() -> io::Result<Option<PipeWriter>> {
         .map(|_| Some(writer))
 }
 
-/// Each write is one event.
+/// The log's sink. Each write is one event.
 struct Lines;
 
 impl io::Write for Lines {

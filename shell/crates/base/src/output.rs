@@ -21,7 +21,7 @@ pub fn stdout(bytes: &[u8]) -> io::Result<()> {
     write_all(io::stdout(), bytes)
 }
 
-/// In one system call where the stream allows, so that the lines of several processes do not mix.
+/// Writes in one system call where the stream allows, so that the lines of several processes do not mix.
 pub fn write_all(stream: impl AsFd, bytes: &[u8]) -> io::Result<()> {
     let stream = stream.as_fd();
     if cannot_block(stream, bytes.len()) {

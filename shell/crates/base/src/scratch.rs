@@ -41,7 +41,8 @@ pub fn random_id() -> Result<String, Failure> {
     Ok(hex::encode(random))
 }
 
-/// `TMPDIR`, else `/tmp`. An empty or read-only image lacks that, but its runtime mounts `/dev/shm`.
+/// The temp folder: `TMPDIR`, else `/tmp`. An empty or read-only image lacks that, but its runtime
+/// mounts `/dev/shm`.
 pub fn temp_folder() -> PathBuf {
     let usual = std::env::temp_dir();
     if env::variable("TMPDIR").is_some() {

@@ -17,8 +17,7 @@ pub fn survive_large_files() -> io::Result<()> {
     disregard(SIGXFSZ)
 }
 
-/// From now on a signal ends every run in good order, instead of ending the process. Call it
-/// before any thread starts.
+/// Has a signal end every run in good order, instead of ending the process. Call it before any thread starts.
 pub fn catch() -> io::Result<()> {
     for (signal, _) in ENDING {
         // That is how `nohup` asks a program to outlive its terminal.
@@ -44,7 +43,7 @@ pub fn caught() -> Option<&'static str> {
         .map(|(_, name)| *name)
 }
 
-/// With a handler that does nothing, since commands would inherit an ignored signal.
+/// Catches a signal with a handler that does nothing, since commands would inherit an ignored signal.
 fn disregard(signal: i32) -> io::Result<()> {
     signal_hook::flag::register(signal, Arc::default()).map(drop)
 }

@@ -14,8 +14,8 @@ pub fn replace_folder(destination: &Path, fill: impl FnOnce(&Path) -> Result<()>
     replace_folder_with(destination, fill, |_| Ok(true))
 }
 
-/// `make_way` sees what is there once the new folder is full. It may move that, and says whether to
-/// go on. No other process changes the place meanwhile.
+/// Replaces a folder in one step. `make_way` sees what is there once the new folder is full. It may
+/// move that, and says whether to go on. No other process changes the place meanwhile.
 pub fn replace_folder_with(
     destination: &Path,
     fill: impl FnOnce(&Path) -> Result<()>,
@@ -46,7 +46,7 @@ pub fn replace_folder_with(
     replace().with_context(|| format!("cannot write {}", destination.display()))
 }
 
-/// Held until it is dropped. Some network file systems have no locks.
+/// A lock that is held until it is dropped. Some network file systems have no locks.
 pub fn lock_folder(folder: &Path) -> Option<File> {
     File::open(folder)
         .ok()

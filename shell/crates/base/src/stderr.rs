@@ -23,7 +23,7 @@ pub fn warn(message: impl Display) {
     say(format_args!("warning: {}", one_line(&message.to_string())));
 }
 
-/// Each line has the prefix, so that none starts with text from a config.
+/// Prints an error. Each line has the prefix, so that none starts with text from a config.
 pub fn error(message: impl Display) {
     message
         .to_string()
@@ -74,7 +74,7 @@ pub struct Warnings {
 }
 
 impl Warnings {
-    /// `label` tells the runs of one process apart.
+    /// The warnings of one run. `label` tells the runs of one process apart.
     pub fn new(label: Option<&str>) -> Self {
         Self {
             prefix: label.map(|label| format!("{label}: ")).unwrap_or_default(),

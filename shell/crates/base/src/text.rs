@@ -32,7 +32,7 @@ pub fn unix_lines(text: &str) -> String {
     text.replace("\r\n", "\n")
 }
 
-/// One of the operator's own files, whole.
+/// Reads one of the operator's own files, whole.
 pub fn read_file(path: &Path, max_bytes: usize) -> anyhow::Result<String> {
     let text = std::fs::File::open(path).and_then(|file| read(file, max_bytes));
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;

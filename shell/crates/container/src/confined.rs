@@ -9,11 +9,11 @@ use crate::restricted_thread::RestrictedThread;
 
 #[derive(Default)]
 pub struct Confined {
-    /// It starts the commands, unless the init process's main thread has only their rights.
+    /// The thread that starts the commands, unless the main thread has only their rights.
     pub thread: Option<RestrictedThread>,
     pub phases: Option<PhaseStarter>,
     pub has_unix_sockets: bool,
-    /// For the shell.
+    /// What is handed to the shell.
     pub descriptors: Vec<(Descriptor, OwnedFd)>,
     /// A folder on the file system that the disk quota bounds.
     pub disk: Option<OwnedFd>,

@@ -11,7 +11,8 @@ use crate::processes::Process;
 
 /// This process's children that are not orphans.
 static INITS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-/// Shared while an init process starts, or a sweep could take it for an orphan before it is listed.
+/// A lock that is shared while an init process starts, or a sweep could take it for an orphan before it
+/// is listed.
 static SWEEPING: RwLock<()> = RwLock::new(());
 
 fn inits() -> MutexGuard<'static, Vec<Pid>> {

@@ -81,14 +81,14 @@ pub fn end_session(leader: Pid) {
     let _ = process::kill_process_group(leader, Signal::KILL);
 }
 
-/// Also waits for its members to go, so that the next command has their room. Nobody may be
-/// waiting for the leader's status.
+/// Ends a session, and waits for its members to go, so that the next command has their room. Nobody may
+/// be waiting for the leader's status.
 pub fn clear_session(leader: Pid) {
     end_session(leader);
     reap(|process| process.session == Some(leader));
 }
 
-/// As [`clear_session`], for every process.
+/// Ends every process, as [`clear_session`] does.
 pub fn clear_all() {
     end_all();
     reap(|_| true);
@@ -127,7 +127,7 @@ fn end(is_doomed: impl Fn(&Process) -> bool) {
 }
 
 impl Process {
-    /// With those of the children that it has reaped.
+    /// The bytes that it has written, with those of the children that it has reaped.
     pub fn bytes_written(&self) -> Option<u64> {
         let counts = std::fs::read_to_string(format!("/proc/{}/io", self.pid)).ok()?;
         counts

@@ -45,7 +45,7 @@ pub enum Confinement {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     pub system: Vec<PathBuf>,
-    /// Only the names in these.
+    /// The folders in which only the names may be read.
     pub list: Vec<PathBuf>,
     #[serde(with = "any_path::list")]
     pub read: Vec<PathBuf>,
@@ -58,7 +58,7 @@ pub struct Access {
 /// The machine that commands see in place of the host.
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
-    /// Without one, the root holds only what is listed here, and is read-only.
+    /// The image's files. Without them, the root holds only what is listed here, and is read-only.
     pub image_root: Option<PathBuf>,
     /// The folder that shows through the workspace, until it is changed.
     pub beneath_workspace: Option<HostPath>,
@@ -86,7 +86,7 @@ pub struct Phase {
 pub struct HostPath {
     #[serde(with = "any_path")]
     pub path: PathBuf,
-    /// Relative to `path`.
+    /// What is not shown, relative to `path`.
     #[serde(with = "any_path::list")]
     pub hidden: Vec<PathBuf>,
 }
@@ -137,7 +137,7 @@ pub enum Powers {
     None,
     /// Root, where no other user exists. Changes of owner and of user only seem to succeed.
     LoneRoot,
-    /// Those that the user would have in a container, where set-user-id programs work.
+    /// The powers that the user would have in a container, where set-user-id programs work.
     Container,
 }
 
@@ -167,7 +167,7 @@ pub enum Request {
     Drain,
     /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
     Open(Opening),
-    /// As `Open`, for a connection to this port of the environment's loopback.
+    /// Asks for a connection to this port of the container's loopback, which comes as an opened file does.
     Dial(u16),
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
     Enter(Phase),
@@ -245,7 +245,7 @@ pub enum Status {
     /// The exit status, or 128 plus the number of a fatal signal.
     Exited(i32),
     NotStarted(String),
-    /// It names the quota.
+    /// It passed the quota of this name.
     OverQuota(String),
 }
 

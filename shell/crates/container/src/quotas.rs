@@ -11,7 +11,7 @@ pub enum Quota {
     Disk,
 }
 
-/// As the operator gave them. Sizes are in bytes.
+/// The limits on a container, as the operator gave them. Sizes are in bytes.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Quotas {
     pub processes: Option<u64>,
@@ -49,7 +49,7 @@ impl Quotas {
         }
     }
 
-    /// For the model, and for the operator who reads over its shoulder.
+    /// Words a quota for the model, and for the operator who reads over its shoulder.
     pub fn name(self, quota: Quota) -> String {
         let limit = self.limit(quota);
         let size = match limit {

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 pub struct RestrictedThread(mpsc::Sender<Box<dyn FnOnce() + Send>>);
 
 impl RestrictedThread {
-    /// It begins with the calling thread's rights.
+    /// Starts a thread, which begins with the calling thread's rights.
     pub fn spawn() -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
         std::thread::Builder::new().spawn(move || jobs.iter().for_each(|job| job()))?;

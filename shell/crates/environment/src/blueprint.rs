@@ -24,7 +24,7 @@ pub const TEMP_FOLDER: &str = "tmp";
 pub struct Blueprint {
     pub spec: ContainerSpec,
     pub view: HostView,
-    /// It holds the container's files, unless namespaces do.
+    /// The folder of the container's files, unless namespaces hold them.
     pub folder: Arc<RunFolder>,
 }
 
@@ -49,7 +49,7 @@ impl Blueprint {
         self.spec.flag_that_needs_namespaces(&self.view.grants)
     }
 
-    /// `None` if there is no workspace, or it must be copied.
+    /// The workspace's size, or `None` if there is no workspace, or it must be copied.
     pub fn workspace_size(&self) -> Option<WorkspaceSize> {
         let workspace = self
             .spec

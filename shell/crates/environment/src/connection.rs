@@ -22,9 +22,9 @@ const GRACE: Duration = Duration::from_millis(300);
 pub struct Init {
     pub(super) pid: Pid,
     socket: UnixStream,
-    /// Held while a request is written, since an MCP client asks from another thread.
+    /// A lock that is held while a request is written, since an MCP client asks from another thread.
     sending: Mutex<()>,
-    /// It is the first process of a PID namespace.
+    /// Whether it is the first process of a PID namespace.
     pub has_pid_namespace: bool,
 }
 
@@ -37,7 +37,7 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 }
 
 impl Init {
-    /// With a `network`, in namespaces.
+    /// Starts one, in namespaces if it has a `network`.
     pub(super) fn spawn(network: Option<Network>) -> io::Result<Self> {
         let (socket, inits_end) = socket_pair()?;
         if network.is_none() {

@@ -30,17 +30,17 @@ use crate::workspace::{Workspace, WorkspaceSize};
 use crate::{disk, host_plan, layout};
 
 const CANNOT_START: &str = "cannot start the environment";
-/// For what the init process does at once, and for copies, which a case's limits bound.
+/// The time allowed for what the init process does at once, and for copies, which a case's limits bound.
 pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Container {
     /// First, so that its processes end before its folder goes.
     state: State,
-    /// `None` until something needs one.
+    /// The tier, or `None` until something needs one.
     tier: Option<Tier>,
     pub(crate) phase: CurrentPhase,
     pub(crate) blueprint: Blueprint,
-    /// For whoever runs in it to pass on.
+    /// Warnings for whoever runs in it to pass on.
     pub warnings: Vec<String>,
 }
 
@@ -119,7 +119,8 @@ impl Container {
         }
     }
 
-    /// As [`Self::choose_tier`], for a new container that is to start now, whatever others have shown.
+    /// Starts a new container now, whatever others have shown, and gives its tier as
+    /// [`Self::choose_tier`] does.
     pub fn start(&mut self, deadline: Deadline) -> Result<Result<Tier, String>, Failure> {
         self.settle_tier(None, deadline)
     }
@@ -157,8 +158,8 @@ impl Container {
         Ok(tier)
     }
 
-    /// Some systems create a namespace and then deny its use, so the probe is a whole start. It then
-    /// serves this container.
+    /// Tries namespaces. Some systems create a namespace and then deny its use, so the probe is a whole
+    /// start. It then serves this container.
     pub fn probe_namespaces(&mut self, deadline: Deadline) -> Result<Finding, Failure> {
         let started = match self.new_namespaces(deadline) {
             Ok(namespaces) => Ok(namespaces),
@@ -307,8 +308,8 @@ impl Container {
             .1)
     }
 
-    /// Under namespaces the files are the agent's to fill or to wreck, so only a lack of something
-    /// else is the host's fault.
+    /// Says whose fault an error is. Under namespaces the files are the agent's to fill or to wreck, so
+    /// only a lack of something else is the host's fault.
     pub(crate) fn blame(&self, what: &str, error: io::Error) -> Failure {
         let error = disk::blame_quota(error, self.disk_quota());
         let is_hosts = self.namespaces().is_none() || failure::is_exhaustion(&error);

@@ -18,7 +18,7 @@ const PIECE_BYTES: u64 = 8 << 20;
 const MAX_DEPTH: usize = 256;
 
 pub enum Origin {
-    /// Any error ends the copy.
+    /// The operator's folder. Any error ends the copy.
     Operator {
         hidden: Vec<PathBuf>,
         owner: Option<(u32, u32)>,
@@ -33,11 +33,11 @@ pub struct Copier<'a> {
     target: &'a Dir,
     /// Where each file with several names was first put.
     linked: HashMap<(u64, u64), PathBuf>,
-    /// Set only for an artifact.
+    /// What an artifact leaves out. It is set only for one.
     artifact_excludes: Option<Vec<Pattern>>,
     /// The entry in hand, or the one that failed.
     pub at: PathBuf,
-    /// Each with a clause that says why.
+    /// What was not copied, each with a clause that says why.
     pub skipped: Vec<(PathBuf, String)>,
 }
 
@@ -70,7 +70,8 @@ impl<'a> Copier<'a> {
         self.entry(source, self.target, name)
     }
 
-    /// As `tar --exclude` has it, a pattern may match from any folder down.
+    /// Whether the path in hand is left out. As `tar --exclude` has it, a pattern may match from any
+    /// folder down.
     fn is_excluded(&self) -> bool {
         let inside: PathBuf = Path::new(".")
             .iter()
@@ -183,7 +184,7 @@ impl<'a> Copier<'a> {
         Ok(Some(copy.into_std_file()))
     }
 
-    /// `None` for another name of a file that is already copied.
+    /// Copies a file, or gives `None` for another name of a file that is already copied.
     fn file(
         &mut self,
         source: &Dir,

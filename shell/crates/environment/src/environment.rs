@@ -19,11 +19,11 @@ use crate::spec::ContainerSpec;
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Dropping it ends them all.
+/// A trial's containers. Dropping it ends them all.
 pub struct Environment {
     /// Where the agent acts.
     pub main: Container,
-    /// By name, such as the one in which a step's tests run.
+    /// The other containers by name, such as the one in which a step's tests run.
     pub others: BTreeMap<String, Container>,
     /// A kept folder that is to get the final workspace only as the environment ends.
     pub unsaved: Option<Arc<RunFolder>>,
@@ -38,7 +38,7 @@ impl Drop for Environment {
 }
 
 impl Environment {
-    /// It starts nothing.
+    /// Plans the containers, and starts nothing.
     pub fn new(
         grants: &Arc<Grants>,
         main: ContainerSpec,

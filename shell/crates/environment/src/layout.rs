@@ -21,14 +21,14 @@ pub const TESTS: &str = "/tests";
 /// Holds the checks' own home and temp folder, where there is no image.
 pub const CHECKS: &str = "/sandbox/checks";
 const WORKDIR: &str = "/workspace";
-/// For a host that has something granted at the usual place.
+/// The workspace's place on a host that has something granted at the usual one.
 const SPARE_WORKDIR: &str = "/sandbox/workspace";
 
 pub struct Places {
     pub workdir: PathBuf,
     /// The workspace's path on the host, if it appears there too.
     pub own_path: Option<PathBuf>,
-    /// If not, the workdir is the image's own folder.
+    /// Whether the workdir is a workspace, and not the image's own folder.
     has_workspace: bool,
     grants: Vec<Root>,
     /// The folder of cases, if a grant holds it. It starts empty, and what is shown is mounted in it.

@@ -19,7 +19,7 @@ use crate::spec::Actor;
 use crate::support::NamespaceSupport;
 
 pub struct Namespaces {
-    /// Before the init process, so that it does not outlast that.
+    /// The proxy. It is dropped before the init process, so that it does not outlast that.
     pub proxy: Option<Proxy>,
     pub init: Arc<Init>,
     pub places: Places,
@@ -30,7 +30,8 @@ pub struct Namespaces {
 }
 
 impl Namespaces {
-    /// With `copied_at`, the file tools have begun in a copy on the host, which is the workspace now.
+    /// Starts the container. With `copied_at`, the file tools have begun in a copy on the host, which
+    /// is the workspace now.
     pub fn start(
         blueprint: &Blueprint,
         actor: &Actor,

@@ -17,7 +17,7 @@ pub struct ContainerSpec {
     pub image: Option<Arc<Image>>,
     pub workdir: Option<PathBuf>,
     pub workspace: Option<Workspace>,
-    /// Even one that is large enough for an overlay.
+    /// Whether to copy even a workspace that is large enough for an overlay.
     pub copies_workspace: bool,
     /// A request's, which are laid over the workspace.
     pub files: BTreeMap<PathBuf, String>,
@@ -29,7 +29,7 @@ pub struct ContainerSpec {
     /// How many CPUs commands run on, if not all.
     pub cpus: Option<usize>,
     pub quotas: Quotas,
-    /// Set if it will have phases, as checks need.
+    /// Who acts first, if it will have phases, as checks need.
     pub first_actor: Option<Actor>,
 }
 
@@ -55,7 +55,7 @@ pub enum NetworkUse {
 /// Who runs the commands of a phase. The default is what the operator's flags give.
 #[derive(Clone, Default)]
 pub struct Actor {
-    /// In place of the image's user.
+    /// Who acts in place of the image's user.
     pub account: Option<Account>,
     pub variables: BTreeMap<String, String>,
     pub hosts: Hosts,

@@ -14,10 +14,10 @@ pub struct NamespaceSupport {
     pub has_unix_sockets: bool,
 }
 
-/// An error says why namespaces could not be set up.
+/// What a probe found. An error says why namespaces could not be set up.
 pub type Finding = Result<NamespaceSupport, String>;
 
-/// By the image and the working folder.
+/// What a finding holds for: the image and the working folder.
 type Key = (Option<String>, Option<PathBuf>);
 
 static FINDINGS: Mutex<BTreeMap<Key, Finding>> = Mutex::new(BTreeMap::new());

@@ -16,7 +16,7 @@ const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 /// Java takes neither its folders nor a proxy from the usual variables.
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
-/// With `bare`, none of the operator's is passed on.
+/// A command's variables. With `bare`, none of the operator's is passed on.
 pub fn variables(container: &Container, bare: bool, secrets: &Secrets) -> BTreeMap<String, String> {
     let Blueprint { spec, view, .. } = &container.blueprint;
     let mut variables: BTreeMap<_, _> = defaults(container)

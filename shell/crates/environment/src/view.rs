@@ -123,7 +123,7 @@ impl HostView {
         )
     }
 
-    /// `own` are the folders of the run's that are its agent's.
+    /// Opens a path on the host. `own` are the folders of the run's that are its agent's.
     pub(crate) fn open(&self, opening: &Opening, own: &[PathBuf]) -> io::Result<Opened> {
         let (path, writes) = (opening.destination()?, opening.purpose == Purpose::Write);
         let granted =

@@ -13,7 +13,8 @@ use rustix::process::{getegid, geteuid};
 /// Up to these, a copy costs little, and has none of an overlay's quirks.
 const MAX_COPIED_ENTRIES: usize = 200;
 const MAX_COPIED_BYTES: u64 = 2 << 20;
-/// To look at all of a large folder would cost much of what an overlay saves.
+/// How much of a workspace is measured. To look at all of a large folder would cost much of what an
+/// overlay saves.
 const MAX_LISTED_ENTRIES: usize = 2048;
 
 /// A host folder that runs start from.
@@ -43,12 +44,12 @@ impl Workspace {
         }
     }
 
-    /// Absolute, with links resolved.
+    /// Its path: absolute, with links resolved.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// It is measured once, however many runs share it.
+    /// Its size, which is measured once, however many runs share it.
     pub(crate) fn size(&self, hidden: impl FnOnce() -> Vec<PathBuf>) -> WorkspaceSize {
         *self
             .size

@@ -38,7 +38,7 @@ impl Checkpoint {
         }))
     }
 
-    /// `line` has its ending.
+    /// Appends a line, which has its ending.
     pub fn append(&self, line: &str) -> io::Result<()> {
         let _alone = self.appending.lock();
         (&self.file).write_all(line.as_bytes())?;
@@ -58,7 +58,7 @@ impl Checkpoint {
         Ok(self.file.metadata()?.len() == 0)
     }
 
-    /// From the start, each with its ending, and without one that was cut short.
+    /// The lines from the start, each with its ending, and without one that was cut short.
     pub fn whole_lines(&self) -> Result<impl Iterator<Item = Result<String>>> {
         (&self.file).rewind()?;
         let whole = lines(&self.file, u64::MAX)

@@ -14,7 +14,7 @@ use nexus_trial::{HarborTask, ImageSource};
 use crate::eval_config::EvalConfig;
 use crate::selection::{Case, Selection};
 
-/// As the flags of the command give them.
+/// What the flags of `nexus eval prepare` ask for.
 pub struct PrepareOptions {
     pub builder: Option<Builder>,
     pub force: bool,
@@ -29,7 +29,7 @@ struct Preparer<'a> {
     max_time: Duration,
     /// Looked for only once there is work for it.
     builder: OnceMap<(), Builder>,
-    /// By key, since many tasks may share an image. `None` for one that was there already.
+    /// The images by key, since many tasks may share an image. `None` for one that was there already.
     images: OnceMap<String, Option<Made>>,
 }
 

@@ -19,7 +19,7 @@ use crate::eval_config::EvalConfig;
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// As the flags of the command give them.
+/// What the flags of `nexus eval promote` ask for.
 pub struct PromoteOptions {
     pub session: PathBuf,
     pub case: String,

@@ -15,7 +15,7 @@ use crate::report::{self, TRIALS_FILE, TrialReport};
 /// Reading stops at a longer one.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
-/// By case and epoch.
+/// Trials by case and epoch.
 pub type TrialReports = BTreeMap<(String, u32), TrialReport>;
 
 /// The first line.
@@ -23,7 +23,7 @@ pub type TrialReports = BTreeMap<(String, u32), TrialReport>;
 pub struct Plan {
     #[serde(flatten)]
     pub run: RunKey,
-    /// Of the command line. Format 2 has none.
+    /// The command line's provenance. Format 2 has none.
     pub provenance: Option<Provenance>,
 }
 
@@ -111,7 +111,7 @@ impl RunLog {
         Ok(Some(log))
     }
 
-    /// Until it has ended again, nothing may take the run's earlier report for its result.
+    /// Removes the run's earlier report, which nothing may take for its result until it has ended again.
     pub fn reopen(&self) {
         drop(std::fs::remove_file(self.folder.join(report::JSON_FILE)));
     }

@@ -28,11 +28,11 @@ pub struct Selection {
 pub struct Case {
     pub id: String,
     pub path: PathBuf,
-    /// Absolute, with links resolved.
+    /// Its path: absolute, with links resolved.
     pub real_path: PathBuf,
     pub is_task: bool,
     files: OnceLock<Result<Listing, String>>,
-    /// Shared by its epochs, so that git is asked about it once.
+    /// Its files, shared by its epochs, so that git is asked about it once.
     contents: OnceLock<Contents>,
 }
 
@@ -115,7 +115,7 @@ impl Case {
         files.as_ref().map_err(|cause| anyhow!("{cause}"))
     }
 
-    /// The same, as a provenance has it.
+    /// Its files, as a provenance has them.
     pub fn contents(&self) -> Result<Contents> {
         let files = self.files()?;
         let read =
@@ -147,7 +147,7 @@ impl Case {
 }
 
 impl Selection {
-    /// Those of all shards together, which is never none.
+    /// The selected cases of all shards together, of which there is at least one.
     pub fn among<'a>(&self, all: &'a [Case], folder: &Path) -> Result<Vec<&'a Case>> {
         for id in &self.case {
             ensure!(

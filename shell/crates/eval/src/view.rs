@@ -13,7 +13,7 @@ use nexus_trial::{AssertionResult, Checks, TRIAL_FILE, stored};
 use crate::report::{self, TrialReport, html};
 use crate::run_log;
 
-/// As deep as a trial lies in the folder of `--record`.
+/// How deep a trial lies in the folder of `--record`.
 const MAX_DEPTH: usize = 3;
 const USUAL_FILE: &str = "recording.html";
 

@@ -8,7 +8,7 @@ use nexus_contract::secrets::Secrets;
 use crate::path::Granted;
 use crate::servers::NetGrant;
 
-/// These hold keys in every run, whichever provider it uses.
+/// The variables that hold keys in every run, whichever provider it uses.
 pub const KEY_VARIABLES: [&str; 13] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
@@ -28,7 +28,7 @@ pub const KEY_VARIABLES: [&str; 13] = [
 #[derive(Default)]
 pub struct Grants {
     pub allow_all: bool,
-    /// Absolute, with links resolved, as are the `write` paths.
+    /// The readable paths: absolute, with links resolved, as are the `write` paths.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub net: Vec<NetGrant>,

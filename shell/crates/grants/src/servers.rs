@@ -6,7 +6,7 @@ use std::str::FromStr;
 use http::uri::Authority;
 use ipnet::IpNet;
 
-/// `HOST` or `HOST:PORT`.
+/// A granted server: `HOST` or `HOST:PORT`.
 #[derive(Clone)]
 pub struct NetGrant {
     pub host: String,
@@ -47,7 +47,7 @@ impl FromStr for NetGrant {
 pub enum Hosts {
     #[default]
     AllGranted,
-    /// Each is a name, `*.` and a domain, an address, or a range of addresses.
+    /// Only these. Each is a name, `*.` and a domain, an address, or a range of addresses.
     Only(Vec<String>),
 }
 

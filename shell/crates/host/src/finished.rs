@@ -23,7 +23,7 @@ pub struct FinishedRun {
     /// The config without its keys, if it parsed.
     pub config: Option<String>,
     pub secrets: Secrets,
-    /// Its config named a host path, or a program.
+    /// Whether its config named a host path, or a program.
     pub has_named_files: bool,
     /// Where those programs look for modules.
     pub search_paths: Vec<String>,
@@ -33,7 +33,7 @@ pub struct FinishedRun {
     pub(crate) limits: Limits,
 }
 
-/// `metadata/session.json`, with Go Nexus's names.
+/// The content of `metadata/session.json`, with Go Nexus's names.
 #[derive(Serialize)]
 struct SessionSummary<'a> {
     id: &'a str,

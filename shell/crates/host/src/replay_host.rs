@@ -42,7 +42,7 @@ fn is_step(line: &Line) -> bool {
 }
 
 impl ReplayHost {
-    /// `name` says where the recording is, for messages.
+    /// A host for one replay. `name` says where the recording is, for messages.
     pub fn new(recording: Arc<Journal>, name: &str, stopped: bool, reporter: Reporter) -> Self {
         let lines = &recording.lines;
         let steps: Vec<_> = (0..lines.len())

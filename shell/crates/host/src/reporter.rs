@@ -28,8 +28,8 @@ enum Snapshot {
     Redacted(String),
 }
 
-/// One of the engine's own kinds of event, whose payload is on one line. So the engine cannot
-/// forge the shell's lines.
+/// An event of one of the engine's own kinds, whose payload is on one line. So the engine cannot forge
+/// the shell's lines.
 pub struct CheckedEvent {
     pub event: Event,
     /// Valid JSON, since `event` was parsed from it.

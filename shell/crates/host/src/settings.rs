@@ -27,10 +27,10 @@ pub struct Settings {
     pub limits: Limits,
     pub timeout: Duration,
     pub ceilings: Ceilings,
-    /// As the operator named it. A replay does not load it.
+    /// The image as the operator named it. A replay does not load it.
     pub image_name: Option<PathBuf>,
     pub keep: Keep,
-    /// Set in a session.
+    /// The harness, in a session.
     pub harness: Option<Harness>,
 }
 

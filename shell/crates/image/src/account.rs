@@ -44,7 +44,7 @@ fn id_of(name: &str, table: &str, file: &str) -> Result<u32> {
 }
 
 impl Account {
-    /// `setting` is empty, `USER` or `USER:GROUP`, each a name or a number.
+    /// Finds an image's user. `setting` is empty, `USER` or `USER:GROUP`, each a name or a number.
     pub(super) fn find(setting: &str, tree: &Tree) -> Result<Self> {
         let read = |path| {
             tree.open(path)

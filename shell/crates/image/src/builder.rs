@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 const TO_ANSWER: Duration = Duration::from_secs(30);
 const TO_SAVE: Duration = Duration::from_secs(3600);
-/// For a builder to remove its containers, once it is told to stop.
+/// The time for a builder to remove its containers, once it is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
 const QUOTED_BYTES: u64 = 1200;
 
@@ -35,10 +35,11 @@ pub enum Made {
 pub const DOCKERFILE: &str = "Dockerfile";
 
 impl Builder {
-    /// In the order in which they are tried.
+    /// Every builder, in the order in which they are tried.
     pub const ALL: [Self; 3] = [Self::Docker, Self::Podman, Self::Buildah];
 
-    /// Docker's client is often installed where its daemon does not run, so each is tried.
+    /// Finds a builder that works. Docker's client is often installed where its daemon does not run, so
+    /// each is tried.
     pub fn find(wanted: Option<Self>) -> Result<Self> {
         let mut causes = Vec::new();
         for builder in Self::ALL
@@ -153,7 +154,7 @@ impl Builder {
         self.run(&[command, &rest].concat(), timeout)
     }
 
-    /// It gets all of the operator's variables but the models' keys.
+    /// Runs the builder, with all of the operator's variables but the models' keys.
     fn run(self, arguments: &[&str], timeout: Duration) -> Result<()> {
         let what = format!("`{} {}`", self.name(), arguments.first().unwrap_or(&""));
         let log = tempfile::tempfile_in(scratch::temp_folder())?;

@@ -111,7 +111,7 @@ impl Store {
         self.0.join(name).with_extension(extension)
     }
 
-    /// `None` if another process stands in the way.
+    /// Locks an entry, or gives `None` if another process stands in the way.
     fn lock(
         &self,
         entry: &str,
@@ -145,7 +145,7 @@ impl Store {
         self.get(target.to_str()?)
     }
 
-    /// If this fails, the source is only verified again.
+    /// Notes which entry a source is. If this fails, the source is only verified again.
     pub fn remember(&self, fingerprint: &str, entry: &str) {
         drop(symlink(entry, self.file(fingerprint, "source")));
     }

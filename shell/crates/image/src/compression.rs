@@ -39,7 +39,8 @@ pub fn decoded<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     })
 }
 
-/// `ruzstd` reads one frame, and a `zstd:chunked` layer has one for each file.
+/// A reader of all of a stream's frames. `ruzstd` reads one frame, and a `zstd:chunked` layer has one
+/// for each file.
 struct ZstdFrames<R> {
     source: R,
     decoder: FrameDecoder,

@@ -20,17 +20,17 @@ pub struct Image {
 /// What a run needs to know of an image, which the cache stores beside its files.
 #[derive(Serialize, Deserialize)]
 pub struct Facts {
-    /// Of its config, which names every layer. Docker and Podman call this the image's id.
+    /// The digest of its config, which names every layer. Docker and Podman call this the image's id.
     pub digest: String,
     pub variables: BTreeMap<String, String>,
     pub workdir: Option<PathBuf>,
     pub account: Account,
-    /// Only a Harbor task runs it.
+    /// Its entry point, which only a Harbor task runs.
     pub entrypoint: Vec<String>,
 }
 
 impl Image {
-    /// `setting` is what an image's `User` may be.
+    /// Finds a user. `setting` is what an image's `User` may be.
     pub fn account(&self, setting: &str) -> Result<Account> {
         Account::find(setting, &Tree::new(&self.root, Owners::Ours))
     }

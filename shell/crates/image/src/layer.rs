@@ -15,8 +15,8 @@ use crate::tree::{Attributes, Tree};
 
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 const MAX_ENTRIES: u64 = 2_000_000;
-/// For all that comes before an entry's contents, which the library holds in memory, and for the
-/// padding after the last.
+/// The limit on all that comes before an entry's contents, which the library holds in memory, and on
+/// the padding after the last.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 const PADDING_BYTES: u64 = 1024;
 const WHITEOUT: &[u8] = b".wh.";

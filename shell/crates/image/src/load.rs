@@ -14,7 +14,7 @@ use crate::source::{Blobs, Source};
 use crate::tree::{Owners, Tree};
 use crate::{compression, layer, root_folder};
 
-/// `name` is a path, with `:TAG` after it if that holds several images.
+/// Loads an image. `name` is a path, with `:TAG` after it if that holds several images.
 pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
     let (source, store) = (Source::find(name)?, cache.for_owners(owners)?);
     let fingerprint = source.fingerprint()?;

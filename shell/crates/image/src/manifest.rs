@@ -28,7 +28,7 @@ pub struct Contents {
 
 pub struct Layer {
     pub blob: Blob,
-    /// Of the tar archive, before it was compressed.
+    /// The digest of the tar archive, before it was compressed.
     pub unpacked: Digest,
 }
 

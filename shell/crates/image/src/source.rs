@@ -57,7 +57,8 @@ impl Source {
         Ok(hex::encode(hash.finalize()))
     }
 
-    /// `None` for a root folder. A compressed archive is expanded into a nameless file in `spare`.
+    /// Opens its blobs, or gives `None` for a root folder. A compressed archive is expanded into a
+    /// nameless file in `spare`.
     pub fn open(&self, spare: &Path) -> Result<Option<Blobs>> {
         if !self.path.is_dir() {
             ensure!(
@@ -105,7 +106,7 @@ impl Blobs {
         self.open(name).is_ok()
     }
 
-    /// Also gives the size. One may be read at a time.
+    /// Opens a blob, and gives its size. One may be read at a time.
     pub fn open(&self, name: &str) -> Result<(io::Take<File>, u64)> {
         let (file, size) = self
             .seek(name)

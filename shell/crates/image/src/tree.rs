@@ -29,11 +29,11 @@ pub struct Attributes {
     pub mode: u32,
     pub uid: u64,
     pub gid: u64,
-    /// In seconds.
+    /// The time in seconds.
     pub modified: i64,
 }
 
-/// Its methods take paths in the image. Its fields hold paths on the host.
+/// An image's files on the host. Its methods take paths in the image, and its fields hold paths on the host.
 pub struct Tree {
     root: PathBuf,
     owners: Owners,

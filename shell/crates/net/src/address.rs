@@ -9,7 +9,7 @@ use nexus_record::effects::grants::Refusal;
 pub struct Address {
     /// The scheme and the authority.
     origin: String,
-    /// With no slash at its end.
+    /// The path, with no slash at its end.
     pub path: String,
     query: Option<String>,
     pub host: String,
@@ -17,7 +17,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// `name` is the setting or the variable that holds the URL.
+    /// Parses a URL. `name` is the setting or the variable that holds the URL.
     pub fn parse(name: &str, url: &str) -> Result<Self, Refusal> {
         Self::of(url).ok_or_else(|| {
             Refusal::Failed(format!(
@@ -26,7 +26,7 @@ impl Address {
         })
     }
 
-    /// From the first of these variables that is set.
+    /// The address in the first of these variables that is set.
     pub fn from_variables(names: &[&str]) -> Result<Option<Self>, Refusal> {
         let mut set = names
             .iter()
@@ -63,7 +63,7 @@ impl Address {
         self
     }
 
-    /// `rest` is a path, and may have a query.
+    /// A URL beneath it. `rest` is a path, and may have a query.
     pub fn url(&self, rest: &str) -> String {
         let Self { origin, path, .. } = self;
         match &self.query {

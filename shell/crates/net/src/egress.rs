@@ -30,7 +30,7 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 const NOT_FORWARDED: [&str; 3] = ["keep-alive", "proxy-connection", "proxy-authorization"];
 
-/// Dropping it ends the listening, and every connection.
+/// A running proxy. Dropping it ends the listening, and every connection.
 pub struct Proxy {
     hosts: watch::Sender<Hosts>,
     _serving: Pending<io::Result<Infallible>>,

@@ -24,7 +24,7 @@ pub struct RunInput {
     pub default_role: Option<String>,
     pub script: Option<GoScript>,
     pub judge: Option<JudgeModel>,
-    /// Set for a request of schema 2.
+    /// What a request of schema 2 adds.
     pub extras: Option<Arc<Schema2Input>>,
     pub mcp_servers: Vec<TaskServer>,
     /// Names the run in warnings, when a process runs many.
@@ -136,7 +136,7 @@ pub struct JudgeModel {
 }
 
 impl RunInput {
-    /// Stored recordings are found by this, so it can never change.
+    /// A digest of the request and the config. Stored recordings are found by this, so it can never change.
     pub fn digest(&self) -> String {
         self.digest_with(&self.config)
     }

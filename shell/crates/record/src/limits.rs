@@ -1,4 +1,4 @@
-//! The limits that an operator can set. `sandbox/` enforces them.
+//! The limits that an operator can set. The host crate enforces them.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Limits {
     pub max_steps: u64,
-    /// In bytes.
+    /// The engine's memory, in bytes.
     pub max_memory: u64,
     pub fuel: u64,
     pub max_tokens: Option<u64>,

@@ -18,7 +18,7 @@ pub enum Keep {
     /// Not kept either. The session lies in this shared private folder, and so needs no folder of
     /// its own until a tool uses one.
     Pooled(Arc<Scratch>),
-    /// In the temp folder, as Go Nexus does.
+    /// Kept in the temp folder, as Go Nexus does.
     InPlace,
     Under(PathBuf),
 }
@@ -50,7 +50,7 @@ impl Keep {
 pub struct RunFolder {
     pub id: String,
     pub created_at: Timestamp,
-    /// Absolute, and free of links.
+    /// Its path: absolute, and free of links.
     pub path: PathBuf,
     pub events: Storage,
     keep: Keep,

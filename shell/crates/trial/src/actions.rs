@@ -16,7 +16,7 @@ use crate::spec::{Action, Subfolder};
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long an entry point gets to start its services, if it never runs the command that it is given.
 const TO_ENTER: Duration = Duration::from_secs(2);
-/// Docker's least interval between health checks is 1 ms too.
+/// The least interval between health checks, as in Docker.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Performer<'a> {

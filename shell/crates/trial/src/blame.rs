@@ -34,8 +34,8 @@ pub fn note_ending(record: &mut TrialRecord, step: &mut StepRecord, time: Durati
     Ok(())
 }
 
-/// Once an agent has had the machine, what goes wrong on it may be the agent's doing, and so is part
-/// of the trial. Only what is known to be no such thing is passed on.
+/// Gives an error as part of the trial, since the agent has had the machine and may have caused it.
+/// Only what is known to be no such thing is passed on.
 pub fn on_agent(error: anyhow::Error) -> Result<String> {
     if failure::cause_of(&error).is_some_and(Cause::is_left_out) {
         return Err(error);

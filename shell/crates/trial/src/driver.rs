@@ -24,7 +24,7 @@ use crate::verify::script;
 const SOLUTION_PLACE: &str = "/solution";
 
 struct Driver<'a> {
-    /// Its limits are what is left of the operator's, which are for all steps together.
+    /// The trial. Its limits are what is left of the operator's, which are for all steps together.
     spec: TrialSpec<'a>,
     /// The environment's own folder, if the agent's run is to share it.
     folder: Option<Arc<RunFolder>>,

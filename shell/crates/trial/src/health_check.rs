@@ -23,7 +23,7 @@ fn usual_retries() -> Number {
     Number(3.0)
 }
 
-/// Harbor also takes one that is written in quotes.
+/// A number in a task, which Harbor also takes in quotes.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Number(pub f64);

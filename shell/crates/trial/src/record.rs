@@ -21,13 +21,13 @@ use crate::spec::{SOLUTION_SCRIPT, TEST_SCRIPT};
 pub struct TrialRecord {
     pub format: u32,
     pub by_oracle: bool,
-    /// `None` in format 2, which has `files` and each step's sources in its place.
+    /// What produced it. Format 2 has `files` and each step's sources in its place.
     pub provenance: Option<Provenance>,
     #[serde(skip_serializing)]
     pub files: Listing,
     pub strategy: Strategy,
     pub planned_steps: usize,
-    /// Those that were begun.
+    /// The steps that were begun.
     pub steps: Vec<StepRecord>,
     /// Why the step after those could not begin.
     pub failed_set_up: Option<String>,
@@ -35,18 +35,18 @@ pub struct TrialRecord {
     pub omissions: Vec<String>,
     /// Why the trial has no grade, if the tests are not the reason.
     pub error: Option<String>,
-    /// Of that error, or else of the last limit that ended the agent.
+    /// The cause of that error, or else of the last limit that ended the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     /// What the agent changed, for people to read.
     pub diff: String,
-    /// The same in full, for whom the trial asked.
+    /// What the agent changed in full, for whom the trial asked.
     #[serde(skip)]
     pub changes: Changes,
     /// Why it did not get to a grade, in a way that is no part of the trial.
     #[serde(skip)]
     pub fault: Option<anyhow::Error>,
-    /// Dropping it takes time, so print a response first.
+    /// Its containers. Dropping them takes time, so print a response first.
     #[serde(skip)]
     pub environment: Option<Environment>,
 }
@@ -61,19 +61,19 @@ pub struct StepRecord {
     pub stopped: Option<String>,
     pub solution: Option<CommandResult>,
     pub tests: Option<CommandResult>,
-    /// `None` if the tests did not run, and an error if they gave no reward.
+    /// Its rewards: `None` if the tests did not run, and an error if they gave no reward.
     pub rewards: Option<Result<Rewards, String>>,
     #[serde(skip)]
     pub run: Option<AgentRun>,
-    /// Of its assertions.
+    /// The results of its assertions.
     #[serde(skip)]
     pub outcomes: Vec<AssertionResult>,
     #[serde(skip)]
     pub checks: Checks,
-    /// Its run ended as its case expects.
+    /// Whether its run ended as its case expects.
     #[serde(skip)]
     pub ended_well: bool,
-    /// Set once its assertions are applied, to `None` if the cost is unknown.
+    /// The judge's cost, once its assertions are applied. That is `None` if it is unknown.
     #[serde(skip)]
     pub judge_cost_usd: Option<Option<f64>>,
 }

@@ -37,14 +37,14 @@ pub struct TrialSpec<'a> {
 }
 
 pub struct Step<'a> {
-    /// Empty if it is the only one.
+    /// Its name, which is empty if it is the only one.
     pub name: String,
     /// What the record shows of it, if the agent is not the engine.
     pub instruction: String,
     pub set_up: Vec<Action>,
     pub agent: Agent,
     pub timeout: Duration,
-    /// With `None`, nothing is read or compared once the agent has gone.
+    /// What grades it. With `None`, nothing is read or compared once the agent has gone.
     pub verifier: Option<Verifier<'a>>,
 }
 
@@ -64,7 +64,7 @@ pub struct AssertionVerifier<'a> {
     pub assertions: Assertions,
     /// What their commands see, and the agent does not.
     pub tests: Option<Subfolder>,
-    /// `None` for a request, whose response says for itself how its run ended.
+    /// A case's own rules, or `None` for a request, whose response says for itself how its run ended.
     pub case: Option<CaseRules<'a>>,
 }
 
@@ -83,11 +83,11 @@ pub struct CaseRules<'a> {
 
 /// Tests that leave a reward.
 pub struct ScriptVerifier {
-    /// Done in the agent's container first.
+    /// What is done in the agent's container first.
     pub before: Vec<Action>,
     pub separate: Option<SeparateContainer>,
     pub actor: Actor,
-    /// Each is laid over the last. There are none if the image holds the tests.
+    /// The tests' folders, each laid over the last. There are none if the image holds the tests.
     pub tests: Vec<Subfolder>,
     pub timeout: Duration,
     /// Below this, no further step is taken.
@@ -130,14 +130,14 @@ pub enum Action {
 pub struct Subfolder(pub Folder, pub String);
 
 impl Subfolder {
-    /// `None` if it is not there.
+    /// Opens it, or gives `None` if it is not there.
     pub fn open(&self) -> anyhow::Result<Option<Dir>> {
         self.0.dir(&self.1)
     }
 }
 
 impl<'a> TrialSpec<'a> {
-    /// It has no steps yet.
+    /// A trial with no steps yet.
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,

@@ -30,7 +30,7 @@ pub fn load(folder: &Folder) -> Result<TrialRecord> {
     Ok(record)
 }
 
-/// `folder` is the one that it was loaded from.
+/// What a record says of its making. `folder` is the one that it was loaded from.
 pub fn recorded(record: &TrialRecord, folder: &Folder) -> Result<Recorded> {
     let mut provenance = record.provenance.clone().unwrap_or_default();
     if record.provenance.is_none() {

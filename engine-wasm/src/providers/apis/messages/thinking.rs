@@ -39,7 +39,8 @@ impl Form {
         }
     }
 
-    /// There are times `when` the API refuses a budget, though it would take adaptive thinking.
+    /// Drops the budget. There are times `when` the API refuses a budget, though it would take adaptive
+    /// thinking.
     pub fn without_budget(self, when: &str, departures: &mut Vec<String>) -> Self {
         let Self::Budget(_) = self else { return self };
         departures.push(format!("it cannot think {when}, so thinking is off there"));

@@ -15,7 +15,7 @@ use crate::providers::completion::is_blank;
 
 pub struct Turns {
     turns: Vec<(&'static str, Vec<Value>)>,
-    /// Only for a model that checks.
+    /// The hash of the turns, only for a model that checks.
     hasher: Option<DefaultHasher>,
     /// Whether the first reply to the user's latest message has no thinking. `None` before it.
     opened_without_thinking: Option<bool>,

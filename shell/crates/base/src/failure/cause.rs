@@ -27,7 +27,7 @@ pub enum Cause {
     ProviderCredit,
     RateLimit,
     ProviderOutage,
-    /// It refused a setting, a model's name or the request's form.
+    /// The provider refused a setting, a model's name or the request's form.
     ProviderRefusal,
     /// The deadline passed, and most of the time went on the provider's faults or its silence.
     ProviderSilence,
@@ -61,7 +61,7 @@ pub enum Scoring {
     Graded,
     /// The agent may be the reason, so it gains nothing by it.
     AsZero,
-    /// It says nothing of the agent, and `--resume` runs it again.
+    /// No score. It says nothing of the agent, and `--resume` runs it again.
     LeftOut,
 }
 

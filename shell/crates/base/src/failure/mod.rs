@@ -40,7 +40,7 @@ const EXHAUSTED: [(i32, &str); 7] = [
     (libc::EFBIG, "raise `ulimit -f`"),
     (libc::EIO, "check the disk"),
 ];
-/// From a file, this only means that it is locked. From `fork` or a new thread, it is exhaustion.
+/// The error of `fork` or a new thread that means exhaustion. From a file, it only means that it is locked.
 const NO_MORE_PROCESSES: (i32, &str) = (
     libc::EAGAIN,
     "raise `ulimit -u` or `ulimit -v`, or run fewer jobs at once",
@@ -132,7 +132,7 @@ impl Display for Failure {
 
 impl std::error::Error for Failure {}
 
-/// So that it can pass through code that speaks of I/O. [`Failure::check_host`] takes it out again.
+/// Lets it pass through code that speaks of I/O. [`Failure::check_host`] takes it out again.
 impl From<Failure> for io::Error {
     fn from(failure: Failure) -> Self {
         Self::other(failure)

@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 pub use self::yaml::parse_yaml;
 use crate::text::{self, over};
 
-/// For a file that a person writes.
+/// The size limit for a file that a person writes.
 pub const SMALL_FILE: usize = 8 << 20;
-/// For one that may hold a request, or a run's results.
+/// The size limit for a file that may hold a request, or a run's results.
 pub const LARGE_FILE: usize = 128 << 20;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Folder {
         Ok(Self::opened(top, path))
     }
 
-    /// `path` is what messages call it.
+    /// A folder that is open already. `path` is what messages call it.
     pub fn opened(top: Dir, path: &Path) -> Self {
         Self {
             top: Arc::new(top),
@@ -64,7 +64,7 @@ impl Folder {
         Path::new(".").join(&self.inner).join(name)
     }
 
-    /// Even if it cannot be read.
+    /// Whether it has this entry, even if it cannot be read.
     pub fn has(&self, name: impl AsRef<Path>) -> bool {
         use io::ErrorKind::{NotADirectory, NotFound};
         let found = self.top.symlink_metadata(self.beneath_top(name));
@@ -105,7 +105,7 @@ impl Folder {
             .with_context(|| self.path().join(name).display().to_string())
     }
 
-    /// `None` if there is nothing of that name.
+    /// Opens a folder in it, or gives `None` if there is nothing of that name.
     pub fn dir(&self, name: impl AsRef<Path>) -> Result<Option<Dir>> {
         if !self.has(&name) {
             return Ok(None);
@@ -129,7 +129,7 @@ impl Folder {
         names
     }
 
-    /// As [`Self::names`], of the folders alone, and of no link.
+    /// The names of the folders in it, and of no link.
     pub fn subfolders(&self) -> Vec<String> {
         let is_folder = |name: &String| {
             self.top

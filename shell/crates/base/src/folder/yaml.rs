@@ -21,7 +21,7 @@ const BYTES_PER_NODE: usize = 64;
 const HARMLESS_BYTES: usize = 4096;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// `path` is for the message. An agent's config never comes through here.
+/// Parses a file of a case. `path` is for the message. An agent's config never comes through here.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     let parse = || {
         let is_json =

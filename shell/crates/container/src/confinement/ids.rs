@@ -20,9 +20,11 @@ const OF_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::NET_BIND_SERVICE)
     .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::AUDIT_WRITE);
-/// To measure and end every process. Since no command has both, none can trace the init process.
+/// The init process's capabilities, to measure and end every process. Since no command has both, none
+/// can trace the init process.
 const OF_INIT: CapabilitySet = CapabilitySet::KILL.union(CapabilitySet::SYS_PTRACE);
-/// It allows nothing inside a user namespace, but whoever lacks it cannot trace whoever has it.
+/// The capability that marks checks. It allows nothing inside a user namespace, but whoever lacks it
+/// cannot trace whoever has it.
 const MARK_OF_CHECKS: CapabilitySet = CapabilitySet::WAKE_ALARM;
 const TO_SET_UP: CapabilitySet = OF_ROOT
     .union(MARK_OF_CHECKS)
@@ -30,7 +32,7 @@ const TO_SET_UP: CapabilitySet = OF_ROOT
     .union(CapabilitySet::SYS_ADMIN)
     .union(CapabilitySet::NET_ADMIN);
 
-/// Only the machine's real root can give an image more than one user.
+/// Whether an image can have more than one user, which only the machine's real root can give it.
 pub fn maps_many_ids() -> bool {
     static CAN: LazyLock<bool> = LazyLock::new(|| {
         let needed = CapabilitySet::SETUID
@@ -63,7 +65,7 @@ pub fn keep_capabilities_across_exec() -> io::Result<()> {
     hold_only(TO_SET_UP, TO_SET_UP)
 }
 
-/// From here on this thread opens files as the user would, and its children have the user's powers.
+/// Has this thread open files as the user would, and gives its children the user's powers.
 pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
     let mark = if is_checking {
         MARK_OF_CHECKS
@@ -99,7 +101,7 @@ pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
     hold_only(held | mark, mark)
 }
 
-/// Any program that this thread starts gets those that are `passed_on`.
+/// Drops this thread's other capabilities. Any program that it starts gets those that are `passed_on`.
 pub fn hold_only(held: CapabilitySet, passed_on: CapabilitySet) -> io::Result<()> {
     let sets = CapabilitySets {
         effective: held,

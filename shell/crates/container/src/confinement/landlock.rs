@@ -26,7 +26,8 @@ use crate::confined::{Confined, PhaseStart};
 use crate::protocol::Access;
 use crate::restricted_thread::RestrictedThread;
 
-/// Under an older Landlock, a command could truncate any file that its user may write.
+/// The oldest Landlock that will do. Under an older one, a command could truncate any file that its
+/// user may write.
 const MIN_ABI: i64 = 3;
 const FIRST_ABI_WITH_SCOPES: i64 = 6;
 const NEWEST: ABI = ABI::V6;

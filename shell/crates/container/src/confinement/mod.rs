@@ -32,7 +32,7 @@ pub use self::spawn::{exits_within, spawn_command, spawn_init};
 use crate::confined::Confined;
 use crate::protocol::{Confinement, MAX_FILE_BYTES, Plan, Purpose};
 
-/// If any step fails, no command runs.
+/// Confines this process by the plan. If any step fails, no command runs.
 pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
     // The init process holds one for each mount, and for each pipe that it drains.
     let descriptors = *INHERITED_DESCRIPTORS;

@@ -45,7 +45,7 @@ pub enum Filling<'a> {
     Mask,
 }
 
-/// `mounts` has the outer ones first.
+/// The steps that make these mounts, of which the outer ones come first.
 pub fn steps(mounts: &[Mount]) -> Vec<Step<'_>> {
     let in_dev = |name| Path::new("/dev").join(name);
     let dev = [("size", "8m"), ("nr_inodes", "1024"), ("mode", "755")];

@@ -143,7 +143,7 @@ impl Builder<'_> {
         chown(&path, Some(self.user.uid), Some(self.user.gid)).map(|()| path)
     }
 
-    /// `own` is the workspace's folder, and the mount of `/dev/shm`.
+    /// Readies what each step mounts. `own` is the workspace's folder, and the mount of `/dev/shm`.
     fn prepare_all(&mut self, steps: &[Step], own: (&Path, &OwnedFd)) -> Result<()> {
         steps.iter().try_for_each(|(target, filling)| {
             self.prepare(target, filling, own)

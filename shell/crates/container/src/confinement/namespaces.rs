@@ -21,9 +21,10 @@ use crate::quotas::Quota;
 
 /// The init process's threads count as processes: one for the agent, and one for the checks.
 const PHASE_THREADS: u64 = 2;
-/// Once past this, the kernel never gives out a lower process id.
+/// The process id below which the kernel gives out none, once it is past it.
 const RESERVED_PIDS: u64 = 300;
-/// Before it, `pid_max` is one setting for the whole machine.
+/// The first kernel with a `pid_max` for each namespace. Before it, that is one setting for the whole
+/// machine.
 const FIRST_KERNEL_WITH_OWN_PID_MAX: [u32; 2] = [6, 14];
 
 pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {

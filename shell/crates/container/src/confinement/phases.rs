@@ -28,7 +28,7 @@ pub struct PhaseThreads {
     has_host_network: bool,
     /// The size of each private folder.
     folder_bytes: u64,
-    /// Kept, so that an agent can look into the processes of its earlier steps.
+    /// The agents' threads, kept so that an agent can look into the processes of its earlier steps.
     of_agents: Vec<(User, RestrictedThread)>,
 }
 

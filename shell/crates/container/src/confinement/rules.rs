@@ -6,7 +6,7 @@ use seccompiler::SeccompCmpOp;
 /// An argument's index, and how it compares to a value.
 type Condition = (u8, SeccompCmpOp, i32);
 
-/// It matches a call if all its conditions hold.
+/// A call's number and conditions. It matches if all of those hold.
 pub type Rule = (c_long, Vec<Condition>);
 
 pub fn always(calls: &[c_long]) -> Vec<Rule> {

@@ -76,11 +76,11 @@ const SECOND_WAYS: &[c_long] = &[
     libc::SYS_futimesat,
 ];
 const SYS_FCHMODAT2: c_long = 452;
-/// `setxattrat` and its kin come next, and then whatever kernels add.
+/// The last call that the filter knows. `setxattrat` and its kin come next, and then whatever kernels add.
 const LAST_KNOWN_CALL: u32 = 462;
 
-/// These change a file through a descriptor that is only open for reading: its flags, its extended
-/// flags, its generation (by two numbers), its verity and its encryption.
+/// The ioctls that change a file through a descriptor that is only open for reading: its flags, its
+/// extended flags, its generation (by two numbers), its verity and its encryption.
 const CHANGING_IOCTLS: [u32; 6] = [
     0x4008_6602,
     0x401C_5820,
@@ -112,7 +112,7 @@ const CHANGES_OF_USER: &[c_long] = &[
 #[derive(Clone, Copy)]
 pub struct Sockets {
     pub unix: bool,
-    /// With the part of netlink that lists interfaces.
+    /// Whether IP is allowed, with the part of netlink that lists interfaces.
     pub internet: bool,
     pub all_of_netlink: bool,
 }
@@ -233,7 +233,8 @@ fn refused_everywhere(sockets: Sockets) -> Vec<Rule> {
     rules
 }
 
-/// `su` and `useradd` go on if auditing seems absent, and stop if it is forbidden.
+/// The netlink sockets that seem absent. `su` and `useradd` go on if auditing seems absent, and stop if
+/// it is forbidden.
 fn rest_of_netlink(sockets: Sockets) -> Vec<Rule> {
     let rule = (
         libc::SYS_socket,

@@ -24,8 +24,8 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
 
-/// With a `network`, the init process is the first process of new namespaces. With a
-/// `log`, it writes its diagnostics there.
+/// Starts an init process. With a `network`, it is the first process of new namespaces. With a `log`,
+/// it writes its diagnostics there.
 pub fn spawn_init(
     socket: BorrowedFd,
     network: Option<Network>,

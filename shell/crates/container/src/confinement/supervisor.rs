@@ -117,7 +117,7 @@ pub fn reading_opens() -> Vec<Rule> {
 struct Supervisor {
     readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
-    /// Set once some of the run's processes are checks. A caller then reads only of itself.
+    /// Whether some of the run's processes are checks. A caller then reads only of itself.
     hides_others: Arc<AtomicBool>,
 }
 

@@ -24,7 +24,7 @@ struct Job {
     leader: Pid,
     socket: UnixStream,
     note: Option<Note>,
-    /// Such a command may be there to make room.
+    /// Whether the disk was full already. Such a command may be there to make room.
     began_on_full_disk: bool,
     ended_for: Option<Quota>,
 }
@@ -36,7 +36,7 @@ pub struct Jobs {
     running: Vec<Job>,
     watchdog: Watchdog,
     state: ShellState,
-    /// For the next report.
+    /// What the next report is to say.
     notices: Vec<String>,
     has_children: bool,
     is_checking: bool,
@@ -160,7 +160,7 @@ impl Jobs {
         }
     }
 
-    /// `has_hung_up` is asked once for each of the `sockets`.
+    /// Ends the commands that the shell has given up. `has_hung_up` is asked once for each of the `sockets`.
     pub fn end_abandoned(&mut self, mut has_hung_up: impl FnMut() -> bool) {
         for job in self.running.extract_if(.., |_| has_hung_up()) {
             debug!(

@@ -51,7 +51,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Those that no process has attached.
+    /// The segments that no process has attached.
     pub fn detached() -> Vec<Self> {
         let table = fs::read_to_string("/proc/sysvipc/shm").unwrap_or_default();
         let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {

@@ -85,7 +85,7 @@ struct Init {
     /// Readable once a child has ended.
     waker: UnixStream,
     drained: VecDeque<OwnedFd>,
-    /// `None` where all phases have the same rights.
+    /// What begins a phase, or `None` where all phases have the same rights.
     phases: Option<PhaseStarter>,
     impersonation: Option<OwnedFd>,
 }

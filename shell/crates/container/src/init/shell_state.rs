@@ -12,14 +12,14 @@ use cap_std::fs::{Dir, File, OpenOptions};
 use crate::protocol::Command;
 
 const MAX_NOTE_BYTES: u64 = 2 << 20;
-/// Each shell sets these for itself.
+/// The variables that each shell sets for itself.
 const NOT_CARRIED: [&[u8]; 2] = [b"SHLVL=", b"_="];
 
 pub struct ShellState {
     path: PathBuf,
     folder: Rc<Dir>,
     notes_made: u64,
-    /// As `NAME=value`, with `PWD` among them.
+    /// The exported variables as `NAME=value`, with `PWD` among them.
     variables: Option<Vec<OsString>>,
 }
 

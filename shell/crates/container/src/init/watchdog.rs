@@ -77,7 +77,7 @@ impl Watchdog {
         self.due.saturating_duration_since(Instant::now())
     }
 
-    /// Nothing is watched while nothing runs.
+    /// Says that a command begins. Nothing is watched while nothing runs.
     pub fn expect_growth(&mut self) {
         if self.time_left().is_zero() {
             self.due = Instant::now() + self.pause;
@@ -124,7 +124,7 @@ impl Watchdog {
         })
     }
 
-    /// Only under namespaces are there any of the run's own.
+    /// The run's segments that nothing has attached. Only under namespaces are there any.
     fn detached_segments(&self) -> Vec<Segment> {
         if self.disk.is_some() {
             Segment::detached()

@@ -19,7 +19,7 @@ const MAX_FILES: usize = 10_000;
 /// The most of a diff that a report shows.
 pub const MAX_SHOWN_BYTES: usize = 256 << 10;
 
-/// `diff` is empty if nothing changed.
+/// Finds what the agent has changed. `diff` is empty if nothing changed.
 pub fn find(container: &Container, secrets: &Secrets, audience: Audience) -> Changes {
     // A file has a limit of its own, so that one that is generated does not crowd out the rest.
     let (max_bytes, max_file_bytes, seconds) = match audience {

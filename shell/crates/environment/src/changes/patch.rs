@@ -14,7 +14,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::version::{Sides, Version, as_text};
 
-/// After this, a file's diff is still right, but may be longer than it need be.
+/// The time spent on one file. After it, the diff is still right, but may be longer than it need be.
 const TIMEOUT_PER_FILE: Duration = Duration::from_secs(2);
 const CONTEXT_LINES: usize = 3;
 
@@ -76,8 +76,8 @@ fn is_barred(path: &Path, files: &Sides<Version>) -> bool {
         .any(|name| matches!(name, ".git" | "git~1") || has_link && name == ".gitmodules")
 }
 
-/// `None` if the file cannot be read, if git would refuse it, or if its patch would show a key.
-/// People get the last two as well, with keys scrubbed.
+/// One file's patch. It is `None` if the file cannot be read, if git would refuse it, or if its patch
+/// would show a key. People get the last two as well, with keys scrubbed.
 pub fn patch(
     path: &Path,
     files: &Sides<Version>,
@@ -151,7 +151,7 @@ fn section(
     Some(text)
 }
 
-/// As a C string, unless every byte is plain.
+/// A path as git writes it: a C string, unless every byte is plain.
 fn quoted(path: &Path) -> String {
     let spell = |byte: &u8| match byte {
         b'"' | b'\\' => format!("\\{}", char::from(*byte)),

@@ -51,7 +51,7 @@ impl<'a> Entry<'a> {
             .transpose()
     }
 
-    /// `None` for a folder, a pipe or a socket.
+    /// The entry as a file or a link, or `None` for a folder, a pipe or a socket.
     pub fn into_version(self) -> Option<Version<'a>> {
         (self.metadata.is_file() || self.metadata.is_symlink()).then_some(Version::Stored(self))
     }
@@ -62,7 +62,7 @@ impl<'a> Entry<'a> {
         (file.len(), (file.mtime(), file.mtime_nsec()), file.mode())
     }
 
-    /// No program can set this time back.
+    /// Whether it has changed since then, by a time that no program can set back.
     fn was_touched_since(&self, moment: SystemTime) -> bool {
         let file = &self.metadata;
         let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
@@ -145,7 +145,7 @@ impl Version<'_> {
     }
 }
 
-/// `None` for what git and people would call binary.
+/// The content as text, or `None` for what git and people would call binary.
 pub fn as_text(content: &[u8]) -> Option<&str> {
     str::from_utf8(content)
         .ok()

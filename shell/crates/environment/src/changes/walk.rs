@@ -18,7 +18,7 @@ use crate::layout;
 use crate::workspace::Workspace;
 
 const MAX_DEPTH: usize = 64;
-/// `git apply` refuses the first, and any run of Python rewrites the second.
+/// The folders that no diff has. `git apply` refuses the first, and any run of Python rewrites the second.
 const PASSED_OVER: [&str; 2] = [".git", "__pycache__"];
 /// Tools make these. One that the workspace came with is part of it.
 const PASSED_OVER_IF_NEW: [&str; 3] = [".pytest_cache", ".venv", "node_modules"];

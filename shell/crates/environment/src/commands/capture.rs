@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// With stdout and stderr, a command's output is 1 MiB at most.
+/// The most that is kept of one stream. With stdout and stderr, a command's output is 1 MiB at most.
 const MAX_BYTES: u64 = 512 << 10;
 /// Enough for the signs of exhaustion, which are looked for in what is kept.
 const MIN_BYTES: u64 = 16 << 10;
@@ -12,7 +12,7 @@ const MIN_BYTES: u64 = 16 << 10;
 const MAX_DRAIN_READS: usize = 64;
 
 pub struct Capture {
-    /// `None` once the stream has ended.
+    /// The pipe, or `None` once the stream has ended.
     pipe: Option<PipeReader>,
     head: Vec<u8>,
     tail: VecDeque<u8>,

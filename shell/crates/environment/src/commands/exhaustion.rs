@@ -17,7 +17,8 @@ const SPARE_PROCESSES: usize = 32;
 /// What programs can count on. One that needs more has itself to blame.
 const USUAL_DESCRIPTORS: u64 = 1024;
 
-/// Also names the disk quota, if that is what the command met.
+/// Fails if a command met a fault of the machine. It also names the disk quota, if that is what the
+/// command met.
 pub fn check(output: &mut CommandOutput, container: &Container) -> Result<(), Failure> {
     if matches!(output.status, CommandStatus::OverQuota(_)) {
         return Ok(());

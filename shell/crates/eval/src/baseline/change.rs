@@ -11,7 +11,7 @@ use crate::report::{CaseResult, Status, mean};
 pub const SMALLEST_FALL: f64 = 0.05;
 /// A case has collapsed if every trial is now this far below every earlier one.
 const COLLAPSE: f64 = 0.5;
-/// So it has if it now earns nothing, after a mean of this or after earning something in every trial.
+/// The mean after which earning nothing is a collapse, as it is after earning something in every trial.
 const WIPEOUT: f64 = 0.8 - 1e-9;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -43,10 +43,10 @@ pub struct Change<'a> {
     tokens_delta: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<Note>,
-    /// In what produced its trials.
+    /// How its trials differ in what produced them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<String>,
-    /// Before and after, where a `latency` assertion measured it.
+    /// The latency before and after, where a `latency` assertion measured it.
     #[serde(skip)]
     pub p95_ms: [Option<f64>; 2],
 }
@@ -163,7 +163,7 @@ impl<'a> Change<'a> {
     }
 }
 
-/// Go Nexus's readers take −1, 0 and 1 as integers.
+/// Writes a whole number as an integer, as Go Nexus's readers take −1, 0 and 1.
 fn without_needless_point<S: Serializer>(number: &f64, out: S) -> Result<S::Ok, S::Error> {
     if number.fract() == 0.0 {
         out.serialize_i64(*number as i64)

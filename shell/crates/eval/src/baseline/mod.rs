@@ -18,11 +18,11 @@ use self::noise::{Fall, Noise};
 use crate::eval_config::EvalConfig;
 use crate::report::{self, CaseResult, Report, SCHEMA_VERSION, Summary, mean};
 
-/// So that a drop of exactly the threshold is not lost to rounding.
+/// The slack that keeps a drop of exactly the threshold from being lost to rounding.
 const EPSILON: f64 = 1e-9;
 const DEEP_FALL: f64 = 0.25;
 
-/// As the flags of the command give them.
+/// What the flags of `nexus eval baseline` ask for.
 pub struct BaselineOptions {
     pub against: PathBuf,
     pub report: Option<PathBuf>,
@@ -47,7 +47,7 @@ struct Comparison<'a> {
     new_cases: Vec<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     gone_cases: Vec<&'a str>,
-    /// In what produced the trials.
+    /// How the trials differ in what produced them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     differences: Vec<String>,
 }
@@ -286,7 +286,7 @@ impl Totals {
     }
 }
 
-/// Of a folder of runs, the last.
+/// Loads a report, or the last in a folder of runs.
 fn load(path: &Path) -> Result<Report> {
     let runs = report::runs_at(path)?;
     Report::load(runs.last().map_or(path, PathBuf::as_path)).and_then(Report::into_finished)

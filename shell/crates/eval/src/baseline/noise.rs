@@ -26,12 +26,12 @@ impl Noise {
 #[derive(Clone, Copy)]
 pub struct Fall {
     pub size: f64,
-    /// Of that size, if the trials were dealt to the two reports at random.
+    /// The variance of that size, if the trials were dealt to the two reports at random.
     variance: f64,
 }
 
 impl Fall {
-    /// Of one case. `None` unless both sides have a score.
+    /// The fall of one case, or `None` unless both sides have a score.
     pub fn between(before: &[f64], after: &[f64]) -> Option<Self> {
         let all = [before, after].concat();
         let (size, centre) = (mean(before)? - mean(after)?, mean(&all)?);
@@ -46,7 +46,7 @@ impl Fall {
         })
     }
 
-    /// Of the mean over the cases.
+    /// The fall of the mean over the cases.
     pub fn of_all(cases: &[Self]) -> Option<Self> {
         let sizes: Vec<_> = cases.iter().map(|fall| fall.size).collect();
         let variance =
@@ -65,7 +65,8 @@ impl Fall {
         self.size > Z_OF_THE_SUITE * self.variance.sqrt()
     }
 
-    /// The same for one of so many cases whose scores vary. A normal tail is below exp(−z²/2).
+    /// Whether it is beyond chance for one of so many cases whose scores vary. A normal tail is below
+    /// exp(−z²/2).
     pub fn is_beyond_chance_among(self, cases: usize) -> bool {
         self.size > (2.0 * (cases.max(1) as f64 / FALSE_ALARMS).ln() * self.variance).sqrt()
     }

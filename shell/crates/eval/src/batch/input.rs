@@ -17,11 +17,11 @@ use super::repeats::Repeats;
 pub type Digest = [u8; 8];
 
 pub struct InputLine {
-    /// In the file, from 1.
+    /// Its number in the file, from 1.
     pub line: u64,
     pub text: Result<String, String>,
     pub digest: Digest,
-    /// Set if repeats are counted.
+    /// Which repeat it is, if those are counted.
     pub repeat: Option<Repeat>,
 }
 
@@ -53,7 +53,7 @@ impl FileId {
 
 pub struct Input {
     reader: BufReader<Box<dyn Read + Send>>,
-    /// Set if it is a file that can be read twice.
+    /// Its path, if it is a file that can be read twice.
     path: Option<PathBuf>,
     summary: Option<InputSummary>,
     pub id: FileId,
@@ -95,7 +95,7 @@ impl Input {
         })
     }
 
-    /// `None` for a stream. The first call reads the whole file.
+    /// What the input holds, or `None` for a stream. The first call reads the whole file.
     pub fn summary(&mut self) -> Result<Option<&InputSummary>> {
         if let (None, Some(path)) = (&self.summary, &self.path) {
             let (mut requests, mut hash) = (0, Sha256::new());

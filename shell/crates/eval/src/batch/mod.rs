@@ -25,7 +25,7 @@ use self::out_file::{Earlier, OutFile, notes_path};
 use self::queue::Queue;
 use self::responses::{Responses, Sink};
 
-/// As the flags of the command give them.
+/// What the flags of `nexus eval batch` ask for.
 pub struct BatchOptions {
     pub file: PathBuf,
     pub out: Option<PathBuf>,
@@ -133,7 +133,8 @@ pub fn run(options: &BatchOptions, mut service: Service) -> Result<bool> {
     Ok(failed == 0)
 }
 
-/// `early` has the responses that an earlier run made and could not write.
+/// Answers requests until none is left. `early` has the responses that an earlier run made and could
+/// not write.
 fn work(
     queue: &Queue,
     input: FileId,

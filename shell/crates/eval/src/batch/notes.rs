@@ -21,7 +21,7 @@ pub struct Header {
     pub shard: (u64, u64),
     /// The digest of the whole input, unless it was a stream.
     pub input: Option<String>,
-    /// Of the command. Format 1 has none.
+    /// The command's provenance. Format 1 has none.
     pub provenance: Option<Provenance>,
 }
 
@@ -53,7 +53,7 @@ pub enum Detail {
 /// A response that is due to be written.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ready {
-    /// Of the input, with the digest of the request there.
+    /// Its place in the input, with the digest of the request there.
     pub request: (u64, Digest),
     pub response: String,
     pub failure: Option<Failure>,
@@ -61,7 +61,7 @@ pub struct Ready {
     pub tokens: Tokens,
 }
 
-/// By their requests.
+/// Responses that could not be written yet, by their requests.
 pub type EarlyResponses = BTreeMap<(u64, Digest), Ready>;
 
 impl Ready {

@@ -24,14 +24,14 @@ pub struct OutFile {
     noted_files: HashSet<String>,
     /// Where in the output the responses belong that come first, as their requests run again.
     due_again: VecDeque<u64>,
-    /// By their places in the output.
+    /// New responses, by their places in the output.
     replacements: BTreeMap<u64, String>,
 }
 
 /// What an earlier run of the batch has done.
 #[derive(Default)]
 pub struct Earlier {
-    /// Of the responses that stand.
+    /// The totals of the responses that stand.
     pub totals: Totals,
     /// The requests whose responses say nothing of the agent.
     pub again: Vec<InputLine>,
@@ -44,7 +44,7 @@ pub fn notes_path(out: &Path) -> PathBuf {
 }
 
 impl OutFile {
-    /// With `resume`, reads past the requests that are already answered.
+    /// Opens the output. With `resume`, reads past the requests that are already answered.
     pub fn open(
         out: &Path,
         input: &mut Input,

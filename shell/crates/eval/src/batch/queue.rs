@@ -14,12 +14,12 @@ pub struct Queue(Mutex<Source>);
 enum Source {
     /// The jobs read it themselves. A thread that did would take a CPU from one at every request.
     File(Box<dyn Iterator<Item = (u64, io::Result<InputLine>)> + Send>),
-    /// Nothing can interrupt a read of it, so a detached thread does that.
+    /// A pipe. Nothing can interrupt a read of it, so a detached thread does that.
     Stream(Receiver<(u64, io::Result<InputLine>)>),
 }
 
 impl Queue {
-    /// Those to run `again` come first.
+    /// A queue in which those to run `again` come first.
     pub fn new(again: Vec<InputLine>, input: Input, jobs: usize) -> Result<Self, Failure> {
         let is_file = input.is_file;
         let mut entries = (0..).zip(again.into_iter().map(Ok).chain(input));

@@ -10,12 +10,12 @@ use serde_json::Value;
 #[derive(Default)]
 pub struct Repeats {
     so_far: HashMap<String, usize>,
-    /// From an earlier pass over the input.
+    /// How often each request comes, from an earlier pass over the input.
     totals: Option<HashMap<String, usize>>,
 }
 
 impl Repeats {
-    /// For another pass, which knows the totals.
+    /// A counter for another pass, which knows the totals.
     pub fn again(self) -> Self {
         Self {
             so_far: HashMap::new(),

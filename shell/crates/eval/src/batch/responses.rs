@@ -24,7 +24,7 @@ pub enum Sink {
 }
 
 struct Backlog {
-    /// `None` while a job is writing. The others then leave their responses to it, and go on.
+    /// The sink, or `None` while a job is writing. The others then leave their responses to it, and go on.
     sink: Option<Sink>,
     next: u64,
     ready: BTreeMap<u64, Ready>,
@@ -79,7 +79,7 @@ impl Responses {
         self.state().open
     }
 
-    /// No further request starts.
+    /// Keeps any further request from starting.
     pub fn close(&self) {
         self.state().open = false;
         self.moved.notify_all();

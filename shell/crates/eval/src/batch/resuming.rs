@@ -32,7 +32,8 @@ struct Written {
     error: Option<IgnoredAny>,
 }
 
-/// Only once all is found to match does it cut off a half-written last line.
+/// Matches an earlier output with the input. Only once all is found to match does it cut off a
+/// half-written last line.
 pub fn reconcile(
     responses: &Checkpoint,
     notes: &Checkpoint,

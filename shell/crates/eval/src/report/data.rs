@@ -38,7 +38,7 @@ pub struct Conditions {
     /// Who worked on the tasks, if there were any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
-    /// As `--model` gave it.
+    /// The model as `--model` gave it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     pub epochs: u32,
@@ -53,7 +53,7 @@ pub struct Conditions {
 }
 
 impl Report {
-    /// `path` is a report's own file, or its folder.
+    /// Loads a report from its own file, or from its folder.
     pub fn load(path: &Path) -> Result<Self> {
         ensure!(
             !is_unfinished(path),

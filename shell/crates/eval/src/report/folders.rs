@@ -25,7 +25,7 @@ pub fn runs_at(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(runs)
 }
 
-/// Those that have any of the files, by name.
+/// The runs' folders that have any of the files, by name.
 pub fn folders_with(reports: &Path, files: &[&str]) -> Vec<PathBuf> {
     let runs = paths::entries(reports).map(|entry| entry.path());
     let mut runs: Vec<_> = runs

@@ -21,7 +21,7 @@ const MAX_OPEN: usize = 3;
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
-    /// `None` for recordings, which are shown and not scored.
+    /// The report, or `None` for recordings, which are shown and not scored.
     report: Option<&'a Report>,
     epochs: u32,
     /// Failures first.
@@ -98,7 +98,7 @@ impl<'a> Page<'a> {
         text
     }
 
-    /// Without what the page shows elsewhere.
+    /// An assertion's details, without what the page shows elsewhere.
     fn diagnostics(&self, outcome: &AssertionResult) -> Option<String> {
         let mut shown = outcome.diagnostics.as_object()?.clone();
         shown.retain(|key, _| !["output", "rubric"].contains(&key.as_str()));

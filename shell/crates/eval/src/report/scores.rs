@@ -36,11 +36,11 @@ pub struct Scores {
     pub by_tag: BTreeMap<String, Group>,
 }
 
-/// Of some trials, in which each case weighs the same.
+/// The figures of some trials, in which each case weighs the same.
 #[derive(Default, Serialize)]
 pub struct Group {
     pub mean: Option<f64>,
-    /// From the spread between the cases, or between the epochs if there is one case.
+    /// The mean's error, from the spread between the cases, or between the epochs if there is one case.
     pub standard_error: Option<f64>,
     #[serde(flatten)]
     pub trials: Summary,
@@ -48,7 +48,7 @@ pub struct Group {
     pub left_out: usize,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// `None` if that of any trial is unknown.
+    /// The cost, or `None` if that of any trial is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
 }

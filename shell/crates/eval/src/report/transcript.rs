@@ -163,7 +163,7 @@ impl Transcript {
         transcript
     }
 
-    /// Of a script that stood in for the agent.
+    /// The transcript of a script that stood in for the agent.
     pub fn of_script(instruction: &str, title: &str, output: &str) -> Self {
         let entry = |speaker, title: &str, text| TranscriptEntry {
             speaker,

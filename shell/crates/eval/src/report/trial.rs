@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::transcript::Transcript;
 
-/// In the order in which a reader wants them.
+/// How a trial ended, in the order in which a reader wants them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -37,7 +37,7 @@ pub struct CaseResult {
     /// Why it ended, unless the agent simply finished and was graded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
-    /// From 1.
+    /// Its number, from 1.
     pub epoch: u32,
     /// A task's reward, or 1 or 0 for a case. `None` if it is left out of the scores.
     pub score: Option<f64>,
@@ -47,10 +47,10 @@ pub struct CaseResult {
     pub tags: Vec<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// Of the agent and the judge together. `None` if any of it is unknown.
+    /// The cost of the agent and the judge together. `None` if any of it is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
-    /// `None` if it never ran, or in a report of an earlier release.
+    /// What produced it. It is `None` if it never ran, or in a report of an earlier release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
 }
@@ -204,7 +204,8 @@ impl TrialReport {
         }
     }
 
-    /// `timed` are the same events with their real times, which in a replay are the recorded ones.
+    /// Adds an agent's run. `timed` are the same events with their real times, which in a replay are
+    /// the recorded ones.
     pub fn add_run(&mut self, title: &str, observed: &[Line], timed: &[Line]) {
         let (result, transcript) = (&mut self.result, Transcript::of(timed));
         for (kind, count) in Figures::of(observed).counts {
@@ -261,7 +262,7 @@ impl TrialReport {
         self.diff.clone_from(&checks.diff);
     }
 
-    /// For where there are no assertions to show them with.
+    /// Shows the judge's verdicts where there are no assertions to show them with.
     pub fn show_verdicts(&mut self, checks: &Checks) {
         for judged in &checks.verdicts {
             let says = if judged.verdict.pass { "yes" } else { "no" };

@@ -20,7 +20,7 @@ pub struct SuiteRun<'a> {
     pub config: &'a EvalConfig,
     pub judge_name: Option<String>,
     pub agent: &'a ChosenAgent,
-    /// Of `--record` or of `--replay`.
+    /// The folder of `--record` or of `--replay`.
     pub store: Option<&'a TrialStore>,
     /// Takes the trials that cannot be stored where they belong.
     pub spare_store: &'a TrialStore,

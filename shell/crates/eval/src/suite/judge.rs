@@ -18,10 +18,10 @@ const SECOND_TRY: &str = "Your last reply held no verdict that could be read. Wr
 
 pub struct ModelJudge<'a> {
     suite: &'a SuiteRun<'a>,
-    /// Of the run whose answer is graded.
+    /// The inputs of the run whose answer is graded.
     inputs: Vec<String>,
     label: Option<String>,
-    /// For all of one case's rubrics together. It starts with the first.
+    /// The deadline for all of one case's rubrics together. It starts with the first.
     deadline: Option<Deadline>,
 }
 

@@ -29,7 +29,7 @@ use crate::report::{self, Conditions, Summary, TrialReport, html};
 use crate::run_log::{self, Plan, RunKey, RunLog, SelectionKey, TrialReports};
 use crate::selection::{self, Case};
 
-/// In a run's folder, for the trials that could not be stored where they belong.
+/// The folder, in a run's own, for the trials that could not be stored where they belong.
 const SPARE_STORE: &str = "unrecorded";
 
 /// Says whether every trial passed.
@@ -228,7 +228,7 @@ fn open_store(options: &RunOptions, agent: &ChosenAgent) -> Result<Option<TrialS
     )))
 }
 
-/// Also gives the trials that a resumed run has finished.
+/// Opens the run's log, and gives the trials that a resumed run has finished.
 fn open_log(
     options: &RunOptions,
     conditions: &Conditions,

@@ -22,9 +22,9 @@ const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').rem
 pub struct TrialStore {
     pub path: PathBuf,
     agent: String,
-    /// With its `@`, or empty.
+    /// The model's name with its `@`, or empty.
     model: String,
-    /// Of the run that records.
+    /// The epochs of the run that records.
     epochs: u32,
 }
 
@@ -33,7 +33,7 @@ pub struct NewTrial<'a> {
     pub case: &'a Case,
     pub epoch: u32,
     pub provenance: &'a Provenance,
-    /// It says nothing of the agent, so it displaces no trial that does.
+    /// Whether it says nothing of the agent. Such a trial displaces none that does.
     pub is_left_out: bool,
     /// Writes it into a folder.
     pub write: &'a dyn Fn(&Path) -> Result<()>,
@@ -42,13 +42,13 @@ pub struct NewTrial<'a> {
 /// How well a stored trial suits a replay, the best first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
-    /// It also had each limit that the command names.
+    /// Fresh, and it had each limit that the command names.
     Exact,
     Fresh,
     Stale,
 }
 
-/// `<epoch>.error`. Format 2 has the message alone, as plain text.
+/// The content of `<epoch>.error`. Format 2 has the message alone, as plain text.
 #[derive(Serialize, Deserialize)]
 struct StoredError {
     cause: Cause,
@@ -82,7 +82,7 @@ impl TrialStore {
         staging::refuse_link(&of_agent).map(|()| of_agent)
     }
 
-    /// So that no trial is paid for that could not be stored.
+    /// Checks the case's folder, so that no trial is paid for that could not be stored.
     pub fn require_writable(&self, case: &Case) -> Result<()> {
         let home = self.home_of(case)?;
         let existing = home.ancestors().take(2).find(|folder| folder.exists());
@@ -213,13 +213,13 @@ impl TrialStore {
         })
     }
 
-    /// Of the last run that recorded it.
+    /// The epochs of the last run that recorded it.
     pub fn epochs_of(&self, case: &Case) -> Option<u32> {
         self.trials_of(case).ok()?.json(EPOCHS_FILE).ok()
     }
 }
 
-/// Of the trial that is stored there, if that says something of its agent.
+/// The provenance of the trial that is stored there, if that says something of its agent.
 fn graded_provenance(place: &Path) -> Option<Provenance> {
     stored::graded_provenance(Folder::open(place).ok().filter(|_| !place.is_symlink())?)
 }

@@ -35,7 +35,7 @@ pub fn grade(
     Ok(vec![trial.take_reward(&record)])
 }
 
-/// An error means that nothing came of it that is worth recording.
+/// Runs the trial. An error means that nothing came of it that is worth recording.
 fn run(
     suite: &SuiteRun,
     case: &Case,

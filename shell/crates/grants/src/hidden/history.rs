@@ -12,7 +12,8 @@ const MAX_COMPARED_FILES: usize = 20_000;
 /// A shorter file may be in any repository.
 const MIN_TELLING_BYTES: u64 = 16;
 
-/// Their `.git`, and where that leads. `hidden` is relative to the folder.
+/// The stores of the repositories that would give `hidden` away: their `.git`, and where that leads.
+/// `hidden` is relative to the folder.
 fn revealing(folder: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
     let mut by_repository = BTreeMap::<_, Vec<_>>::new();
     for path in hidden.iter().filter(|path| !path.ends_with(".git")) {
@@ -41,8 +42,8 @@ fn revealing(folder: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
     found
 }
 
-/// The same for the repository at the top of a workspace, if it has the text of one of these
-/// tests, wherever they lie now. What its work tree has too is no secret.
+/// The store of the repository at the top of a workspace, if it has the text of one of these tests,
+/// wherever they lie now. What its work tree has too is no secret.
 fn holding(workspace: &Path, tests: &[PathBuf]) -> Vec<PathBuf> {
     if !workspace.join(".git").exists() {
         return Vec::new();
@@ -82,7 +83,7 @@ fn files_in(paths: &[PathBuf]) -> Vec<PathBuf> {
     files
 }
 
-/// Also warns that agents will go without it.
+/// A repository's store. It warns that agents will go without it.
 fn store_of(repository: &Path) -> Vec<PathBuf> {
     announce(repository);
     let shared = git::ask(repository, &["rev-parse"], &["--git-common-dir"]);
@@ -104,12 +105,12 @@ fn announce(repository: &Path) {
 }
 
 impl HiddenPaths {
-    /// Also hides each git repository in the folder that would give away what is hidden there.
+    /// Hides each git repository in the folder that would give away what is hidden there.
     pub fn hide_history_in(&mut self, folder: &Path) {
         self.hide(revealing(folder, &self.inside(folder)));
     }
 
-    /// Also hides the workspace's repository if that has a copy of one of these files, or of a file in them.
+    /// Hides the workspace's repository if that has a copy of one of these files, or of a file in them.
     pub fn hide_history_of(&mut self, tests: &[PathBuf], workspace: &Path) {
         self.hide(holding(workspace, tests));
     }

@@ -31,7 +31,7 @@ const SIGNS: [(&str, &str); 7] = [
     ("xml", r#"<testsuitesname="nexuseval""#),
 ];
 const START_BYTES: u64 = 512;
-/// To open a file costs far more than to list it.
+/// What opening a file costs, counted in listed entries.
 const ENTRIES_PER_OPENING: usize = 100;
 const CASE_FILES: [&str; 2] = ["case.yaml", "task.toml"];
 const NOT_SEARCHED: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -143,7 +143,7 @@ fn with_folders_of_outputs(
 }
 
 impl HiddenPaths {
-    /// Also hides what earlier commands left in the folder, as far as its nearest `max_entries` show.
+    /// Hides what earlier commands left in the folder, as far as its nearest `max_entries` show.
     pub fn hide_outputs_in(&mut self, folder: &Path, max_entries: usize) {
         self.hide(find(folder, self, max_entries));
     }

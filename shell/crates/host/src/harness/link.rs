@@ -137,7 +137,7 @@ impl Link {
         self.is_settled(ticket)
     }
 
-    /// Of a ticket that is settled.
+    /// The reply to a ticket that is settled.
     pub fn reply(&mut self, ticket: &Ticket) -> Result<Reply, Failure> {
         match self.slots.remove(ticket) {
             Some(Slot::Heard(reply)) => Ok(reply),
@@ -153,7 +153,7 @@ impl Link {
         self.reply(ticket)
     }
 
-    /// So that no model is paid for an answer that nobody will read.
+    /// Fails if the harness has gone, so that no model is paid for an answer that nobody will read.
     pub fn require_reader(&self) -> Result<(), Failure> {
         // With nothing wanted, only a fault makes a stream ready.
         if is_ready(stdout(), PollFlags::empty(), Duration::ZERO) {

@@ -22,7 +22,7 @@ pub struct Capabilities {
     pub endpoints: Vec<Endpoint>,
     pub stalls: Stalls,
     pub harness: Option<Harness>,
-    /// Before the place, so that its commands end first.
+    /// The slow effects. They are dropped before the place, so that its commands end first.
     pub waiting: Waiting,
     pub mcp: McpServers,
     pub place: Place,
@@ -39,7 +39,7 @@ pub struct Capabilities {
 /// Where a run acts.
 pub enum Place {
     Environment(Box<Environment>),
-    /// It reads what is granted, and neither writes, sends, runs nor sleeps.
+    /// A dry run, which reads what is granted, and neither writes, sends, runs nor sleeps.
     DryRun(HostView),
 }
 

@@ -62,7 +62,8 @@ impl LiveHost {
         })
     }
 
-    /// In the `inner_urls` of a task's MCP servers, loopback means the container's own.
+    /// Gives the run its folder and its harness. In the `inner_urls` of a task's MCP servers, loopback
+    /// means the container's own.
     pub fn connect_to(
         &mut self,
         folder: PathBuf,

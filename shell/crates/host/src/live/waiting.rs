@@ -11,7 +11,7 @@ use crate::rules::broken_rule;
 #[derive(Default)]
 pub struct Waiting {
     effects: BTreeMap<PendingId, Box<dyn SlowEffect>>,
-    /// In the order of completion.
+    /// The effects that are over, in the order of completion.
     done: VecDeque<PendingId>,
     last_id: PendingId,
 }
@@ -36,7 +36,7 @@ impl Waiting {
         Ok(self.last_id)
     }
 
-    /// Those of this type that have begun, and whose results are not yet taken.
+    /// The effects of this type that have begun, and whose results are not yet taken.
     pub fn all<T: SlowEffect>(&self) -> impl Iterator<Item = &T> {
         self.effects
             .values()

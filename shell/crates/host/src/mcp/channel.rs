@@ -16,7 +16,8 @@ const BYTES_PER_LINE: usize = 512;
 /// A request of the server's own holds a task until it is answered.
 const BYTES_PER_REQUEST: usize = 64 << 10;
 
-/// Dropping it cuts the server off at once, and closing it lets the server go in its own time.
+/// A connection to a server. Dropping it cuts the server off at once, and closing it lets the server go
+/// in its own time.
 pub struct Channel {
     outgoing: Option<mpsc::UnboundedSender<String>>,
     incoming: mpsc::Receiver<ServerJsonRpcMessage>,
@@ -33,7 +34,7 @@ pub struct Inbox {
 pub type Outbox = mpsc::UnboundedReceiver<String>;
 
 impl Channel {
-    /// `relay` carries messages both ways until the server has gone, and gives the reason.
+    /// Opens one. `relay` carries messages both ways until the server has gone, and gives the reason.
     pub fn open<F>(health: &Health, relay: impl FnOnce(Inbox, Outbox) -> F) -> Self
     where
         F: Future<Output = io::Result<String>> + Send + 'static,

@@ -40,7 +40,7 @@ enum Destination {
 pub struct Asker<'a> {
     pub view: &'a HostView,
     pub reporter: &'a mut Reporter,
-    /// In these, loopback means the container's own.
+    /// The URLs in which loopback means the container's own.
     pub inner_urls: &'a [String],
 }
 

@@ -20,7 +20,7 @@ struct Observed {
     /// Why it will never answer again.
     fatal_error: Option<String>,
     host_fault: Option<Failure>,
-    /// It failed in a way that may pass.
+    /// Whether it failed in a way that is worth another try.
     met_outage: bool,
     last_noise: Option<String>,
     has_reported_noise: bool,
@@ -70,7 +70,7 @@ impl Health {
         self.observed().fatal_error.is_some()
     }
 
-    /// Also notes the error, if it is a fault of this machine.
+    /// Words an error, and notes it if it is a fault of this machine.
     pub fn describe(&self, error: &io::Error) -> String {
         if let Err(fault) = Failure::check_host("cannot reach an MCP server", error) {
             self.observed().host_fault.get_or_insert(fault);
@@ -125,7 +125,7 @@ impl Health {
         stderr.drain(..stderr.len().saturating_sub(KEPT_STDERR_BYTES));
     }
 
-    /// `symptom` is what the client saw. The error is a fault of this machine.
+    /// Says why a request failed. `symptom` is what the client saw. The error is a fault of this machine.
     pub fn explain(&self, symptom: String) -> Result<String, Failure> {
         let observed = self.observed();
         if let Some(fault) = &observed.host_fault {

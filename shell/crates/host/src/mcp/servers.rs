@@ -13,7 +13,7 @@ pub struct McpServers {
 pub struct Server {
     pub name: String,
     pub granted: GrantedServer,
-    /// From its first request on.
+    /// Its client, from its first request on.
     pub client: Option<Client>,
 }
 

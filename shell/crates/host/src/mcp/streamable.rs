@@ -99,7 +99,7 @@ impl StreamableHttpClient for HttpServer {
         Ok(())
     }
 
-    /// Only to resume a reply: nothing here acts on what a server says unasked.
+    /// Opens a stream, only to resume a reply: nothing here acts on what a server says unasked.
     async fn get_stream(
         &self,
         url: Arc<str>,

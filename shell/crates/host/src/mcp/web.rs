@@ -23,19 +23,19 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 pub struct HttpSettings {
     pub url: String,
     pub headers: HeaderMap,
-    /// Set if it listens on the environment's own loopback.
+    /// Its port, if it listens on the container's own loopback.
     pub inner_port: Option<u16>,
 }
 
 #[derive(Clone)]
 pub struct HttpServer {
     pub settings: Arc<HttpSettings>,
-    /// With the port, if it listens in the container. A request must not keep that alive.
+    /// The container and the port, if it listens there. A request must not keep that alive.
     pub inside: Option<(Weak<Init>, u16)>,
     pub health: Health,
 }
 
-/// Dropping it before its end closes the connection.
+/// A server's reply. Dropping it before its end closes the connection.
 pub struct Reply {
     pub incoming: Incoming,
     health: Health,

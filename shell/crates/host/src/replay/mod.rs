@@ -74,7 +74,7 @@ pub fn respond(
     Ok(response)
 }
 
-/// `name` says where the recording is, for messages.
+/// Runs the engine against a recording. `name` says where the recording is, for messages.
 pub fn replay(
     input: &RunInput,
     recording: &Arc<Journal>,
@@ -167,7 +167,7 @@ fn is_recorded_input(input: &RunInput, recorded: &RunHeader) -> bool {
     recorded.is_of(input) && has_recorded_settings(input, recorded)
 }
 
-/// These are outside the digest.
+/// Whether the settings that are outside the digest are as recorded.
 fn has_recorded_settings(input: &RunInput, recorded: &RunHeader) -> bool {
     input.overlay == recorded.overlay && input.default_role == recorded.default_role
 }

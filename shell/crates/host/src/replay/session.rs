@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::harness::Harness;
 
-/// An error comes with the index of the line that was not reached.
+/// Takes the harness through the recorded lines. An error comes with the index of the line that was not
+/// reached.
 pub fn play_back(
     lines: &[Line],
     harness: &Harness,

@@ -27,7 +27,7 @@ use super::bindings::wit::{
 
 use super::bindings::matcher::exports::nexus::engine::searcher;
 
-/// For records with the same fields. One that either side lacks fails to compile.
+/// Converts between records with the same fields. One that either side lacks fails to compile.
 macro_rules! same_fields {
     ($($from:path => $to:path { $($field:ident),* })*) => {
         $(impl From<$from> for $to {
@@ -38,7 +38,7 @@ macro_rules! same_fields {
     };
 }
 
-/// For enums with the same variants.
+/// Converts between enums with the same variants.
 macro_rules! same_variants {
     ($($from:path => $to:path { $($variant:ident $(($value:ident))?),* })*) => {
         $(impl From<$from> for $to {

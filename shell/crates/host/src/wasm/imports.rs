@@ -70,7 +70,7 @@ impl waiting::HostPending for Host {
 
 /// What the engine gets for a file, or else why not.
 type OfFile<T> = Result<Result<T, files::FileError>>;
-/// The same for what needs a grant.
+/// The result of an import that needs a grant.
 type OfGrant<T, Refusals = grants::Refusal> = Result<Result<T, Refusals>>;
 
 impl files::Host for Host {

@@ -90,7 +90,7 @@ impl EngineLimits {
     }
 }
 
-/// Nothing that the engine does fails with an error of the system.
+/// The fault of the machine behind an error. Nothing that the engine does fails with an error of the system.
 fn host_fault(error: &wasmtime::Error) -> Option<Failure> {
     let code = error
         .chain()

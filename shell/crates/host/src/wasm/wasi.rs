@@ -23,7 +23,7 @@ use wasmtime_wasi::p2::{DynOutputStream, DynPollable, StreamResult};
 use wasmtime_wasi::random::{WasiRandom, WasiRandomCtx};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx};
 
-/// It decides the order of a `HashMap`, so a change may break recordings.
+/// The engine's hash seed. It decides the order of a `HashMap`, so a change may break recordings.
 const HASH_SEED: (u64, u64) = (1, 2);
 const RANDOM_SEED: u64 = 3;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;

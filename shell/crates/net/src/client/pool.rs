@@ -12,7 +12,8 @@ use super::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One that `needs_tls` has read the trusted certificates, which plain HTTP would pay for in vain.
+/// A shared client. One that `needs_tls` has read the trusted certificates, which plain HTTP would pay
+/// for in vain.
 pub fn client(proxy: Option<&Url>, needs_tls: bool) -> Result<Client, Box<dyn Error>> {
     static CLIENTS: Mutex<BTreeMap<(Option<Url>, bool), Client>> = Mutex::new(BTreeMap::new());
     let mut clients = lock(&CLIENTS);

@@ -61,7 +61,7 @@ pub async fn send(request: Request<String>, idle_timeout: Duration) -> Result<In
     incoming(response.map(Into::into), peer)
 }
 
-/// The same in plain HTTP, over the connection that `connect` opens, as into a container.
+/// Sends a request in plain HTTP, over the connection that `connect` opens, as into a container.
 pub async fn send_over(
     connect: impl Future<Output = io::Result<TcpStream>>,
     request: Request<String>,

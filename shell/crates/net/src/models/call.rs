@@ -12,10 +12,11 @@ use super::reply;
 use crate::client::{self, HttpError};
 use crate::runtime::Pending;
 
-/// Dropping it closes the connection.
+/// A call in flight. Dropping it closes the connection.
 pub struct ModelCall {
     outcome: Pending<CallOutcome>,
-    /// `None` once the reply is in. It tells a long reply from a silent provider.
+    /// When the provider last sent anything, or `None` once the reply is in. It tells a long reply from
+    /// a silent provider.
     last_heard: Arc<Mutex<Option<Instant>>>,
 }
 

@@ -161,7 +161,7 @@ impl<'a> Keyring<'a> {
         }
     }
 
-    /// Nothing that was found may be used while a grant is lacking.
+    /// Gives what was found, unless a grant is lacking.
     pub fn settle<T>(self, found: Result<T, Refusal>) -> Result<Result<T, Vec<Refusal>>, Failure> {
         if let Some(fault) = self.host_fault {
             return Err(fault);

@@ -20,7 +20,8 @@ const MAX_SLICE_BYTES: usize = 16 << 10;
 /// once. A server that holds the body open loses the connection, and does not hold up the run.
 const BODY_END_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// With an `api`, the body may be a stream of that kind. `heard` is called as each piece comes.
+/// Reads a reply. With an `api`, the body may be a stream of that kind. `heard` is called as each piece
+/// comes.
 pub async fn read(
     mut incoming: Incoming,
     api: Option<Api>,
@@ -53,7 +54,7 @@ pub async fn read(
     })
 }
 
-/// Its first bytes decide whether it is a `stream`, or comes `whole`.
+/// A reply's body. Its first bytes decide whether it is a `stream`, or comes `whole`.
 struct Body {
     api: Option<Api>,
     stream: Option<Stream>,
@@ -123,7 +124,7 @@ impl Body {
     }
 }
 
-/// We ask for gzip alone, but gateways pass on whatever they got.
+/// A body's decompression. We ask for gzip alone, but gateways pass on whatever they got.
 enum Decoder {
     Plain,
     Gzip(MultiGzDecoder<Vec<u8>>),

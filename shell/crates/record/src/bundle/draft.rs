@@ -18,7 +18,7 @@ const NO_CONFIG: &str =
 
 pub struct Draft<'a> {
     pub about: About,
-    /// Without keys.
+    /// The config, without keys.
     pub config: Option<&'a str>,
     pub inputs: &'a [String],
     pub figures: &'a Figures,

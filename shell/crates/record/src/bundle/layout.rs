@@ -15,7 +15,7 @@ pub const CHECKS_FILE: &str = "checks.json";
 /// The `checks` and `changes` of a response of schema 2.
 pub const FINDINGS_FILE: &str = "findings.json";
 
-/// `case.yaml`. The rest of Go Nexus's keys are written for readers, and never read.
+/// The content of `case.yaml`. The rest of Go Nexus's keys are written for readers, and never read.
 #[derive(Default, Serialize, Deserialize)]
 pub struct About {
     pub name: String,

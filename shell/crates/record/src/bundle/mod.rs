@@ -21,7 +21,7 @@ use crate::wire::MAX_CONFIG_BYTES;
 
 pub struct Bundle {
     pub folder: Folder,
-    /// `None` if the case has never been recorded.
+    /// Its recording, or `None` if the case has never been recorded.
     pub journal: Option<Arc<Journal>>,
 }
 

@@ -13,7 +13,7 @@ impl Effect for Elapsed {
     const KIND: &'static str = "effect.elapsed";
     type Output = u64;
 
-    /// No limit has run out.
+    /// The stand-in answer: no limit has run out.
     fn if_unrecorded() -> Option<u64> {
         Some(0)
     }
@@ -41,7 +41,7 @@ impl Effect for StartTimer {
     const KIND: &'static str = "effect.timer";
     type Output = PendingId;
 
-    /// No recorded wait names this id, so the timer never fires.
+    /// The stand-in answer. No recorded wait names this id, so the timer never fires.
     fn if_unrecorded() -> Option<PendingId> {
         Some(PendingId(0))
     }

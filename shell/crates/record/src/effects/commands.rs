@@ -27,10 +27,10 @@ impl Effect for DescribeEnvironment {
 #[serde(default)]
 pub struct Description {
     pub isolation: Option<Tier>,
-    /// Its digest.
+    /// The image's digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// For the model.
+    /// The description for the model.
     pub text: String,
 }
 
@@ -90,6 +90,6 @@ pub enum CommandStatus {
     Exited(i32),
     TimedOut,
     NotStarted(String),
-    /// It names the quota.
+    /// It passed the quota of this name.
     OverQuota(String),
 }

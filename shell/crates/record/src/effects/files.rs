@@ -67,7 +67,7 @@ pub struct ListHostFolder {
 pub struct ReadLines {
     pub root: RootId,
     pub path: String,
-    /// From 1.
+    /// The first line, from 1.
     pub first: u64,
     pub count: u64,
     pub max_bytes: u64,
@@ -98,7 +98,8 @@ pub struct Replace {
 pub struct StoreFile {
     pub root: RootId,
     pub name: String,
-    /// `None` removes it. The tool call that it comes from is in the journal already.
+    /// The new text, or `None` to remove the file. The tool call that it comes from is in the journal
+    /// already.
     #[serde(skip)]
     pub content: Option<String>,
 }

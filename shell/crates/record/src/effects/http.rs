@@ -20,7 +20,7 @@ pub struct Connect {
     pub base_url: Option<String>,
     #[serde(skip)]
     pub key: KeySource,
-    /// It holds keys too.
+    /// The platform's settings, which hold keys too.
     #[serde(skip)]
     pub platform: Platform,
 }
@@ -35,7 +35,7 @@ pub struct Connected {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum StoredConnected {
-    /// As format 1 has it.
+    /// The id alone, as format 1 has it.
     Id(EndpointId),
     Whole {
         endpoint: EndpointId,
@@ -65,7 +65,7 @@ impl From<StoredConnected> for Connected {
 pub struct SendRequest {
     pub endpoint: EndpointId,
     pub model: String,
-    /// It repeats the whole history, and holds our own wording.
+    /// The body, which repeats the whole history, and holds our own wording.
     #[serde(skip)]
     pub body: String,
     #[serde(skip)]

@@ -33,7 +33,7 @@ pub enum Transport {
 pub struct Program {
     pub command: String,
     pub args: Vec<String>,
-    /// It may hold keys, as the headers may.
+    /// Its variables, which may hold keys, as the headers may.
     #[serde(skip)]
     pub env: Templates,
     #[serde(skip)]

@@ -27,7 +27,7 @@ const LEAD_INS: [&str; 4] = [
 
 #[derive(Serialize, Deserialize)]
 pub struct Blob<'a> {
-    /// Of the base64.
+    /// The hash of the base64.
     sha256: String,
     base64: Cow<'a, str>,
 }
@@ -98,7 +98,7 @@ impl Restorer {
         }
     }
 
-    /// `None` for a blob's own line.
+    /// Puts a line's blobs back, or gives `None` for a blob's own line.
     pub fn restore(&mut self, mut line: Line) -> Result<Option<Line>> {
         if line.kind == KIND {
             let Blob { sha256, base64 } = line.parse()?;

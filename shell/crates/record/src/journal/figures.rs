@@ -11,12 +11,12 @@ use super::line::{Line, RunEnd, SESSION_END, millis_between};
 
 #[derive(Default)]
 pub struct Figures {
-    /// By kind. Effects are left out.
+    /// The events by kind. Effects are left out.
     pub counts: BTreeMap<String, u64>,
     pub tokens: Tokens,
     /// What was billed before any turn began counts as a turn of its own.
     pub tokens_by_turn: Vec<Tokens>,
-    /// In milliseconds. Each end pairs with the latest open start.
+    /// The turns' lengths in milliseconds. Each end pairs with the latest open start.
     pub turn_durations: Vec<u64>,
     pub error: Option<ErrorCode>,
     open_turns: Vec<Timestamp>,

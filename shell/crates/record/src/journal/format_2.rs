@@ -47,8 +47,8 @@ pub fn upgrade(lines: &mut [Line]) {
     last.payload = serde_json::value::to_raw_value(&end).ok();
 }
 
-/// These formats journaled a default of theirs for a config that sets no `max_tokens`, so a call
-/// that now has no limit repeats such a one.
+/// Makes a recorded event comparable. These formats journaled a default of theirs for a config that
+/// sets no `max_tokens`, so a call that now has no limit repeats such a one.
 pub fn align(header: &Header, mut recorded: Event, now: &Event) -> Event {
     if let (Event::LlmRequest(then), Event::LlmRequest(now)) = (&mut recorded, now)
         && (then.max_tokens, now.max_tokens) == (DEFAULT_MAX_TOKENS, 0)

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::header::EVENTS_FILE;
 use super::line::{Line, SESSION_END, SESSION_START};
 
-/// Of all its parts together, once they are decompressed.
+/// The limit on all of a journal's parts together, once they are decompressed.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_LINES: usize = 1_000_000;
 

@@ -37,12 +37,12 @@ impl Header {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunHeader {
     pub format: u32,
-    /// Format 1 does not name its engine.
+    /// The engine that ran. Format 1 does not name it.
     #[serde(default)]
     pub engine: String,
-    /// Of the request and the config's text. `--replay` finds a recording by it.
+    /// A digest of the request and the config's text. `--replay` finds a recording by it.
     pub digest: String,
-    /// The same with the config as it is stored, if its keys were taken out.
+    /// The same digest with the config as it is stored, if its keys were taken out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_digest: Option<String>,
     pub max_turns: u64,
@@ -58,7 +58,7 @@ pub struct RunHeader {
     /// The digest of `--image`. A replay does not need it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// Set for a request of schema 2.
+    /// What a request of schema 2 adds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Arc<Schema2Input>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -24,14 +24,14 @@ pub struct Line {
     pub seq: u64,
     #[serde(default)]
     pub ts: Timestamp,
-    /// Any text, since Go Nexus has kinds that we lack.
+    /// Its kind, which is any text, since Go Nexus has kinds that we lack.
     #[serde(rename = "type")]
     pub kind: String,
     #[serde(default)]
     pub conversation: u32,
     #[serde(default)]
     pub depth: u32,
-    /// In the file, its payload names blobs by their hashes.
+    /// Whether its payload in the file names blobs by their hashes.
     #[serde(default)]
     pub has_blobs: bool,
     pub payload: Option<Box<RawValue>>,
@@ -50,7 +50,7 @@ impl Line {
         self.kind == kind.name()
     }
 
-    /// `None` for any line that is not a well-formed event of the engine's.
+    /// Its event, or `None` for any line that is not a well-formed event of the engine's.
     pub fn event(&self) -> Option<Event> {
         Event::parse(Kind::named(&self.kind)?, self.payload()).ok()
     }
@@ -93,12 +93,12 @@ impl From<EngineResult<String>> for RunEnd {
 }
 
 impl RunEnd {
-    /// `None` for a journal of Go Nexus's, which has none.
+    /// How a run ended, or `None` for a journal of Go Nexus's, which has none.
     pub fn of(lines: &[Line]) -> Option<Self> {
         lines.last()?.parse().ok()
     }
 
-    /// Also tells the summary what its events cannot.
+    /// Gives the run's result, and tells the summary what its events cannot.
     pub fn into_result(self, summary: &mut RunSummary) -> Result<String, Failure> {
         if self.cuts_call_short {
             summary.bill.add_unknown();
@@ -122,7 +122,7 @@ pub fn cost_usd(lines: &[Line]) -> Option<f64> {
     bill.cost_usd()
 }
 
-/// `None` if either is unknown.
+/// The sum, or `None` if either is unknown.
 pub fn add_costs(one: Option<f64>, other: Option<f64>) -> Option<f64> {
     Some(one? + other?)
 }

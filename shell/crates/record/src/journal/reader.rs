@@ -101,7 +101,7 @@ impl Journal {
     }
 }
 
-/// As [`Journal::read_lines`], holding one line at a time. Blobs stay as references.
+/// Reads as [`Journal::read_lines`] does, holding one line at a time. Blobs stay as references.
 pub fn stream_lines(storage: &Storage, mut each: impl FnMut(Line)) -> Result<()> {
     storage.read(|text| {
         parse_lines(text, EVENTS_FILE.as_ref(), |line| {

@@ -25,7 +25,7 @@ impl Storage {
         Ok(Self(Arc::new(Mutex::new(File::create_new(path)?))))
     }
 
-    /// In memory, and once the journal is long, in a file of this folder that has no name.
+    /// Storage in memory, and once the journal is long, in a file of this folder that has no name.
     pub fn temporary(folder: &Path) -> Self {
         let spool = SpooledTempFile::new_in(MAX_BYTES_IN_MEMORY, folder);
         Self(Arc::new(Mutex::new(spool)))

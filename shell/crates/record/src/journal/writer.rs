@@ -19,7 +19,7 @@ pub struct Writer {
     /// Times are the start plus a monotonic interval, so they never run backwards.
     started: (Timestamp, Instant),
     lines: u64,
-    /// As a reader will hold them, with each blob wherever it is named.
+    /// The lines' size as a reader will hold them, with each blob wherever it is named.
     bytes: usize,
     /// The start of a line. It is kept for its room.
     envelope: String,
@@ -47,7 +47,7 @@ impl Writer {
         writer
     }
 
-    /// For work whose journal nobody reads.
+    /// A writer for work whose journal nobody reads.
     pub fn discarding() -> Self {
         Self::start(io::sink(), "")
     }
@@ -64,7 +64,7 @@ impl Writer {
         self.bytes
     }
 
-    /// `payload` is the event's JSON, on one line. Gives the time of the event.
+    /// Writes an event, and gives its time. `payload` is its JSON, on one line.
     pub fn write_event(
         &mut self,
         place: Place,
@@ -103,7 +103,7 @@ impl Writer {
         self.write_line(kind, place, at, r#","has_blobs":true"#, &rest)
     }
 
-    /// `more` is further fields of the envelope.
+    /// Writes a line. `more` is further fields of the envelope.
     fn write_line(
         &mut self,
         kind: &'static str,

@@ -107,7 +107,7 @@ pub struct Observation {
 pub struct ObservationResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_call_id: Option<String>,
-    /// `None` if the run ended first.
+    /// The result, or `None` if the run ended first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Message>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -22,7 +22,7 @@ const MAIN: usize = 0;
 /// Far beyond what an engine makes, and within what a stack and a JSON reader take.
 const MAX_DEPTH: u32 = 16;
 
-/// `None` if there are no lines. `engine` names the build that wrote them.
+/// A journal as a trajectory, or `None` if there are no lines. `engine` names the build that wrote them.
 pub fn of(session_id: &str, engine: &str, lines: &[Line]) -> Option<Box<RawValue>> {
     let began = lines.first()?.ts;
     let mut run = Run {
@@ -37,7 +37,7 @@ pub fn of(session_id: &str, engine: &str, lines: &[Line]) -> Option<Box<RawValue
 struct Run {
     /// A thread comes after its parent.
     threads: Vec<Thread>,
-    /// By conversation. Format 1 gives each subagent of one depth the same number.
+    /// The open thread, by conversation. Format 1 gives each subagent of one depth the same number.
     current: BTreeMap<u32, usize>,
     tools: Vec<ToolDefinition>,
     open: OpenCalls<(usize, Spot)>,

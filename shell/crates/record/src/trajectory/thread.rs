@@ -16,15 +16,16 @@ use super::atif::{
 
 #[derive(Default)]
 pub struct Thread {
-    /// Its position among the threads, as is its parent's. The main agent's has none.
+    /// Its parent's position among the threads. The main agent's has none.
     pub parent: Option<usize>,
     /// The plugin whose conversation it is.
     pub name: String,
     pub model: Option<String>,
     pub offered: Vec<String>,
-    /// Its own calls, and those of the threads beneath it.
+    /// The cost of its own calls, and those of the threads beneath it.
     pub bill: Bill,
-    /// It stands before the steps, though a request tells of it after the user has spoken.
+    /// Its system prompt, which stands before the steps, though a request tells of it after the user
+    /// has spoken.
     pub first_prompt: Option<Step>,
     pub steps: Vec<Step>,
     last_prompt: String,

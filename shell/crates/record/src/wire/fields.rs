@@ -5,7 +5,7 @@ use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// Each value is read on its own, so that an error can name its field.
+/// A request's fields. Each value is read on its own, so that an error can name its field.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a JSON object")]
 pub struct Fields<'a> {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 #[derive(Default)]
 pub struct Extension {
     pub findings: Findings,
-    /// `None` if no session began.
+    /// The run in ATIF, or `None` if no session began.
     pub trajectory: Option<Box<RawValue>>,
 }
 

@@ -189,7 +189,7 @@ pub fn conversation(messages: Vec<ChatMessage>) -> Result<Vec<PastMessage>, Stri
 #[derive(Default)]
 struct Conversation {
     said: Vec<PastMessage>,
-    /// Of the last reply's calls: each one's position and id.
+    /// The last reply's calls that have no result: each one's position and id.
     unanswered: Vec<(usize, String)>,
 }
 

@@ -19,12 +19,12 @@ pub const MAX_CONFIG_BYTES: usize = 8 << 20;
 
 pub struct Request {
     pub config: ConfigSource,
-    /// With `messages`, the text of the user's last.
+    /// What the user said. With `messages`, the text of the user's last.
     pub user_input: String,
     pub max_turns: u64,
     /// Compact, and never empty.
     pub metadata: Option<Box<RawValue>>,
-    /// Set for schema 2.
+    /// What schema 2 adds.
     pub extras: Option<Schema2Input>,
 }
 
@@ -40,7 +40,7 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// Of input whose schema is not known.
+    /// The rejection of input whose schema is not known.
     pub fn malformed(message: String) -> Self {
         Self {
             fault: Fault::Malformed(message),
@@ -183,7 +183,8 @@ fn last_input(messages: &[PastMessage]) -> String {
     messages.iter().rev().find_map(text).unwrap_or_default()
 }
 
-/// It decides which fields are known, and the form of the response, even to a faulty request.
+/// The schema that a request names. It decides which fields are known, and the form of the response,
+/// even to a faulty request.
 fn claimed_schema(text: &str) -> Schema {
     struct Claim<'a>(&'a mut Schema);
 

@@ -28,7 +28,7 @@ pub struct Response {
     pub(super) bill: Bill,
     #[serde(skip)]
     pub(super) ending: Ending,
-    /// With this, the line is of schema 2.
+    /// What schema 2 adds. Without it, the line is of schema 1.
     #[serde(skip)]
     pub extension: Option<Box<Extension>>,
 }
@@ -38,7 +38,7 @@ pub struct Response {
 pub enum Spelling {
     /// The characters that JSON allows in a line, and `splitlines()` does not, are unescaped.
     Format1,
-    /// An error has no `cause`, and a deadline is `retryable`.
+    /// As format 2 printed it: an error has no `cause`, and a deadline is `retryable`.
     Format2,
     Current,
 }

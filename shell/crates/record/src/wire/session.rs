@@ -35,7 +35,7 @@ pub fn last_line(response: &Response) -> Vec<u8> {
 }
 
 pub struct Incoming {
-    /// Of the call that it answers, if it is a result.
+    /// The id of the call that it answers, if it is a result.
     pub id: Option<String>,
     pub reply: Reply,
 }

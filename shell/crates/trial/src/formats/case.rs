@@ -47,7 +47,7 @@ impl CaseFiles {
         }
     }
 
-    /// `secrets` are the case's files that would give its answer away.
+    /// The case's trial. `secrets` are the case's files that would give its answer away.
     pub fn spec<'a>(
         self,
         input: RunInput,

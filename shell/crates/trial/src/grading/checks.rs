@@ -24,7 +24,7 @@ pub struct Checks {
     format: u32,
     pub commands: Vec<CommandResult>,
     pub verdicts: Vec<Judged>,
-    /// Of the run that was checked. Format 2 has none.
+    /// The session of the run that was checked. Format 2 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
     /// The trial was graded under `--full`, so a rubric with no verdict has met an error.
@@ -43,7 +43,7 @@ pub struct Judged {
     pub rubric: String,
     pub answer: String,
     pub verdict: Verdict,
-    /// Format 2 has neither of these.
+    /// The judge's name. Format 2 has neither this nor the cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     judge: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,7 +93,7 @@ pub struct CheckRunner<'a> {
     container: &'a mut Container,
     tests: Option<Dir>,
     settings: &'a Settings,
-    /// For all of them together. It starts with the first.
+    /// The deadline for all of them together. It starts with the first.
     deadline: Option<Deadline>,
 }
 
@@ -135,7 +135,7 @@ pub trait Judge {
     /// Whether it grades again what a verdict that names no judge has graded.
     fn renews(&self) -> bool;
 
-    /// `None` without `--full`.
+    /// Asks for a verdict, or gives `None` without `--full`.
     fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling>;
 }
 
@@ -147,10 +147,10 @@ pub struct Ruling {
 
 pub struct Checker<'a> {
     checks: Checks,
-    /// `None` in a replay.
+    /// What runs the commands, or `None` in a replay.
     runner: Option<CheckRunner<'a>>,
     commands_seen: usize,
-    /// Of the verdicts so far, stored ones included.
+    /// The cost of the verdicts so far, stored ones included.
     pub judge_cost_usd: Option<f64>,
 }
 
@@ -194,7 +194,7 @@ impl<'a> Checker<'a> {
         })
     }
 
-    /// `None` if there is no verdict, and none is due.
+    /// The verdict on a rubric, or `None` if there is none, and none is due.
     pub fn verdict(
         &mut self,
         rubric: &str,

@@ -13,14 +13,14 @@ pub const KEPT_OUTPUT_BYTES: usize = 32 << 10;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommandResult {
     pub run: String,
-    /// `None` if it timed out.
+    /// Its status, or `None` if it timed out.
     pub exit_code: Option<i32>,
     /// Both ends of its stdout and stderr.
     pub output: String,
 }
 
 impl CommandResult {
-    /// An error means that it could not be run.
+    /// Runs a command. An error means that it could not be run.
     pub fn of(
         container: &mut Container,
         shell: Shell,

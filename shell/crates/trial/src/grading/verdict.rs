@@ -20,7 +20,7 @@ const THINKING_MARKS: [(&str, &str); 9] = [
     ("◁think▷", "◁/think▷"),
     ("<|channel|>analysis", "<|channel|>final<|message|>"),
 ];
-/// Each `{` is tried, so this bounds the work on a reply that is full of them.
+/// The longest verdict. Each `{` is tried, so this bounds the work on a reply that is full of them.
 const MAX_VERDICT_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,8 @@ impl Verdict {
         })
     }
 
-    /// `material` is what the judge was given to grade. The error says why there is no verdict.
+    /// Finds the verdict in a reply. `material` is what the judge was given to grade. The error says
+    /// why there is no verdict.
     pub fn read(reply: &str, material: &[&str]) -> Result<Self, &'static str> {
         let reply = after_thinking(reply).ok_or("its thinking never ends")?;
         let mut found: Vec<_> = verdicts_in(reply, false).collect();
@@ -110,7 +111,7 @@ fn speaks_of_a_pass(text: &str) -> bool {
         .contains("pass:true")
 }
 
-/// `None` if the thinking never ended.
+/// What follows the thinking, or `None` if that never ended.
 fn after_thinking(reply: &str) -> Option<&str> {
     // A mark in the verdict's own reason is no mark.
     let objects: Vec<_> = verdicts_in(reply, false).map(|(place, _)| place).collect();

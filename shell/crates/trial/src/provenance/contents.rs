@@ -11,9 +11,9 @@ use super::ignored::{Checkout, Standing};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
-    /// Empty if there is nothing at the path.
+    /// Their digest, which is empty if there is nothing at the path.
     digest: String,
-    /// Without these it can tell that something changed, and not what.
+    /// The files, without which it can tell that something changed, and not what.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     files: Option<Arc<Listing>>,
     #[serde(flatten)]
@@ -28,7 +28,8 @@ struct Found {
     folder: PathBuf,
     /// What was passed over in it.
     hidden: Arc<[PathBuf]>,
-    /// Without a grant, a recording may learn only whether a folder has changed.
+    /// Whether new files may be named. Without a grant, a recording may learn only whether a folder has
+    /// changed.
     may_name_new_files: bool,
     /// Git is asked once, when the first recording is stored.
     git: Arc<OnceLock<Standing>>,
@@ -88,7 +89,7 @@ impl Contents {
         self.digest.is_empty()
     }
 
-    /// With only the files whose paths `keeps` accepts.
+    /// A copy with only the files whose paths `keeps` accepts.
     pub fn filtered(&self, keeps: impl Fn(&str) -> bool) -> Self {
         let Some(mut files) = self.files.as_deref().cloned() else {
             return self.clone();

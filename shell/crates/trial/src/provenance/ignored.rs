@@ -41,7 +41,7 @@ impl Standing {
 /// A folder in a repository's work tree.
 pub struct Checkout<'a> {
     repository: &'a Path,
-    /// From the top, and starting with `./`, so that git takes no name for a pattern.
+    /// Its path from the top, and starting with `./`, so that git takes no name for a pattern.
     inner: PathBuf,
 }
 

@@ -24,7 +24,7 @@ use super::value::{ImageId, Provenance};
 const MAX_SEARCHED_FOLDERS: usize = 2000;
 const NORMALISE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// It reads each path once, however many trials share it.
+/// The reader of the host's files. It reads each path once, however many trials share it.
 pub struct Reader {
     grants: Arc<Grants>,
     /// What changes with no edit by anyone: the commands' own outputs.
@@ -123,7 +123,7 @@ impl Reader {
         Ok(Source::new(portable(path), scope, contents))
     }
 
-    /// For a request's own folder, which its harness may fill anew for the next.
+    /// Reads a request's own folder, which its harness may fill anew for the next.
     pub fn fresh_source(&self, path: &Path) -> Result<Source> {
         let contents = self.read(&paths::resolve(path), Scope::Tree)?;
         Ok(Source::new(portable(path), Scope::Tree, contents))
@@ -164,7 +164,7 @@ impl Reader {
         Ok(Some(now))
     }
 
-    /// The same for one of the operator's own files, such as a run that is being resumed.
+    /// What lies now at the paths of one of the operator's own files, such as a run that is being resumed.
     pub fn all_again(&self, then: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Source>> {
         let again = |(written, then): (&String, &Source)| {
             Ok((written.clone(), self.source(written.as_ref(), then.scope)?))
@@ -232,7 +232,7 @@ pub fn text_of(path: &Path) -> Option<String> {
         .ok()
 }
 
-/// This one and those beneath it, less dot folders and installed packages.
+/// This folder and those beneath it, less dot folders and installed packages.
 fn source_folders(top: &Folder, hidden: &[PathBuf]) -> Vec<PathBuf> {
     let mut folders = vec![PathBuf::new()];
     for next in 0..MAX_SEARCHED_FOLDERS {

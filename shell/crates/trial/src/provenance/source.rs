@@ -10,7 +10,7 @@ use super::contents::Contents;
 /// A host path, and what it held.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    /// Relative to the current folder, if it lay there.
+    /// Its path, relative to the current folder, if it lay there.
     pub path: String,
     pub scope: Scope,
     #[serde(flatten)]
@@ -74,7 +74,7 @@ impl Source {
     }
 }
 
-/// Relative to the current folder if it lies there, so that it means the same in a clone.
+/// A path relative to the current folder if it lies there, so that it means the same in a clone.
 pub fn portable(path: &Path) -> String {
     let (path, here) = (paths::resolve(path), paths::resolve("."));
     match path.strip_prefix(here) {

@@ -25,7 +25,7 @@ const FORMAT_2_FILE: &str = "sources.json";
 #[derive(Default)]
 pub struct Recorded {
     pub provenance: Provenance,
-    /// If not, it knows only its image, and the texts that its journal holds.
+    /// Whether it has digests. If not, it knows only its image, and the texts that its journal holds.
     pub has_digests: bool,
 }
 
@@ -57,7 +57,7 @@ impl Provenance {
         self.with_each(|contents| contents.prepare_to_store(secrets))
     }
 
-    /// `None` for a recording of an earlier format.
+    /// Loads a recording's, or gives `None` for one of an earlier format.
     pub fn load(bundle: &Folder) -> Result<Option<Self>> {
         let journal = bundle.join(JOURNAL_FOLDER);
         journal.has(FILE).then(|| journal.json(FILE)).transpose()

@@ -37,7 +37,7 @@ pub struct Provenance {
     pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub judge: Option<String>,
-    /// Those that can change an outcome, where they are not at their defaults.
+    /// The flags that can change an outcome, where they are not at their defaults.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub flags: BTreeMap<String, String>,
     /// What commands were granted beside paths, which differ from machine to machine.
@@ -47,10 +47,10 @@ pub struct Provenance {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ImageId {
-    /// As it was named, unless it was a task's own.
+    /// Its path as it was named, unless it was a task's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// `None` if it is not at hand.
+    /// Its digest, or `None` if it is not at hand.
     pub digest: Option<String>,
 }
 
@@ -63,7 +63,7 @@ impl ImageId {
         })
     }
 
-    /// By content where both are known, and else by name.
+    /// Whether they are one image: by content where both are known, and else by name.
     fn is_like(&self, other: &Self) -> bool {
         match (&self.digest, &other.digest, &self.path, &other.path) {
             (Some(one), Some(other), ..) | (.., Some(one), Some(other)) => one == other,
@@ -153,7 +153,8 @@ impl Provenance {
         }
     }
 
-    /// With one digest in place of each list of files. It still tells whether they changed, and not which.
+    /// A copy with one digest in place of each list of files. It still tells whether they changed, and
+    /// not which.
     pub fn condensed(&self) -> Self {
         self.with_each(Contents::condense)
     }
@@ -270,8 +271,8 @@ impl Provenance {
         found
     }
 
-    /// The same for a harness's replay, in only the workspace, the tests and the image that it has
-    /// `named`. One that is not at hand is known by its path.
+    /// The differences for a harness's replay, in only the workspace, the tests and the image that it
+    /// has `named`. One that is not at hand is known by its path.
     pub fn differences_in_places(&self, named: &Self) -> Vec<String> {
         let place = |then: &Option<Source>, named: &Option<Source>| match (then, named) {
             (Some(then), Some(named)) if named.contents.is_missing() && named.path == then.path => {
@@ -287,7 +288,7 @@ impl Provenance {
         })
     }
 
-    /// The same for a run that goes on, which may add a grant that some of its trials lacked.
+    /// The differences for a run that goes on, which may add a grant that some of its trials lacked.
     pub fn differences_on_resuming(&self, now: &Self) -> Vec<String> {
         let grants = now.grants.intersection(&self.grants).cloned().collect();
         self.differences(&Self {

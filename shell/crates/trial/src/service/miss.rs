@@ -27,10 +27,10 @@ pub struct Catalogue(Mutex<Requests>);
 
 #[derive(Default)]
 struct Requests {
-    /// `None` until the first miss. A deadline may leave some for the next.
+    /// The recordings still to read, or `None` until the first miss. A deadline may leave some for the next.
     unread: Option<Vec<String>>,
     read: Vec<(String, [Arc<str>; 5])>,
-    /// Most share one config.
+    /// The texts, since most recordings share one config.
     texts: HashSet<Arc<str>>,
 }
 

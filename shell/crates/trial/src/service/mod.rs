@@ -33,12 +33,12 @@ pub enum Recordings {
 pub struct Service {
     pub settings: Settings,
     pub recordings: Recordings,
-    /// For the images that requests name.
+    /// The cache for the images that requests name.
     cache: Cache,
     origins: Origins,
 }
 
-/// Dropping it removes the session, so print the response first.
+/// A response, and what its run leaves. Dropping it removes the session, so print the response first.
 pub struct Answer {
     pub response: Response,
     pub environment: Option<Environment>,
@@ -105,7 +105,7 @@ impl Service {
         }
     }
 
-    /// Never panics.
+    /// Answers a request, and never panics.
     pub fn answer(&self, request: Request, deadline: Deadline, position: Position) -> Answer {
         let (metadata, schema) = (request.metadata.clone(), request.schema());
         failure::catch_panic(|| self.try_answer(request, deadline, position))

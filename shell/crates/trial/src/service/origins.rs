@@ -11,7 +11,7 @@ use crate::record::TrialRecord;
 
 pub struct Origins {
     pub reader: Reader,
-    /// Set in a batch that may be resumed.
+    /// Whether it is in a batch that may be resumed.
     pub notes_files: bool,
 }
 

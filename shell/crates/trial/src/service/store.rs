@@ -28,7 +28,7 @@ pub struct RecordingStore {
 /// Which of a batch's identical requests one is.
 #[derive(Clone, Copy)]
 pub struct Repeat {
-    /// From 1.
+    /// Its number, from 1.
     pub number: usize,
     /// How many the batch has, if its input can be read ahead.
     pub total: Option<usize>,
@@ -72,7 +72,7 @@ impl RecordingStore {
         staging::require_writable(&self.folder)
     }
 
-    /// `ending` is why the run failed, if it did.
+    /// Stores a run. `ending` is why the run failed, if it did.
     pub fn record(
         &self,
         (record, run, ending): (&TrialRecord, &FinishedRun, Option<Cause>),

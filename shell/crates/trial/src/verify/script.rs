@@ -15,7 +15,7 @@ use crate::grading::{KEPT_OUTPUT_BYTES, RESULTS_FOLDER, Rewards};
 use crate::record::StepRecord;
 use crate::spec::{Artifact, ScriptVerifier, TEST_SCRIPT};
 
-/// Harbor keeps the tests' output here, and some tests read it.
+/// The file in which Harbor keeps the tests' output. Some tests read it.
 const OUTPUT_FILE: &str = "test-stdout.txt";
 
 /// Gives the step what the tests printed. An error says why they gave no reward.

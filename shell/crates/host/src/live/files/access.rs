@@ -12,7 +12,7 @@ use nexus_record::effects::files::{FileError, FolderEntry, ListFolder, Locate, R
 
 use crate::live::capabilities::{Capabilities, Perform, Place};
 
-/// Of a file that is edited, searched or read by lines.
+/// The largest file that is edited, searched or read by lines.
 pub const MAX_WHOLE_BYTES: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 4096;
@@ -70,7 +70,7 @@ pub fn entries_of(Opened { file, hidden }: Opened) -> io::Result<Vec<DirEntry>> 
     Ok(entries)
 }
 
-/// `None` if a command that runs beside us has just removed it.
+/// Describes an entry, or gives `None` if a command that runs beside us has just removed it.
 pub fn describe(entry: &DirEntry) -> Option<FolderEntry> {
     let metadata = entry.metadata().ok()?;
     Some(FolderEntry {

@@ -26,7 +26,7 @@ struct Walk<'a> {
     searcher: &'a mut dyn Searcher,
     root: RootId,
     obeys_gitignore: bool,
-    /// Each with whether it is a folder. The next is last.
+    /// The paths to visit, each with whether it is a folder. The next is last.
     pending: Vec<(PathBuf, bool)>,
     room: u64,
     found: Found,

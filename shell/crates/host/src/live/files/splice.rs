@@ -8,7 +8,7 @@ use memchr::memmem;
 use nexus_record::effects::files::{Edited, Matches, NearMiss};
 
 const MAX_LISTED: usize = 20;
-/// These bound the search for a near miss.
+/// The bounds on the search for a near miss.
 const MAX_COMPARED_LINES: usize = 50_000;
 const MAX_COMPARED_BYTES: usize = 200;
 const MAX_VOTES: usize = 1_000_000;

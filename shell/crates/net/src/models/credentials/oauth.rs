@@ -21,15 +21,15 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_QUOTED_CHARS: usize = 500;
 
-/// Its lock is held during the exchange, so that a batch's jobs make only one.
+/// A cached token. Its lock is held during the exchange, so that a batch's jobs make only one.
 type Slot = Arc<tokio::sync::Mutex<Option<Token>>>;
 
-/// By a digest of the credential and of the URL that it goes to.
+/// The tokens, by a digest of the credential and of the URL that it goes to.
 static SLOTS: Mutex<BTreeMap<[u8; 32], Slot>> = Mutex::new(BTreeMap::new());
 
 struct Token {
     value: String,
-    /// By the wall clock, which goes on while the machine sleeps.
+    /// When to fetch another, by the wall clock, which goes on while the machine sleeps.
     renew_at: SystemTime,
 }
 

@@ -14,7 +14,7 @@ pub struct ServiceAccount {
     pub email: String,
     pub key: RsaKeyPair,
     pub key_id: Option<String>,
-    /// Only who holds the private key can spell this, and so share its tokens.
+    /// A name for it that only the holder of the private key can spell, and so share its tokens.
     pub identity: String,
 }
 

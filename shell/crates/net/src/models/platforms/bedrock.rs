@@ -49,7 +49,7 @@ fn no_region() -> Refusal {
     Refusal::Missing("there is no region; set AWS_REGION, or give `bedrock.region`".to_owned())
 }
 
-/// Only a region's shape will do: with `s3` there, the host would be somebody's bucket.
+/// A region's address. Only a region's shape will do: with `s3` there, the host would be somebody's bucket.
 fn regional_address(region: &str) -> Result<Address, Refusal> {
     let is_made_of =
         |text: &str, kind: fn(&u8) -> bool| !text.is_empty() && text.as_bytes().iter().all(kind);
@@ -121,7 +121,8 @@ impl Routes for BedrockRoutes {
         Ok(self.0.url(&format!("/model/{model}/{action}")))
     }
 
-    /// `InvokeModel` takes this header as a parameter: the format that the model is to reply in.
+    /// The request's headers. `InvokeModel` takes one as a parameter: the format that the model is to
+    /// reply in.
     fn headers(&self, _: Api) -> Vec<(&'static str, String)> {
         vec![("accept", "application/json".to_owned())]
     }

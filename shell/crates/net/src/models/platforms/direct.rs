@@ -15,7 +15,7 @@ const OPENAI_HOST: &str = "api.openai.com";
 /// A vendor's conventions, as its own SDK has them.
 struct Conventions {
     key_variables: &'static [&'static str],
-    /// `None` for a bearer token.
+    /// The header for the key, or `None` for a bearer token.
     key_header: Option<&'static str>,
     url_variable: &'static str,
     root: &'static str,
@@ -123,7 +123,7 @@ impl Routes for DirectRoutes {
     }
 }
 
-/// From `/models` on, which is the same on Vertex.
+/// A call's path from `/models` on, which is the same on Vertex.
 pub fn gemini_path(call: &SendRequest) -> Result<String, String> {
     let model = call.model.strip_prefix("models/").unwrap_or(&call.model);
     let model = plain_name("a Gemini model's name", model)?;

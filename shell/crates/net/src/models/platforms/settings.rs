@@ -19,7 +19,7 @@ pub fn setting(given: &Option<String>, variables: &[&str]) -> Option<String> {
         .or_else(|| variables.iter().find_map(|name| variable(name)))
 }
 
-/// On a cloud, a Messages body names its version in place of its model. `also_drop` goes too.
+/// Adapts a Messages body to a cloud, where it names its version in place of its model. `also_drop` goes too.
 pub fn adapt_messages_body(
     body: &mut String,
     version: &str,

@@ -48,7 +48,7 @@ const GOOGLE: Publisher = Publisher {
 
 struct VertexRoutes {
     root: Address,
-    /// From the API's version to the publisher's name.
+    /// The path from the API's version to the publisher's name.
     publisher_path: String,
     quota_project: Option<String>,
 }

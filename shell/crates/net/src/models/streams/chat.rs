@@ -19,7 +19,7 @@ const FRAGMENTED: [&str; 6] = [
 #[derive(Deserialize)]
 pub struct Chunk {
     error: Option<Value>,
-    /// Some servers write an error at the top, in a chunk with no choices.
+    /// An error, which some servers write at the top, in a chunk with no choices.
     message: Option<Value>,
     code: Option<Value>,
     choices: Option<Vec<ChoiceDelta>>,

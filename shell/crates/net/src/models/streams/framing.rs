@@ -21,8 +21,8 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// `None` for a body in one piece, which a server may send even to a request for a stream.
-    /// Gateways label bodies carelessly, so how it starts counts for more than its type.
+    /// A stream's framing, or `None` for a body in one piece, which a server may send even to a request
+    /// for a stream. Gateways label bodies carelessly, so how it starts counts for more than its type.
     pub fn of(content_type: &str, start: &[u8]) -> Option<Self> {
         let start = start.trim_ascii_start();
         if start.starts_with(b"{") {

@@ -21,7 +21,7 @@ pub trait Joiner: Send {
     /// Gives the whole body once this event ends the stream.
     fn add(&mut self, event: Self::Event) -> Option<Value>;
 
-    /// No more events will come. `said_done` is whether the server sent `[DONE]`.
+    /// Gives the joined body, once no more events will come. `said_done` is whether the server sent `[DONE]`.
     fn finish(&mut self, said_done: bool) -> Result<Value, StreamError>;
 
     /// The usage so far, and the name that it has in a reply.

@@ -75,7 +75,7 @@ impl Stream {
         Ok(None)
     }
 
-    /// No more bytes will come.
+    /// Gives the joined body, once no more bytes will come.
     pub fn finish(&mut self) -> Result<String, StreamError> {
         match self.push(self.framing.padding())? {
             Some(body) => Ok(body),

@@ -20,7 +20,7 @@ pub struct ResponsesEvent {
 
 #[derive(Default)]
 pub struct ResponsesJoiner {
-    /// For servers that leave them out of the last event.
+    /// The output so far, for servers that leave it out of the last event.
     items: Vec<Value>,
 }
 
@@ -59,7 +59,7 @@ impl Joiner for ResponsesJoiner {
         Err(StreamError::Unended)
     }
 
-    /// Only the last event has any.
+    /// The usage so far. Only the last event has any.
     fn usage(&self) -> Option<(&'static str, Value)> {
         None
     }

@@ -21,7 +21,7 @@ pub struct Machine {
     pub upload: Option<String>,
     pub workdir: Option<PathBuf>,
     pub cpus: Option<usize>,
-    /// In bytes, as is the disk.
+    /// Its memory in bytes, as is the disk.
     pub memory: Option<u64>,
     pub disk: Option<u64>,
     pub variables: Variables,
@@ -30,7 +30,7 @@ pub struct Machine {
     pub mcp_servers: Vec<TaskServer>,
 }
 
-/// It has a name, a context, or both.
+/// Where an image comes from: a name, a context, or both.
 #[derive(Clone)]
 pub struct ImageSource {
     /// The image to pull.
@@ -38,12 +38,12 @@ pub struct ImageSource {
     /// The folder of the task that has a Dockerfile.
     pub context: Option<String>,
     pub build_timeout: Duration,
-    /// It is a separate verifier's own.
+    /// Whether it is a separate verifier's own.
     pub holds_tests: bool,
 }
 
 impl ImageSource {
-    /// `None` if there is neither a name nor a Dockerfile.
+    /// The image of a folder of the task, or `None` if there is neither a name nor a Dockerfile.
     pub(super) fn find(
         task: &Folder,
         context: &str,
@@ -76,7 +76,7 @@ impl ImageSource {
 }
 
 impl Machine {
-    /// For its entry point, its health check and its hooks.
+    /// The role for its entry point, its health check and its hooks.
     pub fn own_role(&self) -> Role {
         Role {
             user: None,
@@ -138,7 +138,7 @@ impl Machine {
     }
 }
 
-/// `None` if the table says nothing of the network.
+/// The hosts that a table asks for, or `None` if it says nothing of the network.
 pub fn hosts(mode: Option<NetworkMode>, allowed: Option<&[String]>) -> Result<Option<Hosts>> {
     let allowed = allowed.unwrap_or_default();
     ensure!(
@@ -162,7 +162,7 @@ fn workdir(text: &str) -> Result<PathBuf> {
     Ok(paths::normalise(text.as_ref()))
 }
 
-/// `older` is the spelling with a unit, such as `2G`.
+/// A size in bytes. `older` is the spelling with a unit, such as `2G`.
 fn bytes(mebibytes: Option<Number>, older: Option<&toml::Value>) -> Result<Option<u64>> {
     let parse = |text: &str| {
         let text = text.trim().to_ascii_uppercase();
@@ -187,6 +187,6 @@ pub struct Role {
     pub user: Option<UserName>,
     pub timeout: Duration,
     pub hosts: Hosts,
-    /// Beside the machine's.
+    /// Its variables, beside the machine's.
     pub variables: Variables,
 }

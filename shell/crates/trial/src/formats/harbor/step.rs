@@ -20,17 +20,17 @@ const MAX_HOOKS: usize = 16;
 
 /// Folders are named as they lie in the task.
 pub struct TaskStep {
-    /// Empty in a task with no `steps`.
+    /// Its name, which is empty in a task with no `steps`.
     pub name: String,
     pub instruction: String,
-    /// Its files are put in the working folder first, and its `setup.sh` is run.
+    /// A folder whose files are put in the working folder first, and whose `setup.sh` is run.
     pub workdir_files: Option<String>,
     pub health_check: Option<HealthCheck>,
     pub agent: Role,
     pub solution: String,
     pub oracle: Role,
     pub verifier: Role,
-    /// Each is laid over the last. There are none if the verifier's image holds the tests.
+    /// The tests' folders, each laid over the last. There are none if the verifier's image holds the tests.
     pub tests: Vec<String>,
     /// Commands that run before the tests, and may fail.
     pub hooks: Vec<(String, Role)>,
@@ -163,7 +163,7 @@ fn hooks(tables: Tables<VerifierTable>, machine: &Machine) -> Result<Vec<(String
         .collect())
 }
 
-/// `tests` are the task's folder of them, and then the step's.
+/// The step's own verifier, if it has one. `tests` are the task's folder of them, and then the step's.
 fn separate_verifier(
     task: &Folder,
     manifest: &Manifest,

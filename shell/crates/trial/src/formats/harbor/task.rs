@@ -19,7 +19,7 @@ const MAX_STEPS: usize = 100;
 pub struct HarborTask {
     pub folder: Folder,
     pub machine: Machine,
-    /// Never empty.
+    /// Its steps, of which there is at least one.
     pub steps: Vec<TaskStep>,
     pub strategy: Strategy,
     /// What the task asks for and does not get, though it can run without.
@@ -51,7 +51,7 @@ pub fn host_variable(value: &str) -> Option<(&str, Option<&str>)> {
     (!name.is_empty() && !name.contains(['}', ':'])).then_some((name, default))
 }
 
-/// Also gives the keys that Harbor does not have either, and that it passes over.
+/// Reads `task.toml`, and gives the keys that Harbor does not have either, and that it passes over.
 fn read_manifest(folder: &Folder) -> Result<(Manifest, Vec<String>)> {
     let text = folder.text(TASK_FILE, MAX_MANIFEST_BYTES)?;
     let mut unknown = Vec::new();

@@ -31,7 +31,7 @@ pub trait Assertion {
         Ok(())
     }
 
-    /// Go Nexus writes budgets with no limit, and `baseline` reads their figures.
+    /// Whether it has no limit. Go Nexus writes such budgets, and `baseline` reads their figures.
     fn only_measures(&self) -> bool {
         false
     }
@@ -69,7 +69,7 @@ impl Range {
         self.min.unwrap_or_default()
     }
 
-    /// Beside a `min` above it, Go Nexus's cases write 0 for no limit.
+    /// The upper limit. Beside a `min` above it, Go Nexus's cases write 0 for no limit.
     pub fn most(self) -> Option<u64> {
         self.max.filter(|max| *max > 0 || self.least() == 0)
     }

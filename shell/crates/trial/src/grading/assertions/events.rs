@@ -15,12 +15,12 @@ use crate::grading::checks::Checker;
 
 const ON_THE_BUS: &str = "only Go Nexus's event bus has";
 
-/// Go Nexus starts each session twice.
+/// Whether only Go Nexus could meet the range. It starts each session twice.
 fn needs_go_nexus(kind: &str, range: Range) -> bool {
     KindOrigin::of(kind) == KindOrigin::GoBus || kind == SESSION_START && range.least() > 1
 }
 
-/// Go Nexus's plugins have many types that we lack, so only a near miss of ours is refused.
+/// Refuses a near miss of one of our types, and no other, since Go Nexus's plugins have many that we lack.
 fn refuse_typos<'a>(kinds: impl IntoIterator<Item = &'a String>) -> Result<()> {
     for kind in kinds
         .into_iter()

@@ -12,7 +12,7 @@ use super::result::AssertionResult;
 use super::{answer, events, tools};
 use crate::grading::checks::{Checker, Judge};
 
-/// Also gives the keys that the kind has.
+/// Reads one kind of assertion, and gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
 
 const COMMAND: &str = "command";

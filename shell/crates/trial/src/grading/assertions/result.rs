@@ -78,7 +78,8 @@ impl AssertionResult {
         Self::ended_by(failure.cause, stderr::one_line(&failure.to_string()))
     }
 
-    /// `usual` is the cause, unless the error carries one.
+    /// The result of an assertion that could not be applied. `usual` is the cause, unless the error
+    /// carries one.
     pub(super) fn error(error: &anyhow::Error, usual: Cause) -> Self {
         Self::ended_by(
             failure::cause_of(error).unwrap_or(usual),
@@ -86,7 +87,7 @@ impl AssertionResult {
         )
     }
 
-    /// For an assertion that the run shows could never have failed.
+    /// The result for an assertion that the run shows could never have failed.
     pub(super) fn invalid(why: &str) -> Self {
         Self::ended_by(Cause::InvalidCheck, format!("invalid: {why}"))
     }

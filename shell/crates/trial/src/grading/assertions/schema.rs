@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-/// Each holds a schema, or a list of them.
+/// The keywords that hold a schema, or a list of them.
 const APPLICATORS: [&str; 16] = [
     "additionalItems",
     "additionalProperties",
@@ -22,7 +22,7 @@ const APPLICATORS: [&str; 16] = [
     "unevaluatedItems",
     "unevaluatedProperties",
 ];
-/// Each holds schemas by name.
+/// The keywords that hold schemas by name.
 const MAPS: [&str; 6] = [
     "$defs",
     "definitions",
@@ -41,7 +41,7 @@ pub fn refuse_unknown_keywords(schema: &Value) -> Result<()> {
     visit(schema, "json_schema", &schema.to_string())
 }
 
-/// `whole` is the text of the root.
+/// Checks a schema and those in it. `whole` is the text of the root.
 fn visit(schema: &Value, path: &str, whole: &str) -> Result<()> {
     if let Value::Array(schemas) = schema {
         return schemas

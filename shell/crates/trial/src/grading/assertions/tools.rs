@@ -100,17 +100,17 @@ impl Assertion for Parity {
 #[serde(deny_unknown_fields)]
 pub struct Called {
     tool: String,
-    /// Each must equal the call's argument of that name.
+    /// Values, each of which must equal the call's argument of that name.
     #[serde(default)]
     args: Map<String, Value>,
-    /// Each must be found in it.
+    /// Patterns, each of which must be found in that argument.
     #[serde(default)]
     args_regex: BTreeMap<String, String>,
     count: Option<Range>,
 }
 
 impl Called {
-    /// At least one, unless it says otherwise.
+    /// How many calls must match: at least one, unless it says otherwise.
     fn range(&self) -> Range {
         match self.count.unwrap_or_default() {
             range @ Range {
@@ -168,7 +168,8 @@ impl Called {
         }
     }
 
-    /// Set if it names a tool or an argument that the agent does not have, and that no call had.
+    /// Why no call can match, if it names a tool or an argument that the agent does not have, and that
+    /// no call had.
     fn why_nothing_matches(&self, evidence: &Evidence) -> Option<String> {
         let Some(tool) = offered(evidence).find(|tool| tool.name == self.tool) else {
             return why_no_call_has(&self.tool, evidence);
@@ -216,7 +217,7 @@ fn offered(evidence: &Evidence) -> impl Iterator<Item = ToolDefinition> {
     registered.filter_map(|line| line.parse().ok())
 }
 
-/// Set if the agent has no tool of this name, and called none.
+/// Why no call can match, if the agent has no tool of this name, and called none.
 pub fn why_no_call_has(name: &str, evidence: &Evidence) -> Option<String> {
     let names: Vec<_> = offered(evidence).map(|tool| tool.name).collect();
     let has_namesake = names

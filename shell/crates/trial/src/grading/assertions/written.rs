@@ -7,7 +7,7 @@ use serde_yaml::Value;
 
 use super::assertion::printed;
 
-/// Their values are text, whatever they look like.
+/// The keys whose values are text, whatever they look like.
 const TEXT_KEYS: [&str; 7] = [
     "args_regex",
     "contains",
@@ -17,7 +17,7 @@ const TEXT_KEYS: [&str; 7] = [
     "run",
     "tool",
 ];
-/// Their values are compared with JSON.
+/// The keys whose values are compared with JSON.
 const DATA_KEYS: [&str; 2] = ["args", "where"];
 const SCHEMA_KEY: &str = "json_schema";
 
