@@ -17,9 +17,9 @@ const MARKS: [&[&str]; 3] = [
     &["trial.json", "../epochs"],
     &["epochs", "1.error"],
 ];
-/// How a report, a comparison and a run's ledger start, less their spacing.
+/// How a report, a comparison and a run's log start, less their spacing.
 const REPORT: &str = r#"{"schema_version":"1","generated_at":"#;
-const LEDGER: &str = r#"{"cases_dir":"#;
+const RUN_LOG: &str = r#"{"cases_dir":"#;
 /// A file that has one of these extensions is an output if its start has that text.
 const SIGNS: [(&str, &str); 7] = [
     ("html", "nexuseval</title>"),
@@ -100,7 +100,7 @@ fn is_output(folder: &Path, entries: &Entries, hidden: &HiddenPaths) -> bool {
     };
     MARKS.iter().any(is_marked)
         || has("summary.txt") && start_of(&folder.join("report.json")).starts_with(REPORT)
-        || has("trials.jsonl") && start_of(&folder.join("trials.jsonl")).starts_with(LEDGER)
+        || has("trials.jsonl") && start_of(&folder.join("trials.jsonl")).starts_with(RUN_LOG)
         || CASE_FILES.into_iter().any(is_copy_of_a_case)
 }
 
