@@ -109,7 +109,7 @@ fn every_link_and_every_named_test_exists() {
         regex::Regex::new(r"`([a-z_]+)::([a-z_0-9]+)`").unwrap(),
     );
     for page in pages
-        .chain(["README.md", "CHANGELOG.md"].map(|page| repository().join(page)))
+        .chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|page| repository().join(page)))
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
     {
         let text = std::fs::read_to_string(&page).unwrap();
