@@ -27,9 +27,11 @@ fn the_variable_picks_crates_and_a_bad_one_costs_no_run() {
         .answers("Done.")
         .warns(&["starting the engine"]);
     with("nexus_net=trace").answers("Done.").is_quiet();
-    with("loud")
-        .answers("Done.")
-        .warns(&["NEXUS_LOG is ignored"]);
+    for useless in ["loud", "info", "1", "hyper=trace"] {
+        with(useless)
+            .answers("Done.")
+            .warns(&["NEXUS_LOG is ignored"]);
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -76,4 +78,15 @@ fn a_key_in_a_path_is_scrubbed() {
             .run(&flags, &Agent::react().shell().calling([sh("sleep 0.2")]));
         assert!(!ran.warns(&["/[redacted]"]).stderr.contains(KEY), "{ran}");
     }
+}
+
+#[test]
+fn a_request_shows_as_it_leaves_and_so_does_its_failure() {
+    let server = Server::start([Reply::stalled()]);
+    let ran = Lab::served_by(&server).run(&["-v", "--timeout=2s"], &Agent::react().live());
+    ran.warns(&["sending a request", "cause=ProviderSilence"]);
+
+    let server = Server::start([Reply::hang_up(), Reply::says("Done.")]);
+    let ran = Lab::served_by(&server).run(&["-v"], &Agent::react().live());
+    ran.warns(&[&format!("the connection to {} failed", server.address)]);
 }

@@ -331,9 +331,9 @@ fn a_fallback_carries_the_conversation_to_another_vendor() {
     assert_eq!(server.received().len(), 1, "a chain needs the plugin");
 }
 
-#[test]
+/// A lab whose provider speaks TLS, with its certificate in `ca.pem`.
 #[expect(deprecated, reason = "the binary uses the same provider")]
-fn https_trusts_the_systems_certificates_alone() {
+fn over_tls(replies: impl IntoIterator<Item = Reply>) -> (Lab, Server) {
     let rcgen::CertifiedKey { cert, signing_key } =
         rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(signing_key.serialize_der().into());
@@ -345,12 +345,37 @@ fn https_trusts_the_systems_certificates_alone() {
     .with_no_client_auth()
     .with_single_cert(vec![cert.der().clone()], key)
     .unwrap();
-    let server = Server::start_with([done("openai")], Some(Arc::new(tls)));
+    let server = Server::start_with(replies, Some(Arc::new(tls)));
     let lab = Lab::served_by(&server).env("OPENAI_BASE_URL", format!("https://{}", server.address));
+    lab.write("ca.pem", cert.pem());
+    (lab, server)
+}
+
+#[test]
+fn a_reply_may_end_by_closing_unless_it_has_a_length() {
+    let body =
+        json!({ "choices": [{ "message": { "content": "Done." }, "finish_reason": "stop" }] });
+    let run = |reply: String| {
+        let (lab, _server) = over_tls([Reply::raw(reply)]);
+        let lab = lab.env("SSL_CERT_FILE", "ca.pem");
+        lab.run(&["--timeout=5s"], &Agent::react().live())
+    };
+    let many = "X-Hop: 1\r\n".repeat(200);
+    run(format!("HTTP/1.1 200 OK\r\n{many}\r\n{body}")).answers("Done.");
+    run("HTTP/1.1 401 No\r\n\r\nwrong key".to_owned()).fails("RUN_FAILED", &["401", "wrong key"]);
+    run(format!(
+        "HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{body}"
+    ))
+    .exits(1);
+}
+
+#[test]
+fn https_trusts_the_systems_certificates_alone() {
+    let (lab, server) = over_tls([done("openai")]);
     lab.run(&[], &Agent::react().live())
         .fails("RUN_FAILED", &["TLS", "SSL_CERT_FILE"]);
     assert!(server.received().is_empty());
-    lab.write("ca.pem", cert.pem());
+
     lab.env("SSL_CERT_FILE", "ca.pem")
         .run(&[], &Agent::react().live())
         .answers("Done.");

@@ -38,6 +38,29 @@ fn commands_reach_the_granted_server_and_no_other() {
 }
 
 #[test]
+#[cfg_attr(lacks = "curl", ignore)]
+fn a_command_gets_what_the_server_sent_however_odd() {
+    let with = |headers: &str| format!("HTTP/1.1 200 OK\r\n{headers}\r\nplum");
+    let upgrade = "HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: jam\r\n\r\nplum";
+    for lab in under_namespaces() {
+        let replies = [
+            with(&"X-Hop: 1\r\n".repeat(200)),
+            with("X-Folded: a\r\n b\r\nX-Spaced : a\r\n"),
+            upgrade.to_owned(),
+            String::new(),
+        ];
+        let server = Server::start(replies.map(Reply::raw));
+        let get = format!("curl -s {}", server.url());
+        let switch = format!("{get} -H 'Connection: Upgrade' -H 'Upgrade: jam'; true");
+        let grant = format!("--allow-command-host={}", server.address);
+        let results = lab.commands(&[&grant], &[&get, &get, &switch, &get]);
+        assert_eq!(results[..3], ["plum"; 3]);
+        assert_eq!(server.received()[2].headers["connection"], "Upgrade");
+        assert_has(&results[3], &["command exited 52"]);
+    }
+}
+
+#[test]
 #[cfg_attr(any(lacks = "apt-get", lacks = "dpkg-deb", lacks = "python3"), ignore)]
 fn apt_fetches_through_it() {
     let publish = "cd repository; mkdir -p jam/DEBIAN; printf 'Package: jam\nVersion: 1\nArchitecture: all\nMaintainer: n\nDescription: d\n' > jam/DEBIAN/control

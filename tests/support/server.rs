@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Default)]
 pub struct Reply {
-    /// 0 drops the connection instead.
+    /// 0 sends the body alone instead, and drops the connection.
     status: u16,
     headers: String,
     body: Vec<u8>,
@@ -62,6 +62,12 @@ impl Reply {
 
     pub fn refusal(message: &str) -> Self {
         Self::status(400, json!({ "error": { "message": message } }))
+    }
+
+    /// Sends these very bytes, and hangs up.
+    #[allow(dead_code, reason = "the benchmark's servers keep to HTTP")]
+    pub fn raw(text: impl ToString) -> Self {
+        Self::status(0, text)
     }
 
     pub fn hang_up() -> Self {
@@ -279,6 +285,8 @@ impl Script {
             let reply = (self.answer)(number, &body)?;
             std::thread::sleep(reply.delay);
             if reply.status == 0 {
+                let stream = stream.get_mut();
+                drop(stream.write_all(&reply.body).and_then(|()| stream.flush()));
                 return None;
             }
             reply.write_to(stream.get_mut()).ok()?;

@@ -5,6 +5,8 @@ use nexus_base::{Filter, log, stderr, variable};
 use nexus_grants::Grants;
 use tracing::Level;
 
+const ADVICE: &str = "NEXUS_LOG is ignored; set it to debug or trace, or to a list such as nexus_net=debug,nexus_container=trace";
+
 #[derive(Args)]
 pub struct LogFlag {
     /// Log what nexus does, on stderr; twice for more [variable: NEXUS_LOG]
@@ -17,19 +19,9 @@ impl LogFlag {
     pub fn apply(&self) {
         let filter = match (self.verbose, variable("NEXUS_LOG")) {
             (0, None) => return,
-            (0, Some(text)) => match text.parse::<Filter>() {
-                Ok(filter)
-                    if filter
-                        .iter()
-                        .all(|(target, _)| target.starts_with(log::OURS)) =>
-                {
-                    filter
-                }
-                _ => {
-                    return stderr::warn(
-                        "NEXUS_LOG is ignored; set it to debug or trace, or to a list such as nexus_net=debug,nexus_container=trace",
-                    );
-                }
+            (0, Some(text)) => match text.parse() {
+                Ok(filter) if logs_anything(&filter) => filter,
+                _ => return stderr::warn(ADVICE),
             },
             (1, _) => Filter::new().with_default(Level::DEBUG),
             _ => Filter::new().with_default(Level::TRACE),
@@ -37,4 +29,12 @@ impl LogFlag {
         log::start(filter);
         log::conceal(|| Grants::default().secrets());
     }
+}
+
+fn logs_anything(filter: &Filter) -> bool {
+    let mut levels = filter.iter().map(|it| it.1).chain(filter.default_level());
+    filter
+        .iter()
+        .all(|(crate_name, _)| crate_name.starts_with(log::OURS))
+        && levels.any(|level| level >= Level::DEBUG)
 }

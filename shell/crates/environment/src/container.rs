@@ -153,7 +153,10 @@ impl Container {
                 }
             }
         };
-        tracing::debug!(?tier, "chose how commands are confined");
+        match &tier {
+            Ok(tier) => tracing::debug!(?tier, "chose how commands are confined"),
+            Err(cause) => tracing::debug!("commands cannot be confined: {cause}"),
+        }
         self.tier = tier.as_ref().ok().copied();
         Ok(tier)
     }

@@ -54,7 +54,11 @@ fn execute_in(place: Place, run: NewRun) -> (Response, FinishedRun, Place) {
     let (host, result) = wasm::run(host, bounds, &input, &folder.id);
     let mut left = host.finish(RunEnd::from(result));
     let answer = left.end.into_result(&mut left.summary);
-    tracing::debug!(cause = ?answer.as_ref().err().map(|it| it.cause), "the engine has ended");
+    let cause = answer.as_ref().err().map(|failure| failure.cause);
+    tracing::debug!(
+        cause = cause.map(tracing::field::debug),
+        "the engine has ended"
+    );
     let (id, metadata) = (Some(folder.id.clone()), input.metadata.clone());
     let response = Response::new(id, left.summary, answer, metadata);
     let run = FinishedRun {

@@ -6,17 +6,20 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
+use tracing::Instrument;
 
-use http::header::{CONNECTION, CONTENT_TYPE};
+use http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nexus_base::SLICE;
 use nexus_grants::{Grants, Hosts};
 use reqwest::Body;
+use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -40,6 +43,13 @@ pub struct Proxy {
 struct Rules {
     grants: Arc<Grants>,
     hosts: watch::Receiver<Hosts>,
+}
+
+/// The server's end of a connection that is no longer HTTP.
+enum Tunnel {
+    Connected(TcpStream),
+    /// As a WebSocket is.
+    Upgraded(OnUpgrade),
 }
 
 type Refusal = (StatusCode, String);
@@ -68,10 +78,7 @@ async fn accept(listener: std::net::TcpListener, rules: Rules) -> io::Result<Inf
             clients.join_next().await;
         }
         match listener.accept().await {
-            Ok((client, _)) => drop(clients.spawn(tracing::Instrument::in_current_span(serve(
-                client,
-                rules.clone(),
-            )))),
+            Ok((client, _)) => drop(clients.spawn(serve(client, rules.clone()).in_current_span())),
             Err(_) => tokio::time::sleep(SLICE).await,
         }
     }
@@ -81,66 +88,81 @@ async fn serve(client: TcpStream, rules: Rules) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (tunnels, mut tunnel) = mpsc::channel(1);
     let service = service_fn(|request| async {
-        let answered = answer(request, &rules, &tunnels).await;
-        Ok::<_, Infallible>(answered.unwrap_or_else(refuse))
+        match connect(&request, &rules).await {
+            // An error closes the client's connection, as the server did ours.
+            Ok(server) => relay(request, server, &tunnels).await,
+            Err(refusal) => Ok(refuse(refusal)),
+        }
     });
     let mut server = http1::Builder::new();
     server
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_BUFFER_BYTES);
-    server
+        .max_buf_size(MAX_BUFFER_BYTES)
+        .max_headers(client::MAX_HEADERS)
         .half_close(true)
         .preserve_header_case(true)
         .auto_date_header(false);
-    let served = server
-        .serve_connection(TokioIo::new(client), service)
-        .with_upgrades();
-    served.await.map_err(io::Error::other)?;
-    if let Ok((client, mut server)) = tunnel.try_recv() {
-        let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
-        tokio::io::copy_bidirectional(&mut client, &mut server).await?;
-    }
+    let served = server.serve_connection(TokioIo::new(client), service);
+    served.with_upgrades().await.map_err(io::Error::other)?;
+    let Ok((client, server)) = tunnel.try_recv() else {
+        return Ok(());
+    };
+    let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+    match server {
+        Tunnel::Connected(mut server) => copy_bidirectional(&mut client, &mut server).await?,
+        Tunnel::Upgraded(server) => {
+            let mut server = TokioIo::new(server.await.map_err(io::Error::other)?);
+            copy_bidirectional(&mut client, &mut server).await?
+        }
+    };
     Ok(())
 }
 
-async fn answer(
-    mut request: Request<Incoming>,
-    rules: &Rules,
-    tunnels: &mpsc::Sender<(OnUpgrade, TcpStream)>,
-) -> Result<Response<Body>, Refusal> {
+async fn connect<B>(request: &Request<B>, rules: &Rules) -> Result<TcpStream, Refusal> {
     let is_tunnel = request.method() == Method::CONNECT;
-    let (host, port) = destination(request.uri(), is_tunnel).ok_or_else(|| {
-        (
-            StatusCode::BAD_REQUEST,
-            "This is a proxy: send CONNECT, or a whole http:// URL.".to_owned(),
-        )
-    })?;
-    rules
-        .admit(&host, port)
-        .map_err(|reason| (StatusCode::FORBIDDEN, reason))?;
+    let Some((host, port)) = destination(request.uri(), is_tunnel) else {
+        let advice = "This is a proxy: send CONNECT, or a whole http:// URL.";
+        return Err((StatusCode::BAD_REQUEST, advice.to_owned()));
+    };
+    let admitted = rules.admit(&host, port);
+    admitted.map_err(|reason| (StatusCode::FORBIDDEN, reason))?;
     let unreachable = |error: io::Error| {
         let message = format!("Cannot reach {host}:{port}: {error}");
         (StatusCode::BAD_GATEWAY, message)
     };
-    let server = TcpStream::connect((host.trim_matches(['[', ']']), port))
-        .await
-        .map_err(unreachable)?;
+    let server = TcpStream::connect((host.trim_matches(['[', ']']), port)).await;
+    let server = server.map_err(unreachable)?;
     server.set_nodelay(true).map_err(unreachable)?;
     tracing::debug!(host, port, is_tunnel, "connected a command");
-    if is_tunnel {
-        drop(tunnels.try_send((hyper::upgrade::on(request), server)));
-        return Ok(Response::default());
+    Ok(server)
+}
+
+async fn relay(
+    mut request: Request<Incoming>,
+    server: TcpStream,
+    tunnels: &mpsc::Sender<(OnUpgrade, Tunnel)>,
+) -> io::Result<Response<Body>> {
+    let client = upgrade::on(&mut request);
+    if request.method() == Method::CONNECT {
+        drop(tunnels.try_send((client, Tunnel::Connected(server))));
+        let mut response = Response::default();
+        let reason = ReasonPhrase::from_static(b"Connection established");
+        response.extensions_mut().insert(reason);
+        return Ok(response);
     }
     let headers = request.headers_mut();
-    NOT_FORWARDED
-        .iter()
-        .for_each(|name| drop(headers.remove(*name)));
-    headers.insert(CONNECTION, HeaderValue::from_static("close"));
-    Ok(client::forward(server, request)
-        .await
-        .map_err(unreachable)?
-        .map(Body::wrap))
+    for name in NOT_FORWARDED {
+        headers.remove(name);
+    }
+    if !headers.contains_key(UPGRADE) {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    let mut response = client::forward(server, request).await?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        drop(tunnels.try_send((client, Tunnel::Upgraded(upgrade::on(&mut response)))));
+    }
+    Ok(response.map(Body::wrap))
 }
 
 fn destination(target: &Uri, is_tunnel: bool) -> Option<(String, u16)> {

@@ -71,7 +71,9 @@ impl Driver<'_> {
             if !matches!(goes_on, Ok(true)) || !self.set_up(&step, &mut environment)? {
                 break;
             }
-            tracing::debug!(step = step.name, "the agent begins");
+            let _span =
+                tracing::debug_span!("step", number = self.record.steps.len() + 1).entered();
+            tracing::debug!("the agent begins");
             environment = self.act(&step, environment)?;
             (self.step.name, self.step.instruction) = (step.name, step.instruction);
             goes_on = match step.verifier {
@@ -175,7 +177,7 @@ impl Driver<'_> {
         environment: &mut Environment,
     ) -> Result<bool> {
         let (settings, step, record) = (&self.spec.settings, &mut self.step, &mut self.record);
-        tracing::debug!(step = step.name, "the verifier begins");
+        tracing::debug!("the verifier begins");
         let live = step.run.as_ref().and_then(|run| run.live.as_ref());
         let secrets = live.map_or_else(|| settings.grants.secrets(), |it| it.secrets.clone());
         // First, since a check may change the workspace.

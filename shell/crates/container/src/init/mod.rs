@@ -40,11 +40,14 @@ pub fn main() -> ExitCode {
         .try_clone_to_owned()
         .map(UnixStream::from);
     let Err(ending) = socket.and_then(|socket| serve(&Channel::blocking(&socket)));
-    debug!("ending: {ending}");
+
     orphans::end_all_children();
     match ending.kind() {
         io::ErrorKind::UnexpectedEof => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
+        _ => {
+            debug!("the connection to the shell failed: {ending}");
+            ExitCode::FAILURE
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Channel {
         };
         let (relayed, health_of_relay, mut relay) =
             (relay(inbox, outbox), health.clone(), JoinSet::new());
-        relay.spawn(async move {
+        let relaying = async move {
             health_of_relay.note_fatal_error(
                 relayed
                     .await
@@ -55,7 +55,8 @@ impl Channel {
             );
             // Only now does the client see the end, and ask why.
             drop(messages);
-        });
+        };
+        relay.spawn(tracing::Instrument::in_current_span(relaying));
         Self {
             outgoing: Some(outgoing),
             incoming,

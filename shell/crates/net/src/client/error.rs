@@ -73,3 +73,10 @@ impl Peer {
         }
     }
 }
+
+/// Whether the other end closed the connection where more was due.
+pub fn is_early_end(error: &(dyn Error + 'static)) -> bool {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    let mut of_io = chain.filter_map(|error| error.downcast_ref::<io::Error>());
+    of_io.any(|error| error.kind() == io::ErrorKind::UnexpectedEof)
+}

@@ -7,4 +7,5 @@ mod request;
 mod tls;
 
 pub use self::error::HttpError;
+pub use self::pool::MAX_HEADERS;
 pub use self::request::{Incoming, forward, send, send_over};

@@ -10,6 +10,8 @@ use reqwest::{Client, Proxy, Url, redirect, retry};
 
 use super::tls;
 
+/// Gateways add their own, and can pass the library's 100.
+pub const MAX_HEADERS: usize = 1000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A shared client. One that `needs_tls` has read the trusted certificates, which plain HTTP would pay
@@ -28,6 +30,7 @@ pub fn client(proxy: Option<&Url>, needs_tls: bool) -> Result<Client, Box<dyn Er
         .redirect(redirect::Policy::none())
         .retry(retry::never())
         .connect_timeout(CONNECT_TIMEOUT)
+        .http1_max_headers(MAX_HEADERS)
         .user_agent(concat!("nexus/", env!("CARGO_PKG_VERSION")));
     // A busy server may take longer than the default to read a request.
     #[cfg(target_os = "linux")]

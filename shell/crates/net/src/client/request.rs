@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::HOST;
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::BodyExt;
@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use nexus_record::effects::http::TransportFault;
 use tokio::net::TcpStream;
 
-use super::error::{HttpError, Peer};
+use super::error::{HttpError, Peer, is_early_end};
 use super::{pool, proxy};
 
 /// A reply whose head is in. Dropping it before its end closes the connection, which tells the
@@ -32,10 +32,16 @@ impl Incoming {
 
     /// The next piece of the body, or `None` at its end.
     pub async fn piece(&mut self) -> Result<Option<Bytes>, HttpError> {
-        let frame = self
-            .peer
-            .hear(async { self.body.frame().await.transpose() })
-            .await?;
+        let has = |name| self.head.headers.contains_key(name);
+        let ends_by_closing = !has(CONTENT_LENGTH) && !has(TRANSFER_ENCODING);
+        let next = async {
+            match self.body.frame().await {
+                // Many servers close without saying so in TLS first.
+                Some(Err(error)) if ends_by_closing && is_early_end(&error) => Ok(None),
+                frame => frame.transpose(),
+            }
+        };
+        let frame = self.peer.hear(next).await?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 }
@@ -98,17 +104,23 @@ where
         .unwrap_or_default();
 
     let mut client = hyper::client::conn::http1::Builder::new();
+    // A command's own client decides how strict to be.
     let handshake = client
         .preserve_header_case(true)
+        .max_headers(pool::MAX_HEADERS)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
         .handshake(TokioIo::new(server));
     let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
     // It ends with the reply's body, or when that is dropped.
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     sender.send_request(request).await.map_err(io::Error::other)
 }
 
 fn peer_of(uri: &Uri, idle_timeout: Duration) -> Peer {
     let name = format!("{}:{}", uri.host().unwrap_or_default(), proxy::port_of(uri));
+    tracing::debug!(server = name, "sending a request");
     Peer { name, idle_timeout }
 }
 
@@ -116,11 +128,11 @@ fn incoming(
     response: Result<Response<reqwest::Body>, HttpError>,
     peer: Peer,
 ) -> Result<Incoming, HttpError> {
-    let status = response
-        .as_ref()
-        .ok()
-        .map(|response| response.status().as_u16());
-    tracing::debug!(server = peer.name, status, "sent a request");
+    match &response {
+        Ok(it) => tracing::debug!(server = peer.name, status = it.status().as_u16(), "a reply"),
+        Err(HttpError::Transport(fault)) => tracing::debug!("{}", fault.message),
+        Err(HttpError::Host(fault)) => tracing::debug!("{fault}"),
+    }
     let (head, body) = response?.into_parts();
     Ok(Incoming { head, peer, body })
 }
