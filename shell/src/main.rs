@@ -1,6 +1,8 @@
 //! The `nexus` binary: the command line, and the engine that it hands to the library crates.
 
 mod cli;
+#[cfg(target_os = "linux")]
+mod paging;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
         }
         return init::main();
     }
+    #[cfg(target_os = "linux")]
+    paging::prefer_large_pages();
     let components = Components {
         agent: AGENT,
         patterns: PATTERNS,
