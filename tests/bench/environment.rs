@@ -20,7 +20,7 @@ pub fn lab_with_image() -> Lab {
 }
 
 /// Also checks that they succeed.
-fn commands<'a>(lab: &'a Lab, count: usize, flags: &[&str]) -> Work<'a> {
+pub fn commands<'a>(lab: &'a Lab, count: usize, flags: &[&str]) -> Work<'a> {
     let agent = Agent::react().shell().calling(vec![sh("true"); count]);
     assert_eq!(lab.run(flags, &agent).results(), vec![""; count]);
     inspect(lab, &format!("commands-{count}"), flags, &agent)

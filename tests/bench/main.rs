@@ -9,6 +9,9 @@ mod agent;
 #[path = "../support/lab.rs"]
 #[allow(dead_code)]
 mod lab;
+#[path = "../support/machine.rs"]
+#[allow(dead_code)]
+mod machine;
 #[path = "../support/server.rs"]
 #[allow(dead_code)]
 mod server;
@@ -21,6 +24,7 @@ mod grading;
 #[allow(dead_code)]
 mod image;
 mod long_run;
+mod network;
 mod session;
 #[path = "../support/task.rs"]
 #[allow(dead_code)]
@@ -48,10 +52,11 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 13] = [
+    let groups: [(&str, fn()); 14] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
+        ("network", network::costs),
         ("grading", grading::trials),
         ("single", single),
         ("long", long_run::steps),

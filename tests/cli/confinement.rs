@@ -304,7 +304,8 @@ fn the_hosts_network_needs_a_grant_and_its_unix_sockets_stay_closed() {
             );
             let granted =
                 lab.commands(&[grant, "--allow-command-net"], &[&tcp, &by_path, &by_name]);
-            assert_eq!(granted[0], "");
+            // Only under Landlock is the host's loopback the command's.
+            assert_eq!(granted[0].is_empty(), !lab.has_namespaces());
             assert_refused(&granted[1..], "Error: [Errno");
         }
         assert_eq!(

@@ -74,7 +74,7 @@ fn a_lasting_process_can_neither_read_a_tasks_tests_nor_write_its_reward() {
         );
         let (ran, scores) = lab
             .task_with_tests("tea", "verifier.timeout_sec = 25", cheat, &tests)
-            .solve(&[]);
+            .solve(&["--allow-one-user"]);
         assert_eq!(scores["tea"], 0.25, "{ran}");
     }
 }

@@ -15,6 +15,9 @@ mod guest;
 mod image;
 #[path = "../support/lab.rs"]
 mod lab;
+#[cfg(target_os = "linux")]
+#[path = "../support/machine.rs"]
+mod machine;
 #[path = "../support/server.rs"]
 mod server;
 #[path = "../support/session.rs"]
@@ -71,6 +74,8 @@ mod isolation;
 mod judge;
 mod keys;
 mod layers;
+#[cfg(target_os = "linux")]
+mod like_docker;
 mod limits;
 mod logging;
 #[cfg(target_os = "linux")]
@@ -82,6 +87,8 @@ mod memory;
 mod messages;
 mod model_proxies;
 mod models;
+#[cfg(target_os = "linux")]
+mod network;
 mod notes;
 mod overlap;
 #[cfg(target_os = "linux")]
@@ -108,6 +115,8 @@ mod routing;
 mod schema_2;
 #[cfg(target_os = "linux")]
 mod seccomp;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod seccomp_i386;
 mod sessions;
 #[cfg(target_os = "linux")]
 mod signals;
@@ -118,6 +127,8 @@ mod suites;
 #[cfg(target_os = "linux")]
 mod task_machines;
 #[cfg(target_os = "linux")]
+mod task_network;
+#[cfg(target_os = "linux")]
 mod tasks;
 mod thinking;
 #[cfg(target_os = "linux")]
@@ -125,6 +136,8 @@ mod toolchains;
 mod trajectories;
 mod untrusted;
 mod upgrades;
+#[cfg(target_os = "linux")]
+mod users;
 #[cfg(target_os = "linux")]
 mod workspace;
 

@@ -65,7 +65,7 @@ fn lab_with_builders(working: &str) -> Lab {
              'tag docker.io/'* | 'tag here '*) ;;\n\
              tag* | *gone*) echo No such image.; exit 1;;\n\
              *slow*) sleep 60;;\n\
-             save* | push*) tar -C layout -cf \"${{3#oci-archive:}}\" .;;\n\
+             save* | push*) tar -C layout -cf \"${{3#docker-archive:}}\" .;;\n\
              esac"
         );
         lab.script(&format!("bin/{name}"), &script);

@@ -24,7 +24,7 @@ fn commands_reach_the_granted_server_and_no_other() {
         );
         let results = lab.commands(&[], &lines.each_ref().map(String::as_str));
         assert_eq!(results[..2], ["plum", "plum"]);
-        assert_has(&results[2], &["is not granted", "--allow-command-host"]);
+        assert_has(&results[2], &["was denied", "--allow-command-host"]);
         assert_has(&results[3], &["403"]);
         assert_has(&results[4], &["command exited 7"]);
         assert_has(&results[5], &["This is a proxy"]);

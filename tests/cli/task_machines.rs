@@ -84,10 +84,7 @@ fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
             ran.warns(&["owned every file"]);
             assert_errors(
                 &scores,
-                &[
-                    ("two", "run nexus as root"),
-                    ("switch", "act as another user"),
-                ],
+                &[("two", "/etc/subuid"), ("switch", "could only be faked")],
             );
         }
     }
@@ -121,56 +118,6 @@ fn the_entry_point_and_the_health_check_come_before_the_agent() {
     assert_errors(
         &scores,
         &[("sick", "health check never passed"), ("sick", "Try 4.")],
-    );
-}
-
-#[test]
-fn the_network_takes_both_the_tasks_wish_and_the_operators_grant() {
-    let Some(lab) = labs().next() else { return };
-    let server = Server::start([Reply::ok("plum")]);
-    let (port, grant) = (
-        server.address.port(),
-        format!("--allow-command-host={}", server.address),
-    );
-    // Directly, or else through the proxy, as a client that obeys the variables would.
-    let fetch = format!(
-        "(proxy=${{http_proxy##*:}}; exec 3<>/dev/tcp/127.0.0.1/${{proxy:-{port}}}; \
-         printf 'POST http://127.0.0.1:{port}/ HTTP/1.1\\r\\nContent-Length: 2\\r\\n\\r\\n{{}}' >&3; read -u 3 _ status _; test $status = 200)"
-    );
-    for (id, manifest) in [
-        ("public", ""),
-        ("closed", "environment.allow_internet = false"),
-        (
-            "listed",
-            "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.0/8']",
-        ),
-        (
-            "unlisted",
-            "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['*.tea.test']",
-        ),
-        ("tests-only", "agent.network_mode = 'no-network'"),
-    ] {
-        let tests = format!(
-            "r=0; {fetch} && r=1; cat fetched && r=$((r + 2)); echo $r > /logs/verifier/reward.txt"
-        );
-        lab.task_with_tests(id, manifest, &format!("{fetch} && echo > fetched"), &tests);
-    }
-    let granted =
-        json!({ "closed": 0.0, "listed": 3.0, "public": 3.0, "tests-only": 1.0, "unlisted": 0.0 });
-    assert_eq!(lab.solve(&["--allow-command-net"]).1, granted);
-    assert_eq!(lab.solve(&[&grant]).1, granted);
-    let (ran, scores) = lab.solve(&[]);
-    assert!(
-        scores
-            .as_object()
-            .unwrap()
-            .values()
-            .all(|score| score == 0.0),
-        "{ran}"
-    );
-    assert_has(
-        &ran.warns(&["--allow-command-net"]).stdout,
-        &["asks for the network"],
     );
 }
 

@@ -387,7 +387,7 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     for (id, manifest, _) in table {
         lab.task(id, manifest, "", "true");
     }
-    lab.task("fine", "\u{feff}version = '1.0'\r\nlater = 1\r\n[environment]\r\ngpus = 0\r\nmemory_mb = '512'\r\nskills_dir = '/skills'\r\n", "", "true")
+    lab.task("fine", "\u{feff}version = '1.0'\r\nlater = 1\r\n[environment]\r\ngpus = 0\r\nmemory_mb = '512'\r\n", "", "true")
         .write("cases/compose/environment/docker-compose.yaml", "")
         .write("cases/blank/instruction.md", "# A canary\n")
 .write("cases/fine/instruction.md", "# A canary\rMake tea.\r")
@@ -401,9 +401,7 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
     }
     let (ran, scores) = lab.solve(&[]);
     assert_has(
-        &ran.exits(1)
-            .warns(&["skills in /skills", "unknown key `later`"])
-            .stdout,
+        &ran.exits(1).warns(&["unknown key `later`"]).stdout,
         &["1 passed, 0 failed, 15 errors"],
     );
     assert_errors(&scores, &table.map(|(id, _, cause)| (id, cause)));

@@ -29,14 +29,16 @@ const URL_VARIABLES: [&str; 8] = [
     "GOOGLE_VERTEX_BASE_URL",
 ];
 const ORDINARY_USER: u32 = 61_999;
+/// An ordinary user to whom `machine::own` gives a range of ids.
+pub const USER_WITH_RANGE: u32 = 61_998;
 
 pub struct Lab {
     root: tempfile::TempDir,
     binary: PathBuf,
     variables: Vec<(String, String)>,
     limits: Vec<(Resource, u64)>,
-    /// The binary, for a user who may not be able to reach its folder.
-    for_ordinary_user: Option<fs::File>,
+    /// The user's id, and the binary, whose folder that user may not be able to reach.
+    for_ordinary_user: Option<(u32, fs::File)>,
 }
 
 impl Lab {
@@ -81,9 +83,13 @@ impl Lab {
     }
 
     /// If the tests run as root, the binary does not, and owns all that is in the lab.
-    pub fn with_ordinary_user(mut self) -> Self {
+    pub fn with_ordinary_user(self) -> Self {
+        self.with_user(ORDINARY_USER)
+    }
+
+    pub fn with_user(mut self, id: u32) -> Self {
         if rustix::process::geteuid().is_root() {
-            self.for_ordinary_user = Some(fs::File::open(&self.binary).unwrap());
+            self.for_ordinary_user = Some((id, fs::File::open(&self.binary).unwrap()));
         }
         self
     }
@@ -100,12 +106,12 @@ impl Lab {
     }
 
     fn program(&self) -> Command {
-        let Some(binary) = &self.for_ordinary_user else {
+        let Some((id, binary)) = &self.for_ordinary_user else {
             return Command::new(&self.binary);
         };
         let mut chown = Command::new("chown");
         chown
-            .args(["-fhR", &format!("{ORDINARY_USER}:{ORDINARY_USER}")])
+            .args(["-fhR", "--from=0", &format!("{id}:{id}")])
             .arg(self.root.path())
             .status()
             .unwrap();
@@ -113,7 +119,7 @@ impl Lab {
             "/proc/self/fd/{}",
             std::os::fd::AsRawFd::as_raw_fd(binary)
         ));
-        command.uid(ORDINARY_USER).gid(ORDINARY_USER);
+        command.uid(*id).gid(*id);
         command
     }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::agent::{Agent, sh};
-use crate::lab::Lab;
+use crate::lab::{Lab, USER_WITH_RANGE};
 
 const VARIABLE: &str = "NEXUS_EVAL_ISOLATION";
 
@@ -48,6 +48,15 @@ pub fn under_landlock() -> impl Iterator<Item = Lab> {
 pub fn under_namespaces() -> impl Iterator<Item = Lab> {
     require_namespaces();
     for_each_user("namespaces")
+}
+
+/// Root, and an ordinary user with a range of ids, on a machine of the test's own.
+pub fn with_real_users() -> impl Iterator<Item = Lab> {
+    [0, USER_WITH_RANGE].into_iter().map(|id| {
+        eprintln!("with real users, as {id}:");
+        let lab = Lab::new().env(VARIABLE, "namespaces");
+        if id == 0 { lab } else { lab.with_user(id) }
+    })
 }
 
 pub fn under_each_tier() -> impl Iterator<Item = Lab> {

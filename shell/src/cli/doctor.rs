@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use nexus_base::{Deadline, Warnings, output, scratch};
 use nexus_container::confinement;
-use nexus_environment::{Container, ContainerSpec, Isolation, commands};
+use nexus_environment::{Container, ContainerSpec, Isolation, commands, network};
+use nexus_grants::Grants;
 use nexus_host::run;
 use nexus_record::effects::commands::{CommandStatus, Shell, Tier};
 use nexus_record::{Keep, RunFolder};
@@ -85,19 +86,18 @@ pub fn run() -> Result<bool> {
 }
 
 fn try_the_tiers(isolation: Isolation, findings: &mut Findings) {
-    let namespaces = try_a_command(Isolation::Namespaces).map(|()| {
-        let users = if confinement::maps_many_ids() {
-            "keep their users"
-        } else {
-            "have one user, since only the machine's root can map more"
-        };
-        format!("each run gets a machine of its own; images {users}")
-    });
+    let namespaces = try_a_command(Isolation::Namespaces, Grants::default())
+        .map(|()| "each run gets a machine of its own".to_owned());
     let support = confinement::support();
     let landlock = support.as_ref().map_err(String::clone).and_then(|support| {
-        try_a_command(Isolation::Landlock).map(|()| format!("ABI {}", support.landlock_abi))
+        try_a_command(Isolation::Landlock, Grants::default())
+            .map(|()| format!("ABI {}", support.landlock_abi))
     });
     findings.mention("namespaces", &namespaces, "no");
+    if namespaces.is_ok() {
+        findings.mention("users", &users(), "no");
+        findings.mention("network", &try_the_network(), "no");
+    }
     findings.mention("Landlock", &landlock, "no");
 
     let tier = match (isolation, &namespaces, &landlock) {
@@ -131,14 +131,38 @@ fn try_the_tiers(isolation: Isolation, findings: &mut Findings) {
     }
 }
 
-fn try_a_command(isolation: Isolation) -> Result<(), String> {
+fn users() -> Finding {
+    match confinement::id_range() {
+        Ok(range) => Ok(format!(
+            "images have real users, with ids up to {}",
+            range.count
+        )),
+        Err(fix) => Err(format!(
+            "an image has one user, so a task that needs more is an error. To mend that, {fix}"
+        )),
+    }
+}
+
+fn try_the_network() -> Finding {
+    network::tun_device().map_err(|cause| format!(
+        "{cause}. So only programs that obey $https_proxy can use a grant of the network. To mend that, run `sudo modprobe tun && sudo chmod 666 /dev/net/tun`, or give Docker `--device /dev/net/tun`"
+    ))?;
+    let grants = Grants {
+        command_net: true,
+        ..Grants::default()
+    };
+    try_a_command(Isolation::Namespaces, grants)?;
+    Ok("each run gets its own, which any program can use".to_owned())
+}
+
+fn try_a_command(isolation: Isolation, grants: Grants) -> Result<(), String> {
     let session = RunFolder::create(&Keep::No).map_err(|failure| failure.message)?;
     let forbidden = session.path.join("forbidden");
     let spec = ContainerSpec {
         isolation,
         ..ContainerSpec::default()
     };
-    let mut container = Container::new(Arc::default(), spec, Arc::new(session));
+    let mut container = Container::new(Arc::new(grants), spec, Arc::new(session));
     if isolation == Isolation::Namespaces {
         container
             .probe_namespaces(Deadline::after(TIMEOUT))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 use nexus_base::{log, paths, staging, stderr, variable};
 use nexus_environment::{ContainerSpec, Workspace};
-use nexus_grants::{Grants, NetGrant};
+use nexus_grants::{Grants, HostGrant, NetGrant};
 use nexus_host::Settings;
 use nexus_image::Cache;
 use nexus_record::{Ceilings, Keep, Limits};
@@ -38,12 +38,15 @@ pub struct GrantFlags {
     /// Pass this variable to commands and MCP servers
     #[arg(long, value_name = "NAME", value_parser = name)]
     allow_env: Vec<String>,
-    /// Let commands use the network
+    /// Let commands reach public addresses
     #[arg(long)]
     allow_command_net: bool,
-    /// Let commands reach this server, and no other, through a proxy
+    /// Let commands reach this name, address or CIDR range, private or not
     #[arg(long, value_name = "HOST[:PORT]")]
-    allow_command_host: Vec<NetGrant>,
+    allow_command_host: Vec<HostGrant>,
+    /// Grade tasks even where a change of user or owner can only be faked
+    #[arg(long)]
+    allow_one_user: bool,
     /// Trust the config: grant everything, and without --image do not confine commands
     #[arg(long)]
     allow_all: bool,
@@ -117,6 +120,7 @@ impl GrantFlags {
                 ',',
                 str::parse,
             )?,
+            one_user: switch(self.allow_one_user, "ALLOW_ONE_USER")?,
         };
         log::conceal(|| grants.secrets());
         Ok(grants)

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
-const SWITCHES: [&str; 10] = [
+const SWITCHES: [&str; 11] = [
     "--inspect-mode",
     "--allow-all",
     "--allow-command-net",
+    "--allow-one-user",
     "--full",
     "--force",
     "--no-edit",

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AnyPath(#[serde(with = "self")] pub PathBuf);
+
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Spelling {

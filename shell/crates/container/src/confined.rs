@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
-use crate::protocol::{Descriptor, Phase};
+use crate::protocol::{Descriptor, Fake, Phase};
 use crate::restricted_thread::RestrictedThread;
 
 #[derive(Default)]
@@ -17,6 +18,9 @@ pub struct Confined {
     pub descriptors: Vec<(Descriptor, OwnedFd)>,
     /// A folder on the file system that the disk quota bounds.
     pub disk: Option<OwnedFd>,
+    /// The pipe that is the container's log.
+    pub log: Option<OwnedFd>,
+    pub fakes: Option<mpsc::Receiver<Fake>>,
 }
 
 /// What entering a phase gives.
@@ -24,8 +28,6 @@ pub struct PhaseStart {
     pub thread: RestrictedThread,
     /// The phase's private folders.
     pub folders: Vec<(Descriptor, OwnedFd)>,
-    /// Readable once a command tries to become a user that the environment cannot have.
-    pub impersonation: Option<OwnedFd>,
 }
 
 /// Begins a phase, with the rights that the init process has held on to.

@@ -2,27 +2,60 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
 use crate::any_path;
+pub use crate::any_path::AnyPath;
 use crate::quotas::Quotas;
 
 /// The first argument that makes our binary an init process. With a second, it logs to stderr.
 pub const INIT_FLAG: &str = "--container-init";
-/// Where the proxy listens, on an environment's own loopback. No client is given a port so high.
-pub const PROXY_PORT: u16 = 61_080;
+/// The one port that the shell listens on inside a container. No client is given a port so high.
+pub const SHELL_PORT: u16 = 61_080;
 pub const HOST_NAME: &str = "sandbox";
+/// A container's own address, on its tun device.
+pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+pub const TUN_DEVICE: &str = "/dev/net/tun";
+/// Where an image's programs write to the container's log, as they do under Docker.
+pub const LOG_FILE: &str = "/proc/1/fd/1";
 pub const MAX_FILE_BYTES: u64 = 8 << 30;
-/// How many user and group ids an image may have, where it can have more than one.
-pub const ID_COUNT: u32 = 65_536;
 
-/// The id that stands behind one of an image's on the host, where an image has more than one.
-pub fn host_id(id: u32) -> u32 {
-    /// Far above the ids that systems give to users and to containers.
-    const FIRST_SHIFTED_ID: u32 = 0x7000_0000;
-    if id == 0 { 0 } else { FIRST_SHIFTED_ID + id }
+/// The host's ids that stand behind an image's users and groups, from 1 to `count`. Its root is the
+/// user who runs the shell.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct IdRange {
+    pub first_uid: u32,
+    pub first_gid: u32,
+    pub count: u32,
+}
+
+impl IdRange {
+    /// The host's ids for an owner in the image. An id past the range becomes that of `nobody`.
+    pub fn on_host(self, uid: u32, gid: u32) -> (u32, u32) {
+        let shift = |id, own, first| match self.nearest(id) {
+            0 => own,
+            id => first + (id - 1),
+        };
+        (
+            shift(uid, geteuid().as_raw(), self.first_uid),
+            shift(gid, getegid().as_raw(), self.first_gid),
+        )
+    }
+
+    pub fn nearest(self, id: u32) -> u32 {
+        const NOBODY: u32 = 65_534;
+        if id > self.count { NOBODY } else { id }
+    }
+
+    /// Whether either of these ids of the host's is in the range.
+    pub fn holds(self, uid: u32, gid: u32) -> bool {
+        uid.wrapping_sub(self.first_uid) < self.count
+            || gid.wrapping_sub(self.first_gid) < self.count
+    }
 }
 
 /// The first message. The answer is a `Result<Ready, Fault>`.
@@ -59,7 +92,7 @@ pub struct Access {
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
     /// The image's files. Without them, the root holds only what is listed here, and is read-only.
-    pub image_root: Option<PathBuf>,
+    pub image: Option<ImageFiles>,
     /// The folder that shows through the workspace, until it is changed.
     pub beneath_workspace: Option<HostPath>,
     pub workdir: PathBuf,
@@ -70,6 +103,25 @@ pub struct Layout {
     pub user: User,
     /// Other phases may follow the first, so the init process holds on to the rights that they take.
     pub has_phases: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ImageFiles {
+    /// Folders of the host, the topmost first.
+    pub layers: Vec<PathBuf>,
+    pub labels: Labels,
+}
+
+/// The paths are from the image's root, and pass through no link.
+pub type Labels = Vec<(AnyPath, Label)>;
+
+/// What an image says of a path, and the cache cannot store on the file itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Label {
+    /// A folder's user and group.
+    Owner(u32, u32),
+    /// A program's `security.capability` attribute.
+    Capabilities(Vec<u8>),
 }
 
 /// A stretch of a run in which all commands have the same rights.
@@ -112,15 +164,36 @@ pub enum Source {
     Writable(HostPath),
     /// A new folder with this mode.
     Empty(u32),
+    /// A read-only folder with these files.
+    Files(Vec<(PathBuf, String)>),
     Workspace,
 }
 
+/// A container's own network, which always has a loopback.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Network {
-    Loopback,
-    /// Loopback, with a proxy on it.
-    Proxied,
-    Host,
+pub struct Network {
+    pub uplink: Uplink,
+    /// Whether an HTTP proxy of the shell's listens on the loopback.
+    pub has_proxy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Uplink {
+    None,
+    /// `eth0`, whose packets the shell reads.
+    Tun,
+    /// The machine gives no tun device, so the shell only sees what was tried.
+    Tap,
+}
+
+impl Uplink {
+    pub fn name_server(self) -> Option<Ipv4Addr> {
+        match self {
+            Self::None => None,
+            Self::Tun => Some(Ipv4Addr::new(10, 0, 2, 3)),
+            Self::Tap => Some(Ipv4Addr::new(127, 0, 0, 53)),
+        }
+    }
 }
 
 /// Whom commands run as, by the environment's own numbers.
@@ -128,8 +201,11 @@ pub enum Network {
 pub struct User {
     pub uid: u32,
     pub gid: u32,
-    pub groups: Vec<u32>,
+    /// With `None`, the commands stay in the groups that the shell has on the host.
+    pub groups: Option<Vec<u32>>,
     pub powers: Powers,
+    /// Whether root may give a file capabilities.
+    pub sets_capabilities: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -138,7 +214,7 @@ pub enum Powers {
     /// Root, where no other user exists. Changes of owner and of user only seem to succeed.
     LoneRoot,
     /// The powers that the user would have in a container, where set-user-id programs work.
-    Container,
+    Container(IdRange),
 }
 
 /// Says that a container or a phase has begun.
@@ -154,6 +230,11 @@ pub enum Descriptor {
     /// The workspace's folder, if no overlay shows its files and the shell must fill it.
     EmptyWorkspace,
     ProxyListener,
+    Tun,
+    /// Takes the TCP connections that the shell turns back through the tun device.
+    TunListener,
+    /// A raw socket that gets a copy of each query to the name server.
+    QueryTap,
     /// One of a phase's private folders, by its path.
     Private(PathBuf),
 }
@@ -171,6 +252,17 @@ pub enum Request {
     Dial(u16),
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
     Enter(Phase),
+    /// Comes with a socket for the `Result<Vec<Fake>, Fault>`: the fakes since the last such request.
+    TakeFakes,
+    /// Comes with a socket for the `Result<String, Fault>`: the end of the container's log.
+    ReadLog,
+}
+
+/// A change of user or owner that only seemed to succeed, since the container lacks that id.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fake {
+    pub program: String,
+    pub id: u32,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
 use crate::confined::{Confined, Launch};
-use crate::protocol::{Confinement, INIT_FLAG, Network, Plan, Purpose, User};
+use crate::protocol::{Confinement, INIT_FLAG, IdRange, Plan, Purpose, User};
 
 const CAUSE: &str = "confinement needs Linux";
 
@@ -31,12 +31,16 @@ pub fn support() -> Result<Support, String> {
     Err(CAUSE.to_owned())
 }
 
-pub fn maps_many_ids() -> bool {
-    false
+pub fn id_range() -> Result<IdRange, String> {
+    Err(CAUSE.to_owned())
 }
 
-pub fn map_ids(_: Pid, _: &User) -> io::Result<()> {
-    Err(io::Error::other(CAUSE))
+pub fn as_owner_of_range<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    Ok(work())
+}
+
+pub fn inherited_descriptors() -> process::Rlimit {
+    process::getrlimit(process::Resource::Nofile)
 }
 
 pub fn open(_: &Path, _: Purpose) -> io::Result<OwnedFd> {
@@ -50,10 +54,10 @@ pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
 
 pub fn spawn_init(
     socket: BorrowedFd,
-    network: Option<Network>,
+    user: Option<&User>,
     log: Option<BorrowedFd>,
 ) -> io::Result<Pid> {
-    if network.is_some() {
+    if user.is_some() {
         return Err(io::Error::other(CAUSE));
     }
     let mut init = Command::new(std::env::current_exe()?);

@@ -1,22 +1,20 @@
 //! All that a container is made from, and what follows from that alone.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::paths;
-use nexus_container::protocol::{Network, Powers, User, host_id};
+use nexus_container::protocol::{IdRange, Network, User};
 use nexus_container::{Quota, confinement};
-use nexus_image::{Account, Owners};
 use nexus_record::RunFolder;
-use rustix::process::{getegid, geteuid};
 
-use crate::disk;
 use crate::spec::{Actor, ContainerSpec};
 use crate::view::HostView;
 use crate::workspace::WorkspaceSize;
+use crate::{disk, network, users};
 
 pub const HOME_FOLDER: &str = "home";
 pub const TEMP_FOLDER: &str = "tmp";
@@ -42,7 +40,7 @@ impl Blueprint {
     }
 
     pub fn network(&self) -> Network {
-        self.spec.network(&self.view.grants)
+        network::plan(&self.spec, &self.view.grants)
     }
 
     pub fn flag_that_needs_namespaces(&self) -> Option<&'static str> {
@@ -78,36 +76,29 @@ impl Blueprint {
     }
 
     pub fn user(&self, actor: &Actor) -> User {
-        let Some(image) = &self.spec.image else {
-            return User {
-                uid: geteuid().as_raw(),
-                gid: getegid().as_raw(),
-                groups: Vec::new(),
-                powers: Powers::None,
-            };
-        };
-        let Account {
-            uid, gid, groups, ..
-        } = actor.account_in(image).clone();
-        let powers = match uid {
-            _ if confinement::maps_many_ids() => Powers::Container,
-            0 => Powers::LoneRoot,
-            _ => Powers::None,
-        };
-        User {
-            uid,
-            gid,
-            groups,
-            powers,
-        }
+        users::user(&self.spec, &self.view.grants, actor)
+    }
+
+    pub fn id_range(&self) -> Option<IdRange> {
+        users::range(&self.spec, &self.view.grants)
     }
 
     /// The host's ids for the actor, unless they are ours.
     pub fn owner_on_host(&self, actor: &Actor) -> Option<(u32, u32)> {
-        let User {
-            uid, gid, powers, ..
-        } = self.user(actor);
-        (powers == Powers::Container && (uid, gid) != (0, 0)).then(|| (host_id(uid), host_id(gid)))
+        let User { uid, gid, .. } = self.user(actor);
+        let range = self.id_range().filter(|_| (uid, gid) != (0, 0))?;
+        Some(range.on_host(uid, gid))
+    }
+
+    /// Works on the container's files with the rights of its root, whoever owns them.
+    pub fn as_root<T, E: From<io::Error>>(
+        &self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        match self.id_range() {
+            Some(_) => confinement::as_owner_of_range(work)?,
+            None => work(),
+        }
     }
 
     /// Creates those that are missing, since the kernel can only grant what exists.
@@ -115,7 +106,10 @@ impl Blueprint {
         let is_missing = |grant: &&PathBuf| !grant.exists() && paths::resolve(grant) == **grant;
         for grant in self.view.grants.write.iter().filter(is_missing) {
             let own = |(uid, gid)| std::os::unix::fs::lchown(grant, Some(uid), Some(gid));
-            let hand_over = |()| self.owner_on_host(actor).map_or(Ok(()), own);
+            let hand_over = |()| match self.owner_on_host(actor) {
+                Some(owner) => self.as_root(|| own(owner)),
+                None => Ok(()),
+            };
             if let Err(error) = fs::create_dir_all(grant).and_then(hand_over) {
                 let grant = grant.display();
                 warnings.push(format!("--allow-write: cannot create {grant}: {error}"));
@@ -127,14 +121,5 @@ impl Blueprint {
     pub fn disk_quota(&self) -> Option<String> {
         let is_host_full = self.view.grants.write.iter().any(|it| disk::is_full(it));
         (!is_host_full).then(|| self.spec.quotas.name(Quota::Disk))
-    }
-}
-
-/// Whose an image's files must be, for this process to run in it.
-pub fn image_owners() -> Owners {
-    if confinement::maps_many_ids() {
-        Owners::Shifted
-    } else {
-        Owners::Ours
     }
 }

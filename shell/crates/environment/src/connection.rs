@@ -12,9 +12,10 @@ use std::time::Duration;
 use cap_std::fs::Dir;
 use nexus_base::{Deadline, Failure, SLICE, failure, lock, log};
 use nexus_container::channel::Channel;
-use nexus_container::protocol::{Descriptor, Fault, Network, Opening, Purpose, Ready, Request};
+use nexus_container::protocol::{Descriptor, Fault, Opening, Purpose, Ready, Request, User};
 use nexus_container::{confinement, orphans};
 use rustix::process::{self, Pid, Signal};
+use serde::de::DeserializeOwned;
 
 /// How long an init process gets to end, before the shell goes on without it.
 const GRACE: Duration = Duration::from_millis(300);
@@ -37,26 +38,25 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 }
 
 impl Init {
-    /// Starts one, in namespaces if it has a `network`.
-    pub(super) fn spawn(network: Option<Network>) -> io::Result<Self> {
+    /// Starts one, in namespaces if it has a `user`.
+    pub(super) fn spawn(user: Option<&User>) -> io::Result<Self> {
         let (socket, inits_end) = socket_pair()?;
-        if network.is_none() {
+        if user.is_none() {
             orphans::adopt()?;
         }
         let log = log::relay_of_container()?;
         let log = log.as_ref().map(AsFd::as_fd);
-        let pid =
-            orphans::register_init(|| confinement::spawn_init(inits_end.as_fd(), network, log))?;
+        let pid = orphans::register_init(|| confinement::spawn_init(inits_end.as_fd(), user, log))?;
         tracing::debug!(
             pid = pid.as_raw_pid(),
-            in_namespaces = network.is_some(),
+            in_namespaces = user.is_some(),
             "started an init process"
         );
         Ok(Self {
             pid,
             socket,
             sending: Mutex::default(),
-            has_pid_namespace: network.is_some(),
+            has_pid_namespace: user.is_some(),
         })
     }
 
@@ -123,14 +123,23 @@ impl Init {
     }
 
     fn fetch(&self, request: &Request, deadline: Deadline) -> io::Result<OwnedFd> {
+        let ((), mut files) = self.ask(request, deadline)?;
+        files.pop().ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    /// Makes a request that is answered on a socket of its own.
+    pub(super) fn ask<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        deadline: Deadline,
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
         let (socket, inits_end) = socket_pair()?;
         self.send(request, &[inits_end.as_fd()], deadline)?;
         drop(inits_end);
-        let (answer, mut files) = with_channel(&socket, deadline, |channel| {
-            channel.receive::<Result<(), Fault>>()
+        let (answer, files) = with_channel(&socket, deadline, |channel| {
+            channel.receive::<Result<T, Fault>>()
         })?;
-        answer?;
-        files.pop().ok_or_else(|| io::ErrorKind::InvalidData.into())
+        Ok((answer?, files))
     }
 
     /// Outside namespaces, a command may have stopped it.

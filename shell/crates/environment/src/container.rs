@@ -13,16 +13,18 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::{Cause, Deadline, Failure, failure, scratch};
 use nexus_container::confinement;
-use nexus_container::protocol::{Descriptor, Phase, Purpose, Request};
+use nexus_container::protocol::{Descriptor, Fake, Phase, Purpose, Request};
 use nexus_grants::Grants;
 use nexus_record::RunFolder;
+use nexus_record::connections::{self, Connection};
 use nexus_record::effects::commands::Tier;
 
 use crate::blueprint::{Blueprint, CurrentPhase};
 use crate::connection::Init;
-use crate::copy::{Copier, Origin};
+use crate::copy::Origin;
 use crate::filling::{self, boot_failure};
 use crate::namespaces::Namespaces;
+use crate::observed::Observed;
 use crate::spec::{Actor, ContainerSpec, Isolation};
 use crate::support::{self, Finding};
 use crate::view::{HostView, open_beneath};
@@ -42,6 +44,8 @@ pub struct Container {
     pub(crate) blueprint: Blueprint,
     /// Warnings for whoever runs in it to pass on.
     pub warnings: Vec<String>,
+    /// What [`Self::observe`] has found.
+    pub observed: Observed,
 }
 
 /// A container only ever moves down this list.
@@ -71,6 +75,7 @@ impl Container {
             },
             blueprint: Blueprint { spec, view, folder },
             warnings: Vec::new(),
+            observed: Observed::default(),
         }
     }
 
@@ -289,8 +294,8 @@ impl Container {
     ) -> Result<BTreeMap<Descriptor, OwnedFd>, Failure> {
         let deadline = Deadline::after(TIMEOUT);
         let init = self.init(deadline)?;
-        if let Some(proxy) = self.namespaces().and_then(|it| it.proxy.as_ref()) {
-            proxy.narrow_to(actor.hosts.clone());
+        if let Some(exit) = self.namespaces().and_then(|it| it.exit.as_ref()) {
+            exit.egress.narrow_to(actor.hosts.clone());
         }
         let user = self.blueprint.user(&actor);
         let private = private.iter().map(PathBuf::from).collect();
@@ -309,6 +314,53 @@ impl Container {
         Ok(begun
             .map_err(|error| self.blame("cannot begin the next phase", error))?
             .1)
+    }
+
+    /// Adds to the variables of this phase's commands.
+    pub fn export(&mut self, variables: BTreeMap<String, String>) {
+        self.phase.actor.variables.extend(variables);
+    }
+
+    /// Takes note of what has happened since the last call, as this phase's doing. Gives the new
+    /// connections.
+    pub fn observe(&mut self, phase: connections::Phase) -> &[Connection] {
+        let (Observed { connections, fakes }, is_task) =
+            (&mut self.observed, self.blueprint.spec.is_task);
+        let known = connections.len();
+        if let State::InNamespaces(Namespaces { exit, init, .. }) = &mut self.state {
+            connections.extend(exit.iter_mut().flat_map(|it| it.take_connections(phase)));
+            // A command may have read a key from a granted file.
+            for name in connections[known..]
+                .iter_mut()
+                .flat_map(|it| &mut it.destination.name)
+            {
+                *name = self
+                    .blueprint
+                    .view
+                    .grants
+                    .secrets()
+                    .scrub(name)
+                    .into_owned();
+            }
+            if is_task
+                && let Ok((new, _)) =
+                    init.ask::<Vec<Fake>>(&Request::TakeFakes, Deadline::after(TIMEOUT))
+            {
+                fakes.extend(new.into_iter().map(|fake| (phase, fake)));
+            }
+        }
+        &connections[known..]
+    }
+
+    /// The end of what was written to the container's log.
+    pub fn log(&self) -> String {
+        let read = |it: &Namespaces| {
+            it.init
+                .ask(&Request::ReadLog, Deadline::after(TIMEOUT))
+                .ok()
+        };
+        let (text, _): (String, _) = self.namespaces().and_then(read).unwrap_or_default();
+        self.view().grants.secrets().scrub(&text).into_owned()
     }
 
     /// Says whose fault an error is. Under namespaces the files are the agent's to fill or to wreck, so
@@ -341,29 +393,5 @@ impl Container {
     pub fn workdir(&self) -> PathBuf {
         let running = self.namespaces().map(|it| it.places.workdir.clone());
         running.unwrap_or_else(|| layout::places(&self.blueprint).workdir)
-    }
-
-    /// A folder in the namespaces, which is created if it is missing.
-    pub fn folder_to_fill(&mut self, path: &Path) -> io::Result<Dir> {
-        let deadline = Deadline::after(TIMEOUT);
-        self.init(deadline)?
-            .open_folder(path, Purpose::Upload, deadline)
-    }
-
-    /// A folder in the namespaces, as they now are.
-    pub(crate) fn folder_to_read(&self, path: &Path, deadline: Deadline) -> io::Result<Dir> {
-        let namespaces = self.namespaces().ok_or(io::ErrorKind::NotFound)?;
-        namespaces.init.open_folder(path, Purpose::List, deadline)
-    }
-
-    /// Copies a folder's contents, for this phase's user to own.
-    pub fn copy(&self, source: &Dir, target: &Dir) -> io::Result<()> {
-        let owner = self.blueprint.owner_on_host(&self.phase.actor);
-        let origin = Origin::Operator {
-            hidden: Vec::new(),
-            owner,
-            deadline: Deadline::after(TIMEOUT),
-        };
-        Copier::new(origin, target).copy(source)
     }
 }

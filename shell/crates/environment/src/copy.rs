@@ -17,6 +17,9 @@ use rustix::io::Errno;
 const PIECE_BYTES: u64 = 8 << 20;
 const MAX_DEPTH: usize = 256;
 
+/// A folder, and a name in it.
+type Entry<'a> = (&'a Dir, &'a Path);
+
 pub enum Origin {
     /// The operator's folder. Any error ends the copy.
     Operator {
@@ -61,7 +64,7 @@ impl<'a> Copier<'a> {
     /// out, since it could pass off the target's own files as the source's.
     pub fn copy_artifact(
         &mut self,
-        source: &Dir,
+        source: Entry,
         name: &Path,
         excluded: &[Pattern],
     ) -> io::Result<()> {
@@ -107,7 +110,10 @@ impl<'a> Copier<'a> {
         {
             let path = here.join(&name);
             self.at.clone_from(&path);
-            match (self.entry(source, target, name.as_ref()), &self.origin) {
+            match (
+                self.entry((source, name.as_ref()), target, name.as_ref()),
+                &self.origin,
+            ) {
                 (Err(error), Origin::Agent) if !failure::is_exhaustion(&error) => self
                     .skipped
                     .push((path, format!("because of this: {error}"))),
@@ -118,7 +124,7 @@ impl<'a> Copier<'a> {
         Ok(())
     }
 
-    fn entry(&mut self, source: &Dir, target: &Dir, name: &Path) -> io::Result<()> {
+    fn entry(&mut self, (source, original): Entry, target: &Dir, name: &Path) -> io::Result<()> {
         self.check_deadline()?;
         if matches!(&self.origin, Origin::Operator { hidden, .. } if hidden.contains(&self.at)) {
             return Ok(());
@@ -126,9 +132,9 @@ impl<'a> Copier<'a> {
         if self.artifact_excludes.is_some() && self.is_excluded() {
             return Ok(());
         }
-        let metadata = source.symlink_metadata(name)?;
+        let metadata = source.symlink_metadata(original)?;
         if metadata.is_symlink() {
-            let link = source.read_link_contents(name)?;
+            let link = source.read_link_contents(original)?;
             if self.artifact_excludes.is_some() && self.may_lead_out(&link) {
                 return Ok(());
             }
@@ -154,12 +160,12 @@ impl<'a> Copier<'a> {
         }
         let needed = if metadata.is_dir() { 0o500 } else { 0o400 };
         let permissions = |mode| cap_std::fs::Permissions::from_std(Permissions::from_mode(mode));
-        let set_mode = |mode| source.set_permissions(name, permissions(mode));
+        let set_mode = |mode| source.set_permissions(original, permissions(mode));
         let is_unlocked = is_agents && mode & needed != needed && set_mode(mode | needed).is_ok();
         let copy = if metadata.is_dir() {
-            self.folder(source, target, name)
+            self.folder((source, original), target, name)
         } else {
-            self.file(source, target, name, &metadata)
+            self.file((source, original), target, name, &metadata)
         };
         if is_unlocked {
             set_mode(mode)?;
@@ -176,18 +182,23 @@ impl<'a> Copier<'a> {
         }))
     }
 
-    fn folder(&mut self, source: &Dir, target: &Dir, name: &Path) -> io::Result<Option<File>> {
+    fn folder(
+        &mut self,
+        (source, original): Entry,
+        target: &Dir,
+        name: &Path,
+    ) -> io::Result<Option<File>> {
         // It is there already if something is mounted on it.
         target.create_dir_all(name)?;
         let copy = Dir::from_std_file(target.open(name)?.into_std());
-        self.contents(&source.open_dir(name)?, &copy)?;
+        self.contents(&source.open_dir(original)?, &copy)?;
         Ok(Some(copy.into_std_file()))
     }
 
     /// Copies a file, or gives `None` for another name of a file that is already copied.
     fn file(
         &mut self,
-        source: &Dir,
+        (source, original): Entry,
         target: &Dir,
         name: &Path,
         metadata: &Metadata,
@@ -203,7 +214,7 @@ impl<'a> Copier<'a> {
         }
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(libc::O_NONBLOCK);
-        let mut original = source.open_with(name, &options)?.into_std();
+        let mut original = source.open_with(original, &options)?.into_std();
         let create = || target.open_with(name, OpenOptions::new().write(true).create_new(true));
         let (mut copy, mut offset) = (replacing(target, name, create)?.into_std(), 0);
         while offset < metadata.len() {

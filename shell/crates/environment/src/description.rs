@@ -2,12 +2,12 @@
 //! the same flags, so that they send the same requests.
 
 use nexus_container::Quota;
-use nexus_container::protocol::{Network, Powers};
+use nexus_container::protocol::{Powers, Uplink};
 use nexus_grants::Hosts;
 use nexus_record::effects::commands::Tier;
 
 use crate::container::Container;
-use crate::variables::proxied_loopback_names;
+use crate::variables::{loopback_names, uses_proxy};
 use crate::workspace::WorkspaceSize;
 use crate::{layout, support};
 
@@ -49,17 +49,23 @@ pub fn describe(container: &Container, tier: Tier) -> String {
     sentences.join(" ")
 }
 
-fn proxied_hosts(container: &Container) -> String {
-    match (
-        &container.phase.actor.hosts,
-        container.view().grants.has_whole_network(),
-    ) {
-        (Hosts::AllGranted, true) => "web servers".to_owned(),
-        (Hosts::Only(patterns), true) => listed(patterns.iter()),
-        (of_task, false) => {
-            let granted = container.view().grants.command_hosts.iter();
-            listed(granted.filter(|grant| of_task.admits(&grant.host)))
-        }
+fn describe_network(container: &Container) -> String {
+    let (grants, of_task) = (&container.view().grants, &container.phase.actor.hosts);
+    let hosts = match (of_task, grants.has_whole_network()) {
+        (Hosts::AllGranted, true) => None,
+        (Hosts::Only(patterns), true) => Some(listed(patterns.iter())),
+        (_, false) => Some(listed(
+            grants.command_hosts.iter().filter(|it| it.meets(of_task)),
+        )),
+    };
+    let way = match container.blueprint.network().uplink {
+        Uplink::Tap => ", through the proxy in $http_proxy and $https_proxy",
+        Uplink::Tun | Uplink::None => "",
+    };
+    match hosts.as_deref() {
+        None => format!("The network is available{way}."),
+        Some("") => "There is no network beyond localhost.".to_owned(),
+        Some(hosts) => format!("Beyond localhost you can reach only {hosts}{way}."),
     }
 }
 
@@ -76,14 +82,6 @@ fn describe_namespaces(container: &Container) -> Vec<String> {
         (_, 0, _) => "This is a private Linux container with no init system. You are root.",
         _ => "This is a private Linux container with no init system. You are not root.",
     };
-    let proxied_hosts = proxied_hosts(container);
-    let network = match container.blueprint.network() {
-        Network::Host => "The network is available.".to_owned(),
-        Network::Proxied if !proxied_hosts.is_empty() => format!(
-            "Beyond localhost you can reach only {proxied_hosts}, through the proxy in $http_proxy and $https_proxy."
-        ),
-        Network::Loopback | Network::Proxied => "There is no network beyond localhost.".to_owned(),
-    };
     let terminals = match container
         .namespaces()
         .map(|it| Ok(it.support))
@@ -97,12 +95,12 @@ fn describe_namespaces(container: &Container) -> Vec<String> {
     let mut sentences = vec![
         machine.to_owned(),
         format!("The workspace is {}.", workdir.display()),
-        network,
+        describe_network(container),
     ];
-    let proxied = proxied_loopback_names(container);
-    if container.blueprint.network() == Network::Proxied && !proxied.is_empty() {
+    let proxied = loopback_names(container, true);
+    if uses_proxy(container) && !proxied.is_empty() {
         sentences.push(format!(
-            "Requests to {} go to that proxy too, so turn it off to reach your own servers.",
+            "Requests to {} go to the host, through the proxy in $http_proxy, so turn it off to reach your own servers.",
             listed(proxied.iter())
         ));
     }

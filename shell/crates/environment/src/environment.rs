@@ -7,15 +7,16 @@ use std::time::Duration;
 use std::{fs, io};
 
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use cap_std::fs::Dir;
 use glob::Pattern;
 use nexus_base::{Deadline, scratch};
 use nexus_grants::Grants;
-use nexus_record::RunFolder;
+use nexus_record::effects::commands::Tier;
+use nexus_record::{Keep, RunFolder};
 
 use crate::container::{Container, TIMEOUT};
 use crate::copy::{Copier, Origin};
-use crate::spec::ContainerSpec;
+use crate::spec::{ContainerSpec, Isolation};
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -75,7 +76,7 @@ impl Environment {
         fs::create_dir(&partial)?;
         let target = Dir::open_ambient_dir(&partial, ambient_authority())?;
         let mut copier = Copier::new(Origin::Agent, &target);
-        copier.copy(&source)?;
+        main.as_root(|| copier.copy(&source))?;
         scratch::remove(&path);
         fs::rename(partial, path)?;
         let gap = |(path, cause): &(PathBuf, String)| {
@@ -87,6 +88,7 @@ impl Environment {
 }
 
 /// Puts what is at this path in the same place in another container, if anything is there.
+/// A link there stands for what it leads to.
 pub fn copy_between(
     from: &Container,
     to: &mut Container,
@@ -96,26 +98,37 @@ pub fn copy_between(
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::Error::other("the root folder cannot be copied"));
     };
-    let source = from.folder_to_read(parent, Deadline::after(TIMEOUT));
-    let Ok((found, source)) =
-        source.and_then(|source| Ok((source.symlink_metadata(name)?, source)))
-    else {
+    let Ok((source, original)) = from.follow(path) else {
         return Ok(());
     };
-    let target = found
-        .is_dir()
-        .then(|| to.folder_to_fill(path))
-        .transpose()?;
-    target.iter().try_for_each(scratch::empty)?;
-    Copier::new(Origin::Agent, &to.folder_to_fill(parent)?).copy_artifact(
-        &source,
-        name.as_ref(),
-        excluded,
-    )?;
-    target.iter().try_for_each(open_to_all)
+    let Ok(found) = from.as_root(|| source.symlink_metadata(&original)) else {
+        return Ok(());
+    };
+    if found.is_dir() {
+        to.empty_folder(path)?;
+    }
+    let target = to.folder_to_fill(parent)?;
+    let mut copier = Copier::new(Origin::Agent, &target);
+    to.as_root(|| copier.copy_artifact((&source, &original), name.as_ref(), excluded))?;
+    if found.is_dir() {
+        to.share_folder(path)
+    } else {
+        Ok(())
+    }
 }
 
-/// Lets any user write in the folder.
-pub fn open_to_all(folder: &Dir) -> io::Result<()> {
-    folder.set_permissions(".", Permissions::from_mode(0o777))
+/// Whether commands would have this machine's own ports, as they do under Landlock.
+pub fn shares_host_network(grants: &Arc<Grants>, spec: &ContainerSpec) -> bool {
+    if !grants.command_net || spec.image.is_some() || spec.isolation == Isolation::Namespaces {
+        return false;
+    }
+    let spec = ContainerSpec {
+        workspace: None,
+        ..spec.clone()
+    };
+    let tier = RunFolder::create(&Keep::No).and_then(|folder| {
+        Container::new(Arc::clone(grants), spec, folder.into())
+            .choose_tier(Deadline::after(TIMEOUT))
+    });
+    matches!(tier, Ok(Ok(Tier::Landlock)))
 }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use nexus_base::paths;
 use nexus_container::protocol::{
-    HOST_NAME, HostPath, Layout, Mount, Network, Powers, Source, SystemEntry, User,
+    HOST_NAME, HostPath, ImageFiles, Layout, Mount, OWN_ADDRESS, Powers, Source, SystemEntry,
+    Uplink, User,
 };
 
 use crate::blueprint::Blueprint;
-use crate::system;
 use crate::view::Root;
 use crate::workspace::{self, WorkspaceSize};
+use crate::{cgroup, system};
 
 pub const STATE_FOLDER: &str = "/dev/.shell";
 /// Where there is no image.
@@ -20,6 +21,7 @@ pub const TEMP: &str = "/tmp";
 pub const TESTS: &str = "/tests";
 /// Holds the checks' own home and temp folder, where there is no image.
 pub const CHECKS: &str = "/sandbox/checks";
+pub const MOUNT_TABLE: &str = "/etc/mtab";
 const WORKDIR: &str = "/workspace";
 /// The workspace's place on a host that has something granted at the usual one.
 const SPARE_WORKDIR: &str = "/sandbox/workspace";
@@ -150,14 +152,7 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
     let (network, image) = (blueprint.network(), blueprint.spec.image.as_deref());
     let mut sources = Vec::new();
     if image.is_none() {
-        let resolver = system::RESOLVER
-            .iter()
-            .map(Path::new)
-            .filter(|path| network == Network::Host && path.exists());
-        let shared = system::entries()
-            .iter()
-            .cloned()
-            .chain(resolver.map(|path| (path.to_owned(), SystemEntry::Shared)));
+        let shared = system::entries().iter().cloned();
         let is_granted = |path: &Path| places.grants.iter().any(|it| path.starts_with(&it.path));
         let ungranted = shared.filter(|(path, _)| !is_granted(path));
         sources.extend(ungranted.map(|(path, entry)| (path, Source::System(entry))));
@@ -170,10 +165,20 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
             let places = [TESTS, CHECKS];
             sources.extend(places.map(|path| (path.into(), Source::Empty(0o555))));
         }
-    } else if Path::new(system::PROCESSORS).exists() {
+    } else {
+        let processors = Some(Path::new(system::PROCESSORS)).filter(|path| path.exists());
+        sources.extend(processors.map(|path| (path.into(), Source::System(SystemEntry::Shared))));
+        let mounts = SystemEntry::Link("/proc/mounts".into());
+        sources.push((MOUNT_TABLE.into(), Source::System(mounts)));
+    }
+    let is_covered = places
+        .grants
+        .iter()
+        .any(|it| Path::new(cgroup::FOLDER).starts_with(&it.path));
+    if (image.is_some() || blueprint.spec.quotas.memory.is_some()) && !is_covered {
         sources.push((
-            system::PROCESSORS.into(),
-            Source::System(SystemEntry::Shared),
+            cgroup::FOLDER.into(),
+            Source::Files(cgroup::files(&blueprint.spec)),
         ));
     }
     if places.has_workspace {
@@ -188,7 +193,13 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
     let is_overlaid = may_overlay && blueprint.workspace_size() == Some(WorkspaceSize::Large);
     let overlaid = blueprint.spec.workspace.as_ref().filter(|_| is_overlaid);
     Layout {
-        image_root: image.map(|image| image.root.clone()),
+        image: image.map(|image| {
+            let owned = blueprint.id_range().and(image.owned_files.clone());
+            ImageFiles {
+                layers: Vec::from_iter(owned.into_iter().chain([image.root.clone()])),
+                labels: image.facts.labels.clone(),
+            }
+        }),
         beneath_workspace: overlaid.map(|workspace| HostPath {
             path: workspace.path().to_owned(),
             hidden: blueprint.view.hidden_in(workspace.path()),
@@ -234,12 +245,19 @@ pub fn generated_files(
         uid, gid, powers, ..
     }: &User,
 ) -> Vec<(PathBuf, String)> {
-    let of_host = |path| match blueprint.network() {
-        Network::Host => std::fs::read_to_string(path).unwrap_or_default(),
-        _ => String::new(),
+    let uplink = blueprint.network().uplink;
+    let own = match uplink {
+        Uplink::Tun => format!("\n{OWN_ADDRESS}"),
+        Uplink::None | Uplink::Tap => String::new(),
     };
-    let hosts = format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost ip6-localhost\n");
-    let mut files = vec![("/etc/hosts", hosts + &of_host("/etc/hosts"))];
+    let hosts = format!("127.0.0.1 localhost{own} {HOST_NAME}\n::1 localhost ip6-localhost\n");
+    let resolver = uplink
+        .name_server()
+        .map(|address| format!("nameserver {address}\n"));
+    let mut files = vec![
+        ("/etc/hosts", hosts),
+        ("/etc/resolv.conf", resolver.unwrap_or_default()),
+    ];
     match &blueprint.spec.image {
         None => {
             let name = if uid == 0 { "root" } else { "user" };
@@ -249,7 +267,8 @@ pub fn generated_files(
             files.push(("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")));
         }
         Some(image) => {
-            files.push(("/etc/resolv.conf", of_host("/etc/resolv.conf")));
+            files.push(("/etc/hostname", format!("{HOST_NAME}\n")));
+            files.push(("/.dockerenv", String::new()));
             // apt checks that it has really become another user, and there is none.
             if powers == Powers::LoneRoot && image.root.join("etc/apt").symlink_metadata().is_ok() {
                 files.push((

@@ -4,6 +4,7 @@
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
 mod blueprint;
+mod cgroup;
 pub mod changes;
 pub mod checks;
 pub mod commands;
@@ -15,23 +16,28 @@ pub mod disk;
 mod environment;
 pub mod files;
 mod filling;
+mod folders;
+mod hand_back;
 mod host_plan;
 mod layout;
 mod namespaces;
+pub mod network;
+mod observed;
 mod spec;
 mod support;
 mod system;
+pub mod users;
 mod variables;
 mod view;
 mod workspace;
 
-pub use self::blueprint::image_owners;
 pub use self::changes::Audience;
 pub use self::commands::{MAX_ARGUMENT_BYTES, StartedCommand, output_pipe};
 pub use self::connection::Init;
 pub use self::container::Container;
 pub use self::description::describe;
-pub use self::environment::{Environment, copy_between, open_to_all};
-pub use self::spec::{Actor, ContainerSpec, Isolation, NetworkUse};
+pub use self::environment::{Environment, copy_between, shares_host_network};
+pub use self::observed::Observed;
+pub use self::spec::{Actor, ContainerSpec, Isolation};
 pub use self::view::{HostView, Opened, Root, open_granted};
 pub use self::workspace::Workspace;

@@ -4,24 +4,27 @@ use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use nexus_base::{Deadline, failure};
+use nexus_base::Deadline;
 use nexus_container::Quota;
-use nexus_container::confinement::{self, CpuLease};
+use nexus_container::confinement::CpuLease;
 use nexus_container::protocol::{Confinement, Descriptor, Plan, Purpose};
-use nexus_net::Proxy;
+use rustix::process::geteuid;
 
 use crate::blueprint::Blueprint;
 use crate::connection::Init;
 use crate::copy::Origin;
 use crate::filling;
+use crate::hand_back::HandBack;
 use crate::layout::{self, Places};
+use crate::network::Exit;
 use crate::spec::Actor;
 use crate::support::NamespaceSupport;
 
 pub struct Namespaces {
-    /// The proxy. It is dropped before the init process, so that it does not outlast that.
-    pub proxy: Option<Proxy>,
+    /// These three are dropped in this order.
+    pub exit: Option<Box<Exit>>,
     pub init: Arc<Init>,
+    _hand_back: Option<HandBack>,
     pub places: Places,
     pub support: NamespaceSupport,
     /// When the workspace was first ready for the agent.
@@ -40,8 +43,11 @@ impl Namespaces {
         deadline: Deadline,
     ) -> io::Result<Self> {
         let Blueprint { spec, view, .. } = blueprint;
-        // First, so that it loads while the plan is made.
-        let init = Init::spawn(Some(blueprint.network()))?;
+        let range = blueprint.id_range().filter(|_| !geteuid().is_root());
+        let hand_back = range.map(|range| HandBack::new(view.grants.write.clone(), range));
+        let user = blueprint.user(actor);
+        // Early, so that it loads while the plan is made.
+        let init = Init::spawn(Some(&user))?;
         let cpus = spec
             .cpus
             .map(|count| CpuLease::take(init.pid, count))
@@ -49,14 +55,7 @@ impl Namespaces {
         blueprint.create_write_grants(actor, warnings);
         let (places, owner) = (layout::places(blueprint), blueprint.owner_on_host(actor));
         let may_overlay = copied_at.is_none() && owner.is_none();
-        let layout = layout::layout(blueprint, &places, blueprint.user(actor), may_overlay);
-        confinement::map_ids(init.pid, &layout.user).map_err(|error| {
-            if failure::is_exhaustion(&error) {
-                error
-            } else {
-                io::Error::other(format!("cannot map the user: {error}"))
-            }
-        })?;
+        let layout = layout::layout(blueprint, &places, user, may_overlay);
         let plan = Plan {
             confinement: Confinement::Namespaces(layout),
             quotas: spec.quotas,
@@ -86,20 +85,30 @@ impl Namespaces {
                 deadline,
             };
             let quota = Some(spec.quotas.name(Quota::Disk));
-            filling::copy_in(&source, &folder.into(), origin, quota, warnings)?;
+            blueprint.as_root(|| {
+                io::Result::Ok(filling::copy_in(
+                    &source,
+                    &folder.into(),
+                    origin,
+                    quota,
+                    warnings,
+                ))
+            })??;
         }
         if copied_at.is_none() && !spec.files.is_empty() {
             let folder = init.open_folder(&places.workdir, Purpose::Upload, deadline)?;
-            filling::lay_over(&folder, &spec.files, owner, || blueprint.disk_quota())?;
+            blueprint.as_root(|| {
+                io::Result::Ok(filling::lay_over(&folder, &spec.files, owner, || {
+                    blueprint.disk_quota()
+                }))
+            })??;
         }
-        let serve =
-            |listener| Proxy::start(listener, Arc::clone(&view.grants), actor.hosts.clone());
+        let (uplink, hosts) = (blueprint.network().uplink, actor.hosts.clone());
         Ok(Self {
-            proxy: descriptors
-                .remove(&Descriptor::ProxyListener)
-                .map(serve)
-                .transpose()?,
+            exit: Exit::open(uplink, init.pid, &mut descriptors, &view.grants, hosts)?
+                .map(Box::new),
             init: Arc::new(init),
+            _hand_back: hand_back,
             places,
             support: NamespaceSupport { has_unix_sockets },
             filled_at: copied_at.unwrap_or_else(SystemTime::now),

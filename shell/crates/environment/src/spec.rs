@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nexus_container::Quotas;
-use nexus_container::protocol::Network;
 use nexus_grants::{Grants, HiddenPaths, Hosts};
 use nexus_image::{Account, Image};
 
@@ -25,7 +24,10 @@ pub struct ContainerSpec {
     pub hidden: HiddenPaths,
     /// Granted variables that a task names, and that only the actors who name them get.
     pub withheld_variables: Vec<String>,
-    pub network_use: NetworkUse,
+    /// A task's grade depends on its users, and on what it tried to reach even with no grant.
+    pub is_task: bool,
+    /// The task wants no network in any phase.
+    pub is_offline: bool,
     /// How many CPUs commands run on, if not all.
     pub cpus: Option<usize>,
     pub quotas: Quotas,
@@ -40,16 +42,6 @@ pub enum Isolation {
     Auto,
     Namespaces,
     Landlock,
-}
-
-/// How much of the granted network a task wants.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum NetworkUse {
-    #[default]
-    All,
-    /// Some hosts, or in some phases, which takes the proxy.
-    Part,
-    None,
 }
 
 /// Who runs the commands of a phase. The default is what the operator's flags give.
@@ -84,24 +76,15 @@ impl ContainerSpec {
         Some(self.image.as_ref()?.facts.digest.clone())
     }
 
-    /// The network that it has under namespaces.
-    pub fn network(&self, grants: &Grants) -> Network {
-        match self.network_use {
-            NetworkUse::All if grants.has_whole_network() => Network::Host,
-            NetworkUse::All | NetworkUse::Part if grants.has_some_network() => Network::Proxied,
-            _ => Network::Loopback,
-        }
-    }
-
     /// A flag that was given, and that only the `namespaces` tier can honour.
     pub fn flag_that_needs_namespaces(&self, grants: &Grants) -> Option<&'static str> {
-        let is_proxied = self.network(grants) == Network::Proxied;
+        let is_narrow = !grants.command_hosts.is_empty() && !grants.has_whole_network();
         let flags = [
             ("--image", self.image.is_some()),
             ("--workdir", self.workdir.is_some()),
             ("--max-processes", self.quotas.processes.is_some()),
             ("--max-disk", self.quotas.disk.is_some()),
-            ("--allow-command-host", is_proxied),
+            ("--allow-command-host", is_narrow),
         ];
         flags
             .into_iter()

@@ -38,7 +38,7 @@ const SETTINGS: [&str; 23] = [
 pub const PROCESSORS: &str = "/sys/devices/system/cpu";
 /// A machine of the run's own has its own accounts.
 pub const ACCOUNTS: [&str; 2] = ["/etc/passwd", "/etc/group"];
-/// The resolver's files, which a container has only with the host's network.
+/// The resolver's files, for commands that share the host's network.
 pub const RESOLVER: [&str; 5] = [
     "/etc/gai.conf",
     "/etc/host.conf",

@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use nexus_container::protocol::{Network, PROXY_PORT};
+use nexus_container::protocol::{HOST_NAME, SHELL_PORT, Uplink};
 use nexus_contract::secrets::Secrets;
-use nexus_grants::Hosts;
 use nexus_record::effects::commands::Tier;
 
 use crate::blueprint::{Blueprint, HOME_FOLDER, TEMP_FOLDER};
 use crate::container::Container;
-use crate::layout;
+use crate::{layout, network};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 /// Java takes neither its folders nor a proxy from the usual variables.
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
@@ -38,7 +36,7 @@ pub fn variables(container: &Container, bare: bool, secrets: &Secrets) -> BTreeM
         }));
     }
     variables.extend(container.phase.actor.variables.clone());
-    if container.blueprint.network() == Network::Proxied {
+    if uses_proxy(container) {
         point_at_proxy(container, &mut variables);
     }
     variables
@@ -48,6 +46,7 @@ fn defaults(container: &Container) -> Vec<(&'static str, String)> {
     let mut defaults = vec![("PATH", SYSTEM_PATH.to_owned())];
     if let Some(image) = &container.spec().image {
         defaults.push(("HOME", container.phase.actor.account_in(image).home.clone()));
+        defaults.push(("HOSTNAME", HOST_NAME.to_owned()));
         return defaults;
     }
     let [home, temp] = match (&container.phase.checks_folder, container.tier()) {
@@ -75,28 +74,28 @@ fn defaults(container: &Container) -> Vec<(&'static str, String)> {
     defaults
 }
 
-/// A granted name of loopback means the host's.
-pub fn proxied_loopback_names(container: &Container) -> Vec<&'static str> {
-    let granted = &container.view().grants.command_hosts;
-    let hosts = || granted.iter().map(|it| it.host.trim_matches(['[', ']']));
-    LOOPBACK_NAMES
+/// The names of loopback that mean the host's, or else those that do not.
+pub fn loopback_names(container: &Container, of_host: bool) -> Vec<&'static str> {
+    let names = network::loopback_names(&container.view().grants, &container.phase.actor.hosts);
+    let chosen = names
         .into_iter()
-        .filter(|name| match &container.phase.actor.hosts {
-            of_task if !of_task.admits(name) => false,
-            Hosts::Only(_) if container.view().grants.has_whole_network() => true,
-            _ => hosts().any(|host| host.eq_ignore_ascii_case(name)),
-        })
-        .collect()
+        .filter(|(_, is_hosts)| *is_hosts == of_host);
+    chosen.map(|(name, _)| name).collect()
+}
+
+/// Whether this phase's commands need the proxy.
+pub fn uses_proxy(container: &Container) -> bool {
+    let network = container.blueprint.network();
+    container.tier() == Some(Tier::Namespaces)
+        && network.has_proxy
+        && (network.uplink == Uplink::Tap || !loopback_names(container, true).is_empty())
 }
 
 fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String>) {
-    let proxied = proxied_loopback_names(container);
-    let direct: Vec<_> = LOOPBACK_NAMES
-        .into_iter()
-        .filter(|name| !proxied.contains(name))
-        .collect();
+    let [proxied, mut direct] = [true, false].map(|of_host| loopback_names(container, of_host));
+    direct.extend([HOST_NAME, "0.0.0.0"]);
     variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
-    let address = format!("http://127.0.0.1:{PROXY_PORT}");
+    let address = format!("http://127.0.0.1:{SHELL_PORT}");
     for (name, value) in [
         ("http_proxy", &address),
         ("https_proxy", &address),
@@ -106,7 +105,7 @@ fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String
     }
     let options = variables.entry(JAVA_OPTIONS.to_owned()).or_default();
     options.extend(["http", "https"].map(|scheme| {
-        format!(" -D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PROXY_PORT}")
+        format!(" -D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={SHELL_PORT}")
     }));
     *options += " -Daether.connector.http.useSystemProperties=true";
     // Java adds all of loopback to any list that is not empty.

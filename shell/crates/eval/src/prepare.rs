@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nexus_base::{OnceMap, one_line, output, signals, staged, stderr, workers};
-use nexus_environment::image_owners;
 use nexus_image::{Builder, Cache, Made};
 use nexus_trial::{HarborTask, ImageSource};
 
@@ -93,7 +92,7 @@ impl Preparer<'_> {
         self.cache.require_place()?;
         let archive = self.cache.prepared(key);
         // Unpacked here, so that the first trial starts as quickly as the rest.
-        let unpack = || nexus_image::load(&archive, self.cache, image_owners()).map(drop);
+        let unpack = || nexus_image::load(&archive, self.cache).map(drop);
         if !self.options.force && archive.exists() && unpack().is_ok() {
             return Ok(None);
         }

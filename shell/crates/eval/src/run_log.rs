@@ -64,7 +64,7 @@ impl Plan {
 
 pub struct RunLog {
     pub folder: PathBuf,
-    pub checkpoint: Checkpoint,
+    checkpoint: Checkpoint,
 }
 
 impl RunLog {
@@ -109,6 +109,14 @@ impl RunLog {
         // A kill may have cut the last line short.
         log.checkpoint.append("\n")?;
         Ok(Some(log))
+    }
+
+    /// Of a trial's entries, the last counts.
+    pub fn note(&self, trial: &TrialReport) {
+        if let Err(error) = self.checkpoint.append_json(trial) {
+            let id = &trial.result.case_id;
+            stderr::warn(format_args!("{error:#}; --resume would run {id} again"));
+        }
     }
 
     /// Removes the run's earlier report, which nothing may take for its result until it has ended again.

@@ -3,12 +3,14 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod command_hosts;
 mod hidden;
 mod operator;
 mod path;
 mod servers;
 
+pub use self::command_hosts::{HostGrant, Hosts, is_public};
 pub use self::hidden::HiddenPaths;
 pub use self::operator::{Grants, KEY_VARIABLES};
 pub use self::path::Granted;
-pub use self::servers::{Hosts, NetGrant};
+pub use self::servers::NetGrant;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use nexus_base::{paths, variable};
 use nexus_contract::secrets::Secrets;
 
+use crate::command_hosts::HostGrant;
 use crate::path::Granted;
 use crate::servers::NetGrant;
 
@@ -25,7 +26,7 @@ pub const KEY_VARIABLES: [&str; 13] = [
     "OPENAI_API_KEY",
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Grants {
     pub allow_all: bool,
     /// The readable paths: absolute, with links resolved, as are the `write` paths.
@@ -35,7 +36,9 @@ pub struct Grants {
     pub key_variables: Vec<String>,
     pub command_variables: Vec<String>,
     pub command_net: bool,
-    pub command_hosts: Vec<NetGrant>,
+    pub command_hosts: Vec<HostGrant>,
+    /// Whether a task is graded though its changes of user had to be faked.
+    pub one_user: bool,
 }
 
 impl Grants {
@@ -96,15 +99,6 @@ impl Grants {
             .filter_map(variable)
             .for_each(|key| secrets.add(&key));
         secrets
-    }
-
-    /// Whether commands may reach this server.
-    pub fn admits_commands_to(&self, host: &str, port: u16) -> bool {
-        self.has_whole_network()
-            || self
-                .command_hosts
-                .iter()
-                .any(|grant| grant.covers(host, port))
     }
 
     /// Whether a config may name this server.

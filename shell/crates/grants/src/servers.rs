@@ -1,16 +1,14 @@
-//! The servers that the operator grants, and how a task narrows them.
+//! The servers that a config may name.
 
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use http::uri::Authority;
-use ipnet::IpNet;
 
 /// A granted server: `HOST` or `HOST:PORT`.
 #[derive(Clone)]
 pub struct NetGrant {
     pub host: String,
-    port: Option<u16>,
+    pub(crate) port: Option<u16>,
 }
 
 impl NetGrant {
@@ -39,48 +37,5 @@ impl FromStr for NetGrant {
             "write HOST or HOST:PORT, such as localhost:8080, with no scheme, path or wildcard";
         let grant = grant.filter(|grant| is_plain(grant) && !text.contains('*'));
         grant.ok_or_else(|| advice.to_owned())
-    }
-}
-
-/// How a task narrows the hosts that the operator has granted.
-#[derive(Clone, Default, PartialEq)]
-pub enum Hosts {
-    #[default]
-    AllGranted,
-    /// Only these. Each is a name, `*.` and a domain, an address, or a range of addresses.
-    Only(Vec<String>),
-}
-
-impl Hosts {
-    pub fn admits(&self, host: &str) -> bool {
-        let Self::Only(patterns) = self else {
-            return true;
-        };
-        let host = host.trim_matches(['[', ']', '.']).to_ascii_lowercase();
-        let address = host.parse::<IpAddr>().ok();
-        let matches = |pattern: &String| match (address, pattern.strip_prefix('*')) {
-            (Some(address), _) if pattern.parse() == Ok(address) => true,
-            (Some(address), _) => pattern.parse().is_ok_and(|it: IpNet| it.contains(&address)),
-            (None, Some(domain)) => domain.starts_with('.') && host.ends_with(domain),
-            (None, None) => *pattern == host,
-        };
-        patterns.iter().any(matches)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tasks_hosts_are_names_domains_addresses_or_ranges() {
-        let patterns = ["one.test", "*.two.test", "192.0.2.0/24", "2001:db8::1"];
-        let hosts = Hosts::Only(patterns.map(String::from).into());
-        for host in ["ONE.test", "a.b.two.test", "192.0.2.9", "[2001:db8:0::1]"] {
-            assert!(hosts.admits(host), "{host}");
-        }
-        for host in ["a.one.test", "two.test", "atwo.test", "192.0.3.9", "[::1]"] {
-            assert!(!hosts.admits(host), "{host}");
-        }
     }
 }

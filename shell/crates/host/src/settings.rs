@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nexus_base::{Failure, failure, paths};
-use nexus_environment::{ContainerSpec, Isolation, image_owners};
+use nexus_base::{Failure, failure, paths, stderr};
+use nexus_environment::{ContainerSpec, Isolation, shares_host_network, users};
 use nexus_grants::Grants;
 use nexus_image::Cache;
 use nexus_record::{Ceilings, Keep, Limits};
@@ -38,6 +38,17 @@ impl Settings {
     /// A task's own time limit, as far as the operator allows.
     pub fn allowed(&self, timeout: Duration) -> Duration {
         timeout.min(self.ceilings.time)
+    }
+
+    /// How many runs may go at once, of the number that the operator wants.
+    pub fn side_by_side(&self, wanted: usize) -> usize {
+        if wanted == 1 || !shares_host_network(&self.grants, &self.container) {
+            return wanted;
+        }
+        stderr::warn(
+            "under Landlock, --allow-command-net shares this machine's ports, so runs go one at a time",
+        );
+        1
     }
 
     /// Keeps these from every agent, though its workspace or a grant holds them.
@@ -104,8 +115,11 @@ impl Settings {
             ));
         }
         let Some(name) = image else { return Ok(()) };
-        let image = nexus_image::load(name, cache, image_owners())
-            .map_err(|error| unloadable(name, &error, dashes))?;
+        let image =
+            nexus_image::load(name, cache).map_err(|error| unloadable(name, &error, dashes))?;
+        users::admit(&image.facts.account).map_err(|cause| {
+            PlaceError::Asked(format!("{dashes}image {}: {cause}", name.display()))
+        })?;
         self.container.image = Some(Arc::new(image));
         self.image_name = Some(name.to_owned());
         self.hide([cache.path()]);

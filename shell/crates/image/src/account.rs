@@ -1,8 +1,7 @@
 //! From an image's `User` to ids, by the image's own `/etc/passwd` and `/etc/group`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nexus_base::text;
-use nexus_container::protocol::ID_COUNT;
 use serde::{Deserialize, Serialize};
 
 use crate::tree::Tree;
@@ -58,7 +57,9 @@ impl Account {
         } else {
             id_of(user, &users, "/etc/passwd")?
         };
-        let row = rows(&users).find(|row| row.id == uid);
+        // Two names may share an id.
+        let row = rows(&users).find(|row| row.name == user && row.id == uid);
+        let row = row.or_else(|| rows(&users).find(|row| row.id == uid));
         let field = |index: usize| row.as_ref()?.rest.get(index).copied();
 
         let usual_home = if uid == 0 { "/root" } else { "/" };
@@ -78,14 +79,8 @@ impl Account {
             account.groups = rows(&groups)
                 .filter(has_user)
                 .map(|group| group.id)
-                .filter(|id| *id < ID_COUNT)
                 .collect();
         }
-        ensure!(
-            uid.max(account.gid) < ID_COUNT,
-            "its User has an id over {}; build it with a lower one",
-            ID_COUNT - 1
-        );
         Ok(account)
     }
 }

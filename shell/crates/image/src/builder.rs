@@ -96,9 +96,11 @@ impl Builder {
             .context("the image cache's path is not UTF-8")?;
         let saved = match self {
             Self::Docker => self.run(&["save", "-o", archive, &tag], TO_SAVE),
-            Self::Podman | Self::Buildah => {
-                self.run(&["push", &tag, &format!("oci-archive:{archive}")], TO_SAVE)
-            }
+            // An OCI archive has no place for a `HEALTHCHECK`.
+            Self::Podman | Self::Buildah => self.run(
+                &["push", &tag, &format!("docker-archive:{archive}")],
+                TO_SAVE,
+            ),
         };
         // A pulled image keeps its own name, and so stays.
         drop(self.run(&["rmi", &tag], TO_ANSWER));

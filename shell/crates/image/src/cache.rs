@@ -13,7 +13,6 @@ use nexus_base::{SLICE, paths, scratch, variable};
 
 use crate::digest::stop_at_a_signal;
 use crate::image::{Facts, Image};
-use crate::tree::Owners;
 
 const ROOT_FOLDER: &str = "root";
 const PREPARED_FOLDER: &str = "prepared";
@@ -57,21 +56,13 @@ impl Cache {
         self.0.join(PREPARED_FOLDER).join(key).with_extension("tar")
     }
 
-    fn store(&self, owners: Owners) -> Store {
-        let kind = if owners == Owners::Shifted {
-            "-shifted"
-        } else {
-            ""
-        };
-        Store(self.0.join(format!(
-            "images-v1-{}{kind}",
-            rustix::process::geteuid().as_raw()
-        )))
+    pub(super) fn store(&self) -> Result<Store> {
+        self.open_store(&format!("images-v2-{}", rustix::process::geteuid()))
     }
 
-    pub(super) fn for_owners(&self, owners: Owners) -> Result<Store> {
+    fn open_store(&self, name: &str) -> Result<Store> {
         self.require_place()?;
-        let store = self.store(owners);
+        let store = Store(self.0.join(name));
         let shown = store.0.display();
         let advice = || format!("cannot use {shown} for the image cache; set --image-cache");
         if !store.0.exists() {
@@ -93,9 +84,12 @@ impl Cache {
     pub fn clear(&self) -> Result<Cleared> {
         let mut cleared = Cleared::default();
         scratch::remove(&self.0.join(PREPARED_FOLDER));
-        for owners in [Owners::Ours, Owners::Shifted] {
-            if self.store(owners).0.exists() {
-                self.for_owners(owners)?.clear(&mut cleared)?;
+        // With those that another release unpacked.
+        let uid = rustix::process::geteuid().to_string();
+        for entry in paths::entries(&self.0) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with("images-v") && name.split('-').nth(2) == Some(&uid) {
+                self.open_store(&name)?.clear(&mut cleared)?;
             }
         }
         Ok(cleared)
@@ -136,6 +130,7 @@ impl Store {
         Some(Image {
             facts,
             root: folder.join(ROOT_FOLDER),
+            owned_files: None,
             _lock: lock,
         })
     }

@@ -5,14 +5,19 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nexus_container::protocol::Labels;
 use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
-use crate::tree::{Owners, Tree};
+use crate::manifest::HealthTest;
+use crate::tree::Tree;
 
 pub struct Image {
     pub facts: Facts,
+    /// Its files, which are all this user's.
     pub root: PathBuf,
+    /// A layer over those, with the files that root does not own, if this process has a range of ids.
+    pub owned_files: Option<PathBuf>,
     /// Keeps the cache from being cleared of it.
     pub(crate) _lock: File,
 }
@@ -27,11 +32,15 @@ pub struct Facts {
     pub account: Account,
     /// Its entry point, which only a Harbor task runs.
     pub entrypoint: Vec<String>,
+    pub health_test: Option<HealthTest>,
+    /// What each container applies to its own copy of the files.
+    pub labels: Labels,
+    pub has_owned_files: bool,
 }
 
 impl Image {
     /// Finds a user. `setting` is what an image's `User` may be.
     pub fn account(&self, setting: &str) -> Result<Account> {
-        Account::find(setting, &Tree::new(&self.root, Owners::Ours))
+        Account::find(setting, &Tree::new(&self.root))
     }
 }

@@ -20,6 +20,7 @@ const MAX_ENTRIES: u64 = 2_000_000;
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 const PADDING_BYTES: u64 = 1024;
 const WHITEOUT: &[u8] = b".wh.";
+const CAPABILITIES_RECORD: &[u8] = b"SCHILY.xattr.security.capability";
 const OPAQUE: &[u8] = b".wh..opq";
 
 pub fn admit_size(bytes: u64) -> Result<()> {
@@ -89,10 +90,11 @@ fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Res
     }
     let header = entry.header();
     let modified = header.mtime().unwrap_or_default().try_into();
+    let id = |id: io::Result<u64>| id.unwrap_or_default().try_into().unwrap_or(u32::MAX);
     let attributes = Attributes {
         mode: header.mode()? & 0o7777,
-        uid: header.uid().unwrap_or_default(),
-        gid: header.gid().unwrap_or_default(),
+        uid: id(header.uid()),
+        gid: id(header.gid()),
         modified: modified.unwrap_or_default(),
     };
     let target = entry.link_name()?.unwrap_or_default().into_owned();
@@ -101,12 +103,23 @@ fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Res
         EntryType::Symlink => tree.add_link(path, &target, attributes),
         EntryType::Link => require_inside(&target).and_then(|()| tree.add_hard_link(path, &target)),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            tree.add_file(path, entry, attributes)
+            let capabilities = capabilities_of(entry)?;
+            tree.add_file(path, entry, attributes, capabilities)
         }
         EntryType::XGlobalHeader => Ok(()),
         // A device would be the host's, and an overlay reads some as marks of its own.
         _ => tree.remove_earlier(path),
     }
+}
+
+/// In their form that names no user namespace, since an image's own is gone.
+fn capabilities_of(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<Vec<u8>>> {
+    const REVISION_AT: usize = 3;
+    let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let record = records.find(|record| record.key_bytes() == CAPABILITIES_RECORD);
+    let mut value = record.and_then(|it| it.value_bytes().first_chunk::<20>().copied());
+    value.iter_mut().for_each(|value| value[REVISION_AT] = 2);
+    Ok(value.map(Vec::from))
 }
 
 fn require_inside(path: &Path) -> Result<()> {

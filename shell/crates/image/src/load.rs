@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nexus_base::{paths, scratch};
+use nexus_container::confinement;
 
 use crate::account::Account;
 use crate::cache::Cache;
@@ -11,12 +12,22 @@ use crate::digest::{Digest, Hashing};
 use crate::image::{Facts, Image};
 use crate::manifest::{Contents, ImageConfig};
 use crate::source::{Blobs, Source};
-use crate::tree::{Owners, Tree};
-use crate::{compression, layer, root_folder};
+use crate::tree::Tree;
+use crate::{compression, layer, owners, root_folder};
 
 /// Loads an image. `name` is a path, with `:TAG` after it if that holds several images.
-pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
-    let (source, store) = (Source::find(name)?, cache.for_owners(owners)?);
+pub fn load(name: &Path, cache: &Cache) -> Result<Image> {
+    let mut image = find_or_unpack(name, cache)?;
+    if image.facts.has_owned_files
+        && let Ok(range) = confinement::id_range()
+    {
+        image.owned_files = Some(owners::layer(&image.root, range)?);
+    }
+    Ok(image)
+}
+
+fn find_or_unpack(name: &Path, cache: &Cache) -> Result<Image> {
+    let (source, store) = (Source::find(name)?, cache.store()?);
     let fingerprint = source.fingerprint()?;
     if let Some(image) = store.recall(&fingerprint) {
         return Ok(image);
@@ -30,18 +41,16 @@ pub fn load(name: &Path, cache: &Cache, owners: Owners) -> Result<Image> {
                     .with_context(|| format!("layer {number}"))?;
             }
             let entry = contents.digest.hex().to_owned();
-            let image = store.get_or_make(&entry, |root| {
-                unpack(&blobs, contents, Tree::new(root, owners))
-            })?;
+            let image = store.get_or_make(&entry, |root| unpack(&blobs, contents, root))?;
             (entry, image)
         }
         None => {
             let image = store.get_or_make(&fingerprint, |root| {
-                let mut tree = Tree::new(root, owners);
+                let mut tree = Tree::new(root);
                 let digest = root_folder::read_packed(&source.path, |archive| {
                     layer::apply(archive, &mut tree)
                 })?;
-                finish(tree, &digest, ImageConfig::default())
+                finish(tree, root, &digest, ImageConfig::default())
             })?;
             (fingerprint.clone(), image)
         }
@@ -64,7 +73,8 @@ pub fn identify(name: &Path) -> Result<Option<String>> {
     Ok(Some(digest.to_string()))
 }
 
-fn unpack(blobs: &Blobs, contents: Contents, mut tree: Tree) -> Result<Facts> {
+fn unpack(blobs: &Blobs, contents: Contents, root: &Path) -> Result<Facts> {
+    let mut tree = Tree::new(root);
     for (number, layer) in (1..).zip(&contents.layers) {
         let mut apply = || {
             let archive = compression::decoded(blobs.open(&layer.blob.name)?.0)?;
@@ -72,12 +82,13 @@ fn unpack(blobs: &Blobs, contents: Contents, mut tree: Tree) -> Result<Facts> {
         };
         apply().with_context(|| format!("layer {number}"))?;
     }
-    finish(tree, &contents.digest, contents.settings)
+    finish(tree, root, &contents.digest, contents.settings)
 }
 
-fn finish(tree: Tree, digest: &Digest, settings: ImageConfig) -> Result<Facts> {
+fn finish(tree: Tree, root: &Path, digest: &Digest, settings: ImageConfig) -> Result<Facts> {
     let account = Account::find(&settings.user.unwrap_or_default(), &tree)?;
-    tree.finish()?;
+    let (labels, owned) = tree.finish()?;
+    owners::store_list(root, &owned)?;
     let variables = settings
         .env
         .iter()
@@ -92,5 +103,8 @@ fn finish(tree: Tree, digest: &Digest, settings: ImageConfig) -> Result<Facts> {
         workdir: workdir.map(|folder| paths::normalise(&Path::new("/").join(folder))),
         account,
         entrypoint: settings.entrypoint.unwrap_or_default(),
+        health_test: settings.healthcheck,
+        labels,
+        has_owned_files: !owned.is_empty(),
     })
 }

@@ -5,8 +5,8 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use nexus_base::{env, over};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::compression;
 use crate::digest::{Digest, Hashing};
@@ -46,6 +46,19 @@ pub struct ImageConfig {
     pub working_dir: Option<String>,
     pub user: Option<String>,
     pub entrypoint: Option<Vec<String>>,
+    pub healthcheck: Option<HealthTest>,
+}
+
+/// An image's `HEALTHCHECK`. Times are in nanoseconds, and 0 stands for Docker's default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct HealthTest {
+    /// `CMD` and a program's arguments, `CMD-SHELL` and a script, or `NONE`.
+    pub test: Option<Vec<String>>,
+    pub interval: u64,
+    pub timeout: u64,
+    pub start_period: u64,
+    pub retries: u32,
 }
 
 #[derive(Deserialize)]

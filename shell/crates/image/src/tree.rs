@@ -2,21 +2,20 @@
 //! each is resolved here, as it would be with this folder for a root.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_container::protocol::{ID_COUNT, host_id};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use nexus_container::protocol::{AnyPath, Label, Labels};
 
 use crate::compression::BUFFER_BYTES;
+use crate::owners::{OwnedFile, stamp};
 
 const MAX_LINKS: u32 = 40;
 const MAX_DEPTH: usize = 256;
 const LONG_PATH_BYTES: usize = 1024;
-const NOBODY: u32 = 65_534;
 const USUAL_FOLDER: Attributes = Attributes {
     mode: 0o755,
     uid: 0,
@@ -27,8 +26,8 @@ const USUAL_FOLDER: Attributes = Attributes {
 #[derive(Clone, Copy)]
 pub struct Attributes {
     pub mode: u32,
-    pub uid: u64,
-    pub gid: u64,
+    pub uid: u32,
+    pub gid: u32,
     /// The time in seconds.
     pub modified: i64,
 }
@@ -36,9 +35,10 @@ pub struct Attributes {
 /// An image's files on the host. Its methods take paths in the image, and its fields hold paths on the host.
 pub struct Tree {
     root: PathBuf,
-    owners: Owners,
     /// Applied last, since a folder may be read-only.
     folders: BTreeMap<PathBuf, Attributes>,
+    /// The files and links that root does not own, or that have capabilities.
+    unusual: BTreeMap<PathBuf, (Attributes, Option<Vec<u8>>)>,
     /// A whiteout hides only what earlier layers hold.
     of_this_layer: HashSet<PathBuf>,
     pub entries: u64,
@@ -46,12 +46,12 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(root: &Path, owners: Owners) -> Self {
+    pub fn new(root: &Path) -> Self {
         let folders = BTreeMap::from([(root.to_owned(), USUAL_FOLDER)]);
         Self {
             root: root.to_owned(),
-            owners,
             folders,
+            unusual: BTreeMap::new(),
             of_this_layer: HashSet::new(),
             entries: 0,
             bytes: 0,
@@ -136,15 +136,9 @@ impl Tree {
     }
 
     fn remove(&mut self, place: &Path) -> io::Result<()> {
+        forget_all_in(&mut self.unusual, place);
         if self.folders.contains_key(place) {
-            let inside = self
-                .folders
-                .range(place.to_owned()..)
-                .map(|(folder, _)| folder)
-                .take_while(|folder| folder.starts_with(place));
-            for folder in inside.cloned().collect::<Vec<_>>() {
-                self.folders.remove(&folder);
-            }
+            forget_all_in(&mut self.folders, place);
             return fs::remove_dir_all(place);
         }
         match fs::remove_file(place) {
@@ -199,18 +193,21 @@ impl Tree {
         path: &Path,
         contents: &mut impl Read,
         attributes: Attributes,
+        capabilities: Option<Vec<u8>>,
     ) -> Result<()> {
         let place = self.make_room(path, false)?;
+        self.note(&place, attributes, capabilities);
         let mut file = BufWriter::with_capacity(BUFFER_BYTES, File::create_new(&place)?);
         io::copy(contents, &mut file)?;
         file.flush()?;
-        Ok(self.label(&place, attributes, true)?)
+        Ok(stamp(&place, Some(attributes.mode), attributes.modified)?)
     }
 
     pub fn add_link(&mut self, path: &Path, target: &Path, attributes: Attributes) -> Result<()> {
         let place = self.make_room(path, false)?;
         symlink(target, &place)?;
-        Ok(self.label(&place, attributes, false)?)
+        self.note(&place, attributes, None);
+        Ok(stamp(&place, None, attributes.modified)?)
     }
 
     pub fn add_hard_link(&mut self, path: &Path, target: &Path) -> Result<()> {
@@ -219,45 +216,21 @@ impl Tree {
         if original.symlink_metadata().is_err() {
             bail!("the hard link escapes the image, or names nothing in it");
         }
+        if let Some((attributes, capabilities)) = self.unusual.get(&original).cloned() {
+            self.note(&place, attributes, capabilities);
+        }
         Ok(fs::hard_link(original, place)?)
     }
 
-    fn label(
-        &self,
-        place: &Path,
-        Attributes {
-            mode,
-            uid,
-            gid,
-            modified,
-        }: Attributes,
-        has_mode: bool,
-    ) -> io::Result<()> {
-        // First, since it clears the set-user-id bit.
-        if self.owners == Owners::Shifted {
-            let known = |id: u64| id.try_into().ok().filter(|id| *id < ID_COUNT);
-            let on_host = |id: u64| host_id(known(id).unwrap_or(NOBODY));
-            lchown(place, Some(on_host(uid)), Some(on_host(gid)))?;
+    fn note(&mut self, place: &Path, attributes: Attributes, capabilities: Option<Vec<u8>>) {
+        if attributes.other_owner().is_some() || capabilities.is_some() {
+            self.unusual
+                .insert(place.to_owned(), (attributes, capabilities));
         }
-        if has_mode {
-            fs::set_permissions(place, Permissions::from_mode(mode))?;
-        }
-        let time = Timespec {
-            tv_sec: modified,
-            tv_nsec: 0,
-        };
-        Ok(rustix::fs::utimensat(
-            CWD,
-            place,
-            &Timestamps {
-                last_access: time,
-                last_modification: time,
-            },
-            AtFlags::SYMLINK_NOFOLLOW,
-        )?)
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    /// Gives the labels, and the files that root does not own.
+    pub fn finish(mut self) -> Result<(Labels, Vec<OwnedFile>)> {
         for (name, mode) in [
             ("proc", 0o555),
             ("dev", 0o755),
@@ -272,19 +245,34 @@ impl Tree {
         }
         // Whatever the image says, a run must be able to enter it.
         self.folders.insert(self.root.clone(), USUAL_FOLDER);
-        self.folders
-            .iter()
-            .rev()
-            .try_for_each(|(folder, attributes)| self.label(folder, *attributes, true))
-            .context("cannot set a folder's mode")
+        let (mut labels, mut owned) = (Vec::new(), Vec::new());
+        let inside = |place: &Path| AnyPath(place.iter().skip(self.root.iter().count()).collect());
+        for (folder, attributes) in self.folders.iter().rev() {
+            stamp(folder, Some(attributes.mode), attributes.modified)
+                .context("cannot set a folder's mode")?;
+            let label = |(uid, gid)| (inside(folder), Label::Owner(uid, gid));
+            labels.extend(attributes.other_owner().map(label));
+        }
+        for (file, (attributes, capabilities)) in &self.unusual {
+            owned.extend(attributes.other_owner().map(|owner| (inside(file), owner)));
+            let label = |value| (inside(file), Label::Capabilities(value));
+            labels.extend(capabilities.clone().map(label));
+        }
+        Ok((labels, owned))
     }
 }
 
-/// Whose the unpacked files are.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Owners {
-    /// All are this user's.
-    Ours,
-    /// Each keeps its owner, under an id that nobody on the host has.
-    Shifted,
+impl Attributes {
+    /// The user and the group, unless both are root.
+    fn other_owner(self) -> Option<(u32, u32)> {
+        Some((self.uid, self.gid)).filter(|owner| *owner != (0, 0))
+    }
+}
+
+fn forget_all_in<T>(map: &mut BTreeMap<PathBuf, T>, place: &Path) {
+    let from_there = map.range(place.to_owned()..).map(|(path, _)| path);
+    let inside = from_there.take_while(|path| path.starts_with(place));
+    for path in Vec::from_iter(inside.cloned()) {
+        map.remove(&path);
+    }
 }

@@ -1,5 +1,5 @@
 //! The one HTTP stack, and what is built on it: calls to models with the operator's credentials,
-//! and the proxy that leads out of a container.
+//! and the way out of a container's network.
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
@@ -11,6 +11,6 @@ mod runtime;
 
 pub use self::address::Address;
 pub use self::client::{HttpError, Incoming};
-pub use self::egress::Proxy;
+pub use self::egress::Egress;
 pub use self::models::{CallOutcome, Endpoint, KeyHolder, ModelCall};
 pub use self::runtime::Pending;

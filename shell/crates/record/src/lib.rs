@@ -5,6 +5,7 @@
 
 pub mod bundle;
 mod compare;
+pub mod connections;
 pub mod effects;
 mod input;
 pub mod journal;

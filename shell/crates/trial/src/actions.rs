@@ -4,13 +4,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nexus_base::{Deadline, scratch};
-use nexus_environment::{Container, open_to_all};
+use nexus_base::Deadline;
+use nexus_container::protocol::LOG_FILE;
+use nexus_environment::Container;
 use nexus_host::Settings;
 use nexus_record::effects::commands::Shell;
 
 use crate::grading::CommandResult;
 use crate::health_check::HealthCheck;
+use crate::profile;
 use crate::spec::{Action, Subfolder};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,23 +46,20 @@ impl<'a> Performer<'a> {
             match action {
                 Action::ActAs(actor) => self.container.act_as(actor.clone())?,
                 Action::ShareFolder(path) => {
-                    let folder = self.container.folder_to_fill(path.as_ref());
-                    let shared = folder.and_then(|folder| open_to_all(&folder));
+                    let shared = self.container.share_folder(path.as_ref());
                     shared.with_context(|| format!("cannot create {path}"))?;
                 }
-                Action::EmptyFolder(path) => {
-                    let folder = self.container.folder_to_fill(path.as_ref());
-                    // What the agent has made of it is its own affair.
-                    drop(folder.and_then(|folder| scratch::empty(&folder)));
-                }
-                Action::Entrypoint => self.enter()?,
+                // What the agent has made of it is its own affair.
+                Action::EmptyFolder(path) => drop(self.container.empty_folder(path.as_ref())),
+                Action::StartImage => self.start_image()?,
+                Action::ReadProfile => profile::read(self.container)?,
                 Action::Upload(folder) => self.upload(folder, &self.container.workdir())?,
                 Action::RunScript(name) => {
                     let ran = self.run(&format!("bash \"$PWD/{name}\""), Duration::MAX)?;
                     ensure!(ran.exit_code == Some(0), "{name} {}", ran.account());
                 }
                 Action::Run(command, timeout) => drop(self.run(command, *timeout)?),
-                Action::AwaitHealth(check) => self.await_health(check)?,
+                Action::AwaitHealth(check) => self.await_health(check, "")?,
             }
         }
         Ok(())
@@ -81,31 +80,57 @@ impl<'a> Performer<'a> {
         CommandResult::of(self.container, Shell::Bash, &script, timeout)
     }
 
-    fn enter(&mut self) -> Result<()> {
-        let image = self.container.spec().image.as_ref();
-        let Some(entrypoint @ [_, ..]) = image.map(|image| &image.facts.entrypoint[..]) else {
+    /// Both run in the image's own working folder, whatever the task's is.
+    fn start_image(&mut self) -> Result<()> {
+        let Some(image) = self.container.spec().image.clone() else {
             return Ok(());
         };
+        let check = image
+            .facts
+            .health_test
+            .as_ref()
+            .and_then(HealthCheck::of_image);
+        if image.facts.entrypoint.is_empty() && check.is_none() {
+            return Ok(());
+        }
+        let folder = image.facts.workdir.as_deref().unwrap_or("/".as_ref());
+        self.container
+            .folder_to_fill(folder)
+            .context("cannot create its image's working folder")?;
+        let prelude = format!(
+            "cd {} || exit; ",
+            shlex::try_quote(&folder.to_string_lossy())?
+        );
+        if !image.facts.entrypoint.is_empty() {
+            self.enter(&image.facts.entrypoint, &prelude)?;
+        }
+        check.map_or(Ok(()), |check| self.await_health(&check, &prelude))
+    }
+
+    fn enter(&mut self, entrypoint: &[String], prelude: &str) -> Result<()> {
         // Harbor gives it a command that idles. Ours first says that its turn has come.
         let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
         let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
         let script = format!(
-            "read -t {} < <({entrypoint} {idle} 3>&1 >/dev/null 2>&1; echo $?); exit ${{REPLY:-0}}",
+            "{prelude}read -t {} < <({entrypoint} {idle} 3>&1 >{LOG_FILE} 2>&1; echo $?); exit ${{REPLY:-0}}",
             TO_ENTER.as_secs()
         );
-        let ran = CommandResult::of(self.container, Shell::Bash, &script, TO_ENTER * 10)
+        let mut ran = CommandResult::of(self.container, Shell::Bash, &script, TO_ENTER * 10)
             .context("its image's entry point")?;
-        let (has_entered, ending) = (ran.exit_code == Some(0), ran.ending());
-        ensure!(has_entered, "its image's entry point {ending}");
+        if ran.exit_code != Some(0) {
+            ran.output += &self.container.log();
+            bail!("its image's entry point {}", ran.account());
+        }
         Ok(())
     }
 
-    fn await_health(&mut self, check: &HealthCheck) -> Result<()> {
+    /// `prelude` is run before the check's own command.
+    fn await_health(&mut self, check: &HealthCheck, prelude: &str) -> Result<()> {
         let (deadline, mut failures) = (Deadline::after(self.settings.ceilings.time), 0);
         loop {
             let is_starting = deadline.elapsed() < check.start_period_sec.0;
             let timeout = check.timeout_sec.0.min(deadline.time_left());
-            let result = self.run(&check.command, timeout)?;
+            let result = self.run(&format!("{prelude}{}", check.command), timeout)?;
             let pause = match (result.exit_code, is_starting) {
                 (Some(0), _) => return Ok(()),
                 (_, true) => check.start_interval_sec.0,

@@ -6,20 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use nexus_base::{Deadline, Failure, text};
+use nexus_base::{Cause, Deadline, Failure, failure, stderr, text};
 use nexus_contract::events::Kind;
-use nexus_environment::{Audience, Environment, changes};
-use nexus_host::run;
+use nexus_environment::{Audience, Container, Environment, Observed, changes};
+use nexus_host::{engine_id, run};
+use nexus_record::connections::Phase;
 use nexus_record::journal::FORMAT;
-use nexus_record::{Keep, RunFolder, RunInput};
+use nexus_record::{Keep, RunFolder, RunInput, trajectory};
 
 use crate::actions::{Performer, calling};
-use crate::blame;
 use crate::grading::Checks;
 use crate::record::{AgentRun, StepRecord, TrialRecord};
-use crate::spec::{Agent, AssertionVerifier, SOLUTION_SCRIPT, Step, TrialSpec, Verifier};
+use crate::spec::{
+    AGENT_FOLDER, Agent, AssertionVerifier, SOLUTION_SCRIPT, Step, TrialSpec, Verifier,
+};
 use crate::verify::assertions::{self, Commands};
 use crate::verify::script;
+use crate::{blame, skills};
 
 const SOLUTION_PLACE: &str = "/solution";
 
@@ -61,14 +64,20 @@ pub fn regrade(run: AgentRun, verifier: AssertionVerifier, stored: Result<Checks
     step.run = Some(run);
     record.fault = assertions::verify(verifier, step, Commands::Stored(stored)).err();
     record.diff.clone_from(&step.checks.diff);
+    record.connections.clone_from(&step.checks.connections);
     record
 }
 
 impl Driver<'_> {
     fn take_steps(&mut self) -> Result<()> {
-        let (mut environment, mut goes_on) = (self.start()?, Ok(true));
+        let mut environment = self.plan()?;
+        let mut goes_on = self.start(&mut environment).map(|()| true);
         for step in take(&mut self.spec.steps) {
-            if !matches!(goes_on, Ok(true)) || !self.set_up(&step, &mut environment)? {
+            if matches!(goes_on, Ok(true)) {
+                goes_on = self.set_up(&step, &mut environment);
+            }
+            environment.main.observe(Phase::SetUp);
+            if !matches!(goes_on, Ok(true)) {
                 break;
             }
             let _span =
@@ -82,11 +91,33 @@ impl Driver<'_> {
             };
             self.record.steps.push(take(&mut self.step));
         }
+        let Observed { connections, fakes } = take(&mut environment.main.observed);
+        (self.record.connections, self.record.fakes) = (connections, fakes);
+        if self.spec.startup.is_some() {
+            self.record.log = environment.main.log();
+        }
         self.record.environment = Some(environment);
-        goes_on.map(drop)
+        goes_on.map(drop).map_err(|error| self.explain(error))
     }
 
-    fn start(&mut self) -> Result<Environment> {
+    /// Adds what may be why a set-up failed.
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let record = &self.record;
+        let clues = Vec::from_iter(
+            record
+                .remark_on_users()
+                .into_iter()
+                .chain(record.remarks_on_network()),
+        );
+        match failure::cause_of(&error) {
+            Some(cause @ Cause::Setup) if !clues.is_empty() => {
+                cause.error(format!("{error:#}; {}", clues.join("; ")))
+            }
+            _ => error,
+        }
+    }
+
+    fn plan(&mut self) -> Result<Environment> {
         let (others, settings) = (take(&mut self.spec.others), &self.spec.settings);
         // One that starts at once is in namespaces, and so keeps nothing in a folder.
         let folder = Arc::new(match self.spec.startup {
@@ -94,13 +125,19 @@ impl Driver<'_> {
             None => RunFolder::create(&settings.keep)?,
         });
         let main = settings.container.clone();
-        let mut environment = Environment::new(&settings.grants, main, others, &folder);
-        let mut performer = Performer::new(&mut environment.main, settings);
-        match &self.spec.startup {
-            Some(actions) => performer.start(actions).map_err(blame::on_set_up)?,
-            None => self.folder = Some(folder),
-        }
+        let environment = Environment::new(&settings.grants, main, others, &folder);
+        self.folder = self.spec.startup.is_none().then_some(folder);
         Ok(environment)
+    }
+
+    fn start(&self, environment: &mut Environment) -> Result<()> {
+        let mut performer = Performer::new(&mut environment.main, &self.spec.settings);
+        let started = self
+            .spec
+            .startup
+            .iter()
+            .try_for_each(|actions| performer.start(actions));
+        started.map_err(blame::on_set_up)
     }
 
     /// Says whether the step can begin.
@@ -120,11 +157,13 @@ impl Driver<'_> {
         let files = match &step.agent {
             Agent::Engine(input) => return self.run_engine(input, step, environment),
             Agent::Solution(files) => files,
+            Agent::Nobody => return Ok(environment),
         };
         let mut performer = Performer::new(&mut environment.main, &self.spec.settings);
         performer.upload(files, SOLUTION_PLACE.as_ref())?;
         let script = calling(&format!("{SOLUTION_PLACE}/{SOLUTION_SCRIPT}"));
         self.step.solution = Some(performer.run(&script, step.timeout)?);
+        environment.main.observe(Phase::Solution);
         Ok(environment)
     }
 
@@ -138,7 +177,18 @@ impl Driver<'_> {
         let create = || RunFolder::create(&settings.keep).map(Arc::new);
         let folder = self.folder.take().map_or_else(create, Ok)?;
         let deadline = running.unwrap_or_else(|| Deadline::after(settings.allowed(step.timeout)));
-        let new = (Arc::clone(input), &*settings, Arc::clone(&folder), deadline);
+        let mut input = Arc::clone(input);
+        if let Some(listing) = step
+            .skills
+            .as_ref()
+            .and_then(|it| skills::listing(&environment.main, it))
+        {
+            Arc::make_mut(&mut input)
+                .inputs
+                .iter_mut()
+                .for_each(|text| *text += &listing);
+        }
+        let new = (input, &*settings, Arc::clone(&folder), deadline);
         let (mut response, live, mut environment) = run::execute(new, environment);
         // A harness may look at the files as soon as it has the response, but a late one must not wait.
         match running.map(|deadline| deadline.check()) {
@@ -190,16 +240,49 @@ impl Driver<'_> {
             Verifier::Assertions(verifier) => {
                 step.checks.diff.clone_from(&record.diff);
                 let commands = Commands::Live(&mut environment.main, settings);
-                assertions::verify(verifier, step, commands).map(|()| true)
+                let verified = assertions::verify(verifier, step, commands);
+                let denied = environment
+                    .main
+                    .observe(Phase::Tests)
+                    .iter()
+                    .find(|it| it.outcome.lacked_grant());
+                denied.inspect(|denied| stderr::warn(denied));
+                step.checks
+                    .connections
+                    .clone_from(&environment.main.observed.connections);
+                verified.map(|()| true)
             }
             Verifier::Script(verifier) => {
                 blame::note_ending(record, step, settings.allowed(timeout))?;
+                leave_agents_log(step, &mut environment.main);
                 let rewards = script::verify(&verifier, environment, settings, step);
+                environment.main.observe(Phase::Tests);
                 let goes_on = matches!(&rewards, Ok(it) if it.reaches(&verifier.min_reward));
                 let rewards = rewards.map(Ok).or_else(|it| blame::on_agent(it).map(Err))?;
                 step.rewards = Some(rewards);
                 Ok(goes_on && record.error.is_none())
             }
+        }
+    }
+}
+
+/// Writes the files that Harbor's agents leave for the tests. An agent that has left no room for
+/// them does without.
+fn leave_agents_log(step: &StepRecord, container: &mut Container) {
+    let mut put = |name, text: &str| drop(container.put_file(AGENT_FOLDER.as_ref(), name, text));
+    if let Some(AgentRun {
+        observed,
+        live: Some(live),
+        ..
+    }) = &step.run
+        && let Some(trajectory) = trajectory::of(&live.folder.id, engine_id(), observed)
+    {
+        put("trajectory.json", trajectory.get());
+    }
+    if let Some(solution) = &step.solution {
+        put("oracle.txt", &solution.output);
+        if let Some(code @ 1..) = solution.exit_code {
+            put("exit-code.txt", &code.to_string());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nexus_image::HealthTest;
 use serde::Deserialize;
 
 #[derive(Clone, Deserialize)]
@@ -17,6 +18,37 @@ pub struct HealthCheck {
     pub start_interval_sec: Seconds,
     #[serde(default = "usual_retries")]
     pub retries: Number,
+}
+
+impl HealthCheck {
+    /// An image's own, or `None` if that is turned off. Docker would wait for all its intervals, and we
+    /// look more often within the same time.
+    pub fn of_image(test: &HealthTest) -> Option<Self> {
+        const USUAL_TIME: Duration = Duration::from_secs(30);
+        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+        let words = match test.test.as_deref()? {
+            [kind, words @ ..] if kind == "CMD" => Vec::from_iter(words.iter().map(String::as_str)),
+            [kind, script, ..] if kind == "CMD-SHELL" => vec!["/bin/sh", "-c", script],
+            _ => return None,
+        };
+        let [interval, timeout] =
+            [test.interval, test.timeout].map(|nanoseconds| match nanoseconds {
+                0 => USUAL_TIME,
+                given => Duration::from_nanos(given),
+            });
+        let tries = if test.retries == 0 { 3 } else { test.retries };
+        let patience = interval
+            .saturating_mul(tries)
+            .saturating_add(Duration::from_nanos(test.start_period));
+        Some(Self {
+            command: format!("exec {}", shlex::try_join(words).ok()?),
+            interval_sec: Seconds(interval),
+            timeout_sec: Seconds(timeout),
+            start_period_sec: Seconds(patience),
+            start_interval_sec: Seconds(interval.min(LONGEST_PAUSE)),
+            retries: Number(1.0),
+        })
+    }
 }
 
 fn usual_retries() -> Number {

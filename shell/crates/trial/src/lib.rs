@@ -10,15 +10,19 @@ pub mod formats;
 pub mod go_journal;
 mod grading;
 mod health_check;
+mod profile;
 pub mod provenance;
 mod record;
 pub mod service;
+mod skills;
 mod spec;
 pub mod stored;
 mod verify;
 
 pub use self::formats::CaseFiles;
-pub use self::formats::harbor::{HarborTask, ImageSource, Shortfall, TASK_FILE, TaskHost};
+pub use self::formats::harbor::{
+    HarborTask, ImageSource, Shortfall, Soundness, TASK_FILE, TaskHost,
+};
 pub use self::grading::{
     AssertionResult, Checks, CommandResult, Judge, LatencyFigures, Ruling, TokenFigures, Verdict,
 };

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nexus_base::{Cause, Listing};
-use nexus_environment::Environment;
+use nexus_base::{Cause, Listing, one_line};
+use nexus_container::protocol::Fake;
+use nexus_environment::{Environment, users};
 use nexus_host::FinishedRun;
+use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{Journal, Line};
 use nexus_record::wire::{Changes, Response};
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,17 @@ pub struct TrialRecord {
     pub cause: Option<Cause>,
     /// What the agent changed, for people to read.
     pub diff: String,
+    /// What its commands tried to reach.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
+    /// The end of its container's log.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub log: String,
+    /// Why its low reward may be wrong, through a fake that only its agent made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
+    #[serde(skip)]
+    pub fakes: Vec<(Phase, Fake)>,
     /// What the agent changed in full, for whom the trial asked.
     #[serde(skip)]
     pub changes: Changes,
@@ -132,6 +145,7 @@ impl TrialRecord {
             // As in Harbor, an agent whose failed step leaves the next unable to begin keeps its score.
             (self.failed_set_up.is_some() && rewards.is_full()).then_some(Cause::BrokenMachine)
         };
+        let breakdown = breakdown.or(self.doubt.as_ref().map(|_| Cause::FakedUser));
         let mut outcome = AssertionResult {
             errored: breakdown.is_some(),
             cause: breakdown.or(self.cause),
@@ -152,11 +166,38 @@ impl TrialRecord {
         }
         if !outcome.pass {
             remarks.extend(self.steps.iter().flat_map(StepRecord::remarks));
-            remarks.extend(self.failed_set_up.iter().chain(&self.omissions).cloned());
+            let own = self.failed_set_up.iter().chain(&self.doubt);
+            remarks.extend(own.chain(&self.omissions).cloned());
+            remarks.extend(self.remarks_on_network());
         }
         outcome.message = remarks.join("; ");
         let rewards = (!outcome.errored).then_some(rewards);
         (outcome.of_kind(AssertionResult::REWARD), rewards)
+    }
+
+    /// The first few connections that were not made, with those that a grant would allow first.
+    pub fn remarks_on_network(&self) -> impl Iterator<Item = String> {
+        const MAX_REMARKS: usize = 3;
+        let mut missed = Vec::from_iter(
+            self.connections
+                .iter()
+                .filter(|it| it.outcome != Outcome::Reached),
+        );
+        missed.sort_by_key(|it| (!it.outcome.lacked_grant(), it.phase == Phase::Agent));
+        missed
+            .into_iter()
+            .take(MAX_REMARKS)
+            .map(Connection::to_string)
+    }
+
+    /// The first change of user or owner that was faked, and the fix.
+    pub fn remark_on_users(&self) -> Option<String> {
+        let (phase, Fake { program, id }) = self.fakes.first()?;
+        Some(format!(
+            "{phase} changed a user or an owner to the id {id} (in {}), which could only be faked here; {}, or pass --allow-one-user to accept the risk",
+            one_line(program),
+            users::fix_for(*id)
+        ))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::grading::{Assertions, Judge, Rewards, Strategy};
 use crate::health_check::HealthCheck;
 
 pub const TEST_SCRIPT: &str = "test.sh";
+pub const AGENT_FOLDER: &str = "/logs/agent";
 pub const SOLUTION_SCRIPT: &str = "solve.sh";
 
 pub struct TrialSpec<'a> {
@@ -43,6 +44,8 @@ pub struct Step<'a> {
     pub instruction: String,
     pub set_up: Vec<Action>,
     pub agent: Agent,
+    /// A folder in the container, whose skills the engine is told of.
+    pub skills: Option<PathBuf>,
     pub timeout: Duration,
     /// What grades it. With `None`, nothing is read or compared once the agent has gone.
     pub verifier: Option<Verifier<'a>>,
@@ -53,6 +56,8 @@ pub enum Agent {
     Engine(Arc<RunInput>),
     /// The reference solution: a folder with a script in it.
     Solution(Subfolder),
+    /// The tests get the machine as it started.
+    Nobody,
 }
 
 pub enum Verifier<'a> {
@@ -83,7 +88,7 @@ pub struct CaseRules<'a> {
 
 /// Tests that leave a reward.
 pub struct ScriptVerifier {
-    /// What is done in the agent's container first.
+    /// What is done in the agent's container first. What that leaves with the results stays there.
     pub before: Vec<Action>,
     pub separate: Option<SeparateContainer>,
     pub actor: Actor,
@@ -115,8 +120,10 @@ pub enum Action {
     /// Makes a folder that any user may write.
     ShareFolder(&'static str),
     EmptyFolder(&'static str),
-    /// Starts the image's entry point, if it has one.
-    Entrypoint,
+    /// Starts the image's entry point, and waits for its health check, if it has those.
+    StartImage,
+    /// Takes the variables that the shell's start-up files set.
+    ReadProfile,
     /// Copies a folder's contents into the working folder.
     Upload(Subfolder),
     /// Runs a script of this name that lies in the working folder, and must succeed.
@@ -158,6 +165,7 @@ impl<'a> TrialSpec<'a> {
             instruction: String::new(),
             set_up: Vec::new(),
             agent: Agent::Engine(input),
+            skills: None,
             timeout: self.settings.timeout,
             verifier: checks.map(Verifier::Assertions),
         });

@@ -22,6 +22,8 @@ pub enum Cause {
     NoReward,
     /// The agent left a machine on which its checks cannot run.
     BrokenMachine,
+    /// The agent fell short after a change of user or owner that this machine could only fake.
+    FakedUser,
 
     ProviderKey,
     ProviderCredit,
@@ -76,7 +78,7 @@ impl Cause {
             | Self::ContextOverflow
             | Self::PolicyBlock
             | Self::AgentError => Scoring::Graded,
-            Self::NoReward | Self::BrokenMachine => Scoring::AsZero,
+            Self::NoReward | Self::BrokenMachine | Self::FakedUser => Scoring::AsZero,
             _ => Scoring::LeftOut,
         }
     }

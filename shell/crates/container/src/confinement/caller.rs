@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::calls::checked;
+use super::i386;
 use crate::processes::parse_pid;
 
 pub enum Answer {
@@ -29,8 +30,19 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
+    /// Answers each call in turn. If this ends, and the listener closes, every such call fails.
+    pub fn serve(listener: &OwnedFd, mut decide: impl FnMut(&Caller) -> io::Result<Answer>) {
+        loop {
+            match Caller::next(listener) {
+                Ok(caller) => caller.answer(decide(&caller)),
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {}
+                Err(_) => return,
+            }
+        }
+    }
+
     /// Blocks until there is one.
-    pub fn next(listener: &'a OwnedFd) -> io::Result<Self> {
+    fn next(listener: &'a OwnedFd) -> io::Result<Self> {
         // SAFETY: the structure is plain numbers, and the kernel wants them zeroed.
         let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request fills in one such structure.
@@ -44,8 +56,11 @@ impl<'a> Caller<'a> {
         Ok(Self { listener, notice })
     }
 
+    /// The call's native number, and its arguments.
     pub fn call(&self) -> (libc::c_long, [u64; 6]) {
-        (self.notice.data.nr.into(), self.notice.data.args)
+        let libc::seccomp_data { nr, arch, args, .. } = self.notice.data;
+        let of_i386 = i386::call_of(nr.cast_unsigned()).filter(|_| arch == i386::ARCHITECTURE);
+        (of_i386.unwrap_or(nr.into()), args)
     }
 
     pub fn thread(&self) -> u32 {
@@ -166,7 +181,7 @@ impl<'a> Caller<'a> {
     }
 
     /// The caller may have been killed meanwhile, and then needs no answer.
-    pub fn answer(&self, answer: io::Result<Answer>) {
+    fn answer(&self, answer: io::Result<Answer>) {
         let mut response = libc::seccomp_notif_resp {
             id: self.notice.id,
             val: 0,
@@ -176,10 +191,12 @@ impl<'a> Caller<'a> {
         match answer {
             Ok(Answer::Value(value)) => response.val = value,
             Ok(Answer::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-            Ok(Answer::File(file, flags)) => match self.hand_over(&file, flags) {
-                Ok(()) => return,
-                Err(error) => return self.answer(Err(error)),
-            },
+            Ok(Answer::File(file, flags)) => {
+                match self.add_file(&file, flags, libc::SECCOMP_ADDFD_FLAG_SEND as u32) {
+                    Ok(_) => return,
+                    Err(error) => return self.answer(Err(error)),
+                }
+            }
             Err(error) => response.error = -error.raw_os_error().unwrap_or(libc::EPERM),
         }
         // SAFETY: this request reads one such structure.
@@ -192,10 +209,15 @@ impl<'a> Caller<'a> {
         };
     }
 
-    fn hand_over(&self, file: &OwnedFd, flags: OFlags) -> io::Result<()> {
+    /// Gives the caller a file while it waits, and says which of its descriptors that is.
+    pub fn give(&self, file: &OwnedFd, flags: OFlags) -> io::Result<i32> {
+        self.add_file(file, flags, 0)
+    }
+
+    fn add_file(&self, file: &OwnedFd, flags: OFlags, manner: u32) -> io::Result<i32> {
         let gift = libc::seccomp_notif_addfd {
             id: self.notice.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags: manner,
             srcfd: file.as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: (flags & OFlags::CLOEXEC).bits(),
@@ -208,6 +230,6 @@ impl<'a> Caller<'a> {
                 &gift,
             )
         })
-        .map(drop)
+        .map(|descriptor| descriptor as i32)
     }
 }

@@ -8,8 +8,11 @@ use std::sync::LazyLock;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The limit that commands get.
-pub static INHERITED_DESCRIPTORS: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
+/// The limit that this process began with, which commands get. Ask for it before raising that.
+pub fn inherited_descriptors() -> Rlimit {
+    static LIMIT: LazyLock<Rlimit> = LazyLock::new(|| getrlimit(Resource::Nofile));
+    *LIMIT
+}
 
 pub fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
     let limit = Some(limit.min(getrlimit(resource).current.unwrap_or(limit)));
@@ -20,6 +23,11 @@ pub fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
             maximum: limit,
         },
     )?)
+}
+
+/// Changes a setting that belongs to one of our namespaces. Commands run without it too.
+pub fn tune(name: &str, value: impl ToString) -> bool {
+    std::fs::write(format!("/proc/sys/{name}"), value.to_string()).is_ok()
 }
 
 /// Follows no link such as `/proc/self/exe`, which leads to what only the init process may touch.

@@ -1,14 +1,13 @@
 //! Users and capabilities inside a user namespace.
 
-use std::sync::LazyLock;
 use std::{fs, io};
 
 use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
-use crate::protocol::{ID_COUNT, Powers, User, host_id};
+use crate::protocol::{IdRange, Powers, User};
 
-/// Root's in an image: Docker's, less those that make devices, raw packets and file capabilities.
+/// Root's in an image: Docker's, less the one that makes devices.
 const OF_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -17,6 +16,8 @@ const OF_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SETFCAP)
+    .union(CapabilitySet::NET_RAW)
     .union(CapabilitySet::NET_BIND_SERVICE)
     .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::AUDIT_WRITE);
@@ -32,32 +33,29 @@ const TO_SET_UP: CapabilitySet = OF_ROOT
     .union(CapabilitySet::SYS_ADMIN)
     .union(CapabilitySet::NET_ADMIN);
 
-/// Whether an image can have more than one user, which only the machine's real root can give it.
-pub fn maps_many_ids() -> bool {
-    static CAN: LazyLock<bool> = LazyLock::new(|| {
-        let needed = CapabilitySet::SETUID
-            | CapabilitySet::SETGID
-            | CapabilitySet::CHOWN
-            | CapabilitySet::FOWNER
-            | CapabilitySet::DAC_OVERRIDE;
-        geteuid().is_root()
-            && thread::capabilities(None).is_ok_and(|held| held.effective.contains(needed))
-            && fs::read_to_string("/proc/self/uid_map")
-                .is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
-    });
-    *CAN
-}
-
 /// The shell's part: says which of the host's ids stand behind the init process's.
 pub fn map_ids(init: Pid, user: &User) -> io::Result<()> {
-    let write = |name: &str, text: &str| fs::write(format!("/proc/{init}/{name}"), text);
-    if user.powers == Powers::Container {
-        let map = format!("0 0 1\n1 {} {}", host_id(1), ID_COUNT - 1);
-        return write("uid_map", &map).and_then(|()| write("gid_map", &map));
+    let write = |name: &str, text: String| {
+        fs::write(format!("/proc/{init}/{name}"), text).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput => {
+                io::Error::other(format!("cannot map the user: {error}"))
+            }
+            _ => error,
+        })
+    };
+    let (uid, gid) = (geteuid(), getegid());
+    if let Powers::Container(IdRange {
+        first_uid,
+        first_gid,
+        count,
+    }) = user.powers
+    {
+        write("uid_map", format!("0 {uid} 1\n1 {first_uid} {count}"))?;
+        return write("gid_map", format!("0 {gid} 1\n1 {first_gid} {count}"));
     }
-    write("setgroups", "deny")?;
-    write("uid_map", &format!("{} {} 1", user.uid, geteuid().as_raw()))?;
-    write("gid_map", &format!("{} {} 1", user.gid, getegid().as_raw()))
+    write("setgroups", "deny".to_owned())?;
+    write("uid_map", format!("{} {uid} 1", user.uid))?;
+    write("gid_map", format!("{} {gid} 1", user.gid))
 }
 
 /// A new namespace's capabilities would be lost at exec, since nobody is root in it yet.
@@ -72,13 +70,15 @@ pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
     } else {
         CapabilitySet::empty()
     };
+    let mut of_root = OF_ROOT;
+    of_root.set(CapabilitySet::SETFCAP, user.sets_capabilities);
     if user.powers == Powers::None {
         thread::set_capabilities_secure_bits(
             CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
         )?;
     } else {
         let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-        for capability in all.filter(|capability| !(OF_ROOT | mark).contains(*capability)) {
+        for capability in all.filter(|capability| !(of_root | mark).contains(*capability)) {
             match thread::remove_capability_from_bounding_set(capability) {
                 // This kernel has no more.
                 Err(rustix::io::Errno::INVAL) => break,
@@ -86,18 +86,19 @@ pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
             }
         }
     }
-    if user.powers == Powers::Container {
+    if let Powers::Container(_) = user.powers {
         let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
         thread::set_keep_capabilities(true)?;
-        let groups = user.groups.iter().copied().map(Gid::from_raw);
-        thread::set_thread_groups(&Vec::from_iter(groups))?;
+        if let Some(groups) = &user.groups {
+            thread::set_thread_groups(&Vec::from_iter(groups.iter().copied().map(Gid::from_raw)))?;
+        }
         thread::set_thread_res_gid(gid, gid, gid)?;
         thread::set_thread_res_uid(uid, uid, uid)?;
     } else {
         thread::set_no_new_privs(true)?;
     }
     let is_root = user.uid == 0 && user.powers != Powers::None;
-    let held = if is_root { OF_INIT | OF_ROOT } else { OF_INIT };
+    let held = if is_root { OF_INIT | of_root } else { OF_INIT };
     hold_only(held | mark, mark)
 }
 

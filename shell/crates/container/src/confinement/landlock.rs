@@ -12,8 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
-    path_beneath_rules,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
 use rustix::fs::FileType;
 use rustix::process::{self, DumpableBehavior};
@@ -21,7 +20,7 @@ use rustix::thread::CapabilitySet;
 
 use super::calls::{checked, open_grant};
 use super::seccomp::{self, Sockets};
-use super::{ids, supervisor};
+use super::{bpf, ids, supervisor};
 use crate::confined::{Confined, PhaseStart};
 use crate::protocol::Access;
 use crate::restricted_thread::RestrictedThread;
@@ -66,7 +65,7 @@ pub fn support() -> Result<Support, String> {
         abi @ ..MIN_ABI => Err(format!(
             "Landlock has ABI {abi}, and {MIN_ABI} is needed (Linux 6.2)"
         )),
-        abi => seccomp::architecture().map(|_| Support {
+        abi => bpf::architecture().map(|_| Support {
             landlock_abi: abi,
             scopes_signals: abi >= FIRST_ABI_WITH_SCOPES,
         }),
@@ -93,7 +92,6 @@ pub fn enter(access: &Access) -> Result<Confined> {
             Ok(PhaseStart {
                 thread: if phase.is_checking { &checks } else { &agent }.clone(),
                 folders: Vec::new(),
-                impersonation: None,
             })
         }));
     }
@@ -117,7 +115,7 @@ fn filter_calls(
     let sockets = Sockets {
         unix: false,
         internet: access.network,
-        all_of_netlink: false,
+        by_socketcall: false,
     };
     let listener = thread.run(move || seccomp::for_landlock(sockets))?;
     if let Some(listener) = listener.context("cannot install the seccomp filter")? {
@@ -161,18 +159,6 @@ fn grant_rules(
             let rights = if is_folder { rights } else { of_file };
             Ok(PathBeneath::new(grant, rights))
         })
-}
-
-/// Abstract sockets belong to the network, so one who shares the host's could reach its daemons.
-/// Says whether they are now out of reach.
-pub fn scope_abstract_sockets() -> bool {
-    let ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .scope(Scope::AbstractUnixSocket);
-    let restricted = ruleset
-        .and_then(Ruleset::create)
-        .and_then(|ruleset| ruleset.no_new_privs(false).restrict_self());
-    restricted.is_ok_and(|status| status.ruleset == RulesetStatus::FullyEnforced)
 }
 
 /// Enters a domain that forbids only what every domain does: to trace a process outside it. Where

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::MountAttrFlags as Attributes;
 
-use crate::protocol::{HostPath, Mount, Source, SystemEntry};
+use crate::protocol::{HostPath, Mount, Powers, Source, SystemEntry};
 
 pub const PLAIN: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
 pub const READ_ONLY: Attributes = PLAIN.union(Attributes::MOUNT_ATTR_RDONLY);
@@ -24,12 +24,13 @@ pub type Step<'a> = (PathBuf, Filling<'a>);
 #[derive(Debug, PartialEq)]
 pub enum Filling<'a> {
     /// A new file system, by its type and its options.
-    New(&'static str, [(&'static str, &'static str); 3], Attributes),
+    New(&'static str, Vec<(&'static str, &'static str)>, Attributes),
     /// The host's own file or folder of the same path.
     System(Attributes),
     Link(&'a Path),
     /// A new folder of the user's, with this mode.
     Empty(u32),
+    Files(&'a [(PathBuf, String)]),
     SharedMemory,
     Workspace,
     /// A granted path. If it gets no overlay, which can leave paths out, the steps follow it.
@@ -46,11 +47,14 @@ pub enum Filling<'a> {
 }
 
 /// The steps that make these mounts, of which the outer ones come first.
-pub fn steps(mounts: &[Mount]) -> Vec<Step<'_>> {
+pub fn steps(mounts: &[Mount], powers: Powers) -> Vec<Step<'_>> {
     let in_dev = |name| Path::new("/dev").join(name);
-    let dev = [("size", "8m"), ("nr_inodes", "1024"), ("mode", "755")];
+    let dev = vec![("size", "8m"), ("nr_inodes", "1024"), ("mode", "755")];
     // Terminals come from one pool for the whole machine.
-    let terminals = [("ptmxmode", "666"), ("mode", "620"), ("max", "256")];
+    let mut terminals = vec![("ptmxmode", "666"), ("mode", "620"), ("max", "256")];
+    if let Powers::Container(_) = powers {
+        terminals.push(("gid", "5"));
+    }
     let mut steps = vec![("/dev".into(), Filling::New("tmpfs", dev, PLAIN))];
     // A device can still be written, but its mode and owner are the host's.
     steps
@@ -61,11 +65,15 @@ pub fn steps(mounts: &[Mount]) -> Vec<Step<'_>> {
         Filling::New("devpts", terminals, Attributes::MOUNT_ATTR_NOSUID),
     ));
     steps.push((in_dev("shm"), Filling::SharedMemory));
+    if powers != Powers::None {
+        steps.push((in_dev("mqueue"), Filling::New("mqueue", Vec::new(), PLAIN)));
+    }
     steps.extend(mounts.iter().map(|Mount { target, source }| {
         let filling = match source {
             Source::System(SystemEntry::Shared) => Filling::System(READ_ONLY),
             Source::System(SystemEntry::Link(link)) => Filling::Link(link),
             Source::Empty(mode) => Filling::Empty(*mode),
+            Source::Files(files) => Filling::Files(files),
             Source::Workspace => Filling::Workspace,
             Source::Readable(path) => grant(path, READ_ONLY),
             Source::Writable(path) => grant(path, Attributes::MOUNT_ATTR_NOSUID),
@@ -104,7 +112,7 @@ mod tests {
     }
 
     fn last(mounts: &[Mount]) -> (Attributes, Vec<Step<'_>>) {
-        match steps(mounts).pop() {
+        match steps(mounts, Powers::None).pop() {
             Some((
                 _,
                 Filling::Grant {
@@ -117,7 +125,7 @@ mod tests {
 
     #[test]
     fn with_no_mounts_only_harmless_devices_come_from_the_host() {
-        let steps = steps(&[]);
+        let steps = steps(&[], Powers::LoneRoot);
         assert!(matches!(&steps[0], (path, Filling::New("tmpfs", ..)) if path == "/dev"));
         let of_host = steps
             .iter()
@@ -131,7 +139,10 @@ mod tests {
     #[test]
     fn only_a_write_grant_can_be_written_and_no_grant_sets_a_user() {
         let system = mount(|_| Source::System(SystemEntry::Shared), &[]);
-        assert_eq!(steps(&system).pop().unwrap().1, Filling::System(READ_ONLY));
+        assert_eq!(
+            steps(&system, Powers::None).pop().unwrap().1,
+            Filling::System(READ_ONLY)
+        );
         for (source, is_read_only) in [
             (Source::Readable as fn(_) -> _, true),
             (Source::Writable, false),

@@ -4,7 +4,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::fs::{PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +15,8 @@ use tracing::{debug, trace};
 use super::calls::{open_grant, path_of};
 use super::mount_calls::{attach, copy_of, copy_of_path, new_mount, restrict};
 use super::mount_plan::{self, Filling, PLAIN, READ_ONLY, Step};
-use crate::protocol::{HostPath, Layout, Plan, User};
+use super::proc;
+use crate::protocol::{AnyPath, HostPath, Label, Layout, Plan, Powers, User};
 use crate::quotas::Quota;
 
 /// Where the one file system that takes all writes is mounted meanwhile. It hides nothing we need.
@@ -26,6 +27,8 @@ pub struct Built {
     /// The folder that takes the workspace's files, if it does not show them already.
     pub empty_workspace: Option<OwnedFd>,
     pub disk: OwnedFd,
+    /// The pipe that is an image's log.
+    pub log: Option<OwnedFd>,
     /// A read grant is mounted in a way that lets commands connect to the sockets in it.
     pub exposes_sockets: bool,
 }
@@ -44,14 +47,15 @@ struct Builder<'a> {
     exposes_sockets: bool,
 }
 
-pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
+pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Built> {
     let umask = rustix::process::umask(Mode::empty());
     mount::mount_change(
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )
     .context("cannot mount")?;
-    let proc = new_mount("proc", &[], READ_ONLY).context("cannot mount /proc")?;
+    let of_proc = if is_proc_writable { PLAIN } else { READ_ONLY };
+    let proc = new_mount("proc", &[], of_proc).context("cannot mount /proc")?;
     let bytes = plan.quotas.limit(Quota::Disk);
     let (size, files) = (bytes.to_string(), (bytes >> 12).max(1024).to_string());
     let options = [("size", &*size), ("nr_inodes", &files)];
@@ -67,7 +71,7 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
     };
     let (workspace, root) = (builder.users_folder(0o755)?, builder.folder(0o755)?);
     let overlaid = layout.beneath_workspace.as_ref().and_then(|lower| {
-        let made = builder.writable_overlay(lower);
+        let made = builder.writable_overlay(lower, &[]);
         made.inspect_err(|error| debug!("the workspace gets no overlay: {error:#}"))
             .ok()
     });
@@ -75,20 +79,28 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
         .iter()
         .try_for_each(|overlay| attach(overlay, &workspace))?;
     let disk = copy_of_path(&builder.folder(SHARED)?, PLAIN).context("cannot make /dev")?;
-    builder.prepare_all(&mount_plan::steps(&layout.mounts), (&workspace, &disk))?;
-    let root_mount = match &layout.image_root {
-        Some(path) => builder
-            .writable_overlay(&HostPath {
-                path: path.clone(),
-                hidden: Vec::new(),
-            })
-            .context("cannot mount the image")?,
-        None => copy_of(&File::open(&root)?.into(), PLAIN)?,
+    builder.prepare_all(
+        &mount_plan::steps(&layout.mounts, layout.user.powers),
+        (&workspace, &disk),
+    )?;
+    let (root_mount, log) = match layout.image.as_ref().map(|image| &image.layers[..]) {
+        Some([top, beneath @ ..]) => {
+            let (path, hidden) = (top.clone(), Vec::new());
+            let files = builder.writable_overlay(&HostPath { path, hidden }, beneath);
+            let folder = builder.folder(0o755)?;
+            let log = (proc::make_log(&folder)?, copy_of_path(&folder, READ_ONLY)?);
+            (files.context("cannot mount the image")?, Some(log))
+        }
+        _ => (copy_of(&File::open(&root)?.into(), PLAIN)?, None),
     };
     let workspace = OwnedFd::from(File::open(workspace)?);
     attach(&root_mount, &root)?;
     leave_host_for(&root).context("cannot change the root")?;
 
+    for (AnyPath(path), label) in layout.image.iter().flat_map(|image| &image.labels) {
+        apply(label, path, layout.user.powers)
+            .with_context(|| format!("cannot label {}", path.display()))?;
+    }
     for (path, text) in &layout.files {
         replace_file(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -115,10 +127,14 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
     create_folder(&plan.state_folder, SHARED)?;
     // Last, so that no path above could pass through one of our descriptors.
     place(&Piece::Mount(proc), "/proc".as_ref())?;
-    if layout.image_root.is_none() {
-        restrict(&root_mount, READ_ONLY, 0)?;
+    if is_proc_writable {
+        proc::freeze_the_machines_entries().context("cannot mount in /proc")?;
     }
-    rustix::process::umask(if layout.image_root.is_some() {
+    match &log {
+        Some((_, folder)) => proc::place_log(folder).context("cannot mount in /proc")?,
+        None => restrict(&root_mount, READ_ONLY, 0)?,
+    }
+    rustix::process::umask(if layout.image.is_some() {
         Mode::from_raw_mode(0o022)
     } else {
         umask
@@ -126,6 +142,7 @@ pub fn build(layout: &Layout, plan: &Plan) -> Result<Built> {
     Ok(Built {
         empty_workspace: overlaid.is_none().then_some(workspace),
         disk,
+        log: log.map(|(pipe, _)| pipe),
         exposes_sockets: builder.exposes_sockets,
     })
 }
@@ -165,6 +182,13 @@ impl Builder<'_> {
             Filling::System(attributes) => Piece::Mount(copy_of_path(target, *attributes)?),
             Filling::Link(link) => Piece::Link(link.into()),
             Filling::Empty(mode) => Piece::Mount(copy_of_path(&self.users_folder(*mode)?, PLAIN)?),
+            Filling::Files(files) => {
+                let folder = self.folder(0o755)?;
+                for (name, text) in *files {
+                    replace_file(&folder.join(name), text)?;
+                }
+                Piece::Mount(copy_of_path(&folder, READ_ONLY)?)
+            }
             Filling::SharedMemory => Piece::Mount(shared_memory.try_clone()?),
             Filling::Workspace => Piece::Mount(copy_of_path(workspace, PLAIN)?),
             Filling::Pin(attributes) => match open_grant(target) {
@@ -188,7 +212,7 @@ impl Builder<'_> {
                     // Through an overlay, the host's sockets and pipes lead nowhere. One cannot be
                     // laid over a folder that has mounts in it.
                     (true, FileType::Directory) => self
-                        .overlay(grant, false)
+                        .overlay(grant, &[], false)
                         .inspect_err(|_| self.exposes_sockets = true)
                         .ok(),
                     (true, _) => return Ok(()),
@@ -205,39 +229,69 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn writable_overlay(&mut self, lower: &HostPath) -> Result<OwnedFd> {
+    fn writable_overlay(&mut self, lower: &HostPath, beneath: &[PathBuf]) -> Result<OwnedFd> {
         let has_attributes =
             rustix::fs::setxattr(".", "user.probe", b"", XattrFlags::empty()).is_ok();
         ensure!(
             has_attributes,
             "tmpfs has no user attributes before Linux 6.6"
         );
-        self.overlay(lower, true)
+        self.overlay(lower, beneath, true)
     }
 
-    fn overlay(&mut self, lower: &HostPath, writable: bool) -> Result<OwnedFd> {
+    /// `beneath` are further layers, below `lower`.
+    fn overlay(
+        &mut self,
+        lower: &HostPath,
+        beneath: &[PathBuf],
+        writable: bool,
+    ) -> Result<OwnedFd> {
         let source = open_grant(&lower.path)?;
         let top = self.folder(rustix::fs::fstat(&source)?.st_mode & 0o7777)?;
         for hidden in &lower.hidden {
             white_out(&lower.path, &top, hidden)?;
         }
-        let (source, top) = (path_of(&source), top.display().to_string());
+        let beneath: Vec<_> = beneath
+            .iter()
+            .map(|it| open_grant(it))
+            .collect::<Result<_, _>>()?;
+        let layers = Vec::from_iter([&source].into_iter().chain(&beneath).map(path_of));
+        let (source, top) = (layers.join(":"), top.display().to_string());
+        // Without `xino`, a file is on another device than its folder, and `du -x` passes it over.
+        let (marks, one_device) = (("userxattr", ""), ("xino", "on"));
         Ok(if writable {
             let work = self.folder(0o700)?.display().to_string();
             let options = [
                 ("lowerdir", &*source),
                 ("upperdir", &top),
                 ("workdir", &work),
-                ("userxattr", ""),
+                marks,
+                one_device,
             ];
             new_mount("overlay", &options, Attributes::MOUNT_ATTR_NODEV)?
         } else {
             new_mount(
                 "overlay",
-                &[("lowerdir", &format!("{top}:{source}")), ("userxattr", "")],
+                &[("lowerdir", &format!("{top}:{source}")), marks, one_device],
                 READ_ONLY,
             )?
         })
+    }
+}
+
+fn apply(label: &Label, path: &Path, powers: Powers) -> io::Result<()> {
+    match (label, powers) {
+        (Label::Owner(uid, gid), Powers::Container(range)) => {
+            lchown(path, Some(range.nearest(*uid)), Some(range.nearest(*gid)))
+        }
+        (Label::Capabilities(value), Powers::Container(_) | Powers::LoneRoot) => {
+            match rustix::fs::lsetxattr(path, "security.capability", value, XattrFlags::empty()) {
+                // A malformed one would give nothing under Docker either.
+                Err(rustix::io::Errno::INVAL) => Ok(()),
+                result => Ok(result?),
+            }
+        }
+        _ => Ok(()),
     }
 }
 

@@ -1,22 +1,20 @@
 //! The `namespaces` tier. The init process is the first process of a machine of its own, so the kernel
 //! ends every other when it exits.
 
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::AsRawFd;
-use std::{fs, io};
+use std::io;
 
 use anyhow::{Context, Result};
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Resource, Signal};
 use tracing::debug;
 
-use super::calls::{checked, lower_limit};
+use super::calls::{lower_limit, tune};
+use super::emulation::Emulator;
 use super::phases::PhaseThreads;
 use super::rights::restrict_thread;
 use super::seccomp::Sockets;
-use super::{landlock, mounts};
+use super::{mounts, network};
 use crate::confined::Confined;
-use crate::protocol::{Descriptor, HOST_NAME, Layout, Network, PROXY_PORT, Plan, Powers};
+use crate::protocol::{Descriptor, HOST_NAME, Layout, Plan, Powers};
 use crate::quotas::Quota;
 
 /// The init process's threads count as processes: one for the agent, and one for the checks.
@@ -30,44 +28,54 @@ const FIRST_KERNEL_WITH_OWN_PID_MAX: [u32; 2] = [6, 14];
 pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     rustix::system::sethostname(HOST_NAME.as_bytes())
         .context("the user namespace has no capabilities")?;
-    let has_host_network = layout.network == Network::Host;
-    if !has_host_network {
-        raise_loopback().context("cannot raise loopback")?;
-        tune("net/ipv4/ip_unprivileged_port_start", 0);
-    }
+    let groups = match layout.user.powers {
+        Powers::Container(range) => (0, range.count.min(i32::MAX.cast_unsigned())),
+        Powers::LoneRoot | Powers::None => (layout.user.gid, layout.user.gid),
+    };
+    let mut descriptors = network::set_up(layout.network, groups)?;
 
+    let emulates = layout.image.is_some() || plan.quotas.memory.is_some();
+    let own_threads = u64::from(emulates) + if layout.has_phases { PHASE_THREADS } else { 0 };
     cap_processes(
         plan.quotas
             .limit(Quota::Processes)
-            .saturating_add(if layout.has_phases { PHASE_THREADS } else { 0 }),
+            .saturating_add(own_threads),
         layout.user.uid == 0 || layout.user.powers != Powers::None,
     )?;
-    let built = mounts::build(layout, plan)?;
-    let workspace = built
-        .empty_workspace
-        .map(|folder| (Descriptor::EmptyWorkspace, folder));
-    let mut descriptors = Vec::from_iter(workspace);
-    if layout.network == Network::Proxied {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?;
-        descriptors.push((Descriptor::ProxyListener, listener.into()));
-    }
+    // The emulator writes a caller's memory through `/proc`.
+    let built = mounts::build(layout, plan, emulates)?;
+    descriptors.extend(
+        built
+            .empty_workspace
+            .map(|folder| (Descriptor::EmptyWorkspace, folder)),
+    );
     // A Unix socket may lead to a daemon, such as Docker's, that would act for the command.
-    let has_unix_sockets =
-        !built.exposes_sockets && (!has_host_network || landlock::scope_abstract_sockets());
-    let sockets = Sockets {
+    let has_unix_sockets = !built.exposes_sockets;
+    let mut sockets = Sockets {
         unix: has_unix_sockets,
         internet: true,
-        all_of_netlink: !has_host_network,
+        by_socketcall: false,
     };
     let mut confined = Confined {
         has_unix_sockets,
         descriptors,
         disk: Some(built.disk),
+        log: built.log,
         ..Confined::default()
     };
+    if emulates {
+        let (powers, memory) = (layout.user.powers, plan.quotas.memory);
+        let started = Emulator {
+            powers,
+            memory,
+            sockets,
+        }
+        .start();
+        let (answers, fakes) = started.context("cannot install the seccomp filter")?;
+        (sockets.by_socketcall, confined.fakes) = (answers, Some(fakes));
+    }
     if layout.has_phases {
-        let mut threads =
-            PhaseThreads::new(sockets, has_host_network, plan.quotas.limit(Quota::Disk));
+        let mut threads = PhaseThreads::new(sockets, plan.quotas.limit(Quota::Disk));
         confined.thread = Some(threads.for_agent(&layout.user)?);
         confined.phases = Some(Box::new(move |phase| threads.begin(phase)));
     } else {
@@ -80,11 +88,6 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     // After the change of user, which resets it.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     Ok(confined)
-}
-
-/// Changes a setting that belongs to one of our namespaces. Commands run without it too.
-fn tune(name: &str, value: u64) -> bool {
-    fs::write(format!("/proc/sys/{name}"), value.to_string()).is_ok()
 }
 
 fn cap_processes(limit: u64, may_be_real_root: bool) -> io::Result<()> {
@@ -106,17 +109,4 @@ fn kernel_version() -> Vec<u32> {
         .take(2)
         .map_while(|number| number.parse().ok())
         .collect()
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru {
-            ifru_flags: libc::IFF_UP as _,
-        },
-    };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as _));
-    // SAFETY: this request reads one `ifreq`, and of its union only the flags.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }

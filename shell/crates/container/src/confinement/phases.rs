@@ -25,7 +25,6 @@ use crate::restricted_thread::RestrictedThread;
 
 pub struct PhaseThreads {
     sockets: Sockets,
-    has_host_network: bool,
     /// The size of each private folder.
     folder_bytes: u64,
     /// The agents' threads, kept so that an agent can look into the processes of its earlier steps.
@@ -33,10 +32,9 @@ pub struct PhaseThreads {
 }
 
 impl PhaseThreads {
-    pub fn new(sockets: Sockets, has_host_network: bool, folder_bytes: u64) -> Self {
+    pub fn new(sockets: Sockets, folder_bytes: u64) -> Self {
         Self {
             sockets,
-            has_host_network,
             folder_bytes,
             of_agents: Vec::new(),
         }
@@ -49,7 +47,6 @@ impl PhaseThreads {
         Ok(PhaseStart {
             thread: self.for_agent(&phase.user)?,
             folders: Vec::new(),
-            impersonation: None,
         })
     }
 
@@ -58,12 +55,9 @@ impl PhaseThreads {
             return Ok(thread.clone());
         }
         let (thread, own_user) = (RestrictedThread::spawn()?, user.clone());
-        let (sockets, has_host_network) = (self.sockets, self.has_host_network);
+        let sockets = self.sockets;
         thread.run(move || {
-            // Some kernels refuse renames where a domain for files lies inside one for sockets.
-            if !(has_host_network && landlock::scope_abstract_sockets()) {
-                landlock::enter_open_domain();
-            }
+            landlock::enter_open_domain();
             restrict_thread(&own_user, sockets, false)
         })??;
         self.of_agents.push((user.clone(), thread.clone()));
@@ -76,15 +70,11 @@ impl PhaseThreads {
         }
         let (thread, user, private) = (RestrictedThread::spawn()?, user.clone(), private.clone());
         let (sockets, bytes) = (self.sockets, self.folder_bytes);
-        let (folders, impersonation) = thread.run(move || {
+        let folders = thread.run(move || {
             let folders = mount_privately(&private, &user, bytes)?;
-            restrict_thread(&user, sockets, true).map(|listener| (folders, listener))
+            restrict_thread(&user, sockets, true).map(|()| folders)
         })??;
-        Ok(PhaseStart {
-            thread,
-            folders,
-            impersonation,
-        })
+        Ok(PhaseStart { thread, folders })
     }
 }
 

@@ -1,44 +1,27 @@
 //! Starts init processes and commands. The standard library can neither start a process in new
 //! namespaces nor run a program by its descriptor, short of a `fork`, whose cost grows with memory.
 
-use std::convert::Infallible;
-use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CString, OsStr, c_char, c_int};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::OFlags;
-use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags};
 
-use super::calls::{INHERITED_DESCRIPTORS, checked, open_plainly};
-use super::ids;
+use super::calls::{checked, inherited_descriptors, open_plainly};
+use super::{ids, vfork};
 use crate::confined::Launch;
-use crate::protocol::{INIT_FLAG, Network};
+use crate::protocol::INIT_FLAG;
 
-const NAMESPACES: c_int = libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS;
-
-/// Starts an init process. With a `network`, it is the first process of new namespaces. With a `log`,
-/// it writes its diagnostics there.
-pub fn spawn_init(
-    socket: BorrowedFd,
-    network: Option<Network>,
-    log: Option<BorrowedFd>,
-) -> io::Result<Pid> {
-    let namespaces = match network {
-        None => 0,
-        Some(Network::Host) => NAMESPACES,
-        Some(Network::Loopback | Network::Proxied) => NAMESPACES | libc::CLONE_NEWNET,
-    };
+/// Starts an init process, with these flags of `clone`.
+pub fn start_init(socket: BorrowedFd, flags: c_int, log: Option<BorrowedFd>) -> io::Result<Pid> {
+    let descriptors = inherited_descriptors();
     let arguments = Strings::new(["nexus", INIT_FLAG].into_iter().chain(log.map(|_| "--log")))?;
     let become_init = || {
-        if network.is_some() {
+        if flags & libc::CLONE_NEWNS != 0 {
             ids::keep_capabilities_across_exec()?;
         }
         // SAFETY: the calls take plain numbers, and lists that end in a null pointer. The path
@@ -52,6 +35,7 @@ pub fn spawn_init(
             libc::close(1);
             // The harness may have left descriptors open in us.
             checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))?;
+            process::setrlimit(process::Resource::Nofile, descriptors)?;
             libc::execve(
                 c"/proc/self/exe".as_ptr(),
                 arguments.as_ptr(),
@@ -61,7 +45,7 @@ pub fn spawn_init(
         Err(io::Error::last_os_error())
     };
     // SAFETY: the closure only makes system calls.
-    unsafe { vfork(namespaces, &become_init) }
+    unsafe { vfork::exec(flags, &become_init) }
 }
 
 pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
@@ -71,7 +55,7 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
     let arguments = Strings::new(&launch.arguments)?;
     let variables = Strings::new(&launch.variables)?;
     let folder = CString::new(launch.folder.as_os_str().as_bytes())?;
-    let descriptors = *INHERITED_DESCRIPTORS;
+    let descriptors = inherited_descriptors();
     let become_command = || {
         process::setsid()?;
         process::setrlimit(process::Resource::Nofile, descriptors)?;
@@ -94,7 +78,7 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
         Err(io::Error::last_os_error())
     };
     // SAFETY: the closure only makes system calls.
-    unsafe { vfork(0, &become_command) }
+    unsafe { vfork::exec(0, &become_command) }
 }
 
 pub fn exits_within(child: Pid, timeout: Duration) -> bool {
@@ -104,38 +88,6 @@ pub fn exits_within(child: Pid, timeout: Duration) -> bool {
         rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref())
     };
     rustix::io::retry_on_intr(exited) == Ok(1)
-}
-
-/// Runs `exec` in a new process, and returns once that has become another program.
-///
-/// # Safety
-///
-/// `exec` runs in this process's memory, so it must not allocate, lock or panic.
-unsafe fn vfork(namespaces: c_int, exec: &dyn Fn() -> io::Result<Infallible>) -> io::Result<Pid> {
-    struct Shared<'a> {
-        exec: &'a dyn Fn() -> io::Result<Infallible>,
-        error: Option<io::Error>,
-    }
-    extern "C" fn child(shared: *mut c_void) -> c_int {
-        // SAFETY: it points to `shared` below, whose thread is suspended.
-        let shared = unsafe { &mut *shared.cast::<Shared>() };
-        shared.error = (shared.exec)().err();
-        libc::EXIT_FAILURE
-    }
-    let mut shared = Shared { exec, error: None };
-    let mut stack = Box::<[u128]>::new_uninit_slice(4096);
-    let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
-    let flags = namespaces | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: the stack and `shared` outlive the call, which returns when the child is done with both.
-    let pid = checked(unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast()) })?;
-    let pid = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?;
-    match shared.error {
-        None => Ok(pid),
-        Some(error) => {
-            let _ = process::waitpid(Some(pid), WaitOptions::empty());
-            Err(error)
-        }
-    }
 }
 
 /// A list of strings as `execve` takes it.

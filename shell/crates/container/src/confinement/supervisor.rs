@@ -17,11 +17,11 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
-use seccompiler::SeccompCmpOp::{MaskedEq, Ne};
 
+use super::bpf::Comparison::{MaskedEq, Ne};
+use super::bpf::{Rule, always};
 use super::caller::{Answer, Caller};
 use super::calls::path_of;
-use super::rules::{Rule, always};
 use crate::processes::{Process, parse_pid};
 use crate::protocol::Access;
 
@@ -106,7 +106,7 @@ pub fn guarded_calls() -> Vec<Rule> {
 
 pub fn reading_opens() -> Vec<Rule> {
     let otherwise = libc::O_WRONLY | libc::O_RDWR | libc::O_DIRECTORY | libc::O_PATH;
-    let only_reads = |flags| vec![(flags, MaskedEq(otherwise as u64), 0)];
+    let only_reads = |flags| vec![(flags, MaskedEq(otherwise), 0)];
     vec![
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_open, only_reads(1)),
@@ -134,14 +134,7 @@ pub fn start(listener: OwnedFd, access: &Access, hides_others: Arc<AtomicBool>) 
         writable: access.write.clone(),
         hides_others,
     };
-    // If this thread ends, the listener closes and every guarded call fails.
-    let serve = move || loop {
-        match Caller::next(&listener) {
-            Ok(caller) => caller.answer(supervisor.decide(&caller)),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {}
-            Err(_) => return,
-        }
-    };
+    let serve = move || Caller::serve(&listener, |caller| supervisor.decide(caller));
     std::thread::Builder::new().spawn(serve).map(drop)
 }
 

@@ -171,14 +171,6 @@ impl Jobs {
         }
     }
 
-    /// Ends the running commands, and reports that this machine cannot run them.
-    pub fn annul_all(&mut self, cause: &str) {
-        for job in std::mem::take(&mut self.running) {
-            processes::clear_session(job.leader);
-            self.report(&job.socket, Err(io::Error::other(cause).into()));
-        }
-    }
-
     pub fn begin_phase(&mut self, is_checking: bool) {
         self.is_checking = is_checking;
         self.state.forget();

@@ -3,6 +3,7 @@
 //! even by dying. Its stdin is a socket to the shell.
 
 mod jobs;
+mod log;
 mod memory;
 mod shell_state;
 mod watchdog;
@@ -13,17 +14,20 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
 use tracing::debug;
 
 use self::jobs::Jobs;
+use self::log::Log;
 use crate::channel::Channel;
 use crate::confined::{PhaseStart, PhaseStarter};
-use crate::protocol::{Descriptor, Fault, Opening, Phase, Plan, Purpose, Ready, Request};
+use crate::protocol::{Descriptor, Fake, Fault, Opening, Phase, Plan, Purpose, Ready, Request};
 use crate::restricted_thread::as_commands_would;
 use crate::{confinement, orphans, processes};
 
@@ -31,7 +35,6 @@ use crate::{confinement, orphans, processes};
 const MAX_DRAINED_PIPES: u64 = 8192;
 /// Loopback answers at once, unless the listener is jammed, and the init process has other work.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
-const NO_OTHER_USERS: &str = "the checks act as another user, and here an image has only one; run nexus as root to give it a range of ids";
 
 /// The whole life of the init process.
 pub fn main() -> ExitCode {
@@ -90,7 +93,8 @@ struct Init {
     drained: VecDeque<OwnedFd>,
     /// What begins a phase, or `None` where all phases have the same rights.
     phases: Option<PhaseStarter>,
-    impersonation: Option<OwnedFd>,
+    log: Option<Log>,
+    fakes: Option<mpsc::Receiver<Fake>>,
 }
 
 impl Init {
@@ -109,7 +113,8 @@ impl Init {
             waker,
             drained: VecDeque::new(),
             phases: confined.phases,
-            impersonation: None,
+            log: confined.log.map(Log::new),
+            fakes: confined.fakes,
         })
     }
 
@@ -118,20 +123,21 @@ impl Init {
         let own = [shell.socket.as_fd(), self.waker.as_fd()];
         let sources = own
             .into_iter()
-            .chain(self.impersonation.as_ref().map(AsFd::as_fd))
+            .chain(self.log.as_ref().map(|log| log.pipe.as_fd()))
             .chain(self.drained.iter().map(AsFd::as_fd))
             .chain(self.jobs.sockets());
         let mut readable = wait_for(sources, self.jobs.time_until_watch())?.into_iter();
         let mut next_is_readable = || readable.next() == Some(true);
         let (has_request, has_ended_child) = (next_is_readable(), next_is_readable());
-        let impersonation = self.impersonation.take_if(|_| next_is_readable());
+        if let Some(log) = &mut self.log
+            && next_is_readable()
+        {
+            log.read_some();
+        }
         self.drained
             .retain(|pipe| !next_is_readable() || discard_from(pipe));
         // First, so that the next command finds nothing of one that timed out.
         self.jobs.end_abandoned(next_is_readable);
-        if impersonation.is_some() {
-            self.jobs.annul_all(NO_OTHER_USERS);
-        }
         if has_ended_child {
             drop((&self.waker).read(&mut [0; 512]));
             self.jobs.reap();
@@ -170,6 +176,14 @@ impl Init {
                 Ok(folders) => say_ready(shell, false, folders)?,
                 Err(error) => refuse(shell, error)?,
             },
+            (Request::TakeFakes, descriptors) => {
+                let fakes = Vec::from_iter(self.fakes.iter().flat_map(mpsc::Receiver::try_iter));
+                answer(Ok(fakes), &[], descriptors)?;
+            }
+            (Request::ReadLog, descriptors) => {
+                let text = self.log.as_mut().map(Log::text).unwrap_or_default();
+                answer(Ok(text), &[], descriptors)?;
+            }
         }
         Ok(())
     }
@@ -191,30 +205,32 @@ impl Init {
         let Some(begin) = &mut self.phases else {
             return Ok(Vec::new());
         };
-        let PhaseStart {
-            thread,
-            folders,
-            impersonation,
-        } = begin(phase).or_else(|_| {
+        let PhaseStart { thread, folders } = begin(phase).or_else(|_| {
             // The agent's processes may fill the quota, or keep moving what is to be mounted on.
             processes::clear_all();
             begin(phase)
         })?;
-        (self.jobs.thread, self.impersonation) = (Some(thread), impersonation);
+        self.jobs.thread = Some(thread);
         Ok(folders)
     }
 }
 
-/// Answers on the socket that came with a request.
 fn hand_over(opened: io::Result<OwnedFd>, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    match opened {
+        Ok(file) => answer(Ok(()), &[file.as_fd()], descriptors),
+        Err(error) => answer::<()>(Err(error.into()), &[], descriptors),
+    }
+}
+
+/// Answers on the socket that came with a request.
+fn answer<T: Serialize>(
+    result: Result<T, Fault>,
+    files: &[BorrowedFd],
+    descriptors: Vec<OwnedFd>,
+) -> io::Result<()> {
     let [socket] = descriptors.try_into().map_err(|_| Errno::BADMSG)?;
-    let socket = socket.into();
-    let asker = Channel::blocking(&socket);
     // The shell may just have given up on it.
-    drop(match opened {
-        Ok(file) => asker.send(&Ok::<_, Fault>(()), &[file.as_fd()]),
-        Err(error) => asker.send(&Err::<(), _>(Fault::from(error)), &[]),
-    });
+    drop(Channel::blocking(&socket.into()).send(&result, files));
     Ok(())
 }
 

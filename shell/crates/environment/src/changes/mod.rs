@@ -21,6 +21,11 @@ pub const MAX_SHOWN_BYTES: usize = 256 << 10;
 
 /// Finds what the agent has changed. `diff` is empty if nothing changed.
 pub fn find(container: &Container, secrets: &Secrets, audience: Audience) -> Changes {
+    let found = container.as_root(|| std::io::Result::Ok(compare(container, secrets, audience)));
+    found.unwrap_or_else(|_| compare(container, secrets, audience))
+}
+
+fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Changes {
     // A file has a limit of its own, so that one that is generated does not crowd out the rest.
     let (max_bytes, max_file_bytes, seconds) = match audience {
         Audience::Git => (8 << 20, 2 << 20, 30),

@@ -42,9 +42,10 @@ pub fn visit_changes(container: &Container, deadline: Deadline, visit: Visitor) 
         None => {
             // We put these into an image ourselves.
             let own = layout::generated_files(blueprint, &blueprint.user(&container.phase.actor))
-                .into_iter();
-            let own =
-                own.filter_map(|(path, _)| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
+                .into_iter()
+                .map(|(path, _)| path)
+                .chain([layout::MOUNT_TABLE.into()]);
+            let own = own.filter_map(|path| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
             (blueprint.folder_of_image(&workdir), own.collect())
         }
     };

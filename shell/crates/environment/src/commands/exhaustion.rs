@@ -5,9 +5,10 @@ use std::io;
 use std::sync::RwLock;
 
 use nexus_base::Failure;
+use nexus_container::confinement::inherited_descriptors;
 use nexus_container::protocol::MAX_FILE_BYTES;
 use nexus_record::effects::commands::{CommandOutput, CommandStatus};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::container::Container;
 
@@ -44,7 +45,7 @@ pub fn check(output: &mut CommandOutput, container: &Container) -> Result<(), Fa
     {
         return fault("a command ran out of processes", error);
     }
-    if printed(&["Too many open files"]) && is_below(Resource::Nofile, USUAL_DESCRIPTORS) {
+    if printed(&["Too many open files"]) && is_below(inherited_descriptors(), USUAL_DESCRIPTORS) {
         return fault(
             "a command ran out of descriptors",
             io::Error::from_raw_os_error(libc::EMFILE),
@@ -52,7 +53,7 @@ pub fn check(output: &mut CommandOutput, container: &Container) -> Result<(), Fa
     }
     let was_too_large = matches!(output.status, CommandStatus::Exited(status) if status == 128 + libc::SIGXFSZ)
         || printed(&["File size limit exceeded", "File too large"]);
-    if was_too_large && is_below(Resource::Fsize, MAX_FILE_BYTES) {
+    if was_too_large && is_below(getrlimit(Resource::Fsize), MAX_FILE_BYTES) {
         return fault(
             "a command met the limit on a file's size",
             io::Error::from_raw_os_error(libc::EFBIG),
@@ -68,10 +69,8 @@ pub fn check(output: &mut CommandOutput, container: &Container) -> Result<(), Fa
     Ok(())
 }
 
-fn is_below(resource: Resource, enough: u64) -> bool {
-    getrlimit(resource)
-        .current
-        .is_some_and(|limit| limit < enough)
+fn is_below(limit: Rlimit, enough: u64) -> bool {
+    limit.current.is_some_and(|limit| limit < enough)
 }
 
 /// Threads count against the same limits as processes.

@@ -95,7 +95,10 @@ pub fn run(options: &BatchOptions, mut service: Service) -> Result<bool> {
     // Only now: opening a pipe blocks, and until here a signal can simply end the process.
     signals::catch()?;
     service.settings.keep = service.keep_for_many()?;
-    let jobs = options.jobs.map_or_else(workers::cpus, usize::from);
+    let mut jobs = options.jobs.map_or_else(workers::cpus, usize::from);
+    if !matches!(service.recordings, Recordings::Replay(_)) {
+        jobs = service.settings.side_by_side(jobs);
+    }
     // More jobs than CPUs are there to wait on a model, so memory matters more to them than speed.
     if jobs <= workers::cpus() {
         pool_for(jobs.try_into().unwrap_or(u16::MAX));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use nexus_base::{Cause, Scoring, shorten, text};
+use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{self, Figures, Line};
 use nexus_trial::{
     AssertionResult, Checks, CommandResult, Provenance, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord,
@@ -11,6 +12,8 @@ use nexus_trial::{
 use serde::{Deserialize, Serialize};
 
 use super::transcript::Transcript;
+
+const MAX_CONNECTIONS: usize = 100;
 
 /// How a trial ended, in the order in which a reader wants them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,6 +53,9 @@ pub struct CaseResult {
     /// The cost of the agent and the judge together. `None` if any of it is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
+    /// The hosts that it reached, or did not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
     /// What produced it. It is `None` if it never ran, or in a report of an earlier release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
@@ -244,7 +250,21 @@ impl TrialReport {
                 self.result.cost_usd = journal::add_costs(self.result.cost_usd, cost_usd);
             }
         }
+        if !record.log.is_empty() {
+            let (title, text) = ("The container's log".to_owned(), record.log.clone());
+            self.printouts.push(Printout { title, text });
+        }
+        self.show_connections(&record.connections);
         self.diff.clone_from(&record.diff);
+    }
+
+    /// If they are too many, those that were not made come first.
+    fn show_connections(&mut self, connections: &[Connection]) {
+        let mut shown = connections.to_vec();
+        shown.sort_by_key(|it| (it.outcome == Outcome::Reached, it.phase == Phase::Agent));
+        shown.truncate(MAX_CONNECTIONS);
+        shown.sort_by_key(|it| it.phase);
+        self.result.connections = shown;
     }
 
     /// Takes a task's rewards, and gives the outcome of its tests.
@@ -259,6 +279,7 @@ impl TrialReport {
     pub fn show_checks(&mut self, checks: &Checks) {
         let printout = |command: &CommandResult| Printout::of(command, &text::clip(&command.run));
         self.printouts.extend(checks.commands.iter().map(printout));
+        self.show_connections(&checks.connections);
         self.diff.clone_from(&checks.diff);
     }
 

@@ -1,12 +1,13 @@
 //! What all the trials of one `eval run` share.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nexus_base::stderr;
 use nexus_host::Settings;
 use nexus_image::Cache;
-use nexus_trial::{Provenance, Reader, TaskHost};
+use nexus_trial::{Provenance, Reader, Soundness, TaskHost};
 
 use super::agent::ChosenAgent;
 use super::options::RunOptions;
@@ -31,6 +32,8 @@ pub struct SuiteRun<'a> {
     pub reader: &'a Reader,
     /// What the command line says of every trial.
     pub command: &'a Provenance,
+    /// By the id of each case.
+    pub soundness: BTreeMap<String, Soundness>,
 }
 
 impl SuiteRun<'_> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use nexus_base::{Cause, failure, signals, stderr};
+use nexus_base::{Cause, Failure, failure, signals, stderr};
 use nexus_trial::AssertionResult;
 
 use super::context::SuiteRun;
@@ -47,6 +47,23 @@ pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
     trial.conclude(outcomes);
     trial.result.ended_at = Timestamp::now();
     trial
+}
+
+/// Takes back a grade that was given before its task was found to be unsound. Says whether it did.
+pub fn withdraw_if_unsound(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> bool {
+    let (Some(flaw), Some(_)) = (suite.soundness[&case.id].flaw(), trial.result.score) else {
+        return false;
+    };
+    let (epoch, Failure { cause, message, .. }) = (trial.result.epoch, flaw);
+    if let Some(Err(error)) = suite
+        .store
+        .map(|store| store.withdraw(case, epoch, *cause, message))
+    {
+        stderr::warn(format_args!("{}: {error:#}", case.id));
+    }
+    trial.result.rewards.clear();
+    trial.conclude(vec![AssertionResult::ended_by(*cause, message.clone())]);
+    true
 }
 
 fn assess(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Vec<AssertionResult>> {

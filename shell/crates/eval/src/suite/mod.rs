@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nexus_base::{MAX_ENTRIES, fingerprint, lock, paths, signals, staging, stderr, workers};
 use nexus_host::Settings;
 use nexus_image::Cache;
-use nexus_trial::{Provenance, Reader, provenance};
+use nexus_trial::{Provenance, Reader, Soundness, provenance};
 
 use self::agent::ChosenAgent;
 use self::context::SuiteRun;
@@ -118,6 +118,10 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         cases_dir: &cases_dir,
         reader: &reader,
         command: &command,
+        soundness: cases
+            .iter()
+            .map(|case| (case.id.clone(), Soundness::default()))
+            .collect(),
     };
     let trials = grade_all(&suite, &wanted, &log, finished);
     if options.replay.is_some() {
@@ -293,19 +297,21 @@ fn grade_all(
     let progress = stderr::progress_bar(Some(wanted.len() as u64), 0);
     let state = Mutex::new((finished, Summary::default()));
     let state = || lock(&state);
-    let trials = workers::map(wanted, suite.options.parallel, |&(case, epoch)| {
+    let RunOptions { live, parallel, .. } = *suite.options;
+    let has_cases = wanted.iter().any(|(case, _)| !case.is_task);
+    let jobs = if live && has_cases {
+        suite.settings.side_by_side(parallel)
+    } else {
+        parallel
+    };
+    let mut trials = workers::map(wanted, jobs, |&(case, epoch)| {
         let earlier = state().0.remove(&(case.id.clone(), epoch));
         let trial = earlier
             .filter(|trial| freshness::still_stands(suite, case, trial))
             .unwrap_or_else(|| {
                 let mut trial = grading::grade(suite, case, epoch);
                 trial.trim(html::MAX_TRIAL_BYTES);
-                if let Err(error) = log.checkpoint.append_json(&trial) {
-                    stderr::warn(format_args!(
-                        "{error:#}; --resume would run {} again",
-                        case.id
-                    ));
-                }
+                log.note(&trial);
                 trial.trim(html::share(wanted.len()));
                 trial
             });
@@ -316,5 +322,10 @@ fn grade_all(
         trial
     });
     progress.finish_and_clear();
+    for (&(case, _), trial) in wanted.iter().zip(&mut trials) {
+        if grading::withdraw_if_unsound(suite, case, trial) {
+            log.note(trial);
+        }
+    }
     trials
 }

@@ -131,7 +131,15 @@ impl TrialStore {
             return Ok(());
         }
         staging::replace_json(&home.join(EPOCHS_FILE), &self.epochs)?;
-        let (path, message) = (place.with_extension(ERROR_EXTENSION), message.to_owned());
+        self.withdraw(case, epoch, cause, message)
+    }
+
+    /// Has a replay give this error, whatever is stored for the epoch.
+    pub fn withdraw(&self, case: &Case, epoch: u32, cause: Cause, message: &str) -> Result<()> {
+        let path = self
+            .home_of(case)?
+            .join(format!("{epoch}.{ERROR_EXTENSION}"));
+        let message = message.to_owned();
         staging::replace_json(&path, &StoredError { cause, message })
     }
 

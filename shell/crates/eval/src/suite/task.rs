@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nexus_base::{Folder, signals, stderr};
 use nexus_record::RunInput;
 use nexus_record::bundle::Bundle;
-use nexus_trial::formats::harbor;
+use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::{
     AssertionResult, HarborTask, ImageId, Provenance, Reader, Shortfall, TrialRecord, driver,
     stored,
@@ -50,8 +50,11 @@ fn run(
         label: Some(case.id.clone()),
         ..RunInput::default()
     });
-    let (spec, shortfalls) = harbor::spec(&suite.task_host(case)?, task, engine.as_ref())?;
+    let (host, soundness) = (suite.task_host(case)?, &suite.soundness[&case.id]);
+    let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
+    let (spec, shortfalls) = harbor::spec(&host, task, worker)?;
     announce(case, &task.omissions, &shortfalls);
+    soundness.before_trial(&host, task, worker)?;
     let path = suite
         .command
         .image
@@ -72,8 +75,11 @@ fn run(
         ..suite.command.clone()
     };
     let mut record = driver::run(spec);
+    // A try of the task must not have to share the machine with what is left of this trial.
+    record.environment = None;
     trial.show(&record);
     record.fault.take().map_or(Ok(()), Err)?;
+    soundness.after_trial(&host, task, &mut record)?;
     ensure!(signals::caught().is_none(), "it was not finished");
 
     provenance.named = record.named_files(suite.reader);

@@ -14,6 +14,7 @@ use nexus_record::journal::{RunEnd, Writer};
 
 use super::budget::{self, Budget};
 use super::capabilities::{Capabilities, Perform, Place};
+use super::connections;
 use super::ending;
 use super::stalls::Stalls;
 use super::waiting::Waiting;
@@ -145,6 +146,7 @@ impl LiveHost {
     /// Ends the effects that are in flight, and then the journal. The environment lives on, for the checks.
     pub fn finish(mut self, end: RunEnd) -> Leftovers {
         let end = ending::settle(&mut self.0, end);
+        connections::journal(&mut self.0);
         let Capabilities {
             waiting,
             mcp,

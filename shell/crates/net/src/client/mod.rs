@@ -5,7 +5,9 @@ mod pool;
 mod proxy;
 mod request;
 mod tls;
+mod tunnel;
 
 pub use self::error::HttpError;
 pub use self::pool::MAX_HEADERS;
 pub use self::request::{Incoming, forward, send, send_over};
+pub use self::tunnel::OperatorsProxy;

@@ -74,7 +74,7 @@ pub async fn send_over(
 ) -> Result<Incoming, HttpError> {
     let peer = peer_of(request.uri(), Duration::MAX);
     let response = peer
-        .hear(async { forward(connect.await?, request).await })
+        .hear(async { forward(connect.await?, request, false).await })
         .await;
     incoming(
         response.map(|response| response.map(reqwest::Body::wrap)),
@@ -82,26 +82,26 @@ pub async fn send_over(
     )
 }
 
-/// Sends a request that names its whole URL to that server itself. `Host` is the URL's, since one
-/// server may answer for names that are not granted.
+/// Sends a request that names its whole URL to that server itself, or to a proxy. `Host` is the URL's,
+/// since one server may answer for names that are not granted.
 pub async fn forward<B>(
     server: TcpStream,
     mut request: Request<B>,
+    is_proxy: bool,
 ) -> io::Result<Response<hyper::body::Incoming>>
 where
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
-    let url = std::mem::take(request.uri_mut());
+    let url = request.uri().clone();
     let host = url
         .authority()
         .and_then(|it| it.as_str().rsplit('@').next());
     let host = HeaderValue::from_str(host.unwrap_or_default()).map_err(io::Error::other)?;
     request.headers_mut().insert(HOST, host);
-    *request.uri_mut() = url
-        .into_parts()
-        .path_and_query
-        .map(Uri::from)
-        .unwrap_or_default();
+    if !is_proxy {
+        let path = url.into_parts().path_and_query;
+        *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
+    }
 
     let mut client = hyper::client::conn::http1::Builder::new();
     // A command's own client decides how strict to be.

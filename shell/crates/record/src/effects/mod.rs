@@ -16,9 +16,11 @@ pub mod search;
 pub mod waiting;
 
 pub use self::effect::{Effect, EffectRecord, KIND_PREFIX};
+use crate::connections::Connection;
 
 /// The kinds that a replay need not repeat.
-pub const OPTIONAL_KINDS: [&str; 6] = [
+pub const OPTIONAL_KINDS: [&str; 7] = [
+    Connection::KIND,
     clock::Elapsed::KIND,
     clock::TimeLeft::KIND,
     clock::StartTimer::KIND,

@@ -10,6 +10,7 @@ use nexus_base::{Cause, Deadline, Folder, failure, staging};
 use nexus_environment::{Actor, Container, checks};
 use nexus_host::Settings;
 use nexus_record::bundle::CHECKS_FILE;
+use nexus_record::connections::Connection;
 use nexus_record::effects::commands::Shell;
 use nexus_record::journal;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,9 @@ pub struct Checks {
     /// What the agent changed in its workspace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub diff: String,
+    /// What the agent's commands and the checks tried to reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,6 +83,7 @@ impl Checks {
         let is_empty = self.commands.is_empty()
             && self.verdicts.is_empty()
             && self.diff.is_empty()
+            && self.connections.is_empty()
             && self.breakage.is_none()
             && !self.judged;
         if is_empty && path.symlink_metadata().is_err() {

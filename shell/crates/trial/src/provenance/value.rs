@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nexus_base::fingerprint;
 use nexus_contract::{duration, json};
 use nexus_environment::Isolation;
+use nexus_grants::HostGrant;
 use nexus_host::Settings;
 use nexus_record::journal::Header;
 use nexus_record::{Ceilings, Limits};
@@ -12,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::contents::Contents;
 use super::source::Source;
+
+const EVERYTHING: &str = "--allow-all";
+const WHOLE_NETWORK: &str = "--allow-command-net";
+const ONE_HOST: &str = "--allow-command-host ";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -115,8 +120,9 @@ impl Provenance {
             ),
         ];
         let switches = [
-            ("--allow-all", grants.allow_all),
-            ("--allow-command-net", grants.command_net),
+            (EVERYTHING, grants.allow_all),
+            (WHOLE_NETWORK, grants.command_net),
+            ("--allow-one-user", grants.one_user),
         ];
         let grants = switches
             .into_iter()
@@ -126,7 +132,7 @@ impl Provenance {
                 grants
                     .command_hosts
                     .iter()
-                    .map(|host| format!("--allow-command-host {host}")),
+                    .map(|host| format!("{ONE_HOST}{host}")),
             )
             .chain(
                 grants
@@ -288,13 +294,28 @@ impl Provenance {
         })
     }
 
-    /// The differences for a run that goes on, which may add a grant that some of its trials lacked.
+    /// The differences for a run that goes on, which may add or widen a grant that some of its trials lacked.
     pub fn differences_on_resuming(&self, now: &Self) -> Vec<String> {
-        let grants = now.grants.intersection(&self.grants).cloned().collect();
+        let grants = self
+            .grants
+            .iter()
+            .filter(|it| now.includes(it))
+            .cloned()
+            .collect();
         self.differences(&Self {
             grants,
             ..now.clone()
         })
+    }
+
+    fn includes(&self, grant: &str) -> bool {
+        let host_of = |grant: &str| grant.strip_prefix(ONE_HOST)?.parse::<HostGrant>().ok();
+        let is_wider = |own: &String| match host_of(grant) {
+            Some(host) if own == WHOLE_NETWORK => host.seems_public(),
+            Some(host) => own == EVERYTHING || host_of(own).is_some_and(|own| host.is_within(&own)),
+            None => own == grant || own == EVERYTHING && grant == WHOLE_NETWORK,
+        };
+        self.grants.iter().any(is_wider)
     }
 }
 

@@ -4,10 +4,13 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use cap_std::fs::Dir;
+use glob::Pattern;
 use nexus_base::{Folder, text};
 use nexus_contract::duration;
 use nexus_environment::{Environment, checks, copy_between};
 use nexus_host::Settings;
+use nexus_record::connections::Phase;
 
 use crate::actions::{Performer, calling};
 use crate::blame;
@@ -17,6 +20,8 @@ use crate::spec::{Artifact, ScriptVerifier, TEST_SCRIPT};
 
 /// The file in which Harbor keeps the tests' output. Some tests read it.
 const OUTPUT_FILE: &str = "test-stdout.txt";
+/// Only the tests may write these.
+const NOT_COLLECTED: [&str; 3] = ["reward.json", "reward.txt", OUTPUT_FILE];
 
 /// Gives the step what the tests printed. An error says why they gave no reward.
 pub fn verify(
@@ -26,27 +31,49 @@ pub fn verify(
     step: &mut StepRecord,
 ) -> Result<Rewards> {
     let mut main = Performer::new(&mut environment.main, settings);
-    main.perform(&verifier.before)?;
+    let collected = collect(verifier, &mut main)?;
     let Some(separate) = &verifier.separate else {
-        return test(verifier, main, step);
+        return test(verifier, &mut main, collected, step);
     };
     // It ends with this step.
     let container = environment.others.remove(&separate.name);
     let mut container = container.context("its verifier has no container")?;
     let mut own = Performer::new(&mut container, settings);
     let started = own.start(&separate.startup);
-    started.map_err(blame::on_set_up).context("its verifier")?;
-    for Artifact { path, excluded } in &separate.artifacts {
-        let path = main.container.workdir().join(path);
-        let copied = copy_between(main.container, own.container, &path, excluded);
-        copied.with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+    own.container.observe(Phase::SetUp);
+    let rewards = started
+        .map_err(blame::on_set_up)
+        .context("its verifier")
+        .and_then(|()| {
+            for Artifact { path, excluded } in &separate.artifacts {
+                let path = main.container.workdir().join(path);
+                let copied = copy_between(main.container, own.container, &path, excluded);
+                copied
+                    .with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+            }
+            test(verifier, &mut own, collected, step)
+        });
+    own.container.observe(Phase::Tests);
+    main.container.observed.append(&mut own.container.observed);
+    rewards
+}
+
+/// Runs what comes before the tests. Gives the folder in which that left results, which is emptied
+/// first of whatever the agent put there.
+fn collect(verifier: &ScriptVerifier, main: &mut Performer) -> Result<Option<Dir>> {
+    if verifier.before.is_empty() {
+        return Ok(None);
     }
-    test(verifier, own, step)
+    let is_clean = main.container.empty_folder(RESULTS_FOLDER.as_ref()).is_ok();
+    let folder = main.container.folder_to_fill(RESULTS_FOLDER.as_ref());
+    main.perform(&verifier.before)?;
+    Ok(folder.ok().filter(|_| is_clean))
 }
 
 fn test(
     verifier: &ScriptVerifier,
-    mut runner: Performer,
+    runner: &mut Performer,
+    collected: Option<Dir>,
     step: &mut StepRecord,
 ) -> Result<Rewards> {
     let tests = verifier.tests.iter().filter_map(|it| it.open().transpose());
@@ -54,12 +81,23 @@ fn test(
     let (actor, place) = (verifier.actor.clone(), Path::new(RESULTS_FOLDER));
     let results = checks::begin(runner.container, actor, &tests, Some(place))?;
     let results = results.context("the tests have no folder for their results")?;
+    if let Some(collected) = collected {
+        let own = NOT_COLLECTED
+            .map(Pattern::new)
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?;
+        let copied = runner.container.copy_left(&collected, &results, &own);
+        copied.with_context(|| format!("cannot copy what was collected in {RESULTS_FOLDER}"))?;
+    }
     let results = Folder::opened(results, place);
 
     let script = calling(&format!("/tests/{TEST_SCRIPT}"));
     let script = format!("exec >{RESULTS_FOLDER}/{OUTPUT_FILE} 2>&1; {script}");
     let ran = step.tests.insert(runner.run(&script, verifier.timeout)?);
-    let output = both_ends(&results).unwrap_or_default();
+    let output = runner
+        .container
+        .as_root(|| both_ends(&results))
+        .unwrap_or_default();
     let secrets = runner.settings.grants.secrets();
     ran.output.insert_str(0, &secrets.scrub(&output));
     text::shorten(&mut ran.output, KEPT_OUTPUT_BYTES);
@@ -67,7 +105,7 @@ fn test(
         let time = duration::format(runner.settings.allowed(verifier.timeout));
         bail!("the tests did not end within {time}");
     }
-    Rewards::read(&results)
+    runner.container.as_root(|| Rewards::read(&results))
 }
 
 /// More than is kept of each, so that a key is cut only after it has been scrubbed.

@@ -52,8 +52,18 @@ fn list(
     run: &mut Capabilities,
     ListFolder { root, path }: &ListFolder,
 ) -> io::Result<Vec<FolderEntry>> {
-    let entries = entries_of(open(run, *root, path, Purpose::List)?)?;
-    Ok(entries.iter().filter_map(describe).collect())
+    let folder = open(run, *root, path, Purpose::List)?;
+    as_root(run, || {
+        Ok(entries_of(folder)?.iter().filter_map(describe).collect())
+    })
+}
+
+/// The tool's user was allowed to open it, and the shell's may not be.
+pub fn as_root<T>(run: &Capabilities, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    match &run.place {
+        Place::Environment(environment) => environment.main.as_root(work),
+        Place::DryRun(_) => work(),
+    }
 }
 
 /// Sorted by name.

@@ -52,7 +52,7 @@ fn replace(run: &mut Capabilities, edit: &Replace) -> io::Result<Edited> {
     if is_copied {
         // Never set-user-id, since the copy has another owner.
         let mode = source.metadata()?.permissions().mode() & 0o777;
-        target.set_permissions(Permissions::from_mode(mode))?;
+        access::as_root(run, || target.set_permissions(Permissions::from_mode(mode)))?;
     }
     Ok(Edited::Replaced(matches))
 }

@@ -100,7 +100,11 @@ impl Walk<'_> {
     }
 
     fn enter(&mut self, folder: &Path) -> io::Result<()> {
-        for entry in entries_of(self.open(folder, Purpose::List)?)?.iter().rev() {
+        let opened = self.open(folder, Purpose::List)?;
+        for entry in access::as_root(self.run, || entries_of(opened))?
+            .iter()
+            .rev()
+        {
             let (name, kind) = (entry.file_name(), entry.file_type()?);
             if name == ".gitignore" {
                 self.obey(folder)?;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_base::{Folder, Listing};
-use nexus_environment::{Actor, ContainerSpec, Isolation, NetworkUse, image_owners};
+use nexus_container::confinement;
+use nexus_environment::{Actor, ContainerSpec, Isolation, users};
 use nexus_grants::{Grants, Hosts};
 use nexus_host::Settings;
-use nexus_image::{Cache, Image, Owners};
+use nexus_image::{Cache, Image};
 
 use super::layout::LOG_FOLDERS;
 use super::machine::{Machine, Role};
@@ -19,7 +20,6 @@ use crate::spec::{Action, Subfolder};
 /// Something that a task asks for, and that it can run without.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
-    Network,
     Quota,
     Ownership,
 }
@@ -27,14 +27,11 @@ pub enum Shortfall {
 impl Shortfall {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Network => {
-                "it asks for the network, and ran without; --allow-command-net or --allow-command-host grants that"
-            }
             Self::Quota => {
                 "it asks for more memory or disk than it got; --max-command-memory and --max-disk raise those"
             }
             Self::Ownership => {
-                "its user is not root, and yet owned every file; run nexus as root to give it a range of ids"
+                "its user is not root, and yet owned every file; `nexus doctor` says how to get real users"
             }
         }
     }
@@ -55,6 +52,8 @@ pub struct TaskContainer<'a> {
     machine: &'a Machine,
     image: Arc<Image>,
     grants: &'a Grants,
+    /// Its roles have several users and the container can have one, so all are root.
+    is_all_root: bool,
 }
 
 impl<'a> TaskContainer<'a> {
@@ -70,15 +69,10 @@ impl<'a> TaskContainer<'a> {
             bail!("a task needs namespaces; leave out --isolation landlock");
         }
         let (image, own, mut roles) = (host.image(machine)?, machine.own_role(), roles.to_vec());
-        if machine.health_check.is_some() || !image.facts.entrypoint.is_empty() {
+        let has_health_check = machine.health_check.is_some() || image.facts.health_test.is_some();
+        if has_health_check || !image.facts.entrypoint.is_empty() {
             roles.insert(0, &own);
         }
-        let all_want = |hosts: Hosts| roles.iter().all(|role| role.hosts == hosts);
-        let network_use = match all_want(Hosts::AllGranted) {
-            true => NetworkUse::All,
-            false if all_want(Hosts::Only(Vec::new())) => NetworkUse::None,
-            false => NetworkUse::Part,
-        };
         let workdirs = [&operators.workdir, &machine.workdir, &image.facts.workdir];
         let workdir = workdirs.into_iter().find_map(Clone::clone);
         let quotas = operators.quotas.narrowed(machine.memory, machine.disk);
@@ -87,7 +81,8 @@ impl<'a> TaskContainer<'a> {
             workdir: workdir.or(Some("/".into())),
             workspace: None,
             withheld_variables: task.host_variables(),
-            network_use,
+            is_task: true,
+            is_offline: roles.iter().all(|role| role.hosts == Hosts::NONE),
             cpus: machine.cpus,
             quotas,
             ..operators.clone()
@@ -98,26 +93,35 @@ impl<'a> TaskContainer<'a> {
             machine,
             image,
             grants,
+            is_all_root: false,
         };
         let actors = roles.iter().map(|role| container.actor(role));
         let actors = actors.collect::<Result<Vec<_>>>()?;
-        if network_use != NetworkUse::None && !grants.has_some_network() {
-            container.shortfalls.push(Shortfall::Network);
-        }
         if quotas.memory < machine.memory || quotas.disk < machine.disk {
             container.shortfalls.push(Shortfall::Quota);
         }
-        if image_owners() == Owners::Ours && only_user(&actors)? != 0 {
-            container.shortfalls.push(Shortfall::Ownership);
+        if let Err(fix) = confinement::id_range() {
+            match only_user(&actors) {
+                Some(0) => {}
+                Some(_) => container.shortfalls.push(Shortfall::Ownership),
+                None if grants.one_user => container.is_all_root = true,
+                None => bail!(
+                    "its commands run as several users, and here an image has only one; {fix}, or pass --allow-one-user to run all as root"
+                ),
+            }
         }
-        container.spec.first_actor = Some(actors.into_iter().next().unwrap_or_default());
+        let first = roles
+            .first()
+            .map(|role| container.actor(role))
+            .transpose()?;
+        container.spec.first_actor = Some(first.unwrap_or_default());
         Ok(container)
     }
 
     /// What Docker and Harbor do before the first command.
     pub fn startup(&self, task: &Folder) -> Vec<Action> {
         let mut actions = Vec::from(LOG_FOLDERS.map(Action::ShareFolder));
-        actions.push(Action::Entrypoint);
+        actions.push(Action::StartImage);
         let upload = self.machine.upload.clone();
         actions.extend(upload.map(|name| Action::Upload(Subfolder(task.clone(), name))));
         actions.extend(self.machine.health_check.clone().map(Action::AwaitHealth));
@@ -125,10 +129,14 @@ impl<'a> TaskContainer<'a> {
     }
 
     pub fn actor(&self, role: &Role) -> Result<Actor> {
-        let account = match &role.user {
+        let mut account = match &role.user {
             Some(user) => self.image.account(&user.to_string())?,
             None => self.image.facts.account.clone(),
         };
+        if self.is_all_root {
+            (account.uid, account.gid) = (0, 0);
+        }
+        users::admit(&account).map_err(anyhow::Error::msg)?;
         let wanted = self.machine.variables.iter().chain(&role.variables);
         let variables = wanted.map(|(name, value)| Ok((name.clone(), self.expand(value)?)));
         Ok(Actor {
@@ -149,15 +157,11 @@ impl<'a> TaskContainer<'a> {
     }
 }
 
-fn only_user(actors: &[Actor]) -> Result<u32> {
+fn only_user(actors: &[Actor]) -> Option<u32> {
     let accounts = actors.iter().filter_map(|actor| actor.account.as_ref());
     let mut ids = accounts.map(|account| (account.uid, account.gid));
     let first @ (uid, _) = ids.next().unwrap_or_default();
-    ensure!(
-        ids.all(|other| other == first),
-        "its commands run as several users, and here an image has only one; run nexus as root to give it a range of ids"
-    );
-    Ok(uid)
+    ids.all(|other| other == first).then_some(uid)
 }
 
 impl TaskHost<'_> {
@@ -173,7 +177,7 @@ impl TaskHost<'_> {
             self.cache.path().display(),
             self.cases_dir.display()
         );
-        let image = nexus_image::load(&archive, self.cache, image_owners()).map(Arc::new);
+        let image = nexus_image::load(&archive, self.cache).map(Arc::new);
         image.context("cannot use its image; make it again with `nexus eval prepare --force`")
     }
 }

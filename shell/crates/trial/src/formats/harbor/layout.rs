@@ -1,10 +1,11 @@
 //! The files of a task, and the folders that it has in its container.
 
 use crate::grading::RESULTS_FOLDER;
+use crate::spec::AGENT_FOLDER;
 
 pub const TASK_FILE: &str = "task.toml";
 pub const ARTIFACTS_FOLDER: &str = "/logs/artifacts";
-pub const LOG_FOLDERS: [&str; 3] = ["/logs/agent", RESULTS_FOLDER, ARTIFACTS_FOLDER];
+pub const LOG_FOLDERS: [&str; 3] = [AGENT_FOLDER, RESULTS_FOLDER, ARTIFACTS_FOLDER];
 pub const INSTRUCTION_FILE: &str = "instruction.md";
 pub const ENVIRONMENT_FOLDER: &str = "environment";
 pub const SOLUTION_FOLDER: &str = "solution";

@@ -28,6 +28,7 @@ pub struct Machine {
     pub hosts: Hosts,
     pub health_check: Option<HealthCheck>,
     pub mcp_servers: Vec<TaskServer>,
+    pub skills: Option<PathBuf>,
 }
 
 /// Where an image comes from: a name, a context, or both.
@@ -129,11 +130,12 @@ impl Machine {
             disk: bytes(table.storage_mb, table.storage.as_ref()).context("environment.storage")?,
             variables: table.env.clone(),
             hosts: hosts.unwrap_or(match table.allow_internet {
-                Some(false) => Hosts::Only(Vec::new()),
+                Some(false) => Hosts::NONE,
                 _ => Hosts::AllGranted,
             }),
             health_check: table.healthcheck.clone(),
             mcp_servers: table.mcp_servers.clone(),
+            skills: table.skills_dir.as_ref().map(PathBuf::from),
         })
     }
 }

@@ -105,16 +105,12 @@ impl HarborTask {
         if steps.is_empty() {
             steps.push(TaskStep::read(&folder, &manifest, &machine, None)?);
         }
-        let skills = table
-            .skills_dir
-            .iter()
-            .map(|path| format!("the skills in {path} are not offered to the agent"));
+        let ignored = |key| format!("{TASK_FILE} has the unknown key `{key}`, which is ignored");
         Ok(Self {
-            omissions: skills
-                .chain(unknown_keys.iter().map(|key| {
-                    format!("{TASK_FILE} has the unknown key `{key}`, which is ignored")
-                }))
+            omissions: unknown_keys
+                .iter()
                 .take(MAX_OMISSIONS)
+                .map(ignored)
                 .collect(),
             folder,
             machine,

@@ -9,6 +9,7 @@ use nexus_record::RunInput;
 
 use super::container::{Shortfall, TaskContainer, TaskHost};
 use super::layout::LOG_FOLDERS;
+use super::machine::Role;
 use super::step::TaskStep;
 use super::task::HarborTask;
 use crate::spec::{
@@ -18,20 +19,37 @@ use crate::spec::{
 
 const SETUP_SCRIPT: &str = "setup.sh";
 
-/// Finds all that is missing now, so that it costs no model call. `engine` is the agent's input but
-/// for a step's instruction, or `None` for the reference solution.
+/// Who is to do a task.
+#[derive(Clone, Copy)]
+pub enum Worker<'a> {
+    /// The agent's input, but for a step's instruction.
+    Engine(&'a RunInput),
+    Solution,
+    Nobody,
+}
+
+impl Worker<'_> {
+    fn role_in(self, step: &TaskStep) -> &Role {
+        match self {
+            Self::Solution => &step.oracle,
+            Self::Engine(_) | Self::Nobody => &step.agent,
+        }
+    }
+}
+
+/// Finds all that is missing now, so that it costs no model call.
 pub fn spec(
     host: &TaskHost,
     task: &HarborTask,
-    engine: Option<&RunInput>,
+    worker: Worker,
 ) -> Result<(TrialSpec<'static>, BTreeSet<Shortfall>)> {
     let mut roles = Vec::new();
     for step in &task.steps {
         let script = format!("{}/{SOLUTION_SCRIPT}", step.solution);
-        if engine.is_none() && !task.folder.has(&script) {
+        if matches!(worker, Worker::Solution) && !task.folder.has(&script) {
             bail!("it has no {script} for --oracle to run");
         }
-        roles.push(engine.map_or(&step.oracle, |_| &step.agent));
+        roles.push(worker.role_in(step));
         roles.extend(step.hooks.iter().map(|(_, role)| role));
         roles.extend(step.separate.is_none().then_some(&step.verifier));
     }
@@ -59,18 +77,22 @@ pub fn spec(
             before.push(Action::ActAs(main.actor(role)?));
             before.push(Action::Run(command.clone(), role.timeout));
         }
-        let role = engine.map_or(&step.oracle, |_| &step.agent);
+        let role = worker.role_in(step);
+        let mut set_up = set_up(task, step, main.actor(role)?, spec.steps.is_empty());
+        set_up.extend(matches!(worker, Worker::Engine(_)).then_some(Action::ReadProfile));
         spec.steps.push(Step {
             name: step.name.clone(),
             instruction: step.instruction.clone(),
-            set_up: set_up(task, step, main.actor(role)?, spec.steps.is_empty()),
-            agent: match engine {
-                Some(input) => Agent::Engine(Arc::new(RunInput {
+            set_up,
+            skills: task.machine.skills.clone(),
+            agent: match worker {
+                Worker::Engine(input) => Agent::Engine(Arc::new(RunInput {
                     inputs: vec![step.instruction.clone()],
                     mcp_servers: task.machine.mcp_servers.clone(),
                     ..input.clone()
                 })),
-                None => Agent::Solution(inside(&step.solution)),
+                Worker::Solution => Agent::Solution(inside(&step.solution)),
+                Worker::Nobody => Agent::Nobody,
             },
             timeout: role.timeout,
             verifier: Some(Verifier::Script(ScriptVerifier {

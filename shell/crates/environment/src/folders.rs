@@ -1,0 +1,95 @@
+//! What the shell itself does to the files in a container's namespaces.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, OpenOptions, Permissions, PermissionsExt};
+use glob::Pattern;
+use nexus_base::{Deadline, scratch};
+use nexus_container::protocol::Purpose;
+
+use crate::container::{Container, TIMEOUT};
+use crate::copy::{Copier, Origin};
+
+const MAX_LINKS: usize = 40;
+
+impl Container {
+    /// Works on the container's files with the rights of its root, whoever owns them.
+    pub fn as_root<T, E: From<io::Error>>(
+        &self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.blueprint.as_root(work)
+    }
+
+    /// A folder, which is created if it is missing.
+    pub fn folder_to_fill(&mut self, path: &Path) -> io::Result<Dir> {
+        let deadline = Deadline::after(TIMEOUT);
+        self.init(deadline)?
+            .open_folder(path, Purpose::Upload, deadline)
+    }
+
+    /// A folder as it now is, if this phase's user may list it.
+    pub fn folder_to_read(&self, path: &Path, deadline: Deadline) -> io::Result<Dir> {
+        let namespaces = self.namespaces().ok_or(io::ErrorKind::NotFound)?;
+        namespaces.init.open_folder(path, Purpose::List, deadline)
+    }
+
+    /// Copies a folder's contents, for this phase's user to own.
+    pub fn copy(&self, source: &Dir, target: &Dir) -> io::Result<()> {
+        let origin = Origin::Operator {
+            hidden: Vec::new(),
+            owner: self.blueprint.owner_on_host(&self.phase.actor),
+            deadline: Deadline::after(TIMEOUT),
+        };
+        self.as_root(|| Copier::new(origin, target).copy(source))
+    }
+
+    /// Copies what commands left in a folder, as for an artifact.
+    pub fn copy_left(&self, source: &Dir, target: &Dir, excluded: &[Pattern]) -> io::Result<()> {
+        let here = Path::new(".");
+        self.as_root(|| {
+            Copier::new(Origin::Agent, target).copy_artifact((source, here), here, excluded)
+        })
+    }
+
+    /// Makes a folder that any user may write.
+    pub fn share_folder(&mut self, path: &Path) -> io::Result<()> {
+        let folder = self.folder_to_fill(path)?;
+        self.as_root(|| folder.set_permissions(".", Permissions::from_mode(0o777)))
+    }
+
+    pub fn empty_folder(&mut self, path: &Path) -> io::Result<()> {
+        let folder = self.folder_to_fill(path)?;
+        self.as_root(|| scratch::empty(&folder))
+    }
+
+    /// What is in the way is removed and not written to, since it may be a link or a pipe.
+    pub fn put_file(&mut self, folder: &Path, name: &str, text: &str) -> io::Result<()> {
+        let folder = self.folder_to_fill(folder)?;
+        self.as_root(|| {
+            drop(folder.remove_file(name));
+            let mut file =
+                folder.open_with(name, OpenOptions::new().write(true).create_new(true))?;
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            file.write_all(text.as_bytes())
+        })
+    }
+
+    /// The folder and the name that a path leads to, with links followed inside the container.
+    pub(crate) fn follow(&self, path: &Path) -> io::Result<(Dir, PathBuf)> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let (parent, name) = path
+                .parent()
+                .zip(path.file_name())
+                .ok_or(io::ErrorKind::NotFound)?;
+            let folder = self.folder_to_read(parent, Deadline::after(TIMEOUT))?;
+            match self.as_root(|| folder.read_link_contents(name)) {
+                Ok(target) => path = parent.join(target),
+                Err(_) => return Ok((folder, name.into())),
+            }
+        }
+        Err(io::ErrorKind::NotFound.into())
+    }
+}

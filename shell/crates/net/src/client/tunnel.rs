@@ -1,0 +1,108 @@
+//! Carries a command's connection through the operator's own proxy.
+
+use std::io;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::SocksV5;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tower_service::Service;
+
+use super::proxy;
+
+const MAX_HEAD_BYTES: usize = 16 << 10;
+
+pub struct OperatorsProxy(Url);
+
+impl OperatorsProxy {
+    /// The one that the variables name for `server`, which is `HOST:PORT`. Port 80 goes by
+    /// `http_proxy`, and any other by `https_proxy`.
+    pub fn for_server(server: &str) -> io::Result<Option<Self>> {
+        let scheme = if server.ends_with(":80") {
+            "http"
+        } else {
+            "https"
+        };
+        let uri = format!("{scheme}://{server}")
+            .parse()
+            .map_err(io::Error::other)?;
+        Ok(proxy::choose(&uri).map_err(io::Error::other)?.map(Self))
+    }
+
+    /// Whether it takes a request that names a whole URL. Most refuse a tunnel to port 80.
+    pub fn speaks_http(&self) -> bool {
+        self.0.scheme() == "http"
+    }
+
+    /// The value of its `Proxy-Authorization`.
+    pub fn authorization(&self) -> Option<String> {
+        let (user, password) = self.credentials()?;
+        Some(format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{user}:{password}"))
+        ))
+    }
+
+    fn credentials(&self) -> Option<(String, String)> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (user, password) = (self.0.username(), self.0.password().unwrap_or_default());
+        (!user.is_empty()).then(|| (decode(user), decode(password)))
+    }
+
+    fn authority(&self) -> String {
+        let port = self.0.port_or_known_default().unwrap_or(proxy::SOCKS_PORT);
+        format!("{}:{port}", self.0.host_str().unwrap_or_default())
+    }
+
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        TcpStream::connect(self.authority()).await
+    }
+
+    pub async fn tunnel_to(&self, server: &str) -> io::Result<TcpStream> {
+        match self.0.scheme() {
+            "http" => self.by_connect(server).await,
+            "socks5" | "socks5h" => self.by_socks(server).await,
+            other => Err(io::Error::other(format!(
+                "commands cannot go through a proxy of the kind {other}; use http or socks5"
+            ))),
+        }
+    }
+
+    /// Reads byte by byte, since a server that speaks first, as SSH does, may follow at once.
+    async fn by_connect(&self, server: &str) -> io::Result<TcpStream> {
+        let login = self
+            .authorization()
+            .map(|it| format!("Proxy-Authorization: {it}\r\n"));
+        let login = login.unwrap_or_default();
+        let request = format!("CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n{login}\r\n");
+        let (mut stream, mut head) = (self.connect().await?, Vec::new());
+        stream.write_all(request.as_bytes()).await?;
+        while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+            head.push(stream.read_u8().await?);
+        }
+        match head.split(|byte| *byte == b' ').nth(1) {
+            Some([b'2', ..]) => Ok(stream),
+            _ => Err(io::Error::other("your proxy refused it")),
+        }
+    }
+
+    async fn by_socks(&self, server: &str) -> io::Result<TcpStream> {
+        let uri = |authority: &str| {
+            Uri::try_from(format!("http://{authority}")).map_err(io::Error::other)
+        };
+        let mut socks = SocksV5::new(uri(&self.authority())?, HttpConnector::new());
+        if let Some((user, password)) = self.credentials() {
+            socks = socks.with_auth(user, password);
+        }
+        Ok(socks
+            .call(uri(server)?)
+            .await
+            .map_err(io::Error::other)?
+            .into_inner())
+    }
+}
