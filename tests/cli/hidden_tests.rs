@@ -64,7 +64,7 @@ fn a_lasting_process_can_neither_read_a_tasks_tests_nor_write_its_reward() {
     let wait = ": > rounds; until test $(sort rounds | { mapfile; echo ${#MAPFILE[@]}; }) -ge 3; do sleep 0.05; done";
     for lab in under_namespaces().map(Lab::with_task_image) {
         // A check that becomes another user loses the capability that marks it.
-        let other = if lab.runs_as_root() {
+        let other = if lab.has_real_users() {
             "setpriv --reuid 1000 --regid 100 --clear-groups sleep 30 &"
         } else {
             ""

@@ -129,7 +129,7 @@ fn its_user_runs_the_commands_and_owns_the_workspace() {
             // With one id, all files are the user's.
             assert_eq!(
                 results[1].contains("Permission denied"),
-                lab.runs_as_root(),
+                lab.has_real_users(),
                 "{results:?}"
             );
         }
@@ -150,7 +150,7 @@ fn root_keeps_other_users_apart_and_an_ordinary_user_fakes_them() {
         let line = "touch a && chown 5 a && stat -c %u /owned a && chroot --userspec=cook / sh -c 'id -u > /dev/stdout'";
         assert_eq!(
             lab.commands(&[IMAGE], &[line]),
-            [if lab.runs_as_root() {
+            [if lab.has_real_users() {
                 "1000\n5\n1000\n"
             } else {
                 "0\n0\n0\n"

@@ -78,7 +78,7 @@ fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
         .task("switch", "", "", as_cook);
         let (ran, scores) = lab.solve(&[]);
         assert_eq!(scores["one"], 1.0, "{ran}");
-        if lab.runs_as_root() {
+        if lab.has_real_users() {
             ran.exits(0);
         } else {
             ran.warns(&["owned every file"]);

@@ -68,6 +68,10 @@ impl Lab {
         self.variable(VARIABLE) == Some("namespaces")
     }
 
+    pub fn has_real_users(&self) -> bool {
+        self.nexus(&["doctor"]).stdout.contains("ok   users")
+    }
+
     /// The results of these commands, in one run.
     #[track_caller]
     pub fn commands(&self, flags: &[&str], lines: &[&str]) -> Vec<String> {
