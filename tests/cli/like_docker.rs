@@ -255,3 +255,17 @@ fn the_agent_gets_the_login_shells_path_and_the_tasks_skills() {
     );
     lab.grade(&["--replay=tapes"]).0.exits(0);
 }
+
+#[test]
+fn a_command_may_set_anothers_limits_and_not_those_of_the_init_process() {
+    for lab in under_namespaces() {
+        let lab = with_image(lab, Layer::default().programs(&["prlimit"]), json!({}));
+        let cripple =
+            "for thread in /proc/1/task/*; do prlimit --pid ${thread##*/} --nofile=0 && exit; done
+                       prlimit --pid $$ --nofile=99 && ulimit -n > limit";
+        lab.task("tea", "", cripple, "test $(cat limit) = 99")
+            .solve(&[])
+            .0
+            .exits(0);
+    }
+}

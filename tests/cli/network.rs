@@ -217,7 +217,7 @@ fn with_no_tun_device_the_proxy_keeps_the_same_policy() {
                 .shell()
                 .calling([sh(python("tcp('tea.test', 7000)"))]);
             lab.run(&[NET], &agent)
-                .warns(&["tea.test without the proxy", "/dev/net/tun"]);
+                .warns(&["could not reach tea.test", "/dev/net/tun"]);
             assert_has(
                 lab.nexus(&["doctor"]).stdout,
                 &["no   network", "--device /dev/net/tun"],
@@ -339,5 +339,17 @@ fn runs_that_share_the_hosts_ports_go_one_at_a_time() {
             ],
             "{ran}"
         );
+    }
+}
+
+#[test]
+#[cfg_attr(lacks = "python3", ignore)]
+fn with_no_grant_a_lookup_is_named_and_every_port_is_free() {
+    let code = "held = [create_server(('', port)) for port in (53, 61080)]; socket(type=SOCK_DGRAM).bind(('', 53))\n\
+                show(lambda: tcp('tea.test', 1))";
+    for lab in under_namespaces() {
+        let ran = lab.run(&[], &Agent::react().shell().calling([sh(python(code))]));
+        ran.warns(&["the agent was denied tea.test, which takes --allow-command-net"]);
+        assert_eq!(ran.results(), ["gaierror "]);
     }
 }

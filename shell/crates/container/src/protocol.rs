@@ -179,19 +179,17 @@ pub struct Network {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Uplink {
-    None,
     /// `eth0`, whose packets the shell reads.
     Tun,
-    /// The machine gives no tun device, so the shell only sees what was tried.
+    /// There is no route out. The shell only sees what was tried.
     Tap,
 }
 
 impl Uplink {
-    pub fn name_server(self) -> Option<Ipv4Addr> {
+    pub fn name_server(self) -> Ipv4Addr {
         match self {
-            Self::None => None,
-            Self::Tun => Some(Ipv4Addr::new(10, 0, 2, 3)),
-            Self::Tap => Some(Ipv4Addr::new(127, 0, 0, 53)),
+            Self::Tun => Ipv4Addr::new(10, 0, 2, 3),
+            Self::Tap => Ipv4Addr::new(127, 0, 0, 53),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One container: the files and processes that an agent's tools and its checks share. Nothing of it
 //! exists until one of them needs it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -294,7 +295,7 @@ impl Container {
     ) -> Result<BTreeMap<Descriptor, OwnedFd>, Failure> {
         let deadline = Deadline::after(TIMEOUT);
         let init = self.init(deadline)?;
-        if let Some(exit) = self.namespaces().and_then(|it| it.exit.as_ref()) {
+        if let Some(Namespaces { exit, .. }) = self.namespaces() {
             exit.egress.narrow_to(actor.hosts.clone());
         }
         let user = self.blueprint.user(&actor);
@@ -328,20 +329,13 @@ impl Container {
             (&mut self.observed, self.blueprint.spec.is_task);
         let known = connections.len();
         if let State::InNamespaces(Namespaces { exit, init, .. }) = &mut self.state {
-            connections.extend(exit.iter_mut().flat_map(|it| it.take_connections(phase)));
+            connections.extend(exit.take_connections(phase));
             // A command may have read a key from a granted file.
-            for name in connections[known..]
+            let secrets = LazyCell::new(|| self.blueprint.view.grants.secrets());
+            let names = connections[known..]
                 .iter_mut()
-                .flat_map(|it| &mut it.destination.name)
-            {
-                *name = self
-                    .blueprint
-                    .view
-                    .grants
-                    .secrets()
-                    .scrub(name)
-                    .into_owned();
-            }
+                .flat_map(|it| &mut it.destination.name);
+            names.for_each(|name| *name = secrets.scrub(name).into_owned());
             if is_task
                 && let Ok((new, _)) =
                     init.ask::<Vec<Fake>>(&Request::TakeFakes, Deadline::after(TIMEOUT))

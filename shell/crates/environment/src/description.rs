@@ -60,7 +60,7 @@ fn describe_network(container: &Container) -> String {
     };
     let way = match container.blueprint.network().uplink {
         Uplink::Tap => ", through the proxy in $http_proxy and $https_proxy",
-        Uplink::Tun | Uplink::None => "",
+        Uplink::Tun => "",
     };
     match hosts.as_deref() {
         None => format!("The network is available{way}."),

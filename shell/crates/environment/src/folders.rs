@@ -72,7 +72,9 @@ impl Container {
             let mut file =
                 folder.open_with(name, OpenOptions::new().write(true).create_new(true))?;
             file.set_permissions(Permissions::from_mode(0o644))?;
+            // A part would only take the room that the tests need.
             file.write_all(text.as_bytes())
+                .inspect_err(|_| drop(folder.remove_file(name)))
         })
     }
 

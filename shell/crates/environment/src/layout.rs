@@ -248,16 +248,11 @@ pub fn generated_files(
     let uplink = blueprint.network().uplink;
     let own = match uplink {
         Uplink::Tun => format!("\n{OWN_ADDRESS}"),
-        Uplink::None | Uplink::Tap => String::new(),
+        Uplink::Tap => String::new(),
     };
     let hosts = format!("127.0.0.1 localhost{own} {HOST_NAME}\n::1 localhost ip6-localhost\n");
-    let resolver = uplink
-        .name_server()
-        .map(|address| format!("nameserver {address}\n"));
-    let mut files = vec![
-        ("/etc/hosts", hosts),
-        ("/etc/resolv.conf", resolver.unwrap_or_default()),
-    ];
+    let resolver = format!("nameserver {}\n", uplink.name_server());
+    let mut files = vec![("/etc/hosts", hosts), ("/etc/resolv.conf", resolver)];
     match &blueprint.spec.image {
         None => {
             let name = if uid == 0 { "root" } else { "user" };

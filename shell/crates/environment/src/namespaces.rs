@@ -22,7 +22,7 @@ use crate::support::NamespaceSupport;
 
 pub struct Namespaces {
     /// These three are dropped in this order.
-    pub exit: Option<Box<Exit>>,
+    pub exit: Box<Exit>,
     pub init: Arc<Init>,
     _hand_back: Option<HandBack>,
     pub places: Places,
@@ -105,8 +105,7 @@ impl Namespaces {
         }
         let (uplink, hosts) = (blueprint.network().uplink, actor.hosts.clone());
         Ok(Self {
-            exit: Exit::open(uplink, init.pid, &mut descriptors, &view.grants, hosts)?
-                .map(Box::new),
+            exit: Exit::open(uplink, init.pid, &mut descriptors, &view.grants, hosts)?.into(),
             init: Arc::new(init),
             _hand_back: hand_back,
             places,

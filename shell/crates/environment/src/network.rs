@@ -30,10 +30,11 @@ pub fn tun_device() -> Result<(), String> {
 /// The network that it has under namespaces.
 pub(crate) fn plan(spec: &ContainerSpec, grants: &Grants) -> Network {
     let is_granted = grants.has_some_network() && !spec.is_offline;
-    let uplink = match is_granted || spec.is_task && !spec.is_offline {
-        false => Uplink::None,
-        true if tun_device().is_ok() => Uplink::Tun,
-        true => Uplink::Tap,
+    let wants_tun = is_granted || spec.is_task && !spec.is_offline;
+    let uplink = if wants_tun && tun_device().is_ok() {
+        Uplink::Tun
+    } else {
+        Uplink::Tap
     };
     let reaches_loopback = loopback_names(grants, &Hosts::AllGranted)
         .iter()
@@ -68,14 +69,11 @@ impl Exit {
         descriptors: &mut BTreeMap<Descriptor, OwnedFd>,
         grants: &Arc<Grants>,
         hosts: Hosts,
-    ) -> io::Result<Option<Self>> {
-        if uplink == Uplink::None {
-            return Ok(None);
-        }
-        Ok(Some(Self {
-            egress: Egress::start(descriptors, Arc::clone(grants), hosts, max_flows())?,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            egress: Egress::start(descriptors, Arc::clone(grants), hosts, max_flows)?,
             unrouted: (uplink == Uplink::Tap).then_some((init, 0)),
-        }))
+        })
     }
 
     pub fn take_connections(&mut self, phase: Phase) -> Vec<Connection> {

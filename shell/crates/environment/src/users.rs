@@ -14,10 +14,10 @@ const USUAL_LAST_ID: u32 = 65_535;
 /// The ids that the container has beside root's, or `None` if it has only one.
 pub(crate) fn range(spec: &ContainerSpec, grants: &Grants) -> Option<IdRange> {
     let image = spec.image.as_ref()?;
-    // Our own id is the only one that can write to our grants, so that user must have it.
+    // Our own id is the only one that is sure to reach our grants, so that user must have it.
     let must_be_us = !spec.is_task
         && image.facts.account.uid != 0
-        && !grants.write.is_empty()
+        && grants.path_grants(false).next().is_some()
         && !geteuid().is_root();
     if must_be_us {
         None

@@ -94,6 +94,7 @@ pub fn uses_proxy(container: &Container) -> bool {
 fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String>) {
     let [proxied, mut direct] = [true, false].map(|of_host| loopback_names(container, of_host));
     direct.extend([HOST_NAME, "0.0.0.0"]);
+    direct.extend(proxied.is_empty().then_some("127.0.0.0/8"));
     variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
     let address = format!("http://127.0.0.1:{SHELL_PORT}");
     for (name, value) in [

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nexus_container::protocol::Labels;
+use nexus_container::protocol::{Label, Labels};
 use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
@@ -39,6 +39,12 @@ pub struct Facts {
 }
 
 impl Image {
+    /// Whether a folder in it belongs to a person's account, and not to root or a service.
+    pub fn has_homes(&self) -> bool {
+        let mut labels = self.facts.labels.iter();
+        labels.any(|(_, label)| matches!(label, Label::Owner(1000..65_534, _)))
+    }
+
     /// Finds a user. `setting` is what an image's `User` may be.
     pub fn account(&self, setting: &str) -> Result<Account> {
         Account::find(setting, &Tree::new(&self.root))

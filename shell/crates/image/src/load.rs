@@ -18,8 +18,9 @@ use crate::{compression, layer, owners, root_folder};
 /// Loads an image. `name` is a path, with `:TAG` after it if that holds several images.
 pub fn load(name: &Path, cache: &Cache) -> Result<Image> {
     let mut image = find_or_unpack(name, cache)?;
-    if image.facts.has_owned_files
-        && let Ok(range) = confinement::id_range()
+    // It is found now in any case, before a deadline runs.
+    if let Ok(range) = confinement::id_range()
+        && image.facts.has_owned_files
     {
         image.owned_files = Some(owners::layer(&image.root, range)?);
     }

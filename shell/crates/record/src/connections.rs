@@ -37,7 +37,7 @@ pub enum Outcome {
     NotGranted,
     /// It is no public address, so only a grant of its own would allow it.
     Private,
-    /// The program did not use the proxy, and the machine has no tun device.
+    /// The machine has no tun device, and the proxy was no help.
     NoTun,
     /// Too many others were open.
     OverLimit,
@@ -118,7 +118,7 @@ impl Outcome {
                 format!("was denied {to}, which takes --allow-command-net or --allow-command-host")
             }
             Self::NoTun => format!(
-                "could not reach {to} without the proxy, which takes /dev/net/tun (`nexus doctor` has the fix)"
+                "could not reach {to}, and without /dev/net/tun there is only a proxy (`nexus doctor` has the fix)"
             ),
             Self::OverLimit => format!("had too many connections open, and waited for {to}"),
         }

@@ -1,9 +1,11 @@
 //! The few calls that the init process answers in the kernel's place, under namespaces: changes to an
-//! id that the container lacks, the size of its memory, and a 32-bit program's sockets.
+//! id that the container lacks, the size of its memory, a 32-bit program's sockets, and another
+//! process's limits.
 
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::path::Path;
 use std::sync::mpsc;
 
 use libc::c_long;
@@ -60,6 +62,7 @@ impl Emulator {
     pub fn start(self) -> io::Result<(bool, mpsc::Receiver<Fake>)> {
         let (faked, mut rules) = (self.faked_calls(), seccomp::socket_making_calls());
         rules.extend(faked.clone());
+        rules.push((libc::SYS_prlimit64, vec![(0, Ne, 0)]));
         if self.memory.is_some() {
             rules.extend(always(&[libc::SYS_sysinfo]));
         }
@@ -112,6 +115,16 @@ impl Emulator {
             ((libc::SYS_sysinfo, _), _) if caller.thread() == 1 => Ok(Answer::Proceed),
             ((libc::SYS_sysinfo, [address, ..]), Some(bytes)) => {
                 tell_memory(caller, address, bytes).or(Ok(Answer::Proceed))
+            }
+            // Any of the init process's threads stands for it, and a filter cannot know them all.
+            ((libc::SYS_prlimit64, [id, ..]), _) => {
+                match Path::new("/proc/1/task")
+                    .join((id as i32).to_string())
+                    .exists()
+                {
+                    true => Err(Errno::PERM.into()),
+                    false => Ok(Answer::Proceed),
+                }
             }
             ((i386::SYS_SOCKETCALL, [call, address, ..]), _) => {
                 self.make_socket(caller, call as i32, u64::from(address as u32))

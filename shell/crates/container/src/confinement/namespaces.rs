@@ -34,7 +34,7 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     };
     let mut descriptors = network::set_up(layout.network, groups)?;
 
-    let emulates = layout.image.is_some() || plan.quotas.memory.is_some();
+    let emulates = layout.image.is_some() || layout.has_phases || plan.quotas.memory.is_some();
     let own_threads = u64::from(emulates) + if layout.has_phases { PHASE_THREADS } else { 0 };
     cap_processes(
         plan.quotas

@@ -27,8 +27,8 @@ pub fn set_up(network: Network, (first, last): (u32, u32)) -> Result<Vec<(Descri
     tune("net/ipv4/ip_unprivileged_port_start", 0);
     tune("net/ipv4/ping_group_range", format!("{first} {last}"));
     let mut descriptors = Vec::new();
-    match (network.uplink, network.uplink.name_server()) {
-        (Uplink::Tun, _) => {
+    match network.uplink {
+        Uplink::Tun => {
             let tun = make_tun(&control).context("cannot make a tun device")?;
             let listener = TcpListener::bind((OWN_ADDRESS, SHELL_PORT))?;
             rustix::net::listen(&listener, BACKLOG)?;
@@ -36,12 +36,11 @@ pub fn set_up(network: Network, (first, last): (u32, u32)) -> Result<Vec<(Descri
             descriptors.push((Descriptor::TunListener, listener.into()));
         }
         // A raw socket takes no port from the container.
-        (Uplink::Tap, Some(name_server)) => {
+        Uplink::Tap => {
             let tap = socket(SocketType::RAW, Some(ipproto::UDP))?;
-            rustix::net::bind(&tap, &SocketAddrV4::new(name_server, 0))?;
+            rustix::net::bind(&tap, &SocketAddrV4::new(Uplink::Tap.name_server(), 0))?;
             descriptors.push((Descriptor::QueryTap, tap));
         }
-        _ => {}
     }
     if network.has_proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, SHELL_PORT))?;

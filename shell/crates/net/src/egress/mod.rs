@@ -40,19 +40,26 @@ impl Egress {
         descriptors: &mut BTreeMap<Descriptor, OwnedFd>,
         grants: Arc<Grants>,
         hosts: Hosts,
-        max_flows: usize,
+        max_flows: fn() -> usize,
     ) -> io::Result<Self> {
         let dialer = Arc::new(Dialer::new(Policy { grants, hosts }));
         let (mut take, mut serving) = (|name| descriptors.remove(&name), Vec::new());
         if let Some((device, listener)) = take(Descriptor::Tun).zip(take(Descriptor::TunListener)) {
             let dialer = Arc::clone(&dialer);
             serving.push(Pending::spawn(tun::serve(
-                device, listener, dialer, max_flows,
+                device,
+                listener,
+                dialer,
+                max_flows(),
             ))?);
         }
         if let Some(listener) = take(Descriptor::ProxyListener) {
             let dialer = Arc::clone(&dialer);
-            serving.push(Pending::spawn(proxy::accept(listener, dialer, max_flows))?);
+            serving.push(Pending::spawn(proxy::accept(
+                listener,
+                dialer,
+                max_flows(),
+            ))?);
         }
         Ok(Self {
             dialer,
@@ -71,10 +78,12 @@ impl Egress {
     /// Notes that so many connections found no route, where there is no tun device.
     pub fn note_unrouted(&self, count: u64) {
         let policy = self.dialer.policy.borrow();
-        let outcome = match () {
-            () if policy.hosts == Hosts::NONE => Outcome::DeniedByTask,
-            () if policy.grants.has_some_network() => Outcome::NoTun,
-            () => Outcome::NotGranted,
+        let outcome = if policy.hosts == Hosts::NONE {
+            Outcome::DeniedByTask
+        } else if policy.grants.has_some_network() {
+            Outcome::NoTun
+        } else {
+            Outcome::NotGranted
         };
         lock(&self.dialer.log).add(Destination::unknown(Protocol::Tcp), outcome, count);
     }
@@ -82,7 +91,17 @@ impl Egress {
     /// What was tried since the last call, as the doing of this phase.
     pub fn take_connections(&self, phase: Phase) -> Vec<Connection> {
         self.read_tap();
-        lock(&self.dialer.log).take(phase)
+        let mut connections = lock(&self.dialer.log).take(phase);
+        // A name that the proxy did not find may be one of the container's own.
+        let unfound = connections
+            .iter_mut()
+            .filter(|it| it.destination.address.is_none());
+        for connection in
+            unfound.filter(|it| self.query_tap.is_some() && it.outcome == Outcome::Failed)
+        {
+            connection.outcome = Outcome::NoTun;
+        }
+        connections
     }
 
     /// The queries have waited in the socket, whose size bounds them. The kernel refused each.

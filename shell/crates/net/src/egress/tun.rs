@@ -192,7 +192,7 @@ impl Dispatcher {
 }
 
 fn is_for_name_server(ends: Ends) -> bool {
-    Uplink::Tun.name_server() == Some(*ends.outer.ip()) && ends.outer.port() == 53
+    ends.outer == SocketAddrV4::new(Uplink::Tun.name_server(), 53)
 }
 
 impl Tun {

@@ -31,7 +31,7 @@ impl Shortfall {
                 "it asks for more memory or disk than it got; --max-command-memory and --max-disk raise those"
             }
             Self::Ownership => {
-                "its user is not root, and yet owned every file; `nexus doctor` says how to get real users"
+                "its image has other users than root, and yet one user owned every file; `nexus doctor` says how to get real users"
             }
         }
     }
@@ -102,7 +102,7 @@ impl<'a> TaskContainer<'a> {
         }
         if let Err(fix) = confinement::id_range() {
             match only_user(&actors) {
-                Some(0) => {}
+                Some(0) if !container.image.has_homes() => {}
                 Some(_) => container.shortfalls.push(Shortfall::Ownership),
                 None if grants.one_user => container.is_all_root = true,
                 None => bail!(
