@@ -247,7 +247,8 @@ fn the_agent_gets_the_login_shells_path_and_the_tasks_skills() {
     );
     lab.grade(&["--live", "--agent=agent.yaml", "--record=tapes"])
         .0
-        .exits(0);
+        .exits(0)
+        .warns(&["/skills/bare/SKILL.md must start with a name"]);
     assert!(
         lab.holds("tapes", "/skills/brew/SKILL.md")
             && !lab.holds("tapes", "bare/SKILL")

@@ -6,4 +6,6 @@
 #[path = "../../shell/crates/net/src/egress/packets/mod.rs"]
 mod packets;
 
-libfuzzer_sys::fuzz_target!(|sent: Vec<Vec<u8>>| packets::properties::check(sent));
+libfuzzer_sys::fuzz_target!(|sent: Vec<&[u8]>| {
+    packets::properties::check(sent.into_iter().map(Vec::from));
+});

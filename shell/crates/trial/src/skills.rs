@@ -4,8 +4,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use nexus_base::folder::parse_yaml;
-use nexus_base::{Deadline, Folder, shorten};
+use nexus_base::{Deadline, Folder, one_line, shorten, stderr};
 use nexus_environment::Container;
 use serde::{Deserialize, Serialize};
 
@@ -23,37 +24,53 @@ struct Skill {
     location: String,
 }
 
-/// What to add to the instruction, or `None` if the folder has no skill.
+/// What to add to the instruction, or `None` if the folder has no skill. Warns of each that is left out.
 pub fn listing(container: &Container, path: &Path) -> Option<String> {
     let path = container.workdir().join(path);
-    let folder = Folder::opened(
-        container
-            .folder_to_read(&path, Deadline::after(TIMEOUT))
-            .ok()?,
-        &path,
-    );
     let read = || {
-        let names = folder.subfolders().into_iter().take(MAX_SKILLS);
-        anyhow::Ok(Vec::from_iter(
-            names.filter_map(|name| line_for(&folder.join(name))),
-        ))
+        let folder = Folder::opened(
+            container.folder_to_read(&path, Deadline::after(TIMEOUT))?,
+            &path,
+        );
+        let skills = folder
+            .subfolders()
+            .into_iter()
+            .map(|name| folder.join(name));
+        let lines = skills
+            .filter(|it| it.has(FILE))
+            .take(MAX_SKILLS)
+            .map(|it| line_for(&it));
+        anyhow::Ok(Vec::from_iter(lines))
     };
-    let lines = container.as_root(read).ok().filter(|it| !it.is_empty())?;
-    Some(format!(
+    let warn = |error: &anyhow::Error| {
+        let cause = one_line(&format!("{}: {error:#}", path.display()));
+        stderr::warn(format_args!("the agent is not told of a skill in {cause}"));
+    };
+    let lines = container.as_root(read).inspect_err(warn).ok()?.into_iter();
+    let lines = Vec::from_iter(lines.filter_map(|line| line.inspect_err(warn).ok()));
+    (!lines.is_empty()).then(|| format!(
         "\n\nThese skills are on the machine. Before you do work that one covers, read the file at its location.\n<available_skills>\n{}\n</available_skills>",
         lines.join("\n")
     ))
 }
 
-fn line_for(folder: &Folder) -> Option<String> {
+fn line_for(folder: &Folder) -> Result<String> {
     let (text, path) = (
-        folder.text(FILE, MAX_FILE_BYTES).ok()?,
+        folder.text(FILE, MAX_FILE_BYTES)?.replace('\r', "\n"),
         folder.path().join(FILE),
     );
-    let (front_matter, _) = text.strip_prefix("---")?.split_once("\n---")?;
-    let mut skill: Skill = parse_yaml(front_matter, &path).ok()?;
+    let (front_matter, _) = text
+        .strip_prefix("---")
+        .and_then(|rest| rest.split_once("\n---"))
+        .with_context(|| {
+            format!(
+                "{} must start with a name and a description between --- lines",
+                path.display()
+            )
+        })?;
+    let mut skill: Skill = parse_yaml(front_matter, &path)?;
     shorten(&mut skill.name, MAX_FIELD_BYTES);
     shorten(&mut skill.description, MAX_FIELD_BYTES);
     skill.location = path.display().to_string();
-    Some(nexus_contract::json::to_text(&skill).replace('<', "\\u003c"))
+    Ok(nexus_contract::json::to_text(&skill).replace('<', "\\u003c"))
 }
