@@ -115,6 +115,14 @@ fn a_query_for_another_record_goes_to_the_hosts_name_server() {
         );
         assert_eq!(*machine.queries.lock().unwrap(), b"");
         assert_eq!(lab.commands(&[NET], &[&python(ask)]), ["61628583\n"]);
+        let denied = Agent::react().shell().calling([sh(python(ask))]);
+        lab.run(&[], &denied).warns(&["was denied mail.test"]);
+        let by_tcp = "s = create_connection(('10.0.2.3', 53)); s.send(b'\\0\\x1aab\\1\\0\\0\\1' + bytes(6) + b'\\3tea\\4test\\0\\0\\1\\0\\1')\n\
+                      print(inet_ntoa(s.recv(99)[-4:]))";
+        assert_eq!(
+            lab.commands(&[NET], &[&python(by_tcp)]),
+            [format!("{PUBLIC}\n")]
+        );
     });
 }
 
@@ -263,6 +271,16 @@ fn the_operators_proxy_carries_them_and_its_login_stays_outside() {
             "False",
         ];
         assert_eq!(tried(&lab, &[NET], &calls), expected);
+        let agent = Agent::react()
+            .shell()
+            .calling([sh(python("show(lambda: tcp('tea.test', 7000))"))]);
+        for url in ["127.0.0.1:3128", "127.0.0.1:9", "socks5h://127.0.0.1:9"] {
+            let ran = Lab::new().env("https_proxy", url).run(&[NET], &agent);
+            assert_has(
+                &ran.warns(&["the proxy in your http_proxy"]).results()[0],
+                &[REFUSED],
+            );
+        }
     });
 }
 

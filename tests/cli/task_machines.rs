@@ -84,7 +84,7 @@ fn each_party_runs_as_its_user_or_the_lack_of_ids_is_an_error() {
             ran.warns(&["owned every file"]);
             assert_errors(
                 &scores,
-                &[("two", "/etc/subuid"), ("switch", "could only be faked")],
+                &[("two", "/etc/subuid"), ("switch", "a container here lacks")],
             );
         }
     }

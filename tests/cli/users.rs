@@ -35,6 +35,9 @@ fn with_kitchen(lab: Lab) -> Lab {
         |it| it.set_mode(0o600),
         b"hash",
     );
+    let layer = owned(layer, EntryType::Directory, "shut", 0o500, b"");
+    let layer = owned(layer, EntryType::Directory, "shut/tight", 0, b"");
+    let layer = owned(layer, EntryType::Regular, "shut/tight/lid", 0, b"");
     let layer = owned(layer, EntryType::Directory, "home/cook", 0o2700, b"");
     let layer = owned(
         layer,
@@ -62,7 +65,7 @@ fn a_range_gives_what_root_gets_from_the_cache_that_one_id_uses() {
     machine::own(|_| {
         for lab in with_real_users().map(with_kitchen) {
             let lines = [
-                "stat -c '%u %g %a %h' . recipe twin /home | sort -u",
+                "stat -c '%u %g %a %h' . recipe twin /home /shut /shut/tight | sort -u",
                 &format!(
                     "{AS_COOK} sh -c 'cat recipe; /sudo -u; touch new; stat -c %u:%g new; ! cat /etc/shadow 2>/dev/null'"
                 ),
@@ -70,7 +73,13 @@ fn a_range_gives_what_root_gets_from_the_cache_that_one_id_uses() {
             let results = lab.commands(&[], &lines);
             assert_has(
                 &results[0],
-                &["0 0 755 ", "1000 50 2700 ", "1000 50 600 2\n"],
+                &[
+                    "0 0 755 ",
+                    "1000 50 2700 ",
+                    "1000 50 500 ",
+                    "1000 50 0 ",
+                    "1000 50 600 2\n",
+                ],
             );
             assert_eq!(results[1], "plum\n0\n1000:50\n");
             assert_has(
@@ -124,8 +133,8 @@ fn the_shell_reads_and_writes_what_other_users_keep_private() {
 fn what_other_users_leave_in_a_grant_is_handed_back_and_nothing_else_is() {
     machine::own(|_| {
         let lab = with_kitchen(with_real_users().last().unwrap());
-        lab.write("out/foreign", "")
-            .sh("chown 5:5 out/foreign; touch elsewhere; chown 3000001 elsewhere");
+        lab.write("out/foreign", "").write("out/volume/data", "")
+            .sh("chown 5:5 out/foreign; touch elsewhere; chown -R 3000001 elsewhere out/volume; sleep 0.1");
         let (out, elsewhere) = (
             lab.path("out").display().to_string(),
             lab.path("elsewhere").display().to_string(),
@@ -137,8 +146,8 @@ fn what_other_users_leave_in_a_grant_is_handed_back_and_nothing_else_is() {
         assert_eq!(lab.commands(&["--allow-write=out"], &[&litter]), [""]);
         let owner = |name| lab.path(name).symlink_metadata().unwrap().uid();
         assert_eq!(
-            ["out/link", "out/foreign", "elsewhere"].map(owner),
-            [USER_WITH_RANGE, 5, 3_000_001]
+            ["out/link", "out/foreign", "elsewhere", "out/volume/data"].map(owner),
+            [USER_WITH_RANGE, 5, 3_000_001, 3_000_001]
         );
         lab.sh(&format!(
             "setpriv --reuid {USER_WITH_RANGE} --regid {USER_WITH_RANGE} --clear-groups rm -r out/d"
@@ -172,6 +181,20 @@ fn a_large_id_is_set_or_else_can_cost_no_grade() {
             if lab.runs_as_root() {
                 continue;
             }
+            let far = Layer::for_tasks().entry(
+                EntryType::Regular,
+                "far",
+                "",
+                |it| it.set_uid(197_609),
+                b"",
+            );
+            lab.task("be", "", "", "setpriv --reuid 100000 true");
+            assert_errors(&lab.solve(&["--case=be"]).1, &[("be", "to 100000 ids")]);
+            Image::of([far]).write(&lab, "image");
+            lab.task("of-image", "", "", "test $(stat -c %u /far) = 197609");
+            let of_image = lab.solve(&["--case=of-image", "--case=any"]).1;
+            assert_errors(&of_image, &[("of-image", "in the image")]);
+            assert_eq!(of_image["any"], 1.0);
             assert_errors(
                 &scores,
                 &[("exact", "widen your range"), ("as", "to 197609 ids")],
@@ -200,6 +223,18 @@ fn with_one_id_a_fake_is_the_set_ups_error_unless_only_the_agent_made_it() {
             &format!("test -e solved || {AS_COOK} touch /var"),
         )
         .task("by-packages", "", dpkg, "cat pot")
+        .task(
+            "flattered",
+            "",
+            "echo > solved",
+            &format!("test -e solved || {{ cat pot && {AS_COOK} true; }}"),
+        )
+        .task(
+            "offline",
+            "",
+            "cat < /dev/tcp/tea.test/1 && echo > pot",
+            "cat pot",
+        )
         .task("short", "", "echo > solved", "cat solved")
         .task(
             "through-tests",
@@ -214,6 +249,8 @@ fn with_one_id_a_fake_is_the_set_ups_error_unless_only_the_agent_made_it() {
             ["by-packages", null, 1.0],
             ["by-solution", "setup", null],
             ["by-tests", "setup", null],
+            ["flattered", "faked_user", 0.0],
+            ["offline", null, 1.0],
             ["short", "faked_user", 0.0],
             ["through-tests", "faked_user", 0.0],
         ]);
@@ -233,7 +270,7 @@ fn with_one_id_a_fake_is_the_set_ups_error_unless_only_the_agent_made_it() {
     }
     lab.task("two", "agent.user = 'cook'", "", "true");
     let (ran, _) = lab.grade(&["--live", "--agent=agent.yaml", "--allow-one-user"]);
-    assert_has(&ran.stdout, &["4 passed, 2 failed, 6 in all"]);
+    assert_has(&ran.stdout, &["6 passed, 2 failed, 8 in all"]);
 }
 
 #[test]
@@ -270,4 +307,52 @@ fn a_user_who_shares_an_id_keeps_their_own_groups() {
         lab.commands(&["--image=image"], &["echo $(id -g) $HOME"]),
         ["50 /srv\n"]
     );
+}
+
+#[test]
+#[cfg_attr(any(lacks = "root", lacks = "ip", lacks = "newuidmap"), ignore)]
+fn a_grant_is_handed_back_only_when_the_last_process_is_done_with_it() {
+    machine::own(|_| {
+        let lab = with_kitchen(with_real_users().last().unwrap());
+        lab.sh("mkdir -m 777 out");
+        let out = lab.path("out").display().to_string();
+        let start = |name: &str| {
+            let work = format!(
+                "umask 77; cd {out}; mkdir {name}; until test -e {name}.go; do sleep 0.02; done; touch {name}/late"
+            );
+            let agent = Agent::react()
+                .shell()
+                .calling([sh(format!("{AS_COOK} sh -c '{work}'"))]);
+            let child = lab.start(&["--allow-write=out"], &agent.request());
+            wait_until(|| lab.path(format!("out/{name}")).exists());
+            child
+        };
+        for (name, child) in [("first", start("first")), ("second", start("second"))] {
+            lab.write(&format!("out/{name}.go"), "");
+            assert_eq!(Ran::of(child).results(), [""]);
+        }
+        let owner = |name| lab.path(name).metadata().unwrap().uid();
+        assert_eq!(
+            ["out/first", "out/second/late"].map(owner),
+            [USER_WITH_RANGE; 2]
+        );
+    });
+}
+
+#[test]
+#[cfg_attr(any(lacks = "root", lacks = "ip", lacks = "newuidmap"), ignore)]
+fn an_artifact_keeps_its_owner_wherever_it_lies_and_a_link_opens_nothing_to_the_agent() {
+    machine::own(|_| {
+        for lab in with_real_users().map(with_kitchen) {
+            let manifest = "artifacts = ['/vault/key', 'mine', 'file', 'folder/key']\nagent.user = 'cook'\n\
+                [verifier]\nuser = 'cook'\nenvironment_mode = 'separate'\n\
+                collect = [{ command = 'touch /logs/verifier/log', user = 'cook' }, { command = 'mkdir -m 700 /vault; echo > /vault/key', user = 'root' }]";
+            let solution = "umask 77; echo > mine; ln -s /etc/shadow file; ln -s /vault folder";
+            let condition = "cat mine /vault/key && echo >> /logs/verifier/log && test ! -e file -a ! -e folder/key";
+            lab.task("tea", manifest, solution, condition)
+                .solve(&[])
+                .0
+                .exits(0);
+        }
+    });
 }

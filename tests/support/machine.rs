@@ -114,7 +114,8 @@ impl Machine {
             printf '{NAMES}' > hosts; echo nameserver {PUBLIC} > resolv.conf
             {{ cat /etc/passwd; echo ranger:x:{id}:{id}::/:/bin/sh; }} > passwd
             echo ranger:3000000:65536 | tee subuid > subgid
-            for name in hosts resolv.conf passwd subuid subgid; do
+            printf 'passwd: files\\ngroup: files\\nhosts: files dns\\n' > nsswitch.conf
+            for name in hosts nsswitch.conf resolv.conf passwd subuid subgid; do
                 chmod 644 $name; mount --bind $name /etc/$name
             done
             ip link set lo up; ip link add near type veth peer name far netns /proc/{pid}/fd/{outside}

@@ -20,7 +20,7 @@ pub struct Confined {
     pub disk: Option<OwnedFd>,
     /// The pipe that is the container's log.
     pub log: Option<OwnedFd>,
-    pub fakes: Option<mpsc::Receiver<Fake>>,
+    pub fakes: Vec<mpsc::Receiver<Fake>>,
 }
 
 /// What entering a phase gives.

@@ -19,6 +19,7 @@ pub const SHELL_PORT: u16 = 61_080;
 pub const HOST_NAME: &str = "sandbox";
 /// A container's own address, on its tun device.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const TUN_DEVICE: &str = "/dev/net/tun";
 /// Where an image's programs write to the container's log, as they do under Docker.
 pub const LOG_FILE: &str = "/proc/1/fd/1";
@@ -120,6 +121,8 @@ pub type Labels = Vec<(AnyPath, Label)>;
 pub enum Label {
     /// A folder's user and group.
     Owner(u32, u32),
+    /// A folder's mode, which would keep even its owner from emptying it.
+    Mode(u32),
     /// A program's `security.capability` attribute.
     Capabilities(Vec<u8>),
 }
@@ -256,11 +259,12 @@ pub enum Request {
     ReadLog,
 }
 
-/// A change of user or owner that only seemed to succeed, since the container lacks that id.
+/// A change of user or owner that was not really made, since the container lacks that id.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fake {
     pub program: String,
     pub id: u32,
+    pub is_of_user: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -312,6 +316,8 @@ pub enum Purpose {
     List,
     /// Creates a folder for the operator to fill, whoever runs the commands.
     Upload,
+    /// Lists a folder whoever runs the commands, if no link leads to it.
+    Download,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -74,9 +74,9 @@ impl Container {
                 actor,
                 checks_folder: None,
             },
+            observed: Observed::of_image(&spec),
             blueprint: Blueprint { spec, view, folder },
             warnings: Vec::new(),
-            observed: Observed::default(),
         }
     }
 

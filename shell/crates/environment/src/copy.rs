@@ -143,7 +143,7 @@ impl<'a> Copier<'a> {
                 let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
                 rustix::fs::chownat(target, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
             };
-            return Ok(self.owner().map_or(Ok(()), own)?);
+            return Ok(self.owner(&metadata).map_or(Ok(()), own)?);
         }
         if !metadata.is_dir() && !metadata.is_file() {
             self.skipped.push((
@@ -171,8 +171,13 @@ impl<'a> Copier<'a> {
             set_mode(mode)?;
         }
         let Some(copy) = copy? else { return Ok(()) };
-        self.owner()
-            .map_or(Ok(()), |(uid, gid)| fchown(&copy, Some(uid), Some(gid)))?;
+        let owned = self
+            .owner(&metadata)
+            .map_or(Ok(()), |(uid, gid)| fchown(&copy, Some(uid), Some(gid)));
+        // A granted file's owner may be one that no container has.
+        if !is_agents {
+            owned?;
+        }
         // `make` goes by the times.
         copy.set_modified(metadata.modified()?.into_std())?;
         copy.set_permissions(Permissions::from_mode(if is_agents {
@@ -232,11 +237,14 @@ impl<'a> Copier<'a> {
         copy.set_len(metadata.len()).map(|()| Some(copy))
     }
 
-    fn owner(&self) -> Option<(u32, u32)> {
-        if let Origin::Operator { owner, .. } = self.origin {
-            owner
-        } else {
-            None
+    /// Whose the copy is to be, unless it is ours. An artifact keeps its owner.
+    fn owner(&self, original: &Metadata) -> Option<(u32, u32)> {
+        match self.origin {
+            Origin::Operator { owner, .. } => owner,
+            Origin::Agent => self
+                .artifact_excludes
+                .as_ref()
+                .map(|_| (original.uid(), original.gid())),
         }
     }
 

@@ -1,9 +1,11 @@
 //! A container that runs in namespaces of its own, and how it starts.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use nexus_base::Deadline;
 use nexus_container::Quota;
 use nexus_container::confinement::CpuLease;
@@ -24,7 +26,7 @@ pub struct Namespaces {
     /// These three are dropped in this order.
     pub exit: Box<Exit>,
     pub init: Arc<Init>,
-    _hand_back: Option<HandBack>,
+    _hand_back: Vec<HandBack>,
     pub places: Places,
     pub support: NamespaceSupport,
     /// When the workspace was first ready for the agent.
@@ -43,9 +45,7 @@ impl Namespaces {
         deadline: Deadline,
     ) -> io::Result<Self> {
         let Blueprint { spec, view, .. } = blueprint;
-        let range = blueprint.id_range().filter(|_| !geteuid().is_root());
-        let hand_back = range.map(|range| HandBack::new(view.grants.write.clone(), range));
-        let user = blueprint.user(actor);
+        let (user, began) = (blueprint.user(actor), Timestamp::now());
         // Early, so that it loads while the plan is made.
         let init = Init::spawn(Some(&user))?;
         let cpus = spec
@@ -53,6 +53,9 @@ impl Namespaces {
             .map(|count| CpuLease::take(init.pid, count))
             .transpose()?;
         blueprint.create_write_grants(actor, warnings);
+        let range = blueprint.id_range().filter(|_| !geteuid().is_root());
+        let hand_back = |grant: &PathBuf| HandBack::new(grant, range?, began);
+        let hand_back = view.grants.write.iter().filter_map(hand_back).collect();
         let (places, owner) = (layout::places(blueprint), blueprint.owner_on_host(actor));
         let may_overlay = copied_at.is_none() && owner.is_none();
         let layout = layout::layout(blueprint, &places, user, may_overlay);

@@ -1,7 +1,10 @@
 //! What a container's commands did that may bear on a grade, and that their output need not show.
 
+use nexus_container::confinement;
 use nexus_container::protocol::Fake;
 use nexus_record::connections::{Connection, Phase};
+
+use crate::spec::ContainerSpec;
 
 #[derive(Default)]
 pub struct Observed {
@@ -10,6 +13,22 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// A file whose owner is past the range belongs to `nobody`, before any command runs.
+    pub(crate) fn of_image(spec: &ContainerSpec) -> Self {
+        let image = spec.image.as_ref().filter(|_| spec.is_task);
+        let is_lacking = |id: &u32| confinement::id_range().is_ok_and(|range| *id > range.count);
+        let lacking = image.map(|image| image.facts.last_id).filter(is_lacking);
+        let fake = |id| Fake {
+            program: "the image".to_owned(),
+            id,
+            is_of_user: false,
+        };
+        Self {
+            connections: Vec::new(),
+            fakes: Vec::from_iter(lacking.map(|id| (Phase::SetUp, fake(id)))),
+        }
+    }
+
     /// Moves the other's findings here.
     pub fn append(&mut self, other: &mut Self) {
         self.connections.append(&mut other.connections);

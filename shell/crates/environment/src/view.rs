@@ -154,7 +154,7 @@ pub fn open_granted(granted: &Granted, purpose: Purpose) -> io::Result<File> {
 pub fn open_beneath(folder: &Dir, path: &Path, purpose: Purpose) -> io::Result<File> {
     let mut options = OpenOptions::new();
     match purpose {
-        Purpose::List | Purpose::Upload => {
+        Purpose::List | Purpose::Upload | Purpose::Download => {
             return folder.open_dir(path).map(Dir::into_std_file);
         }
         Purpose::Read => options.read(true),

@@ -35,7 +35,8 @@ pub struct Facts {
     pub health_test: Option<HealthTest>,
     /// What each container applies to its own copy of the files.
     pub labels: Labels,
-    pub has_owned_files: bool,
+    /// The highest id of any file's user or group.
+    pub last_id: u32,
 }
 
 impl Image {

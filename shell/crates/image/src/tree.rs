@@ -248,8 +248,15 @@ impl Tree {
         let (mut labels, mut owned) = (Vec::new(), Vec::new());
         let inside = |place: &Path| AnyPath(place.iter().skip(self.root.iter().count()).collect());
         for (folder, attributes) in self.folders.iter().rev() {
-            stamp(folder, Some(attributes.mode), attributes.modified)
-                .context("cannot set a folder's mode")?;
+            // The user must be able to remove the cache as any other folder.
+            let mut mode = attributes.mode;
+            if mode & 0o700 != 0o700
+                && (mode & 0o500 != 0o500 || folder.read_dir()?.next().is_some())
+            {
+                labels.push((inside(folder), Label::Mode(mode)));
+                mode |= 0o700;
+            }
+            stamp(folder, Some(mode), attributes.modified).context("cannot set a folder's mode")?;
             let label = |(uid, gid)| (inside(folder), Label::Owner(uid, gid));
             labels.extend(attributes.other_owner().map(label));
         }

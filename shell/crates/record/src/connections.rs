@@ -39,6 +39,8 @@ pub enum Outcome {
     Private,
     /// The machine has no tun device, and the proxy was no help.
     NoTun,
+    /// The operator's own proxy could not be used.
+    ProxyDown,
     /// Too many others were open.
     OverLimit,
 }
@@ -89,7 +91,7 @@ impl Display for Destination {
             (Some(name), _, None) => name.fmt(out),
             (None, Some(address), Some(port)) => SocketAddr::new(address, port).fmt(out),
             (None, Some(address), None) => address.fmt(out),
-            (None, None, _) => out.write_str("a host that is not listed"),
+            (None, None, _) => out.write_str("an unrecorded address"),
         }
     }
 }
@@ -97,7 +99,10 @@ impl Display for Destination {
 impl Outcome {
     /// Whether only the operator stood in the way.
     pub fn lacked_grant(self) -> bool {
-        matches!(self, Self::NotGranted | Self::Private | Self::NoTun)
+        matches!(
+            self,
+            Self::NotGranted | Self::Private | Self::NoTun | Self::ProxyDown
+        )
     }
 
     /// A clause that says what became of the connection, and what would allow it.
@@ -119,6 +124,9 @@ impl Outcome {
             }
             Self::NoTun => format!(
                 "could not reach {to}, and without /dev/net/tun there is only a proxy (`nexus doctor` has the fix)"
+            ),
+            Self::ProxyDown => format!(
+                "could not reach {to}, since the proxy in your http_proxy or https_proxy is down, refuses your login, or is neither http nor socks5"
             ),
             Self::OverLimit => format!("had too many connections open, and waited for {to}"),
         }

@@ -105,7 +105,7 @@ impl Driver<'_> {
         let record = &self.record;
         let clues = Vec::from_iter(
             record
-                .remark_on_users()
+                .remark_on_users(|_, _| true)
                 .into_iter()
                 .chain(record.remarks_on_network()),
         );

@@ -44,11 +44,16 @@ pub fn read(container: &mut Container) -> Result<()> {
 }
 
 /// Debian's `/etc/profile` drops the image's own folders, which the tests will have. So those stay,
-/// behind whatever the files put before the system's.
+/// behind whatever the files put before `/usr/bin`.
 fn merged_path(of_image: &str, of_login: &str) -> String {
-    let front = of_login
+    if of_image
         .split(':')
-        .take_while(|it| !SYSTEM_FOLDERS.contains(it));
+        .all(|own| of_login.split(':').any(|it| it == own))
+    {
+        return of_login.to_owned();
+    }
+    let front = of_login.split(':').take_while(|it| *it != "/usr/bin");
+    let front = front.filter(|it| !SYSTEM_FOLDERS.contains(it));
     let mut folders = Vec::new();
     for folder in front.chain(of_image.split(':')).chain(of_login.split(':')) {
         if !folders.contains(&folder) {
@@ -56,4 +61,25 @@ fn merged_path(of_image: &str, of_login: &str) -> String {
         }
     }
     folders.join(":")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_files_put_first_comes_first_and_the_images_folders_stay() {
+        for (of_login, merged) in [
+            (
+                "/usr/local/bin:/new:/venv:/usr/bin",
+                "/usr/local/bin:/new:/venv:/usr/bin",
+            ),
+            (
+                "/usr/local/bin:/new:/usr/bin:/games",
+                "/new:/venv:/usr/bin:/usr/local/bin:/games",
+            ),
+        ] {
+            assert_eq!(merged_path("/venv:/usr/bin", of_login), merged);
+        }
+    }
 }

@@ -48,7 +48,7 @@ pub struct TrialRecord {
     /// The end of its container's log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub log: String,
-    /// Why its low reward may be wrong, through a fake that only its agent made.
+    /// Why its reward may be wrong, through a fake that only its agent's work led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
     #[serde(skip)]
@@ -190,11 +190,12 @@ impl TrialRecord {
             .map(Connection::to_string)
     }
 
-    /// The first change of user or owner that was faked, and the fix.
-    pub fn remark_on_users(&self) -> Option<String> {
-        let (phase, Fake { program, id }) = self.fakes.first()?;
+    /// The first of these fakes, and the fix.
+    pub fn remark_on_users(&self, counts: impl Fn(Phase, &Fake) -> bool) -> Option<String> {
+        let (phase, Fake { program, id, .. }) =
+            self.fakes.iter().find(|(phase, it)| counts(*phase, it))?;
         Some(format!(
-            "{phase} changed a user or an owner to the id {id} (in {}), which could only be faked here; {}, or pass --allow-one-user to accept the risk",
+            "{phase} changed a user or an owner to the id {id} (in {}), which a container here lacks; {}, or pass --allow-one-user to accept the risk",
             one_line(program),
             users::fix_for(*id)
         ))

@@ -22,7 +22,7 @@ pub enum Cause {
     NoReward,
     /// The agent left a machine on which its checks cannot run.
     BrokenMachine,
-    /// The agent fell short after a change of user or owner that this machine could only fake.
+    /// The agent's work led to a change of user or owner that this machine could only fake.
     FakedUser,
 
     ProviderKey,

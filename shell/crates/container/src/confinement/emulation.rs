@@ -46,8 +46,6 @@ const PACKAGE_MANAGERS: [&str; 13] = [
     "apk", "apt", "apt-get", "aptitude", "dnf", "dnf5", "dpkg", "dpkg-deb", "microdnf", "pacman",
     "rpm", "yum", "zypper",
 ];
-/// How many fakes wait for the shell. It needs only to know that there were any.
-const MAX_FAKES: usize = 16;
 
 pub struct Emulator {
     pub powers: Powers,
@@ -59,20 +57,22 @@ pub struct Emulator {
 impl Emulator {
     /// Filters this thread, and so all that it starts later. Says whether the calls will be answered,
     /// and gives the fakes as they come.
-    pub fn start(self) -> io::Result<(bool, mpsc::Receiver<Fake>)> {
+    pub fn start(self) -> io::Result<(bool, Vec<mpsc::Receiver<Fake>>)> {
         let (faked, mut rules) = (self.faked_calls(), seccomp::socket_making_calls());
         rules.extend(faked.clone());
         rules.push((libc::SYS_prlimit64, vec![(0, Ne, 0)]));
         if self.memory.is_some() {
             rules.extend(always(&[libc::SYS_sysinfo]));
         }
-        let (is_lone, (sender, fakes)) = (self.last_id() == 0, mpsc::sync_channel(MAX_FAKES));
+        // The first of each kind waits for the shell, so a flood of one cannot hide the other.
+        let (senders, fakes): (Vec<_>, _) = [1, 1].map(mpsc::sync_channel).into_iter().unzip();
+        let note = move |fake: Fake| drop(senders[usize::from(fake.is_of_user)].try_send(fake));
+        let (is_lone, own_note) = (self.powers == Powers::LoneRoot, note.clone());
         let (hand_over, listener) = mpsc::channel();
-        let own_sender = sender.clone();
         // Started first, so that its own calls are not filtered.
         std::thread::Builder::new().spawn(move || {
             if let Ok(listener) = listener.recv() {
-                Caller::serve(&listener, |caller| self.decide(caller, &own_sender));
+                Caller::serve(&listener, |caller| self.decide(caller, &own_note));
             }
         })?;
         let stages = [(libc::SECCOMP_RET_USER_NOTIF, rules)];
@@ -80,10 +80,14 @@ impl Emulator {
             return Ok((hand_over.send(listener).is_ok(), fakes));
         }
         // Under another program's listener no fake can be seen, so one is presumed.
-        if is_lone && !faked.is_empty() {
+        if is_lone {
             bpf::install(&[(fail(0), faked)], Programs::AlsoI386)?;
             let program = "a program that cannot be watched here".to_owned();
-            drop(sender.try_send(Fake { program, id: 1 }));
+            note(Fake {
+                program,
+                id: 1,
+                is_of_user: true,
+            });
         }
         Ok((false, fakes))
     }
@@ -99,8 +103,7 @@ impl Emulator {
     fn faked_calls(&self) -> Vec<Rule> {
         let calls = match self.powers {
             Powers::None => Vec::new(),
-            Powers::LoneRoot => [CHANGES_OF_OWNER, CHANGES_OF_USER].concat(),
-            Powers::Container(_) => CHANGES_OF_OWNER.to_vec(),
+            Powers::LoneRoot | Powers::Container(_) => [CHANGES_OF_OWNER, CHANGES_OF_USER].concat(),
         };
         let is_lacking = |index| vec![(index, Gt, self.last_id().cast_signed()), (index, Ne, -1)];
         let rules_of = |(call, indexes): (c_long, &'static [u8])| {
@@ -109,7 +112,7 @@ impl Emulator {
         calls.into_iter().flat_map(rules_of).collect()
     }
 
-    fn decide(&self, caller: &Caller, fakes: &mpsc::SyncSender<Fake>) -> io::Result<Answer> {
+    fn decide(&self, caller: &Caller, note: &impl Fn(Fake)) -> io::Result<Answer> {
         match (caller.call(), self.memory) {
             // The init process works out its default quotas from the machine's memory.
             ((libc::SYS_sysinfo, _), _) if caller.thread() == 1 => Ok(Answer::Proceed),
@@ -136,10 +139,19 @@ impl Emulator {
                     .ok_or(Errno::NOSYS)?;
                 let mut ids = indexes.iter().map(|it| arguments[usize::from(*it)] as u32);
                 let id = ids.find(|id| (self.last_id() + 1..u32::MAX).contains(id));
+                let is_of_user = CHANGES_OF_USER.iter().any(|(known, _)| *known == call);
                 if let Some((id, program)) = id.zip(program_to_blame(caller)) {
-                    drop(fakes.try_send(Fake { program, id }));
+                    note(Fake {
+                        program,
+                        id,
+                        is_of_user,
+                    });
                 }
-                Ok(Answer::Value(0))
+                // Where users are real, a program must not go on as root in another's place.
+                match self.powers {
+                    Powers::Container(_) if is_of_user => Ok(Answer::Proceed),
+                    _ => Ok(Answer::Value(0)),
+                }
             }
         }
     }

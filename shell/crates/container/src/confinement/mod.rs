@@ -27,11 +27,11 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::calls::inherited_descriptors;
-use self::calls::{lower_limit, open_plainly};
+use self::calls::{lower_limit, open_grant, open_plainly};
 pub use self::cpus::CpuLease;
 pub use self::id_range::{as_owner_of_range, id_range};
 pub use self::landlock::support;
@@ -106,6 +106,15 @@ pub fn open(path: &Path, purpose: Purpose) -> io::Result<OwnedFd> {
     let flags = match purpose {
         Purpose::Read => OFlags::RDONLY,
         Purpose::List => OFlags::RDONLY | OFlags::DIRECTORY,
+        Purpose::Download => {
+            let folder = open_grant(path)?;
+            return Ok(rustix::fs::openat(
+                folder,
+                ".",
+                OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
+        }
         Purpose::Upload => {
             std::fs::create_dir_all(path)?;
             OFlags::RDONLY | OFlags::DIRECTORY

@@ -284,6 +284,7 @@ fn apply(label: &Label, path: &Path, powers: Powers) -> io::Result<()> {
         (Label::Owner(uid, gid), Powers::Container(range)) => {
             lchown(path, Some(range.nearest(*uid)), Some(range.nearest(*gid)))
         }
+        (Label::Mode(mode), _) => fs::set_permissions(path, Permissions::from_mode(*mode)),
         (Label::Capabilities(value), Powers::Container(_) | Powers::LoneRoot) => {
             match rustix::fs::lsetxattr(path, "security.capability", value, XattrFlags::empty()) {
                 // A malformed one would give nothing under Docker either.

@@ -72,7 +72,7 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
         }
         .start();
         let (answers, fakes) = started.context("cannot install the seccomp filter")?;
-        (sockets.by_socketcall, confined.fakes) = (answers, Some(fakes));
+        (sockets.by_socketcall, confined.fakes) = (answers, fakes);
     }
     if layout.has_phases {
         let mut threads = PhaseThreads::new(sockets, plan.quotas.limit(Quota::Disk));

@@ -11,10 +11,9 @@ use libc::__c_anonymous_ifr_ifru as Setting;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 
 use super::calls::{checked, tune};
-use crate::protocol::{Descriptor, Network, OWN_ADDRESS, SHELL_PORT, TUN_DEVICE, Uplink};
+use crate::protocol::{Descriptor, GATEWAY, Network, OWN_ADDRESS, SHELL_PORT, TUN_DEVICE, Uplink};
 
 const INTERFACE: &CStr = c"eth0";
-const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 0);
 /// The shell reads and writes each packet, so there should be few.
 const MTU: i32 = 65_520;

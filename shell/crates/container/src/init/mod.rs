@@ -94,7 +94,7 @@ struct Init {
     /// What begins a phase, or `None` where all phases have the same rights.
     phases: Option<PhaseStarter>,
     log: Option<Log>,
-    fakes: Option<mpsc::Receiver<Fake>>,
+    fakes: Vec<mpsc::Receiver<Fake>>,
 }
 
 impl Init {
@@ -190,7 +190,7 @@ impl Init {
 
     fn open(&self, opening: Opening) -> io::Result<OwnedFd> {
         let thread = match opening.purpose {
-            Purpose::Upload => None,
+            Purpose::Upload | Purpose::Download => None,
             _ => self.jobs.thread.as_ref(),
         };
         as_commands_would(thread, move || {

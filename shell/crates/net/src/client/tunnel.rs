@@ -63,18 +63,20 @@ impl OperatorsProxy {
         TcpStream::connect(self.authority()).await
     }
 
-    pub async fn tunnel_to(&self, server: &str) -> io::Result<TcpStream> {
+    /// `None` if it refuses this server. An error means that it cannot be used at all.
+    pub async fn tunnel_to(&self, server: &str) -> io::Result<Option<TcpStream>> {
         match self.0.scheme() {
             "http" => self.by_connect(server).await,
-            "socks5" | "socks5h" => self.by_socks(server).await,
-            other => Err(io::Error::other(format!(
-                "commands cannot go through a proxy of the kind {other}; use http or socks5"
-            ))),
+            "socks5" | "socks5h" => match self.by_socks(server).await {
+                Ok(stream) => Ok(Some(stream)),
+                Err(_) => self.connect().await.map(|_| None),
+            },
+            _ => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
     /// Reads byte by byte, since a server that speaks first, as SSH does, may follow at once.
-    async fn by_connect(&self, server: &str) -> io::Result<TcpStream> {
+    async fn by_connect(&self, server: &str) -> io::Result<Option<TcpStream>> {
         let login = self
             .authorization()
             .map(|it| format!("Proxy-Authorization: {it}\r\n"));
@@ -86,8 +88,9 @@ impl OperatorsProxy {
             head.push(stream.read_u8().await?);
         }
         match head.split(|byte| *byte == b' ').nth(1) {
-            Some([b'2', ..]) => Ok(stream),
-            _ => Err(io::Error::other("your proxy refused it")),
+            Some([b'2', ..]) => Ok(Some(stream)),
+            Some(b"407") => Err(io::ErrorKind::PermissionDenied.into()),
+            _ => Ok(None),
         }
     }
 

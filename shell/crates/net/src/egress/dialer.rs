@@ -106,24 +106,21 @@ impl Dialer {
 
     /// With `is_web`, the caller will send one HTTP request, and no other bytes.
     pub async fn connect(&self, wanted: &Destination, is_web: bool) -> Result<Link, Refusal> {
+        let mut refusal = (wanted.clone(), Outcome::Failed);
         for to in self.admit(wanted).await? {
             lock(&self.log).add(to.clone(), Outcome::Failed, 1);
-            let opened = tokio::time::timeout(CONNECT_TIMEOUT, open(&to, is_web)).await;
-            match opened.map_err(io::Error::from).flatten() {
-                Ok((stream, web_proxy)) => {
-                    tracing::debug!("a command reached {to}");
-                    lock(&self.log).confirm(&to);
-                    drop(stream.set_nodelay(true));
-                    return Ok(Link {
-                        to,
-                        stream,
-                        web_proxy,
-                    });
-                }
-                Err(error) => tracing::debug!("a command could not reach {to}: {error}"),
+            let opened = tokio::time::timeout(CONNECT_TIMEOUT, open(to.clone(), is_web)).await;
+            let opened = opened.unwrap_or(Err(Outcome::Failed));
+            let outcome = opened.as_ref().err().copied().unwrap_or(Outcome::Reached);
+            tracing::debug!("a command {}", outcome.explain(&to));
+            lock(&self.log).settle(&to, outcome);
+            if let Ok(link) = opened {
+                drop(link.stream.set_nodelay(true));
+                return Ok(link);
             }
+            refusal = (to, outcome);
         }
-        Err((wanted.clone(), Outcome::Failed))
+        Err(refusal)
     }
 
     /// Returns once a phase has begun in which the task does not admit it.
@@ -156,22 +153,34 @@ pub fn proxy_for(to: &Destination) -> io::Result<Option<OperatorsProxy>> {
     }
 }
 
-async fn open(to: &Destination, is_web: bool) -> io::Result<(TcpStream, Option<OperatorsProxy>)> {
-    match proxy_for(to)? {
+async fn open(to: Destination, is_web: bool) -> Result<Link, Outcome> {
+    let is_down = |_| Outcome::ProxyDown;
+    let tunnel = match proxy_for(&to).map_err(is_down)? {
         Some(proxy) if is_web && proxy.speaks_http() => {
-            return Ok((proxy.connect().await?, Some(proxy)));
+            let stream = proxy.connect().await.map_err(is_down)?;
+            return Ok(Link {
+                to,
+                stream,
+                web_proxy: Some(proxy),
+            });
         }
-        Some(proxy) => match proxy.tunnel_to(&to.to_string()).await {
-            Ok(stream) => return Ok((stream, None)),
+        Some(proxy) => match proxy.tunnel_to(&to.to_string()).await.map_err(is_down)? {
             // A proxy is for the web. The host's own programs reach other ports without it.
-            Err(error) if matches!(to.port, Some(80 | 443)) => return Err(error),
-            Err(_) => {}
+            None if matches!(to.port, Some(80 | 443)) => return Err(Outcome::Failed),
+            tunnel => tunnel,
         },
-        None => {}
-    }
-    let server = to
-        .address
-        .zip(to.port)
-        .ok_or(io::ErrorKind::HostUnreachable)?;
-    Ok((TcpStream::connect(server).await?, None))
+        None => None,
+    };
+    let stream = match (tunnel, to.address.zip(to.port)) {
+        (Some(stream), _) => stream,
+        (None, Some(server)) => TcpStream::connect(server)
+            .await
+            .map_err(|_| Outcome::Failed)?,
+        (None, None) => return Err(Outcome::Failed),
+    };
+    Ok(Link {
+        to,
+        stream,
+        web_proxy: None,
+    })
 }

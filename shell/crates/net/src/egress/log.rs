@@ -24,13 +24,13 @@ impl Log {
     }
 
     /// An attempt is first counted as failed, so that one which is still waiting at the end shows too.
-    pub fn confirm(&mut self, to: &Destination) {
+    pub fn settle(&mut self, to: &Destination, outcome: Outcome) {
         let failed = self.count_of(to.clone(), Outcome::Failed);
         *failed = failed.saturating_sub(1);
         if *failed == 0 {
             self.0.remove(&(to.clone(), Outcome::Failed));
         }
-        self.add(to.clone(), Outcome::Reached, 1);
+        self.add(to.clone(), outcome, 1);
     }
 
     pub fn take(&mut self, phase: Phase) -> Vec<Connection> {

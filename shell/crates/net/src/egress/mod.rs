@@ -114,7 +114,7 @@ impl Egress {
                 return;
             };
             if let Some(Packet::Datagram(_, payload)) = Packet::parse(&buffer[..length])
-                && let Some(query) = Query::parse(payload).filter(Query::wants_ipv4)
+                && let Some(query) = Query::parse(payload).filter(|it| !it.is_incidental())
             {
                 let refusal = self.dialer.policy.borrow().admit_lookup(&query.name).err();
                 let lookup = names::lookup_of(query.name);

@@ -8,8 +8,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nexus_base::lock;
-use nexus_container::protocol::OWN_ADDRESS;
+use nexus_container::protocol::{GATEWAY, OWN_ADDRESS, Uplink};
 use nexus_record::connections::{Destination, Outcome, Protocol};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::dialer::{Dialer, proxy_for};
 use super::packets::Query;
@@ -18,6 +20,7 @@ use super::udp;
 const MAX_REMEMBERED: usize = 4096;
 /// So many fit in an answer of 512 bytes, whatever the name.
 const MAX_ADDRESSES: usize = 12;
+const TRUNCATED: u8 = 2;
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -45,9 +48,11 @@ pub fn lookup_of(name: String) -> Destination {
     }
 }
 
-/// Whether it is on the container's own link, as its gateway and its name server are.
-pub fn is_on_link(address: Ipv4Addr) -> bool {
-    address.octets()[..3] == OWN_ADDRESS.octets()[..3]
+/// Whether it means something else in a container than on the host.
+pub fn is_reserved(address: Ipv4Addr) -> bool {
+    address.is_loopback()
+        || address.is_unspecified()
+        || [OWN_ADDRESS, GATEWAY, Uplink::Tun.name_server()].contains(&address)
 }
 
 impl Names {
@@ -104,10 +109,19 @@ impl Names {
                 addresses => return query.reply(Some(addresses)),
             },
         };
-        if wants_ipv4 {
+        if !query.is_incidental() {
             dialer.note(lookup_of(name.clone()), outcome);
         }
         query.reply(None)
+    }
+
+    /// Answers a client that asks over TCP.
+    pub async fn serve(&self, dialer: &Dialer, mut client: TcpStream) -> io::Result<()> {
+        while let Some(query) = Query::parse(&read_message(&mut client).await?) {
+            let reply = self.answer(dialer, &query).await.unwrap_or_default();
+            write_message(&mut client, &reply).await?;
+        }
+        Ok(())
     }
 
     /// A name gets a stand-in if its own addresses would not lead out of the container, or if the
@@ -126,19 +140,11 @@ impl Names {
             if found.is_empty() {
                 return usable;
             }
-            usable.extend(
-                found
-                    .into_iter()
-                    .take(MAX_ADDRESSES)
-                    .filter_map(|it| match it {
-                        IpAddr::V4(it)
-                            if !(it.is_loopback() || it.is_unspecified() || is_on_link(it)) =>
-                        {
-                            Some(it)
-                        }
-                        _ => None,
-                    }),
-            );
+            let ipv4 = found.into_iter().filter_map(|it| match it {
+                IpAddr::V4(address) => Some(address),
+                IpAddr::V6(_) => None,
+            });
+            usable.extend(ipv4.filter(|it| !is_reserved(*it)).take(MAX_ADDRESSES));
         }
         let (mut remembered, is_stand_in) = (lock(&self.0), usable.is_empty());
         if is_stand_in {
@@ -181,10 +187,25 @@ async fn forward(query: &Query) -> io::Result<Vec<u8>> {
         .lines()
         .filter_map(|line| line.strip_prefix("nameserver"));
     let server = servers.find_map(|rest| rest.split_whitespace().next()?.parse().ok());
-    let socket = udp::connect(SocketAddr::new(server.ok_or(io::ErrorKind::NotFound)?, 53)).await?;
-    socket
-        .send(&query.bare().ok_or(io::ErrorKind::InvalidInput)?)
-        .await?;
-    let mut reply = Vec::with_capacity(512);
-    socket.recv_buf(&mut reply).await.map(|_| reply)
+    let server = SocketAddr::new(server.ok_or(io::ErrorKind::NotFound)?, 53);
+    let question = query.bare().ok_or(io::ErrorKind::InvalidInput)?;
+    let (socket, mut reply) = (udp::connect(server).await?, Vec::with_capacity(512));
+    socket.send(&question).await?;
+    socket.recv_buf(&mut reply).await?;
+    if reply.get(2).is_none_or(|flags| flags & TRUNCATED == 0) {
+        return Ok(reply);
+    }
+    let mut stream = TcpStream::connect(server).await?;
+    write_message(&mut stream, &question).await?;
+    read_message(&mut stream).await
+}
+
+async fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await.map(|_| message)
+}
+
+async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = (message.len() as u16).to_be_bytes();
+    stream.write_all(&[&length, message].concat()).await
 }

@@ -28,7 +28,7 @@ pub async fn answers(dialer: &Dialer, wanted: &Destination) -> io::Result<bool> 
         return Ok(false);
     };
     echoed
-        .map(|()| lock(&dialer.log).confirm(&to))
+        .map(|()| lock(&dialer.log).settle(&to, Outcome::Reached))
         .map(|()| true)
 }
 

@@ -128,7 +128,7 @@ async fn connect<B>(
         .await
         .map_err(|(to, outcome)| {
             let status = match outcome {
-                Outcome::Failed => StatusCode::BAD_GATEWAY,
+                Outcome::Failed | Outcome::ProxyDown => StatusCode::BAD_GATEWAY,
                 _ => StatusCode::FORBIDDEN,
             };
             (status, format!("This command {}.", outcome.explain(&to)))

@@ -23,13 +23,15 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::dialer::{Dialer, proxy_for};
-use super::names::{Names, is_on_link};
+use super::dialer::{Dialer, Link, proxy_for};
+use super::names::{Names, is_reserved};
 use super::packets::{self, Ends, Flows, Packet, Query, Turn};
 use super::{ping, proxy, udp};
 
 /// The size of the `virtio_net_hdr` that comes before each packet.
 const PREFIX_BYTES: usize = 10;
+/// So that names are still found while connections wait.
+const SPARE_FOR_QUERIES: usize = 16;
 const MAX_WAITING_UDP_BYTES: usize = 8 << 20;
 /// The container's kernel answers at once, unless its program has given up.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,6 +43,14 @@ struct Tun {
     flows: Mutex<Flows>,
     /// The flows that wait for their socket, by the address that the listener will see.
     waiting: Mutex<HashMap<SocketAddr, oneshot::Sender<TcpStream>>>,
+}
+
+/// Who takes a TCP connection.
+enum Server {
+    Real(Box<Link>),
+    /// Ours, which passes each request to the operator's.
+    Proxy,
+    Names,
 }
 
 /// Hands each new flow to a task of its own.
@@ -128,7 +138,7 @@ impl Dispatcher {
                 let reply = packets::echo_reply(ends, echo, payload);
                 let refusal = packets::unreachable(ends, bytes, false);
                 self.spawn(async move {
-                    if is_on_link(*ends.outer.ip()) {
+                    if is_reserved(*ends.outer.ip()) {
                         return tun.send(reply);
                     }
                     match ping::answers(&tun.dialer, &tun.destination(Protocol::Icmp, ends)).await {
@@ -177,7 +187,12 @@ impl Dispatcher {
 
     fn has_room(&mut self, protocol: Protocol, ends: Ends) -> bool {
         while self.tasks.try_join_next().is_some() {}
-        let is_full = self.tasks.len() >= self.max_flows;
+        let spare = if is_for_name_server(ends) {
+            SPARE_FOR_QUERIES
+        } else {
+            0
+        };
+        let is_full = self.tasks.len() >= self.max_flows + spare;
         if is_full {
             self.tun
                 .dialer
@@ -253,11 +268,17 @@ impl Tun {
         let wanted = self.destination(Protocol::Tcp, first.ends);
         let is_web = wanted.port == Some(80)
             && matches!(proxy_for(&wanted), Ok(Some(it)) if it.speaks_http());
-        let link = match is_web {
-            true => self.dialer.admit(&wanted).await.map(|_| None),
-            false => self.dialer.connect(&wanted, false).await.map(Some),
+        let server = if is_for_name_server(first.ends) {
+            Ok(Server::Names)
+        } else if is_web {
+            self.dialer.admit(&wanted).await.map(|_| Server::Proxy)
+        } else {
+            self.dialer
+                .connect(&wanted, false)
+                .await
+                .map(|link| Server::Real(link.into()))
         };
-        let Ok(link) = link else {
+        let Ok(server) = server else {
             self.send(packets::reset(first));
             return Ok(());
         };
@@ -269,8 +290,10 @@ impl Tun {
         let accepted = tokio::time::timeout(ACCEPT_TIMEOUT, accepted).await;
         lock(&self.waiting).remove(&ends.outer.into());
         let mut client = accepted?.map_err(io::Error::other)?;
-        let Some(mut link) = link else {
-            return proxy::serve(client, &self.dialer, Some(&wanted)).await;
+        let mut link = match server {
+            Server::Names => return self.names.serve(&self.dialer, client).await,
+            Server::Proxy => return proxy::serve(client, &self.dialer, Some(&wanted)).await,
+            Server::Real(link) => link,
         };
         client.set_nodelay(true)?;
         // Unless both ends close it, each gets a reset, and cannot take a part for the whole.

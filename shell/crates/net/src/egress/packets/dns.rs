@@ -45,6 +45,11 @@ impl Query {
         self.question.qtype == QTYPE::TYPE(TYPE::AAAA)
     }
 
+    /// Whether programs ask it beside what they need, and go on without an answer.
+    pub fn is_incidental(&self) -> bool {
+        self.wants_ipv6() || self.question.qtype == QTYPE::TYPE(TYPE::PTR)
+    }
+
     /// The query with nothing but its question.
     pub fn bare(&self) -> Option<Vec<u8>> {
         let mut packet = Packet::new_query(self.id);

@@ -27,8 +27,15 @@ pub struct Soundness {
     flaw: OnceLock<Failure>,
 }
 
-/// It gives the flaw that it showed, if any. An error is a fault of the machine's.
-type Try = OnceLock<Result<Option<Failure>, Failure>>;
+/// An error is a fault of the machine's.
+type Try = OnceLock<Result<Flaws, Failure>>;
+
+/// What would be wrong with a task, if its reference solution had given a record.
+#[derive(Clone, Default)]
+struct Flaws {
+    of_users: Option<Failure>,
+    of_network: Option<Failure>,
+}
 
 impl Soundness {
     /// Why all the task's trials are errors, if they are.
@@ -39,7 +46,7 @@ impl Soundness {
     /// Fails if the trial would be paid for in vain.
     pub fn before_trial(&self, host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<()> {
         if matches!(worker, Worker::Engine(_)) && is_any_fake_a_flaw(host) {
-            self.try_with(&self.reference, host, task, Worker::Solution)?;
+            self.adopt(self.of_reference(host, task)?.of_users);
         }
         self.flaw()
             .map_or(Ok(()), |flaw| Err(flaw.cause.error(&flaw.message)))
@@ -55,41 +62,71 @@ impl Soundness {
         if record.error.is_some() {
             return Ok(());
         }
-        let flaw = flaw_in(record, &host.settings.grants);
-        let is_by_others = record.fakes.iter().any(|(phase, _)| *phase != Phase::Agent);
-        match flaw.clone() {
-            Some(flaw) if record.by_oracle => drop(self.flaw.set(flaw)),
-            Some(_) => {
-                self.try_with(&self.reference, host, task, Worker::Solution)?;
-                if self.flaw().is_none() && is_by_others && is_any_fake_a_flaw(host) {
-                    self.try_with(&self.untouched, host, task, Worker::Nobody)?;
-                }
+        let own = Flaws::of(record, &host.settings.grants);
+        if record.by_oracle {
+            self.adopt(own.of_users.or(own.of_network));
+        } else if own.of_users.is_some() || own.of_network.is_some() {
+            let Flaws {
+                of_users,
+                of_network,
+            } = self.of_reference(host, task)?;
+            self.adopt(
+                own.of_users
+                    .and(of_users)
+                    .or(own.of_network.and(of_network)),
+            );
+            let is_by_others = record.fakes.iter().any(|(phase, _)| *phase != Phase::Agent);
+            if self.flaw().is_none() && is_by_others && is_any_fake_a_flaw(host) {
+                let untouched = self
+                    .untouched
+                    .get_or_init(|| attempt(host, task, Worker::Nobody));
+                self.adopt(untouched.clone()?.of_users);
             }
-            None => {}
         }
         if let Some(flaw) = self.flaw() {
             (record.error, record.cause) = (Some(flaw.message.clone()), Some(flaw.cause));
-        } else if !host.settings.grants.one_user && !record.reward().0.pass {
-            record.doubt = record.remark_on_users();
+        } else if !host.settings.grants.one_user {
+            // A test that only seems to be another user may pass what it should not.
+            let (falls_short, may_flatter) = (!record.reward().0.pass, users::has_one_id());
+            record.doubt = record.remark_on_users(|phase, fake| match phase {
+                Phase::Agent => falls_short,
+                Phase::Tests => falls_short || may_flatter && fake.is_of_user,
+                Phase::SetUp | Phase::Solution => false,
+            });
         }
         Ok(())
     }
 
-    fn try_with(
-        &self,
-        slot: &Try,
-        host: &TaskHost,
-        task: &HarborTask,
-        worker: Worker,
-    ) -> Result<()> {
-        let flaw = slot.get_or_init(|| attempt(host, task, worker)).clone()?;
-        // With no work, tests that the solution satisfies may well be denied something.
-        let counts =
-            |flaw: &Failure| matches!(worker, Worker::Solution) || flaw.cause == Cause::Setup;
-        if let Some(flaw) = flaw.filter(counts) {
-            drop(self.flaw.set(flaw));
+    fn of_reference(&self, host: &TaskHost, task: &HarborTask) -> Result<Flaws, Failure> {
+        self.reference
+            .get_or_init(|| attempt(host, task, Worker::Solution))
+            .clone()
+    }
+
+    fn adopt(&self, flaw: Option<Failure>) {
+        drop(flaw.map(|flaw| self.flaw.set(flaw)));
+    }
+}
+
+impl Flaws {
+    fn of(record: &TrialRecord, grants: &Grants) -> Self {
+        let falls_short = !record.reward().0.pass;
+        let fakes_matter = !grants.one_user && (falls_short || users::has_one_id());
+        let mut connections = record.connections.iter();
+        let denied = connections
+            .find(|it| falls_short && it.phase != Phase::Agent && it.outcome.lacked_grant());
+        let flaw = |cause, remark| {
+            Failure::new(
+                cause,
+                format!("the task cannot be graded here, since {remark}"),
+            )
+        };
+        Self {
+            of_users: record
+                .remark_on_users(|_, _| fakes_matter)
+                .map(|it| flaw(Cause::Setup, it)),
+            of_network: denied.map(|it| flaw(Cause::MissingGrant, it.to_string())),
         }
-        Ok(())
     }
 }
 
@@ -98,30 +135,8 @@ fn is_any_fake_a_flaw(host: &TaskHost) -> bool {
     !host.settings.grants.one_user && users::has_one_id()
 }
 
-/// What would be wrong with the task, if its reference solution had given this record.
-fn flaw_in(record: &TrialRecord, grants: &Grants) -> Option<Failure> {
-    let falls_short = !record.reward().0.pass;
-    let matters = !grants.one_user && (falls_short || users::has_one_id());
-    let of_users = record
-        .remark_on_users()
-        .filter(|_| matters)
-        .map(|it| (Cause::Setup, it));
-    let denied = record
-        .connections
-        .iter()
-        .find(|it| it.phase != Phase::Agent && it.outcome.lacked_grant());
-    let of_network = denied
-        .filter(|_| falls_short)
-        .map(|it| (Cause::MissingGrant, it.to_string()));
-    let (cause, remark) = of_users.or(of_network)?;
-    Some(Failure::new(
-        cause,
-        format!("the task cannot be graded here, since {remark}"),
-    ))
-}
-
 /// Runs the task with no model. A solution that cannot be run is as none.
-fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Option<Failure>, Failure> {
+fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Flaws, Failure> {
     let _span = tracing::debug_span!("try").entered();
     let mut settings = host.settings.clone();
     // What the solution wrote to a grant, the agent would find there.
@@ -134,7 +149,7 @@ fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Option<
     };
     let Ok((trial, _)) = spec(&host, task, worker).or_else(|_| spec(&host, task, Worker::Nobody))
     else {
-        return Ok(None);
+        return Ok(Flaws::default());
     };
     let record = driver::run(trial);
     let fault = record
@@ -144,6 +159,6 @@ fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Option<
     match (fault, signals::caught()) {
         (_, Some(signal)) => Err(Failure::new(Cause::Signal, format!("stopped by {signal}"))),
         (Some((Cause::Host, error)), _) => Err(Failure::new(Cause::Host, format!("{error:#}"))),
-        _ => Ok(flaw_in(&record, &settings.grants)),
+        _ => Ok(Flaws::of(&record, &settings.grants)),
     }
 }

@@ -78,6 +78,10 @@ pub fn spec(
             before.push(Action::Run(command.clone(), role.timeout));
         }
         let role = worker.role_in(step);
+        // An artifact's link is followed with the rights of whoever may have made it.
+        if separate.is_some() && !before.is_empty() {
+            before.push(Action::ActAs(main.actor(role)?));
+        }
         let mut set_up = set_up(task, step, main.actor(role)?, spec.steps.is_empty());
         set_up.extend(matches!(worker, Worker::Engine(_)).then_some(Action::ReadProfile));
         spec.steps.push(Step {
