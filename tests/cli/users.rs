@@ -336,6 +336,17 @@ fn a_grant_is_handed_back_only_when_the_last_process_is_done_with_it() {
             ["out/first", "out/second/late"].map(owner),
             [USER_WITH_RANGE; 2]
         );
+
+        let touch = format!("touch {}/$RANDOM", lab.path("new").display());
+        lab.task(
+            "tea",
+            "agent.user = 'cook'",
+            &format!("{touch} && echo > pot"),
+            "cat pot",
+        );
+        lab.solve(&["--allow-write=new", "--epochs=2", "--parallel=1"])
+            .0
+            .exits(0);
     });
 }
 

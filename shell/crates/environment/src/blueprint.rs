@@ -1,12 +1,14 @@
 //! All that a container is made from, and what follows from that alone.
 
+use std::collections::BTreeSet;
+use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use nexus_base::paths;
+use nexus_base::{lock, paths};
 use nexus_container::protocol::{IdRange, Network, User};
 use nexus_container::{Quota, confinement};
 use nexus_record::RunFolder;
@@ -101,16 +103,21 @@ impl Blueprint {
         }
     }
 
-    /// Creates those that are missing, since the kernel can only grant what exists.
+    /// Creates those that are missing, since the kernel can only grant what exists. They are the actor's,
+    /// in this process's later runs too, though they were handed back in between.
     pub fn create_write_grants(&self, actor: &Actor, warnings: &mut Vec<String>) {
-        let is_missing = |grant: &&PathBuf| !grant.exists() && paths::resolve(grant) == **grant;
-        for grant in self.view.grants.write.iter().filter(is_missing) {
-            let own = |(uid, gid)| std::os::unix::fs::lchown(grant, Some(uid), Some(gid));
-            let hand_over = |()| match self.owner_on_host(actor) {
-                Some(owner) => self.as_root(|| own(owner)),
+        static CREATED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+        for grant in &self.view.grants.write {
+            let mut created = lock(&CREATED);
+            if (grant.exists() && !created.contains(grant)) || paths::resolve(grant) != *grant {
+                continue;
+            }
+            created.insert(grant.clone());
+            let give = |()| match self.owner_on_host(actor) {
+                Some((uid, gid)) => self.as_root(|| lchown(grant, Some(uid), Some(gid))),
                 None => Ok(()),
             };
-            if let Err(error) = fs::create_dir_all(grant).and_then(hand_over) {
+            if let Err(error) = fs::create_dir_all(grant).and_then(give) {
                 let grant = grant.display();
                 warnings.push(format!("--allow-write: cannot create {grant}: {error}"));
             }

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use nexus_base::stderr;
+use nexus_base::{Deadline, stderr};
 use nexus_container::confinement;
 use nexus_container::protocol::IdRange;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Stat};
@@ -33,8 +33,8 @@ pub struct HandBack {
 }
 
 impl HandBack {
-    /// `None` if the grant cannot be opened, by a command either.
-    pub fn new(grant: &Path, range: IdRange, began: Timestamp) -> Option<Self> {
+    /// `None` if the grant cannot be opened, by a command either, or if the run is over.
+    pub fn new(grant: &Path, range: IdRange, began: Timestamp, deadline: Deadline) -> Option<Self> {
         let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
         let locked = File::from(fs::open(grant, flags, Mode::empty()).ok()?);
         let own_start = began.as_nanosecond() as i64 - CLOCK_LAG;
@@ -49,12 +49,12 @@ impl HandBack {
                 .st_ctime
                 .saturating_mul(1_000_000_000)
                 .saturating_add(found.st_ctime_nsec as i64);
-            !(changed < since
-                && range.holds(found.st_uid, found.st_gid)
-                && foreign.insert(identity(found)))
+            let is_foreign = changed < since && range.holds(found.st_uid, found.st_gid);
+            foreign.extend(is_foreign.then(|| identity(found)));
+            !is_foreign && deadline.check().is_ok()
         };
         drop(confinement::as_owner_of_range(|| walk(grant, note)));
-        Some(Self {
+        deadline.check().ok().map(|()| Self {
             grant: grant.to_owned(),
             range,
             locked,

@@ -54,7 +54,7 @@ impl Namespaces {
             .transpose()?;
         blueprint.create_write_grants(actor, warnings);
         let range = blueprint.id_range().filter(|_| !geteuid().is_root());
-        let hand_back = |grant: &PathBuf| HandBack::new(grant, range?, began);
+        let hand_back = |grant: &PathBuf| HandBack::new(grant, range?, began, deadline);
         let hand_back = view.grants.write.iter().filter_map(hand_back).collect();
         let (places, owner) = (layout::places(blueprint), blueprint.owner_on_host(actor));
         let may_overlay = copied_at.is_none() && owner.is_none();
