@@ -8,10 +8,7 @@ use crate::prelude::*;
 use crate::task::assert_errors;
 
 fn with_image(lab: Lab, layer: Layer, settings: Value) -> Lab {
-    Image::of([Layer::for_tasks(), layer])
-        .with(settings)
-        .write(&lab, "image");
-    lab.env("NEXUS_EVAL_IMAGE", "image")
+    lab.with_image_for_all_tasks(Image::of([Layer::for_tasks(), layer]).with(settings))
 }
 
 #[test]

@@ -10,10 +10,8 @@ const NET: &str = "--allow-command-net";
 fn labs() -> impl Iterator<Item = Lab> {
     under_namespaces().map(|lab| {
         let names = Layer::default().programs(&["perl", "ping"]);
-        Image::of([Layer::for_tasks(), names])
-            .with(json!({ "WorkingDir": "/app" }))
-            .write(&lab, "image");
-        lab.env("NEXUS_EVAL_IMAGE", "image")
+        let image = Image::of([Layer::for_tasks(), names]);
+        lab.with_image_for_all_tasks(image.with(json!({ "WorkingDir": "/app" })))
     })
 }
 

@@ -53,10 +53,7 @@ fn with_kitchen(lab: Lab) -> Lab {
         |_| {},
         b"",
     );
-    Image::of([layer])
-        .with(json!({ "WorkingDir": "/home/cook" }))
-        .write(&lab, "image");
-    lab.env("NEXUS_EVAL_IMAGE", "image")
+    lab.with_image_for_all_tasks(Image::of([layer]).with(json!({ "WorkingDir": "/home/cook" })))
 }
 
 #[test]
@@ -210,9 +207,9 @@ fn with_one_id_a_fake_is_the_set_ups_error_unless_only_the_agent_made_it() {
         .unwrap()
         .env("PATH", "/nowhere")
         .with_task_image();
-    let agent = Agent::react().shell().calling([sh(
-        "test -e /logs/quiet || chown 7 jam; echo 'chown 7 jam' > run; echo > pot",
-    )]);
+    let agent = Agent::react()
+        .shell()
+        .calling([sh("chown 7 jam; echo 'chown 7 jam' > run; echo > pot")]);
     let dpkg = "cat /usr/bin/bash > dpkg; chmod +x dpkg; ./dpkg -c 'chown 5 jam; true'; chown 0:0 jam; echo > pot";
     lab.write("agent.yaml", agent.0.to_string())
         .task("by-solution", "", "chown 5 jam", "true")

@@ -16,7 +16,11 @@ impl Lab {
         let files = Layer::for_tasks()
             .file("app/jam", "plum\n")
             .file("tests/of-image", "");
-        Image::of([files]).with(settings).write(&self, "image");
+        self.with_image_for_all_tasks(Image::of([files]).with(settings))
+    }
+
+    pub fn with_image_for_all_tasks(self, image: Image) -> Self {
+        image.write(&self, "image");
         self.env("NEXUS_EVAL_IMAGE", "image")
     }
 

@@ -258,7 +258,11 @@ impl<'a> Copier<'a> {
 }
 
 /// What is in the way is removed and not written to, since it may be a link or a pipe.
-fn replacing<T>(folder: &Dir, name: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn replacing<T>(
+    folder: &Dir,
+    name: &Path,
+    create: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
     match create() {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             folder.remove_file(name).and_then(|()| create())

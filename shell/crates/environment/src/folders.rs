@@ -9,7 +9,7 @@ use nexus_base::{Deadline, scratch};
 use nexus_container::protocol::Purpose;
 
 use crate::container::{Container, TIMEOUT};
-use crate::copy::{Copier, Origin};
+use crate::copy::{Copier, Origin, replacing};
 
 const MAX_LINKS: usize = 40;
 
@@ -64,13 +64,11 @@ impl Container {
         self.as_root(|| scratch::empty(&folder))
     }
 
-    /// What is in the way is removed and not written to, since it may be a link or a pipe.
     pub fn put_file(&mut self, folder: &Path, name: &str, text: &str) -> io::Result<()> {
         let folder = self.folder_to_fill(folder)?;
         self.as_root(|| {
-            drop(folder.remove_file(name));
-            let mut file =
-                folder.open_with(name, OpenOptions::new().write(true).create_new(true))?;
+            let create = || folder.open_with(name, OpenOptions::new().write(true).create_new(true));
+            let mut file = replacing(&folder, name.as_ref(), create)?;
             file.set_permissions(Permissions::from_mode(0o644))?;
             // A part would only take the room that the tests need.
             file.write_all(text.as_bytes())

@@ -1,10 +1,10 @@
 //! What a container's commands did that may bear on a grade, and that their output need not show.
 
-use nexus_container::confinement;
 use nexus_container::protocol::Fake;
 use nexus_record::connections::{Connection, Phase};
 
 use crate::spec::ContainerSpec;
+use crate::users;
 
 #[derive(Default)]
 pub struct Observed {
@@ -16,8 +16,8 @@ impl Observed {
     /// A file whose owner is past the range belongs to `nobody`, before any command runs.
     pub(crate) fn of_image(spec: &ContainerSpec) -> Self {
         let image = spec.image.as_ref().filter(|_| spec.is_task);
-        let is_lacking = |id: &u32| confinement::id_range().is_ok_and(|range| *id > range.count);
-        let lacking = image.map(|image| image.facts.last_id).filter(is_lacking);
+        let last_id = image.map(|image| image.facts.last_id);
+        let lacking = last_id.filter(|id| users::is_past_range(*id));
         let fake = |id| Fake {
             program: "the image".to_owned(),
             id,

@@ -8,9 +8,6 @@ use rustix::process::{getegid, geteuid};
 
 use crate::spec::{Actor, ContainerSpec};
 
-/// Every range has at least the ids up to this.
-const USUAL_LAST_ID: u32 = 65_535;
-
 /// The ids that the container has beside root's, or `None` if it has only one.
 pub(crate) fn range(spec: &ContainerSpec, grants: &Grants) -> Option<IdRange> {
     let image = spec.image.as_ref()?;
@@ -64,11 +61,16 @@ pub(crate) fn user(spec: &ContainerSpec, grants: &Grants, actor: &Actor) -> User
 pub fn admit(account: &Account) -> Result<(), String> {
     match account.uid.max(account.gid) {
         id @ u32::MAX => Err(format!("{id} is not the id of a user or a group")),
-        id if id > USUAL_LAST_ID && confinement::id_range().is_ok_and(|it| id > it.count) => Err(
-            format!("a container here lacks the id {id}; {}", fix_for(id)),
-        ),
+        id if is_past_range(id) => Err(format!(
+            "a container here lacks the id {id}; {}",
+            fix_for(id)
+        )),
         _ => Ok(()),
     }
+}
+
+pub(crate) fn is_past_range(id: u32) -> bool {
+    confinement::id_range().is_ok_and(|range| id > range.count)
 }
 
 /// Whether an image can have only one user here.

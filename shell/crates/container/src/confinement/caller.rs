@@ -59,8 +59,8 @@ impl<'a> Caller<'a> {
     /// The call's native number, and its arguments.
     pub fn call(&self) -> (libc::c_long, [u64; 6]) {
         let libc::seccomp_data { nr, arch, args, .. } = self.notice.data;
-        let of_i386 = i386::call_of(nr.cast_unsigned()).filter(|_| arch == i386::ARCHITECTURE);
-        (of_i386.unwrap_or(nr.into()), args)
+        let of_i386 = (arch == i386::ARCHITECTURE).then(|| i386::call_of(nr.cast_unsigned()));
+        (of_i386.flatten().unwrap_or(nr.into()), args)
     }
 
     pub fn thread(&self) -> u32 {

@@ -104,6 +104,12 @@ impl Dialer {
         Ok(found.into_iter().map(Some).map(at).collect())
     }
 
+    /// The one place for a packet, since nothing would tell that another should be tried.
+    pub async fn admit_first(&self, wanted: &Destination) -> io::Result<Destination> {
+        let first = self.admit(wanted).await.into_iter().flatten().next();
+        first.ok_or(io::ErrorKind::PermissionDenied.into())
+    }
+
     /// With `is_web`, the caller will send one HTTP request, and no other bytes.
     pub async fn connect(&self, wanted: &Destination, is_web: bool) -> Result<Link, Refusal> {
         let mut refusal = (wanted.clone(), Outcome::Failed);

@@ -17,8 +17,7 @@ const ECHO_REPLY: u8 = 0;
 
 /// Says whether the host answered. An error means that it was denied, or could not be asked.
 pub async fn answers(dialer: &Dialer, wanted: &Destination) -> io::Result<bool> {
-    let admitted = dialer.admit(wanted).await.into_iter().flatten().next();
-    let to = admitted.ok_or(io::ErrorKind::PermissionDenied)?;
+    let to = dialer.admit_first(wanted).await?;
     lock(&dialer.log).add(to.clone(), Outcome::Failed, 1);
     let Some(IpAddr::V4(address)) = to.address else {
         return Err(io::ErrorKind::HostUnreachable.into());

@@ -32,8 +32,7 @@ pub async fn carry(
     mut outgoing: mpsc::UnboundedReceiver<Datagram>,
     deliver: impl Fn(&[u8]),
 ) -> io::Result<()> {
-    let admitted = dialer.admit(wanted).await.into_iter().flatten().next();
-    let to = admitted.ok_or(io::ErrorKind::PermissionDenied)?;
+    let to = dialer.admit_first(wanted).await?;
     let server = to
         .address
         .zip(to.port)

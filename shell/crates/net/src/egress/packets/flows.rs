@@ -9,7 +9,7 @@ use std::net::SocketAddrV4;
 use super::ip::{Ends, Segment};
 
 /// The kernel may still be sending what a flow wrote before it ended, so this many such are kept.
-pub const MAX_ENDED: usize = 8192;
+const MAX_ENDED: usize = 8192;
 
 pub struct Flows {
     listener: SocketAddrV4,
