@@ -1,5 +1,7 @@
 //! A task's network: what its mode and the grants allow, and what a denial does to its grade.
 
+use std::io::{self, Write};
+
 use crate::image::{Image, Layer};
 use crate::machine::{self, PRIVATE, PUBLIC};
 use crate::prelude::*;
@@ -71,18 +73,35 @@ fn each_phase_takes_both_the_tasks_wish_and_the_operators_grant() {
     ignore
 )]
 fn a_connection_ends_with_the_phase_that_admitted_it() {
-    machine::own(|_| {
-        let hold = "exec 3<>/dev/tcp/tea.test/7001; (cat <&3; echo > ended) >/dev/null 2>&1 &";
+    let assert_ends = |open: &str| {
+        let hold = format!("{open}; (cat <&3; echo > ended) >/dev/null 2>&1 &");
         let ended = "(until test -e ended; do sleep 0.05; done)";
         let lab = labs().last().unwrap();
         lab.task(
             "cut",
             "[verifier]\nnetwork_mode = 'no-network'\ntimeout_sec = 20",
-            hold,
+            &hold,
             ended,
         )
-        .task("kept", "", hold, "sleep 0.3; test ! -e ended");
+        .task("kept", "", &hold, "sleep 0.3; test ! -e ended");
         lab.solve(&[NET]).0.exits(0);
+    };
+    machine::own(|machine| {
+        assert_ends("exec 3<>/dev/tcp/tea.test/7001");
+        machine.remove_tun();
+        machine.outside(|| {
+            machine::serve("0.0.0.0:80", |mut client| {
+                machine::read_head(&mut client)?;
+                client.write_all(b"HTTP/1.1 200 OK\r\n\r\nand so on")?;
+                io::copy(&mut client, &mut io::sink()).map(drop)
+            });
+        });
+        for request in ["CONNECT tea.test:7001", "GET http://tea.test/"] {
+            assert_ends(&format!(
+                "exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}
+                printf '{request} HTTP/1.1\\r\\n\\r\\n' >&3; read <&3"
+            ));
+        }
     });
 }
 

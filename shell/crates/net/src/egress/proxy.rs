@@ -20,7 +20,7 @@ use nexus_base::SLICE;
 use nexus_record::connections::{Destination, Outcome, Protocol};
 use reqwest::Body;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
@@ -70,10 +70,14 @@ pub async fn serve(
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (tunnels, mut tunnel) = mpsc::channel(1);
+    let (connected, latest) = watch::channel(None);
     let service = service_fn(|mut request| async {
         match connect(&mut request, dialer, posing_as).await {
-            // An error closes the client's connection, as the server did ours.
-            Ok(link) => relay(request, link, &tunnels).await,
+            Ok(link) => {
+                connected.send_replace(Some(link.to.clone()));
+                // An error closes the client's connection, as the server did ours.
+                relay(request, link, &tunnels).await
+            }
             Err(refusal) => Ok(refuse(refusal)),
         }
     });
@@ -87,7 +91,10 @@ pub async fn serve(
         .preserve_header_case(true)
         .auto_date_header(false);
     let served = server.serve_connection(TokioIo::new(client), service);
-    served.with_upgrades().await.map_err(io::Error::other)?;
+    tokio::select! {
+        served = served.with_upgrades() => served.map_err(io::Error::other)?,
+        () = revoked(latest, dialer) => return Err(io::ErrorKind::ConnectionAborted.into()),
+    }
     let Ok((to, client, server)) = tunnel.try_recv() else {
         return Ok(());
     };
@@ -97,6 +104,18 @@ pub async fn serve(
         Tunnel::Upgraded(server) => {
             let mut server = TokioIo::new(server.await.map_err(io::Error::other)?);
             dialer.relay(&to, &mut client, &mut server).await
+        }
+    }
+}
+
+/// Each request of a client may go to another server, and only the latest can still be under way.
+async fn revoked(mut latest: watch::Receiver<Option<Destination>>, dialer: &Dialer) {
+    loop {
+        let to = latest.borrow_and_update().clone();
+        tokio::select! {
+            Some(()) = async { dialer.revoked(&to?).await; Some(()) } => return,
+            Ok(()) = latest.changed() => {}
+            else => return,
         }
     }
 }
