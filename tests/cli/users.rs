@@ -178,20 +178,16 @@ fn a_large_id_is_set_or_else_can_cost_no_grade() {
             if lab.runs_as_root() {
                 continue;
             }
-            let far = Layer::for_tasks().entry(
-                EntryType::Regular,
-                "far",
-                "",
-                |it| it.set_uid(197_609),
-                b"",
-            );
             lab.task("be", "", "", "setpriv --reuid 100000 true");
             assert_errors(&lab.solve(&["--case=be"]).1, &[("be", "to 100000 ids")]);
-            Image::of([far]).write(&lab, "image");
             lab.task("of-image", "", "", "test $(stat -c %u /far) = 197609");
-            let of_image = lab.solve(&["--case=of-image", "--case=any"]).1;
-            assert_errors(&of_image, &[("of-image", "in the image")]);
-            assert_eq!(of_image["any"], 1.0);
+            for kind in [EntryType::Regular, EntryType::Directory] {
+                let far = Layer::for_tasks().entry(kind, "far", "", |it| it.set_uid(197_609), b"");
+                Image::of([far]).write(&lab, "image");
+                let of_image = lab.solve(&["--case=of-image", "--case=any"]).1;
+                assert_errors(&of_image, &[("of-image", "in the image")]);
+                assert_eq!(of_image["any"], 1.0);
+            }
             assert_errors(
                 &scores,
                 &[("exact", "widen your range"), ("as", "to 197609 ids")],

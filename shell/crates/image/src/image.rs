@@ -35,8 +35,8 @@ pub struct Facts {
     pub health_test: Option<HealthTest>,
     /// What each container applies to its own copy of the files.
     pub labels: Labels,
-    /// The highest id of any file's user or group.
-    pub last_id: u32,
+    /// The highest id of any file's user or group. Those of folders are among the labels.
+    pub last_file_id: u32,
 }
 
 impl Image {
@@ -44,6 +44,15 @@ impl Image {
     pub fn has_homes(&self) -> bool {
         let mut labels = self.facts.labels.iter();
         labels.any(|(_, label)| matches!(label, Label::Owner(1000..65_534, _)))
+    }
+
+    /// The highest id of any user or group that owns something in it.
+    pub fn last_id(&self) -> u32 {
+        let of_folders = self.facts.labels.iter().map(|(_, label)| match label {
+            Label::Owner(uid, gid) => *uid.max(gid),
+            Label::Mode(_) | Label::Capabilities(_) => 0,
+        });
+        of_folders.fold(self.facts.last_file_id, u32::max)
     }
 
     /// Finds a user. `setting` is what an image's `User` may be.

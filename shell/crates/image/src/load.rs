@@ -20,7 +20,7 @@ pub fn load(name: &Path, cache: &Cache) -> Result<Image> {
     let mut image = find_or_unpack(name, cache)?;
     // It is found now in any case, before a deadline runs.
     if let Ok(range) = confinement::id_range()
-        && image.facts.last_id > 0
+        && image.facts.last_file_id > 0
     {
         image.owned_files = Some(owners::layer(&image.root, range)?);
     }
@@ -105,7 +105,7 @@ fn finish(tree: Tree, root: &Path, digest: &Digest, settings: ImageConfig) -> Re
         account,
         entrypoint: settings.entrypoint.unwrap_or_default(),
         health_test: settings.healthcheck,
-        last_id: owned
+        last_file_id: owned
             .iter()
             .map(|(_, (uid, gid))| *uid.max(gid))
             .max()
