@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -57,12 +58,17 @@ def kill_the_next_nexus() -> None:
 
 
 def start_node(address: str, *flags: str) -> Node:
-    """Killing it ends all of its processes at once, as a power cut would."""
     machine = ["unshare", "--pid", "--mount-proc", "--kill-child"]
     usual = ["--block", f"--node-ip-address={address}", "--min-worker-port=0", "--max-worker-port=0"]
     node = subprocess.Popen([*machine, RAY, "start", *usual, "--object-store-memory=100000000", *flags], stdout=subprocess.PIPE)
     assert node.stdout and any(b"Ray runtime started" in line for line in node.stdout)
     return node
+
+
+def cut_power(node: Node) -> None:
+    """Kills the node's init, which ends only after all the rest. They would outlive a killed `unshare` for a moment."""
+    os.kill(int(Path(f"/proc/{node.pid}/task/{node.pid}/children").read_text()), signal.SIGKILL)
+    node.wait()
 
 
 @pytest.fixture
@@ -93,8 +99,7 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
     command = [sys.executable, "on_ray.py", ".", f"--part-size={PART_SIZE}", "--jobs=1", "--timeout=3m"]
     driver = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     wait_until(lambda: all(asked()[question(number)] for number in STALLING) or driver.poll() is not None)
-    workers[0].kill()
-    workers[0].wait()
+    cut_power(workers[0])
     model.scripts = answers
     model.break_silence()
     printed, _ = driver.communicate(timeout=180)
