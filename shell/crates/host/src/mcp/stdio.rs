@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::channel::{Inbox, Outbox};
 use super::health::{Health, MAX_MESSAGE_BYTES};
 
-/// How far apart the end of its output and the report of its exit may come.
+/// How far apart the ends of its outputs and the report of its exit may come.
 const LAG: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Launcher {
         let stdin = pipe::Sender::from_owned_fd(stdin.into())?;
         let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
         let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
-        let until_gone = async {
+        let mut until_gone = Box::pin(async {
             let mut reading = Box::pin(read(stdout, &inbox, &health));
             let mut exit = Box::pin(await_exit(socket));
             tokio::select! {
@@ -58,12 +58,22 @@ impl Launcher {
                 // A child may hold its stdout open.
                 cause = &mut exit => timeout(LAG, reading).await.ok().and_then(Result::err).unwrap_or(cause),
             }
+        });
+        // Its last words may be read after its exit is known.
+        let until_silent = async {
+            let mut tail = Box::pin(keep_tail(stderr, &health));
+            tokio::select! {
+                () = &mut tail => until_gone.await,
+                cause = &mut until_gone => {
+                    drop(timeout(LAG, tail).await);
+                    cause
+                }
+            }
         };
         tokio::select! {
             biased;
-            never = keep_tail(stderr, &health) => match never {},
             never = write(stdin, outbox) => match never {},
-            cause = until_gone => Ok(cause),
+            cause = until_silent => Ok(cause),
         }
     }
 }
@@ -93,14 +103,13 @@ async fn read(stdout: pipe::Receiver, inbox: &Inbox, health: &Health) -> Result<
     }
 }
 
-async fn keep_tail(mut stderr: pipe::Receiver, health: &Health) -> Infallible {
+async fn keep_tail(mut stderr: pipe::Receiver, health: &Health) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         health.note_stderr(&buffer[..length]);
         // So that a flood here cannot starve stdout.
         tokio::task::yield_now().await;
     }
-    std::future::pending().await
 }
 
 async fn await_exit(mut socket: tokio::net::UnixStream) -> String {
