@@ -80,27 +80,25 @@ impl Container {
     /// is a task's own, and may lie anywhere. A link may be the agent's, so it leads only where this
     /// phase's user could go.
     pub(crate) fn follow(&self, path: &Path) -> io::Result<(Dir, PathBuf)> {
+        let init = &self.namespaces().ok_or(io::ErrorKind::NotFound)?.init;
         let mut path = path.to_owned();
         for links in 0..MAX_LINKS {
             let (parent, name) = path
                 .parent()
                 .zip(path.file_name())
                 .ok_or(io::ErrorKind::NotFound)?;
-            let (init, deadline) = (
-                &self.namespaces().ok_or(io::ErrorKind::NotFound)?.init,
-                Deadline::after(TIMEOUT),
-            );
+            let deadline = Deadline::after(TIMEOUT);
             let folder = match self.folder_to_read(parent, deadline) {
                 Err(_) if links == 0 => init.open_folder(parent, Purpose::Download, deadline)?,
                 opened => opened?,
             };
             match self.as_root(|| folder.read_link_contents(name)) {
                 Ok(target) => path = parent.join(target),
-                Err(_) if links == 0 => return Ok((folder, name.into())),
                 Err(_) => {
-                    return init
-                        .open_folder(&path, Purpose::Read, deadline)
-                        .map(|_| (folder, name.into()));
+                    if links > 0 {
+                        init.open_folder(&path, Purpose::Read, deadline)?;
+                    }
+                    return Ok((folder, name.into()));
                 }
             }
         }

@@ -161,32 +161,26 @@ pub fn proxy_for(to: &Destination) -> io::Result<Option<OperatorsProxy>> {
 
 async fn open(to: Destination, is_web: bool) -> Result<Link, Outcome> {
     let is_down = |_| Outcome::ProxyDown;
-    let tunnel = match proxy_for(&to).map_err(is_down)? {
+    let (stream, web_proxy) = match proxy_for(&to).map_err(is_down)? {
         Some(proxy) if is_web && proxy.speaks_http() => {
-            let stream = proxy.connect().await.map_err(is_down)?;
-            return Ok(Link {
-                to,
-                stream,
-                web_proxy: Some(proxy),
-            });
+            (proxy.connect().await.map_err(is_down)?, Some(proxy))
         }
         Some(proxy) => match proxy.tunnel_to(&to.to_string()).await.map_err(is_down)? {
-            // A proxy is for the web. The host's own programs reach other ports without it.
+            Some(tunnel) => (tunnel, None),
             None if matches!(to.port, Some(80 | 443)) => return Err(Outcome::Failed),
-            tunnel => tunnel,
+            // A proxy is for the web. The host's own programs reach other ports without it.
+            None => (open_directly(&to).await?, None),
         },
-        None => None,
-    };
-    let stream = match (tunnel, to.address.zip(to.port)) {
-        (Some(stream), _) => stream,
-        (None, Some(server)) => TcpStream::connect(server)
-            .await
-            .map_err(|_| Outcome::Failed)?,
-        (None, None) => return Err(Outcome::Failed),
+        None => (open_directly(&to).await?, None),
     };
     Ok(Link {
         to,
         stream,
-        web_proxy: None,
+        web_proxy,
     })
+}
+
+async fn open_directly(to: &Destination) -> Result<TcpStream, Outcome> {
+    let server = to.address.zip(to.port).ok_or(Outcome::Failed)?;
+    TcpStream::connect(server).await.or(Err(Outcome::Failed))
 }
