@@ -1,15 +1,20 @@
 //! The flags of single commands, and the options that the library takes them as.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 use nexus_base::Shard;
 use nexus_eval::batch::BatchOptions;
 use nexus_eval::suite::{MAX_EPOCHS, RunOptions};
-use nexus_eval::{BaselineOptions, PrepareOptions, PromoteOptions, Selection, case_id};
+use nexus_eval::{
+    BaselineOptions, NamePattern, PrepareOptions, PromoteOptions, Selection, case_id,
+};
 use nexus_image::Builder;
+use nexus_record::Ceilings;
 
-use super::values::one_of;
+use super::environment::MirrorFlag;
+use super::values::{Misuse, count, factor, one_of, timeout};
 
 const AGENT: &str = "The agent";
 const MODE: &str = "Live or replayed (with none of these, each case's own recording is graded)";
@@ -48,6 +53,9 @@ pub struct SuiteFlags {
     #[arg(long, value_name = "N", conflicts_with = "update", help_heading = TRIALS,
           value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_EPOCHS)))]
     epochs: Option<u32>,
+    /// Multiply the time limits of each task's agent and tests, and of each case, by this
+    #[arg(long, value_name = "FACTOR", value_parser = factor, default_value = "1", help_heading = TRIALS)]
+    timeout_multiplier: f64,
     /// How many trials run at once [default: the number of CPUs, 4 at most]
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, help_heading = TRIALS)]
     parallel: usize,
@@ -69,9 +77,15 @@ pub struct SuiteFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Which cases and tasks")]
 pub struct SelectionFlags {
-    /// Only this case or task; may be repeated
-    #[arg(long, value_name = "ID", value_parser = case_id)]
-    case: Vec<String>,
+    /// Only this case, task or folder of them, or those that match, as with 'git-*'; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    case: Vec<NamePattern>,
+    /// Not these; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<NamePattern>,
+    /// Only the first N by id, before --shard
+    #[arg(long, value_name = "N", value_parser = count)]
+    limit: Option<u64>,
     /// The folder of cases and tasks [default: tests/eval/cases]
     #[arg(long, value_name = "DIR")]
     cases_dir: Option<PathBuf>,
@@ -86,9 +100,17 @@ pub struct SelectionFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Building")]
 pub struct PrepareFlags {
-    /// What builds and pulls the images [default: the first of these that works]
+    /// What builds Dockerfiles [default: the first of these that works]
     #[arg(long, value_name = "PROGRAM", value_parser = one_of(&Builder::ALL, Builder::name))]
     builder: Option<Builder>,
+    #[command(flatten)]
+    mirror: MirrorFlag,
+    /// The longest that a build or a pull may take, whatever its task asks for
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    timeout: Option<Duration>,
+    /// Multiply each task's build_timeout_sec by this
+    #[arg(long, value_name = "FACTOR", value_parser = factor, default_value = "1")]
+    timeout_multiplier: f64,
     /// Make each image again, as after a change to the image that it starts from
     #[arg(long)]
     force: bool,
@@ -185,6 +207,21 @@ pub struct BatchFlags {
     shard: Shard,
 }
 
+impl PrepareFlags {
+    pub fn resolve(self) -> Result<PrepareOptions, Misuse> {
+        Ok(PrepareOptions {
+            builder: self.builder,
+            mirror: self.mirror.resolve()?,
+            force: self.force,
+            parallel: self.parallel,
+            max_time: self.timeout.unwrap_or(Ceilings::default().time),
+            timeout_multiplier: self.timeout_multiplier,
+            config: self.config,
+            selection: self.selection.into(),
+        })
+    }
+}
+
 macro_rules! into_options {
     ($($flags:ident => $options:ident { $($field:ident),* })*) => {
         $(impl From<$flags> for $options {
@@ -196,9 +233,8 @@ macro_rules! into_options {
 }
 
 into_options! {
-    SuiteFlags => RunOptions { selection, agent, oracle, model, live, full, update, record, replay, epochs, parallel, report_dir, resume, deterministic, config }
-    SelectionFlags => Selection { case, cases_dir, tags, shard }
-    PrepareFlags => PrepareOptions { builder, force, parallel, config, selection }
+    SuiteFlags => RunOptions { selection, agent, oracle, model, live, full, update, record, replay, epochs, timeout_multiplier, parallel, report_dir, resume, deterministic, config }
+    SelectionFlags => Selection { case, exclude, limit, cases_dir, tags, shard }
     PromoteFlags => PromoteOptions { session, case, cases_dir, tags, description, owner, force, no_edit, config }
     BaselineFlags => BaselineOptions { against, report, fail_on_score_drop, fail_on_latency_p95_drop, out, config }
     BatchFlags => BatchOptions { file, out, jobs, resume, shard }

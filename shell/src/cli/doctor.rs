@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use indicatif::HumanBytes;
 use nexus_base::{Deadline, Warnings, output, scratch};
 use nexus_container::confinement;
-use nexus_environment::{Container, ContainerSpec, Isolation, commands, network};
+use nexus_environment::{Capacity, Container, ContainerSpec, Isolation, commands, network};
 use nexus_grants::Grants;
 use nexus_host::run;
 use nexus_record::effects::commands::{CommandStatus, Shell, Tier};
@@ -97,6 +98,7 @@ fn try_the_tiers(isolation: Isolation, findings: &mut Findings) {
     if namespaces.is_ok() {
         findings.mention("users", &users(), "no");
         findings.mention("network", &try_the_network(), "no");
+        findings.mention("disk", &disk(), "no");
     }
     findings.mention("Landlock", &landlock, "no");
 
@@ -139,6 +141,22 @@ fn users() -> Finding {
         )),
         Err(fix) => Err(format!(
             "an image has one user, so a task that needs more is an error. To mend that, {fix}"
+        )),
+    }
+}
+
+fn disk() -> Finding {
+    let cache = environment::CacheFlag::default()
+        .resolve()
+        .map_err(|misuse| misuse.0)?;
+    let folder = cache.path().display().to_string();
+    match Capacity::with(cache).room_on_disk() {
+        Ok(bytes) => Ok(format!(
+            "runs write in {folder}, which has room for {}",
+            HumanBytes(bytes)
+        )),
+        Err(cause) => Err(format!(
+            "what runs write is held in memory, since {cause}. To mend that, set --image-cache to a folder on a local disk, or on a Docker volume"
         )),
     }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 use nexus_base::paths;
 use nexus_container::Quotas;
-use nexus_environment::{ContainerSpec, Isolation};
+use nexus_environment::{Capacity, ContainerSpec, Isolation};
 use nexus_host::{PlaceError, Settings, workdir};
-use nexus_image::Cache;
+use nexus_image::{Cache, Mirror};
 
 use super::values::{Misuse, count, one_of, or_variable, path, size, switch};
 
@@ -19,31 +19,31 @@ pub struct EnvironmentFlags {
     /// How commands are confined; auto takes the first that works [default: auto]
     #[arg(long, value_name = "TIER", value_parser = one_of(&Isolation::ALL, Isolation::name))]
     isolation: Option<Isolation>,
-    /// Run in this OCI layout, OCI or `docker save` archive, or root folder
-    #[arg(long, value_name = "PATH[:TAG]")]
+    /// Run in this OCI layout, OCI or `docker save` archive, root folder, or image from `cache pull`
+    #[arg(long, value_name = "PATH[:TAG]|NAME")]
     image: Option<PathBuf>,
     #[command(flatten)]
     pub cache: CacheFlag,
     /// Where the workspace is, and commands start [default: the image's, or /workspace]
     #[arg(long, value_name = "DIR", value_parser = workdir)]
     workdir: Option<PathBuf>,
-    /// Copy even a large workspace, so that `git mv` works on its folders
+    /// Copy even a large workspace, in place of mounting it copy-on-write
     #[arg(long)]
     copy_workspace: bool,
     /// The most processes and threads at once [default: 4096]
     #[arg(long, value_name = "N", value_parser = count)]
     max_processes: Option<u64>,
-    /// The memory of all commands together [default: half of the machine's]
+    /// The memory of all commands together [default: a share of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_command_memory: Option<u64>,
-    /// What a run may write, outside its grants [default: half of the machine's memory]
+    /// What a run may write, outside its grants [default: a share of the free disk]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_disk: Option<u64>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct CacheFlag {
-    /// Where images are unpacked [default: ~/.cache/nexus]
+    /// Where images are unpacked, and runs write [default: ~/.cache/nexus]
     #[arg(long, value_name = "DIR")]
     image_cache: Option<PathBuf>,
 }
@@ -51,6 +51,19 @@ pub struct CacheFlag {
 impl CacheFlag {
     pub fn resolve(&self) -> Result<Cache, Misuse> {
         or_variable(self.image_cache.clone(), "IMAGE_CACHE", path).map(Cache::at)
+    }
+}
+
+#[derive(Args)]
+pub struct MirrorFlag {
+    /// Ask this registry first for Docker Hub's images
+    #[arg(long, value_name = "URL")]
+    registry_mirror: Option<Mirror>,
+}
+
+impl MirrorFlag {
+    pub fn resolve(self) -> Result<Option<Mirror>, Misuse> {
+        or_variable(self.registry_mirror, "REGISTRY_MIRROR", str::parse)
     }
 }
 
@@ -72,6 +85,7 @@ impl EnvironmentFlags {
                 memory: or_variable(self.max_command_memory, "MAX_COMMAND_MEMORY", size)?,
                 disk: or_variable(self.max_disk, "MAX_DISK", size)?,
             },
+            capacity: Capacity::with(self.cache.resolve()?),
             ..ContainerSpec::default()
         })
     }

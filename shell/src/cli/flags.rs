@@ -171,6 +171,7 @@ impl RunFlags {
             },
             limits,
             timeout: time.unwrap_or(DEFAULT_TIMEOUT),
+            timeout_multiplier: 1.0,
             ceilings: Ceilings {
                 time: time.unwrap_or(highest.time),
                 memory: memory.unwrap_or(highest.memory),
@@ -185,6 +186,8 @@ impl RunFlags {
             .into_iter()
             .filter(|stream| Path::new(stream).is_file());
         settings.hide(logs);
+        // Other runs write there.
+        settings.hide([self.environment.cache.resolve()?.path()]);
         Ok((settings, self.environment))
     }
 }

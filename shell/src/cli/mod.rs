@@ -1,5 +1,6 @@
 //! The command line. Each command maps its result to an exit status here.
 
+mod cache;
 mod check;
 mod commands;
 mod doctor;
@@ -17,21 +18,28 @@ mod values;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use nexus_base::{signals, stderr};
+use nexus_base::{Deadline, signals, stderr};
 use nexus_eval::suite::{self, RunOptions};
 use nexus_eval::{baseline, batch, export, merge, prepare, promote, view};
-use nexus_image::{Cache, Cleared};
-use nexus_record::Ceilings;
 
 use self::logging::LogFlag;
-use self::syntax::{CacheCommand, Cli, Command, Eval, EvalCommand, Inspect};
+use self::syntax::{Cli, Command, Eval, EvalCommand, Inspect};
 
 const USAGE_ERROR: u8 = 2;
+/// How long the exit waits for what runs wrote to be deleted. The rest is left to the next command.
+const TO_TIDY: Duration = Duration::from_millis(100);
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let status = run(arguments);
+    nexus_image::await_trash(Deadline::despite_signals(TO_TIDY));
+    status
+}
+
+fn run(arguments: Vec<OsString>) -> ExitCode {
     // If this fails, the worst outcome is the one that it was meant to prevent.
     drop(signals::survive_large_files());
     let arguments = go_style::normalise(arguments);
@@ -89,7 +97,7 @@ fn dispatch(command: Command, log: &LogFlag) -> Result<ExitCode> {
             }
         },
         Command::Doctor => doctor::run()?,
-        Command::Cache(CacheCommand::Clear(cache)) => clear(&cache.resolve()?).map(|()| true)?,
+        Command::Cache(command) => cache::run(command).map(|()| true)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nexus", &mut script);
@@ -107,21 +115,12 @@ fn status(passed: bool) -> ExitCode {
     }
 }
 
-fn clear(cache: &Cache) -> Result<()> {
-    let folder = cache.path().display();
-    let Cleared { removed, in_use } = cache
-        .clear()
-        .with_context(|| format!("cannot clear {folder}"))?;
-    stderr::say(format_args!(
-        "images in {folder}: {removed} removed, {in_use} in use and kept"
-    ));
-    Ok(())
-}
-
 fn evaluate(command: EvalCommand) -> Result<ExitCode> {
     let passed = match command {
         EvalCommand::Session(service) => return Ok(session::run(service)),
-        EvalCommand::Batch { options, service } => batch::run(&options.into(), service.resolve()?),
+        EvalCommand::Batch { options, service } => {
+            return batch::run(&options.into(), service.resolve()?).map(status);
+        }
         EvalCommand::Run { options, run } => {
             signals::catch()?;
             let (options, cache) = (RunOptions::from(*options), run.cache()?);
@@ -132,17 +131,9 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
             };
             suite::run(&options, settings, &cache)
         }
-        EvalCommand::Prepare {
-            options,
-            timeout,
-            cache,
-        } => {
+        EvalCommand::Prepare { options, cache } => {
             signals::catch()?;
-            prepare(
-                &options.into(),
-                &cache.resolve()?,
-                timeout.unwrap_or(Ceilings::default().time),
-            )
+            prepare(&options.resolve()?, &cache.resolve()?)
         }
         EvalCommand::Merge {
             reports,
@@ -159,5 +150,7 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
         EvalCommand::Baseline(options) => baseline(&options.into()),
         EvalCommand::Promote(options) => promote(&options.into()).map(|()| true),
     };
+    // No harness waits for these commands.
+    nexus_image::await_trash(Deadline::after(Duration::MAX));
     passed.map(status)
 }

@@ -1,16 +1,15 @@
 //! The commands and their help.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use nexus_eval::case_id;
+use nexus_eval::case_path;
 
+use super::cache::CacheCommand;
 use super::commands::{BaselineFlags, BatchFlags, PrepareFlags, PromoteFlags, SuiteFlags};
 use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
 use super::logging::LogFlag;
-use super::values::timeout;
 
 const EXAMPLES: &str = r#"Examples:
   Answer one request, as a harness does:
@@ -52,19 +51,12 @@ pub enum Command {
     Eval(Box<Eval>),
     /// Show what this machine can confine
     Doctor,
-    /// Manage the unpacked images
+    /// Manage the images that runs share
     #[command(subcommand)]
     Cache(CacheCommand),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(nexus completions bash)")]
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Subcommand)]
-pub enum CacheCommand {
-    /// Remove every image that no run is using, and what `eval prepare` has made
-    #[command(after_help = "Example:\n  nexus cache clear")]
-    Clear(CacheFlag),
 }
 
 #[derive(Args)]
@@ -114,9 +106,6 @@ pub enum EvalCommand {
     Prepare {
         #[command(flatten)]
         options: PrepareFlags,
-        /// The longest that a build may take, whatever its task asks for
-        #[arg(long, value_name = "DURATION", value_parser = timeout, help_heading = "Building")]
-        timeout: Option<Duration>,
         #[command(flatten, next_help_heading = "Building")]
         cache: CacheFlag,
     },
@@ -147,7 +136,7 @@ pub enum EvalCommand {
         #[arg(value_name = "DIR")]
         recording: PathBuf,
         /// Of a folder with several, only this case or task
-        #[arg(long, value_name = "ID", value_parser = case_id)]
+        #[arg(long, value_name = "ID", value_parser = case_path)]
         case: Option<String>,
         /// Where the page goes [default: stdout, or recording.html if that is a terminal]
         #[arg(long, value_name = "FILE")]

@@ -76,6 +76,22 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "the timeout must be positive".to_owned())
 }
 
+/// A duration, which may be in days.
+pub fn age(text: &str) -> Result<Duration, String> {
+    match text.strip_suffix('d').map(str::parse::<u32>) {
+        Some(Ok(days)) => Ok(Duration::from_hours(24) * days),
+        _ => duration::parse(text),
+    }
+}
+
+pub fn factor(text: &str) -> Result<f64, String> {
+    let factor = text
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && *it > 0.0);
+    factor.ok_or_else(|| "give a number above 0, such as 2 or 0.5".to_owned())
+}
+
 pub fn count(text: &str) -> Result<u64, String> {
     text.parse()
         .ok()

@@ -99,7 +99,7 @@ pub fn remove(root: &Path) {
     }
 }
 
-fn try_remove(root: &Path) -> io::Result<()> {
+pub fn try_remove(root: &Path) -> io::Result<()> {
     // It stays open across `rmdir`. The disk then frees the folder at the close, and not while
     // `rmdir` holds the lock on the parent, which every other job needs.
     let opened = File::options()

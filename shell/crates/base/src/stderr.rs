@@ -56,6 +56,15 @@ pub fn progress_bar(total: Option<u64>, done: u64) -> ProgressBar {
     } else {
         "{spinner} {pos} {elapsed} {msg}"
     };
+    drawn(template, total, done)
+}
+
+/// Shows only its message, and only on a terminal.
+pub fn spinner() -> ProgressBar {
+    drawn("{spinner} {elapsed} {msg}", None, 0)
+}
+
+fn drawn(template: &str, total: Option<u64>, done: u64) -> ProgressBar {
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())

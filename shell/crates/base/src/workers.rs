@@ -60,16 +60,20 @@ fn room_for_engines() -> usize {
     usize::try_from(limit / ADDRESS_SPACE_PER_WORKER).map_or(usize::MAX, |workers| workers.max(1))
 }
 
-/// The results of `work` on each item, in their order. A `wanted` of 0 is the CPUs, 4 at most.
+/// A `wanted` of 0 is the CPUs, 4 at most.
+pub fn or_usual(wanted: usize) -> usize {
+    if wanted == 0 { cpus().min(4) } else { wanted }
+}
+
+/// The results of `work` on each item, in their order.
 pub fn map<T: Sync, R: Send + Sync>(
     items: &[T],
     wanted: usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
-    let wanted = if wanted == 0 { cpus().min(4) } else { wanted };
     let results: Vec<_> = items.iter().map(|item| (item, OnceLock::new())).collect();
     let next = AtomicUsize::new(0);
-    run(wanted.min(items.len()), || {
+    run(or_usual(wanted).min(items.len()), || {
         while let Some((item, result)) = results.get(next.fetch_add(1, Ordering::Relaxed)) {
             result.get_or_init(|| work(item));
         }

@@ -1,6 +1,7 @@
 //! The processes that `/proc` lists, and how to end some of them.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
 use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -133,6 +134,22 @@ impl Process {
         counts
             .lines()
             .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
+    }
+
+    /// The files that it has open, of those whose names are wanted.
+    pub fn open_files(&self, is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Metadata> {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.pid));
+        let paths = descriptors
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path());
+        paths
+            .filter(move |it| {
+                it.read_link()
+                    .is_ok_and(|name| is_wanted(name.as_os_str().as_encoded_bytes()))
+            })
+            .filter_map(|path| path.metadata().ok())
     }
 
     /// A whole group dies at once, which a process that keeps forking cannot outrun. Says whether

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
@@ -17,8 +17,9 @@ pub const INIT_FLAG: &str = "--container-init";
 /// The one port that the shell listens on inside a container. No client is given a port so high.
 pub const SHELL_PORT: u16 = 61_080;
 pub const HOST_NAME: &str = "sandbox";
-/// A container's own address, on its tun device.
-pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// The address of the agent's container. Those of the trial's other services follow it.
+pub const MAIN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+pub const MAX_SERVICES: u8 = 32;
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const TUN_DEVICE: &str = "/dev/net/tun";
 /// Where an image's programs write to the container's log, as they do under Docker.
@@ -63,7 +64,7 @@ impl IdRange {
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub confinement: Confinement,
-    pub quotas: Quotas,
+    pub quotas: Quotas<u64>,
     /// Where a persistent shell may write down its variables.
     pub state_folder: PathBuf,
 }
@@ -100,10 +101,36 @@ pub struct Layout {
     /// Outer ones first.
     pub mounts: Vec<Mount>,
     pub files: Vec<(PathBuf, String)>,
-    pub network: Network,
+    /// `None` if it is in another container's.
+    pub network: Option<Network>,
+    pub host_name: String,
+    pub writes: Writes,
+    /// The memory that programs are told of, if not the machine's.
+    pub shown_memory: Option<u64>,
     pub user: User,
     /// Other phases may follow the first, so the init process holds on to the rights that they take.
     pub has_phases: bool,
+}
+
+impl Layout {
+    pub fn write_grants(&self) -> Vec<PathBuf> {
+        let writable = self
+            .mounts
+            .iter()
+            .filter(|it| matches!(it.source, Source::Writable(_)));
+        writable.map(|it| it.target.clone()).collect()
+    }
+}
+
+/// Where all that a container writes outside its grants and volumes goes.
+#[derive(Serialize, Deserialize)]
+pub struct Writes {
+    /// An empty folder of the host. Without one, they go to a tmpfs.
+    pub folder: Option<PathBuf>,
+    /// The size of that tmpfs, or else of `/dev/shm`.
+    pub memory_bytes: u64,
+    /// The size of each of the checks' private folders, which are always in memory.
+    pub private_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +138,8 @@ pub struct ImageFiles {
     /// Folders of the host, the topmost first.
     pub layers: Vec<PathBuf>,
     pub labels: Labels,
+    /// Whether the shell wants [`Descriptor::Image`].
+    pub is_compared: bool,
 }
 
 /// The paths are from the image's root, and pass through no link.
@@ -119,6 +148,8 @@ pub type Labels = Vec<(AnyPath, Label)>;
 /// What an image says of a path, and the cache cannot store on the file itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Label {
+    /// A folder with this mode, in place of whatever is there.
+    Folder(u32),
     /// A folder's user and group.
     Owner(u32, u32),
     /// A folder's mode, which would keep even its owner from emptying it.
@@ -170,6 +201,16 @@ pub enum Source {
     /// A read-only folder with these files.
     Files(Vec<(PathBuf, String)>),
     Workspace,
+    Volume(Volume),
+}
+
+/// A folder or a file of the trial's own, which its containers may share.
+#[derive(Clone, Serialize, Deserialize, Debug, PartialEq)]
+pub struct Volume {
+    pub path: PathBuf,
+    pub is_read_only: bool,
+    /// Whether the shell wants [`Descriptor::Beneath`], to fill it with what the image has there.
+    pub is_seeded: bool,
 }
 
 /// A container's own network, which always has a loopback.
@@ -178,6 +219,9 @@ pub struct Network {
     pub uplink: Uplink,
     /// Whether an HTTP proxy of the shell's listens on the loopback.
     pub has_proxy: bool,
+    pub address: Ipv4Addr,
+    /// Whether the shell wants [`Descriptor::Netlink`], to link it to other containers.
+    pub has_peers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -230,6 +274,11 @@ pub struct Ready {
 pub enum Descriptor {
     /// The workspace's folder, if no overlay shows its files and the shell must fill it.
     EmptyWorkspace,
+    /// The image's files, as they were.
+    Image,
+    /// The image's folder that the volume at this path hides.
+    Beneath(PathBuf),
+    Netlink,
     ProxyListener,
     Tun,
     /// Takes the TCP connections that the shell turns back through the tun device.
@@ -249,8 +298,14 @@ pub enum Request {
     Drain,
     /// Comes with a socket for the `Result<(), Fault>`, which comes with the file.
     Open(Opening),
-    /// Asks for a connection to this port of the container's loopback, which comes as an opened file does.
-    Dial(u16),
+    /// Asks for a connection from the container, which comes as an opened file does.
+    Dial(SocketAddrV4),
+    /// Starts the container's own program. It has no answer.
+    Serve(Service),
+    /// Comes with a socket for the `Result<ServiceState, Fault>`.
+    ReadService { needs_port: bool },
+    /// Ends every process. Comes with a socket for the `Result<(), Fault>`.
+    Halt,
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.
     Enter(Phase),
     /// Comes with a socket for the `Result<Vec<Fake>, Fault>`: the fakes since the last such request.
@@ -322,11 +377,47 @@ pub enum Purpose {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
-    pub script: String,
-    pub shell: Shell,
+    pub program: Program,
     pub persistent: bool,
     pub folder: PathBuf,
     pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Program {
+    Script(Shell, String),
+    /// A program and its arguments. The image needs no shell for it.
+    Words(Vec<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Service {
+    pub command: Command,
+    pub restart: Restart,
+    /// Whether its input stays open, so that a shell waits.
+    pub has_open_input: bool,
+    /// Whether all the container's processes end with it.
+    pub is_sidecar: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub enum Restart {
+    #[default]
+    Never,
+    /// So many times at most.
+    OnFailure(u32),
+    Always,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ServiceState {
+    pub is_running: bool,
+    /// It runs, and none of its threads has work to do.
+    pub is_at_rest: bool,
+    /// It will not be started again.
+    pub has_ended: bool,
+    pub last_end: Option<Status>,
+    pub restarts: u32,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -336,7 +427,7 @@ pub enum Shell {
 }
 
 /// How a command ended.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Status {
     /// The exit status, or 128 plus the number of a fatal signal.
     Exited(i32),

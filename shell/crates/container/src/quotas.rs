@@ -1,8 +1,6 @@
-//! What all of a run's commands together may use.
+//! What all of a container's commands together may use.
 
 use serde::{Deserialize, Serialize};
-
-const USUAL_PROCESSES: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quota {
@@ -11,65 +9,53 @@ pub enum Quota {
     Disk,
 }
 
-/// The limits on a container, as the operator gave them. Sizes are in bytes.
+/// A figure for each quota. Sizes are in bytes.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Quotas {
-    pub processes: Option<u64>,
-    pub memory: Option<u64>,
-    pub disk: Option<u64>,
+pub struct Quotas<T = Option<u64>> {
+    pub processes: T,
+    pub memory: T,
+    pub disk: T,
 }
 
-impl Quotas {
-    pub fn given(self, quota: Quota) -> Option<u64> {
+impl Quota {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Processes, Self::Disk];
+
+    /// Words it for the model, and for the operator who reads over its shoulder.
+    pub fn name(self, limit: u64) -> String {
+        let size = match limit {
+            _ if limit.is_multiple_of(1 << 30) => format!("{}GiB", limit >> 30),
+            _ => format!("{}MiB", limit >> 20),
+        };
+        match self {
+            Self::Processes => {
+                format!("the quota of {limit} processes and threads (--max-processes)")
+            }
+            Self::Memory => format!("the memory quota of {size} (--max-command-memory)"),
+            Self::Disk => format!("the disk quota of {size} (--max-disk)"),
+        }
+    }
+}
+
+impl<T: Copy> Quotas<T> {
+    pub fn from_fn(figure: impl Fn(Quota) -> T) -> Self {
+        Self {
+            processes: figure(Quota::Processes),
+            memory: figure(Quota::Memory),
+            disk: figure(Quota::Disk),
+        }
+    }
+
+    pub fn of(self, quota: Quota) -> T {
         match quota {
             Quota::Processes => self.processes,
             Quota::Memory => self.memory,
             Quota::Disk => self.disk,
         }
     }
-
-    pub fn limit(self, quota: Quota) -> u64 {
-        self.given(quota).unwrap_or_else(|| match quota {
-            Quota::Processes => USUAL_PROCESSES,
-            // The disk is held in memory too.
-            Quota::Memory | Quota::Disk => (installed_memory() / 2) >> 20 << 20,
-        })
-    }
-
-    /// What a task asks for, as far as these allow.
-    pub fn narrowed(self, memory: Option<u64>, disk: Option<u64>) -> Self {
-        let narrow = |quota, wanted: Option<u64>| {
-            let capped = wanted.map(|wanted| wanted.min(self.limit(quota)));
-            capped.or(self.given(quota))
-        };
-        Self {
-            memory: narrow(Quota::Memory, memory),
-            disk: narrow(Quota::Disk, disk),
-            ..self
-        }
-    }
-
-    /// Words a quota for the model, and for the operator who reads over its shoulder.
-    pub fn name(self, quota: Quota) -> String {
-        let limit = self.limit(quota);
-        let size = match limit {
-            _ if limit.is_multiple_of(1 << 30) => format!("{}GiB", limit >> 30),
-            _ => format!("{}MiB", limit >> 20),
-        };
-        match quota {
-            Quota::Processes => {
-                format!("the quota of {limit} processes and threads (--max-processes)")
-            }
-            Quota::Memory => format!("the memory quota of {size} (--max-command-memory)"),
-            Quota::Disk => format!("the disk quota of {size} (--max-disk)"),
-        }
-    }
 }
 
-fn installed_memory() -> u64 {
-    // SAFETY: the call takes a plain number and returns one.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    pages
-        .unsigned_abs()
-        .saturating_mul(rustix::param::page_size() as u64)
+impl Quotas<u64> {
+    pub fn name(self, quota: Quota) -> String {
+        quota.name(self.of(quota))
+    }
 }

@@ -47,6 +47,20 @@ pub fn open(_: &Path, _: Purpose) -> io::Result<OwnedFd> {
     Err(io::Error::other(CAUSE))
 }
 
+pub struct LinkEnd<'a> {
+    pub init: Pid,
+    pub netlink: BorrowedFd<'a>,
+    pub address: std::net::Ipv4Addr,
+}
+
+pub fn link(_: &LinkEnd, _: &LinkEnd) -> io::Result<()> {
+    Err(io::Error::other(CAUSE))
+}
+
+pub fn white_out(_: &Path) -> io::Result<()> {
+    Err(io::Error::other(CAUSE))
+}
+
 pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
     anyhow::ensure!(matches!(plan.confinement, Confinement::None), CAUSE);
     Ok(Confined::default())
@@ -55,6 +69,7 @@ pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
 pub fn spawn_init(
     socket: BorrowedFd,
     user: Option<&User>,
+    _: Option<Pid>,
     log: Option<BorrowedFd>,
 ) -> io::Result<Pid> {
     if user.is_some() {
@@ -73,7 +88,11 @@ pub fn spawn_init(
 }
 
 pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
-    let ([name, arguments @ ..], [stdin, stdout, stderr]) = (launch.arguments, launch.streams);
+    let (name, arguments) = launch
+        .arguments
+        .split_first()
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let [stdin, stdout, stderr] = launch.streams;
     let variables = launch
         .variables
         .iter()

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use cap_std::ambient_authority;
-use cap_std::fs::Dir;
 use nexus_base::{lock, paths};
-use nexus_container::protocol::{IdRange, Network, User};
+use nexus_container::protocol::{IdRange, Network, User, Volume};
 use nexus_container::{Quota, confinement};
+use nexus_image::{Cache, WorkFolder};
 use nexus_record::RunFolder;
 
+use crate::connection::Init;
+use crate::site::{VolumeMount, VolumeSource};
 use crate::spec::{Actor, ContainerSpec};
 use crate::view::HostView;
 use crate::workspace::WorkspaceSize;
@@ -26,6 +27,10 @@ pub struct Blueprint {
     pub view: HostView,
     /// The folder of the container's files, unless namespaces hold them.
     pub folder: Arc<RunFolder>,
+    /// The folder of the trial's volumes, if it has any.
+    pub volumes: Option<Arc<WorkFolder>>,
+    /// The container whose network it is in.
+    pub beside: Option<Arc<Init>>,
 }
 
 /// Who acts in a container now.
@@ -70,11 +75,19 @@ impl Blueprint {
             .map(|name| self.folder.path.join(name))
     }
 
-    pub fn folder_of_image(&self, path: &Path) -> Option<Dir> {
-        let root =
-            Dir::open_ambient_dir(&self.spec.image.as_ref()?.root, ambient_authority()).ok()?;
-        root.open_dir(Path::new(".").join(path.strip_prefix("/").ok()?))
-            .ok()
+    /// Where a volume lies on the host.
+    pub fn volume(&self, mount: &VolumeMount) -> Volume {
+        let folder = self.volumes.as_ref().map_or(Path::new(""), |it| it.path());
+        let path = match &mount.source {
+            VolumeSource::Original(path) => path.clone(),
+            VolumeSource::Volume(index, inner) => folder.join(index.to_string()).join(inner),
+            VolumeSource::Seeded(index) => folder.join(index.to_string()),
+        };
+        Volume {
+            path: paths::normalise(&path),
+            is_read_only: mount.is_read_only,
+            is_seeded: matches!(mount.source, VolumeSource::Seeded(_)),
+        }
     }
 
     pub fn user(&self, actor: &Actor) -> User {
@@ -126,7 +139,14 @@ impl Blueprint {
 
     /// The quota, if that is what a full disk must mean under namespaces.
     pub fn disk_quota(&self) -> Option<String> {
-        let is_host_full = self.view.grants.write.iter().any(|it| disk::is_full(it));
-        (!is_host_full).then(|| self.spec.quotas.name(Quota::Disk))
+        (!self.is_host_disk_full()).then(|| self.spec.quota_name(Quota::Disk))
+    }
+
+    /// Whether a disk is full that commands in namespaces write to.
+    pub fn is_host_disk_full(&self) -> bool {
+        let cache = self.spec.capacity.cache.as_ref().map(Cache::path);
+        let own = cache.filter(|_| self.spec.allotment().is_on_disk || self.volumes.is_some());
+        let grants = self.view.grants.write.iter().map(PathBuf::as_path);
+        grants.chain(own).any(disk::is_full)
     }
 }

@@ -20,7 +20,7 @@ pub fn files(spec: &ContainerSpec) -> Vec<(PathBuf, String)> {
         ("cpu.max", format!("{} {PERIOD_MICROSECONDS}", or_max(time))),
         ("memory.high", or_max(None)),
         ("memory.max", or_max(spec.quotas.memory)),
-        ("pids.max", spec.quotas.limit(Quota::Processes).to_string()),
+        ("pids.max", spec.limit(Quota::Processes).to_string()),
     ];
     if let Some(bytes) = spec.quotas.memory {
         let names = [

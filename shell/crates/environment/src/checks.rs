@@ -65,7 +65,7 @@ fn in_mounts(
     if let Some(tests) = &tests {
         announce_tests(container, tests_path);
         // As the image has them, since the agent may have changed its own.
-        if let Some(of_image) = container.blueprint.folder_of_image(tests_path) {
+        if let Some(of_image) = container.folder_of_image(tests_path) {
             container.copy(&of_image, tests)?;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddrV4, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -38,15 +38,17 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
 }
 
 impl Init {
-    /// Starts one, in namespaces if it has a `user`.
-    pub(super) fn spawn(user: Option<&User>) -> io::Result<Self> {
+    /// Starts one, in namespaces if it has a `user`, and in the network of the one `beside`.
+    pub(super) fn spawn(user: Option<&User>, beside: Option<&Self>) -> io::Result<Self> {
         let (socket, inits_end) = socket_pair()?;
         if user.is_none() {
             orphans::adopt()?;
         }
         let log = log::relay_of_container()?;
         let log = log.as_ref().map(AsFd::as_fd);
-        let pid = orphans::register_init(|| confinement::spawn_init(inits_end.as_fd(), user, log))?;
+        let spawn =
+            || confinement::spawn_init(inits_end.as_fd(), user, beside.map(|it| it.pid), log);
+        let pid = orphans::register_init(spawn)?;
         tracing::debug!(
             pid = pid.as_raw_pid(),
             in_namespaces = user.is_some(),
@@ -116,9 +118,9 @@ impl Init {
         self.fetch(&Request::Open(opening), deadline)
     }
 
-    /// Connects to a port of the environment's own loopback.
-    pub fn dial(&self, port: u16, deadline: Deadline) -> io::Result<TcpStream> {
-        self.fetch(&Request::Dial(port), deadline)
+    /// Connects to a server as the container would.
+    pub fn dial(&self, server: SocketAddrV4, deadline: Deadline) -> io::Result<TcpStream> {
+        self.fetch(&Request::Dial(server), deadline)
             .map(TcpStream::from)
     }
 

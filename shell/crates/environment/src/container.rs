@@ -19,6 +19,7 @@ use nexus_grants::Grants;
 use nexus_record::RunFolder;
 use nexus_record::connections::{self, Connection};
 use nexus_record::effects::commands::Tier;
+use serde::de::DeserializeOwned;
 
 use crate::blueprint::{Blueprint, CurrentPhase};
 use crate::connection::Init;
@@ -75,7 +76,13 @@ impl Container {
                 checks_folder: None,
             },
             observed: Observed::of_image(&spec),
-            blueprint: Blueprint { spec, view, folder },
+            blueprint: Blueprint {
+                spec,
+                view,
+                folder,
+                volumes: None,
+                beside: None,
+            },
             warnings: Vec::new(),
         }
     }
@@ -102,6 +109,13 @@ impl Container {
 
     pub(crate) fn namespaces(&self) -> Option<&Namespaces> {
         match &self.state {
+            State::InNamespaces(namespaces) => Some(namespaces),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn namespaces_mut(&mut self) -> Option<&mut Namespaces> {
+        match &mut self.state {
             State::InNamespaces(namespaces) => Some(namespaces),
             _ => None,
         }
@@ -226,7 +240,7 @@ impl Container {
         if let State::OnHost(_, dead) = &mut self.state {
             *dead = None;
         }
-        let init = Arc::new(Init::spawn(None)?);
+        let init = Arc::new(Init::spawn(None, None)?);
         self.blueprint
             .create_write_grants(&self.phase.actor, &mut self.warnings);
         self.copy_workspace_to_host(deadline)?;
@@ -295,8 +309,8 @@ impl Container {
     ) -> Result<BTreeMap<Descriptor, OwnedFd>, Failure> {
         let deadline = Deadline::after(TIMEOUT);
         let init = self.init(deadline)?;
-        if let Some(Namespaces { exit, .. }) = self.namespaces() {
-            exit.egress.narrow_to(actor.hosts.clone());
+        for exit in self.namespaces().iter().flat_map(|it| &it.exits) {
+            exit.narrow_to(&actor.hosts);
         }
         let user = self.blueprint.user(&actor);
         let private = private.iter().map(PathBuf::from).collect();
@@ -328,8 +342,8 @@ impl Container {
         let (Observed { connections, fakes }, is_task) =
             (&mut self.observed, self.blueprint.spec.is_task);
         let known = connections.len();
-        if let State::InNamespaces(Namespaces { exit, init, .. }) = &mut self.state {
-            connections.extend(exit.take_connections(phase));
+        if let State::InNamespaces(Namespaces { exits, init, .. }) = &mut self.state {
+            connections.extend(exits.iter_mut().flat_map(|it| it.take_connections(phase)));
             // A command may have read a key from a granted file.
             let secrets = LazyCell::new(|| self.blueprint.view.grants.secrets());
             let names = connections[known..]
@@ -348,13 +362,14 @@ impl Container {
 
     /// The end of what was written to the container's log.
     pub fn log(&self) -> String {
-        let read = |it: &Namespaces| {
-            it.init
-                .ask(&Request::ReadLog, Deadline::after(TIMEOUT))
-                .ok()
-        };
-        let (text, _): (String, _) = self.namespaces().and_then(read).unwrap_or_default();
+        let text: String = self.ask(&Request::ReadLog).unwrap_or_default();
         self.view().grants.secrets().scrub(&text).into_owned()
+    }
+
+    /// Asks its init process, under namespaces.
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        let init = &self.namespaces().ok_or(io::ErrorKind::NotFound)?.init;
+        Ok(init.ask(request, Deadline::after(TIMEOUT))?.0)
     }
 
     /// Says whose fault an error is. Under namespaces the files are the agent's to fill or to wreck, so
@@ -375,11 +390,15 @@ impl Container {
 
     /// Whether a host disk that commands write to is full, which is no fault of theirs.
     pub(crate) fn is_host_disk_full(&self) -> bool {
-        let own = self
-            .namespaces()
-            .is_none()
-            .then_some(&self.blueprint.folder.path);
-        let mut writable = self.view().grants.write.iter().chain(own);
+        if self.namespaces().is_some() {
+            return self.blueprint.is_host_disk_full();
+        }
+        let mut writable = self
+            .view()
+            .grants
+            .write
+            .iter()
+            .chain([&self.blueprint.folder.path]);
         writable.any(|folder| disk::is_full(folder))
     }
 

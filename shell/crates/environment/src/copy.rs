@@ -38,6 +38,7 @@ pub struct Copier<'a> {
     linked: HashMap<(u64, u64), PathBuf>,
     /// What an artifact leaves out. It is set only for one.
     artifact_excludes: Option<Vec<Pattern>>,
+    keeps_owners: bool,
     /// The entry in hand, or the one that failed.
     pub at: PathBuf,
     /// What was not copied, each with a clause that says why.
@@ -51,6 +52,7 @@ impl<'a> Copier<'a> {
             target,
             linked: HashMap::new(),
             artifact_excludes: None,
+            keeps_owners: false,
             at: PathBuf::new(),
             skipped: Vec::new(),
         }
@@ -58,6 +60,21 @@ impl<'a> Copier<'a> {
 
     pub fn copy(&mut self, source: &Dir) -> io::Result<()> {
         self.contents(source, self.target)
+    }
+
+    /// Copies one entry, under this name.
+    pub fn copy_as(&mut self, source: Entry, name: &Path) -> io::Result<()> {
+        name.clone_into(&mut self.at);
+        self.entry(source, self.target, name)
+    }
+
+    /// Makes the target like the source, owners included.
+    pub fn mirror(&mut self, source: &Dir) -> io::Result<()> {
+        self.keeps_owners = true;
+        self.copy(source)?;
+        let (original, copy) = (source.dir_metadata()?, self.target.open(".")?.into_std());
+        fchown(&copy, Some(original.uid()), Some(original.gid()))?;
+        copy.set_permissions(Permissions::from_mode(original.mode()))
     }
 
     /// Copies one entry as another environment's artifact. A link that may lead out of it is left
@@ -68,9 +85,8 @@ impl<'a> Copier<'a> {
         name: &Path,
         excluded: &[Pattern],
     ) -> io::Result<()> {
-        self.artifact_excludes = Some(excluded.to_vec());
-        name.clone_into(&mut self.at);
-        self.entry(source, self.target, name)
+        (self.artifact_excludes, self.keeps_owners) = (Some(excluded.to_vec()), true);
+        self.copy_as(source, name)
     }
 
     /// Whether the path in hand is left out. As `tar --exclude` has it, a pattern may match from any
@@ -237,14 +253,11 @@ impl<'a> Copier<'a> {
         copy.set_len(metadata.len()).map(|()| Some(copy))
     }
 
-    /// Whose the copy is to be, unless it is ours. An artifact keeps its owner.
+    /// Whose the copy is to be, unless it is ours.
     fn owner(&self, original: &Metadata) -> Option<(u32, u32)> {
         match self.origin {
             Origin::Operator { owner, .. } => owner,
-            Origin::Agent => self
-                .artifact_excludes
-                .as_ref()
-                .map(|_| (original.uid(), original.gid())),
+            Origin::Agent => self.keeps_owners.then(|| (original.uid(), original.gid())),
         }
     }
 

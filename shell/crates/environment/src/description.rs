@@ -8,7 +8,6 @@ use nexus_record::effects::commands::Tier;
 
 use crate::container::Container;
 use crate::variables::{loopback_names, uses_proxy};
-use crate::workspace::WorkspaceSize;
 use crate::{layout, support};
 
 const LASTING: &str = "Background processes keep running until the run ends; send their output to a file to read it later. Commands get no input.";
@@ -36,15 +35,12 @@ pub fn describe(container: &Container, tier: Tier) -> String {
     }
     sentences.push(LASTING.to_owned());
     let quotas = container.spec().quotas;
-    let given: Vec<_> = [Quota::Memory, Quota::Processes, Quota::Disk]
+    let given = Quota::ALL
         .into_iter()
-        .filter(|quota| quotas.given(*quota).is_some())
-        .collect();
+        .filter_map(|quota| Some(quota.name(quotas.of(quota)?)));
+    let given = listed(given);
     if !given.is_empty() {
-        sentences.push(format!(
-            "A command is ended if it passes {}.",
-            listed(given.iter().map(|quota| quotas.name(*quota)))
-        ));
+        sentences.push(format!("A command is ended if it passes {given}."));
     }
     sentences.join(" ")
 }
@@ -52,6 +48,7 @@ pub fn describe(container: &Container, tier: Tier) -> String {
 fn describe_network(container: &Container) -> String {
     let (grants, of_task) = (&container.view().grants, &container.phase.actor.hosts);
     let hosts = match (of_task, grants.has_whole_network()) {
+        _ if container.spec().is_offline => Some(String::new()),
         (Hosts::AllGranted, true) => None,
         (Hosts::Only(patterns), true) => Some(listed(patterns.iter())),
         (_, false) => Some(listed(
@@ -104,10 +101,8 @@ fn describe_namespaces(container: &Container) -> Vec<String> {
             listed(proxied.iter())
         ));
     }
-    if container.spec().image.is_some()
-        || container.blueprint.workspace_size() == Some(WorkspaceSize::Large)
-    {
-        sentences.push("Move a folder that was here at the start with `mv`; `git mv` and rename() may fail on it.".to_owned());
+    if !container.spec().site.peers.is_empty() {
+        sentences.push("The task's other services can be reached by name in any case.".to_owned());
     }
     sentences.push(terminals.to_owned());
     sentences

@@ -16,16 +16,27 @@ use nexus_record::{Keep, RunFolder};
 
 use crate::container::{Container, TIMEOUT};
 use crate::copy::{Copier, Origin};
+use crate::site::Volume;
 use crate::spec::{ContainerSpec, Isolation};
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What Harbor calls the container in which the agent acts.
+pub const MAIN_SERVICE: &str = "main";
+
+/// What an environment has beside the agent's container.
+#[derive(Clone, Default)]
+pub struct Sidecars {
+    pub containers: BTreeMap<String, ContainerSpec>,
+    pub volumes: Vec<Volume>,
+}
 
 /// A trial's containers. Dropping it ends them all.
 pub struct Environment {
     /// Where the agent acts.
     pub main: Container,
-    /// The other containers by name, such as the one in which a step's tests run.
-    pub others: BTreeMap<String, Container>,
+    pub sidecars: BTreeMap<String, Container>,
+    pub(crate) volumes: Vec<Volume>,
     /// A kept folder that is to get the final workspace only as the environment ends.
     pub unsaved: Option<Arc<RunFolder>>,
 }
@@ -35,6 +46,9 @@ impl Drop for Environment {
         if let Some(folder) = self.unsaved.take() {
             self.save_workspace(&folder);
         }
+        // All at once, since each takes a while to go.
+        let all = self.sidecars.values().filter_map(Container::namespaces);
+        all.for_each(|namespaces| namespaces.init.kill());
     }
 }
 
@@ -43,14 +57,30 @@ impl Environment {
     pub fn new(
         grants: &Arc<Grants>,
         main: ContainerSpec,
-        others: BTreeMap<String, ContainerSpec>,
+        sidecars: Sidecars,
         folder: &Arc<RunFolder>,
     ) -> Self {
-        let plan = |spec| Container::new(Arc::clone(grants), spec, Arc::clone(folder));
-        let others = others.into_iter().map(|(name, spec)| (name, plan(spec)));
+        // The operator's files and variables are for the agent and its checks.
+        let network_only = || Grants {
+            read: Vec::new(),
+            write: Vec::new(),
+            ..Grants::clone(grants)
+        };
+        let plan = |(name, spec)| {
+            let withheld_variables = grants.command_variables.clone();
+            let spec = ContainerSpec {
+                withheld_variables,
+                ..spec
+            };
+            (
+                name,
+                Container::new(network_only().into(), spec, Arc::clone(folder)),
+            )
+        };
         Self {
-            main: plan(main),
-            others: others.collect(),
+            main: Container::new(Arc::clone(grants), main, Arc::clone(folder)),
+            sidecars: sidecars.containers.into_iter().map(plan).collect(),
+            volumes: sidecars.volumes,
             unsaved: None,
         }
     }

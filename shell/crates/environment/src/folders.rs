@@ -35,6 +35,13 @@ impl Container {
         namespaces.init.open_folder(path, Purpose::List, deadline)
     }
 
+    /// A folder as the image has it.
+    pub(crate) fn folder_of_image(&self, path: &Path) -> Option<Dir> {
+        let root = self.namespaces()?.image.as_ref()?;
+        root.open_dir(Path::new(".").join(path.strip_prefix("/").ok()?))
+            .ok()
+    }
+
     /// Copies a folder's contents, for this phase's user to own.
     pub fn copy(&self, source: &Dir, target: &Dir) -> io::Result<()> {
         let origin = Origin::Operator {

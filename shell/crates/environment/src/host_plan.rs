@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nexus_base::paths;
-use nexus_container::protocol::{Access, Confinement, Plan};
+use nexus_container::protocol::{Access, Confinement, MAX_FILE_BYTES, Plan};
+use nexus_container::{Quota, Quotas};
 use nexus_record::effects::commands::Tier;
 
 use crate::blueprint::Blueprint;
@@ -36,7 +37,12 @@ pub fn plan(blueprint: &Blueprint, tier: Tier, warnings: &mut Vec<String>) -> io
     };
     Ok(Plan {
         confinement,
-        quotas: blueprint.spec.quotas,
+        quotas: Quotas::from_fn(|quota| match (quota, tier) {
+            // Only each file's size can be bounded here.
+            (Quota::Disk, _) => MAX_FILE_BYTES,
+            (_, Tier::Unconfined) => blueprint.spec.quotas.of(quota).unwrap_or(u64::MAX),
+            _ => blueprint.spec.limit(quota),
+        }),
         state_folder,
     })
 }

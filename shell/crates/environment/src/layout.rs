@@ -4,9 +4,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use nexus_base::paths;
+use nexus_container::Quota;
 use nexus_container::protocol::{
-    HOST_NAME, HostPath, ImageFiles, Layout, Mount, OWN_ADDRESS, Powers, Source, SystemEntry,
-    Uplink, User,
+    HostPath, ImageFiles, Layout, Mount, Powers, Source, SystemEntry, Uplink, User, Writes,
 };
 
 use crate::blueprint::Blueprint;
@@ -148,8 +148,15 @@ fn around_own_places(blueprint: &Blueprint, Root { path, writable }: Root) -> Ve
     Vec::from_iter(paths.flat_map(|path| around_own_places(blueprint, Root { path, writable })))
 }
 
-pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: bool) -> Layout {
-    let (network, image) = (blueprint.network(), blueprint.spec.image.as_deref());
+/// `writes` is the host's folder for those, if they go to disk.
+pub fn layout(
+    blueprint: &Blueprint,
+    places: &Places,
+    user: User,
+    may_overlay: bool,
+    writes: Option<&Path>,
+) -> Layout {
+    let (spec, image) = (&blueprint.spec, blueprint.spec.image.as_deref());
     let mut sources = Vec::new();
     if image.is_none() {
         let shared = system::entries().iter().cloned();
@@ -187,18 +194,21 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
     }
     let granted = |grant: &Root| (grant.path.clone(), source_of(blueprint, grant, places));
     sources.extend(places.grants.iter().map(granted));
+    let volumes = spec.site.mounts.iter();
+    sources.extend(volumes.map(|it| (it.target.clone(), Source::Volume(blueprint.volume(it)))));
     let suite = places.suite.clone();
     sources.extend(suite.map(|suite| (suite, Source::Empty(0o555))));
     sources.sort_by_key(|(target, _)| target.components().count());
     let is_overlaid = may_overlay && blueprint.workspace_size() == Some(WorkspaceSize::Large);
     let overlaid = blueprint.spec.workspace.as_ref().filter(|_| is_overlaid);
     Layout {
-        image: image.map(|image| {
-            let owned = blueprint.id_range().and(image.owned_files.clone());
-            ImageFiles {
-                layers: Vec::from_iter(owned.into_iter().chain([image.root.clone()])),
-                labels: image.facts.labels.clone(),
-            }
+        image: image.map(|image| ImageFiles {
+            layers: blueprint
+                .id_range()
+                .map_or(&image.layers, |_| &image.owned_layers)
+                .clone(),
+            labels: image.facts.labels.clone(),
+            is_compared: spec.is_compared,
         }),
         beneath_workspace: overlaid.map(|workspace| HostPath {
             path: workspace.path().to_owned(),
@@ -210,7 +220,16 @@ pub fn layout(blueprint: &Blueprint, places: &Places, user: User, may_overlay: b
             .map(|(target, source)| Mount { target, source })
             .collect(),
         files: generated_files(blueprint, &user),
-        network,
+        network: spec.site.beside.is_none().then(|| blueprint.network()),
+        host_name: spec.site.host_name.clone(),
+        writes: Writes {
+            folder: writes.map(Path::to_owned),
+            memory_bytes: spec.allotment().tmpfs_bytes(),
+            private_bytes: spec
+                .limit(Quota::Disk)
+                .min(spec.capacity.usual(Quota::Memory)),
+        },
+        shown_memory: spec.quotas.memory,
         user,
         has_phases: blueprint.spec.first_actor.is_some(),
     }
@@ -245,12 +264,19 @@ pub fn generated_files(
         uid, gid, powers, ..
     }: &User,
 ) -> Vec<(PathBuf, String)> {
-    let uplink = blueprint.network().uplink;
-    let own = match uplink {
-        Uplink::Tun => format!("\n{OWN_ADDRESS}"),
-        Uplink::Tap => String::new(),
+    let (uplink, site) = (blueprint.network().uplink, &blueprint.spec.site);
+    let host_name = &site.host_name;
+    let own = if uplink == Uplink::Tun || !site.peers.is_empty() {
+        format!("\n{}", site.address)
+    } else {
+        String::new()
     };
-    let hosts = format!("127.0.0.1 localhost{own} {HOST_NAME}\n::1 localhost ip6-localhost\n");
+    let mut hosts = format!("127.0.0.1 localhost{own} {host_name}\n::1 localhost ip6-localhost\n");
+    hosts.extend(
+        site.names
+            .iter()
+            .map(|(name, address)| format!("{address} {name}\n")),
+    );
     let resolver = format!("nameserver {}\n", uplink.name_server());
     let mut files = vec![("/etc/hosts", hosts), ("/etc/resolv.conf", resolver)];
     match &blueprint.spec.image {
@@ -262,10 +288,10 @@ pub fn generated_files(
             files.push(("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")));
         }
         Some(image) => {
-            files.push(("/etc/hostname", format!("{HOST_NAME}\n")));
+            files.push(("/etc/hostname", format!("{host_name}\n")));
             files.push(("/.dockerenv", String::new()));
             // apt checks that it has really become another user, and there is none.
-            if powers == Powers::LoneRoot && image.root.join("etc/apt").symlink_metadata().is_ok() {
+            if powers == Powers::LoneRoot && image.facts.has_apt {
                 files.push((
                     "/etc/apt/apt.conf.d/99-single-user",
                     "APT::Sandbox::User \"root\";\n".to_owned(),

@@ -4,6 +4,7 @@
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
 mod blueprint;
+mod capacity;
 mod cgroup;
 pub mod changes;
 pub mod checks;
@@ -23,6 +24,8 @@ mod layout;
 mod namespaces;
 pub mod network;
 mod observed;
+mod services;
+mod site;
 mod spec;
 mod support;
 mod system;
@@ -31,13 +34,17 @@ mod variables;
 mod view;
 mod workspace;
 
+pub use self::capacity::{Capacity, Reservation};
 pub use self::changes::Audience;
 pub use self::commands::{MAX_ARGUMENT_BYTES, StartedCommand, output_pipe};
 pub use self::connection::Init;
 pub use self::container::Container;
 pub use self::description::describe;
-pub use self::environment::{Environment, copy_between, shares_host_network};
+pub use self::environment::{
+    Environment, MAIN_SERVICE, Sidecars, copy_between, shares_host_network,
+};
 pub use self::observed::Observed;
+pub use self::site::{Site, Volume, VolumeMount, VolumeSource};
 pub use self::spec::{Actor, ContainerSpec, Isolation};
 pub use self::view::{HostView, Opened, Root, open_granted};
 pub use self::workspace::Workspace;

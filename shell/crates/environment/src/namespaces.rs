@@ -1,20 +1,23 @@
 //! A container that runs in namespaces of its own, and how it starts.
 
 use std::io;
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use jiff::Timestamp;
 use nexus_base::Deadline;
-use nexus_container::Quota;
 use nexus_container::confinement::CpuLease;
 use nexus_container::protocol::{Confinement, Descriptor, Plan, Purpose};
+use nexus_image::{Cache, WorkFolder};
 use rustix::process::geteuid;
 
 use crate::blueprint::Blueprint;
 use crate::connection::Init;
-use crate::copy::Origin;
+use crate::copy::{Copier, Origin};
 use crate::filling;
 use crate::hand_back::HandBack;
 use crate::layout::{self, Places};
@@ -23,10 +26,14 @@ use crate::spec::Actor;
 use crate::support::NamespaceSupport;
 
 pub struct Namespaces {
-    /// These three are dropped in this order.
-    pub exit: Box<Exit>,
+    /// Its own way out, and those of its sidecars. The fields are dropped in their order.
+    pub exits: Vec<Exit>,
+    pub netlink: Option<OwnedFd>,
+    /// The image's files, if they are to be compared.
+    pub image: Option<Dir>,
     pub init: Arc<Init>,
     _hand_back: Vec<HandBack>,
+    _writes: Option<WorkFolder>,
     pub places: Places,
     pub support: NamespaceSupport,
     /// When the workspace was first ready for the agent.
@@ -46,8 +53,15 @@ impl Namespaces {
     ) -> io::Result<Self> {
         let Blueprint { spec, view, .. } = blueprint;
         let (user, began) = (blueprint.user(actor), Timestamp::now());
+        let allotment = spec.allotment();
+        let cache = spec
+            .capacity
+            .cache
+            .as_ref()
+            .filter(|_| allotment.is_on_disk);
+        let writes = cache.map(Cache::work_folder).transpose()?;
         // Early, so that it loads while the plan is made.
-        let init = Init::spawn(Some(&user))?;
+        let init = Init::spawn(Some(&user), blueprint.beside.as_deref())?;
         let cpus = spec
             .cpus
             .map(|count| CpuLease::take(init.pid, count))
@@ -58,10 +72,16 @@ impl Namespaces {
         let hand_back = view.grants.write.iter().filter_map(hand_back).collect();
         let (places, owner) = (layout::places(blueprint), blueprint.owner_on_host(actor));
         let may_overlay = copied_at.is_none() && owner.is_none();
-        let layout = layout::layout(blueprint, &places, user, may_overlay);
+        let layout = layout::layout(
+            blueprint,
+            &places,
+            user,
+            may_overlay,
+            writes.as_ref().map(WorkFolder::path),
+        );
         let plan = Plan {
             confinement: Confinement::Namespaces(layout),
-            quotas: spec.quotas,
+            quotas: allotment.quotas,
             state_folder: layout::STATE_FOLDER.into(),
         };
         let (has_unix_sockets, mut descriptors) = init.begin(&plan, deadline)?;
@@ -87,7 +107,7 @@ impl Namespaces {
                 owner,
                 deadline,
             };
-            let quota = Some(spec.quotas.name(Quota::Disk));
+            let quota = blueprint.disk_quota().filter(|_| !allotment.is_on_disk);
             blueprint.as_root(|| {
                 io::Result::Ok(filling::copy_in(
                     &source,
@@ -106,9 +126,25 @@ impl Namespaces {
                 }))
             })??;
         }
-        let (uplink, hosts) = (blueprint.network().uplink, actor.hosts.clone());
+        for mount in &spec.site.mounts {
+            if let Some(beneath) = descriptors.remove(&Descriptor::Beneath(mount.target.clone())) {
+                blueprint.as_root(|| seed(&blueprint.volume(mount).path, &beneath.into()))?;
+            }
+        }
+        let open = || {
+            Exit::open(
+                spec,
+                init.pid,
+                &mut descriptors,
+                &view.grants,
+                actor.hosts.clone(),
+            )
+        };
         Ok(Self {
-            exit: Exit::open(uplink, init.pid, &mut descriptors, &view.grants, hosts)?.into(),
+            exits: Vec::from_iter(spec.site.beside.is_none().then(open).transpose()?),
+            netlink: descriptors.remove(&Descriptor::Netlink),
+            image: descriptors.remove(&Descriptor::Image).map(Dir::from),
+            _writes: writes,
             init: Arc::new(init),
             _hand_back: hand_back,
             places,
@@ -117,4 +153,13 @@ impl Namespaces {
             _cpus: cpus,
         })
     }
+}
+
+/// As in Docker, a volume that is empty gets what the image has at its place.
+fn seed(volume: &Path, beneath: &Dir) -> io::Result<()> {
+    let volume = Dir::open_ambient_dir(volume, ambient_authority())?;
+    if volume.entries()?.next().is_some() {
+        return Ok(());
+    }
+    Copier::new(Origin::Agent, &volume).mirror(beneath)
 }

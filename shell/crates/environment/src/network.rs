@@ -40,7 +40,12 @@ pub(crate) fn plan(spec: &ContainerSpec, grants: &Grants) -> Network {
         .iter()
         .any(|it| it.1);
     let has_proxy = is_granted && (uplink == Uplink::Tap || reaches_loopback);
-    Network { uplink, has_proxy }
+    Network {
+        uplink,
+        has_proxy,
+        address: spec.site.address,
+        has_peers: !spec.site.peers.is_empty(),
+    }
 }
 
 /// The names of loopback, each with whether a grant makes it mean the host's.
@@ -57,23 +62,34 @@ pub(crate) fn loopback_names(grants: &Grants, hosts: &Hosts) -> [(&'static str, 
 
 /// The way out of a running container.
 pub(crate) struct Exit {
-    pub egress: Egress,
+    egress: Egress,
+    /// No phase lets it reach anything.
+    is_offline: bool,
     /// With no tun device: the init process, and how often its network had lacked a route.
     unrouted: Option<(Pid, u64)>,
 }
 
 impl Exit {
     pub fn open(
-        uplink: Uplink,
+        spec: &ContainerSpec,
         init: Pid,
         descriptors: &mut BTreeMap<Descriptor, OwnedFd>,
         grants: &Arc<Grants>,
         hosts: Hosts,
     ) -> io::Result<Self> {
+        let (uplink, is_offline) = (plan(spec, grants).uplink, spec.is_offline);
+        let hosts = if is_offline { Hosts::NONE } else { hosts };
         Ok(Self {
+            is_offline,
             egress: Egress::start(descriptors, Arc::clone(grants), hosts, max_flows)?,
             unrouted: (uplink == Uplink::Tap).then_some((init, 0)),
         })
+    }
+
+    pub fn narrow_to(&self, hosts: &Hosts) {
+        if !self.is_offline {
+            self.egress.narrow_to(hosts.clone());
+        }
     }
 
     pub fn take_connections(&mut self, phase: Phase) -> Vec<Connection> {

@@ -16,7 +16,7 @@ impl Observed {
     /// What an id past the range owns belongs to `nobody`, before any command runs.
     pub(crate) fn of_image(spec: &ContainerSpec) -> Self {
         let image = spec.image.as_ref().filter(|_| spec.is_task);
-        let last_id = image.map(|image| image.last_id());
+        let last_id = image.map(|image| image.facts.last_id);
         let lacking = last_id.filter(|id| users::is_past_range(*id));
         let fake = |id| Fake {
             program: "the image".to_owned(),

@@ -8,6 +8,8 @@ use nexus_container::Quotas;
 use nexus_grants::{Grants, HiddenPaths, Hosts};
 use nexus_image::{Account, Image};
 
+use crate::capacity::Capacity;
+use crate::site::Site;
 use crate::workspace::Workspace;
 
 #[derive(Clone, Default)]
@@ -30,7 +32,14 @@ pub struct ContainerSpec {
     pub is_offline: bool,
     /// How many CPUs commands run on, if not all.
     pub cpus: Option<usize>,
+    /// Those that the operator or a task has stated.
     pub quotas: Quotas,
+    /// Its part of the defaults, if it has to share them with a trial's other containers.
+    pub share: Quotas,
+    pub capacity: Capacity,
+    pub site: Site,
+    /// Whether its files will be compared with its image's.
+    pub is_compared: bool,
     /// Who acts first, if it will have phases, as checks need.
     pub first_actor: Option<Actor>,
 }
@@ -73,7 +82,7 @@ impl Isolation {
 
 impl ContainerSpec {
     pub fn image_digest(&self) -> Option<String> {
-        Some(self.image.as_ref()?.facts.digest.clone())
+        Some(self.image.as_ref()?.facts.digest.to_string())
     }
 
     /// A flag that was given, and that only the `namespaces` tier can honour.

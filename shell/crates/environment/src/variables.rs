@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nexus_container::protocol::{HOST_NAME, SHELL_PORT, Uplink};
+use nexus_container::protocol::{SHELL_PORT, Uplink};
 use nexus_contract::secrets::Secrets;
 use nexus_record::effects::commands::Tier;
 
@@ -46,7 +46,7 @@ fn defaults(container: &Container) -> Vec<(&'static str, String)> {
     let mut defaults = vec![("PATH", SYSTEM_PATH.to_owned())];
     if let Some(image) = &container.spec().image {
         defaults.push(("HOME", container.phase.actor.account_in(image).home.clone()));
-        defaults.push(("HOSTNAME", HOST_NAME.to_owned()));
+        defaults.push(("HOSTNAME", container.spec().site.host_name.clone()));
         return defaults;
     }
     let [home, temp] = match (&container.phase.checks_folder, container.tier()) {
@@ -93,7 +93,11 @@ pub fn uses_proxy(container: &Container) -> bool {
 
 fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String>) {
     let [proxied, mut direct] = [true, false].map(|of_host| loopback_names(container, of_host));
-    direct.extend([HOST_NAME, "0.0.0.0"]);
+    let site = &container.spec().site;
+    let peers = site.peers.iter().map(ToString::to_string);
+    let services = Vec::from_iter(site.names.iter().map(|(name, _)| name.clone()).chain(peers));
+    direct.extend([&site.host_name, "0.0.0.0"]);
+    direct.extend(services.iter().map(String::as_str));
     direct.extend(proxied.is_empty().then_some("127.0.0.0/8"));
     variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
     let address = format!("http://127.0.0.1:{SHELL_PORT}");
@@ -112,5 +116,7 @@ fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String
     // Java adds all of loopback to any list that is not empty.
     if !proxied.is_empty() {
         *options += " -Dhttp.nonProxyHosts=";
+    } else if !services.is_empty() {
+        *options += &format!(" -Dhttp.nonProxyHosts={}", services.join("|"));
     }
 }

@@ -1,14 +1,15 @@
-//! `nexus eval prepare`: has each task's image built or pulled, and puts it where `run` will look.
+//! `nexus eval prepare`: has each task's images pulled or built, and puts them where `run` will look.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use nexus_base::{OnceMap, one_line, output, signals, staged, stderr, workers};
-use nexus_image::{Builder, Cache, Made};
-use nexus_trial::{HarborTask, ImageSource};
+use nexus_base::{OnceMap, one_line, output, paths, signals, stderr, workers};
+use nexus_host::multiplied;
+use nexus_image::{Builder, Cache, Made, Mirror, Order, Preparer, Pruned, Unwanted};
+use nexus_trial::HarborTask;
 
 use crate::eval_config::EvalConfig;
 use crate::selection::{Case, Selection};
@@ -16,24 +17,18 @@ use crate::selection::{Case, Selection};
 /// What the flags of `nexus eval prepare` ask for.
 pub struct PrepareOptions {
     pub builder: Option<Builder>,
+    pub mirror: Option<Mirror>,
     pub force: bool,
     pub parallel: usize,
+    /// Caps a task's own limit on each of its images, once that is multiplied.
+    pub max_time: Duration,
+    pub timeout_multiplier: f64,
     pub config: Option<PathBuf>,
     pub selection: Selection,
 }
 
-struct Preparer<'a> {
-    options: &'a PrepareOptions,
-    cache: &'a Cache,
-    max_time: Duration,
-    /// Looked for only once there is work for it.
-    builder: OnceMap<(), Builder>,
-    /// The images by key, since many tasks may share an image. `None` for one that was there already.
-    images: OnceMap<String, Option<Made>>,
-}
-
-/// Says whether every task is ready. `max_time` caps a task's own limit on its build.
-pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> Result<bool> {
+/// Says whether every task is ready.
+pub fn prepare(options: &PrepareOptions, cache: &Cache) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
     let all = Case::all_in(&cases_dir)?;
@@ -41,20 +36,25 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> R
         .selection
         .share_of(&options.selection.among(&all, &cases_dir)?);
     tasks.retain(|case| case.is_task || case.open().is_err());
-    let preparer = Preparer {
-        options,
-        cache,
-        max_time,
-        builder: OnceMap::default(),
-        images: OnceMap::default(),
-    };
     let progress = stderr::progress_bar(Some(tasks.len() as u64), 0);
+    let preparer = Preparer {
+        cache,
+        wanted_builder: options.builder,
+        mirror: options.mirror.as_ref(),
+        force: options.force,
+        progress: &progress,
+        done: <_>::default(),
+    };
+    let suite = paths::resolve(&cases_dir);
     let outcomes = workers::map(&tasks, options.parallel, |task| {
-        let (outcome, id) = (preparer.prepare(task), one_line(&task.id));
+        let (outcome, id) = (
+            prepare_task(&preparer, options, &suite, task),
+            one_line(&task.id),
+        );
         let line = match &outcome {
-            Ok(None) => format!("unchanged {id}\n"),
-            Ok(Some(Made::Built)) => format!("built {id}\n"),
-            Ok(Some(Made::Pulled)) => format!("pulled {id}\n"),
+            Ok(Made::Unchanged) => format!("unchanged {id}\n"),
+            Ok(Made::Built) => format!("built {id}\n"),
+            Ok(Made::Pulled) => format!("pulled {id}\n"),
             Err(error) => {
                 let cause: String = format!("{error:#}")
                     .lines()
@@ -76,44 +76,60 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache, max_time: Duration) -> R
     Ok(ready == tasks.len())
 }
 
-impl Preparer<'_> {
-    fn prepare(&self, case: &Case) -> Result<Option<Made>> {
-        let task = HarborTask::read(case.open()?)?;
-        let mut done = None;
-        for machine in task.machines() {
-            let key = machine.image.key(case.files()?);
-            let make = || self.make(&task, &machine.image, &key);
-            done = done.or(self.images.get(key.clone(), make)?);
-        }
-        Ok(done)
+fn prepare_task(
+    preparer: &Preparer,
+    options: &PrepareOptions,
+    suite: &Path,
+    case: &Case,
+) -> Result<Made> {
+    let (task, mut made) = (HarborTask::read(case.open()?)?, Made::Unchanged);
+    for (suffix, image) in task.images() {
+        let label = format!("{}{suffix}", case.id);
+        let prepared = preparer.prepare(&Order {
+            key: &image.key(case.files()?),
+            label: &label,
+            suite,
+            task: &task.folder,
+            name: image.name.as_deref(),
+            build: image.build.as_ref(),
+            timeout: multiplied(image.timeout, options.timeout_multiplier).min(options.max_time),
+        });
+        made = made.max(if suffix.is_empty() {
+            prepared?
+        } else {
+            prepared.context(label)?
+        });
     }
+    Ok(made)
+}
 
-    fn make(&self, task: &HarborTask, source: &ImageSource, key: &str) -> Result<Option<Made>> {
-        self.cache.require_place()?;
-        let archive = self.cache.prepared(key);
-        // Unpacked here, so that the first trial starts as quickly as the rest.
-        let unpack = || nexus_image::load(&archive, self.cache).map(drop);
-        if !self.options.force && archive.exists() && unpack().is_ok() {
-            return Ok(None);
-        }
-        let wanted = self.options.builder;
-        let builder = self.builder.get((), || Builder::find(wanted))?;
-        let folder = archive.with_file_name("");
-        let staging = fs::create_dir_all(&folder).and_then(|()| staged().tempdir_in(&folder));
-        let staging = staging
-            .with_context(|| format!("cannot write to {}; set --image-cache", folder.display()))?;
-        let saved = staging.path().join("image.tar");
-        let (name, context) = (source.name.as_deref(), source.context.as_deref());
-        let timeout = source.build_timeout.min(self.max_time);
-        let done = builder.export(&task.folder, name, context, timeout, &saved)?;
-        // Docker saves for its user alone. The folder's mode is what the umask allows.
-        let mode = folder.metadata()?.permissions().mode() & 0o666;
-        fs::set_permissions(&saved, fs::Permissions::from_mode(mode))
-            .and_then(|()| fs::rename(&saved, &archive))
-            .with_context(|| format!("{} saved no image", builder.name()))?;
-        unpack()
-            .inspect_err(|_| drop(fs::remove_file(&archive)))
-            .context("its image cannot be used")?;
-        Ok(Some(done))
+/// `nexus cache prune`. A task's image is outdated once no folder that it was prepared for has a task
+/// that would get it.
+pub fn prune(cache: &Cache, unused_for: Option<Duration>) -> Result<Pruned> {
+    let keys = OnceMap::default();
+    let is_current = |suite: &Path, key: &str| {
+        let keys = keys.get(suite.to_owned(), || Ok(keys_in(suite).map(Arc::new)));
+        keys.is_ok_and(|keys| keys.is_none_or(|keys| keys.contains(key)))
+    };
+    cache.prune(&Unwanted::Outdated {
+        is_current: &is_current,
+        unused_for,
+    })
+}
+
+/// `None` if a task cannot be read, since any image may be that one's.
+fn keys_in(suite: &Path) -> Option<BTreeSet<String>> {
+    let mut keys = BTreeSet::new();
+    for case in Case::all_in(suite)
+        .iter()
+        .flatten()
+        .filter(|case| case.is_task)
+    {
+        let (task, files) = (
+            HarborTask::read(case.open().ok()?).ok()?,
+            case.files().ok()?,
+        );
+        keys.extend(task.images().iter().map(|(_, image)| image.key(files)));
     }
+    Some(keys)
 }

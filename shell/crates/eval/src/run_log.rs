@@ -45,6 +45,10 @@ pub struct RunKey {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct SelectionKey {
     pub case: Vec<String>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    #[serde(default)]
+    pub limit: Option<u64>,
     pub tags: Vec<String>,
     pub shard: Shard,
 }

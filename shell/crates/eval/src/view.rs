@@ -11,10 +11,10 @@ use nexus_record::wire::{CheckResult, Findings};
 use nexus_trial::{AssertionResult, Checks, TRIAL_FILE, stored};
 
 use crate::report::{self, TrialReport, html};
-use crate::run_log;
+use crate::{run_log, selection};
 
 /// How deep a trial lies in the folder of `--record`.
-const MAX_DEPTH: usize = 3;
+const MAX_DEPTH: usize = selection::MAX_DEPTH + 2;
 const USUAL_FILE: &str = "recording.html";
 
 pub fn view(recording: &Path, case: Option<&str>, out: Option<PathBuf>) -> Result<()> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use nexus_base::Failure;
 use nexus_contract::json;
 use nexus_contract::secrets::Secrets;
+use nexus_image::Image;
 use nexus_record::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use nexus_record::effects::commands::Tier;
 use nexus_record::journal::{self, FORMAT, Figures, Header, Journal, Line, RunHeader};
@@ -27,8 +28,7 @@ pub struct FinishedRun {
     pub has_named_files: bool,
     /// Where those programs look for modules.
     pub search_paths: Vec<String>,
-    /// The digest of its image.
-    pub image: Option<String>,
+    pub image: Option<Arc<Image>>,
     pub(crate) isolation: Option<Tier>,
     pub(crate) limits: Limits,
 }
@@ -81,7 +81,7 @@ impl FinishedRun {
                 limits: self.limits,
                 config_stored: self.config.is_some(),
                 isolation: self.isolation,
-                image: self.image.clone(),
+                image: self.image.as_ref().map(|it| it.facts.digest.to_string()),
                 request: input
                     .extras
                     .as_ref()

@@ -18,5 +18,5 @@ mod wasm;
 pub use self::finished::FinishedRun;
 pub use self::harness::Harness;
 pub use self::replay::{Replayed, unreadable};
-pub use self::settings::{PlaceError, Settings, workdir};
+pub use self::settings::{PlaceError, Settings, multiplied, workdir};
 pub use self::wasm::{Compiled, Components, Patterns, engine_id, install, pool_for};

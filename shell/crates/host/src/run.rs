@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nexus_base::{Deadline, Failure, Warnings};
-use nexus_environment::{ContainerSpec, Environment, HostView};
+use nexus_environment::{ContainerSpec, Environment, HostView, Sidecars};
 use nexus_grants::Grants;
 use nexus_record::journal::{Line, RunEnd, Writer};
 use nexus_record::wire::Response;
@@ -11,6 +11,7 @@ use nexus_record::{Limits, RunFolder, RunInput};
 
 use crate::finished::FinishedRun;
 use crate::live::{LiveHost, Place};
+use crate::mcp::InnerServers;
 use crate::settings::Settings;
 use crate::wasm::{self, EngineLimits};
 
@@ -34,7 +35,9 @@ pub fn execute_alone(
     let (grants, spec) = (&settings.grants, settings.container.clone());
     let place = match input.script {
         Some(_) => Place::DryRun(HostView::new(Arc::clone(grants), &spec, None)),
-        None => Place::Environment(Environment::new(grants, spec, [].into(), &folder).into()),
+        None => {
+            Place::Environment(Environment::new(grants, spec, Sidecars::default(), &folder).into())
+        }
     };
     let (response, run, _) = execute_in(place, (input.into(), settings, folder, deadline));
     Ok((response, run.lines()?))
@@ -48,7 +51,12 @@ fn execute_in(place: Place, run: NewRun) -> (Response, FinishedRun, Place) {
     let mut host = LiveHost::new(place, limits, deadline, journal, warnings);
     let mut urls = Vec::from_iter(input.mcp_servers.iter().map(|it| it.url.clone()));
     urls.retain(|_| settings.container.image.is_some());
-    host.connect_to(folder.path.clone(), settings.harness.clone(), urls);
+    let site = settings.container.site.clone();
+    host.connect_to(
+        folder.path.clone(),
+        settings.harness.clone(),
+        InnerServers { urls, site },
+    );
 
     let bounds = EngineLimits::new(deadline, limits);
     let (host, result) = wasm::run(host, bounds, &input, &folder.id);
@@ -65,7 +73,7 @@ fn execute_in(place: Place, run: NewRun) -> (Response, FinishedRun, Place) {
         config: left.reporter.storable_config(&input.config),
         secrets: left.reporter.secrets,
         isolation: left.place.container().ok().and_then(|it| it.tier()),
-        image: settings.container.image_digest(),
+        image: settings.container.image.clone(),
         has_named_files: left.has_named_files,
         search_paths: left.search_paths,
         input,

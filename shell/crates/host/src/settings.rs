@@ -26,6 +26,8 @@ pub struct Settings {
     pub container: ContainerSpec,
     pub limits: Limits,
     pub timeout: Duration,
+    /// What the time limits of cases and tasks are multiplied by.
+    pub timeout_multiplier: f64,
     pub ceilings: Ceilings,
     /// The image as the operator named it. A replay does not load it.
     pub image_name: Option<PathBuf>,
@@ -37,18 +39,31 @@ pub struct Settings {
 impl Settings {
     /// A task's own time limit, as far as the operator allows.
     pub fn allowed(&self, timeout: Duration) -> Duration {
-        timeout.min(self.ceilings.time)
+        multiplied(timeout, self.timeout_multiplier).min(self.ceilings.time)
     }
 
-    /// How many runs may go at once, of the number that the operator wants.
-    pub fn side_by_side(&self, wanted: usize) -> usize {
-        if wanted == 1 || !shares_host_network(&self.grants, &self.container) {
-            return wanted;
+    /// Shares the machine among runs, and says how many may go at once, of the number that the
+    /// operator wants.
+    pub fn side_by_side(&mut self, wanted: usize) -> usize {
+        if wanted > 1 && shares_host_network(&self.grants, &self.container) {
+            stderr::warn(
+                "under Landlock, --allow-command-net shares this machine's ports, so runs go one at a time",
+            );
+            return 1;
         }
-        stderr::warn(
-            "under Landlock, --allow-command-net shares this machine's ports, so runs go one at a time",
-        );
-        1
+        let (spec, mut jobs) = (&mut self.container, wanted);
+        spec.capacity.jobs = jobs;
+        // The defaults fit in any case.
+        if jobs > 1
+            && spec.quotas.memory.or(spec.quotas.disk).is_some()
+            && spec.how_many_fit() < jobs
+        {
+            jobs = spec.how_many_fit();
+            stderr::warn(format_args!(
+                "running {jobs} at once, not {wanted}, since this machine's memory holds no more; lower --max-command-memory or --max-disk"
+            ));
+        }
+        jobs
     }
 
     /// Keeps these from every agent, though its workspace or a grant holds them.
@@ -122,7 +137,6 @@ impl Settings {
         })?;
         self.container.image = Some(Arc::new(image));
         self.image_name = Some(name.to_owned());
-        self.hide([cache.path()]);
         Ok(())
     }
 }
@@ -142,4 +156,8 @@ pub fn workdir(text: &str) -> Result<PathBuf, String> {
         return Err(advice.to_owned());
     }
     Ok(folder)
+}
+
+pub fn multiplied(time: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(time.as_secs_f64() * factor).unwrap_or(Duration::MAX)
 }

@@ -1,17 +1,25 @@
-//! Has docker, podman or buildah build or pull an image, and save it as an archive.
+//! Has docker, podman or buildah build an image, and takes from it the layers that the store lacks.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{Deadline, Folder, SLICE, SMALL_FILE, paths, scratch, signals, stderr};
+use anyhow::{Context, Result, bail};
+use nexus_base::{Deadline, Folder, SLICE, SMALL_FILE, paths, scratch, signals};
+use nexus_container::confinement;
 use nexus_contract::duration;
 use nexus_grants::KEY_VARIABLES;
 use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::blob::Blob;
+use crate::digest::Digest;
+use crate::source::Source;
+use crate::store::Store;
+use crate::{load, unpack};
 
 const TO_ANSWER: Duration = Duration::from_secs(30);
 const TO_SAVE: Duration = Duration::from_secs(3600);
@@ -26,13 +34,35 @@ pub enum Builder {
     Buildah,
 }
 
-#[derive(Clone, Copy)]
-pub enum Made {
-    Built,
-    Pulled,
+/// How a task's image is built. The paths are in the task.
+#[derive(Clone, PartialEq)]
+pub struct Build {
+    pub context: String,
+    pub dockerfile: String,
+    pub arguments: BTreeMap<String, String>,
+    /// The stage to stop at.
+    pub target: Option<String>,
+}
+
+pub enum Input<'a> {
+    /// The name of an image that the builder has.
+    Own(&'a str),
+    Build(&'a Folder, &'a Build, Duration),
 }
 
 pub const DOCKERFILE: &str = "Dockerfile";
+
+impl Build {
+    /// A folder with a Dockerfile.
+    pub fn of(context: &str) -> Self {
+        Self {
+            context: context.to_owned(),
+            dockerfile: format!("{context}/{DOCKERFILE}"),
+            arguments: BTreeMap::new(),
+            target: None,
+        }
+    }
+}
 
 impl Builder {
     /// Every builder, in the order in which they are tried.
@@ -47,7 +77,7 @@ impl Builder {
             .filter(|it| wanted.is_none_or(|wanted| wanted == *it))
         {
             match builder.run(&["info"], TO_ANSWER) {
-                Ok(()) => return Ok(builder),
+                Ok(_) => return Ok(builder),
                 Err(error) => causes.push(format!("{error:#}")),
             }
         }
@@ -65,101 +95,103 @@ impl Builder {
         }
     }
 
-    /// Pulls the image of this `name`, or else builds the folder `context` of the task. Writes a new file at `archive`.
-    pub fn export(
-        self,
-        task: &Folder,
-        name: Option<&str>,
-        context: Option<&str>,
-        timeout: Duration,
-        archive: &Path,
-    ) -> Result<Made> {
+    /// Adds an image to the store, and gives its digest. The caller holds the lock to add.
+    pub(crate) fn add(self, store: &Store, input: Input) -> Result<Digest> {
+        let work = store.work_folder()?;
         let tag = format!("localhost/nexus-task:{}", scratch::random_id()?);
-        let pulled = name.map(|name| self.pull(name, &tag, timeout));
-        let made = match (pulled, context) {
-            (Some(Ok(())), _) => Made::Pulled,
-            (Some(Err(error)), None) => return Err(error),
-            (pulled, context) => {
-                if let Some(Err(error)) = pulled {
-                    stderr::warn(format_args!(
-                        "{}: building its Dockerfile, since {error:#}",
-                        task.path().display()
-                    ));
-                }
-                let context = context.context("it has no Dockerfile")?;
-                self.build(&task.join(context), &tag, timeout)
-                    .map(|()| Made::Built)?
-            }
-        };
-        let archive = archive
-            .to_str()
-            .context("the image cache's path is not UTF-8")?;
-        let saved = match self {
-            Self::Docker => self.run(&["save", "-o", archive, &tag], TO_SAVE),
-            // An OCI archive has no place for a `HEALTHCHECK`.
-            Self::Podman | Self::Buildah => self.run(
-                &["push", &tag, &format!("docker-archive:{archive}")],
-                TO_SAVE,
+        match input {
+            Input::Own(name) => drop(self.run(&["tag", name, &tag], TO_ANSWER)?),
+            Input::Build(task, build, timeout) => self.build(task, build, &tag, timeout)?,
+        }
+        let saved = self.save(store, &tag, work.path());
+        // The builder's own image keeps its name, and so stays.
+        drop(self.run(&["rmi", &tag], TO_ANSWER));
+        let source = Source::find(&saved?);
+        let source = source.with_context(|| format!("{} saved no image", self.name()))?;
+        load::add_source(store, &source).context("its image cannot be used")
+    }
+
+    fn save(self, store: &Store, tag: &str, folder: &Path) -> Result<PathBuf> {
+        let path = folder.join("image");
+        let place = path.to_str();
+        let place = place.context("the image cache's path is not UTF-8")?;
+        let (inspect, push): (&[&str], &[&str]) = match self {
+            Self::Docker => return self.run(&["save", "-o", place, tag], TO_SAVE).map(|_| path),
+            Self::Podman => (
+                &["image", "inspect", "--format", "{{.RootFS.Layers}}"],
+                &["push"],
+            ),
+            Self::Buildah => (
+                &[
+                    "inspect",
+                    "--type",
+                    "image",
+                    "--format",
+                    "{{.OCIv1.RootFS.DiffIDs}}",
+                ],
+                &["push", "--disable-compression"],
             ),
         };
-        // A pulled image keeps its own name, and so stays.
-        drop(self.run(&["rmi", &tag], TO_ANSWER));
-        saved.map(|()| made)
-    }
-
-    fn pull(self, name: &str, tag: &str, timeout: Duration) -> Result<()> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter);
-        ensure!(
-            name.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && name.chars().all(is_plain),
-            "docker_image {name:?} is not the name of an image"
-        );
-        // As in Harbor, an image that is here already is not pulled again.
-        if self.run(&["tag", name, tag], TO_ANSWER).is_ok() {
-            return Ok(());
+        let listed = io::read_to_string(self.run(&[inspect, &[tag]].concat(), TO_ANSWER)?)?;
+        let words = listed.split(['[', ']', ' ']);
+        let digests = Vec::from_iter(words.filter_map(|it| Digest::try_from(it.to_owned()).ok()));
+        let chains = unpack::chains(&digests);
+        let count = chains
+            .iter()
+            .take_while(|it| store.layer(it).exists())
+            .count();
+        // These two write no blob that a layout seems to have.
+        let (stored, new) = digests.split_at(count);
+        fs::create_dir_all(path.join("blobs/sha256"))?;
+        for digest in stored.iter().filter(|it| !new.contains(it)) {
+            File::create(path.join(Blob::of_digest(digest).name))?;
         }
-        let name = with_registry(name);
-        // Without the prefix, these two would take `dir:/path` and the like for files on the host.
-        let transport = if self == Self::Docker {
-            ""
-        } else {
-            "docker://"
-        };
-        self.run(&["pull", &format!("{transport}{name}")], timeout)?;
-        self.run(&["tag", &name, tag], TO_ANSWER)
+        // OCI's own config has no place for a `HEALTHCHECK`.
+        let rest = ["--format", "v2s2", tag, &format!("oci:{place}")];
+        self.run(&[push, &rest].concat(), TO_SAVE).map(|_| path)
     }
 
-    fn build(self, context: &Folder, tag: &str, timeout: Duration) -> Result<()> {
+    fn build(self, task: &Folder, build: &Build, tag: &str, timeout: Duration) -> Result<()> {
+        let Build {
+            context,
+            dockerfile,
+            ..
+        } = build;
         // The builder would follow a link out of the task, or wait on a pipe.
-        let ignore_files = [
-            ".dockerignore",
-            ".containerignore",
-            "Dockerfile.dockerignore",
-            "Dockerfile.containerignore",
-        ];
-        for name in ignore_files
-            .into_iter()
-            .filter(|name| context.has(name))
-            .chain([DOCKERFILE])
-        {
-            context.file(name, SMALL_FILE)?;
+        task.dir(format!("./{context}"))?;
+        task.file(dockerfile, SMALL_FILE)?;
+        for kind in ["dockerignore", "containerignore"] {
+            let names = [
+                format!("./{context}/.{kind}"),
+                format!("{dockerfile}.{kind}"),
+            ];
+            for name in names.iter().filter(|name| task.has(name)) {
+                task.file(name, SMALL_FILE)?;
+            }
         }
-        let folder = paths::resolve(context.path());
-        let folder = folder.to_str().context("its path is not UTF-8")?;
+        let top = paths::resolve(task.path());
+        let top = top.to_str().context("its path is not UTF-8")?;
         let command: &[&str] = match self {
             Self::Docker => &["build"],
             // In their own format, these two pass over `SHELL`.
             Self::Podman => &["build", "--format", "docker"],
             Self::Buildah => &["bud", "--format", "docker"],
         };
-        let rest = ["-t", tag, "-f", &format!("{folder}/{DOCKERFILE}"), folder];
-        self.run(&[command, &rest].concat(), timeout)
+        let arguments = build.arguments.iter();
+        let options = arguments.map(|(name, value)| format!("--build-arg={name}={value}"));
+        let target = build.target.iter().map(|stage| format!("--target={stage}"));
+        let options = Vec::from_iter(options.chain(target));
+        let options = Vec::from_iter(options.iter().map(String::as_str));
+        let [file, folder] = [dockerfile, context].map(|it| format!("{top}/{it}"));
+        let rest = ["-t", tag, "-f", &file, &folder];
+        self.run(&[command, &options, &rest].concat(), timeout)
+            .map(drop)
     }
 
-    /// Runs the builder, with all of the operator's variables but the models' keys.
-    fn run(self, arguments: &[&str], timeout: Duration) -> Result<()> {
+    /// Runs the builder, with all of the operator's variables but the models' keys. Gives its output.
+    fn run(self, arguments: &[&str], timeout: Duration) -> Result<File> {
         let what = format!("`{} {}`", self.name(), arguments.first().unwrap_or(&""));
-        let log = tempfile::tempfile_in(scratch::temp_folder())?;
+        let mut log = tempfile::tempfile_in(scratch::temp_folder())?;
         let mut command = Command::new(self.name());
         for name in KEY_VARIABLES {
             command.env_remove(name);
@@ -173,7 +205,7 @@ impl Builder {
             .spawn()
             .with_context(|| format!("cannot run {what}"))?;
         match wait(&mut child, Deadline::after(timeout))? {
-            Some(true) => return Ok(()),
+            Some(true) => return Ok(log.rewind().map(|()| log)?),
             Some(false) => bail!("{what} failed: {}", last_words(log)?),
             None => {}
         }
@@ -197,7 +229,7 @@ fn wait(child: &mut Child, deadline: Deadline) -> Result<Option<bool>> {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status.success()));
         }
-        std::thread::sleep(SLICE);
+        confinement::exits_within(Pid::from_child(child), SLICE);
     }
     Ok(None)
 }
@@ -208,13 +240,4 @@ fn last_words(mut log: File) -> Result<String> {
     log.seek(SeekFrom::Start(start))?;
     log.read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
-}
-
-/// Tasks are written for Docker, to which a name with no registry means Docker Hub.
-fn with_registry(name: &str) -> String {
-    match name.split_once('/') {
-        Some((host, _)) if host == "localhost" || host.contains(['.', ':']) => name.to_owned(),
-        Some(_) => format!("docker.io/{name}"),
-        None => format!("docker.io/library/{name}"),
-    }
 }

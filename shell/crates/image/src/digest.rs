@@ -5,17 +5,25 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use nexus_base::{Deadline, text};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-/// Safe to use as a file's name.
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+/// Its hex digits are safe to use as a file's name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Digest(String);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(hex::encode(Sha256::digest(bytes)))
+    }
+
+    /// The chain id of a layer with this digest, which names all the layers below it too.
+    pub fn on(&self, below: Option<&Self>) -> Self {
+        below.map_or_else(
+            || self.clone(),
+            |below| Self::of(format!("{below} {self}").as_bytes()),
+        )
     }
 
     pub fn hex(&self) -> &str {
@@ -32,6 +40,12 @@ impl TryFrom<String> for Digest {
         let hex = text.strip_prefix("sha256:").filter(is_hex);
         hex.map(|hex| Self(hex.to_owned()))
             .ok_or_else(|| format!("{:?} is not a SHA-256 digest", text::clip(&text)))
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
     }
 }
 

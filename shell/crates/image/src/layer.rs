@@ -1,6 +1,7 @@
-//! Reads one layer's tar archive, within limits.
+//! Unpacks one layer's tar archive, within limits, and hashes it in the same pass.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::ffi::OsStr;
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
@@ -11,10 +12,11 @@ use tar::EntryType;
 
 use crate::compression::BUFFER_BYTES;
 use crate::digest::{Digest, Hashing};
-use crate::tree::{Attributes, Tree};
+use crate::draft::Draft;
+use crate::recipe::Recipe;
+use crate::sparse::Sparse;
+use crate::tree::{Attributes, Delta, Kind, Tree};
 
-pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
-const MAX_ENTRIES: u64 = 2_000_000;
 /// The limit on all that comes before an entry's contents, which the library holds in memory, and on
 /// the padding after the last.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
@@ -23,41 +25,38 @@ const WHITEOUT: &[u8] = b".wh.";
 const CAPABILITIES_RECORD: &[u8] = b"SCHILY.xattr.security.capability";
 const OPAQUE: &[u8] = b".wh..opq";
 
-pub fn admit_size(bytes: u64) -> Result<()> {
-    ensure!(
-        bytes <= MAX_IMAGE_BYTES,
-        "the image's size is over the limit of {} GiB",
-        MAX_IMAGE_BYTES >> 30
-    );
-    Ok(())
+/// What the loop over the entries shares with the reader beneath the library.
+struct Reading {
+    allowance: u64,
+    recipe: Recipe,
 }
 
-/// Lays the archive over the tree, and gives its digest.
-pub fn apply(archive: impl Read, tree: &mut Tree) -> Result<Digest> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let source = Rationed {
+/// Unpacks the archive into an empty folder, as the next layer of the tree. Gives its digest.
+pub fn unpack(archive: impl Read, tree: &mut Tree, folder: &Path) -> Result<(Digest, Delta)> {
+    let mut draft = Draft::new(tree, folder)?;
+    let reading = RefCell::new(Reading {
+        allowance: MAX_HEADER_BYTES,
+        recipe: Recipe::begin(folder)?,
+    });
+    let source = Watched {
         source: BufReader::with_capacity(BUFFER_BYTES, archive),
-        allowance: &allowance,
+        reading: &reading,
     };
     // `umoci insert` leaves out the padding after its last file.
     let mut archive =
         tar::Archive::new(Hashing::new(source).chain(io::repeat(0).take(PADDING_BYTES)));
-    tree.begin_layer();
     for entry in archive.entries()? {
         let mut entry = entry.map_err(explain)?;
-        (tree.entries, tree.bytes) = (tree.entries + 1, tree.bytes.saturating_add(entry.size()));
-        ensure!(
-            tree.entries <= MAX_ENTRIES,
-            "the image is over the limit of {MAX_ENTRIES} files"
-        );
-        admit_size(tree.bytes)?;
-        allowance.set(entry.size() + MAX_HEADER_BYTES);
-        let path = entry.path()?.into_owned();
-        place(&mut entry, &path, tree)
-            .with_context(|| format!("{:?}", text::clip(&path.to_string_lossy())))?;
-        allowance.set(MAX_HEADER_BYTES);
+        draft.count(entry.size())?;
+        reading.borrow_mut().allowance = entry.size() + MAX_HEADER_BYTES;
+        let name = text::clip(&entry.path()?.to_string_lossy());
+        place(&mut entry, &mut draft, &reading).with_context(|| format!("{name:?}"))?;
+        reading.borrow_mut().allowance = MAX_HEADER_BYTES;
     }
-    Ok(archive.into_inner().into_inner().0.finish()?)
+    let digest = archive.into_inner().into_inner().0.finish()?;
+    let (delta, contents) = draft.finish()?;
+    reading.into_inner().recipe.finish(folder, &contents)?;
+    Ok((digest, delta))
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
@@ -71,22 +70,28 @@ fn explain(error: io::Error) -> anyhow::Error {
     }
 }
 
-fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Result<()> {
+fn place(
+    entry: &mut tar::Entry<impl Read>,
+    draft: &mut Draft,
+    reading: &RefCell<Reading>,
+) -> Result<()> {
+    if entry.header().entry_type() == EntryType::XGlobalHeader {
+        return Ok(());
+    }
+    let mut sparse = Sparse::of(entry)?;
+    let path = &sparse.name.take().unwrap_or(entry.path()?.into_owned());
     require_inside(path)?;
-    if let Some(name) = path
-        .file_name()
-        .and_then(|name| name.as_bytes().strip_prefix(WHITEOUT))
-    {
-        return match name {
-            OPAQUE => tree.remove_earlier_contents(path.parent().unwrap_or(path)),
-            name => {
-                ensure!(
-                    !matches!(name, b"" | b"." | b".."),
-                    "the whiteout escapes its folder"
-                );
-                tree.remove_earlier(&path.with_file_name(std::ffi::OsStr::from_bytes(name)))
-            }
-        };
+    let name = path.file_name().unwrap_or_default();
+    match name.as_bytes().strip_prefix(WHITEOUT) {
+        Some(OPAQUE) => return draft.remove_earlier_contents(path.parent().unwrap_or(path)),
+        Some(name) => {
+            ensure!(
+                !matches!(name, b"" | b"." | b".."),
+                "the whiteout escapes its folder"
+            );
+            return draft.remove_earlier(&path.with_file_name(OsStr::from_bytes(name)));
+        }
+        None => {}
     }
     let header = entry.header();
     let modified = header.mtime().unwrap_or_default().try_into();
@@ -99,16 +104,24 @@ fn place(entry: &mut tar::Entry<impl Read>, path: &Path, tree: &mut Tree) -> Res
     };
     let target = entry.link_name()?.unwrap_or_default().into_owned();
     match header.entry_type() {
-        EntryType::Directory => tree.add_folder(path, attributes),
-        EntryType::Symlink => tree.add_link(path, &target, attributes),
-        EntryType::Link => require_inside(&target).and_then(|()| tree.add_hard_link(path, &target)),
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            let capabilities = capabilities_of(entry)?;
-            tree.add_file(path, entry, attributes, capabilities)
+        EntryType::Directory => draft.add_folder(path, attributes),
+        EntryType::Symlink => draft.add_link(path, &target, attributes),
+        EntryType::Link => {
+            require_inside(&target).and_then(|()| draft.add_hard_link(path, &target))
         }
-        EntryType::XGlobalHeader => Ok(()),
+        form @ (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse) => {
+            let (kind, stored) = (Kind::File(capabilities_of(entry)?), entry.size());
+            let is_readable = attributes.mode & 0o400 != 0;
+            let is_verbatim = form != EntryType::GNUSparse && sparse.size.is_none();
+            let offset = (is_readable && is_verbatim).then(|| reading.borrow().recipe.offset);
+            reading.borrow_mut().recipe.is_in_content = offset.is_some();
+            let fill = |file: &_| sparse.write(entry, stored, file);
+            let added = draft.add_file(path, (kind, attributes), offset, fill);
+            reading.borrow_mut().recipe.is_in_content = false;
+            added
+        }
         // A device would be the host's, and an overlay reads some as marks of its own.
-        _ => tree.remove_earlier(path),
+        _ => draft.remove_earlier(path),
     }
 }
 
@@ -130,18 +143,18 @@ fn require_inside(path: &Path) -> Result<()> {
     Ok(())
 }
 
-struct Rationed<'a, R> {
+struct Watched<'a, R> {
     source: R,
-    allowance: &'a Cell<u64>,
+    reading: &'a RefCell<Reading>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Watched<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
+        let Reading { allowance, recipe } = &mut *self.reading.borrow_mut();
         let what = "a header or its padding";
         let excess = || io::Error::other(format!("{what} is {}", over(MAX_HEADER_BYTES as usize)));
-        self.allowance.set(left.ok_or_else(excess)?);
-        Ok(count)
+        *allowance = allowance.checked_sub(count as u64).ok_or_else(excess)?;
+        recipe.take(&buffer[..count]).map(|()| count)
     }
 }

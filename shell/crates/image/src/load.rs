@@ -1,72 +1,90 @@
-//! Loads an image: from the cache, or by verifying and unpacking it.
+//! Loads an image for a run: from the store, or by unpacking a path. It fetches nothing.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nexus_base::{paths, scratch};
-use nexus_container::confinement;
+use nexus_base::scratch;
+use nexus_container::protocol::AnyPath;
 
-use crate::account::Account;
 use crate::cache::Cache;
 use crate::digest::{Digest, Hashing};
-use crate::image::{Facts, Image};
-use crate::manifest::{Contents, ImageConfig};
-use crate::source::{Blobs, Source};
-use crate::tree::Tree;
-use crate::{compression, layer, owners, root_folder};
+use crate::image::Image;
+use crate::names::{Name, Record};
+use crate::registry::Reference;
+use crate::source::Source;
+use crate::store::Store;
+use crate::{manifest, root_folder, unpack};
 
-/// Loads an image. `name` is a path, with `:TAG` after it if that holds several images.
+const VANISHED: &str = "it has gone from the image cache; run `nexus cache clear`";
+
+/// Loads what `--image` names: a path, or an image that `nexus cache pull` has fetched.
 pub fn load(name: &Path, cache: &Cache) -> Result<Image> {
-    let mut image = find_or_unpack(name, cache)?;
-    // It is found now in any case, before a deadline runs.
-    if let Ok(range) = confinement::id_range()
-        && image.facts.last_file_id > 0
-    {
-        image.owned_files = Some(owners::layer(&image.root, range)?);
-    }
-    Ok(image)
-}
-
-fn find_or_unpack(name: &Path, cache: &Cache) -> Result<Image> {
-    let (source, store) = (Source::find(name)?, cache.store()?);
-    let fingerprint = source.fingerprint()?;
-    if let Some(image) = store.recall(&fingerprint) {
+    let store = cache.store()?;
+    let source = match pulled(name, &store).map(|it| store.image_of(Some(it))) {
+        Some(image) => return image?.context(VANISHED),
+        None => Source::find(name).with_context(|| {
+            format!(
+                "there is no such file or folder, and a run pulls nothing. If a registry has it, run `nexus cache pull {}` first; or give what `docker save` writes",
+                name.display()
+            )
+        })?,
+    };
+    let key = Name::Path(AnyPath(source.path.clone()), source.tag.clone());
+    let fingerprint = Some(source.fingerprint()?);
+    let recall = || {
+        store.image_of(
+            store
+                .record(&key)
+                .filter(|it| it.fingerprint == fingerprint),
+        )
+    };
+    if let Some(image) = recall()? {
         return Ok(image);
     }
-    let (entry, image) = match source.open(store.path())? {
-        Some(blobs) => {
-            let contents = Contents::read(&blobs, source.tag.as_deref())?;
-            for (number, layer) in (1..).zip(&contents.layers) {
-                layer
-                    .verify(&blobs)
-                    .with_context(|| format!("layer {number}"))?;
-            }
-            let entry = contents.digest.hex().to_owned();
-            let image = store.get_or_make(&entry, |root| unpack(&blobs, contents, root))?;
-            (entry, image)
-        }
-        None => {
-            let image = store.get_or_make(&fingerprint, |root| {
-                let mut tree = Tree::new(root);
-                let digest = root_folder::read_packed(&source.path, |archive| {
-                    layer::apply(archive, &mut tree)
-                })?;
-                finish(tree, root, &digest, ImageConfig::default())
-            })?;
-            (fingerprint.clone(), image)
-        }
+    let _adding = store.lock_to_add()?;
+    let _alone = store.lock_to_make(source.path.as_os_str().as_encoded_bytes())?;
+    if let Some(image) = recall()? {
+        return Ok(image);
+    }
+    let tag = source.tag.iter().map(|tag| format!(":{tag}"));
+    let label = source.path.display().to_string() + &String::from_iter(tag);
+    let record = Record {
+        fingerprint,
+        ..Record::new(key, label, add_source(&store, &source)?)
     };
-    store.remember(&fingerprint, &entry);
-    Ok(image)
+    store.remember(&record)?;
+    store.image_of(Some(record))?.context(VANISHED)
 }
 
-/// The digest that `load` would give the image, found without the cache. `None` if it is not there.
-pub fn identify(name: &Path) -> Result<Option<String>> {
-    let Ok(source) = Source::find(name) else {
+/// A path of just that name comes first, and a path with a tag last.
+fn pulled(name: &Path, store: &Store) -> Option<Record> {
+    if name.exists() {
+        return None;
+    }
+    let reference: Reference = name.to_str()?.parse().ok()?;
+    store.record(&Name::Registry(reference.to_string()))
+}
+
+/// Unpacks the image at a path. The caller holds the lock to add.
+pub(crate) fn add_source(store: &Store, source: &Source) -> Result<Digest> {
+    let Some(layout) = source.open(store.path())? else {
+        return unpack::root_folder(store, &source.path);
+    };
+    let contents = manifest::in_layout(&layout, source.tag.as_deref())?;
+    unpack::image(store, &layout, contents)
+}
+
+/// The digest that [`load`] would give the image, found without unpacking. `None` if it is not at hand.
+pub fn identify(name: &Path, cache: &Cache) -> Result<Option<String>> {
+    let store = cache.existing_store().unwrap_or_default();
+    if let Some(record) = store.and_then(|store| pulled(name, &store)) {
+        return Ok(Some(record.image.to_string()));
+    }
+    let Some(source) = Source::find(name) else {
         return Ok(None);
     };
     let digest = match source.open(&scratch::temp_folder())? {
-        Some(blobs) => Contents::read(&blobs, source.tag.as_deref())?.digest,
+        Some(layout) => manifest::in_layout(&layout, source.tag.as_deref())?.digest,
         None => {
             root_folder::read_packed(&source.path, |archive| Ok(Hashing::new(archive).finish()?))?
         }
@@ -74,42 +92,19 @@ pub fn identify(name: &Path) -> Result<Option<String>> {
     Ok(Some(digest.to_string()))
 }
 
-fn unpack(blobs: &Blobs, contents: Contents, root: &Path) -> Result<Facts> {
-    let mut tree = Tree::new(root);
-    for (number, layer) in (1..).zip(&contents.layers) {
-        let mut apply = || {
-            let archive = compression::decoded(blobs.open(&layer.blob.name)?.0)?;
-            layer.require(&layer::apply(archive, &mut tree)?)
-        };
-        apply().with_context(|| format!("layer {number}"))?;
+/// The image that was prepared under a task's key, if one was.
+pub fn prepared(key: &str, cache: &Cache) -> Result<Option<Image>> {
+    let (store, name) = (cache.store()?, Name::TaskKey(key.to_owned()));
+    if let Some(image) = store.image_of(store.record(&name))? {
+        return Ok(Some(image));
     }
-    finish(tree, root, &contents.digest, contents.settings)
-}
-
-fn finish(tree: Tree, root: &Path, digest: &Digest, settings: ImageConfig) -> Result<Facts> {
-    let account = Account::find(&settings.user.unwrap_or_default(), &tree)?;
-    let (labels, owned) = tree.finish()?;
-    owners::store_list(root, &owned)?;
-    let variables = settings
-        .env
-        .iter()
-        .flatten()
-        .filter_map(|variable| variable.split_once('='));
-    let workdir = settings.working_dir.filter(|folder| !folder.is_empty());
-    Ok(Facts {
-        digest: digest.to_string(),
-        variables: variables
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect(),
-        workdir: workdir.map(|folder| paths::normalise(&Path::new("/").join(folder))),
-        account,
-        entrypoint: settings.entrypoint.unwrap_or_default(),
-        health_test: settings.healthcheck,
-        last_file_id: owned
-            .iter()
-            .map(|(_, (uid, gid))| *uid.max(gid))
-            .max()
-            .unwrap_or(0),
-        labels,
-    })
+    let archive = cache.released_archives().join(key).with_extension("tar");
+    let Some(source) = Source::find(&archive) else {
+        return Ok(None);
+    };
+    let _adding = store.lock_to_add()?;
+    let label = format!("prepared/{key}");
+    let record = Record::new(name, label, add_source(&store, &source)?);
+    store.remember(&record)?;
+    store.image_of(Some(record))
 }

@@ -1,100 +1,43 @@
-//! From an OCI index or Docker's manifest to one image's config and layers.
+//! Finds the one image that is meant, among what an OCI index or Docker's manifest lists.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{env, over};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::compression;
-use crate::digest::{Digest, Hashing};
-use crate::layer::{self, MAX_IMAGE_BYTES};
-use crate::source::{Blobs, DOCKER_MANIFEST, OCI_INDEX};
+use crate::blob::{Blob, Blobs};
+use crate::config::{Contents, Platform};
+use crate::digest::Digest;
+use crate::source::{DOCKER_MANIFEST, Layout, OCI_INDEX};
 
-const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 const MAX_NESTED_INDEXES: usize = 4;
-const NAME_ANNOTATIONS: [&str; 2] = [
-    "org.opencontainers.image.ref.name",
-    "io.containerd.image.name",
+pub const NAME_ANNOTATION: &str = "org.opencontainers.image.ref.name";
+const NAME_ANNOTATIONS: [&str; 2] = [NAME_ANNOTATION, "io.containerd.image.name"];
+/// containerd and BuildKit mark what is about an image with these.
+const ATTACHMENT_ANNOTATIONS: [&str; 2] = [
+    "io.containerd.manifest.subject",
+    "vnd.docker.reference.type",
 ];
 
-pub struct Contents {
-    pub digest: Digest,
-    pub settings: ImageConfig,
-    pub layers: Vec<Layer>,
-}
-
-pub struct Layer {
-    pub blob: Blob,
-    /// The digest of the tar archive, before it was compressed.
-    pub unpacked: Digest,
-}
-
-/// A file of the image, with what the image says of it.
-pub struct Blob {
-    pub name: String,
-    digest: Option<Digest>,
-    size: Option<u64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct ImageConfig {
-    pub env: Option<Vec<String>>,
-    pub working_dir: Option<String>,
-    pub user: Option<String>,
-    pub entrypoint: Option<Vec<String>>,
-    pub healthcheck: Option<HealthTest>,
-}
-
-/// An image's `HEALTHCHECK`. Times are in nanoseconds, and 0 stands for Docker's default.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct HealthTest {
-    /// `CMD` and a program's arguments, `CMD-SHELL` and a script, or `NONE`.
-    pub test: Option<Vec<String>>,
-    pub interval: u64,
-    pub timeout: u64,
-    pub start_period: u64,
-    pub retries: u32,
-}
-
-#[derive(Deserialize)]
-struct Config {
-    #[serde(flatten)]
-    platform: Platform,
-    config: Option<ImageConfig>,
-    rootfs: RootFs,
-}
-
-#[derive(Deserialize)]
-struct RootFs {
-    diff_ids: Option<Vec<Digest>>,
-}
-
-#[derive(Deserialize)]
-struct Platform {
-    os: String,
-    architecture: String,
-}
-
 /// An index, which lists manifests, or a manifest, which has a config.
-#[derive(Deserialize)]
-struct Listing {
-    manifests: Option<Vec<Descriptor>>,
+#[derive(Default, Deserialize)]
+pub struct Manifest {
+    pub manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
+    /// The image that it is about, as a signature is.
+    subject: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
-struct Descriptor {
+#[serde(rename_all = "camelCase")]
+pub struct Descriptor {
+    media_type: Option<String>,
     digest: Digest,
     size: u64,
     platform: Option<Platform>,
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
+    pub annotations: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
@@ -105,77 +48,144 @@ struct DockerImage {
     layers: Vec<String>,
 }
 
-impl Contents {
-    pub fn read(blobs: &Blobs, tag: Option<&str>) -> Result<Self> {
-        let (config, layers) = if blobs.has(OCI_INDEX) {
-            from_oci(blobs, tag)?
-        } else {
-            ensure!(
-                blobs.has(DOCKER_MANIFEST),
-                "it has neither {OCI_INDEX} nor {DOCKER_MANIFEST}. If it is a root file system, extract it and give the folder"
+/// An image's config and its layers.
+type Parts = (Blob, Vec<Blob>);
+
+/// The image in a layout. `tag` is needed only if there are several.
+pub fn in_layout(layout: &Layout, tag: Option<&str>) -> Result<Contents> {
+    let mut index = Manifest::default();
+    if layout.has_file(OCI_INDEX) {
+        index = Blob::named(OCI_INDEX).parse(layout)?;
+    }
+    // Docker leaves the index empty for an image that it saves by digest.
+    let (config, layers) = match index.manifests.filter(|all| !all.is_empty()) {
+        Some(entries) => from_index(layout, entries, tag)?,
+        None => from_docker(layout, tag)?,
+    };
+    Contents::read(layout, &config, layers)
+}
+
+impl Manifest {
+    /// Its image, or its first for this machine if it is an index.
+    pub fn contents(self, blobs: &dyn Blobs) -> Result<Contents> {
+        let (config, layers) = self.parts(blobs, 0)?.context("it holds no image")?;
+        Contents::read(blobs, &config, layers)
+    }
+
+    /// `None` if it is no image, but a signature, an attestation or the like.
+    fn parts(self, blobs: &dyn Blobs, depth: usize) -> Result<Option<Parts>> {
+        if let Some(config) = self.config {
+            let layers = self.layers.unwrap_or_default();
+            let is_image = self.subject.is_none()
+                && config.is_of_kind(".image.")
+                && layers.iter().all(|layer| layer.is_of_kind("tar"));
+            return Ok(
+                is_image.then(|| (config.blob(), layers.iter().map(|it| it.blob()).collect()))
             );
-            from_docker(blobs, tag)?
-        };
-        let (
-            Config {
-                platform,
-                config: settings,
-                rootfs,
-            },
-            digest,
-        ) = config.parse(blobs)?;
-        platform.require_ours()?;
-        let unpacked = rootfs.diff_ids.unwrap_or_default();
+        }
         ensure!(
-            unpacked.len() == layers.len(),
-            "its manifest lists {} layers, and its config {}",
-            layers.len(),
-            unpacked.len()
+            depth < MAX_NESTED_INDEXES,
+            "its indexes are nested more than {MAX_NESTED_INDEXES} deep"
         );
-        let layers = layers
-            .into_iter()
-            .zip(unpacked)
-            .map(|(blob, unpacked)| Layer { blob, unpacked });
-        Ok(Self {
-            digest,
-            settings: settings.unwrap_or_default(),
-            layers: layers.collect(),
-        })
+        match for_this_machine(blobs, self.manifests.unwrap_or_default())?.first() {
+            Some(entry) => entry.manifest(blobs)?.parts(blobs, depth + 1),
+            None => Ok(None),
+        }
     }
 }
 
-fn from_oci(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
-    let (mut listing, mut tag): (Listing, _) = (Blob::named(OCI_INDEX).parse(blobs)?.0, tag);
-    for _ in 0..=MAX_NESTED_INDEXES {
-        if let Some(config) = listing.config {
-            let layers = listing.layers.into_iter().flatten();
-            return Ok((config.into(), layers.map(Blob::from).collect()));
+impl Descriptor {
+    fn blob(&self) -> Blob {
+        Blob {
+            size: Some(self.size),
+            ..Blob::of_digest(&self.digest)
         }
-        let is_ours = |platform: &Platform| platform.require_ours().is_ok();
-        let (mut ours, others): (Vec<_>, Vec<_>) = (listing.manifests.into_iter().flatten())
-            .partition(|entry| entry.platform.as_ref().is_none_or(is_ours));
-        let other = others.first().and_then(|entry| entry.platform.as_ref());
-        if let Some(platform) = other.filter(|_| ours.is_empty()) {
-            platform.require_ours()?;
+    }
+
+    pub fn manifest(&self, blobs: &dyn Blobs) -> Result<Manifest> {
+        let blob = Blob {
+            is_manifest: true,
+            ..self.blob()
+        };
+        blob.parse(blobs)
+    }
+
+    fn is_of_kind(&self, part: &str) -> bool {
+        self.media_type.as_ref().is_none_or(|it| it.contains(part))
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&String> {
+        self.annotations.as_ref()?.get(key)
+    }
+
+    fn names(&self) -> Vec<String> {
+        let names = NAME_ANNOTATIONS
+            .iter()
+            .filter_map(|key| self.annotation(key));
+        names.cloned().collect()
+    }
+
+    /// The least sorts first. Each is `v` and a digit.
+    fn variant(&self) -> Option<&str> {
+        self.platform.as_ref()?.variant.as_deref()
+    }
+}
+
+/// The entries that may be images for this machine. Of the builds for several generations of a CPU,
+/// the oldest comes first, so that every machine takes the same.
+fn for_this_machine(blobs: &dyn Blobs, mut entries: Vec<Descriptor>) -> Result<Vec<Descriptor>> {
+    entries.retain(|it| {
+        ATTACHMENT_ANNOTATIONS
+            .iter()
+            .all(|key| it.annotation(key).is_none())
+    });
+    let fit = |it: &Descriptor| it.platform.as_ref().map_or(Ok(()), Platform::require_ours);
+    let (mut ours, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|it| fit(it).is_ok());
+    if let ([], [other, ..]) = (&ours[..], &others[..]) {
+        fit(other)?;
+    }
+    if ours.iter().any(|it| blobs.has(&it.blob())) {
+        ours.retain(|it| blobs.has(&it.blob()));
+    }
+    ours.sort_by_cached_key(|it| (it.platform.is_none(), it.variant().map(String::from)));
+    Ok(ours)
+}
+
+fn from_index(layout: &Layout, entries: Vec<Descriptor>, tag: Option<&str>) -> Result<Parts> {
+    let entries = for_this_machine(layout, entries)?;
+    let all = Vec::from_iter(entries.iter().flat_map(|it| match it.names() {
+        names if names.is_empty() => vec![it.digest.to_string()],
+        names => names,
+    }));
+    let is_meant = |it: &&Descriptor| {
+        has_tag(&it.names(), tag) || tag.is_some_and(|tag| tag == it.digest.to_string())
+    };
+    let (mut images, mut taken) = (Vec::<Parts>::new(), Vec::<&Descriptor>::new());
+    for entry in entries.iter().filter(is_meant) {
+        let is_twin =
+            |it: &&Descriptor| it.names() == entry.names() && it.variant() != entry.variant();
+        if images.len() > 1 || taken.iter().any(is_twin) {
+            continue;
         }
         // One image under several names is no choice.
-        if tag.is_none() {
-            ours.dedup_by(|a, b| a.digest == b.digest);
-        }
-        let names = |entry: &Descriptor| {
-            let name = |key: &&str| entry.annotations.get(*key).cloned();
-            NAME_ANNOTATIONS.iter().filter_map(name).collect()
-        };
-        listing = Blob::from(choose(ours, tag.take(), names)?).parse(blobs)?.0;
+        let parts = entry.manifest(layout)?.parts(layout, 1)?;
+        images.extend(parts.filter(|(new, _)| images.iter().all(|it| it.0.digest != new.digest)));
+        taken.push(entry);
     }
-    bail!("its indexes are nested more than {MAX_NESTED_INDEXES} deep")
+    only_one(images, tag, &all)
 }
 
-fn from_docker(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
-    let (images, _) = Blob::named(DOCKER_MANIFEST).parse::<Vec<DockerImage>>(blobs)?;
-    let image = choose(images, tag, |image| {
-        image.repo_tags.clone().unwrap_or_default()
-    })?;
+fn from_docker(layout: &Layout, tag: Option<&str>) -> Result<Parts> {
+    ensure!(
+        layout.has_file(DOCKER_MANIFEST),
+        "it lists no image in {OCI_INDEX} or {DOCKER_MANIFEST}. If it is a root file system, extract it and give the folder"
+    );
+    let mut images: Vec<DockerImage> = Blob::named(DOCKER_MANIFEST).parse(layout)?;
+    let names = |image: &DockerImage| image.repo_tags.clone().unwrap_or_default();
+    let all = Vec::from_iter(images.iter().flat_map(names));
+    images.retain(|image| has_tag(&names(image), tag));
+    images.dedup_by(|one, other| one.config == other.config);
+    let image = only_one(images, tag, &all)?;
     // Only the config's own name vouches for it.
     let name = image.config.rsplit(['/', ':']).next().unwrap_or_default();
     let stem = name.trim_end_matches(".json");
@@ -183,132 +193,32 @@ fn from_docker(blobs: &Blobs, tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
         digest: format!("sha256:{stem}").try_into().ok(),
         ..Blob::named(&image.config)
     };
-    Ok((
-        config,
-        image.layers.iter().map(|name| Blob::named(name)).collect(),
-    ))
+    let layers = image.layers.iter().map(|name| Blob::named(name));
+    Ok((config, layers.collect()))
 }
 
-fn choose<T>(
-    mut images: Vec<T>,
-    tag: Option<&str>,
-    names: impl Fn(&T) -> Vec<String>,
-) -> Result<T> {
-    ensure!(!images.is_empty(), "it holds no image");
-    let all: Vec<_> = images
-        .iter()
-        .flat_map(&names)
-        .map(|name| format!("{name:?}"))
-        .collect();
-    let all = if all.is_empty() {
-        "none".to_owned()
-    } else {
-        all.join(", ")
+fn has_tag(names: &[String], tag: Option<&str>) -> bool {
+    let ends_with = |name: &str, tag: &str| {
+        name.strip_suffix(tag)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/', '@']))
     };
-    if let Some(tag) = tag {
-        let ends_with = |name: &str, tag: &str| {
-            name.strip_suffix(tag)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
-        };
-        let fits =
-            |name: &String| ends_with(name, tag) || ends_with(name, &format!("{tag}:latest"));
-        images.retain(|image| names(image).iter().any(fits));
-    }
+    tag.is_none_or(|tag| {
+        let mut names = names.iter();
+        names.any(|name| ends_with(name, tag) || ends_with(name, &format!("{tag}:latest")))
+    })
+}
+
+fn only_one<T>(mut images: Vec<T>, tag: Option<&str>, names: &[String]) -> Result<T> {
+    let names = match names {
+        [] => "none".to_owned(),
+        names => Vec::from_iter(names.iter().map(|name| format!("{name:?}"))).join(", "),
+    };
     ensure!(
         images.len() <= 1,
-        "it holds several images; add :TAG to the path (tags: {all})"
+        "it holds several images; add :TAG to the path (tags: {names})"
     );
-    images
-        .pop()
-        .with_context(|| format!("it has no image with that tag (tags: {all})"))
-}
-
-impl Layer {
-    pub fn verify(&self, blobs: &Blobs) -> Result<()> {
-        let (file, size) = self.blob.open(blobs)?;
-        layer::admit_size(size)?;
-        if self.blob.digest.is_some() {
-            return self.blob.require(&Hashing::new(file).finish()?);
-        }
-        // Docker's manifest has no digests.
-        self.require(&Hashing::new(compression::decoded(file)?.take(MAX_IMAGE_BYTES)).finish()?)
-    }
-
-    pub fn require(&self, found: &Digest) -> Result<()> {
-        ensure!(
-            *found == self.unpacked,
-            "its contents have the digest {found}, and the config says {}; export the image again",
-            self.unpacked
-        );
-        Ok(())
-    }
-}
-
-impl Platform {
-    fn require_ours(&self) -> Result<()> {
-        let (Self { os, architecture }, ours) = (self, env::go_architecture());
-        ensure!(
-            os == "linux" && architecture == ours,
-            "it is for the architecture {}/{}, and this machine needs linux/{ours}; build or pull it with --platform linux/{ours}",
-            os.escape_debug(),
-            architecture.escape_debug()
-        );
-        Ok(())
-    }
-}
-
-impl From<Descriptor> for Blob {
-    fn from(Descriptor { digest, size, .. }: Descriptor) -> Self {
-        Self {
-            name: format!("blobs/sha256/{}", digest.hex()),
-            digest: Some(digest),
-            size: Some(size),
-        }
-    }
-}
-
-impl Blob {
-    fn named(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            digest: None,
-            size: None,
-        }
-    }
-
-    fn open(&self, blobs: &Blobs) -> Result<(impl Read, u64)> {
-        let (file, size) = blobs.open(&self.name)?;
-        let stated = self.size.unwrap_or(size);
-        ensure!(
-            size == stated,
-            "{} has a size of {size} bytes, and the manifest says {stated}; export the image again",
-            self.name
-        );
-        Ok((file, size))
-    }
-
-    fn require(&self, found: &Digest) -> Result<()> {
-        let is_right = self.digest.as_ref().is_none_or(|stated| stated == found);
-        ensure!(
-            is_right,
-            "{} does not match its digest, and has {found}; export the image again",
-            self.name
-        );
-        Ok(())
-    }
-
-    fn parse<T: DeserializeOwned>(&self, blobs: &Blobs) -> Result<(T, Digest)> {
-        let ((mut file, size), mut bytes) = (self.open(blobs)?, Vec::new());
-        if size > MAX_DOCUMENT_BYTES {
-            bail!("{} is {}", self.name, over(MAX_DOCUMENT_BYTES as usize));
-        }
-        file.read_to_end(&mut bytes)?;
-        let digest = Digest::of(&bytes);
-        self.require(&digest)?;
-        Ok((
-            serde_json::from_slice(&bytes)
-                .with_context(|| format!("{} is malformed", self.name))?,
-            digest,
-        ))
-    }
+    images.pop().with_context(|| match tag {
+        Some(_) => format!("it has no image with that tag (tags: {names})"),
+        None => "it holds no image".to_owned(),
+    })
 }

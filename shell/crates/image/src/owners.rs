@@ -1,73 +1,52 @@
-//! The files of an image that root does not own.
+//! The files of a layer that root does not own.
 //!
 //! The unpacked files are all the user's, so they serve with one id too. For a range of ids, a thin
 //! layer above them has copies of the others, with their real owners. Its folders are still the
 //! user's, who can therefore remove it; a container gives those their owners as it starts.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nexus_base::scratch;
 use nexus_container::confinement;
-use nexus_container::protocol::{AnyPath, IdRange};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use nexus_container::protocol::IdRange;
 
-use crate::digest::stop_at_a_signal;
-
-const LIST_FILE: &str = "owners.json";
+use crate::digest::{Digest, stop_at_a_signal};
+use crate::draft::{FILES_FOLDER, stamp};
+use crate::store::Store;
 
 /// A path from the image's root, with its user and its group.
-pub type OwnedFile = (AnyPath, (u32, u32));
+type OwnedFile = (PathBuf, (u32, u32));
 
-/// Stores the list beside an image's root folder.
-pub fn store_list(root: &Path, files: &[OwnedFile]) -> Result<()> {
-    Ok(fs::write(
-        root.with_file_name(LIST_FILE),
-        serde_json::to_vec(files)?,
-    )?)
-}
-
-/// The thin layer for this range, which is made if it is missing.
-pub fn layer(root: &Path, range: IdRange) -> Result<PathBuf> {
+/// The thin layer above a stored one, for this range. It is made if it is missing.
+pub fn layer(store: &Store, chain: &Digest, range: IdRange) -> Result<PathBuf> {
     let IdRange {
         first_uid,
         first_gid,
         count,
     } = range;
-    let layer = root.with_file_name(format!("owners-{first_uid}-{first_gid}-{count}"));
-    if layer.exists() {
-        return Ok(layer);
-    }
-    let list = File::open(root.with_file_name(LIST_FILE))?;
-    list.lock()?;
-    if !layer.exists() {
-        let files: Vec<OwnedFile> = serde_json::from_reader(io::BufReader::new(&list))?;
-        let partial = layer.with_extension("partial");
-        scratch::remove(&partial);
-        confinement::as_owner_of_range(|| fill(&partial, root, &files, range))?
-            .inspect_err(|_| scratch::remove(&partial))?;
-        #[cfg(target_os = "linux")]
-        rustix::fs::syncfs(&list)?;
-        fs::rename(partial, &layer)?;
-    }
-    Ok(layer)
+    let (folder, name) = (
+        store.layer(chain),
+        format!("owners-{first_uid}-{first_gid}-{count}"),
+    );
+    store.make_once(&folder.join(&name), |layer| {
+        let nodes = store.delta(chain)?.nodes.into_iter();
+        let owned = nodes.filter_map(|(path, node)| Some((path.0, node.other_file_owner()?)));
+        let (root, files) = (folder.join(FILES_FOLDER), Vec::from_iter(owned));
+        confinement::as_owner_of_range(|| fill(layer, &root, &files, range))?
+    })?;
+    Ok(folder.join(name))
 }
 
 fn fill(layer: &Path, root: &Path, files: &[OwnedFile], range: IdRange) -> Result<()> {
-    let folders = BTreeSet::from_iter(
-        files
-            .iter()
-            .flat_map(|(path, _)| path.0.ancestors().skip(1)),
-    );
+    let folders = BTreeSet::from_iter(files.iter().flat_map(|(path, _)| path.ancestors().skip(1)));
     folders
         .iter()
-        .try_for_each(|it| fs::create_dir(layer.join(it)))?;
+        .try_for_each(|it| fs::create_dir_all(layer.join(it)))?;
     let mut copies = HashMap::new();
-    for (AnyPath(path), (uid, gid)) in files {
+    for (path, (uid, gid)) in files {
         stop_at_a_signal()?;
         let (original, copy) = (root.join(path), layer.join(path));
         let metadata = original.symlink_metadata()?;
@@ -94,25 +73,4 @@ fn fill(layer: &Path, root: &Path, files: &[OwnedFile], range: IdRange) -> Resul
         stamp(&layer.join(folder), Some(metadata.mode()), metadata.mtime())?;
     }
     Ok(())
-}
-
-/// Sets an entry's time, in seconds, and its mode unless it is a link.
-pub fn stamp(place: &Path, mode: Option<u32>, modified: i64) -> io::Result<()> {
-    if let Some(mode) = mode {
-        fs::set_permissions(place, Permissions::from_mode(mode))?;
-    }
-    let time = Timespec {
-        tv_sec: modified,
-        tv_nsec: 0,
-    };
-    let times = Timestamps {
-        last_access: time,
-        last_modification: time,
-    };
-    Ok(rustix::fs::utimensat(
-        CWD,
-        place,
-        &times,
-        AtFlags::SYMLINK_NOFOLLOW,
-    )?)
 }

@@ -7,8 +7,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::digest::Digest;
-
 /// Visits what lies in `inner` in a fixed order, with paths that are relative to `root`. It leaves
 /// out what is mounted there, such as the `/proc` of a chroot.
 pub fn walk(
@@ -32,10 +30,7 @@ pub fn walk(
 }
 
 /// Gives `read` the folder as a tar archive.
-pub fn read_packed(
-    root: &Path,
-    read: impl FnOnce(io::PipeReader) -> Result<Digest>,
-) -> Result<Digest> {
+pub fn read_packed<T>(root: &Path, read: impl FnOnce(io::PipeReader) -> Result<T>) -> Result<T> {
     let (reader, writer) = io::pipe()?;
     std::thread::scope(|scope| {
         let packer = std::thread::Builder::new()
@@ -44,7 +39,7 @@ pub fn read_packed(
         let packed = packer
             .join()
             .map_err(|_| anyhow!("a helper thread panicked"))?;
-        applied.and_then(|digest| packed.map(|()| digest))
+        applied.and_then(|output| packed.map(|()| output))
     })
 }
 

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use nexus_base::paths;
 use sha2::{Digest as _, Sha256};
 
-use crate::layer::{self, MAX_IMAGE_BYTES};
+use crate::blob::{Blob, Blobs};
+use crate::draft::{MAX_IMAGE_BYTES, admit_size};
 use crate::{compression, root_folder};
 
 pub const OCI_INDEX: &str = "index.json";
@@ -23,21 +24,18 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn find(name: &Path) -> Result<Self> {
+    /// `name` is a path, perhaps with `:TAG` or `@DIGEST` after it. `None` if there is no such path.
+    pub fn find(name: &Path) -> Option<Self> {
         let text = name.to_str().unwrap_or_default();
         let tagged = text
-            .match_indices(':')
+            .match_indices([':', '@'])
             .map(|(at, _)| (Path::new(&text[..at]), Some(&text[at + 1..])));
-        let found = [(name, None)]
-            .into_iter()
-            .chain(tagged)
-            .find(|(path, _)| path.exists());
-        let (path, tag) = found.context(
-            "there is no such file or folder. Nexus pulls from no registry: export the image with `docker save -o FILE` or `buildah push NAME oci:FOLDER`, and give that path",
-        )?;
-        Ok(Self {
-            path: path.canonicalize()?,
-            tag: tag.map(String::from),
+        let mut readings = [(name, None)].into_iter().chain(tagged);
+        readings.find_map(|(path, tag)| {
+            Some(Self {
+                path: path.canonicalize().ok()?,
+                tag: tag.map(String::from),
+            })
         })
     }
 
@@ -59,7 +57,7 @@ impl Source {
 
     /// Opens its blobs, or gives `None` for a root folder. A compressed archive is expanded into a
     /// nameless file in `spare`.
-    pub fn open(&self, spare: &Path) -> Result<Option<Blobs>> {
+    pub fn open(&self, spare: &Path) -> Result<Option<Layout>> {
         if !self.path.is_dir() {
             ensure!(
                 self.path.is_file(),
@@ -67,13 +65,13 @@ impl Source {
             );
             return index_archive(&self.path, spare).map(Some);
         }
-        let blobs = Blobs::Folder(cap_std::fs::Dir::open_ambient_dir(
+        let blobs = Layout::Folder(cap_std::fs::Dir::open_ambient_dir(
             &self.path,
             cap_std::ambient_authority(),
         )?);
         if self.path.join("bin").symlink_metadata().is_err() {
             ensure!(
-                blobs.has(OCI_INDEX) || blobs.has(DOCKER_MANIFEST),
+                blobs.has_file(OCI_INDEX) || blobs.has_file(DOCKER_MANIFEST),
                 "the folder is neither an OCI layout, which has {OCI_INDEX}, nor a root folder, which has bin"
             );
             return Ok(Some(blobs));
@@ -87,7 +85,8 @@ impl Source {
     }
 }
 
-pub enum Blobs {
+/// An OCI layout, or what `docker save` writes.
+pub enum Layout {
     Folder(cap_std::fs::Dir),
     Archive(File, HashMap<PathBuf, Member>),
 }
@@ -101,17 +100,29 @@ pub enum Member {
     Link(PathBuf),
 }
 
-impl Blobs {
-    pub fn has(&self, name: &str) -> bool {
-        self.open(name).is_ok()
+/// One blob may be read at a time.
+impl Blobs for Layout {
+    fn has(&self, blob: &Blob) -> bool {
+        self.has_file(&blob.name)
     }
 
-    /// Opens a blob, and gives its size. One may be read at a time.
-    pub fn open(&self, name: &str) -> Result<(io::Take<File>, u64)> {
-        let (file, size) = self
+    fn open(&self, Blob { name, size, .. }: &Blob) -> Result<Box<dyn Read + '_>> {
+        let (file, found) = self
             .seek(name)
             .with_context(|| format!("cannot read {name:?} in it"))?;
-        Ok((file.take(size), size))
+        let stated = size.unwrap_or(found);
+        ensure!(
+            found == stated,
+            "{name} has a size of {found} bytes, and the manifest says {stated}; export the image again"
+        );
+        admit_size(found)?;
+        Ok(Box::new(file.take(found)))
+    }
+}
+
+impl Layout {
+    pub fn has_file(&self, name: &str) -> bool {
+        self.seek(name).is_ok()
     }
 
     fn seek(&self, name: &str) -> Result<(File, u64)> {
@@ -141,7 +152,7 @@ fn member_name(path: &Path) -> PathBuf {
     paths::normalise(&Path::new("/").join(path))
 }
 
-fn index_archive(path: &Path, spare: &Path) -> Result<Blobs> {
+fn index_archive(path: &Path, spare: &Path) -> Result<Layout> {
     let (mut file, mut start) = (File::open(path)?, [0; 4]);
     file.read_at(&mut start, 0)?;
     if compression::is_compressed(&start) {
@@ -151,12 +162,12 @@ fn index_archive(path: &Path, spare: &Path) -> Result<Blobs> {
             &mut expanded,
         )
         .context("cannot expand it; if it is cut short, export the image again")?;
-        layer::admit_size(size)?;
+        admit_size(size)?;
         expanded.rewind()?;
         file = expanded;
     }
     let members = list(&file).context("it is not a whole tar archive; export the image again")?;
-    Ok(Blobs::Archive(file, members))
+    Ok(Layout::Archive(file, members))
 }
 
 fn list(file: &File) -> Result<HashMap<PathBuf, Member>> {

@@ -1,29 +1,23 @@
-//! The folder into which an image's layers are flattened. The kernel follows none of its links:
-//! each is resolved here, as it would be with this folder for a root.
+//! What an image's layers add up to, held in memory. Links are resolved here and never by the
+//! kernel, so none can lead to the host.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::symlink;
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nexus_container::protocol::{AnyPath, Label, Labels};
-
-use crate::compression::BUFFER_BYTES;
-use crate::owners::{OwnedFile, stamp};
+use serde::{Deserialize, Serialize};
 
 const MAX_LINKS: u32 = 40;
-const MAX_DEPTH: usize = 256;
-const LONG_PATH_BYTES: usize = 1024;
-const USUAL_FOLDER: Attributes = Attributes {
-    mode: 0o755,
-    uid: 0,
-    gid: 0,
-    modified: 0,
-};
+/// A container needs these, whatever its image has there.
+const NEEDED_FOLDERS: [(&str, u32); 4] = [
+    ("proc", 0o555),
+    ("dev", 0o755),
+    ("sys", 0o555),
+    ("tmp", 0o1777),
+];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: u32,
     pub uid: u32,
@@ -32,34 +26,97 @@ pub struct Attributes {
     pub modified: i64,
 }
 
-/// An image's files on the host. Its methods take paths in the image, and its fields hold paths on the host.
-pub struct Tree {
-    root: PathBuf,
-    /// Applied last, since a folder may be read-only.
-    folders: BTreeMap<PathBuf, Attributes>,
-    /// The files and links that root does not own, or that have capabilities.
-    unusual: BTreeMap<PathBuf, (Attributes, Option<Vec<u8>>)>,
-    /// A whiteout hides only what earlier layers hold.
-    of_this_layer: HashSet<PathBuf>,
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Kind {
+    Folder,
+    Link(AnyPath),
+    /// With its `security.capability` attribute, if it has one.
+    File(Option<Vec<u8>>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub kind: Kind,
+    pub attributes: Attributes,
+    /// The index of the topmost layer that has it.
+    pub layer: usize,
+}
+
+/// What one layer does to the tree beneath it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Delta {
+    pub removed: Vec<AnyPath>,
+    pub nodes: Vec<(AnyPath, Node)>,
+    /// What it counts for against an image's limits.
     pub entries: u64,
     pub bytes: u64,
 }
 
-impl Tree {
-    pub fn new(root: &Path) -> Self {
-        let folders = BTreeMap::from([(root.to_owned(), USUAL_FOLDER)]);
-        Self {
-            root: root.to_owned(),
-            folders,
-            unusual: BTreeMap::new(),
-            of_this_layer: HashSet::new(),
-            entries: 0,
-            bytes: 0,
-        }
+/// Paths are relative to the image's root, which is the empty path and has no node.
+#[derive(Default)]
+pub struct Tree {
+    pub nodes: BTreeMap<PathBuf, Node>,
+    /// Each layer's files on the host, the lowest first.
+    pub layers: Vec<PathBuf>,
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+impl Attributes {
+    /// The user and the group, unless both are root.
+    pub fn other_owner(self) -> Option<(u32, u32)> {
+        Some((self.uid, self.gid)).filter(|owner| *owner != (0, 0))
+    }
+}
+
+impl Node {
+    pub fn is_folder(&self) -> bool {
+        matches!(self.kind, Kind::Folder)
     }
 
-    pub fn begin_layer(&mut self) {
-        self.of_this_layer.clear();
+    /// The owner of a file or a link that is not root's.
+    pub fn other_file_owner(&self) -> Option<(u32, u32)> {
+        match self.kind {
+            Kind::Folder => None,
+            Kind::Link(_) | Kind::File(_) => self.attributes.other_owner(),
+        }
+    }
+}
+
+impl Tree {
+    /// Lays a stored layer over it. The layer that has just been unpacked on it changes no node.
+    pub fn add_layer(&mut self, files: PathBuf, delta: Delta) {
+        for AnyPath(path) in &delta.removed {
+            self.nodes.remove(path);
+        }
+        let nodes = delta.nodes.into_iter();
+        self.nodes.extend(nodes.map(|(path, node)| (path.0, node)));
+        self.layers.push(files);
+        self.entries += delta.entries;
+        self.bytes += delta.bytes;
+    }
+
+    pub fn is_folder(&self, place: &Path) -> bool {
+        place == "" || self.nodes.get(place).is_some_and(Node::is_folder)
+    }
+
+    /// The place itself, if it has a node, and all that lies in it.
+    pub fn within<'a>(&'a self, place: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Node)> {
+        let from_there = self.nodes.range(place.to_owned()..);
+        from_there.take_while(move |(path, _)| path.starts_with(place))
+    }
+
+    /// Follows every link.
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        self.follow(PathBuf::new(), path, &mut 0)
+    }
+
+    /// Follows every link but the last.
+    pub fn find(&self, path: &Path) -> Result<PathBuf> {
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => Ok(self.resolve(parent)?.join(name)),
+            _ => Ok(PathBuf::new()),
+        }
     }
 
     /// Walks from `at`. What is missing may be made later, but not at the end of a link, which
@@ -67,24 +124,20 @@ impl Tree {
     fn follow(&self, mut at: PathBuf, path: &Path, links: &mut u32) -> Result<PathBuf> {
         for part in path.components() {
             match part {
-                Component::RootDir => at.clone_from(&self.root),
-                Component::ParentDir => ensure!(
-                    at != self.root && at.pop(),
-                    "a link on its way escapes the image"
-                ),
+                Component::RootDir => at.clear(),
+                Component::ParentDir => ensure!(at.pop(), "a link on its way escapes the image"),
                 Component::Normal(name) => {
-                    let next = at.join(name);
-                    if self.folders.contains_key(&next) || !next.is_symlink() {
-                        at = next;
-                        continue;
+                    at.push(name);
+                    if let Some(Kind::Link(target)) = self.nodes.get(&at).map(|it| &it.kind) {
+                        *links += 1;
+                        ensure!(*links <= MAX_LINKS, "the links on its way form a loop");
+                        at.pop();
+                        at = self.follow(at, &target.0, links)?;
+                        ensure!(
+                            at == Path::new("") || self.nodes.contains_key(&at),
+                            "a link on its way escapes the image, or leads to nothing in it"
+                        );
                     }
-                    *links += 1;
-                    ensure!(*links <= MAX_LINKS, "the links on its way form a loop");
-                    at = self.follow(at, &next.read_link()?, links)?;
-                    ensure!(
-                        at.exists(),
-                        "a link on its way escapes the image, or leads to nothing in it"
-                    );
                 }
                 _ => {}
             }
@@ -92,194 +145,36 @@ impl Tree {
         Ok(at)
     }
 
-    /// Follows every link but the last.
-    fn find(&self, path: &Path) -> Result<PathBuf> {
-        match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => {
-                Ok(self.follow(self.root.clone(), parent, &mut 0)?.join(name))
-            }
-            _ => Ok(self.root.clone()),
-        }
+    /// Where a file of the image lies on the host.
+    pub fn file_on_host(&self, path: &Path) -> Option<PathBuf> {
+        let place = self.resolve(path).ok()?;
+        let node = self.nodes.get(&place).filter(|it| !it.is_folder())?;
+        Some(self.layers.get(node.layer)?.join(place))
     }
 
-    pub fn open(&self, path: &str) -> Option<File> {
-        File::open(self.follow(self.root.clone(), path.as_ref(), &mut 0).ok()?).ok()
-    }
-
-    /// Makes the folders above an entry, and removes what is in its place.
-    fn make_room(&mut self, path: &Path, is_folder: bool) -> Result<PathBuf> {
-        let place = self.find(path)?;
-        ensure!(is_folder || place != self.root, "the root must be a folder");
-        let chain: Vec<_> = place
-            .ancestors()
-            .take_while(|above| *above != self.root)
-            .collect();
-        ensure!(
-            chain.len() <= MAX_DEPTH,
-            "it lies over {MAX_DEPTH} folders deep"
-        );
-        if !(is_folder && self.folders.contains_key(&place)) {
-            self.remove(&place)?;
-        }
-        for folder in chain.iter().skip(usize::from(!is_folder)).rev() {
-            if !self.folders.contains_key(*folder) {
-                fs::create_dir(folder)?;
-                self.entries += u64::from(*folder != place);
-                self.folders.insert(folder.to_path_buf(), USUAL_FOLDER);
+    pub fn labels(&self) -> Labels {
+        let mut labels = Labels::new();
+        for (name, mode) in NEEDED_FOLDERS {
+            if !self.is_folder(name.as_ref()) {
+                labels.push((AnyPath(name.into()), Label::Folder(mode)));
             }
         }
-        // Paths are held in memory, so a long one counts as several.
-        self.entries += (place.as_os_str().len() / LONG_PATH_BYTES * chain.len()) as u64;
-        self.of_this_layer
-            .extend(chain.into_iter().map(Path::to_owned));
-        Ok(place)
-    }
-
-    fn remove(&mut self, place: &Path) -> io::Result<()> {
-        forget_all_in(&mut self.unusual, place);
-        if self.folders.contains_key(place) {
-            forget_all_in(&mut self.folders, place);
-            return fs::remove_dir_all(place);
-        }
-        match fs::remove_file(place) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
-            {
-                Ok(())
-            }
-            result => result,
-        }
-    }
-
-    pub fn remove_earlier(&mut self, path: &Path) -> Result<()> {
-        Ok(self.prune(&self.find(path)?)?)
-    }
-
-    pub fn remove_earlier_contents(&mut self, folder: &Path) -> Result<()> {
-        let place = self.follow(self.root.clone(), folder, &mut 0)?;
-        Ok(self.prune_contents(&place)?)
-    }
-
-    fn prune(&mut self, place: &Path) -> io::Result<()> {
-        if place == self.root || self.of_this_layer.contains(place) {
-            self.prune_contents(place)
-        } else {
-            self.remove(place)
-        }
-    }
-
-    fn prune_contents(&mut self, place: &Path) -> io::Result<()> {
-        if !self.folders.contains_key(place) {
-            return Ok(());
-        }
-        place
-            .read_dir()?
-            .collect::<io::Result<Vec<_>>>()?
-            .iter()
-            .try_for_each(|entry| self.prune(&entry.path()))
-    }
-
-    pub fn add_folder(&mut self, path: &Path, attributes: Attributes) -> Result<()> {
-        let place = self.make_room(path, true)?;
-        self.folders.insert(place, attributes);
-        Ok(())
-    }
-
-    pub fn add_file(
-        &mut self,
-        path: &Path,
-        contents: &mut impl Read,
-        attributes: Attributes,
-        capabilities: Option<Vec<u8>>,
-    ) -> Result<()> {
-        let place = self.make_room(path, false)?;
-        self.note(&place, attributes, capabilities);
-        let mut file = BufWriter::with_capacity(BUFFER_BYTES, File::create_new(&place)?);
-        io::copy(contents, &mut file)?;
-        file.flush()?;
-        Ok(stamp(&place, Some(attributes.mode), attributes.modified)?)
-    }
-
-    pub fn add_link(&mut self, path: &Path, target: &Path, attributes: Attributes) -> Result<()> {
-        let place = self.make_room(path, false)?;
-        symlink(target, &place)?;
-        self.note(&place, attributes, None);
-        Ok(stamp(&place, None, attributes.modified)?)
-    }
-
-    pub fn add_hard_link(&mut self, path: &Path, target: &Path) -> Result<()> {
-        let place = self.make_room(path, false)?;
-        let original = self.find(target)?;
-        if original.symlink_metadata().is_err() {
-            bail!("the hard link escapes the image, or names nothing in it");
-        }
-        if let Some((attributes, capabilities)) = self.unusual.get(&original).cloned() {
-            self.note(&place, attributes, capabilities);
-        }
-        Ok(fs::hard_link(original, place)?)
-    }
-
-    fn note(&mut self, place: &Path, attributes: Attributes, capabilities: Option<Vec<u8>>) {
-        if attributes.other_owner().is_some() || capabilities.is_some() {
-            self.unusual
-                .insert(place.to_owned(), (attributes, capabilities));
-        }
-    }
-
-    /// Gives the labels, and the files that root does not own.
-    pub fn finish(mut self) -> Result<(Labels, Vec<OwnedFile>)> {
-        for (name, mode) in [
-            ("proc", 0o555),
-            ("dev", 0o755),
-            ("sys", 0o555),
-            ("tmp", 0o1777),
-        ] {
-            if !self.folders.contains_key(&self.root.join(name)) {
-                let mut attributes = USUAL_FOLDER;
-                attributes.mode = mode;
-                self.add_folder(name.as_ref(), attributes)?;
+        // Inner ones first, since a mode may shut a folder.
+        for (path, node) in self.nodes.iter().rev() {
+            let mut add = |label| labels.push((AnyPath(path.clone()), label));
+            match (&node.kind, node.attributes) {
+                (Kind::Folder, attributes @ Attributes { mode, .. }) => {
+                    if mode & 0o700 != 0o700 {
+                        add(Label::Mode(mode));
+                    }
+                    if let Some((uid, gid)) = attributes.other_owner() {
+                        add(Label::Owner(uid, gid));
+                    }
+                }
+                (Kind::File(Some(value)), _) => add(Label::Capabilities(value.clone())),
+                (Kind::File(None) | Kind::Link(_), _) => {}
             }
         }
-        // Whatever the image says, a run must be able to enter it.
-        self.folders.insert(self.root.clone(), USUAL_FOLDER);
-        let (mut labels, mut owned) = (Vec::new(), Vec::new());
-        let inside = |place: &Path| AnyPath(place.iter().skip(self.root.iter().count()).collect());
-        for (folder, attributes) in self.folders.iter().rev() {
-            // The user must be able to remove the cache as any other folder.
-            let mut mode = attributes.mode;
-            if mode & 0o700 != 0o700
-                && (mode & 0o500 != 0o500 || folder.read_dir()?.next().is_some())
-            {
-                labels.push((inside(folder), Label::Mode(mode)));
-                mode |= 0o700;
-            }
-            stamp(folder, Some(mode), attributes.modified).context("cannot set a folder's mode")?;
-            let label = |(uid, gid)| (inside(folder), Label::Owner(uid, gid));
-            labels.extend(attributes.other_owner().map(label));
-        }
-        for (file, (attributes, capabilities)) in &self.unusual {
-            owned.extend(attributes.other_owner().map(|owner| (inside(file), owner)));
-            let label = |value| (inside(file), Label::Capabilities(value));
-            labels.extend(capabilities.clone().map(label));
-        }
-        Ok((labels, owned))
-    }
-}
-
-impl Attributes {
-    /// The user and the group, unless both are root.
-    fn other_owner(self) -> Option<(u32, u32)> {
-        Some((self.uid, self.gid)).filter(|owner| *owner != (0, 0))
-    }
-}
-
-fn forget_all_in<T>(map: &mut BTreeMap<PathBuf, T>, place: &Path) {
-    let from_there = map.range(place.to_owned()..).map(|(path, _)| path);
-    let inside = from_there.take_while(|path| path.starts_with(place));
-    for path in Vec::from_iter(inside.cloned()) {
-        map.remove(&path);
+        labels
     }
 }

@@ -13,4 +13,4 @@ pub use self::address::Address;
 pub use self::client::{HttpError, Incoming};
 pub use self::egress::Egress;
 pub use self::models::{CallOutcome, Endpoint, KeyHolder, ModelCall};
-pub use self::runtime::Pending;
+pub use self::runtime::{Pending, block_on};

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use nexus_base::{Cause, Failure, SlowEffect, workers};
+use nexus_base::{Cause, Deadline, Failure, SlowEffect, workers};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
@@ -35,6 +35,20 @@ fn runtime() -> io::Result<&'static Runtime> {
         .build()?;
     tracing::debug!(threads, "started the async runtime");
     Ok(RUNTIME.get_or_init(|| runtime))
+}
+
+/// Does async work on this thread. It is given up at the deadline.
+pub fn block_on<T>(work: impl Future<Output = T>, deadline: Deadline) -> Result<T, Failure> {
+    let runtime =
+        runtime().map_err(|error| Failure::host_fault("cannot start a thread", &error))?;
+    runtime.block_on(async {
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(output) = tokio::time::timeout(deadline.next_slice()?, &mut work).await {
+                return Ok(output);
+            }
+        }
+    })
 }
 
 /// Async work that a run waits for as for any slow effect. Dropping it cancels the work.

@@ -5,25 +5,36 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_base::Deadline;
-use nexus_container::protocol::LOG_FILE;
-use nexus_environment::Container;
+use nexus_environment::{Container, Environment, commands};
 use nexus_host::Settings;
 use nexus_record::effects::commands::Shell;
 
 use crate::grading::CommandResult;
 use crate::health_check::HealthCheck;
-use crate::profile;
-use crate::spec::{Action, Subfolder};
+use crate::spec::{Action, Startup, Subfolder};
+use crate::{profile, services};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long an entry point gets to start its services, if it never runs the command that it is given.
-const TO_ENTER: Duration = Duration::from_secs(2);
 /// The least interval between health checks, as in Docker.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Performer<'a> {
     pub container: &'a mut Container,
     pub settings: &'a Settings,
+}
+
+impl Startup {
+    /// Does what Docker and Harbor do before the first command.
+    pub fn perform(&self, environment: &mut Environment, settings: &Settings) -> Result<()> {
+        let started = environment.start(Deadline::after(START_TIMEOUT))?;
+        started.map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
+        for path in self.shared_folders {
+            let shared = environment.main.share_folder(path.as_ref());
+            shared.with_context(|| format!("cannot create {path}"))?;
+        }
+        services::start(&self.programs, environment, settings)?;
+        Performer::new(&mut environment.main, settings).perform(&self.actions)
+    }
 }
 
 impl<'a> Performer<'a> {
@@ -34,24 +45,12 @@ impl<'a> Performer<'a> {
         }
     }
 
-    /// Starts the container, and then does these.
-    pub fn start(&mut self, startup: &[Action]) -> Result<()> {
-        let tier = self.container.start(Deadline::after(START_TIMEOUT))?;
-        tier.map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
-        self.perform(startup)
-    }
-
     pub fn perform(&mut self, actions: &[Action]) -> Result<()> {
         for action in actions {
             match action {
                 Action::ActAs(actor) => self.container.act_as(actor.clone())?,
-                Action::ShareFolder(path) => {
-                    let shared = self.container.share_folder(path.as_ref());
-                    shared.with_context(|| format!("cannot create {path}"))?;
-                }
                 // What the agent has made of it is its own affair.
                 Action::EmptyFolder(path) => drop(self.container.empty_folder(path.as_ref())),
-                Action::StartImage => self.start_image()?,
                 Action::ReadProfile => profile::read(self.container)?,
                 Action::Upload(folder) => self.upload(folder, &self.container.workdir())?,
                 Action::RunScript(name) => {
@@ -59,7 +58,17 @@ impl<'a> Performer<'a> {
                     ensure!(ran.exit_code == Some(0), "{name} {}", ran.account());
                 }
                 Action::Run(command, timeout) => drop(self.run(command, *timeout)?),
-                Action::AwaitHealth(check) => self.await_health(check, "")?,
+                Action::RunInSidecar(command, timeout) => {
+                    let words = ["sh", "-c", command].map(String::from);
+                    let command =
+                        commands::of_words(self.container, &words, &self.container.workdir());
+                    CommandResult::of_command(
+                        self.container,
+                        command,
+                        self.settings.allowed(*timeout),
+                    )?;
+                }
+                Action::AwaitHealth(check) => self.await_health(check)?,
             }
         }
         Ok(())
@@ -80,57 +89,12 @@ impl<'a> Performer<'a> {
         CommandResult::of(self.container, Shell::Bash, &script, timeout)
     }
 
-    /// Both run in the image's own working folder, whatever the task's is.
-    fn start_image(&mut self) -> Result<()> {
-        let Some(image) = self.container.spec().image.clone() else {
-            return Ok(());
-        };
-        let check = image
-            .facts
-            .health_test
-            .as_ref()
-            .and_then(HealthCheck::of_image);
-        if image.facts.entrypoint.is_empty() && check.is_none() {
-            return Ok(());
-        }
-        let folder = image.facts.workdir.as_deref().unwrap_or("/".as_ref());
-        self.container
-            .folder_to_fill(folder)
-            .context("cannot create its image's working folder")?;
-        let prelude = format!(
-            "cd {} || exit; ",
-            shlex::try_quote(&folder.to_string_lossy())?
-        );
-        if !image.facts.entrypoint.is_empty() {
-            self.enter(&image.facts.entrypoint, &prelude)?;
-        }
-        check.map_or(Ok(()), |check| self.await_health(&check, &prelude))
-    }
-
-    fn enter(&mut self, entrypoint: &[String], prelude: &str) -> Result<()> {
-        // Harbor gives it a command that idles. Ours first says that its turn has come.
-        let entrypoint = shlex::try_join(entrypoint.iter().map(String::as_str))?;
-        let idle = "sh -c 'echo >&3; exec sleep infinity 3>&-'";
-        let script = format!(
-            "{prelude}read -t {} < <({entrypoint} {idle} 3>&1 >{LOG_FILE} 2>&1; echo $?); exit ${{REPLY:-0}}",
-            TO_ENTER.as_secs()
-        );
-        let mut ran = CommandResult::of(self.container, Shell::Bash, &script, TO_ENTER * 10)
-            .context("its image's entry point")?;
-        if ran.exit_code != Some(0) {
-            ran.output += &self.container.log();
-            bail!("its image's entry point {}", ran.account());
-        }
-        Ok(())
-    }
-
-    /// `prelude` is run before the check's own command.
-    fn await_health(&mut self, check: &HealthCheck, prelude: &str) -> Result<()> {
+    fn await_health(&mut self, check: &HealthCheck) -> Result<()> {
         let (deadline, mut failures) = (Deadline::after(self.settings.ceilings.time), 0);
         loop {
             let is_starting = deadline.elapsed() < check.start_period_sec.0;
             let timeout = check.timeout_sec.0.min(deadline.time_left());
-            let result = self.run(&format!("{prelude}{}", check.command), timeout)?;
+            let result = self.run(&check.command, timeout)?;
             let pause = match (result.exit_code, is_starting) {
                 (Some(0), _) => return Ok(()),
                 (_, true) => check.start_interval_sec.0,

@@ -22,7 +22,7 @@ use crate::spec::{
 };
 use crate::verify::assertions::{self, Commands};
 use crate::verify::script;
-use crate::{blame, skills};
+use crate::{blame, services, skills};
 
 const SOLUTION_PLACE: &str = "/solution";
 
@@ -76,7 +76,7 @@ impl Driver<'_> {
             if matches!(goes_on, Ok(true)) {
                 goes_on = self.set_up(&step, &mut environment);
             }
-            environment.main.observe(Phase::SetUp);
+            environment.observe(Phase::SetUp);
             if !matches!(goes_on, Ok(true)) {
                 break;
             }
@@ -93,8 +93,9 @@ impl Driver<'_> {
         }
         let Observed { connections, fakes } = take(&mut environment.main.observed);
         (self.record.connections, self.record.fakes) = (connections, fakes);
-        if self.spec.startup.is_some() {
+        if let Some(startup) = &self.spec.startup {
             self.record.log = environment.main.log();
+            self.record.services = services::records(&startup.programs, &mut environment);
         }
         self.record.environment = Some(environment);
         goes_on.map(drop).map_err(|error| self.explain(error))
@@ -118,25 +119,22 @@ impl Driver<'_> {
     }
 
     fn plan(&mut self) -> Result<Environment> {
-        let (others, settings) = (take(&mut self.spec.others), &self.spec.settings);
+        let sidecars = self.spec.startup.as_ref().map(|it| it.sidecars.clone());
+        let (sidecars, settings) = (sidecars.unwrap_or_default(), &self.spec.settings);
         // One that starts at once is in namespaces, and so keeps nothing in a folder.
         let folder = Arc::new(match self.spec.startup {
             Some(_) => RunFolder::create(&Keep::No)?,
             None => RunFolder::create(&settings.keep)?,
         });
         let main = settings.container.clone();
-        let environment = Environment::new(&settings.grants, main, others, &folder);
+        let environment = Environment::new(&settings.grants, main, sidecars, &folder);
         self.folder = self.spec.startup.is_none().then_some(folder);
         Ok(environment)
     }
 
     fn start(&self, environment: &mut Environment) -> Result<()> {
-        let mut performer = Performer::new(&mut environment.main, &self.spec.settings);
-        let started = self
-            .spec
-            .startup
-            .iter()
-            .try_for_each(|actions| performer.start(actions));
+        let mut startup = self.spec.startup.iter();
+        let started = startup.try_for_each(|it| it.perform(environment, &self.spec.settings));
         started.map_err(blame::on_set_up)
     }
 
@@ -155,7 +153,11 @@ impl Driver<'_> {
 
     fn act(&mut self, step: &Step, mut environment: Environment) -> Result<Environment> {
         let files = match &step.agent {
-            Agent::Engine(input) => return self.run_engine(input, step, environment),
+            Agent::Engine(input) => {
+                let mut environment = self.run_engine(input, step, environment)?;
+                environment.observe_sidecars(Phase::Agent);
+                return Ok(environment);
+            }
             Agent::Solution(files) => files,
             Agent::Nobody => return Ok(environment),
         };
@@ -163,7 +165,7 @@ impl Driver<'_> {
         performer.upload(files, SOLUTION_PLACE.as_ref())?;
         let script = calling(&format!("{SOLUTION_PLACE}/{SOLUTION_SCRIPT}"));
         self.step.solution = Some(performer.run(&script, step.timeout)?);
-        environment.main.observe(Phase::Solution);
+        environment.observe(Phase::Solution);
         Ok(environment)
     }
 
@@ -256,7 +258,7 @@ impl Driver<'_> {
                 blame::note_ending(record, step, settings.allowed(timeout))?;
                 leave_agents_log(step, &mut environment.main);
                 let rewards = script::verify(&verifier, environment, settings, step);
-                environment.main.observe(Phase::Tests);
+                environment.observe(Phase::Tests);
                 let goes_on = matches!(&rewards, Ok(it) if it.reaches(&verifier.min_reward));
                 let rewards = rewards.map(Ok).or_else(|it| blame::on_agent(it).map(Err))?;
                 step.rewards = Some(rewards);

@@ -20,15 +20,26 @@ pub struct HealthCheck {
     pub retries: Number,
 }
 
-impl HealthCheck {
-    /// An image's own, or `None` if that is turned off. Docker would wait for all its intervals, and we
-    /// look more often within the same time.
-    pub fn of_image(test: &HealthTest) -> Option<Self> {
+/// The health check of an image or a service. Docker would wait for all its intervals, and we look
+/// more often within the same time.
+#[derive(Clone)]
+pub struct Probe {
+    pub words: Vec<String>,
+    pub timeout: Duration,
+    /// It has failed only after so many tries, and so long.
+    pub tries: u32,
+    pub patience: Duration,
+}
+
+impl Probe {
+    /// `None` if there is none, or it is turned off.
+    pub fn of(test: &HealthTest) -> Option<Self> {
         const USUAL_TIME: Duration = Duration::from_secs(30);
-        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
         let words = match test.test.as_deref()? {
-            [kind, words @ ..] if kind == "CMD" => Vec::from_iter(words.iter().map(String::as_str)),
-            [kind, script, ..] if kind == "CMD-SHELL" => vec!["/bin/sh", "-c", script],
+            [kind, words @ ..] if kind == "CMD" => words.to_vec(),
+            [kind, script, ..] if kind == "CMD-SHELL" => {
+                ["/bin/sh", "-c", script].map(String::from).into()
+            }
             _ => return None,
         };
         let [interval, timeout] =
@@ -41,12 +52,10 @@ impl HealthCheck {
             .saturating_mul(tries)
             .saturating_add(Duration::from_nanos(test.start_period));
         Some(Self {
-            command: format!("exec {}", shlex::try_join(words).ok()?),
-            interval_sec: Seconds(interval),
-            timeout_sec: Seconds(timeout),
-            start_period_sec: Seconds(patience),
-            start_interval_sec: Seconds(interval.min(LONGEST_PAUSE)),
-            retries: Number(1.0),
+            words,
+            timeout,
+            tries,
+            patience,
         })
     }
 }

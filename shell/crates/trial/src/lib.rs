@@ -14,15 +14,14 @@ mod profile;
 pub mod provenance;
 mod record;
 pub mod service;
+mod services;
 mod skills;
 mod spec;
 pub mod stored;
 mod verify;
 
 pub use self::formats::CaseFiles;
-pub use self::formats::harbor::{
-    HarborTask, ImageSource, Shortfall, Soundness, TASK_FILE, TaskHost,
-};
+pub use self::formats::harbor::{HarborTask, Shortfall, Soundness, TASK_FILE, TaskHost};
 pub use self::grading::{
     AssertionResult, Checks, CommandResult, Judge, LatencyFigures, Ruling, TokenFigures, Verdict,
 };
@@ -31,5 +30,6 @@ pub use self::record::{AgentRun, TrialRecord};
 pub use self::service::{
     Answer, Position, RecordingStore, Recordings, Repeat, Service, unloadable,
 };
+pub use self::services::ServiceRecord;
 pub use self::spec::{CaseRules, SOLUTION_SCRIPT, TEST_SCRIPT};
 pub use self::stored::TRIAL_FILE;

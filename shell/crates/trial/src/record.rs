@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::grading::{AssertionResult, Checks, CommandResult, Rewards, Strategy};
 use crate::provenance::{Provenance, Reader, Source};
+use crate::services::ServiceRecord;
 use crate::spec::{SOLUTION_SCRIPT, TEST_SCRIPT};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,6 +49,8 @@ pub struct TrialRecord {
     /// The end of its container's log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub log: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceRecord>,
     /// Why its reward may be wrong, through a fake that only its agent's work led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
@@ -166,6 +169,7 @@ impl TrialRecord {
         }
         if !outcome.pass {
             remarks.extend(self.steps.iter().flat_map(StepRecord::remarks));
+            remarks.extend(self.services.iter().filter_map(ServiceRecord::remark));
             let own = self.failed_set_up.iter().chain(&self.doubt);
             remarks.extend(own.chain(&self.omissions).cloned());
             remarks.extend(self.remarks_on_network());

@@ -1,6 +1,5 @@
 //! What a trial is to be, whichever format asked for it.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +7,14 @@ use std::time::Duration;
 use cap_std::fs::Dir;
 use glob::Pattern;
 use nexus_base::{Deadline, Folder};
-use nexus_environment::{Actor, Audience, ContainerSpec};
+use nexus_environment::{Actor, Audience, ContainerSpec, Sidecars};
 use nexus_host::Settings;
 use nexus_record::RunInput;
 use nexus_record::bundle::{Bundle, ExpectedError};
 
 use crate::grading::{Assertions, Judge, Rewards, Strategy};
 use crate::health_check::HealthCheck;
+use crate::services::Program;
 
 pub const TEST_SCRIPT: &str = "test.sh";
 pub const AGENT_FOLDER: &str = "/logs/agent";
@@ -24,9 +24,7 @@ pub struct TrialSpec<'a> {
     /// The operator's, with the container in which the agent acts.
     pub settings: Settings,
     /// What is done as that starts. With `None`, it starts only when a tool or a check needs it.
-    pub startup: Option<Vec<Action>>,
-    /// The environment's other containers, by name.
-    pub others: BTreeMap<String, ContainerSpec>,
+    pub startup: Option<Startup>,
     pub steps: Vec<Step<'a>>,
     /// How the steps' rewards add up.
     pub strategy: Strategy,
@@ -35,6 +33,15 @@ pub struct TrialSpec<'a> {
     /// A harness's, which is running already, and replaces the agent's own timeout.
     pub deadline: Option<Deadline>,
     pub diff_for: Audience,
+}
+
+/// What starts with a container, and what is done to it then.
+pub struct Startup {
+    pub sidecars: Sidecars,
+    /// Folders that any user may write.
+    pub shared_folders: &'static [&'static str],
+    pub programs: Vec<Program>,
+    pub actions: Vec<Action>,
 }
 
 pub struct Step<'a> {
@@ -90,7 +97,9 @@ pub struct CaseRules<'a> {
 pub struct ScriptVerifier {
     /// What is done in the agent's container first. What that leaves with the results stays there.
     pub before: Vec<Action>,
-    pub separate: Option<SeparateContainer>,
+    /// What is done in each sidecar after that.
+    pub in_sidecars: Vec<(String, Vec<Action>)>,
+    pub separate: Option<SeparateEnvironment>,
     pub actor: Actor,
     /// The tests' folders, each laid over the last. There are none if the image holds the tests.
     pub tests: Vec<Subfolder>,
@@ -99,16 +108,19 @@ pub struct ScriptVerifier {
     pub min_reward: Rewards,
 }
 
-/// One of the environment's other containers, in which tests run.
-pub struct SeparateContainer {
-    pub name: String,
-    pub startup: Vec<Action>,
-    /// All that it gets of the agent's container.
+/// An environment of the tests' own.
+pub struct SeparateEnvironment {
+    pub main: ContainerSpec,
+    pub startup: Startup,
+    /// All that it gets of the agent's.
     pub artifacts: Vec<Artifact>,
+    /// Whether the agent's processes are ended before anything is taken from a sidecar.
+    pub is_last: bool,
 }
 
 #[derive(Clone)]
 pub struct Artifact {
+    pub service: String,
     pub path: PathBuf,
     pub excluded: Vec<Pattern>,
 }
@@ -117,11 +129,7 @@ pub struct Artifact {
 pub enum Action {
     /// Runs what follows as this actor.
     ActAs(Actor),
-    /// Makes a folder that any user may write.
-    ShareFolder(&'static str),
     EmptyFolder(&'static str),
-    /// Starts the image's entry point, and waits for its health check, if it has those.
-    StartImage,
     /// Takes the variables that the shell's start-up files set.
     ReadProfile,
     /// Copies a folder's contents into the working folder.
@@ -130,6 +138,8 @@ pub enum Action {
     RunScript(&'static str),
     /// Runs a command, which may fail.
     Run(String, Duration),
+    /// The same with `sh`, since a sidecar may have no bash.
+    RunInSidecar(String, Duration),
     AwaitHealth(HealthCheck),
 }
 
@@ -149,7 +159,6 @@ impl<'a> TrialSpec<'a> {
         Self {
             settings,
             startup: None,
-            others: BTreeMap::new(),
             steps: Vec::new(),
             strategy: Strategy::default(),
             omissions: Vec::new(),
@@ -158,8 +167,28 @@ impl<'a> TrialSpec<'a> {
         }
     }
 
+    /// The most memory that its containers can come to hold at once.
+    pub fn footprint(&self) -> u64 {
+        let of = |main: &ContainerSpec, startup: Option<&Startup>| {
+            let sidecars = startup
+                .iter()
+                .flat_map(|it| it.sidecars.containers.values());
+            sidecars
+                .chain([main])
+                .map(ContainerSpec::footprint)
+                .fold(0, u64::saturating_add)
+        };
+        let separate = self.steps.iter().filter_map(|step| match &step.verifier {
+            Some(Verifier::Script(verifier)) => verifier.separate.as_ref(),
+            _ => None,
+        });
+        let separate = separate.map(|it| of(&it.main, Some(&it.startup))).max();
+        of(&self.settings.container, self.startup.as_ref()).saturating_add(separate.unwrap_or(0))
+    }
+
     /// Adds a step in which the engine runs, in the operator's time.
     pub fn running(mut self, input: Arc<RunInput>, checks: Option<AssertionVerifier<'a>>) -> Self {
+        self.settings.container.is_compared = checks.is_some();
         self.steps.push(Step {
             name: String::new(),
             instruction: String::new(),

@@ -68,12 +68,22 @@ impl<'a> Caller<'a> {
     }
 
     pub fn process(&self) -> io::Result<Pid> {
+        self.status("Tgid:", parse_pid)
+    }
+
+    /// The user that it opens files as.
+    pub fn user(&self) -> io::Result<u32> {
+        self.status("Uid:", |id| id.parse().ok())
+    }
+
+    /// The last word of a line of its status.
+    fn status<T>(&self, name: &str, parse: fn(&str) -> Option<T>) -> io::Result<T> {
         let status = std::fs::read(format!("/proc/{}/status", self.thread()))?;
         let status = String::from_utf8_lossy(&status);
-        let id = status
-            .lines()
-            .find_map(|line| parse_pid(line.strip_prefix("Tgid:")?.trim()));
-        Ok(id.ok_or(Errno::SRCH)?)
+        let mut lines = status.lines();
+        let value =
+            lines.find_map(|line| parse(line.strip_prefix(name)?.split_whitespace().last()?));
+        Ok(value.ok_or(Errno::SRCH)?)
     }
 
     /// What was opened by the thread's id is the caller's only if it is still waiting afterwards.
@@ -89,14 +99,14 @@ impl<'a> Caller<'a> {
         .map(|_| opened)
     }
 
-    fn memory(&self) -> io::Result<File> {
+    fn memory(&self, writes: bool) -> io::Result<File> {
         let path = format!("/proc/{}/mem", self.thread());
-        self.still_waiting(File::options().read(true).write(true).open(path)?)
+        self.still_waiting(File::options().read(true).write(writes).open(path)?)
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.memory()?
+        self.memory(false)?
             .read_exact_at(&mut bytes, address)
             .map_err(|_| Errno::FAULT)?;
         Ok(bytes)
@@ -104,7 +114,7 @@ impl<'a> Caller<'a> {
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         Ok(self
-            .memory()?
+            .memory(true)?
             .write_all_at(bytes, address)
             .map_err(|_| Errno::FAULT)?)
     }
@@ -112,7 +122,7 @@ impl<'a> Caller<'a> {
     pub fn string(&self, address: u64) -> io::Result<CString> {
         let mut bytes = [0; libc::PATH_MAX as usize];
         let length = self
-            .memory()?
+            .memory(false)?
             .read_at(&mut bytes, address)
             .map_err(|_| Errno::FAULT)?;
         Ok(std::ffi::CStr::from_bytes_until_nul(&bytes[..length])

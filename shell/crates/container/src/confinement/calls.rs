@@ -64,3 +64,14 @@ pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
         value => Ok(value),
     }
 }
+
+/// Its first two numbers.
+pub fn kernel_version() -> Vec<u32> {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release
+        .split(['.', '-'])
+        .take(2)
+        .map_while(|number| number.parse().ok())
+        .collect()
+}

@@ -1,24 +1,25 @@
 //! The few calls that the init process answers in the kernel's place, under namespaces: changes to an
-//! id that the container lacks, the size of its memory, a 32-bit program's sockets, and another
-//! process's limits.
+//! id that the container lacks, the size of its memory, a 32-bit program's sockets, another
+//! process's limits, and room on a disk. It also readies a folder for a rename.
 
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::path::Path;
-use std::sync::mpsc;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 
 use libc::c_long;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::bpf::Comparison::{Gt, Ne};
+use super::bpf::Comparison::{Gt, MaskedEq, Ne};
 use super::bpf::{self, Programs, Rule, always, fail};
 use super::caller::{Answer, Caller};
 use super::calls::checked;
-use super::i386;
 use super::seccomp::{self, Sockets};
+use super::{i386, renames};
 use crate::processes::Process;
 use crate::protocol::{Fake, Powers};
 
@@ -52,6 +53,16 @@ pub struct Emulator {
     /// The memory quota, if one was given.
     pub memory: Option<u64>,
     pub sockets: Sockets,
+    /// The devices of the writable overlays.
+    pub overlays: Vec<u64>,
+    pub allowance: Option<Allowance>,
+}
+
+/// The most that one call may take of a disk quota that is only polled. One `fallocate` could fill the disk between two looks.
+pub struct Allowance {
+    pub room: Arc<AtomicU64>,
+    /// It does not bound these.
+    pub write_grants: Vec<PathBuf>,
 }
 
 impl Emulator {
@@ -63,6 +74,13 @@ impl Emulator {
         rules.push((libc::SYS_prlimit64, vec![(0, Ne, 0)]));
         if self.memory.is_some() {
             rules.extend(always(&[libc::SYS_sysinfo]));
+        }
+        if !self.overlays.is_empty() {
+            rules.extend(always(renames::CALLS));
+        }
+        if self.allowance.is_some() {
+            let frees = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE;
+            rules.push((libc::SYS_fallocate, vec![(1, MaskedEq(frees), 0)]));
         }
         // The first of each kind waits for the shell, so a flood of one cannot hide the other.
         let (senders, fakes): (Vec<_>, _) = [1, 1].map(mpsc::sync_channel).into_iter().unzip();
@@ -114,8 +132,16 @@ impl Emulator {
 
     fn decide(&self, caller: &Caller, note: &impl Fn(Fake)) -> io::Result<Answer> {
         match (caller.call(), self.memory) {
-            // The init process works out its default quotas from the machine's memory.
-            ((libc::SYS_sysinfo, _), _) if caller.thread() == 1 => Ok(Answer::Proceed),
+            ((call, _), _) if renames::CALLS.contains(&call) => {
+                drop(renames::prepare(caller, &self.overlays));
+                Ok(Answer::Proceed)
+            }
+            ((libc::SYS_fallocate, [file, _, _, bytes, ..]), _) => match &self.allowance {
+                Some(allowance) if allowance.refuses(caller, file as i32, bytes) => {
+                    Err(Errno::NOSPC.into())
+                }
+                _ => Ok(Answer::Proceed),
+            },
             ((libc::SYS_sysinfo, [address, ..]), Some(bytes)) => {
                 tell_memory(caller, address, bytes).or(Ok(Answer::Proceed))
             }
@@ -192,6 +218,14 @@ impl Emulator {
             OwnedFd::from_raw_fd(checked(made)? as i32)
         };
         Ok(Answer::File(socket, OFlags::from_bits_retain(flags)))
+    }
+}
+
+impl Allowance {
+    fn refuses(&self, caller: &Caller, file: i32, bytes: u64) -> bool {
+        let path = caller.link_to(file).read_link().unwrap_or_default();
+        bytes > self.room.load(Ordering::Relaxed)
+            && !self.write_grants.iter().any(|it| path.starts_with(it))
     }
 }
 

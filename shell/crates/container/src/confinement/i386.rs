@@ -33,6 +33,11 @@ const NUMBERS: &[(c_long, u32)] = &[
     (libc::SYS_perf_event_open, 336),
     (libc::SYS_pidfd_getfd, 438),
     (libc::SYS_prlimit64, 340),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_rename, 38),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_renameat, 302),
+    (libc::SYS_renameat2, 353),
     (libc::SYS_request_key, 287),
     (libc::SYS_setgid, 214),
     (libc::SYS_setgroups, 206),
@@ -53,8 +58,8 @@ const NUMBERS: &[(c_long, u32)] = &[
 pub fn number_of(call: c_long) -> io::Result<Option<u32>> {
     match NUMBERS.iter().find(|(native, _)| *native == call) {
         Some((_, number)) => Ok(Some(*number)),
-        // Its rule refuses nothing, and its answer has another layout here.
-        None if call == libc::SYS_sysinfo => Ok(None),
+        // Their rules confine nothing, and their values have another layout here.
+        None if [libc::SYS_sysinfo, libc::SYS_fallocate].contains(&call) => Ok(None),
         None => Err(io::Error::other(format!("call {call} has no i386 number"))),
     }
 }

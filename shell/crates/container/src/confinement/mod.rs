@@ -10,13 +10,16 @@ mod i386;
 mod id_range;
 mod ids;
 mod landlock;
+mod links;
 mod mount_calls;
 mod mount_plan;
 mod mounts;
 mod namespaces;
 mod network;
+mod overlays;
 mod phases;
 mod proc;
+mod renames;
 mod rights;
 mod seccomp;
 mod spawn;
@@ -24,17 +27,20 @@ mod supervisor;
 mod vfork;
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::ThreadNameSpaceType;
 
 pub use self::calls::inherited_descriptors;
 use self::calls::{lower_limit, open_grant, open_plainly};
 pub use self::cpus::CpuLease;
 pub use self::id_range::{as_owner_of_range, id_range};
 pub use self::landlock::support;
+pub use self::links::{LinkEnd, link};
+pub use self::overlays::white_out;
 pub use self::spawn::{exits_within, spawn_command};
 use crate::confined::Confined;
 use crate::protocol::{Confinement, MAX_FILE_BYTES, Plan, Powers, Purpose, User};
@@ -48,24 +54,40 @@ const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP;
 
 /// Starts an init process. With a `user`, it is the first process of new namespaces that have that
-/// user's ids. With a `log`, it writes its diagnostics there.
+/// user's ids; its network is that of the init process `beside`, if one is given. With a `log`, it
+/// writes its diagnostics there.
 pub fn spawn_init(
     socket: BorrowedFd,
     user: Option<&User>,
+    beside: Option<Pid>,
     log: Option<BorrowedFd>,
 ) -> io::Result<Pid> {
     let Some(user) = user else {
         return spawn::start_init(socket, 0, log);
     };
-    let start = |flags| {
-        let init = spawn::start_init(socket, NAMESPACES | flags, log)?;
+    let start = |flags, user: &User| {
+        let init = spawn::start_init(socket, flags, log)?;
         io::Result::Ok((init, ids::map_ids(init, user)))
     };
-    let (init, mapped) = match user.powers {
-        Powers::Container(_) if id_range::is_delegated() => {
-            as_owner_of_range(|| start(libc::CLONE_PARENT))??
+    let (init, mapped) = match (user.powers, beside) {
+        // Only from inside its user namespace can a network be entered, so ours lies in that.
+        (_, Some(other)) => vfork::stand_in(|| {
+            let other = process::pidfd_open(other, process::PidfdFlags::empty())?;
+            let kinds = ThreadNameSpaceType::USER | ThreadNameSpaceType::NETWORK;
+            rustix::thread::move_into_thread_name_spaces(other.as_fd(), kinds)?;
+            let mut nested = user.clone();
+            if let Powers::Container(range) = &mut nested.powers {
+                (range.first_uid, range.first_gid) = (1, 1);
+            }
+            start(
+                NAMESPACES & !libc::CLONE_NEWNET | libc::CLONE_PARENT,
+                &nested,
+            )
+        })??,
+        (Powers::Container(_), None) if id_range::is_delegated() => {
+            as_owner_of_range(|| start(NAMESPACES | libc::CLONE_PARENT, user))??
         }
-        _ => start(0)?,
+        (_, None) => start(NAMESPACES, user)?,
     };
     mapped.map(|()| init).inspect_err(|_| {
         let _ = process::kill_process(init, process::Signal::KILL);
@@ -90,7 +112,11 @@ pub fn enter(plan: &Plan) -> anyhow::Result<Confined> {
         };
         let current = Some(0);
         setrlimit(Resource::Core, Rlimit { current, maximum })?;
-        lower_limit(Resource::Fsize, MAX_FILE_BYTES)?;
+        // The disk quota counts a file's blocks, and so lets a sparse one be of any size.
+        let is_all_bounded = matches!(&plan.confinement, Confinement::Namespaces(it) if it.write_grants().is_empty());
+        if !is_all_bounded {
+            lower_limit(Resource::Fsize, MAX_FILE_BYTES.max(plan.quotas.disk))?;
+        }
         // When the machine runs out of memory, the kernel should pick a command and not the shell.
         drop(std::fs::write("/proc/self/oom_score_adj", "500"));
     }

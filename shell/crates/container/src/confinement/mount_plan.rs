@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::MountAttrFlags as Attributes;
 
-use crate::protocol::{HostPath, Mount, Powers, Source, SystemEntry};
+use crate::protocol::{HostPath, Mount, Powers, Source, SystemEntry, Volume};
 
 pub const PLAIN: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
 pub const READ_ONLY: Attributes = PLAIN.union(Attributes::MOUNT_ATTR_RDONLY);
@@ -33,6 +33,7 @@ pub enum Filling<'a> {
     Files(&'a [(PathBuf, String)]),
     SharedMemory,
     Workspace,
+    Volume(&'a Volume),
     /// A granted path. If it gets no overlay, which can leave paths out, the steps follow it.
     Grant {
         grant: &'a HostPath,
@@ -75,6 +76,7 @@ pub fn steps(mounts: &[Mount], powers: Powers) -> Vec<Step<'_>> {
             Source::Empty(mode) => Filling::Empty(*mode),
             Source::Files(files) => Filling::Files(files),
             Source::Workspace => Filling::Workspace,
+            Source::Volume(volume) => Filling::Volume(volume),
             Source::Readable(path) => grant(path, READ_ONLY),
             Source::Writable(path) => grant(path, Attributes::MOUNT_ATTR_NOSUID),
         };

@@ -8,25 +8,29 @@ use std::os::unix::fs::{PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{CWD, FileType, Mode, XattrFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, XattrFlags};
 use rustix::mount::{self, MountAttrFlags as Attributes, MountPropagationFlags, UnmountFlags};
 use tracing::{debug, trace};
 
-use super::calls::{open_grant, path_of};
+use super::calls::{open_grant, open_plainly};
 use super::mount_calls::{attach, copy_of, copy_of_path, new_mount, restrict};
 use super::mount_plan::{self, Filling, PLAIN, READ_ONLY, Step};
-use super::proc;
-use crate::protocol::{AnyPath, HostPath, Label, Layout, Plan, Powers, User};
-use crate::quotas::Quota;
+use super::{overlays, proc};
+use crate::protocol::{AnyPath, Descriptor, HostPath, Label, Layout, Plan, Powers, Source, User};
 
-/// Where the one file system that takes all writes is mounted meanwhile. It hides nothing we need.
+/// Where a tmpfs is mounted meanwhile. It hides nothing we need.
 const SCRATCH: &str = "/proc/fs";
+/// The folder there that takes the commands' writes. The host's is mounted on it, if there is one.
+const WRITES: &str = "writes";
 const SHARED: u32 = 0o1777;
 
 pub struct Built {
-    /// The folder that takes the workspace's files, if it does not show them already.
-    pub empty_workspace: Option<OwnedFd>,
-    pub disk: OwnedFd,
+    pub descriptors: Vec<(Descriptor, OwnedFd)>,
+    pub shared_memory: OwnedFd,
+    /// The host's folder of writes, and the writable volumes.
+    pub on_host: Vec<OwnedFd>,
+    /// The devices of the writable overlays.
+    pub overlays: Vec<u64>,
     /// The pipe that is an image's log.
     pub log: Option<OwnedFd>,
     /// A read grant is mounted in a way that lets commands connect to the sockets in it.
@@ -44,6 +48,8 @@ struct Builder<'a> {
     user: &'a User,
     folders_made: usize,
     pieces: Vec<(PathBuf, Piece)>,
+    on_host: Vec<OwnedFd>,
+    overlays: Vec<u64>,
     exposes_sockets: bool,
 }
 
@@ -56,44 +62,76 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
     .context("cannot mount")?;
     let of_proc = if is_proc_writable { PLAIN } else { READ_ONLY };
     let proc = new_mount("proc", &[], of_proc).context("cannot mount /proc")?;
-    let bytes = plan.quotas.limit(Quota::Disk);
+    let bytes = layout.writes.memory_bytes;
     let (size, files) = (bytes.to_string(), (bytes >> 12).max(1024).to_string());
     let options = [("size", &*size), ("nr_inodes", &files)];
-    let disk = new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?;
-    attach(&disk, SCRATCH.as_ref())?;
+    let scratch = new_mount("tmpfs", &options, Attributes::MOUNT_ATTR_NODEV)?;
+    attach(&scratch, SCRATCH.as_ref())?;
     std::env::set_current_dir(SCRATCH)?;
+    create_folder(WRITES.as_ref(), 0o700)?;
 
     let mut builder = Builder {
         user: &layout.user,
         folders_made: 0,
         pieces: Vec::new(),
+        on_host: Vec::new(),
+        overlays: Vec::new(),
         exposes_sockets: false,
     };
-    let (workspace, root) = (builder.users_folder(0o755)?, builder.folder(0o755)?);
+    if let Some(folder) = &layout.writes.folder {
+        let folder = copy_of(&open_grant(folder)?, Attributes::MOUNT_ATTR_NODEV)?;
+        attach(&folder, WRITES.as_ref())?;
+        builder.on_host.push(copy_of_path(WRITES.as_ref(), PLAIN)?);
+    }
+    let (mut descriptors, root) = (Vec::new(), builder.folder(0o755)?);
     let overlaid = layout.beneath_workspace.as_ref().and_then(|lower| {
-        let made = builder.writable_overlay(lower, &[]);
+        let made = builder.overlay(lower, &[], true);
         made.inspect_err(|error| debug!("the workspace gets no overlay: {error:#}"))
             .ok()
     });
-    overlaid
-        .iter()
-        .try_for_each(|overlay| attach(overlay, &workspace))?;
-    let disk = copy_of_path(&builder.folder(SHARED)?, PLAIN).context("cannot make /dev")?;
+    let workspace = match overlaid {
+        Some(overlay) => overlay,
+        None if layout
+            .mounts
+            .iter()
+            .any(|it| matches!(it.source, Source::Workspace)) =>
+        {
+            let folder = builder.users_folder(0o755)?;
+            descriptors.push((Descriptor::EmptyWorkspace, File::open(&folder)?.into()));
+            folder
+        }
+        None => PathBuf::new(),
+    };
+    let shared_memory =
+        copy_of_path(&builder.folder(SHARED)?, PLAIN).context("cannot make /dev")?;
     builder.prepare_all(
         &mount_plan::steps(&layout.mounts, layout.user.powers),
-        (&workspace, &disk),
+        (&workspace, &shared_memory),
     )?;
-    let (root_mount, log) = match layout.image.as_ref().map(|image| &image.layers[..]) {
-        Some([top, beneath @ ..]) => {
-            let (path, hidden) = (top.clone(), Vec::new());
-            let files = builder.writable_overlay(&HostPath { path, hidden }, beneath);
-            let folder = builder.folder(0o755)?;
-            let log = (proc::make_log(&folder)?, copy_of_path(&folder, READ_ONLY)?);
-            (files.context("cannot mount the image")?, Some(log))
+    let (mut files, mut log) = (root.clone(), None);
+    if let Some(image) = &layout.image
+        && let [top, beneath @ ..] = &image.layers[..]
+    {
+        let (path, hidden) = (top.clone(), Vec::new());
+        let top = HostPath { path, hidden };
+        let mut mount = |writable| {
+            builder
+                .overlay(&top, beneath, writable)
+                .context("cannot mount the image")
+        };
+        files = mount(true)?;
+        if image.is_compared {
+            descriptors.push((Descriptor::Image, File::open(mount(false)?)?.into()));
         }
-        _ => (copy_of(&File::open(&root)?.into(), PLAIN)?, None),
+        let folder = builder.folder(0o755)?;
+        log = Some((proc::make_log(&folder)?, copy_of_path(&folder, READ_ONLY)?));
+    }
+    let attributes = if log.is_some() {
+        Attributes::MOUNT_ATTR_NODEV
+    } else {
+        PLAIN
     };
-    let workspace = OwnedFd::from(File::open(workspace)?);
+    let root_mount = copy_of_path(&files, attributes)?;
     attach(&root_mount, &root)?;
     leave_host_for(&root).context("cannot change the root")?;
 
@@ -103,6 +141,12 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
     }
     for (path, text) in &layout.files {
         replace_file(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    for mount in &layout.mounts {
+        if matches!(&mount.source, Source::Volume(volume) if volume.is_seeded) {
+            let beneath = open_plainly(&mount.target, OFlags::DIRECTORY).ok();
+            descriptors.extend(beneath.map(|it| (Descriptor::Beneath(mount.target.clone()), it)));
+        }
     }
     for (target, piece) in &builder.pieces {
         trace!("mounting {}", target.display());
@@ -140,23 +184,34 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
         umask
     });
     Ok(Built {
-        empty_workspace: overlaid.is_none().then_some(workspace),
-        disk,
+        descriptors,
+        shared_memory,
+        on_host: builder.on_host,
+        overlays: builder.overlays,
         log: log.map(|(pipe, _)| pipe),
         exposes_sockets: builder.exposes_sockets,
     })
 }
 
 impl Builder<'_> {
-    /// A new folder on the scratch file system.
+    /// A new folder on the tmpfs.
     fn folder(&mut self, mode: u32) -> io::Result<PathBuf> {
+        self.folder_in(SCRATCH.as_ref(), mode)
+    }
+
+    /// A new folder for commands to write in.
+    fn writable_folder(&mut self, mode: u32) -> io::Result<PathBuf> {
+        self.folder_in(&Path::new(SCRATCH).join(WRITES), mode)
+    }
+
+    fn folder_in(&mut self, parent: &Path, mode: u32) -> io::Result<PathBuf> {
         self.folders_made += 1;
-        let path = PathBuf::from(self.folders_made.to_string());
+        let path = parent.join(self.folders_made.to_string());
         create_folder(&path, mode).map(|()| path)
     }
 
     fn users_folder(&mut self, mode: u32) -> io::Result<PathBuf> {
-        let path = self.folder(mode)?;
+        let path = self.writable_folder(mode)?;
         chown(&path, Some(self.user.uid), Some(self.user.gid)).map(|()| path)
     }
 
@@ -191,6 +246,20 @@ impl Builder<'_> {
             }
             Filling::SharedMemory => Piece::Mount(shared_memory.try_clone()?),
             Filling::Workspace => Piece::Mount(copy_of_path(workspace, PLAIN)?),
+            Filling::Volume(volume) => {
+                let source = open_grant(&volume.path)?;
+                if !volume.is_read_only {
+                    self.on_host.push(copy_of(&source, PLAIN)?);
+                }
+                Piece::Mount(copy_of(
+                    &source,
+                    if volume.is_read_only {
+                        READ_ONLY
+                    } else {
+                        PLAIN
+                    },
+                )?)
+            }
             Filling::Pin(attributes) => match open_grant(target) {
                 Ok(folder) => Piece::Mount(copy_of(&folder, *attributes)?),
                 Err(_) => return Ok(()),
@@ -222,65 +291,58 @@ impl Builder<'_> {
                         .push((target.into(), Piece::Mount(copy_of(&source, *attributes)?)));
                     return self.prepare_all(covers, own);
                 };
-                Piece::Mount(overlay)
+                Piece::Mount(copy_of_path(&overlay, READ_ONLY)?)
             }
         };
         self.pieces.push((target.into(), piece));
         Ok(())
     }
 
-    fn writable_overlay(&mut self, lower: &HostPath, beneath: &[PathBuf]) -> Result<OwnedFd> {
-        let has_attributes =
-            rustix::fs::setxattr(".", "user.probe", b"", XattrFlags::empty()).is_ok();
-        ensure!(
-            has_attributes,
-            "tmpfs has no user attributes before Linux 6.6"
-        );
-        self.overlay(lower, beneath, true)
-    }
-
-    /// `beneath` are further layers, below `lower`.
+    /// Mounts an overlay on a new folder. `beneath` are further layers, below `lower`.
     fn overlay(
         &mut self,
         lower: &HostPath,
         beneath: &[PathBuf],
         writable: bool,
-    ) -> Result<OwnedFd> {
-        let source = open_grant(&lower.path)?;
-        let top = self.folder(rustix::fs::fstat(&source)?.st_mode & 0o7777)?;
-        for hidden in &lower.hidden {
-            white_out(&lower.path, &top, hidden)?;
-        }
-        let beneath: Vec<_> = beneath
-            .iter()
+    ) -> Result<PathBuf> {
+        let paths = [&lower.path].into_iter().chain(beneath);
+        let mut layers = paths
             .map(|it| open_grant(it))
-            .collect::<Result<_, _>>()?;
-        let layers = Vec::from_iter([&source].into_iter().chain(&beneath).map(path_of));
-        let (source, top) = (layers.join(":"), top.display().to_string());
-        // Without `xino`, a file is on another device than its folder, and `du -x` passes it over.
-        let (marks, one_device) = (("userxattr", ""), ("xino", "on"));
-        Ok(if writable {
-            let work = self.folder(0o700)?.display().to_string();
-            let options = [
-                ("lowerdir", &*source),
-                ("upperdir", &top),
-                ("workdir", &work),
-                marks,
-                one_device,
-            ];
-            new_mount("overlay", &options, Attributes::MOUNT_ATTR_NODEV)?
+            .collect::<Result<Vec<_>, _>>()?;
+        let mode = rustix::fs::fstat(&layers[0])?.st_mode & 0o7777;
+        let top = if writable {
+            self.writable_folder(mode)
         } else {
-            new_mount(
-                "overlay",
-                &[("lowerdir", &format!("{top}:{source}")), marks, one_device],
-                READ_ONLY,
-            )?
-        })
+            self.folder(mode)
+        }?;
+        for hidden in &lower.hidden {
+            hide(&lower.path, &top, hidden)?;
+        }
+        let target = self.folder(0o755)?;
+        if !writable {
+            layers.insert(0, open_grant(&top)?);
+            overlays::mount(&layers, None, &target)?;
+            return Ok(target);
+        }
+        let work = self.writable_folder(0o700)?;
+        let has_attributes =
+            rustix::fs::setxattr(&work, "user.probe", b"", XattrFlags::empty()).is_ok();
+        ensure!(
+            has_attributes,
+            "tmpfs has no user attributes before Linux 6.6"
+        );
+        overlays::mount(&layers, Some([&top, &work]), &target)?;
+        self.overlays.push(rustix::fs::stat(&target)?.st_dev);
+        Ok(target)
     }
 }
 
 fn apply(label: &Label, path: &Path, powers: Powers) -> io::Result<()> {
     match (label, powers) {
+        (Label::Folder(mode), _) => {
+            drop(fs::remove_file(path));
+            create_folder(path, *mode)
+        }
         (Label::Owner(uid, gid), Powers::Container(range)) => {
             lchown(path, Some(range.nearest(*uid)), Some(range.nearest(*gid)))
         }
@@ -297,7 +359,7 @@ fn apply(label: &Label, path: &Path, powers: Powers) -> io::Result<()> {
 }
 
 /// Marks a path in an overlay's top layer as removed from the `lower` one.
-fn white_out(lower: &Path, top: &Path, hidden: &Path) -> io::Result<()> {
+fn hide(lower: &Path, top: &Path, hidden: &Path) -> io::Result<()> {
     let above: Vec<_> = hidden.ancestors().skip(1).collect();
     for folder in above
         .into_iter()
@@ -311,15 +373,9 @@ fn white_out(lower: &Path, top: &Path, hidden: &Path) -> io::Result<()> {
             _ => return Ok(()),
         }
     }
-    match rustix::fs::mknodat(
-        CWD,
-        top.join(hidden),
-        FileType::CharacterDevice,
-        Mode::empty(),
-        0,
-    ) {
-        Err(rustix::io::Errno::EXIST | rustix::io::Errno::NOTDIR) => Ok(()),
-        result => Ok(result?),
+    match overlays::white_out(&top.join(hidden)) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EEXIST | libc::ENOTDIR)) => Ok(()),
+        marked => marked,
     }
 }
 

@@ -2,20 +2,21 @@
 //! ends every other when it exits.
 
 use std::io;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Signal};
 use tracing::debug;
 
-use super::calls::{lower_limit, tune};
-use super::emulation::Emulator;
+use super::calls::{kernel_version, lower_limit, tune};
+use super::emulation::{Allowance, Emulator};
 use super::phases::PhaseThreads;
 use super::rights::restrict_thread;
 use super::seccomp::Sockets;
 use super::{mounts, network};
-use crate::confined::Confined;
-use crate::protocol::{Descriptor, HOST_NAME, Layout, Plan, Powers};
-use crate::quotas::Quota;
+use crate::confined::{Confined, Disks};
+use crate::protocol::{Layout, Plan, Powers, Source};
+use crate::restricted_thread::RestrictedThread;
 
 /// The init process's threads count as processes: one for the agent, and one for the checks.
 const PHASE_THREADS: u64 = 2;
@@ -26,29 +27,42 @@ const RESERVED_PIDS: u64 = 300;
 const FIRST_KERNEL_WITH_OWN_PID_MAX: [u32; 2] = [6, 14];
 
 pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
-    rustix::system::sethostname(HOST_NAME.as_bytes())
+    rustix::system::sethostname(layout.host_name.as_bytes())
         .context("the user namespace has no capabilities")?;
     let groups = match layout.user.powers {
         Powers::Container(range) => (0, range.count.min(i32::MAX.cast_unsigned())),
         Powers::LoneRoot | Powers::None => (layout.user.gid, layout.user.gid),
     };
-    let mut descriptors = network::set_up(layout.network, groups)?;
+    let network = layout.network.map(|it| network::set_up(it, groups));
+    let mut descriptors = network.transpose()?.unwrap_or_default();
 
-    let emulates = layout.image.is_some() || layout.has_phases || plan.quotas.memory.is_some();
-    let own_threads = u64::from(emulates) + if layout.has_phases { PHASE_THREADS } else { 0 };
+    // The emulator writes a caller's memory through `/proc`.
+    let writes_proc = layout.image.is_some() || layout.has_phases || layout.shown_memory.is_some();
+    let has_volumes = layout
+        .mounts
+        .iter()
+        .any(|it| matches!(&it.source, Source::Volume(it) if !it.is_read_only));
+    let walks = layout.writes.folder.is_some() || has_volumes;
+    let emulates = writes_proc || walks || layout.beneath_workspace.is_some();
+    let of_phases = if layout.has_phases { PHASE_THREADS } else { 0 };
+    let own_threads = u64::from(emulates) + u64::from(walks) + of_phases;
     cap_processes(
-        plan.quotas
-            .limit(Quota::Processes)
-            .saturating_add(own_threads),
+        plan.quotas.processes.saturating_add(own_threads),
         layout.user.uid == 0 || layout.user.powers != Powers::None,
     )?;
-    // The emulator writes a caller's memory through `/proc`.
-    let built = mounts::build(layout, plan, emulates)?;
-    descriptors.extend(
-        built
-            .empty_workspace
-            .map(|folder| (Descriptor::EmptyWorkspace, folder)),
-    );
+    let built = mounts::build(layout, plan, writes_proc)?;
+    descriptors.extend(built.descriptors);
+    let room = Arc::default();
+    let disks = Disks {
+        in_memory: layout
+            .writes
+            .folder
+            .is_none()
+            .then_some(built.shared_memory),
+        on_host: built.on_host,
+        walker: walks.then(RestrictedThread::spawn).transpose()?,
+        room: Arc::clone(&room),
+    };
     // A Unix socket may lead to a daemon, such as Docker's, that would act for the command.
     let has_unix_sockets = !built.exposes_sockets;
     let mut sockets = Sockets {
@@ -59,23 +73,27 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     let mut confined = Confined {
         has_unix_sockets,
         descriptors,
-        disk: Some(built.disk),
+        disks: Some(disks),
         log: built.log,
         ..Confined::default()
     };
     if emulates {
-        let (powers, memory) = (layout.user.powers, plan.quotas.memory);
         let started = Emulator {
-            powers,
-            memory,
+            powers: layout.user.powers,
+            memory: layout.shown_memory,
             sockets,
+            overlays: built.overlays,
+            allowance: layout.writes.folder.as_ref().map(|_| Allowance {
+                room,
+                write_grants: layout.write_grants(),
+            }),
         }
         .start();
         let (answers, fakes) = started.context("cannot install the seccomp filter")?;
         (sockets.by_socketcall, confined.fakes) = (answers, fakes);
     }
     if layout.has_phases {
-        let mut threads = PhaseThreads::new(sockets, plan.quotas.limit(Quota::Disk));
+        let mut threads = PhaseThreads::new(sockets, layout.writes.private_bytes);
         confined.thread = Some(threads.for_agent(&layout.user)?);
         confined.phases = Some(Box::new(move |phase| threads.begin(phase)));
     } else {
@@ -99,14 +117,4 @@ fn cap_processes(limit: u64, may_be_real_root: bool) -> io::Result<()> {
             && tune("kernel/pid_max", RESERVED_PIDS.saturating_add(limit));
     }
     Ok(())
-}
-
-fn kernel_version() -> Vec<u32> {
-    let system = rustix::system::uname();
-    let release = system.release().to_string_lossy();
-    release
-        .split(['.', '-'])
-        .take(2)
-        .map_while(|number| number.parse().ok())
-        .collect()
 }

@@ -11,12 +11,12 @@ use libc::__c_anonymous_ifr_ifru as Setting;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto};
 
 use super::calls::{checked, tune};
-use crate::protocol::{Descriptor, GATEWAY, Network, OWN_ADDRESS, SHELL_PORT, TUN_DEVICE, Uplink};
+use crate::protocol::{Descriptor, GATEWAY, Network, SHELL_PORT, TUN_DEVICE, Uplink};
 
 const INTERFACE: &CStr = c"eth0";
 const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 0);
 /// The shell reads and writes each packet, so there should be few.
-const MTU: i32 = 65_520;
+pub const MTU: i32 = 65_520;
 const BACKLOG: i32 = 1024;
 
 /// `groups` is the first and the last of the container's, all of which may ping.
@@ -25,11 +25,20 @@ pub fn set_up(network: Network, (first, last): (u32, u32)) -> Result<Vec<(Descri
     raise(&control, c"lo").context("cannot raise loopback")?;
     tune("net/ipv4/ip_unprivileged_port_start", 0);
     tune("net/ipv4/ping_group_range", format!("{first} {last}"));
+    if network.uplink == Uplink::Tun || network.has_peers {
+        // As under Docker, only loopback has IPv6.
+        tune("net/ipv6/conf/default/disable_ipv6", 1);
+    }
     let mut descriptors = Vec::new();
+    if network.has_peers {
+        let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+        let netlink = rustix::net::socket_with(family, SocketType::RAW, flags, None)?;
+        descriptors.push((Descriptor::Netlink, netlink));
+    }
     match network.uplink {
         Uplink::Tun => {
-            let tun = make_tun(&control).context("cannot make a tun device")?;
-            let listener = TcpListener::bind((OWN_ADDRESS, SHELL_PORT))?;
+            let tun = make_tun(&control, network.address).context("cannot make a tun device")?;
+            let listener = TcpListener::bind((network.address, SHELL_PORT))?;
             rustix::net::listen(&listener, BACKLOG)?;
             descriptors.push((Descriptor::Tun, tun));
             descriptors.push((Descriptor::TunListener, listener.into()));
@@ -58,10 +67,8 @@ fn socket(kind: SocketType, protocol: Option<rustix::net::Protocol>) -> io::Resu
     )?)
 }
 
-fn make_tun(control: &OwnedFd) -> io::Result<OwnedFd> {
+fn make_tun(control: &OwnedFd, own: Ipv4Addr) -> io::Result<OwnedFd> {
     let tun = OwnedFd::from(File::options().read(true).write(true).open(TUN_DEVICE)?);
-    // As under Docker, only loopback has IPv6.
-    tune("net/ipv6/conf/default/disable_ipv6", 1);
     let ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as _;
     configure(
         &tun,
@@ -78,7 +85,7 @@ fn make_tun(control: &OwnedFd) -> io::Result<OwnedFd> {
         // SAFETY: these requests take a plain number.
         checked(unsafe { libc::ioctl(tun.as_raw_fd(), request, libc::c_ulong::from(value)) })?;
     }
-    let [own, mask] = [OWN_ADDRESS, NETMASK].map(|it| Setting {
+    let [own, mask] = [own, NETMASK].map(|it| Setting {
         ifru_addr: address(it),
     });
     configure(

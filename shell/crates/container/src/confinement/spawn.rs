@@ -51,7 +51,7 @@ pub fn start_init(socket: BorrowedFd, flags: c_int, log: Option<BorrowedFd>) -> 
 pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
     // An image could make its shell a link to `/proc/self/exe`, or a script that names it, and so
     // get hold of our binary. By a descriptor that closes at exec, neither runs.
-    let program = open_plainly(launch.program, OFlags::PATH)?;
+    let program = open_plainly(&launch.program, OFlags::PATH)?;
     let arguments = Strings::new(&launch.arguments)?;
     let variables = Strings::new(&launch.variables)?;
     let folder = CString::new(launch.folder.as_os_str().as_bytes())?;

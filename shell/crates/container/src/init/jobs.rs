@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, WaitOptions};
 use tracing::debug;
 
+use super::disk::Disk;
+use super::program;
+use super::service::Served;
 use super::shell_state::{Note, ShellState};
 use super::watchdog::{Breach, Watchdog};
 use crate::channel::Channel;
-use crate::confined::Launch;
-use crate::protocol::{Command, Fault, Plan, Report, Shell, Status};
+use crate::confined::{Disks, Launch};
+use crate::protocol::{Command, Fault, Plan, Program, Report, Service, Status};
 use crate::quotas::Quota;
 use crate::restricted_thread::{RestrictedThread, as_commands_would};
 use crate::{confinement, processes};
@@ -34,29 +36,29 @@ pub struct Jobs {
     /// Opened once, since a command may lock `/dev`.
     no_input: OwnedFd,
     running: Vec<Job>,
+    pub served: Option<Served>,
     watchdog: Watchdog,
     state: ShellState,
     /// What the next report is to say.
     notices: Vec<String>,
     has_children: bool,
-    is_checking: bool,
 }
 
 impl Jobs {
     pub fn new(
         plan: &Plan,
         thread: Option<RestrictedThread>,
-        disk: Option<OwnedFd>,
+        disks: Option<Disks>,
     ) -> io::Result<Self> {
         Ok(Self {
             thread,
             no_input: File::open("/dev/null")?.into(),
             running: Vec::new(),
-            watchdog: Watchdog::new(plan, disk),
+            served: None,
+            watchdog: Watchdog::new(plan.quotas, disks.map(|it| Disk::new(it, plan.quotas.disk))),
             state: ShellState::new(&plan.state_folder)?,
             notices: Vec::new(),
             has_children: false,
-            is_checking: false,
         })
     }
 
@@ -65,7 +67,44 @@ impl Jobs {
     }
 
     pub fn time_until_watch(&self) -> Option<Duration> {
-        self.has_children.then(|| self.watchdog.time_left())
+        let restart = self.served.as_ref().and_then(|it| it.due);
+        let restart = restart.map(|due| due.saturating_duration_since(Instant::now()));
+        let look = self.has_children.then(|| self.watchdog.time_left());
+        restart.into_iter().chain(look).min()
+    }
+
+    pub fn serve(&mut self, service: Service) {
+        self.served = Some(Served::new(service, self.thread.clone()));
+        self.start_service_if_due();
+    }
+
+    fn start_service_if_due(&mut self) {
+        let is_due = |it: &mut Served| it.due.is_some_and(|due| due <= Instant::now());
+        let Some(mut served) = self.served.take_if(is_due) else {
+            return;
+        };
+        self.watchdog.note_disk();
+        let (command, thread) = (served.service.command.clone(), served.thread.clone());
+        let launch = |(stdin, output)| self.launch(command, thread, stdin, output);
+        match served
+            .begin()
+            .and_then(launch)
+            .unwrap_or_else(|it| Err(it.to_string()))
+        {
+            Ok((leader, _)) => served.leader = Some(leader),
+            Err(cause) => served.note_end(Status::NotStarted(cause)),
+        }
+        self.served = Some(served);
+    }
+
+    /// The file tools write while nothing is watched, and only a tmpfs would refuse them.
+    pub fn is_over_polled_quota(&mut self) -> bool {
+        self.watchdog.is_polled() && self.watchdog.is_disk_full()
+    }
+
+    pub fn halt(&mut self) {
+        self.served = None;
+        processes::clear_all();
     }
 
     pub fn start(
@@ -76,11 +115,8 @@ impl Jobs {
         output: [OwnedFd; 2],
     ) {
         let began_on_full_disk = self.watchdog.note_disk();
-        let status = match self.launch(command, stdin, output) {
+        let status = match self.launch(command, self.thread.clone(), stdin, output) {
             Ok(Ok((leader, note))) => {
-                debug!(pid = leader.as_raw_pid(), "started a command");
-                self.watchdog.expect_growth();
-                self.has_children = true;
                 return self.running.push(Job {
                     leader,
                     socket,
@@ -107,22 +143,21 @@ impl Jobs {
     fn launch(
         &mut self,
         command: Command,
+        thread: Option<RestrictedThread>,
         stdin: Option<OwnedFd>,
         [stdout, stderr]: [OwnedFd; 2],
     ) -> io::Result<Result<(Pid, Option<Note>), String>> {
-        let (name, places): (_, &[&str]) = match command.shell {
-            Shell::Sh => ("sh", &["/bin/sh"]),
-            Shell::Bash => (
-                "bash",
-                &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"],
-            ),
+        if self.watchdog.is_disk_far_past_quota() {
+            let quota = self.watchdog.name(Quota::Disk);
+            return Ok(Err(format!("what was written is far past {quota}")));
+        }
+        let found = match &command.program {
+            Program::Script(shell, _) => program::of_shell(*shell),
+            Program::Words(words) => program::of_words(words, &command),
         };
-        let Some(program) = places
-            .iter()
-            .map(|place| Path::new(*place))
-            .find(|place| place.exists())
-        else {
-            return Ok(Err(format!("the environment has no /bin/{name}")));
+        let (program, mut arguments) = match found {
+            Ok(found) => found,
+            Err(cause) => return Ok(Err(cause)),
         };
         let (setting, note) = self.state.prepare(command, &mut self.notices);
         // An earlier command may have removed or locked it.
@@ -131,9 +166,10 @@ impl Jobs {
         if let Err(error) = found.map(drop).or_else(recreate) {
             return Ok(Err(format!("cannot enter the working folder: {error}")));
         }
+        arguments.extend(setting.script.map(Into::into));
         let launch = Launch {
-            program,
-            arguments: [name.into(), "-c".into(), setting.script.into()],
+            program: program.clone(),
+            arguments,
             variables: setting.variables,
             folder: setting.folder,
             streams: [
@@ -142,8 +178,13 @@ impl Jobs {
                 stderr,
             ],
         };
-        match as_commands_would(self.thread.as_ref(), || confinement::spawn_command(launch)) {
-            Ok(leader) => Ok(Ok((leader, note))),
+        match as_commands_would(thread.as_ref(), || confinement::spawn_command(launch)) {
+            Ok(leader) => {
+                debug!(pid = leader.as_raw_pid(), "started a command");
+                self.watchdog.expect_growth();
+                self.has_children = true;
+                Ok(Ok((leader, note)))
+            }
             Err(error)
                 if matches!(
                     error.raw_os_error(),
@@ -172,7 +213,7 @@ impl Jobs {
     }
 
     pub fn begin_phase(&mut self, is_checking: bool) {
-        self.is_checking = is_checking;
+        self.watchdog.is_checking = is_checking;
         self.state.forget();
     }
 
@@ -185,6 +226,10 @@ impl Jobs {
                     let code = status
                         .exit_status()
                         .unwrap_or(128 + status.terminating_signal().unwrap_or_default());
+                    if let Some(served) = self.served.as_mut().filter(|it| it.leader == Some(pid)) {
+                        let quota = served.ended_for.take().map(|it| self.watchdog.name(it));
+                        served.note_end(quota.map_or(Status::Exited(code), Status::OverQuota));
+                    }
                     ended.extend(
                         self.running
                             .extract_if(.., |job| job.leader == pid)
@@ -228,19 +273,17 @@ impl Jobs {
     }
 
     pub fn watch(&mut self) {
+        self.start_service_if_due();
         if !self.has_children || !self.watchdog.time_left().is_zero() {
             return;
         }
         // A test must live to say that the agent's program failed, so only that is ended.
         match self.watchdog.look() {
             Some(Breach {
-                quota: Quota::Disk, ..
-            }) if self.is_checking => {}
-            Some(Breach {
-                quota: Quota::Memory,
+                quota: Quota::Memory | Quota::Disk,
                 heaviest: Some(process),
                 ..
-            }) if self.is_checking => {
+            }) if self.watchdog.is_checking => {
                 let _ = process::kill_process(process, process::Signal::KILL);
             }
             Some(breach) => self.enforce(&breach),
@@ -258,6 +301,13 @@ impl Jobs {
         }: &Breach,
     ) {
         debug!(program, "ending what passed {}", self.watchdog.name(*quota));
+        if let Some(served) = &mut self.served
+            && served
+                .leader
+                .is_some_and(|leader| session.is_none_or(|it| it == leader))
+        {
+            served.ended_for = Some(*quota);
+        }
         let mut is_background = true;
         for job in self
             .running

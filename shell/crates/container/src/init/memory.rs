@@ -6,6 +6,9 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::processes::Process;
 
+/// How the name of one from `memfd_create` begins.
+pub const MEMORY_FILE: &[u8] = b"/memfd:";
+
 /// Pages of files on disk are left out, since the kernel can drop them.
 pub fn share_of_memory(process: &Process, in_files: u64) -> u64 {
     if process.is_zombie {
@@ -24,21 +27,8 @@ pub fn share_of_memory(process: &Process, in_files: u64) -> u64 {
 
 /// What `memfd_create` holds lies on no disk of ours, and need not be mapped.
 pub fn bytes_in_memory_files(process: &Process, seen: &mut HashSet<u64>) -> u64 {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid))
-        .into_iter()
-        .flatten()
-        .flatten();
-    descriptors
-        .map(|entry| entry.path())
-        .filter(|path| {
-            path.read_link().is_ok_and(|target| {
-                target
-                    .as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(b"/memfd:")
-            })
-        })
-        .filter_map(|path| path.metadata().ok())
+    process
+        .open_files(|name| name.starts_with(MEMORY_FILE))
         .filter(|file| seen.insert(file.ino()))
         .map(|file| file.blocks() * 512)
         .sum()

@@ -2,15 +2,18 @@
 //! starts the commands, holds them to their quotas, and ends them all when the shell hangs up,
 //! even by dying. Its stdin is a socket to the shell.
 
+mod disk;
 mod jobs;
 mod log;
 mod memory;
+mod program;
+mod service;
 mod shell_state;
 mod watchdog;
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, SocketAddrV4, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
@@ -33,7 +36,7 @@ use crate::{confinement, orphans, processes};
 
 /// Past this, or half of the limit on descriptors, the oldest is closed.
 const MAX_DRAINED_PIPES: u64 = 8192;
-/// Loopback answers at once, unless the listener is jammed, and the init process has other work.
+/// A server of the trial answers at once, unless the listener is jammed, and the init process has other work.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The whole life of the init process.
@@ -106,7 +109,7 @@ impl Init {
         let (waker, wake_end) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, wake_end)?;
         let confined = confinement::enter(plan)?;
-        let jobs = Jobs::new(plan, confined.thread, confined.disk)?;
+        let jobs = Jobs::new(plan, confined.thread, confined.disks)?;
         say_ready(shell, confined.has_unix_sockets, confined.descriptors)?;
         Ok(Self {
             jobs,
@@ -168,14 +171,23 @@ impl Init {
                     .drain(..self.drained.len().saturating_sub(room as usize));
             }
             (Request::Open(opening), descriptors) => hand_over(self.open(opening), descriptors)?,
-            (Request::Dial(port), descriptors) => {
-                let dialled = as_commands_would(self.jobs.thread.as_ref(), move || dial(port));
+            (Request::Dial(server), descriptors) => {
+                let dialled = as_commands_would(self.jobs.thread.as_ref(), move || dial(server));
                 hand_over(dialled, descriptors)?;
             }
             (Request::Enter(phase), _) => match self.enter(&phase) {
                 Ok(folders) => say_ready(shell, false, folders)?,
                 Err(error) => refuse(shell, error)?,
             },
+            (Request::Serve(service), _) => self.jobs.serve(service),
+            (Request::ReadService { needs_port }, descriptors) => {
+                let state = self.jobs.served.as_ref().map(|it| it.state(needs_port));
+                answer(Ok(state.unwrap_or_default()), &[], descriptors)?;
+            }
+            (Request::Halt, descriptors) => {
+                self.jobs.halt();
+                answer(Ok(()), &[], descriptors)?;
+            }
             (Request::TakeFakes, descriptors) => {
                 let fakes = Vec::from_iter(self.fakes.iter().flat_map(mpsc::Receiver::try_iter));
                 answer(Ok(fakes), &[], descriptors)?;
@@ -188,7 +200,10 @@ impl Init {
         Ok(())
     }
 
-    fn open(&self, opening: Opening) -> io::Result<OwnedFd> {
+    fn open(&mut self, opening: Opening) -> io::Result<OwnedFd> {
+        if opening.purpose == Purpose::Write && self.jobs.is_over_polled_quota() {
+            return Err(Errno::NOSPC.into());
+        }
         let thread = match opening.purpose {
             Purpose::Upload | Purpose::Download => None,
             _ => self.jobs.thread.as_ref(),
@@ -234,13 +249,18 @@ fn answer<T: Serialize>(
     Ok(())
 }
 
-fn dial(port: u16) -> io::Result<OwnedFd> {
-    let connect =
-        |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT);
-    let stream = connect(Ipv4Addr::LOCALHOST.into());
-    Ok(stream
-        .or_else(|error| connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))?
-        .into())
+/// A server on loopback may listen on either of its addresses.
+fn dial(server: SocketAddrV4) -> io::Result<OwnedFd> {
+    let connect = |address: IpAddr| {
+        TcpStream::connect_timeout(&(address, server.port()).into(), DIAL_TIMEOUT)
+    };
+    match connect((*server.ip()).into()) {
+        Err(error) if server.ip().is_loopback() => {
+            connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| error)
+        }
+        stream => stream,
+    }
+    .map(OwnedFd::from)
 }
 
 /// Says of each source whether it is readable.

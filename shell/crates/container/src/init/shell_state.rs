@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use cap_std::fs::{Dir, File, OpenOptions};
 
-use crate::protocol::Command;
+use crate::protocol::{Command, Program};
 
 const MAX_NOTE_BYTES: u64 = 2 << 20;
 /// The variables that each shell sets for itself.
@@ -24,7 +24,8 @@ pub struct ShellState {
 }
 
 pub struct Setting {
-    pub script: String,
+    /// What a shell is to run.
+    pub script: Option<String>,
     pub folder: PathBuf,
     pub variables: Vec<OsString>,
 }
@@ -54,12 +55,15 @@ impl ShellState {
         notices: &mut Vec<String>,
     ) -> (Setting, Option<Note>) {
         let Command {
-            script,
+            program,
             persistent,
             folder,
             variables,
-            ..
         } = command;
+        let script = match program {
+            Program::Script(_, script) => Some(script),
+            Program::Words(_) => None,
+        };
         let variables = variables
             .iter()
             .map(|(name, value)| format!("{name}={value}").into())
@@ -90,13 +94,11 @@ impl ShellState {
                 "this command's folder and variables do not carry over: {error}"
             ));
         });
-        if let Ok(note) = &note {
+        if let (Ok(note), Some(script)) = (&note, &mut setting.script) {
             let path = quoted(&self.path.join(&note.name).to_string_lossy());
             let write = format!("{{ export PWD; command -p env -0 >|{path} || :; }} 2>/dev/null");
             // On the same line, so that errors name the lines as the model numbered them.
-            setting
-                .script
-                .insert_str(0, &format!("trap {} EXIT; ", quoted(&write)));
+            script.insert_str(0, &format!("trap {} EXIT; ", quoted(&write)));
         }
         (setting, note.ok())
     }

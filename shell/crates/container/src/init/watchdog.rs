@@ -2,22 +2,26 @@
 //! memory, so that is polled, and more often as it comes nearer.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use super::disk::Disk;
 use super::memory::{Segment, bytes_in_memory_files, share_of_memory};
 use crate::processes::{self, Process};
-use crate::protocol::{Confinement, Plan};
 use crate::quotas::{Quota, Quotas};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// About as fast as programs can fill memory.
+/// About as fast as programs can fill memory, or a disk's cache.
 const BYTES_PER_SECOND: f64 = 4e9;
 /// A program that is refused a process gets this long to cope.
 const CROWDING_GRACE: Duration = Duration::from_secs(1);
+/// What may still be written on a disk that is over its quota, to make room, and by the checks.
+const SLACK_BYTES: u64 = 1 << 20;
+const SLACK_BYTES_OF_CHECKS: u64 = 256 << 20;
+/// Each command may write a little before it is seen, so this far past the quota none starts.
+const MAX_EXCESS_BYTES: u64 = 2 << 30;
 
 pub struct Breach {
     pub quota: Quota,
@@ -29,43 +33,38 @@ pub struct Breach {
 }
 
 pub struct Watchdog {
-    quotas: Quotas,
-    /// An unconfined run has only the quotas that the operator named.
-    has_defaults: bool,
-    /// A folder on the file system that the disk quota bounds.
-    disk: Option<OwnedFd>,
+    quotas: Quotas<u64>,
+    /// Only under namespaces is there one.
+    disk: Option<Disk>,
+    /// The use of the disk at which a writer is ended. It is above the quota once that is passed.
+    disk_ceiling: u64,
+    pub is_checking: bool,
     due: Instant,
     pause: Duration,
     crowded_since: Option<Instant>,
     /// Tells whether processes have come or gone since the last look.
     sum_of_ids: i64,
-    was_disk_full: bool,
-    /// The bytes that each session had written at the last look.
-    written: HashMap<Option<Pid>, u64>,
+    /// The bytes that each process had written at the last look.
+    written: HashMap<Pid, u64>,
 }
 
 impl Watchdog {
-    pub fn new(plan: &Plan, disk: Option<OwnedFd>) -> Self {
-        let mut watchdog = Self {
-            quotas: plan.quotas,
-            has_defaults: !matches!(plan.confinement, Confinement::None),
+    pub fn new(quotas: Quotas<u64>, disk: Option<Disk>) -> Self {
+        let is_polled = disk.as_ref().is_some_and(Disk::is_polled);
+        Self {
+            quotas,
             disk,
+            disk_ceiling: quotas.disk,
+            is_checking: false,
             due: Instant::now(),
-            pause: LONGEST_PAUSE,
+            pause: pause_for(
+                quotas
+                    .memory
+                    .min(if is_polled { quotas.disk } else { u64::MAX }),
+            ),
             crowded_since: None,
             sum_of_ids: 0,
-            was_disk_full: false,
             written: HashMap::new(),
-        };
-        watchdog.pause = pause_for(watchdog.limit(Quota::Memory));
-        watchdog
-    }
-
-    fn limit(&self, quota: Quota) -> u64 {
-        if self.has_defaults {
-            self.quotas.limit(quota)
-        } else {
-            self.quotas.given(quota).unwrap_or(u64::MAX)
         }
     }
 
@@ -84,44 +83,75 @@ impl Watchdog {
         }
     }
 
-    pub fn is_disk_full(&self) -> bool {
-        let usage = self
-            .disk
-            .as_ref()
-            .and_then(|disk| rustix::fs::fstatvfs(disk).ok());
-        usage.is_some_and(|usage| usage.f_bavail == 0 || usage.f_favail == 0)
+    fn disk_used(&mut self) -> u64 {
+        self.disk.as_mut().map_or(0, Disk::used)
     }
 
-    /// Says whether the disk is full. If so, nobody is blamed for that from now on.
+    pub fn is_polled(&self) -> bool {
+        self.disk.as_ref().is_some_and(Disk::is_polled)
+    }
+
+    pub fn is_disk_full(&mut self) -> bool {
+        self.disk_used() >= self.quotas.disk
+    }
+
+    /// Says whether the disk is full. If so, nobody is blamed for what it holds now.
     pub fn note_disk(&mut self) -> bool {
-        self.was_disk_full = self.is_disk_full();
-        self.was_disk_full
+        let used = self.disk_used();
+        self.raise_ceiling(used);
+        used >= self.quotas.disk
     }
 
-    /// Who has been writing most, if the disk has just filled up.
-    fn filler(&mut self, all: &[Process]) -> Option<Breach> {
-        self.disk.as_ref()?;
-        let mut written = HashMap::<_, u64>::new();
-        for process in all {
-            *written.entry(process.session).or_default() +=
-                process.bytes_written().unwrap_or_default();
-        }
-        let before = std::mem::replace(&mut self.written, written);
-        let (was_full, is_full) = (self.was_disk_full, self.note_disk());
-        let growth = |process: &&Process| {
-            self.written[&process.session]
-                .saturating_sub(*before.get(&process.session).unwrap_or(&0))
+    fn raise_ceiling(&mut self, used: u64) {
+        self.disk_ceiling = match (self.is_checking, used >= self.quotas.disk) {
+            (true, _) => used
+                .max(self.quotas.disk)
+                .saturating_add(SLACK_BYTES_OF_CHECKS),
+            (false, true) => used.saturating_add(SLACK_BYTES),
+            (false, false) => self.quotas.disk,
         };
-        let writer = all
-            .iter()
-            .max_by_key(growth)
-            .filter(|writer| is_full && !was_full && growth(writer) > 0)?;
-        Some(Breach {
-            quota: Quota::Disk,
-            session: writer.session,
-            program: writer.program.clone(),
-            heaviest: Some(writer.pid),
-        })
+    }
+
+    pub fn is_disk_far_past_quota(&self) -> bool {
+        self.disk_ceiling > self.quotas.disk.saturating_add(MAX_EXCESS_BYTES)
+    }
+
+    /// Who has been writing most, if the disk has just filled up. Also gives the room that is left.
+    fn filler(&mut self, all: &[Process]) -> (u64, Option<Breach>) {
+        let Some(disk) = &mut self.disk else {
+            return (u64::MAX, None);
+        };
+        let (used, is_polled) = (disk.used(), disk.is_polled());
+        let written = |it: &Process| (it.pid, it.bytes_written().unwrap_or_default());
+        let before = std::mem::replace(&mut self.written, all.iter().map(written).collect());
+        // A file that is deleted and only mapped shows in no walk.
+        let has_hidden_files =
+            disk.is_host_nearly_full() && self.written.values().sum::<u64>() > self.quotas.disk;
+        let room = if is_polled {
+            self.disk_ceiling.saturating_sub(used)
+        } else {
+            u64::MAX
+        };
+        if used < self.disk_ceiling && !has_hidden_files {
+            if used < self.quotas.disk {
+                self.raise_ceiling(used);
+            }
+            return (room, None);
+        }
+        self.raise_ceiling(used);
+        let growth =
+            |it: &Process| self.written[&it.pid].saturating_sub(*before.get(&it.pid).unwrap_or(&0));
+        let weights = Vec::from_iter(all.iter().map(|process| (process, growth(process))));
+        let breach = match blame(Quota::Disk, &weights) {
+            (breach, 1..) if !self.is_disk_far_past_quota() => Some(breach),
+            // What is written through a mapping shows in no count, and a tmpfs has refused it.
+            (breach, _) => is_polled.then_some(Breach {
+                session: None,
+                heaviest: None,
+                ..breach
+            }),
+        };
+        (room, breach)
     }
 
     /// The run's segments that nothing has attached. Only under namespaces are there any.
@@ -137,7 +167,7 @@ impl Watchdog {
     pub fn free_excess_segments(&self) -> bool {
         let segments = self.detached_segments();
         let bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
-        let is_excess = bytes > 0 && bytes > self.limit(Quota::Memory);
+        let is_excess = bytes > 0 && bytes > self.quotas.memory;
         if is_excess {
             segments.iter().for_each(Segment::free);
         }
@@ -146,23 +176,24 @@ impl Watchdog {
 
     /// Whether the quota was full before the command that has just left.
     pub fn was_crowded(&self) -> bool {
-        ids_in_use(&processes::descendants()) + 1 >= self.limit(Quota::Processes)
+        ids_in_use(&processes::descendants()) + 1 >= self.quotas.processes
     }
 
     /// Who is to blame, if there is no room for a process.
     pub fn crowd(&self) -> Option<Breach> {
         let all = processes::descendants();
-        (ids_in_use(&all) >= self.limit(Quota::Processes)).then(|| blame_for_crowding(&all))
+        (ids_in_use(&all) >= self.quotas.processes).then(|| blame_for_crowding(&all))
     }
 
     pub fn look(&mut self) -> Option<Breach> {
         let began = Instant::now();
         let all = processes::descendants();
         let (used, breach) = self.weigh(&all);
+        let (disk_room, filler) = self.filler(&all);
+        self.pause = pause_for(self.quotas.memory.saturating_sub(used).min(disk_room));
         // So that watching takes a tenth of one CPU at most.
-        self.pause = pause_for(self.limit(Quota::Memory).saturating_sub(used));
         self.due = Instant::now() + self.pause.max(began.elapsed() * 10).min(LONGEST_PAUSE * 4);
-        let (count, limit) = (threads(&all), self.limit(Quota::Processes));
+        let (count, limit) = (threads(&all), self.quotas.processes);
         // One that keeps trying, as a fork bomb does, hovers just under the limit.
         let sum_of_ids = all
             .iter()
@@ -180,14 +211,15 @@ impl Watchdog {
                 .crowded_since
                 .is_some_and(|since| since.elapsed() >= CROWDING_GRACE);
         breach
-            .or(self.filler(&all))
+            .or(filler)
             .or_else(|| has_passed.then(|| blame_for_crowding(&all)))
     }
 
     fn weigh(&self, all: &[Process]) -> (u64, Option<Breach>) {
         let segments = self.detached_segments();
         let limit = self
-            .limit(Quota::Memory)
+            .quotas
+            .memory
             .saturating_sub(segments.iter().map(|segment| segment.bytes).sum());
         let mut seen_files = HashSet::new();
         let in_files: Vec<_> = all

@@ -46,7 +46,7 @@ pub fn visit_changes(container: &Container, deadline: Deadline, visit: Visitor) 
                 .map(|(path, _)| path)
                 .chain([layout::MOUNT_TABLE.into()]);
             let own = own.filter_map(|path| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
-            (blueprint.folder_of_image(&workdir), own.collect())
+            (container.folder_of_image(&workdir), own.collect())
         }
     };
     let mut walk = Walk {

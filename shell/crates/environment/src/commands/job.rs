@@ -77,7 +77,7 @@ impl Job {
                     && exhaustion::start_spare_threads().is_ok() =>
             {
                 silently(CommandStatus::NotStarted(
-                    container.spec().quotas.name(Quota::Processes) + " was used up; try again",
+                    container.spec().quota_name(Quota::Processes) + " was used up; try again",
                 ))
             }
             Some(Err(fault)) => {

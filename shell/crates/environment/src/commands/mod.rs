@@ -6,10 +6,11 @@ mod job;
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::time::Duration;
 
 use nexus_base::{Deadline, Failure, SlowEffect, Warnings, slow};
-use nexus_container::protocol::{self, Command};
+use nexus_container::protocol::{self, Command, Program};
 use nexus_contract::duration;
 use nexus_contract::secrets::Secrets;
 use nexus_record::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
@@ -57,9 +58,23 @@ impl StartedCommand {
                     .map(|()| Self(Err(error.to_string())));
             }
         };
-        let init = container.init(deadline)?;
         let timeout = Duration::from_millis(asked.timeout_ms);
-        let job = Job::start(init, command, timeout, asked.max_stream_bytes, deadline);
+        Self::of(
+            container,
+            command,
+            (timeout, asked.max_stream_bytes),
+            deadline,
+        )
+    }
+
+    fn of(
+        container: &mut Container,
+        command: Command,
+        (timeout, max_stream_bytes): (Duration, u64),
+        deadline: Deadline,
+    ) -> Result<Self, Failure> {
+        let init = container.init(deadline)?;
+        let job = Job::start(init, command, timeout, max_stream_bytes, deadline);
         Ok(Self(Ok(job.map_err(|error| {
             Failure::host_fault(CANNOT_START, &error)
         })?)))
@@ -111,16 +126,26 @@ pub fn resolve(
             return Err(io::Error::other("PATH is over the limit of 128 KiB"));
         }
     }
+    let shell = match asked.shell {
+        Shell::Sh => protocol::Shell::Sh,
+        Shell::Bash => protocol::Shell::Bash,
+    };
     Ok(Command {
-        script: asked.script.clone(),
-        shell: match asked.shell {
-            Shell::Sh => protocol::Shell::Sh,
-            Shell::Bash => protocol::Shell::Bash,
-        },
+        program: Program::Script(shell, asked.script.clone()),
         persistent: asked.persistent,
         folder: files::path_of(container, asked.working_dir, deadline)?,
         variables,
     })
+}
+
+/// A program of an image's own, with this phase's variables.
+pub fn of_words(container: &Container, words: &[String], folder: &Path) -> Command {
+    Command {
+        program: Program::Words(words.to_vec()),
+        persistent: false,
+        folder: folder.to_owned(),
+        variables: variables(container, false, &container.view().grants.secrets()),
+    }
 }
 
 /// Runs a check, or one of a task's own commands, to its end. It is confined like any other, and its
@@ -131,9 +156,6 @@ pub fn run(
     script: &str,
     timeout: Duration,
 ) -> Result<CommandOutput, Failure> {
-    // The command's own timeout comes first, and keeps its output.
-    let deadline = Deadline::after(timeout.saturating_mul(2).max(MIN_TIME_TO_START));
-    deadline.check()?;
     let asked = StartCommand {
         script: script.to_owned(),
         shell,
@@ -141,8 +163,32 @@ pub fn run(
         max_stream_bytes: u64::MAX,
         ..StartCommand::default()
     };
+    run_to_end(container, timeout, |container, secrets, deadline| {
+        StartedCommand::start(container, &asked, secrets, deadline)
+    })
+}
+
+/// Runs a command as [`run`] does.
+pub fn run_command(
+    container: &mut Container,
+    command: Command,
+    timeout: Duration,
+) -> Result<CommandOutput, Failure> {
+    run_to_end(container, timeout, |container, _, deadline| {
+        StartedCommand::of(container, command, (timeout, u64::MAX), deadline)
+    })
+}
+
+fn run_to_end(
+    container: &mut Container,
+    timeout: Duration,
+    start: impl FnOnce(&mut Container, &Secrets, Deadline) -> Result<StartedCommand, Failure>,
+) -> Result<CommandOutput, Failure> {
+    // The command's own timeout comes first, and keeps its output.
+    let deadline = Deadline::after(timeout.saturating_mul(2).max(MIN_TIME_TO_START));
+    deadline.check()?;
     let secrets = container.view().grants.secrets();
-    let started = StartedCommand::start(container, &asked, &secrets, deadline);
+    let started = start(container, &secrets, deadline);
     let mut warnings = Warnings::new(None);
     container
         .warnings

@@ -7,7 +7,8 @@ use nexus_base::{Cause, Scoring, shorten, text};
 use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{self, Figures, Line};
 use nexus_trial::{
-    AssertionResult, Checks, CommandResult, Provenance, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord,
+    AssertionResult, Checks, CommandResult, Provenance, SOLUTION_SCRIPT, ServiceRecord,
+    TEST_SCRIPT, TrialRecord,
 };
 use serde::{Deserialize, Serialize};
 
@@ -253,6 +254,17 @@ impl TrialReport {
         if !record.log.is_empty() {
             let (title, text) = ("The container's log".to_owned(), record.log.clone());
             self.printouts.push(Printout { title, text });
+        }
+        for ServiceRecord { name, death, log } in &record.services {
+            let title = match death {
+                Some(death) => format!("The log of the service {name}, which {death}"),
+                None if log.is_empty() => continue,
+                None => format!("The log of the service {name}"),
+            };
+            self.printouts.push(Printout {
+                title,
+                text: log.clone(),
+            });
         }
         self.show_connections(&record.connections);
         self.diff.clone_from(&record.diff);

@@ -179,11 +179,7 @@ pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool 
 /// The image that a task would get now, if it has one.
 fn prepared_image(suite: &SuiteRun, case: &Case) -> Option<ImageId> {
     let task = HarborTask::read(case.open().ok().filter(|_| case.is_task)?).ok()?;
-    let image = suite.task_host(case).ok()?.image(&task.machine).ok()?;
-    Some(ImageId {
-        path: None,
-        digest: Some(image.facts.digest.clone()),
-    })
+    suite.task_host(case).ok()?.image_id(&task).ok()
 }
 
 /// Replays one of our own recordings, which must still stand for the input.

@@ -27,13 +27,14 @@ use self::store::TrialStore;
 use crate::eval_config::EvalConfig;
 use crate::report::{self, Conditions, Summary, TrialReport, html};
 use crate::run_log::{self, Plan, RunKey, RunLog, SelectionKey, TrialReports};
-use crate::selection::{self, Case};
+use crate::selection::{self, Case, NamePattern};
 
 /// The folder, in a run's own, for the trials that could not be stored where they belong.
 const SPARE_STORE: &str = "unrecorded";
 
 /// Says whether every trial passed.
 pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Result<bool> {
+    settings.timeout_multiplier = options.timeout_multiplier;
     let config = EvalConfig::load(options.config.as_deref())?;
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
     let reports_dir = config.reports_dir(options.report_dir.as_deref());
@@ -64,7 +65,6 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     }
     let own = [
         Some(&*reports_dir),
-        Some(cache.path()),
         settings.keep.folder(),
         store.as_ref().map(|store| &*store.path),
     ];
@@ -98,7 +98,13 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     let (log, finished) = open_log(options, &conditions, &cases_dir, &reports_dir, share)?;
 
     settings.hide([&log.folder]);
+    let mut jobs = workers::or_usual(options.parallel).min(wanted.len());
     if options.live {
+        // A task never shares the host's network, and waits for the memory that it asks for.
+        settings.container.capacity.jobs = jobs;
+        if cases.iter().any(|case| !case.is_task) {
+            jobs = settings.side_by_side(jobs);
+        }
         settings.hide_outputs(MAX_ENTRIES, MAX_ENTRIES);
         let of_cases = cases.iter().filter(|case| !case.is_task);
         settings.hide_history_of(&Vec::from_iter(of_cases.flat_map(|case| case.secrets())));
@@ -123,7 +129,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
             .map(|case| (case.id.clone(), Soundness::default()))
             .collect(),
     };
-    let trials = grade_all(&suite, &wanted, &log, finished);
+    let trials = grade_all(&suite, (&wanted, jobs), &log, finished);
     if options.replay.is_some() {
         warn_of_mixed_limits(&trials);
     }
@@ -243,10 +249,13 @@ fn open_log(
     let RunOptions { live, update, .. } = *options;
     let folder = |path: &Path| paths::resolve(path).display().to_string();
     let selection = &options.selection;
+    let texts = |patterns: &[NamePattern]| patterns.iter().map(|it| it.text.clone()).collect();
     let run = RunKey {
         cases_dir: folder(cases_dir),
         selection: SelectionKey {
-            case: selection.case.clone(),
+            case: texts(&selection.case),
+            exclude: texts(&selection.exclude),
+            limit: selection.limit,
             tags: selection.tags.clone(),
             shard: selection.shard,
         },
@@ -290,20 +299,13 @@ fn open_log(
 
 fn grade_all(
     suite: &SuiteRun,
-    wanted: &[(&Case, u32)],
+    (wanted, jobs): (&[(&Case, u32)], usize),
     log: &RunLog,
     finished: TrialReports,
 ) -> Vec<TrialReport> {
     let progress = stderr::progress_bar(Some(wanted.len() as u64), 0);
     let state = Mutex::new((finished, Summary::default()));
     let state = || lock(&state);
-    let RunOptions { live, parallel, .. } = *suite.options;
-    let has_cases = wanted.iter().any(|(case, _)| !case.is_task);
-    let jobs = if live && has_cases {
-        suite.settings.side_by_side(parallel)
-    } else {
-        parallel
-    };
     let mut trials = workers::map(wanted, jobs, |&(case, epoch)| {
         let earlier = state().0.remove(&(case.id.clone(), epoch));
         let trial = earlier

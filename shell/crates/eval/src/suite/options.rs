@@ -18,6 +18,7 @@ pub struct RunOptions {
     pub record: Option<PathBuf>,
     pub replay: Option<PathBuf>,
     pub epochs: Option<u32>,
+    pub timeout_multiplier: f64,
     pub parallel: usize,
     pub report_dir: Option<PathBuf>,
     pub resume: bool,

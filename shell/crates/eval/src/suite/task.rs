@@ -7,12 +7,13 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use nexus_base::{Folder, signals, stderr};
+use nexus_environment::Reservation;
 use nexus_record::RunInput;
 use nexus_record::bundle::Bundle;
-use nexus_trial::formats::harbor::{self, Worker};
+use nexus_trial::formats::harbor::{self, Lacks, Worker};
 use nexus_trial::{
-    AssertionResult, HarborTask, ImageId, Provenance, Reader, Shortfall, TrialRecord, driver,
-    stored,
+    AssertionResult, HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall,
+    TrialRecord, driver, stored,
 };
 
 use super::context::SuiteRun;
@@ -52,8 +53,9 @@ fn run(
     });
     let (host, soundness) = (suite.task_host(case)?, &suite.soundness[&case.id]);
     let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
-    let (spec, shortfalls) = harbor::spec(&host, task, worker)?;
-    announce(case, &task.omissions, &shortfalls);
+    let (spec, lacks) = harbor::spec(&host, task, worker)?;
+    announce(case, &lacks);
+    let _memory = Reservation::take(spec.footprint())?;
     soundness.before_trial(&host, task, worker)?;
     let path = suite
         .command
@@ -69,7 +71,7 @@ fn run(
         workspace: None,
         image: Some(ImageId {
             path,
-            digest: spec.settings.container.image_digest(),
+            ..host.image_id(task)?
         }),
         judge: None,
         ..suite.command.clone()
@@ -79,6 +81,9 @@ fn run(
     record.environment = None;
     trial.show(&record);
     record.fault.take().map_or(Ok(()), Err)?;
+    for remark in record.services.iter().filter_map(ServiceRecord::remark) {
+        stderr::warn(format_args!("{}: {remark}", case.id));
+    }
     soundness.after_trial(&host, task, &mut record)?;
     ensure!(signals::caught().is_none(), "it was not finished");
 
@@ -106,7 +111,13 @@ fn run(
 }
 
 /// Warns of all that the task does not get. What many tasks share is told of once.
-fn announce(case: &Case, omissions: &[String], shortfalls: &BTreeSet<Shortfall>) {
+fn announce(
+    case: &Case,
+    Lacks {
+        omissions,
+        shortfalls,
+    }: &Lacks,
+) {
     static TOLD: Mutex<BTreeSet<Shortfall>> = Mutex::new(BTreeSet::new());
     for omission in omissions {
         stderr::warn(format_args!("{}: {omission}", case.id));

@@ -19,6 +19,7 @@ use super::ending;
 use super::stalls::Stalls;
 use super::waiting::Waiting;
 use crate::harness::Harness;
+use crate::mcp::InnerServers;
 use crate::mcp::McpServers;
 use crate::reporter::{CheckedEvent, Reporter};
 
@@ -63,15 +64,9 @@ impl LiveHost {
         })
     }
 
-    /// Gives the run its folder and its harness. In the `inner_urls` of a task's MCP servers, loopback
-    /// means the container's own.
-    pub fn connect_to(
-        &mut self,
-        folder: PathBuf,
-        harness: Option<Harness>,
-        inner_urls: Vec<String>,
-    ) {
-        (self.0.folder, self.0.harness, self.0.mcp.inner_urls) = (folder, harness, inner_urls);
+    /// Gives the run its folder, its harness and its task's MCP servers.
+    pub fn connect_to(&mut self, folder: PathBuf, harness: Option<Harness>, inner: InnerServers) {
+        (self.0.folder, self.0.harness, self.0.mcp.inner) = (folder, harness, inner);
     }
 
     pub fn perform<E: Perform>(&mut self, mut effect: E) -> Result<E::Output, Failure> {

@@ -50,7 +50,7 @@ impl Perform for Declare {
         let asker = Asker {
             view: run.place.view(),
             reporter: &mut run.reporter,
-            inner_urls: &run.mcp.inner_urls,
+            inner: &run.mcp.inner,
         };
         Ok(GrantedServer::check(&self.transport, asker).map(|granted| {
             let servers = &mut run.mcp.servers;
@@ -69,8 +69,8 @@ fn start_client(run: &mut Capabilities, granted: GrantedServer) -> io::Result<Cl
     let container = run.place.container()?;
     let mut reach = |settings: HttpSettings| {
         let inside = settings
-            .inner_port
-            .map(|port| io::Result::Ok((Arc::downgrade(&container.init(deadline)?), port)));
+            .inside
+            .map(|server| io::Result::Ok((Arc::downgrade(&container.init(deadline)?), server)));
         io::Result::Ok(HttpServer {
             inside: inside.transpose()?,
             settings: Arc::new(settings),

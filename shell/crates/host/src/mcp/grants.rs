@@ -1,11 +1,12 @@
 //! What a config may give a server, and where it may look for one.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use nexus_base::variable;
 use nexus_contract::secrets::is_credential;
-use nexus_environment::HostView;
+use nexus_environment::{HostView, Site};
 use nexus_grants::KEY_VARIABLES;
 use nexus_net::Address;
 use nexus_record::effects::grants::{Grant, Refusal};
@@ -40,8 +41,31 @@ enum Destination {
 pub struct Asker<'a> {
     pub view: &'a HostView,
     pub reporter: &'a mut Reporter,
-    /// The URLs in which loopback means the container's own.
-    pub inner_urls: &'a [String],
+    pub inner: &'a InnerServers,
+}
+
+/// A task's own servers, which are reached from its container and need no grant.
+#[derive(Default)]
+pub struct InnerServers {
+    pub urls: Vec<String>,
+    pub site: Site,
+}
+
+impl InnerServers {
+    fn address_of(&self, url: &str, host: &str) -> Option<Ipv4Addr> {
+        if !url.starts_with("http://") || self.urls.iter().all(|inner| inner != url) {
+            return None;
+        }
+        let site = &self.site;
+        let is_in_trial =
+            |it: &Ipv4Addr| it.is_loopback() || *it == site.address || site.peers.contains(it);
+        match site.names.iter().find(|(name, _)| name == host) {
+            Some((_, IpAddr::V4(address))) => Some(*address).filter(is_in_trial),
+            _ => LOOPBACK_NAMES
+                .contains(&host)
+                .then_some(Ipv4Addr::LOCALHOST),
+        }
+    }
 }
 
 struct Review<'a> {
@@ -98,10 +122,8 @@ impl Review<'_> {
         mcp::Address { url, headers }: &mcp::Address,
     ) -> Result<HttpSettings, Refusal> {
         let Address { host, port, .. } = Address::parse("url", url)?;
-        let is_inside = self.asker.inner_urls.contains(url)
-            && url.starts_with("http://")
-            && LOOPBACK_NAMES.contains(&host.as_str());
-        if !is_inside && !self.asker.view.grants.admits_server(&host, port) {
+        let inside = self.asker.inner.address_of(url, &host);
+        if inside.is_none() && !self.asker.view.grants.admits_server(&host, port) {
             self.refusals
                 .push(Refusal::Ungranted(Grant::Net(format!("{host}:{port}"))));
         }
@@ -122,7 +144,7 @@ impl Review<'_> {
         Ok(HttpSettings {
             url: url.clone(),
             headers: headers.collect::<Result<HeaderMap, _>>()?,
-            inner_port: is_inside.then_some(port),
+            inside: inside.map(|address| SocketAddrV4::new(address, port)),
         })
     }
 

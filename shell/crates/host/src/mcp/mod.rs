@@ -12,7 +12,7 @@ mod streamable;
 mod web;
 
 pub use self::client::{Client, Exchange, Route};
-pub use self::grants::{Asker, GrantedServer};
+pub use self::grants::{Asker, GrantedServer, InnerServers};
 pub use self::health::Health;
 pub use self::servers::{McpServers, Server};
 pub use self::stdio::Launcher;

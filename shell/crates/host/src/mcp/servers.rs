@@ -1,12 +1,11 @@
 //! The servers that one run has declared.
 
 use super::client::Client;
-use super::grants::GrantedServer;
+use super::grants::{GrantedServer, InnerServers};
 
 #[derive(Default)]
 pub struct McpServers {
-    /// The URLs in which loopback means the container's own.
-    pub inner_urls: Vec<String>,
+    pub inner: InnerServers,
     pub servers: Vec<Server>,
 }
 

@@ -1,6 +1,7 @@
 //! Requests to a server that has a URL, with the connections, proxies and trust of model calls.
 
 use std::io;
+use std::net::SocketAddrV4;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -23,15 +24,15 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 pub struct HttpSettings {
     pub url: String,
     pub headers: HeaderMap,
-    /// Its port, if it listens on the container's own loopback.
-    pub inner_port: Option<u16>,
+    /// Its address, if it listens in the trial's own network.
+    pub inside: Option<SocketAddrV4>,
 }
 
 #[derive(Clone)]
 pub struct HttpServer {
     pub settings: Arc<HttpSettings>,
-    /// The container and the port, if it listens there. A request must not keep that alive.
-    pub inside: Option<(Weak<Init>, u16)>,
+    /// The container and that address, if it listens there. A request must not keep that alive.
+    pub inside: Option<(Weak<Init>, SocketAddrV4)>,
     pub health: Health,
 }
 
@@ -65,7 +66,7 @@ impl HttpServer {
         all.extend(content_type);
 
         let sent = match self.inside.clone() {
-            Some((init, port)) => client::send_over(dial(init, port), request).await,
+            Some((init, server)) => client::send_over(dial(init, server), request).await,
             None => client::send(request, Duration::MAX).await,
         };
         let health = self.health.clone();
@@ -79,11 +80,11 @@ impl HttpServer {
     }
 }
 
-async fn dial(init: Weak<Init>, port: u16) -> io::Result<tokio::net::TcpStream> {
+async fn dial(init: Weak<Init>, server: SocketAddrV4) -> io::Result<tokio::net::TcpStream> {
     let dial = move || {
         init.upgrade()
             .ok_or(io::ErrorKind::NotConnected)?
-            .dial(port, Deadline::after(DIAL_TIMEOUT))
+            .dial(server, Deadline::after(DIAL_TIMEOUT))
     };
     let stream = tokio::task::spawn_blocking(dial).await??;
     stream.set_nonblocking(true)?;

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nexus_base::lock;
-use nexus_container::protocol::{GATEWAY, OWN_ADDRESS, Uplink};
+use nexus_container::protocol::{GATEWAY, MAIN_ADDRESS, MAX_SERVICES, Uplink};
 use nexus_record::connections::{Destination, Outcome, Protocol};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -52,7 +52,11 @@ pub fn lookup_of(name: String) -> Destination {
 pub fn is_reserved(address: Ipv4Addr) -> bool {
     address.is_loopback()
         || address.is_unspecified()
-        || [OWN_ADDRESS, GATEWAY, Uplink::Tun.name_server()].contains(&address)
+        || [GATEWAY, Uplink::Tun.name_server()].contains(&address)
+}
+
+fn may_be_a_services(address: Ipv4Addr) -> bool {
+    address.to_bits().wrapping_sub(MAIN_ADDRESS.to_bits()) < MAX_SERVICES.into()
 }
 
 impl Names {
@@ -144,7 +148,8 @@ impl Names {
                 IpAddr::V4(address) => Some(address),
                 IpAddr::V6(_) => None,
             });
-            usable.extend(ipv4.filter(|it| !is_reserved(*it)).take(MAX_ADDRESSES));
+            let leading_out = ipv4.filter(|it| !is_reserved(*it) && !may_be_a_services(*it));
+            usable.extend(leading_out.take(MAX_ADDRESSES));
         }
         let (mut remembered, is_stand_in) = (lock(&self.0), usable.is_empty());
         if is_stand_in {

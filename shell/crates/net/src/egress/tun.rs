@@ -7,13 +7,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
-use std::net::{SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nexus_base::{SLICE, lock};
-use nexus_container::protocol::{OWN_ADDRESS, SHELL_PORT, Uplink};
+use nexus_container::protocol::Uplink;
 use nexus_record::connections::{Destination, Outcome, Protocol};
 use rustix::net::sockopt::set_socket_linger;
 use tokio::io::Interest;
@@ -38,6 +38,8 @@ const ACCEPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Tun {
     device: AsyncFd<OwnedFd>,
+    /// The container's own.
+    address: Ipv4Addr,
     dialer: Arc<Dialer>,
     names: Names,
     flows: Mutex<Flows>,
@@ -72,13 +74,17 @@ pub async fn serve(
     rustix::io::ioctl_fionbio(&device, true)?;
     rustix::io::ioctl_fionbio(&listener, true)?;
     let listener = TcpListener::from_std(listener.into())?;
+    let SocketAddr::V4(own) = listener.local_addr()? else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
     // SAFETY: an `OwnedFd` is one open descriptor for as long as it lives.
     let device = unsafe { AsyncFd::register_with_interest(device, Interest::READABLE) }?;
     let tun = Arc::new(Tun {
         device,
+        address: *own.ip(),
         dialer,
         names: Names::default(),
-        flows: Mutex::new(Flows::new(SocketAddrV4::new(OWN_ADDRESS, SHELL_PORT))),
+        flows: Mutex::new(Flows::new(own)),
         waiting: Mutex::default(),
     });
     let mut dispatcher = Dispatcher {
@@ -105,7 +111,7 @@ pub async fn serve(
 impl Dispatcher {
     fn take(&mut self, bytes: &mut [u8]) {
         let tun = Arc::clone(&self.tun);
-        match Packet::parse(bytes).filter(|it| *it.ends().inner.ip() == OWN_ADDRESS) {
+        match Packet::parse(bytes).filter(|it| *it.ends().inner.ip() == tun.address) {
             Some(Packet::Segment(segment)) => {
                 let turn = lock(&tun.flows).turn(segment);
                 match turn {

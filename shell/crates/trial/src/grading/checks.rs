@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use cap_std::fs::Dir;
 use nexus_base::{Cause, Deadline, Folder, failure, staging};
 use nexus_environment::{Actor, Container, checks};
-use nexus_host::Settings;
+use nexus_host::{Settings, multiplied};
 use nexus_record::bundle::CHECKS_FILE;
 use nexus_record::connections::Connection;
 use nexus_record::effects::commands::Shell;
@@ -120,7 +120,10 @@ impl<'a> CheckRunner<'a> {
         let deadline = self
             .deadline
             .get_or_insert(Deadline::after(self.settings.ceilings.time));
-        let own = timeout.unwrap_or(self.settings.timeout);
+        let own = multiplied(
+            timeout.unwrap_or(self.settings.timeout),
+            self.settings.timeout_multiplier,
+        );
         let left = deadline.time_left();
         let mut result = CommandResult::of(self.container, Shell::Sh, script, own.min(left))?;
         if result.exit_code.is_none() && left < own {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nexus_base::{Cause, text};
+use nexus_container::protocol::Command;
 use nexus_environment::{Container, commands};
 use nexus_record::effects::commands::{CommandOutput, CommandStatus, Shell};
 use serde::{Deserialize, Serialize};
@@ -27,12 +28,31 @@ impl CommandResult {
         script: &str,
         timeout: Duration,
     ) -> Result<Self> {
-        let CommandOutput {
+        Self::from_output(script, commands::run(container, shell, script, timeout)?)
+    }
+
+    /// Runs a program. One that cannot be run fails as it would in a shell.
+    pub fn of_command(
+        container: &mut Container,
+        command: Command,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut output = commands::run_command(container, command, timeout)?;
+        if let CommandStatus::NotStarted(cause) = output.status {
+            (output.stderr, output.status) = (cause, CommandStatus::Exited(127));
+        }
+        Self::from_output("", output)
+    }
+
+    fn from_output(
+        script: &str,
+        CommandOutput {
             stdout,
             stderr,
             status,
             ..
-        } = commands::run(container, shell, script, timeout)?;
+        }: CommandOutput,
+    ) -> Result<Self> {
         let mut output = stdout + &stderr;
         let exit_code = match status {
             CommandStatus::Exited(code) => Some(code),

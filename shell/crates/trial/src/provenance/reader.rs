@@ -27,6 +27,7 @@ const NORMALISE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The reader of the host's files. It reads each path once, however many trials share it.
 pub struct Reader {
     grants: Arc<Grants>,
+    cache: Cache,
     /// What changes with no edit by anyone: the commands' own outputs.
     unlisted: HiddenPaths,
     contents: OnceMap<(PathBuf, Scope), Contents>,
@@ -44,6 +45,7 @@ impl Reader {
         );
         Self {
             grants: Arc::clone(&settings.grants),
+            cache: cache.clone(),
             unlisted,
             contents: OnceMap::default(),
             digests: OnceMap::default(),
@@ -70,7 +72,7 @@ impl Reader {
         let id = |name: &PathBuf| match &settings.container.image {
             Some(image) => Ok(ImageId {
                 path: Some(portable(name)),
-                digest: Some(image.facts.digest.clone()),
+                ..ImageId::of(image)
             }),
             None => self.image(name),
         };
@@ -78,12 +80,13 @@ impl Reader {
     }
 
     pub fn image(&self, name: &Path) -> Result<ImageId> {
-        let digest = self
-            .images
-            .get(paths::resolve(name), || nexus_image::identify(name));
+        let digest = self.images.get(paths::resolve(name), || {
+            nexus_image::identify(name, &self.cache)
+        });
         Ok(ImageId {
             path: Some(portable(name)),
             digest: digest.with_context(|| format!("the image {}", name.display()))?,
+            ..ImageId::default()
         })
     }
 

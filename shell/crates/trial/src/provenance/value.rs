@@ -7,6 +7,7 @@ use nexus_contract::{duration, json};
 use nexus_environment::Isolation;
 use nexus_grants::HostGrant;
 use nexus_host::Settings;
+use nexus_image::Image;
 use nexus_record::journal::Header;
 use nexus_record::{Ceilings, Limits};
 use serde::{Deserialize, Serialize};
@@ -50,26 +51,46 @@ pub struct Provenance {
     pub grants: BTreeSet<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ImageId {
     /// Its path as it was named, unless it was a task's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// Its digest, or `None` if it is not at hand.
     pub digest: Option<String>,
+    /// Its name and its digest in the registry that it was pulled from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pulled_as: Option<String>,
+    /// Those of a task's sidecars.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<String, ImageId>,
 }
 
 impl ImageId {
+    pub fn of(image: &Image) -> Self {
+        Self {
+            digest: Some(image.facts.digest.to_string()),
+            pulled_as: image.pulled_as.clone(),
+            ..Self::default()
+        }
+    }
+
     /// All that a recording of an earlier format says of its image.
     pub fn of_header(header: &Header) -> Option<Self> {
         Some(Self {
-            path: None,
             digest: Some(header.nexus.as_ref()?.image.clone()?),
+            ..Self::default()
         })
     }
 
     /// Whether they are one image: by content where both are known, and else by name.
     fn is_like(&self, other: &Self) -> bool {
+        let has_changed = |(name, own): (&String, &Self)| {
+            other.services.get(name).is_some_and(|it| !own.is_like(it))
+        };
+        if self.services.iter().any(has_changed) {
+            return false;
+        }
         match (&self.digest, &other.digest, &self.path, &other.path) {
             (Some(one), Some(other), ..) | (.., Some(one), Some(other)) => one == other,
             _ => true,
@@ -85,6 +106,7 @@ impl Provenance {
             container,
             limits,
             ceilings,
+            timeout_multiplier,
             ..
         }: &Settings,
     ) -> Self {
@@ -98,6 +120,10 @@ impl Provenance {
                 "--timeout",
                 (ceilings.time != Ceilings::default().time)
                     .then(|| duration::format(ceilings.time)),
+            ),
+            (
+                "--timeout-multiplier",
+                (*timeout_multiplier != 1.0).then(|| timeout_multiplier.to_string()),
             ),
             ("--max-steps", unless(limits.max_steps, usual.max_steps)),
             ("--max-tokens", number(limits.max_tokens)),

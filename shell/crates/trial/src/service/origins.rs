@@ -91,7 +91,7 @@ impl Origins {
             .and_then(|extras| extras.image.as_ref());
         files.image = image.map(|name| ImageId {
             path: Some(name.clone()),
-            digest: run.image.clone(),
+            ..run.image.as_deref().map(ImageId::of).unwrap_or_default()
         });
         files.named = record.named_files(&self.reader);
         // A pipe cannot be read again.

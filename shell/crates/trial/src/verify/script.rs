@@ -8,9 +8,10 @@ use cap_std::fs::Dir;
 use glob::Pattern;
 use nexus_base::{Folder, text};
 use nexus_contract::duration;
-use nexus_environment::{Environment, checks, copy_between};
+use nexus_environment::{Container, Environment, MAIN_SERVICE, checks, copy_between};
 use nexus_host::Settings;
 use nexus_record::connections::Phase;
+use nexus_record::{Keep, RunFolder};
 
 use crate::actions::{Performer, calling};
 use crate::blame;
@@ -30,32 +31,84 @@ pub fn verify(
     settings: &Settings,
     step: &mut StepRecord,
 ) -> Result<Rewards> {
-    let mut main = Performer::new(&mut environment.main, settings);
-    let collected = collect(verifier, &mut main)?;
+    let collected = collect(
+        verifier,
+        &mut Performer::new(&mut environment.main, settings),
+    )?;
     let Some(separate) = &verifier.separate else {
+        collect_in_sidecars(verifier, environment, settings)?;
+        let mut main = Performer::new(&mut environment.main, settings);
         return test(verifier, &mut main, collected, step);
     };
-    // It ends with this step.
-    let container = environment.others.remove(&separate.name);
-    let mut container = container.context("its verifier has no container")?;
-    let mut own = Performer::new(&mut container, settings);
-    let started = own.start(&separate.startup);
-    own.container.observe(Phase::SetUp);
+    let (main, sidecars) = (separate.main.clone(), separate.startup.sidecars.clone());
+    let mut own = Environment::new(
+        &settings.grants,
+        main,
+        sidecars,
+        &RunFolder::create(&Keep::No)?.into(),
+    );
+    let started = separate.startup.perform(&mut own, settings);
+    own.observe(Phase::SetUp);
     let rewards = started
         .map_err(blame::on_set_up)
         .context("its verifier")
         .and_then(|()| {
-            for Artifact { path, excluded } in &separate.artifacts {
-                let path = main.container.workdir().join(path);
-                let copied = copy_between(main.container, own.container, &path, excluded);
-                copied
-                    .with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+            let artifacts = separate.artifacts.iter();
+            let (of_main, of_sidecars): (Vec<_>, _) =
+                artifacts.partition(|it| it.service == MAIN_SERVICE);
+            copy_artifacts(&of_main, environment, &mut own.main)?;
+            if separate.is_last && !environment.sidecars.is_empty() {
+                environment.main.halt()?;
             }
-            test(verifier, &mut own, collected, step)
+            collect_in_sidecars(verifier, environment, settings)?;
+            copy_artifacts(&of_sidecars, environment, &mut own.main)?;
+            test(
+                verifier,
+                &mut Performer::new(&mut own.main, settings),
+                collected,
+                step,
+            )
         });
-    own.container.observe(Phase::Tests);
-    main.container.observed.append(&mut own.container.observed);
+    own.observe(Phase::Tests);
+    environment.main.observed.append(&mut own.main.observed);
     rewards
+}
+
+fn copy_artifacts(
+    artifacts: &[&Artifact],
+    from: &mut Environment,
+    to: &mut Container,
+) -> Result<()> {
+    for Artifact {
+        service,
+        path,
+        excluded,
+    } in artifacts
+    {
+        let source = from
+            .service(service)
+            .context("an artifact names no service")?;
+        let path = source.workdir().join(path);
+        let copied = copy_between(source, to, &path, excluded);
+        copied.with_context(|| format!("cannot copy {} to the verifier", path.display()))?;
+    }
+    Ok(())
+}
+
+fn collect_in_sidecars(
+    verifier: &ScriptVerifier,
+    environment: &mut Environment,
+    settings: &Settings,
+) -> Result<()> {
+    verifier
+        .in_sidecars
+        .iter()
+        .try_for_each(|(service, actions)| {
+            let sidecar = environment
+                .service(service)
+                .context("a hook names no service")?;
+            Performer::new(sidecar, settings).perform(actions)
+        })
 }
 
 /// Runs what comes before the tests. Gives the folder in which that left results, which is emptied

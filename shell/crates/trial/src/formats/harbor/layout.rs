@@ -11,7 +11,7 @@ pub const ENVIRONMENT_FOLDER: &str = "environment";
 pub const SOLUTION_FOLDER: &str = "solution";
 pub const TESTS_FOLDER: &str = "tests";
 
-/// All of a task that bears on a trial.
+/// The parts of any task that bear on a trial.
 pub const PARTS: [&str; 6] = [
     TASK_FILE,
     INSTRUCTION_FILE,

@@ -1,29 +1,23 @@
-//! What a task's `[environment]` asks for, and where its image comes from.
+//! What a task's `[environment]` asks for.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{Folder, Listing, fingerprint, paths};
+use nexus_base::paths;
+use nexus_container::Quotas;
 use nexus_grants::Hosts;
-use nexus_image::DOCKERFILE;
 use nexus_record::{TaskServer, TaskTransport};
 
-use super::layout::ENVIRONMENT_FOLDER;
+use super::definition::Definition;
 use super::manifest::{EnvironmentTable, NetworkMode, UserName, Variables};
-use crate::health_check::{HealthCheck, Number, Seconds};
-
-const COMPOSE_FILE: &str = "docker-compose.yaml";
+use crate::health_check::{HealthCheck, Number};
 
 pub struct Machine {
-    pub image: ImageSource,
-    /// A folder of the task whose files are put in the working folder.
-    pub upload: Option<String>,
+    pub definition: Definition,
     pub workdir: Option<PathBuf>,
     pub cpus: Option<usize>,
-    /// Its memory in bytes, as is the disk.
-    pub memory: Option<u64>,
-    pub disk: Option<u64>,
+    pub quotas: Quotas,
     pub variables: Variables,
     pub hosts: Hosts,
     pub health_check: Option<HealthCheck>,
@@ -31,48 +25,29 @@ pub struct Machine {
     pub skills: Option<PathBuf>,
 }
 
-/// Where an image comes from: a name, a context, or both.
-#[derive(Clone)]
-pub struct ImageSource {
-    /// The image to pull.
-    pub name: Option<String>,
-    /// The folder of the task that has a Dockerfile.
-    pub context: Option<String>,
-    pub build_timeout: Duration,
-    /// Whether it is a separate verifier's own.
-    pub holds_tests: bool,
-}
-
-impl ImageSource {
-    /// The image of a folder of the task, or `None` if there is neither a name nor a Dockerfile.
-    pub(super) fn find(
-        task: &Folder,
-        context: &str,
-        table: Option<&EnvironmentTable>,
-    ) -> Result<Option<Self>> {
-        ensure!(
-            !task.join(context).has(COMPOSE_FILE),
-            "it has {context}/{COMPOSE_FILE}, and nexus runs one container from one image; run this task with Harbor itself"
-        );
-        let name = table.and_then(|table| table.docker_image.clone());
-        let timeout = table.and_then(|table| table.build_timeout_sec);
-        let source = Self {
-            name: name.filter(|name| !name.is_empty()),
-            context: task
-                .join(context)
-                .has(DOCKERFILE)
-                .then(|| context.to_owned()),
-            build_timeout: timeout.unwrap_or(Seconds::of::<600>()).0,
-            holds_tests: context != ENVIRONMENT_FOLDER,
-        };
-        Ok((source.name.is_some() || source.context.is_some()).then_some(source))
+impl EnvironmentTable {
+    fn quotas(&self) -> Result<Quotas> {
+        Ok(Quotas {
+            processes: None,
+            memory: bytes(self.memory_mb, self.memory.as_ref()).context("environment.memory")?,
+            disk: bytes(self.storage_mb, self.storage.as_ref()).context("environment.storage")?,
+        })
     }
 
-    /// Changes with anything of the task's that goes into the image.
-    pub fn key(&self, files: &Listing) -> String {
-        let context = files.within(self.context.as_deref().as_slice()).digest();
-        let parts = (&self.name, context, std::env::consts::ARCH);
-        fingerprint::<16>(&nexus_contract::json::to_text(&parts))
+    /// What Harbor gives a Compose file of it.
+    pub fn compose_variables(&self) -> Result<Variables> {
+        let own = [
+            ("CPUS", self.cpus.map(|cpus| cpus.0.to_string())),
+            (
+                "MEMORY",
+                self.quotas()?
+                    .memory
+                    .map(|bytes| format!("{}M", bytes >> 20)),
+            ),
+            ("PREBUILT_IMAGE_NAME", self.docker_image.clone()),
+        ];
+        let own = own.map(|(name, value)| (name.to_owned(), value.unwrap_or_default()));
+        Ok(self.env.clone().into_iter().chain(own).collect())
     }
 }
 
@@ -87,11 +62,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn new(
-        table: &EnvironmentTable,
-        image: ImageSource,
-        upload: Option<String>,
-    ) -> Result<Self> {
+    pub(super) fn new(table: &EnvironmentTable, definition: Definition) -> Result<Self> {
         let is_linux = |os: &String| os.eq_ignore_ascii_case("linux");
         let lacking = [
             (table.gpus.0 > 0.0, "a GPU"),
@@ -114,8 +85,7 @@ impl Machine {
         }
         let hosts = hosts(table.network_mode, table.allowed_hosts.as_deref())?;
         Ok(Self {
-            image,
-            upload,
+            definition,
             workdir: table
                 .workdir
                 .as_deref()
@@ -126,8 +96,7 @@ impl Machine {
                 .cpus
                 .filter(|cpus| cpus.0 > 0.0)
                 .map(|cpus| cpus.0.ceil() as usize),
-            memory: bytes(table.memory_mb, table.memory.as_ref()).context("environment.memory")?,
-            disk: bytes(table.storage_mb, table.storage.as_ref()).context("environment.storage")?,
+            quotas: table.quotas()?,
             variables: table.env.clone(),
             hosts: hosts.unwrap_or(match table.allow_internet {
                 Some(false) => Hosts::NONE,

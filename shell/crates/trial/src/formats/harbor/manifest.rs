@@ -110,6 +110,7 @@ pub enum ArtifactEntry {
         source: String,
         #[serde(default)]
         exclude: Vec<String>,
+        service: Option<String>,
     },
 }
 

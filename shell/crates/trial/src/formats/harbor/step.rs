@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use glob::Pattern;
 use nexus_base::{Folder, SMALL_FILE};
+use nexus_environment::MAIN_SERVICE;
 
+use super::definition::Definition;
 use super::layout::{ARTIFACTS_FOLDER, INSTRUCTION_FILE, SOLUTION_FOLDER, TESTS_FOLDER};
-use super::machine::{ImageSource, Machine, Role, hosts};
+use super::machine::{Machine, Role, hosts};
 use super::manifest::{
     AgentTable, ArtifactEntry, CollectHook, EnvironmentMode, Manifest, MinReward, StepTable,
     Variables, VerifierTable,
@@ -33,9 +35,15 @@ pub struct TaskStep {
     /// The tests' folders, each laid over the last. There are none if the verifier's image holds the tests.
     pub tests: Vec<String>,
     /// Commands that run before the tests, and may fail.
-    pub hooks: Vec<(String, Role)>,
+    pub hooks: Vec<Hook>,
     pub separate: Option<SeparateVerifier>,
     pub min_reward: Rewards,
+}
+
+pub struct Hook {
+    pub service: String,
+    pub command: String,
+    pub role: Role,
 }
 
 pub struct SeparateVerifier {
@@ -66,7 +74,7 @@ impl TaskStep {
         let verifiers_machine = separate
             .as_ref()
             .map_or(machine, |separate| &separate.machine);
-        if verifiers_machine.image.holds_tests {
+        if verifiers_machine.definition.holds_tests {
             tests.clear();
         } else if !tests
             .iter()
@@ -140,27 +148,36 @@ impl Role {
     }
 }
 
-fn hooks(tables: Tables<VerifierTable>, machine: &Machine) -> Result<Vec<(String, Role)>> {
+fn hooks(tables: Tables<VerifierTable>, machine: &Machine) -> Result<Vec<Hook>> {
     let hooks: Vec<_> = tables.iter().rev().flat_map(|it| &it.collect).collect();
     ensure!(
         hooks.len() <= MAX_HOOKS,
         "verifier.collect has over {MAX_HOOKS} commands"
     );
-    ensure!(
-        hooks
-            .iter()
-            .all(|hook| hook.service.as_ref().is_none_or(|name| name == "main")),
-        "verifier.collect names a service, and nexus runs one container; run this task with Harbor itself"
-    );
-    let role = |hook: &CollectHook| Role {
-        user: hook.user.clone(),
-        timeout: hook.timeout_sec.0,
-        ..machine.own_role()
+    let read = |hook: &CollectHook| {
+        Ok(Hook {
+            service: service_of(hook.service.as_deref(), machine).context("verifier.collect")?,
+            command: hook.command.clone(),
+            role: Role {
+                user: hook.user.clone(),
+                timeout: hook.timeout_sec.0,
+                ..machine.own_role()
+            },
+        })
     };
-    Ok(hooks
-        .iter()
-        .map(|hook| (hook.command.clone(), role(hook)))
-        .collect())
+    hooks.into_iter().map(read).collect()
+}
+
+fn service_of(name: Option<&str>, machine: &Machine) -> Result<String> {
+    let name = name.map_or(MAIN_SERVICE, str::trim);
+    ensure!(
+        machine
+            .definition
+            .images()
+            .any(|(service, _)| service == name),
+        "it names the service {name:?}, which the task's docker-compose.yaml lacks"
+    );
+    Ok(name.to_owned())
 }
 
 /// The step's own verifier, if it has one. `tests` are the task's folder of them, and then the step's.
@@ -179,32 +196,38 @@ fn separate_verifier(
     if verifiers.iter().find_map(mode) != Some(EnvironmentMode::Separate) {
         return Ok(None);
     }
-    let mut own_image = None;
-    for (verifier, context) in verifiers.iter().rev().zip(tests) {
-        own_image = ImageSource::find(task, context, verifier.environment.as_ref())?.or(own_image);
+    let mut own = None;
+    for (verifier, folder) in verifiers.iter().rev().zip(tests) {
+        own = Definition::find(task, folder, verifier.environment.as_ref())?.or(own);
     }
-    let (image, upload) = match own_image {
-        Some(image) => (image, None),
-        None => (machine.image.clone(), machine.upload.clone()),
-    };
+    let definition = own.unwrap_or_else(|| machine.definition.clone());
+    let artifact = |entry| artifact(entry, machine);
     let table = verifiers.iter().find_map(|it| it.environment.as_ref());
     let entries = manifest.artifacts.iter().chain(&step.artifacts);
     let mut artifacts: Vec<_> = entries.map(artifact).collect::<Result<_>>()?;
-    let usual = artifact(&ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned()))?;
-    if !artifacts.iter().any(|artifact| artifact.path == usual.path) {
+    let usual = ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned());
+    let usual = artifact(&usual)?;
+    if !artifacts
+        .iter()
+        .any(|it| (&it.service, &it.path) == (&usual.service, &usual.path))
+    {
         artifacts.insert(0, usual);
     }
     Ok(Some(SeparateVerifier {
-        machine: Machine::new(table.unwrap_or(&manifest.environment), image, upload)
+        machine: Machine::new(table.unwrap_or(&manifest.environment), definition)
             .context("its verifier")?,
         artifacts,
     }))
 }
 
-fn artifact(entry: &ArtifactEntry) -> Result<Artifact> {
-    let (path, exclude) = match entry {
-        ArtifactEntry::Path(source) => (source, &[][..]),
-        ArtifactEntry::Table { source, exclude } => (source, &exclude[..]),
+fn artifact(entry: &ArtifactEntry, machine: &Machine) -> Result<Artifact> {
+    let (path, exclude, service) = match entry {
+        ArtifactEntry::Path(source) => (source, &[][..], None),
+        ArtifactEntry::Table {
+            source,
+            exclude,
+            service,
+        } => (source, &exclude[..], service.as_deref()),
     };
     // To tar, one star crosses folders too.
     let pattern = |text: &String| {
@@ -212,6 +235,7 @@ fn artifact(entry: &ArtifactEntry) -> Result<Artifact> {
             .with_context(|| format!("the exclude pattern {text:?}"))
     };
     Ok(Artifact {
+        service: service_of(service, machine).context("artifacts")?,
         path: path.into(),
         excluded: exclude.iter().map(pattern).collect::<Result<_>>()?,
     })

@@ -1,12 +1,16 @@
 //! What a task's folder says.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nexus_base::Folder;
+use nexus_environment::MAIN_SERVICE;
 
-use super::layout::{ENVIRONMENT_FOLDER, TASK_FILE};
-use super::machine::{ImageSource, Machine};
+use super::compose::Compose;
+use super::definition::{Definition, ImageSource};
+use super::layout::{ENVIRONMENT_FOLDER, PARTS, TASK_FILE};
+use super::machine::Machine;
 use super::manifest::Manifest;
 use super::step::TaskStep;
 use crate::grading::Strategy;
@@ -40,6 +44,21 @@ pub fn about(folder: &Folder) -> Result<(String, Vec<String>)> {
     let labels = labels.filter_map(|label| label.as_str().map(String::from));
     let tags: BTreeSet<_> = labels.chain(task.keywords).collect();
     Ok((task.description, tags.into_iter().collect()))
+}
+
+/// All of a task that bears on a trial. Its Compose files may name any of its paths.
+pub fn parts(folder: &Folder) -> Vec<String> {
+    let task = HarborTask::read(folder.clone());
+    let named = task
+        .iter()
+        .flat_map(HarborTask::compose_files)
+        .flat_map(Compose::paths);
+    let others = named.filter(|path| !PARTS.iter().any(|part| Path::new(path).starts_with(part)));
+    PARTS
+        .map(String::from)
+        .into_iter()
+        .chain(others.cloned())
+        .collect()
 }
 
 /// The name and the default, if a variable's whole value is `${NAME}` or `${NAME:-default}`.
@@ -82,11 +101,10 @@ impl HarborTask {
             "it continues the conversation in trajectory.json, which nexus cannot load; run this task with Harbor itself"
         );
         let table = &manifest.environment;
-        let image = ImageSource::find(&folder, ENVIRONMENT_FOLDER, Some(table))?.context(
+        let definition = Definition::find(&folder, ENVIRONMENT_FOLDER, Some(table))?.context(
             "it has no image; add environment/Dockerfile, or set environment.docker_image",
         )?;
-        let uploads = image.context.is_none() && folder.has(ENVIRONMENT_FOLDER);
-        let machine = Machine::new(table, image, uploads.then(|| ENVIRONMENT_FOLDER.to_owned()))?;
+        let machine = Machine::new(table, definition)?;
 
         ensure!(
             manifest.steps.len() <= MAX_STEPS,
@@ -129,13 +147,42 @@ impl HarborTask {
             .map(|role| &role.variables)
             .chain(self.machines().map(|machine| &machine.variables));
         let values = tables.flat_map(|table| table.values());
-        values
-            .filter_map(|value| Some(host_variable(value)?.0.to_owned()))
-            .collect()
+        let of_compose = self
+            .compose_files()
+            .flat_map(|it| it.host_variables.iter().cloned());
+        let named = values.filter_map(|value| Some(host_variable(value)?.0.to_owned()));
+        named.chain(of_compose).collect()
+    }
+
+    /// Each of its images, with what tells it from the others: nothing for the agent's own.
+    pub fn images(&self) -> Vec<(String, &ImageSource)> {
+        let mut images = Vec::<(_, &ImageSource)>::new();
+        for Machine { definition, .. } in self.machines() {
+            for (service, image) in definition.images() {
+                let of_verifier = if definition.holds_tests {
+                    "/verifier"
+                } else {
+                    ""
+                };
+                let label = match service {
+                    MAIN_SERVICE => of_verifier.to_owned(),
+                    sidecar => format!("{of_verifier}/{sidecar}"),
+                };
+                if images.iter().all(|(_, other)| *other != image) {
+                    images.push((label, image));
+                }
+            }
+        }
+        images
+    }
+
+    fn compose_files(&self) -> impl Iterator<Item = &Compose> {
+        self.machines()
+            .filter_map(|it| it.definition.compose.as_ref())
     }
 
     /// The agent's first.
-    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+    fn machines(&self) -> impl Iterator<Item = &Machine> {
         let separate = self
             .steps
             .iter()

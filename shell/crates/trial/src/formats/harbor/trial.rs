@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use nexus_environment::Actor;
+use nexus_environment::{Actor, MAIN_SERVICE};
 use nexus_record::RunInput;
 
-use super::container::{Shortfall, TaskContainer, TaskHost};
+use super::container::{Shortfall, TaskContainers, TaskHost};
 use super::layout::LOG_FOLDERS;
 use super::machine::Role;
-use super::step::TaskStep;
+use super::step::{Hook, TaskStep};
 use super::task::HarborTask;
 use crate::spec::{
-    Action, Agent, SOLUTION_SCRIPT, ScriptVerifier, SeparateContainer, Step, Subfolder, TrialSpec,
-    Verifier,
+    Action, Agent, SOLUTION_SCRIPT, ScriptVerifier, SeparateEnvironment, Step, Subfolder,
+    TrialSpec, Verifier,
 };
 
 const SETUP_SCRIPT: &str = "setup.sh";
@@ -37,52 +37,87 @@ impl Worker<'_> {
     }
 }
 
+/// What a task asks for and does not get, though it can run without.
+pub struct Lacks {
+    pub omissions: Vec<String>,
+    /// These it may share with many others.
+    pub shortfalls: BTreeSet<Shortfall>,
+}
+
 /// Finds all that is missing now, so that it costs no model call.
 pub fn spec(
     host: &TaskHost,
     task: &HarborTask,
     worker: Worker,
-) -> Result<(TrialSpec<'static>, BTreeSet<Shortfall>)> {
+) -> Result<(TrialSpec<'static>, Lacks)> {
     let mut roles = Vec::new();
     for step in &task.steps {
         let script = format!("{}/{SOLUTION_SCRIPT}", step.solution);
         if matches!(worker, Worker::Solution) && !task.folder.has(&script) {
             bail!("it has no {script} for --oracle to run");
         }
-        roles.push(worker.role_in(step));
-        roles.extend(step.hooks.iter().map(|(_, role)| role));
-        roles.extend(step.separate.is_none().then_some(&step.verifier));
+        roles.push((MAIN_SERVICE, worker.role_in(step)));
+        roles.extend(
+            step.hooks
+                .iter()
+                .map(|hook| (hook.service.as_str(), &hook.role)),
+        );
+        roles.extend(
+            step.separate
+                .is_none()
+                .then_some((MAIN_SERVICE, &step.verifier)),
+        );
     }
-    let main = TaskContainer::new(host, task, &task.machine, &roles)?;
-    let mut shortfalls = BTreeSet::from_iter(main.shortfalls.clone());
+    let main = TaskContainers::new(host, task, &task.machine, &roles)?;
+    let (mut shortfalls, mut omissions) = (main.shortfalls.clone(), main.omissions.clone());
     let mut spec = TrialSpec::new(host.settings.clone());
-    for step in &task.steps {
-        let (mut separate, mut container) = (None, &main);
-        let own;
-        if let Some(asked) = &step.separate {
-            own = TaskContainer::new(host, task, &asked.machine, &[&step.verifier])?;
-            let name = format!("verifier-{}", spec.steps.len() + 1);
-            spec.others.insert(name.clone(), own.spec.clone());
-            shortfalls.extend(&own.shortfalls);
-            container = &own;
-            separate = Some(SeparateContainer {
-                name,
-                startup: own.startup(&task.folder),
-                artifacts: asked.artifacts.clone(),
-            });
-        }
+    for (number, step) in (1..).zip(&task.steps) {
+        let (separate, tester) = match &step.separate {
+            None => (None, main.actor(MAIN_SERVICE, &step.verifier)?),
+            Some(asked) => {
+                let mut own = TaskContainers::new(
+                    host,
+                    task,
+                    &asked.machine,
+                    &[(MAIN_SERVICE, &step.verifier)],
+                )?;
+                let tester = own.actor(MAIN_SERVICE, &step.verifier)?;
+                shortfalls.append(&mut own.shortfalls);
+                omissions.append(&mut own.omissions);
+                let separate = SeparateEnvironment {
+                    main: own.main,
+                    startup: own.startup,
+                    artifacts: asked.artifacts.clone(),
+                    is_last: number == task.steps.len(),
+                };
+                (Some(separate), tester)
+            }
+        };
         let inside = |name: &String| Subfolder(task.folder.clone(), name.clone());
-        let mut before = Vec::new();
-        for (command, role) in &step.hooks {
-            before.push(Action::ActAs(main.actor(role)?));
-            before.push(Action::Run(command.clone(), role.timeout));
+        let (mut before, mut in_sidecars) = (Vec::new(), Vec::new());
+        for Hook {
+            service,
+            command,
+            role,
+        } in &step.hooks
+        {
+            let (act, command) = (Action::ActAs(main.actor(service, role)?), command.clone());
+            if service == MAIN_SERVICE {
+                before.extend([act, Action::Run(command, role.timeout)]);
+            } else {
+                in_sidecars.push((
+                    service.clone(),
+                    vec![act, Action::RunInSidecar(command, role.timeout)],
+                ));
+            }
         }
         let role = worker.role_in(step);
+        let actor = main.actor(MAIN_SERVICE, role)?;
         // An artifact's link is followed with the rights of whoever may have made it.
         if separate.is_some() && !before.is_empty() {
-            before.push(Action::ActAs(main.actor(role)?));
+            before.push(Action::ActAs(actor.clone()));
         }
-        let mut set_up = set_up(task, step, main.actor(role)?, spec.steps.is_empty());
+        let mut set_up = set_up(task, step, actor, number == 1);
         set_up.extend(matches!(worker, Worker::Engine(_)).then_some(Action::ReadProfile));
         spec.steps.push(Step {
             name: step.name.clone(),
@@ -101,8 +136,9 @@ pub fn spec(
             timeout: role.timeout,
             verifier: Some(Verifier::Script(ScriptVerifier {
                 before,
+                in_sidecars,
                 separate,
-                actor: container.actor(&step.verifier)?,
+                actor: tester,
                 tests: step.tests.iter().map(inside).collect(),
                 timeout: step.verifier.timeout,
                 min_reward: step.min_reward.clone(),
@@ -110,10 +146,17 @@ pub fn spec(
         });
     }
     let lacking = shortfalls.iter().map(|it| it.describe().to_owned());
-    spec.omissions = task.omissions.iter().cloned().chain(lacking).collect();
-    (spec.startup, spec.strategy) = (Some(main.startup(&task.folder)), task.strategy);
-    spec.settings.container = main.spec;
-    Ok((spec, shortfalls))
+    let omissions = Vec::from_iter(task.omissions.iter().cloned().chain(omissions));
+    spec.omissions = omissions.iter().cloned().chain(lacking).collect();
+    (spec.startup, spec.strategy) = (Some(main.startup), task.strategy);
+    spec.settings.container = main.main;
+    Ok((
+        spec,
+        Lacks {
+            omissions,
+            shortfalls,
+        },
+    ))
 }
 
 fn set_up(task: &HarborTask, step: &TaskStep, actor: Actor, is_first: bool) -> Vec<Action> {

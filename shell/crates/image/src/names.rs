@@ -1,0 +1,80 @@
+//! How the store's images are found: by a path, by a name in a registry, or by a task's key.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nexus_base::{fingerprint, paths, staging};
+use nexus_container::protocol::AnyPath;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::image::Image;
+use crate::store::{NAMES, Store};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Name {
+    /// A path, with the tag that chose an image there.
+    Path(AnyPath, Option<String>),
+    Registry(String),
+    /// Changes with anything of a task's that goes into its image.
+    TaskKey(String),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub name: Name,
+    /// What it is called in a list.
+    pub label: String,
+    pub image: Digest,
+    pub pulled_as: Option<String>,
+    /// Of a path: how its files were when they were read.
+    pub fingerprint: Option<String>,
+    /// Of a task's key: the folders of cases for which it was prepared.
+    pub suites: BTreeSet<PathBuf>,
+}
+
+impl Record {
+    pub fn new(name: Name, label: String, image: Digest) -> Self {
+        Self {
+            name,
+            label,
+            image,
+            pulled_as: None,
+            fingerprint: None,
+            suites: BTreeSet::new(),
+        }
+    }
+}
+
+fn read(file: &Path) -> Option<Record> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
+}
+
+impl Store {
+    pub fn file_of(&self, name: &Name) -> PathBuf {
+        let name = fingerprint::<16>(&nexus_contract::json::to_text(name));
+        self.path().join(NAMES).join(name)
+    }
+
+    pub fn record(&self, name: &Name) -> Option<Record> {
+        read(&self.file_of(name))
+    }
+
+    /// All of them, by label.
+    pub fn records(&self) -> Vec<Record> {
+        let files = paths::entries(&self.path().join(NAMES));
+        let mut records = Vec::from_iter(files.filter_map(|file| read(&file.path())));
+        records.sort_by(|one, other| one.label.cmp(&other.label));
+        records
+    }
+
+    pub fn remember(&self, record: &Record) -> Result<()> {
+        staging::replace_json(&self.file_of(&record.name), record)
+    }
+
+    pub fn image_of(&self, record: Option<Record>) -> Result<Option<Image>> {
+        record.map_or(Ok(None), |it| self.image(&it.image, it.pulled_as))
+    }
+}
