@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-const PROGRAMS: &str = "apt-get buildah curl dpkg-deb gcc git ip javac make mvn newuidmap node openssl pdfinfo \
+const PROGRAMS: &str = "apt-get buildah curl docker-registry dpkg-deb gcc git ip javac make mvn newuidmap node openssl pdfinfo \
                         pdftotext perl ping pip3 python3 tmux umoci";
 /// Confined commands look only in the system's folders.
 const FOLDERS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];

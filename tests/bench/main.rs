@@ -23,6 +23,7 @@ mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
 mod image;
+mod layers;
 mod long_run;
 mod network;
 mod session;
@@ -52,11 +53,12 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 14] = [
+    let groups: [(&str, fn()); 15] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("network", network::costs),
+        ("layers", layers::costs),
         ("grading", grading::trials),
         ("single", single),
         ("long", long_run::steps),

@@ -333,7 +333,7 @@ fn images_from_buildah_and_umoci_run() {
         lab.write("changed.tar", &archive)
             .write("short.tar", &archive[..jam]);
         for (name, cause) in [("changed.tar", "digest"), ("short.tar", "cut short")] {
-            lab.run(&["--image", name, "--image-cache=cache-2"], &Agent::react())
+            lab.run(&["--image", name, "--image-cache=empty"], &Agent::react())
                 .fails("INVALID_REQUEST", &[cause]);
         }
     }

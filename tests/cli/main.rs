@@ -33,10 +33,14 @@ mod wire;
 mod worker;
 
 mod agents;
+#[cfg(target_os = "linux")]
+mod archives;
 mod assertions;
 mod baseline;
 mod batch;
 mod batch_resuming;
+#[cfg(target_os = "linux")]
+mod cache_upkeep;
 mod cases;
 mod causes;
 #[cfg(target_os = "linux")]
@@ -45,6 +49,10 @@ mod clouds;
 #[cfg(target_os = "linux")]
 mod commands;
 #[cfg(target_os = "linux")]
+mod compose;
+#[cfg(target_os = "linux")]
+mod compose_files;
+#[cfg(target_os = "linux")]
 mod concealment;
 mod config;
 #[cfg(target_os = "linux")]
@@ -52,6 +60,8 @@ mod confinement;
 mod credentials;
 mod defaults;
 mod delegates;
+#[cfg(target_os = "linux")]
+mod disk;
 mod docs;
 mod editing;
 #[cfg(target_os = "linux")]
@@ -98,6 +108,8 @@ mod protocol;
 mod providers;
 #[cfg(target_os = "linux")]
 mod proxy;
+#[cfg(target_os = "linux")]
+mod pulls;
 mod python;
 #[cfg(target_os = "linux")]
 mod quotas;
@@ -117,6 +129,8 @@ mod schema_2;
 mod seccomp;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod seccomp_i386;
+#[cfg(target_os = "linux")]
+mod selection;
 mod sessions;
 #[cfg(target_os = "linux")]
 mod signals;

@@ -378,7 +378,7 @@ fn a_tasks_servers_run_in_its_image_and_on_its_own_loopback() {
         }
         $| = 1;
         if ($ARGV[0] eq "stdio") { print answer($_) while <STDIN>; exit }
-        socket(SERVER, 2, 1, 0); bind(SERVER, pack("SnC4x8", 2, 8000, 127, 0, 0, 1)); listen(SERVER, 9);
+        socket(SERVER, 2, 1, 0); bind(SERVER, pack("SnNx8", 2, 8000, 0)); listen(SERVER, 9);
         open my $ready, ">", "/app/ready";
         while (accept(CLIENT, SERVER)) {
             my ($head) = do { local $/ = "\r\n\r\n"; scalar <CLIENT> };
@@ -392,7 +392,12 @@ fn a_tasks_servers_run_in_its_image_and_on_its_own_loopback() {
         mcp_servers = [
             {name = 'pipe', transport = 'stdio', command = 'perl', args = ['/server.pl', 'stdio']},
             {name = 'port', transport = 'streamable-http', url = 'http://localhost:8000/mcp'},
+            {name = 'side', transport = 'streamable-http', url = 'http://pantry:8000/mcp'},
         ]";
+    const COMPOSE: &str = "services:
+        main: {volumes: ['app:/pantry']}
+        pantry: {image: $MAIN_IMAGE_NAME, entrypoint: perl /server.pl side, volumes: ['app:/app'], expose: [8000]}
+    \nvolumes: {app: }";
 
     for lab in under_namespaces() {
         let files = Layer::for_tasks()
@@ -403,9 +408,12 @@ fn a_tasks_servers_run_in_its_image_and_on_its_own_loopback() {
         Image::of([files])
             .with(json!({ "WorkingDir": "/app", "Entrypoint": entrypoint }))
             .write(&lab, "image");
-        let agent = Agent::react()
-            .calling(["mcp__pipe__brew", "mcp__port__brew"].map(|name| call(name, json!({}))));
-        lab.task("tea", MANIFEST, "", "ls /app/stdio /app/http")
+        let agent = Agent::react().calling(
+            ["mcp__pipe__brew", "mcp__port__brew", "mcp__side__brew"]
+                .map(|name| call(name, json!({}))),
+        );
+        lab.task("tea", MANIFEST, "", "ls /app/stdio /app/http /pantry/side")
+            .write("cases/tea/environment/docker-compose.yaml", COMPOSE)
             .write("agent.yaml", agent.0.to_string());
         for flags in [
             &["--live", "--image=image", "--record=tapes"][..],

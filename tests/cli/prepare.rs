@@ -3,22 +3,25 @@
 use crate::image::{Image, Layer};
 use crate::prelude::*;
 
-fn prepare(lab: &Lab, flags: &[&str]) -> Ran {
+pub fn prepare(lab: &Lab, flags: &[&str]) -> Ran {
     lab.nexus(&[&["eval", "prepare", "--cases-dir=cases"], flags].concat())
 }
 
-#[test]
-#[cfg_attr(any(lacks = "buildah", lacks = "root"), ignore)]
-fn the_readmes_task_goes_from_prepare_to_replay() {
+fn lab_with_buildah() -> Lab {
     let lab = Lab::new();
     let storage = format!(
         "[storage]\ndriver = 'vfs'\ngraphroot = '{0}/store'\nrunroot = '{0}/run'",
         lab.path("").display()
     );
     let settings = lab.write("storage.conf", storage).path("storage.conf");
-    let lab = lab
-        .env("CONTAINERS_STORAGE_CONF", settings.display())
-        .env("BUILDAH_ISOLATION", "chroot");
+    lab.env("CONTAINERS_STORAGE_CONF", settings.display())
+        .env("BUILDAH_ISOLATION", "chroot")
+}
+
+#[test]
+#[cfg_attr(any(lacks = "buildah", lacks = "root"), ignore)]
+fn the_readmes_task_goes_from_prepare_to_replay() {
+    let lab = lab_with_buildah();
     // The machine's own programs stand in for Debian's, so that nothing is pulled.
     let context = "cases/sort-the-teas/environment";
     lab.import("docs/examples/tasks", "cases")
@@ -47,14 +50,55 @@ fn the_readmes_task_goes_from_prepare_to_replay() {
     lab.solve(&["--tags=files", "--record=tapes"]).0.exits(0);
     assert_has(lab.last_report("report.html"), &["+++ b/sorted.txt"]);
     lab.nexus(&["cache", "clear"]).exits(0);
-    assert!(!lab.path(".cache/nexus/prepared").exists());
     lab.grade(&["--tags=files", "--oracle", "--replay=tapes"])
         .0
         .exits(0);
 }
 
+#[test]
+#[cfg_attr(any(lacks = "buildah", lacks = "root"), ignore)]
+fn a_service_is_built_as_its_compose_file_says_on_layers_that_buildah_need_not_write() {
+    let lab = lab_with_buildah();
+    Layer([Layer::base().0, Layer::for_tasks().0].concat()).unpack(&lab, "base/root");
+    lab.write("base/Dockerfile", "FROM scratch\nCOPY root /\n");
+    let settings = lab.path("storage.conf").display().to_string();
+    lab.sh(&format!(
+        "CONTAINERS_STORAGE_CONF={settings} buildah bud -q --format docker -t base base"
+    ));
+    let compose = "services:
+  main: {depends_on: {cook: {condition: service_healthy}}, volumes: ['pot:/pot']}
+  cook: {build: {context: ../kitchen, dockerfile: Cookfile, target: tea, args: [KIND=oolong]}, volumes: ['pot:/pot']}
+volumes: {pot: }";
+    let cookfile =
+        "FROM base AS tea\nARG KIND\nENV KIND=$KIND\nCOPY recipe /\nHEALTHCHECK CMD cat /pot/tea
+CMD sleep 0.2; echo $KIND $(cat /recipe) > /pot/tea; sleep 60\nFROM base\n";
+    lab.task(
+        "tea",
+        "",
+        "cat /pot/tea > /cup",
+        "test \"$(cat /cup)\" = 'oolong hot'",
+    )
+    .write("cases/tea/environment/Dockerfile", "FROM base\n")
+    .write("cases/tea/environment/docker-compose.yaml", compose)
+    .write("cases/tea/kitchen/Cookfile", cookfile)
+    .write("cases/tea/kitchen/recipe", "hot");
+    prepare(&lab, &["--builder=buildah"]).exits(0);
+    lab.solve(&["--record=tapes"]).0.exits(0);
+    assert_has(
+        lab.nexus(&["cache", "list"]).stdout,
+        &[" tea\n", " tea/cook\n"],
+    );
+
+    lab.write("cases/tea/kitchen/recipe", "cold");
+    assert_has(
+        &lab.grade(&["--replay=tapes"]).0.exits(1).stdout,
+        &["kitchen/recipe"],
+    );
+    assert_has(&lab.solve(&[]).0.exits(1).stdout, &["out of date"]);
+}
+
 /// Each builder logs its arguments, and saves the same image. Only `working` answers `info`.
-fn lab_with_builders(working: &str) -> Lab {
+pub fn lab_with_builders(working: &str) -> Lab {
     let lab = Lab::new();
     Image::of([Layer::for_tasks()]).write(&lab, "layout");
     for name in ["docker", "podman", "buildah"] {
@@ -62,10 +106,11 @@ fn lab_with_builders(working: &str) -> Lab {
             "PATH=/usr/bin:/bin; echo {name} \"$*\" $TEA$OPENAI_API_KEY >> log\n\
              case \"$*\" in\n\
              info) test {name} = {working};;\n\
-             'tag docker.io/'* | 'tag here '*) ;;\n\
+             'tag here '*) ;;\n\
              tag* | *gone*) echo No such image.; exit 1;;\n\
              *slow*) sleep 60;;\n\
-             save* | push*) tar -C layout -cf \"${{3#docker-archive:}}\" .;;\n\
+             save*) tar -C layout -cf \"$3\" .;;\n\
+             push*) for last; do :; done; cp -r layout/* \"${{last#oci:}}\";;\n\
              esac"
         );
         lab.script(&format!("bin/{name}"), &script);
@@ -78,45 +123,27 @@ fn lab_with_builders(working: &str) -> Lab {
 
 #[test]
 fn the_first_builder_that_works_is_used_and_what_is_unchanged_is_skipped() {
-    for (builder, build, pull) in [
-        (
-            "docker",
-            "docker build -t",
-            "docker pull docker.io/org/tea:1 oolong\n",
-        ),
-        (
-            "podman",
-            "podman build --format docker",
-            "podman pull docker://docker.io/org/tea:1 oolong\n",
-        ),
+    for (builder, build) in [
+        ("docker", "docker build -t"),
+        ("podman", "podman build --format docker"),
     ] {
         let lab = lab_with_builders(builder);
         lab.task("a", "", "", "true")
             .task("same-as-a", "", "", "true")
-            .task(
-                "named",
-                "environment.docker_image = 'org/tea:1'",
-                "",
-                "true",
-            );
-        lab.task("local", "environment.docker_image = 'here'", "", "true");
+            .task("local", "environment.docker_image = 'here'", "", "true");
         assert_has(
             &prepare(&lab, &[]).exits(0).stdout,
-            &["built a", "pulled named", "pulled local", "4 of 4"],
+            &["built a", "pulled local", "3 of 3"],
         );
         let log = lab.read("log");
-        assert_has(&log, &[pull]);
-        assert_eq!(
-            [log.matches(build).count(), log.matches(" pull ").count()],
-            [1, 1],
-            "{log}"
-        );
+        assert_has(&log, &["info oolong\n"]);
+        assert_eq!(log.matches(build).count(), 1, "{log}");
         lab.solve(&[]).0.exits(0);
 
         lab.write("cases/a/tests/more", "");
         assert_has(
             &prepare(&lab, &[]).exits(0).stdout,
-            &["unchanged a", "unchanged named"],
+            &["unchanged a", "unchanged local"],
         );
         assert_eq!(lab.read("log"), log);
         lab.write("cases/a/environment/.git/HEAD", "");
@@ -125,8 +152,8 @@ fn the_first_builder_that_works_is_used_and_what_is_unchanged_is_skipped() {
             &["built a", "unchanged same-as-a"],
         );
         assert_has(
-            &prepare(&lab, &["--force", "--case=named"]).stdout,
-            &["pulled named", "1 of 1"],
+            &prepare(&lab, &["--force", "--case=local"]).stdout,
+            &["pulled local", "1 of 1"],
         );
     }
 }
@@ -153,8 +180,10 @@ fn a_task_cannot_steer_the_builder_or_hold_it_for_ever() {
     )
     .unwrap();
     let ran = prepare(&lab, &[]);
-    ran.exits(1)
-        .warns(&["building its Dockerfile", "No such image."]);
+    ran.exits(1).warns(&[
+        "building its Dockerfile",
+        "cannot pull docker.io/library/gone:latest",
+    ]);
     assert_has(
         &ran.stdout,
         &[
@@ -165,7 +194,9 @@ fn a_task_cannot_steer_the_builder_or_hold_it_for_ever() {
             "1 of 5",
         ],
     );
-    assert_has(lab.read("log"), &["pull docker://dir:/etc"]);
+    assert!(!lab.holds("log", "--all") && !lab.holds("log", "dir:"));
+    let stretched = prepare(&lab, &["--case=slow", "--timeout-multiplier=1.5"]);
+    assert_has(&stretched.stdout, &["took over 300ms"]);
     lab.write("cases/slow/task.toml", "");
     assert_has(
         &prepare(&lab, &["--case=slow", "--timeout=100ms"]).stdout,

@@ -199,7 +199,8 @@ fn no_path_leaves_its_grant() {
     ))
     .to_string();
     assert!(all.contains("harmless") && !all.contains("classified") && !all.contains("unlisted"));
-    assert_eq!((lab.list("").len(), lab.list("outside").len()), (2, 2));
+    // The third is the cache, in which the runs wrote.
+    assert_eq!((lab.list("").len(), lab.list("outside").len()), (3, 2));
 }
 
 #[test]

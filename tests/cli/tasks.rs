@@ -388,7 +388,7 @@ fn what_cannot_be_given_is_an_error_for_that_task_alone() {
         lab.task(id, manifest, "", "true");
     }
     lab.task("fine", "\u{feff}version = '1.0'\r\nlater = 1\r\n[environment]\r\ngpus = 0\r\nmemory_mb = '512'\r\n", "", "true")
-        .write("cases/compose/environment/docker-compose.yaml", "")
+        .write("cases/compose/environment/docker-compose.yaml", "include: []")
         .write("cases/blank/instruction.md", "# A canary\n")
 .write("cases/fine/instruction.md", "# A canary\rMake tea.\r")
 .write("cases/history/trajectory.json", "{}")

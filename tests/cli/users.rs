@@ -92,7 +92,8 @@ fn a_range_gives_what_root_gets_from_the_cache_that_one_id_uses() {
                 lab.nexus(&["doctor"]).stdout,
                 &["no   users", "install newuidmap"],
             );
-            lab.sh(&format!("test $(find .cache -name root | wc -l) = 1; setpriv --reuid {USER_WITH_RANGE} --regid {USER_WITH_RANGE} --clear-groups rm -r .cache"));
+            assert_has(lab.nexus(&["cache", "list"]).stdout, &["images: 1,"]);
+            lab.sh(&format!("setpriv --reuid {USER_WITH_RANGE} --regid {USER_WITH_RANGE} --clear-groups rm -r .cache"));
         }
     });
 }

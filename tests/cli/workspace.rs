@@ -22,13 +22,13 @@ fn it_is_at_the_workdir_and_at_its_own_path_and_the_original_never_changes() {
     }) {
         fill(&lab, files);
         let line = format!(
-            "pwd; echo fig > jam; rm -r many; cat {}/jam; stat -fc %T .",
+            "pwd; echo fig > jam; rm -r many; cat {}/jam; stat -fc %T . | grep -c overlay || true",
             lab.path("project").display()
         );
-        let kind = if files == MANY { "overlayfs" } else { "tmpfs" };
+        let overlays = u8::from(files == MANY);
         assert_eq!(
             lab.commands(&["--workspace=project", "--workdir=/srv/app"], &[&line]),
-            [format!("/srv/app\nfig\n{kind}\n")]
+            [format!("/srv/app\nfig\n{overlays}\n")]
         );
         assert_eq!(
             (
@@ -145,18 +145,19 @@ fn a_grant_inside_it_shows_the_original_and_leaves_the_copy_free() {
 }
 
 #[test]
-#[cfg_attr(lacks = "python3", ignore)]
-fn a_large_one_can_be_copied_so_that_its_folders_can_be_renamed() {
+#[cfg_attr(lacks = "git", ignore)]
+fn a_large_ones_folders_can_be_renamed_whether_or_not_it_is_copied() {
     for lab in under_namespaces() {
         fill(&lab, MANY);
-        let rename = "python3 -c 'import os; os.rename(\"many\", \"more\")' 2>&1 | tail -1";
-        assert_has(
-            &lab.commands(&["--workspace=project"], &[rename])[0],
-            &["cross-device"],
-        );
-        assert_eq!(
-            lab.commands(&["--workspace=project", "--copy-workspace"], &[rename]),
-            [""]
-        );
+        lab.write("project/many/deep/er", "y")
+            .sh("cd project; git init -q; git add .; git commit -qm jam");
+        let line = "git mv many more && git status --short | grep -c ^R; cat more/deep/er; stat -fc %T . | grep -c overlay; ls -A";
+        for (flags, overlays) in [(&[][..], 1), (&["--copy-workspace"], 0)] {
+            assert_eq!(
+                lab.commands(&[&["--workspace=project"], flags].concat(), &[line]),
+                [format!("301\ny{overlays}\n.git\ngone\njam\nmore\n")]
+            );
+        }
+        assert_eq!(lab.list("project/many").len(), MANY + 1);
     }
 }

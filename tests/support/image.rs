@@ -141,7 +141,11 @@ pub struct Image {
 impl Image {
     /// The base, and these above it.
     pub fn of(layers: impl IntoIterator<Item = Layer>) -> Self {
-        let layers: Vec<_> = [Layer::base()].into_iter().chain(layers).collect();
+        Self::of_only([Layer::base()].into_iter().chain(layers))
+    }
+
+    pub fn of_only(layers: impl IntoIterator<Item = Layer>) -> Self {
+        let layers = Vec::from_iter(layers);
         let architecture = if cfg!(target_arch = "x86_64") {
             "amd64"
         } else {

@@ -41,6 +41,16 @@ pub struct Lab {
     for_ordinary_user: Option<(u32, fs::File)>,
 }
 
+impl Drop for Lab {
+    /// What a run left in the cache's trash may be nested too deeply for the standard library.
+    fn drop(&mut self) {
+        let cache = self.root.path().join("work/.cache");
+        if cache.exists() {
+            drop(Command::new("rm").arg("-rf").arg(cache).output());
+        }
+    }
+}
+
 impl Lab {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
@@ -78,8 +88,9 @@ impl Lab {
         self
     }
 
-    pub fn with_binary(self, binary: PathBuf) -> Self {
-        Self { binary, ..self }
+    pub fn with_binary(mut self, binary: PathBuf) -> Self {
+        self.binary = binary;
+        self
     }
 
     /// If the tests run as root, the binary does not, and owns all that is in the lab.
@@ -123,11 +134,9 @@ impl Lab {
         command
     }
 
-    pub fn without_variables(self) -> Self {
-        Self {
-            variables: Vec::new(),
-            ..self
-        }
+    pub fn without_variables(mut self) -> Self {
+        self.variables.clear();
+        self
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -211,6 +220,10 @@ impl Lab {
             .env("HOME", self.path(""));
         // A test that forgets its server fails, instead of reaching a vendor.
         command.envs(URL_VARIABLES.map(|name| (name, "unset://")));
+        // Nor can one reach a public registry.
+        if arguments.iter().any(|it| ["prepare", "pull"].contains(it)) {
+            command.envs([("https_proxy", "unset://"), ("no_proxy", "127.0.0.1")]);
+        }
         command
             .env("TMPDIR", self.path("../tmp"))
             .envs(self.variables.iter().cloned());

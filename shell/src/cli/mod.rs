@@ -31,7 +31,7 @@ use self::syntax::{Cli, Command, Eval, EvalCommand, Inspect};
 
 const USAGE_ERROR: u8 = 2;
 /// How long the exit waits for what runs wrote to be deleted. The rest is left to the next command.
-const TO_TIDY: Duration = Duration::from_millis(100);
+const TO_TIDY: Duration = Duration::from_millis(50);
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let status = run(arguments);

@@ -6,19 +6,18 @@
 use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock};
 
 use nexus_base::{Deadline, Failure, lock};
-use nexus_container::{Quota, Quotas};
+use nexus_container::Quota;
 use nexus_image::Cache;
 
 use crate::disk;
-use crate::spec::ContainerSpec;
 
 const USUAL_PROCESSES: u64 = 4096;
 /// So many jobs that each would get less are there to wait on a model.
 const LEAST_MEMORY: u64 = 256 << 20;
 /// A quota up to this stays on a tmpfs, where it is exact.
-const SMALL_DISK: u64 = 1 << 30;
+pub(crate) const SMALL_DISK: u64 = 1 << 30;
 
-static MEMORY: LazyLock<u64> = LazyLock::new(|| {
+pub(crate) static MEMORY: LazyLock<u64> = LazyLock::new(|| {
     // SAFETY: the call takes a plain number and returns one.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }.unsigned_abs();
     let installed = pages.saturating_mul(rustix::param::page_size() as u64);
@@ -36,13 +35,6 @@ pub struct Capacity {
     room: Arc<OnceLock<Result<u64, String>>>,
     /// How many runs go at once.
     pub jobs: usize,
-}
-
-/// What one container gets.
-#[derive(Clone, Copy)]
-pub struct Allotment {
-    pub quotas: Quotas<u64>,
-    pub is_on_disk: bool,
 }
 
 impl Capacity {
@@ -74,7 +66,7 @@ impl Capacity {
     }
 
     /// The most that a task may ask for.
-    fn most(&self, quota: Quota) -> u64 {
+    pub(crate) fn most(&self, quota: Quota) -> u64 {
         match quota {
             Quota::Processes => USUAL_PROCESSES,
             Quota::Memory => whole_mebibytes(*MEMORY / 4 * 3),
@@ -83,94 +75,8 @@ impl Capacity {
     }
 }
 
-fn whole_mebibytes(bytes: u64) -> u64 {
+pub(crate) fn whole_mebibytes(bytes: u64) -> u64 {
     (bytes >> 20).max(1) << 20
-}
-
-impl Allotment {
-    /// The size of the tmpfs that takes the writes, or else of `/dev/shm`.
-    pub fn tmpfs_bytes(self) -> u64 {
-        if self.is_on_disk {
-            self.quotas.memory / 3
-        } else {
-            self.quotas.disk
-        }
-    }
-}
-
-impl ContainerSpec {
-    pub fn limit(&self, quota: Quota) -> u64 {
-        let asked = self.quotas.of(quota).or(self.share.of(quota));
-        let limit = asked.unwrap_or_else(|| self.capacity.usual(quota));
-        match quota {
-            Quota::Disk if self.is_on_disk() => limit.min(self.capacity.most(quota)),
-            _ => limit,
-        }
-    }
-
-    pub fn quota_name(&self, quota: Quota) -> String {
-        quota.name(self.limit(quota))
-    }
-
-    fn is_on_disk(&self) -> bool {
-        self.quotas.disk.is_none_or(|bytes| bytes > SMALL_DISK)
-            && self.capacity.room_on_disk().is_ok()
-    }
-
-    pub(crate) fn allotment(&self) -> Allotment {
-        Allotment {
-            quotas: Quotas::from_fn(|quota| self.limit(quota)),
-            is_on_disk: self.is_on_disk(),
-        }
-    }
-
-    /// The most memory that it can come to hold.
-    pub fn footprint(&self) -> u64 {
-        let allotment = self.allotment();
-        allotment
-            .quotas
-            .memory
-            .saturating_add(allotment.tmpfs_bytes())
-    }
-
-    /// How many such containers the machine's memory holds.
-    pub fn how_many_fit(&self) -> usize {
-        (*MEMORY / self.footprint()).max(1) as usize
-    }
-
-    /// A copy for each of a trial's containers, with what each asks for. Those that ask for nothing
-    /// share what is left of one job's default, and all together stay within the operator's quotas.
-    pub fn divided(&self, asks: &[Quotas]) -> Vec<Self> {
-        let figure = |own: Quotas, quota| {
-            let given = self.quotas.of(quota);
-            let most = given.unwrap_or_else(|| self.capacity.most(quota));
-            let usual = given.unwrap_or_else(|| self.capacity.usual(quota));
-            let asked = || {
-                asks.iter()
-                    .filter_map(|it| Some(u128::from(it.of(quota)?.min(most))))
-            };
-            let (all, silent) = (asks.len() as u128, (asks.len() - asked().count()) as u128);
-            let left = u128::from(usual).saturating_sub(asked().sum());
-            let each = (left / silent.max(1)).max(u128::from(usual) / all);
-            let total = asked().sum::<u128>() + each * silent;
-            let wanted = own.of(quota).map_or(each, |it| it.min(most).into());
-            let figure = (wanted * u128::from(most) / total.max(most.into())) as u64;
-            match quota {
-                Quota::Processes => figure.max(1),
-                Quota::Memory | Quota::Disk => whole_mebibytes(figure),
-            }
-        };
-        let copy = |&own: &Quotas| {
-            let share = Quotas::from_fn(|quota| Some(figure(own, quota)));
-            let stated = |quota| own.of(quota).or(self.quotas.of(quota)).and(share.of(quota));
-            Self {
-                quotas: Quotas::from_fn(stated),
-                share,
-                ..self.clone()
-            }
-        };
-        asks.iter().map(copy).collect()
-    }
 }
 
 static RESERVED: Mutex<u64> = Mutex::new(0);

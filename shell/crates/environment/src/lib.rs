@@ -3,6 +3,7 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod allotment;
 mod blueprint;
 mod capacity;
 mod cgroup;

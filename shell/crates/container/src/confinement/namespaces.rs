@@ -90,7 +90,7 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
         }
         .start();
         let (answers, fakes) = started.context("cannot install the seccomp filter")?;
-        (sockets.by_socketcall, confined.fakes) = (answers, fakes);
+        (sockets.by_socketcall, confined.fakes) = (answers && writes_proc, fakes);
     }
     if layout.has_phases {
         let mut threads = PhaseThreads::new(sockets, layout.writes.private_bytes);

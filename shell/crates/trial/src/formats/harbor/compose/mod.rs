@@ -135,7 +135,6 @@ impl Compose {
                 .context(".env")?;
         }
         let mut document = self.document.clone();
-        document.apply_merge()?;
         expander.expand_all(&mut document)?;
         let mut file = read_file(document)?;
         file.services.entry(MAIN_SERVICE.to_owned()).or_default();

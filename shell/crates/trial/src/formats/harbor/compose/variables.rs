@@ -56,7 +56,7 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// Expands every value in a document, and makes each scalar text.
+    /// Expands every value in a document, makes each scalar text, and merges each `<<`.
     pub fn expand_all(&self, value: &mut Value) -> Result<()> {
         match value {
             Value::Null => {}
@@ -64,9 +64,13 @@ impl<'a> Expander<'a> {
             Value::Number(number) => *value = number.to_string().into(),
             Value::String(text) => *text = self.expand(text, &Variables::new(), 0)?,
             Value::Sequence(items) => items.iter_mut().try_for_each(|it| self.expand_all(it))?,
-            Value::Mapping(entries) => entries
-                .values_mut()
-                .try_for_each(|it| self.expand_all(it))?,
+            Value::Mapping(entries) => {
+                entries
+                    .values_mut()
+                    .try_for_each(|it| self.expand_all(it))?;
+                // From the inside out, since the library does not follow a `<<` that it has merged.
+                value.apply_merge()?;
+            }
             Value::Tagged(tagged) => {
                 ensure!(
                     tagged.tag == "override",
