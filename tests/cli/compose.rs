@@ -174,6 +174,10 @@ fn a_sidecar_that_dies_is_named_with_its_log() {
         ("crash", "command: sh -c 'echo no jars >&2; exit 3'"),
         ("absent", "command: jars"),
         (
+            "cause",
+            "command: sh -c 'sleep 0.1; exit 5'}, next: {<<: *tea, healthcheck: {test: 'false', interval: 300ms}",
+        ),
+        (
             "sick",
             "healthcheck: {test: [CMD, ls, /up], interval: 10ms}",
         ),
@@ -205,6 +209,7 @@ fn a_sidecar_that_dies_is_named_with_its_log() {
             "crash",
             "service shop (its log ends \"no jars\"): it exited 3",
         ),
+        ("cause", "service shop: it exited 5"),
         ("absent", "no program \"jars\""),
         (
             "sick",
@@ -216,7 +221,7 @@ fn a_sidecar_that_dies_is_named_with_its_log() {
     assert_errors(&scores, &expected);
     let remark = "the service shop exited 4 (its log ends \"robbed\")";
     assert_eq!(scores["late"], 0.0);
-    assert_has(&ran.warns(&[remark]).stdout, &[remark, "5 of 6 left out"]);
+    assert_has(&ran.warns(&[remark]).stdout, &[remark, "6 of 7 left out"]);
 }
 
 #[test]

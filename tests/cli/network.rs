@@ -1,6 +1,6 @@
 //! A run's own network, and what its commands reach from there.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use crate::machine::{self, OWN, PRIVATE, PUBLIC, read_head, serve};
 use crate::prelude::*;
@@ -274,7 +274,27 @@ fn the_operators_proxy_carries_them_and_its_login_stays_outside() {
         let agent = Agent::react()
             .shell()
             .calling([sh(python("show(lambda: tcp('tea.test', 7000))"))]);
-        for url in ["127.0.0.1:3128", "127.0.0.1:9", "socks5h://127.0.0.1:9"] {
+        serve("127.0.0.1:1080", |mut client| {
+            let mut exchange = |length, answer: &[u8]| {
+                let mut message = vec![0; length];
+                client.read_exact(&mut message)?;
+                client.write_all(answer).map(|()| message)
+            };
+            exchange(4, &[5, 2])?;
+            let is_known = exchange(11, &[1])? == b"\x01\x04cook\x04plum";
+            exchange(0, &[u8::from(!is_known)])?;
+            let request = exchange(15, b"\x05\0\0\x01\0\0\0\0\0\0fig")?;
+            assert_eq!(request, b"\x05\x01\0\x03\x08tea.test\x1b\x58");
+            Ok(())
+        });
+        let lab = Lab::new().env("https_proxy", "socks5h://cook:plum@127.0.0.1");
+        assert_has(&lab.run(&[NET], &agent).results()[0], &["fig"]);
+        for url in [
+            "127.0.0.1:3128",
+            "127.0.0.1:9",
+            "socks5h://127.0.0.1:9",
+            "socks5://cook:pear@127.0.0.1",
+        ] {
             let ran = Lab::new().env("https_proxy", url).run(&[NET], &agent);
             assert_has(
                 &ran.warns(&["the proxy in your http_proxy"]).results()[0],

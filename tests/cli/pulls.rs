@@ -420,6 +420,29 @@ fn what_a_registry_gets_wrong_is_named_and_nothing_of_it_is_kept() {
 }
 
 #[test]
+fn a_server_that_a_registry_redirects_to_cannot_ask_for_its_login() {
+    let (other, asked) = public_registry(|_, _, _| {});
+    let (host, _) = public_registry(move |head, _, bytes| {
+        if head.contains("/blobs/") {
+            *bytes = reply(
+                &format!("307 Go\r\nlocation: http://{other}/v2/tea/blobs/a"),
+                b"",
+            );
+        }
+    });
+    let lab = Lab::new();
+    log_in(&lab, &host, json!({ "auth": LOGIN }));
+    pull(&lab, &[&format!("{host}/tea")])
+        .exits(1)
+        .warns(&["401"]);
+    let heads = asked.lock().unwrap().clone();
+    assert!(
+        heads.len() == 1 && !heads[0].contains("authorization"),
+        "{heads:?}"
+    );
+}
+
+#[test]
 fn a_mirror_that_lacks_an_image_leads_to_docker_hub_and_gets_no_login_of_that() {
     let (host, asked) = public_registry(|head, _, bytes| {
         if head.contains("Bearer t0") {
@@ -435,7 +458,7 @@ fn a_mirror_that_lacks_an_image_leads_to_docker_hub_and_gets_no_login_of_that() 
     pull(&lab, &["tea"]).exits(1).warns(&[
         "(no such tea)",
         "trying Docker Hub",
-        "from docker.io: the https_proxy",
+        "from docker.io: the all_proxy",
     ]);
     assert!(asked.lock().unwrap().iter().all(|it| !it.contains(LOGIN)));
 }

@@ -222,7 +222,7 @@ impl Lab {
         command.envs(URL_VARIABLES.map(|name| (name, "unset://")));
         // Nor can one reach a public registry.
         if arguments.iter().any(|it| ["prepare", "pull"].contains(it)) {
-            command.envs([("https_proxy", "unset://"), ("no_proxy", "127.0.0.1")]);
+            command.env("all_proxy", "unset://");
         }
         command
             .env("TMPDIR", self.path("../tmp"))

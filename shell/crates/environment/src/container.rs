@@ -57,7 +57,7 @@ enum State {
     /// The workspace was copied into the run's folder at this time. Commands run on the host, under
     /// Landlock or unconfined, once there is an init process.
     OnHost(SystemTime, Option<Arc<Init>>),
-    InNamespaces(Namespaces),
+    InNamespaces(Box<Namespaces>),
 }
 
 impl Container {
@@ -125,9 +125,8 @@ impl Container {
     pub(crate) fn filled_at(&self) -> Option<SystemTime> {
         match self.state {
             State::Planned(_) => None,
-            State::OnHost(filled_at, _) | State::InNamespaces(Namespaces { filled_at, .. }) => {
-                Some(filled_at)
-            }
+            State::OnHost(filled_at, _) => Some(filled_at),
+            State::InNamespaces(ref namespaces) => Some(namespaces.filled_at),
         }
     }
 
@@ -200,7 +199,7 @@ impl Container {
         let found = started.as_ref().map(|it| it.support).map_err(String::clone);
         let finding = support::note(self.spec(), found);
         match (started, &finding) {
-            (Ok(namespaces), Ok(_)) => self.state = State::InNamespaces(namespaces),
+            (Ok(namespaces), Ok(_)) => self.state = State::InNamespaces(namespaces.into()),
             (Err(cause), _) => tracing::debug!("cannot set up namespaces: {cause}"),
             _ => {}
         }
@@ -224,11 +223,11 @@ impl Container {
             .choose_tier(deadline)?
             .map_err(|cause| boot_failure(&cause))?;
         let started = match &self.state {
-            State::InNamespaces(Namespaces { init, .. }) => Ok(Arc::clone(init)),
+            State::InNamespaces(namespaces) => Ok(Arc::clone(&namespaces.init)),
             State::OnHost(_, Some(init)) if !init.is_dead() => Ok(Arc::clone(init)),
             _ if tier == Tier::Namespaces => self.new_namespaces(deadline).map(|namespaces| {
                 let init = Arc::clone(&namespaces.init);
-                self.state = State::InNamespaces(namespaces);
+                self.state = State::InNamespaces(namespaces.into());
                 init
             }),
             _ => self.start_on_host(tier, deadline),
@@ -342,7 +341,8 @@ impl Container {
         let (Observed { connections, fakes }, is_task) =
             (&mut self.observed, self.blueprint.spec.is_task);
         let known = connections.len();
-        if let State::InNamespaces(Namespaces { exits, init, .. }) = &mut self.state {
+        if let State::InNamespaces(namespaces) = &mut self.state {
+            let Namespaces { exits, init, .. } = &mut **namespaces;
             connections.extend(exits.iter_mut().flat_map(|it| it.take_connections(phase)));
             // A command may have read a key from a granted file.
             let secrets = LazyCell::new(|| self.blueprint.view.grants.secrets());

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use nexus_base::SLICE;
+use nexus_base::{SLICE, stderr};
 use nexus_container::confinement;
 
 use crate::digest::{Digest, stop_at_a_signal};
@@ -69,7 +69,11 @@ impl Store {
     }
 
     pub fn lock_to_remove(&self) -> Result<File> {
-        self.await_lock(&self.0.join("lock"), File::try_lock)
+        let path = self.0.join("lock");
+        if File::open(&path).is_ok_and(|file| file.try_lock().is_err()) {
+            stderr::say("waiting for another command to finish adding images");
+        }
+        self.await_lock(&path, File::try_lock)
     }
 
     /// While this is held, nobody else makes what has this name.

@@ -32,7 +32,8 @@ impl Startup {
             let shared = environment.main.share_folder(path.as_ref());
             shared.with_context(|| format!("cannot create {path}"))?;
         }
-        services::start(&self.programs, environment, settings)?;
+        let time = settings.allowed(self.timeout.max(START_TIMEOUT));
+        services::start(&self.programs, environment, Deadline::after(time))?;
         Performer::new(&mut environment.main, settings).perform(&self.actions)
     }
 }

@@ -4,11 +4,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nexus_base::{Deadline, text};
 use nexus_container::protocol::{LOG_FILE, Restart, Service, ServiceState, Status};
 use nexus_environment::{Container, Environment, MAIN_SERVICE, commands};
-use nexus_host::Settings;
 use nexus_record::effects::commands::Shell;
 use serde::{Deserialize, Serialize};
 
@@ -78,9 +77,29 @@ struct Progress<'a> {
 pub fn start(
     programs: &[Program],
     environment: &mut Environment,
-    settings: &Settings,
+    deadline: Deadline,
 ) -> Result<()> {
-    let deadline = Deadline::after(settings.ceilings.time);
+    let outcome = bring_up(programs, environment, deadline);
+    // One may have died after it seemed ready, and be why another never was.
+    for program in programs
+        .iter()
+        .filter(|it| matches!(it.entry, Entry::Words { .. }))
+    {
+        let container = environment
+            .service(&program.service)
+            .context("it has no container")?;
+        let state = container.service_state(false).unwrap_or_default();
+        let end = state
+            .last_end
+            .filter(|it| state.has_ended && !matches!(it, Status::Exited(0)));
+        if let Some(end) = end {
+            return Err(explain(anyhow!("it {}", ending(&end)), program, container));
+        }
+    }
+    outcome
+}
+
+fn bring_up(programs: &[Program], environment: &mut Environment, deadline: Deadline) -> Result<()> {
     let mut all = Vec::from_iter(programs.iter().map(|program| Progress {
         program,
         stage: Stage::Waiting,
@@ -115,9 +134,14 @@ pub fn start(
         let Some(next_look) = next_look else {
             return Ok(());
         };
-        let slice = deadline
-            .next_slice()
-            .context("its services were not all ready")?;
+        if deadline.time_left().is_zero() {
+            let late = all
+                .iter()
+                .filter(|it| it.stage < goal_of(&it.program.service, programs));
+            let late = Vec::from_iter(late.map(|it| it.program.service.as_str())).join(", ");
+            bail!("these services were not ready within environment.build_timeout_sec: {late}");
+        }
+        let slice = deadline.next_slice()?;
         std::thread::sleep(slice.min(next_look.saturating_duration_since(Instant::now())));
     }
 }

@@ -41,6 +41,8 @@ pub struct Startup {
     /// Folders that any user may write.
     pub shared_folders: &'static [&'static str],
     pub programs: Vec<Program>,
+    /// The time for all of those to be ready.
+    pub timeout: Duration,
     pub actions: Vec<Action>,
 }
 
@@ -99,7 +101,7 @@ pub struct ScriptVerifier {
     pub before: Vec<Action>,
     /// What is done in each sidecar after that.
     pub in_sidecars: Vec<(String, Vec<Action>)>,
-    pub separate: Option<SeparateEnvironment>,
+    pub separate: Option<Box<SeparateEnvironment>>,
     pub actor: Actor,
     /// The tests' folders, each laid over the last. There are none if the image holds the tests.
     pub tests: Vec<Subfolder>,

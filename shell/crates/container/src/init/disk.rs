@@ -3,13 +3,13 @@
 //! they are walked once it has fallen by enough that they might be over the quota.
 
 use std::collections::HashSet;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
 
 use super::memory::MEMORY_FILE;
 use crate::confined::Disks;
@@ -18,8 +18,6 @@ use crate::restricted_thread::RestrictedThread;
 
 /// The least that a file counts for, so that the quota bounds their number too.
 const ENTRY_BYTES: u64 = 4096;
-/// A walk holds each folder above it open. What is nested deeper could hide anything.
-const MAX_DEPTH: usize = 512;
 /// With less than this free, the host's disk is about to be full.
 const LAST_BYTES: u64 = 128 << 20;
 
@@ -119,14 +117,16 @@ fn measure(places: &[OwnedFd], counts_open_files: bool) -> u64 {
             let Ok(file) = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else {
                 continue;
             };
-            if name != c"." && name != c".." {
-                total += size_of(&file);
-                let is_folder = FileType::from_raw_mode(file.st_mode).is_dir();
-                let inner = is_folder.then(|| list(folder, name));
-                open.extend(inner.into_iter().flatten());
+            if name == c"." || name == c".." {
+                continue;
             }
-            if open.len() > MAX_DEPTH {
-                return u64::MAX;
+            total += size_of(&file);
+            if FileType::from_raw_mode(file.st_mode).is_dir() {
+                match list(folder, name) {
+                    // What is nested deeper than we can hold open could hide anything.
+                    Err(Errno::MFILE) => return u64::MAX,
+                    inner => open.extend(inner),
+                }
             }
         }
     }
@@ -138,9 +138,9 @@ fn measure(places: &[OwnedFd], counts_open_files: bool) -> u64 {
         }
 }
 
-fn list(parent: impl AsFd, name: &std::ffi::CStr) -> io::Result<Dir> {
+fn list(parent: impl AsFd, name: &std::ffi::CStr) -> Result<Dir, Errno> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(Dir::new(fs::openat(parent, name, flags, Mode::empty())?)?)
+    Dir::new(fs::openat(parent, name, flags, Mode::empty())?)
 }
 
 /// A file that is open keeps its blocks, though no folder has it.

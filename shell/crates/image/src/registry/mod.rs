@@ -146,8 +146,9 @@ impl Repository<'_> {
             self.transport.send(&url, &headers, None)
         };
         let mut reply = send()?;
-        // A token may also have expired, while a large layer was fetched.
+        // A token may also have expired. Only the registry itself may say where a login goes.
         if reply.status() == StatusCode::UNAUTHORIZED
+            && reply.origin == url.origin()
             && let answer @ Some(_) = login::answer(&reply, self.transport, (self.registry, name))?
         {
             self.authorization.replace(answer);

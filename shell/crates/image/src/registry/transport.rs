@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, Method, Request, StatusCode};
 use nexus_base::{Cause, Deadline};
 use nexus_net::{HttpError, Incoming, client};
-use url::Url;
+use url::{Origin, Url};
 
 use super::reference::is_loopback;
 
@@ -29,6 +29,8 @@ pub struct Transport {
 
 pub struct Reply {
     pub incoming: Incoming,
+    /// Who gave it, after any redirect.
+    pub origin: Origin,
     transport: Transport,
     piece: Bytes,
 }
@@ -111,8 +113,15 @@ impl Transport {
         let request = Request::builder().method(method).uri(url.as_str());
         let mut request = request.body(body.unwrap_or_default().to_owned())?;
         request.headers_mut().clone_from(headers);
+        // A proxy's loopback is not ours, and it would see a login in plain HTTP.
+        let incoming = if is_loopback(url) {
+            self.wait(client::send_directly(request, Duration::MAX))
+        } else {
+            self.wait(client::send(request, Duration::MAX))
+        };
         Ok(Reply {
-            incoming: self.wait(client::send(request, Duration::MAX))?,
+            incoming: incoming?,
+            origin: url.origin(),
             transport: self,
             piece: Bytes::new(),
         })

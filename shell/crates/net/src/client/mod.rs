@@ -9,5 +9,5 @@ mod tunnel;
 
 pub use self::error::HttpError;
 pub use self::pool::MAX_HEADERS;
-pub use self::request::{Incoming, forward, send, send_over};
+pub use self::request::{Incoming, forward, send, send_directly, send_over};
 pub use self::tunnel::OperatorsProxy;

@@ -12,6 +12,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper_util::rt::TokioIo;
 use nexus_record::effects::http::TransportFault;
+use reqwest::Url;
 use tokio::net::TcpStream;
 
 use super::error::{HttpError, Peer, is_early_end};
@@ -49,6 +50,22 @@ impl Incoming {
 /// Goes through the operator's proxy, if there is one. No redirect is followed.
 pub async fn send(request: Request<String>, idle_timeout: Duration) -> Result<Incoming, HttpError> {
     let proxy = proxy::choose(request.uri()).map_err(TransportFault::permanent)?;
+    send_through(proxy, request, idle_timeout).await
+}
+
+/// Sends a request as [`send`] does, but past any proxy.
+pub async fn send_directly(
+    request: Request<String>,
+    idle_timeout: Duration,
+) -> Result<Incoming, HttpError> {
+    send_through(None, request, idle_timeout).await
+}
+
+async fn send_through(
+    proxy: Option<Url>,
+    request: Request<String>,
+    idle_timeout: Duration,
+) -> Result<Incoming, HttpError> {
     let mut peer = peer_of(request.uri(), idle_timeout);
     let mut needs_tls = request.uri().scheme_str() == Some("https");
     if let Some(proxy) = &proxy {

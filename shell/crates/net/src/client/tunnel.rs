@@ -1,17 +1,14 @@
 //! Carries a command's connection through the operator's own proxy.
 
 use std::io;
+use std::net::IpAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::Uri;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::SocksV5;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tower_service::Service;
 
 use super::proxy;
 
@@ -67,10 +64,7 @@ impl OperatorsProxy {
     pub async fn tunnel_to(&self, server: &str) -> io::Result<Option<TcpStream>> {
         match self.0.scheme() {
             "http" => self.by_connect(server).await,
-            "socks5" | "socks5h" => match self.by_socks(server).await {
-                Ok(stream) => Ok(Some(stream)),
-                Err(_) => self.connect().await.map(|_| None),
-            },
+            "socks5" | "socks5h" => self.by_socks(server).await,
             _ => Err(io::ErrorKind::Unsupported.into()),
         }
     }
@@ -94,18 +88,52 @@ impl OperatorsProxy {
         }
     }
 
-    async fn by_socks(&self, server: &str) -> io::Result<TcpStream> {
-        let uri = |authority: &str| {
-            Uri::try_from(format!("http://{authority}")).map_err(io::Error::other)
+    /// RFC 1928 and 1929. The HTTP stack's own client does not tell a refused login from a refused server.
+    async fn by_socks(&self, server: &str) -> io::Result<Option<TcpStream>> {
+        let counted = |text: &str| {
+            let length = u8::try_from(text.len()).map_err(io::Error::other)?;
+            io::Result::Ok([&[length], text.as_bytes()].concat())
         };
-        let mut socks = SocksV5::new(uri(&self.authority())?, HttpConnector::new());
-        if let Some((user, password)) = self.credentials() {
-            socks = socks.with_auth(user, password);
+        let (mut stream, login) = (self.connect().await?, self.credentials());
+        let greeting: &[u8] = if login.is_some() {
+            &[5, 2, 0, 2]
+        } else {
+            &[5, 1, 0]
+        };
+        let is_admitted = match (exchange(&mut stream, greeting).await?, login) {
+            ([5, 0], _) => true,
+            ([5, 2], Some((user, password))) => {
+                let message = [vec![1], counted(&user)?, counted(&password)?].concat();
+                matches!(exchange(&mut stream, &message).await?, [_, 0])
+            }
+            _ => false,
+        };
+        if !is_admitted {
+            return Err(io::ErrorKind::PermissionDenied.into());
         }
-        Ok(socks
-            .call(uri(server)?)
-            .await
-            .map_err(io::Error::other)?
-            .into_inner())
+        let (host, port) = server.rsplit_once(':').unwrap_or_default();
+        let address = match host.trim_matches(['[', ']']).parse() {
+            Ok(IpAddr::V4(address)) => [&[1][..], &address.octets()].concat(),
+            Ok(IpAddr::V6(address)) => [&[4][..], &address.octets()].concat(),
+            Err(_) => [vec![3], counted(host)?].concat(),
+        };
+        let port = port.parse::<u16>().map_err(io::Error::other)?.to_be_bytes();
+        let request = [&[5, 1, 0][..], &address, &port].concat();
+        let own_address_bytes = match exchange(&mut stream, &request).await {
+            Ok([5, 0, _, 1]) => 4,
+            Ok([5, 0, _, 4]) => 16,
+            Ok([5, 0, _, 3]) => stream.read_u8().await?.into(),
+            _ => return Ok(None),
+        };
+        stream
+            .read_exact(&mut vec![0; own_address_bytes + port.len()])
+            .await?;
+        Ok(Some(stream))
     }
+}
+
+async fn exchange<const N: usize>(stream: &mut TcpStream, message: &[u8]) -> io::Result<[u8; N]> {
+    let mut answer = [0; N];
+    stream.write_all(message).await?;
+    stream.read_exact(&mut answer).await.map(|_| answer)
 }

@@ -184,6 +184,7 @@ impl<'a> TaskContainers<'a> {
                 },
                 shared_folders: &LOG_FOLDERS,
                 programs,
+                timeout: machine.definition.image.timeout,
                 actions,
             },
             shortfalls,

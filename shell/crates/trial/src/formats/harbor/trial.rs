@@ -90,7 +90,7 @@ pub fn spec(
                     artifacts: asked.artifacts.clone(),
                     is_last: number == task.steps.len(),
                 };
-                (Some(separate), tester)
+                (Some(separate.into()), tester)
             }
         };
         let inside = |name: &String| Subfolder(task.folder.clone(), name.clone());
