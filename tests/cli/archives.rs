@@ -123,7 +123,7 @@ pub fn sparse_layers(lab: &Lab) -> [Layer; 5] {
     forms.map(|form| {
         let name = format!("disk-{}", numbers.next().unwrap());
         lab.sh(&format!(
-            "truncate -s 4M {name}; echo plum >> {name}; truncate -s 9M {name}; tar --format={form} -cf layer.tar {name}"
+            "truncate -s 4M {name}; echo plum >> {name}; truncate -s 9M {name}; tar --owner=1000 --format={form} -cf layer.tar {name}"
         ));
         Layer(std::fs::read(lab.path("layer.tar")).unwrap())
     })

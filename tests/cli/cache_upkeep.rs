@@ -15,7 +15,7 @@ fn names(lab: &Lab) -> Vec<String> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["name"].as_str().unwrap());
+        .map(|it| it["names"][0].as_str().unwrap());
     let top = lab.path("").display().to_string();
     names.map(|name| name.replace(&top, "")).collect()
 }
@@ -80,6 +80,9 @@ fn an_exported_image_is_the_same_image_to_the_byte_for_another_user() {
         .entry(EntryType::Link, "twin", "jam", |_| {}, b"");
     add_task(&lab, "tea", sparse_layers(&lab).into_iter().chain([odd]));
     add_task(&lab, "other", jam("fig"));
+    lab.sh("cp -r cases/tea cases/same");
+    prepare(&lab, &[]).exits(0);
+    assert_has(lab.nexus(&["cache", "list"]).stdout, &["same and 1 more"]);
     lab.solve(&["--case=tea", "--record=tapes"]).0.exits(0);
     lab.nexus(&["cache", "export", "cases"])
         .exits(1)
@@ -87,6 +90,7 @@ fn an_exported_image_is_the_same_image_to_the_byte_for_another_user() {
     lab.nexus(&["cache", "export", "out", "t*"])
         .exits(0)
         .warns(&[": 1"]);
+    lab.nexus(&["cache", "export", "out", "other"]).exits(1);
     lab.sh("tar -czf out.tgz -C out .; rm -r .cache bin");
 
     let lab = lab.with_ordinary_user();
@@ -105,13 +109,10 @@ fn an_exported_image_is_the_same_image_to_the_byte_for_another_user() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn an_archive_that_release_35ec922_prepared_is_used_and_then_converted() {
     // The name that it gave the image of a task with only this Dockerfile.
-    let key = if cfg!(target_arch = "x86_64") {
-        "KEY_X86"
-    } else {
-        "KEY_ARM"
-    };
+    let key = "c3e654895b223df33c8b7d5ecccf3652";
     for first in [&["cache", "list"], &["cache", "prune"]] {
         let lab = Lab::new();
         Image::of([Layer::for_tasks()]).write(&lab, "layout");

@@ -168,6 +168,19 @@ volumes: {log: }";
 
 #[test]
 #[cfg_attr(lacks = "perl", ignore)]
+fn a_check_that_passes_while_a_database_sets_itself_up_does_not_count() {
+    let lab = with_services(under_namespaces().next().unwrap());
+    let command = "sh -c 'serve 81 2130706433 & sleep 0.5; JAM=fig serve'";
+    let db = format!(
+        "{{<<: *tea, command: {command}, expose: [80], healthcheck: {{test: 'true', interval: 1m}}}}"
+    );
+    lab.task("tea", "", "ask db", "true")
+        .compose("tea", &format!("services:\n  db: {db}"));
+    assert_eq!(lab.printed_by_solution(&[]), "fig,");
+}
+
+#[test]
+#[cfg_attr(lacks = "perl", ignore)]
 fn a_sidecar_that_dies_is_named_with_its_log() {
     let lab = with_services(under_namespaces().last().unwrap());
     let tasks = [

@@ -75,6 +75,10 @@ fn it_gets_no_host_path_device_or_privilege_and_each_slip_is_named() {
         ("volumes: ['./out:/a']", "leaves the task"),
         ("volumes: ['data:/a']", "a path begins with ./"),
         ("volumes: ['.:/proc/a']", "nothing can be mounted"),
+        (
+            "volumes: ['$HOST_VERIFIER_LOGS_PATH:/a']",
+            "only the tests may write",
+        ),
         ("env_file: /etc/passwd", "outside the task"),
         ("env_file: out/passwd", "behind a link"),
         ("build: /etc", "outside the task"),

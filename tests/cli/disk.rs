@@ -37,7 +37,7 @@ fn a_writer_is_ended_at_the_quota_and_the_next_command_can_make_room() {
             call("write_file", json!({ "path": "c", "content": "x" })),
             sh("chmod 700 /tmp/shut; rm /tmp/shut/b"),
             sh("exec > d; rm d; cat /dev/zero"),
-            sh("fallocate -l 20G e"),
+            sh("for it in 1 2 3; do fallocate -l 60M e$it & done; wait; cat e? | wc -c; rm e?"),
             sh("head -c 9000000 /dev/zero > f"),
         ];
         let results = lab
@@ -51,9 +51,28 @@ fn a_writer_is_ended_at_the_quota_and_the_next_command_can_make_room() {
         assert_has(&results[1], &[PASSED]);
         assert_has(&results[2], &["the disk quota of 1100MiB"]);
         assert_has(&results[4], &[PASSED]);
-        assert_has(&results[5], &["No space left", "the disk quota of 1100MiB"]);
+        assert_has(
+            &results[5],
+            &["62914560\n", "No space left", "the disk quota of 1100MiB"],
+        );
         lab.nexus(&["cache", "prune"]).exits(0);
         assert_eq!(entries(&lab), [0; 3]);
+    }
+}
+
+#[test]
+fn what_is_freed_elsewhere_on_the_disk_hides_no_write() {
+    for lab in labs().take(1) {
+        lab.sh("mkdir out; fallocate -l 400M out/old");
+        let old = lab.path("out/old").display().to_string();
+        let trade = format!(
+            "for _ in $(seq 99); do truncate -s -4M {old}; head -c 4M /dev/zero >> b; sleep 0.02; done"
+        );
+        let results = lab.commands(
+            &[QUOTA, "--allow-write=out"],
+            &["fallocate -l 1000M a", "true", &trade],
+        );
+        assert_has(&results[2], &[PASSED]);
     }
 }
 

@@ -181,6 +181,24 @@ fn images_share_their_layers_and_each_sees_only_its_own() {
 }
 
 #[test]
+fn an_image_cannot_pass_a_stack_of_layers_off_as_its_first() {
+    let (lab, layer) = (Lab::new(), Layer::default().file("jam", ""));
+    Image::of([layer.clone()]).write(&lab, "image");
+    load(&lab, "image").answers("Done.");
+    for stored in lab.list(".cache/nexus")[0]
+        .join("layers")
+        .read_dir()
+        .unwrap()
+    {
+        let mut forged = Image::of_only([layer.clone()]);
+        let id = stored.unwrap().file_name();
+        forged.config["rootfs"]["diff_ids"] = json!([format!("sha256:{}", id.display())]);
+        forged.write(&lab, "image");
+        load(&lab, "image").fails("INVALID_REQUEST", &["the config says"]);
+    }
+}
+
+#[test]
 fn an_image_may_have_240_layers_and_the_same_one_many_times() {
     let lab = under_namespaces().last().unwrap();
     let layers = |count| (1..count).map(|it| Layer::default().file("jam", (it % 2_u8).to_string()));

@@ -403,7 +403,9 @@ fn what_a_registry_gets_wrong_is_named_and_nothing_of_it_is_kept() {
     let lab = Lab::new();
     for (part, spoil, cause) in flaws {
         let (host, _) = public_registry(move |head, _, bytes| {
-            head.contains(part).then(|| spoil(bytes)).unwrap_or(())
+            if head.contains(part) {
+                spoil(bytes);
+            }
         });
         pull(&lab, &[&format!("{host}/tea")])
             .exits(1)

@@ -152,13 +152,15 @@ fn table(
             hours @ ..48 => format!("{hours}h"),
             hours => format!("{}d", hours / 24),
         };
-        row([
-            &image.digest.hex()[..12],
-            &size,
-            &own,
-            &unused,
-            &one_line(&image.name),
-        ]);
+        let mut name = image
+            .names
+            .first()
+            .map(|it| one_line(it))
+            .unwrap_or_default();
+        if let more @ 1.. = image.names.len().saturating_sub(1) {
+            name += &format!(" and {more} more");
+        }
+        row([&image.digest.hex()[..12], &size, &own, &unused, &name]);
     }
     text + &format!(
         "images: {}, layers: {layers}, in all: {}\n",

@@ -9,6 +9,7 @@ pub mod failure;
 mod fingerprint;
 pub mod folder;
 pub mod git;
+pub mod holes;
 mod listing;
 pub mod log;
 pub mod output;

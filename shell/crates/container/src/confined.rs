@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
+use crate::disk::SharedDisk;
 use crate::protocol::{Descriptor, Fake, Phase};
 use crate::restricted_thread::RestrictedThread;
 
@@ -17,22 +17,10 @@ pub struct Confined {
     pub has_unix_sockets: bool,
     /// What is handed to the shell.
     pub descriptors: Vec<(Descriptor, OwnedFd)>,
-    pub disks: Option<Disks>,
+    pub disk: Option<SharedDisk>,
     /// The pipe that is the container's log.
     pub log: Option<OwnedFd>,
     pub fakes: Vec<mpsc::Receiver<Fake>>,
-}
-
-/// What the disk quota bounds.
-pub struct Disks {
-    /// A folder on the tmpfs, if that takes the writes.
-    pub in_memory: Option<OwnedFd>,
-    /// The folder that takes them otherwise, and the volumes. No `..` leads out of these.
-    pub on_host: Vec<OwnedFd>,
-    /// If there are any, a thread that can look into every folder there.
-    pub walker: Option<RestrictedThread>,
-    /// The most that one call may still take.
-    pub room: Arc<AtomicU64>,
 }
 
 /// What entering a phase gives.

@@ -10,6 +10,7 @@ pub mod channel;
 mod confined;
 #[cfg_attr(not(target_os = "linux"), path = "unconfinable.rs")]
 pub mod confinement;
+mod disk;
 pub mod init;
 pub mod orphans;
 mod processes;

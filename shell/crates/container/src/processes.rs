@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
+/// How the name of a file from `memfd_create` begins.
+pub const MEMORY_FILE: &[u8] = b"/memfd:";
 /// A process that forks as fast as it is hunted is left to the next watch, or to the run's end.
 const MAX_ROUNDS: usize = 100;
 
@@ -127,15 +129,25 @@ fn end(is_doomed: impl Fn(&Process) -> bool) {
     }
 }
 
-impl Process {
-    /// The bytes that it has written, with those of the children that it has reaped.
-    pub fn bytes_written(&self) -> Option<u64> {
-        let counts = std::fs::read_to_string(format!("/proc/{}/io", self.pid)).ok()?;
-        counts
-            .lines()
-            .find_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
-    }
+/// One of a process's counts of bytes, with those of the children that it has reaped.
+pub fn io_count(pid: Pid, name: &str) -> u64 {
+    let counts = std::fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
+    let mut lines = counts.lines();
+    let count = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")?.parse().ok());
+    count.unwrap_or_default()
+}
 
+pub fn bytes_dirtied_by_the_reaped() -> u64 {
+    // SAFETY: the structure is plain numbers, and the call fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    usage.ru_oublock.unsigned_abs() * 512
+}
+
+impl Process {
     /// The files that it has open, of those whose names are wanted.
     pub fn open_files(&self, is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Metadata> {
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.pid));

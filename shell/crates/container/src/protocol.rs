@@ -304,6 +304,8 @@ pub enum Request {
     Serve(Service),
     /// Comes with a socket for the `Result<ServiceState, Fault>`.
     ReadService { needs_port: bool },
+    /// Comes with a socket for the `Result<bool, Fault>`: whether its own writes to disk are too many.
+    IsOverPolledQuota,
     /// Ends every process. Comes with a socket for the `Result<(), Fault>`.
     Halt,
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.

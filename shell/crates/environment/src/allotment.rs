@@ -5,6 +5,10 @@ use nexus_container::{Quota, Quotas};
 use crate::capacity::{MEMORY, SMALL_DISK, whole_mebibytes};
 use crate::spec::ContainerSpec;
 
+/// What a service that states no limit gets if the machine allows, however many jobs there are. Under
+/// Docker it has no limit, and a database or a JVM may need this much.
+const MEMORY_OF_A_SERVICE: u128 = 2 << 30;
+
 #[derive(Clone, Copy)]
 pub struct Allotment {
     pub quotas: Quotas<u64>,
@@ -74,8 +78,12 @@ impl ContainerSpec {
                     .filter_map(|it| Some(u128::from(it.of(quota)?.min(most))))
             };
             let (all, silent) = (asks.len() as u128, (asks.len() - asked().count()) as u128);
-            let left = u128::from(usual).saturating_sub(asked().sum());
-            let each = (left / silent.max(1)).max(u128::from(usual) / all);
+            let left_of =
+                |whole: u64| u128::from(whole).saturating_sub(asked().sum()) / silent.max(1);
+            let mut each = left_of(usual).max(u128::from(usual) / all);
+            if quota == Quota::Memory && all > 1 {
+                each = each.max(left_of(most).min(MEMORY_OF_A_SERVICE));
+            }
             let total = asked().sum::<u128>() + each * silent;
             let wanted = own.of(quota).map_or(each, |it| it.min(most).into());
             let figure = (wanted * u128::from(most) / total.max(most.into())) as u64;

@@ -13,8 +13,8 @@ use std::time::{Duration, SystemTime};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::{Cause, Deadline, Failure, failure, scratch};
-use nexus_container::confinement;
 use nexus_container::protocol::{Descriptor, Fake, Phase, Purpose, Request};
+use nexus_container::{Quota, confinement};
 use nexus_grants::Grants;
 use nexus_record::RunFolder;
 use nexus_record::connections::{self, Connection};
@@ -385,13 +385,15 @@ impl Container {
 
     /// The quota, if that is what a full disk must mean.
     pub fn disk_quota(&self) -> Option<String> {
-        self.namespaces().and_then(|_| self.blueprint.disk_quota())
+        let is_to_blame = self.namespaces().is_some() && !self.is_host_disk_full();
+        is_to_blame.then(|| self.spec().quota_name(Quota::Disk))
     }
 
     /// Whether a host disk that commands write to is full, which is no fault of theirs.
     pub(crate) fn is_host_disk_full(&self) -> bool {
         if self.namespaces().is_some() {
-            return self.blueprint.is_host_disk_full();
+            let is_own_doing = || self.ask(&Request::IsOverPolledQuota).unwrap_or(false);
+            return self.blueprint.is_host_disk_full() && !is_own_doing();
         }
         let mut writable = self
             .view()

@@ -3,18 +3,15 @@
 
 use std::collections::HashMap;
 use std::fs::{File, Permissions};
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use glob::Pattern;
-use nexus_base::{Deadline, failure};
-use rustix::fs::{AtFlags, Gid, SeekFrom, Uid};
-use rustix::io::Errno;
+use nexus_base::{Deadline, failure, holes};
+use rustix::fs::{AtFlags, Gid, Uid};
 
-/// A large file is copied in pieces, with a look at the deadline between them.
-const PIECE_BYTES: u64 = 8 << 20;
 const MAX_DEPTH: usize = 256;
 
 /// A folder, and a name in it.
@@ -235,22 +232,10 @@ impl<'a> Copier<'a> {
         }
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(libc::O_NONBLOCK);
-        let mut original = source.open_with(original, &options)?.into_std();
+        let original = source.open_with(original, &options)?.into_std();
         let create = || target.open_with(name, OpenOptions::new().write(true).create_new(true));
-        let (mut copy, mut offset) = (replacing(target, name, create)?.into_std(), 0);
-        while offset < metadata.len() {
-            self.check_deadline()?;
-            let start = match rustix::fs::seek(&original, SeekFrom::Data(offset)) {
-                Err(Errno::NXIO) => break,
-                start => start?,
-            };
-            offset = rustix::fs::seek(&original, SeekFrom::Hole(start))?
-                .clamp(start + 1, start + PIECE_BYTES);
-            original.seek(io::SeekFrom::Start(start))?;
-            copy.seek(io::SeekFrom::Start(start))?;
-            io::copy(&mut (&original).take(offset - start), &mut copy)?;
-        }
-        copy.set_len(metadata.len()).map(|()| Some(copy))
+        let copy = replacing(target, name, create)?.into_std();
+        holes::copy(&original, &copy, metadata.len(), || self.check_deadline()).map(|()| Some(copy))
     }
 
     /// Whose the copy is to be, unless it is ours.

@@ -68,6 +68,7 @@ pub fn prepare(options: &PrepareOptions, cache: &Cache) -> Result<bool> {
         outcome.is_ok()
     });
     progress.finish_and_clear();
+    preparer.finish()?;
     let ready = outcomes.iter().filter(|is_ready| **is_ready).count();
     output::stdout(format!("{ready} of {} tasks are ready\n", tasks.len()).as_bytes())?;
     if let Some(signal) = signals::caught() {

@@ -18,12 +18,11 @@ impl Digest {
         Self(hex::encode(Sha256::digest(bytes)))
     }
 
-    /// The chain id of a layer with this digest, which names all the layers below it too.
+    /// The id of a layer with this digest, which names all the layers below it too. OCI's chain id of a
+    /// first layer is its digest, so by that an image could pass a whole stack off as its first layer.
     pub fn on(&self, below: Option<&Self>) -> Self {
-        below.map_or_else(
-            || self.clone(),
-            |below| Self::of(format!("{below} {self}").as_bytes()),
-        )
+        let below = below.map_or("", Self::hex);
+        Self::of(format!("{below} {self}").as_bytes())
     }
 
     pub fn hex(&self) -> &str {

@@ -11,10 +11,12 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nexus_base::holes;
 use nexus_container::confinement;
 use nexus_container::protocol::AnyPath;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
+use crate::digest::stop_at_a_signal;
 use crate::recipe::Content;
 use crate::tree::{Attributes, Delta, Kind, Node, Tree};
 
@@ -23,6 +25,8 @@ pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 const MAX_ENTRIES: u64 = 2_000_000;
 const MAX_DEPTH: usize = 256;
 const LONG_PATH_BYTES: usize = 1024;
+/// A link's target is held in memory, so each so many bytes of it count as a file.
+const LONG_TARGET_BYTES: usize = 128;
 const USUAL_FOLDER: Attributes = Attributes {
     mode: 0o755,
     uid: 0,
@@ -143,9 +147,10 @@ impl<'a> Draft<'a> {
             (None, _) => {}
             (Some(_), Kind::Link(target)) => self.add_link(&original, &target.0, attributes)?,
             (Some(lower), _) => {
-                let mut source = File::open(lower.join(&original))?;
-                self.count(source.metadata()?.len())?;
-                let fill = |mut copy: &File| Ok(io::copy(&mut source, &mut copy).map(drop)?);
+                let source = File::open(lower.join(&original))?;
+                let length = source.metadata()?.len();
+                self.count(length)?;
+                let fill = |copy: &File| Ok(holes::copy(&source, copy, length, stop_at_a_signal)?);
                 self.add_file(&original, (kind.clone(), attributes), None, fill)?;
             }
         }
@@ -226,6 +231,9 @@ impl<'a> Draft<'a> {
     }
 
     fn put(&mut self, place: PathBuf, kind: Kind, attributes: Attributes) {
+        if let Kind::Link(target) = &kind {
+            self.delta.entries += (target.0.as_os_str().len() / LONG_TARGET_BYTES) as u64;
+        }
         let node = Node {
             kind,
             attributes,

@@ -12,7 +12,7 @@ use tar::EntryType;
 
 use crate::compression::BUFFER_BYTES;
 use crate::digest::{Digest, Hashing};
-use crate::draft::Draft;
+use crate::draft::{Draft, admit_size};
 use crate::recipe::Recipe;
 use crate::sparse::Sparse;
 use crate::tree::{Attributes, Delta, Kind, Tree};
@@ -48,6 +48,7 @@ pub fn unpack(archive: impl Read, tree: &mut Tree, folder: &Path) -> Result<(Dig
     for entry in archive.entries()? {
         let mut entry = entry.map_err(explain)?;
         draft.count(entry.size())?;
+        admit_size(reading.borrow().recipe.offset)?;
         reading.borrow_mut().allowance = entry.size() + MAX_HEADER_BYTES;
         let name = text::clip(&entry.path()?.to_string_lossy());
         place(&mut entry, &mut draft, &reading).with_context(|| format!("{name:?}"))?;

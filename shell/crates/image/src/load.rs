@@ -15,13 +15,13 @@ use crate::source::Source;
 use crate::store::Store;
 use crate::{manifest, root_folder, unpack};
 
-const VANISHED: &str = "it has gone from the image cache; run `nexus cache clear`";
+pub const VANISHED: &str = "it is damaged in the image cache; run `nexus cache clear`";
 
 /// Loads what `--image` names: a path, or an image that `nexus cache pull` has fetched.
 pub fn load(name: &Path, cache: &Cache) -> Result<Image> {
     let store = cache.store()?;
-    let source = match pulled(name, &store).map(|it| store.image_of(Some(it))) {
-        Some(image) => return image?.context(VANISHED),
+    let source = match store.image_of(pulled(name, &store))? {
+        Some(image) => return Ok(image),
         None => Source::find(name).with_context(|| {
             format!(
                 "there is no such file or folder, and a run pulls nothing. If a registry has it, run `nexus cache pull {}` first; or give what `docker save` writes",

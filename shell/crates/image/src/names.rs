@@ -25,8 +25,8 @@ pub enum Name {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub name: Name,
-    /// What it is called in a list.
-    pub label: String,
+    /// What it is called in a list. Many tasks may have one key.
+    pub labels: BTreeSet<String>,
     pub image: Digest,
     pub pulled_as: Option<String>,
     /// Of a path: how its files were when they were read.
@@ -39,7 +39,7 @@ impl Record {
     pub fn new(name: Name, label: String, image: Digest) -> Self {
         Self {
             name,
-            label,
+            labels: [label].into(),
             image,
             pulled_as: None,
             fingerprint: None,
@@ -66,7 +66,7 @@ impl Store {
     pub fn records(&self) -> Vec<Record> {
         let files = paths::entries(&self.path().join(NAMES));
         let mut records = Vec::from_iter(files.filter_map(|file| read(&file.path())));
-        records.sort_by(|one, other| one.label.cmp(&other.label));
+        records.sort_by(|one, other| one.labels.cmp(&other.labels));
         records
     }
 

@@ -5,11 +5,12 @@
 //! user's, who can therefore remove it; a container gives those their owners as it starts.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use nexus_base::holes;
 use nexus_container::confinement;
 use nexus_container::protocol::IdRange;
 
@@ -57,7 +58,8 @@ fn fill(layer: &Path, root: &Path, files: &[OwnedFile], range: IdRange) -> Resul
         if metadata.is_symlink() {
             symlink(original.read_link()?, &copy)?;
         } else {
-            fs::copy(original, &copy)?;
+            let (original, copy) = (File::open(original)?, File::create_new(&copy)?);
+            holes::copy(&original, &copy, metadata.len(), stop_at_a_signal)?;
         }
         let (uid, gid) = range.on_host(*uid, *gid);
         // First, since it clears the set-user-id bit.

@@ -1,11 +1,13 @@
 //! Puts a task's image in the store: pulled by ourselves, or built by the operator's builder.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use nexus_base::{Deadline, Folder, OnceMap, signals, stderr};
+use nexus_base::{Deadline, Folder, OnceMap, lock, signals, stderr};
 
 use crate::builder::{Build, Builder, Input};
 use crate::cache::Cache;
@@ -51,11 +53,13 @@ pub struct Done {
     builder: OnceMap<(), Builder>,
     pulls: OnceMap<String, Record>,
     keys: OnceMap<String, Made>,
+    /// By key. They are stored at the end, since thousands of tasks may have one.
+    labels: Mutex<BTreeMap<String, BTreeSet<String>>>,
 }
 
 impl Preparer<'_> {
     pub fn prepare(&self, order: &Order) -> Result<Made> {
-        self.done.keys.get(order.key.to_owned(), || {
+        let made = self.done.keys.get(order.key.to_owned(), || {
             let (store, name) = (self.cache.store()?, Name::TaskKey(order.key.to_owned()));
             let _adding = store.lock_to_add()?;
             let is_there = || matches!(load::prepared(order.key, self.cache), Ok(Some(_)));
@@ -63,20 +67,45 @@ impl Preparer<'_> {
                 (true, Some(record)) => (Made::Unchanged, record),
                 (_, earlier) => {
                     let (made, image, pulled_as) = self.make(&store, order)?;
-                    let record = Record {
-                        pulled_as,
-                        suites: earlier.map(|it| it.suites).unwrap_or_default(),
-                        ..Record::new(name, String::new(), image)
-                    };
-                    (made, record)
+                    let new = || Record::new(name, order.label.to_owned(), image.clone());
+                    let kept = earlier.unwrap_or_else(new);
+                    (
+                        made,
+                        Record {
+                            image,
+                            pulled_as,
+                            ..kept
+                        },
+                    )
                 }
             };
-            order.label.clone_into(&mut record.label);
             record.suites.insert(order.suite.to_owned());
             store.remember(&record)?;
             // With its thin layers, so that the first trial starts as quickly as the rest.
-            store.image_of(Some(record)).map(|_| made)
-        })
+            store
+                .image_of(Some(record))?
+                .context(load::VANISHED)
+                .map(|_| made)
+        })?;
+        let mut labels = lock(&self.done.labels);
+        labels
+            .entry(order.key.to_owned())
+            .or_default()
+            .insert(order.label.to_owned());
+        Ok(made)
+    }
+
+    /// Has each image listed under all the tasks that have it.
+    pub fn finish(self) -> Result<()> {
+        for (key, labels) in std::mem::take(&mut *lock(&self.done.labels)) {
+            let store = self.cache.store()?;
+            let record = store.record(&Name::TaskKey(key));
+            if let Some(mut record) = record.filter(|it| !it.labels.is_superset(&labels)) {
+                record.labels.extend(labels);
+                store.remember(&record)?;
+            }
+        }
+        Ok(())
     }
 
     fn make(&self, store: &Store, order: &Order) -> Result<(Made, Digest, Option<String>)> {
@@ -91,17 +120,21 @@ impl Preparer<'_> {
                 Err(error) if signals::caught().is_some() => return Err(error),
                 Err(error) => error,
             };
+            let warn = |what| {
+                let warning = format!("{}: {what}, since {error:#}", order.label);
+                self.progress.suspend(|| stderr::warn(warning));
+            };
             // As in Harbor, it may be one that was built on this machine and never pushed.
             if name.parse::<Reference>().is_ok()
                 && let Ok(image) = builder().and_then(|it| it.add(store, Input::Own(name)))
             {
+                warn("taking the builder's own image of that name");
                 return Ok((Made::Pulled, image, None));
             }
             if order.build.is_none() {
                 return Err(error);
             }
-            let warning = format!("{}: building its Dockerfile, since {error:#}", order.label);
-            self.progress.suspend(|| stderr::warn(warning));
+            warn("building its Dockerfile");
         }
         let build = order.build.context("it has no Dockerfile")?;
         let image = builder()?.add(store, Input::Build(order.task, build, order.timeout))?;
@@ -112,7 +145,9 @@ impl Preparer<'_> {
         let reference: Reference = name.parse()?;
         self.done.pulls.get(reference.to_string(), || {
             match store.record(&Name::Registry(reference.to_string())) {
-                Some(record) if !self.force => Ok(record),
+                Some(record) if !self.force && store.image_folder(&record.image).exists() => {
+                    Ok(record)
+                }
                 _ => {
                     let deadline = Deadline::after(timeout);
                     registry::pull(store, &reference, self.mirror, deadline, self.progress)

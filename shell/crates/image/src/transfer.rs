@@ -24,7 +24,7 @@ const REGISTRY_ANNOTATION: &str = "dev.nexus.name";
 const PULLED_ANNOTATION: &str = "dev.nexus.pulled-as";
 const LAYOUT_FILE: &str = "oci-layout";
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry<'a> {
     media_type: String,
@@ -37,15 +37,19 @@ struct Entry<'a> {
 impl Cache {
     /// Writes the images that were prepared or pulled, and whose names are wanted. Gives how many.
     pub fn export(&self, folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<usize> {
+        let is_unfinished = folder.join(LAYOUT_FILE).exists() && !folder.join(OCI_INDEX).exists();
         ensure!(
-            folder.join(LAYOUT_FILE).exists() || paths::entries(folder).next().is_none(),
+            is_unfinished || paths::entries(folder).next().is_none(),
             "{} has other files; give a new folder",
             folder.display()
         );
         let store = self.store()?;
         let _kept = store.lock_to_add()?;
         let mut records = store.records();
-        records.retain(|it| !matches!(it.name, Name::Path(..)) && is_wanted(&it.label));
+        records
+            .iter_mut()
+            .for_each(|it| it.labels.retain(|label| is_wanted(label)));
+        records.retain(|it| !matches!(it.name, Name::Path(..)) && !it.labels.is_empty());
         ensure!(
             !records.is_empty(),
             "no such image was prepared or pulled; `nexus cache list` has their names"
@@ -53,13 +57,19 @@ impl Cache {
         staging::require_writable(&folder.join("blobs/sha256"))?;
         let version = json!({ "imageLayoutVersion": "1.0.0" });
         staging::replace_json(&folder.join(LAYOUT_FILE), &version)?;
-        let manifests = records.iter().map(|record| {
-            let written = write_image(&store, folder, record);
-            written.with_context(|| format!("cannot export {:?}", record.label))
-        });
-        let manifests = manifests.collect::<Result<Vec<_>>>()?;
+        let mut manifests = Vec::new();
+        for record in &records {
+            let entry = write_image(&store, folder, record);
+            let entry = entry.with_context(|| format!("cannot export {}", record.image))?;
+            for label in &record.labels {
+                manifests
+                    .push_mut(entry.clone())
+                    .annotations
+                    .insert(NAME_ANNOTATION, label);
+            }
+        }
         let index = json!({ "schemaVersion": 2, "manifests": manifests });
-        staging::replace_json(&folder.join(OCI_INDEX), &index).map(|()| records.len())
+        staging::replace_json(&folder.join(OCI_INDEX), &index).map(|()| manifests.len())
     }
 
     /// Takes in what [`Self::export`] wrote, or an archive of that. Gives how many images it had.
@@ -84,10 +94,15 @@ impl Cache {
             let add =
                 || unpack::image(&store, &layout, entry.manifest(&layout)?.contents(&layout)?);
             let image = add().with_context(|| format!("{label:?}"))?;
-            store.remember(&Record {
-                pulled_as: annotation(PULLED_ANNOTATION),
-                ..Record::new(name, label, image)
-            })?;
+            let mut record = Record::new(name, label, image);
+            record.pulled_as = annotation(PULLED_ANNOTATION);
+            record.labels.extend(
+                store
+                    .record(&record.name)
+                    .into_iter()
+                    .flat_map(|it| it.labels),
+            );
+            store.remember(&record)?;
         }
         Ok(entries.len())
     }
@@ -109,7 +124,6 @@ fn write_image<'a>(store: &Store, layout: &Path, record: &'a Record) -> Result<E
     let config = document("config.v1+json", fs::read(folder.join(CONFIG_FILE))?)?;
     let manifest = json!({ "schemaVersion": 2, "config": config, "layers": layers });
     let mut entry = document("manifest.v1+json", serde_json::to_vec(&manifest)?)?;
-    entry.annotations.insert(NAME_ANNOTATION, &record.label);
     entry.annotations.extend(match &record.name {
         Name::TaskKey(key) => Some((KEY_ANNOTATION, key.as_str())),
         Name::Registry(name) => Some((REGISTRY_ANNOTATION, name.as_str())),

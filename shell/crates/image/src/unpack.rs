@@ -58,11 +58,11 @@ pub fn root_folder(store: &Store, root: &Path) -> Result<Digest> {
     let (mut tree, mut found) = (Tree::default(), None);
     store.make(|folder| {
         let digest = root_folder::read_packed(root, |it| unpack_into(folder, it, &mut tree))?;
-        Ok(store.layer(found.insert(digest)))
+        Ok(store.layer(&found.insert(digest).on(None)))
     })?;
     let digest = found.context("it was not unpacked")?;
     store.make_once(&store.image_folder(&digest), |folder| {
-        let layers = vec![stack(store, &mut tree, &digest, &digest)?];
+        let layers = vec![stack(store, &mut tree, &digest, &digest.on(None))?];
         let facts = Facts::new(digest.clone(), ImageConfig::default(), &tree, layers)?;
         write_facts(folder, &facts)
     })?;

@@ -26,7 +26,7 @@ pub struct Inventory {
 
 #[derive(Serialize)]
 pub struct ListedImage {
-    pub name: String,
+    pub names: BTreeSet<String>,
     pub digest: Digest,
     pub pulled_as: Option<String>,
     pub bytes: u64,
@@ -83,7 +83,7 @@ impl Cache {
         let images = all.iter().map(|(record, layers)| {
             let own = layers.iter().filter(|it| sharers[&it.chain].1.len() == 1);
             ListedImage {
-                name: record.label.clone(),
+                names: record.labels.clone(),
                 digest: record.image.clone(),
                 pulled_as: record.pulled_as.clone(),
                 bytes: layers.iter().map(|it| it.bytes).sum(),
@@ -159,7 +159,7 @@ fn remove_unwanted(store: &Store, unwanted: &Unwanted) -> Result<Pruned> {
     let (_alone, trash) = (store.lock_to_remove()?, store.work_folder()?);
     let discard = |path: &Path| {
         let name = trash.path().join(scratch::random_id()?);
-        anyhow::Ok(fs::rename(path, name)?)
+        anyhow::Ok(fs::rename(path, &name).map(|()| name)?)
     };
     let records = store.records();
     let (doomed, kept): (Vec<_>, Vec<_>) =
@@ -167,17 +167,20 @@ fn remove_unwanted(store: &Store, unwanted: &Unwanted) -> Result<Pruned> {
     let named = BTreeSet::from_iter(kept.iter().map(|it| store.image_folder(&it.image)));
     let (mut pruned, mut needed) = (Pruned::default(), BTreeSet::new());
     for folder in paths::entries(&store.path().join(IMAGES)).map(|entry| entry.path()) {
-        if let Some((facts, lock)) = Store::facts(&folder, |_| Ok(())) {
+        let found = Store::facts(&folder, |_| Ok(()));
+        if let Some((facts, lock)) = &found {
             let is_in_use = !named.contains(&folder) && lock.try_lock().is_err();
             if is_in_use || named.contains(&folder) {
                 pruned.in_use += usize::from(is_in_use);
                 needed.extend(facts.layers.iter().map(|it| store.layer(&it.chain)));
                 continue;
             }
-            // While it is locked, so that a run that has opened it finds it gone.
-            fs::remove_file(folder.join(FACTS_FILE))?;
+        } else if folder.join(FACTS_FILE).exists() {
+            // It goes if it is damaged, and not if this process merely cannot read it.
+            fs::read(folder.join(FACTS_FILE))?;
         }
-        discard(&folder)?;
+        // While it is locked, so that a run that has opened it finds it gone.
+        drop(fs::remove_file(discard(&folder)?.join(FACTS_FILE)));
         pruned.removed += 1;
     }
     for record in doomed.iter().filter(|it| {

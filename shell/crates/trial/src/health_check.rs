@@ -26,6 +26,8 @@ pub struct HealthCheck {
 pub struct Probe {
     pub words: Vec<String>,
     pub timeout: Duration,
+    /// When Docker would first look.
+    pub interval: Duration,
     /// It has failed only after so many tries, and so long.
     pub tries: u32,
     pub patience: Duration,
@@ -53,6 +55,7 @@ impl Probe {
             .saturating_add(Duration::from_nanos(test.start_period));
         Some(Self {
             words,
+            interval,
             timeout,
             tries,
             patience,

@@ -215,9 +215,10 @@ impl Progress<'_> {
             Entry::Idle(_) if health.is_none() => return Ok(Stage::Completed),
             Entry::Idle(_) => ServiceState {
                 is_running: true,
+                is_at_rest: true,
                 ..ServiceState::default()
             },
-            Entry::Words { .. } => container.service_state(*has_ports && health.is_none())?,
+            Entry::Words { .. } => container.service_state(*has_ports)?,
         };
         match &state.last_end {
             Some(Status::Exited(0))
@@ -243,7 +244,13 @@ impl Progress<'_> {
         let result =
             CommandResult::of_command(container, command, probe.timeout.min(deadline.time_left()))?;
         if result.exit_code == Some(0) && state.is_running {
-            return Ok(Stage::Ready);
+            // A database first sets itself up with a passing server, which Docker's later look misses.
+            let is_sure = state.is_at_rest || self.started.elapsed() >= probe.interval;
+            return Ok(if is_sure {
+                Stage::Ready
+            } else {
+                Stage::Started
+            });
         }
         self.failed_checks += 1;
         if self.failed_checks >= probe.tries && self.started.elapsed() >= probe.patience

@@ -6,20 +6,20 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use libc::c_long;
-use rustix::fs::OFlags;
+use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::bpf::Comparison::{Gt, MaskedEq, Ne};
 use super::bpf::{self, Programs, Rule, always, fail};
 use super::caller::{Answer, Caller};
-use super::calls::checked;
+use super::calls::{checked, path_of};
 use super::seccomp::{self, Sockets};
 use super::{i386, renames};
+use crate::disk::SharedDisk;
 use crate::processes::Process;
 use crate::protocol::{Fake, Powers};
 
@@ -58,9 +58,9 @@ pub struct Emulator {
     pub allowance: Option<Allowance>,
 }
 
-/// The most that one call may take of a disk quota that is only polled. One `fallocate` could fill the disk between two looks.
+/// A disk quota that is only polled. One `fallocate` could fill the disk between two looks.
 pub struct Allowance {
-    pub room: Arc<AtomicU64>,
+    pub disk: SharedDisk,
     /// It does not bound these.
     pub write_grants: Vec<PathBuf>,
 }
@@ -136,12 +136,10 @@ impl Emulator {
                 drop(renames::prepare(caller, &self.overlays));
                 Ok(Answer::Proceed)
             }
-            ((libc::SYS_fallocate, [file, _, _, bytes, ..]), _) => match &self.allowance {
-                Some(allowance) if allowance.refuses(caller, file as i32, bytes) => {
-                    Err(Errno::NOSPC.into())
-                }
-                _ => Ok(Answer::Proceed),
-            },
+            ((libc::SYS_fallocate, _), _) => self
+                .allowance
+                .as_ref()
+                .map_or(Ok(Answer::Proceed), |it| it.allocate(caller)),
             ((libc::SYS_sysinfo, [address, ..]), Some(bytes)) => {
                 tell_memory(caller, address, bytes).or(Ok(Answer::Proceed))
             }
@@ -222,10 +220,29 @@ impl Emulator {
 }
 
 impl Allowance {
-    fn refuses(&self, caller: &Caller, file: i32, bytes: u64) -> bool {
-        let path = caller.link_to(file).read_link().unwrap_or_default();
-        bytes > self.room.load(Ordering::Relaxed)
-            && !self.write_grants.iter().any(|it| path.starts_with(it))
+    /// Makes the call itself, so that the next one finds its blocks taken.
+    fn allocate(&self, caller: &Caller) -> io::Result<Answer> {
+        let (_, [file, mode, offset, bytes, ..]) = caller.call();
+        let Ok(file) = caller.borrow(file as i32) else {
+            return Ok(Answer::Proceed);
+        };
+        let path = std::fs::read_link(path_of(&file))?;
+        let is_in_memory = rustix::fs::fstatfs(&file)?.f_type as u32 == libc::TMPFS_MAGIC as u32;
+        // That is left to the caller, whom the watchdog can end meanwhile.
+        if is_in_memory || self.write_grants.iter().any(|it| path.starts_with(it)) {
+            return Ok(Answer::Proceed);
+        }
+        let mut disk = self.disk.lock();
+        if !disk.admit(bytes) {
+            return Err(Errno::NOSPC.into());
+        }
+        rustix::fs::fallocate(
+            &file,
+            FallocateFlags::from_bits_retain(mode as u32),
+            offset,
+            bytes,
+        )?;
+        Ok(Answer::Value(0))
     }
 }
 

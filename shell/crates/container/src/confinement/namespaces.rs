@@ -2,7 +2,6 @@
 //! ends every other when it exits.
 
 use std::io;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Signal};
@@ -14,9 +13,9 @@ use super::phases::PhaseThreads;
 use super::rights::restrict_thread;
 use super::seccomp::Sockets;
 use super::{mounts, network};
-use crate::confined::{Confined, Disks};
+use crate::confined::Confined;
+use crate::disk::SharedDisk;
 use crate::protocol::{Layout, Plan, Powers, Source};
-use crate::restricted_thread::RestrictedThread;
 
 /// The init process's threads count as processes: one for the agent, and one for the checks.
 const PHASE_THREADS: u64 = 2;
@@ -52,17 +51,12 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     )?;
     let built = mounts::build(layout, plan, writes_proc)?;
     descriptors.extend(built.descriptors);
-    let room = Arc::default();
-    let disks = Disks {
-        in_memory: layout
-            .writes
-            .folder
-            .is_none()
-            .then_some(built.shared_memory),
-        on_host: built.on_host,
-        walker: walks.then(RestrictedThread::spawn).transpose()?,
-        room: Arc::clone(&room),
-    };
+    let in_memory = layout
+        .writes
+        .folder
+        .is_none()
+        .then_some(built.shared_memory);
+    let disk = SharedDisk::new(in_memory, built.on_host, plan.quotas.disk)?;
     // A Unix socket may lead to a daemon, such as Docker's, that would act for the command.
     let has_unix_sockets = !built.exposes_sockets;
     let mut sockets = Sockets {
@@ -73,7 +67,7 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
     let mut confined = Confined {
         has_unix_sockets,
         descriptors,
-        disks: Some(disks),
+        disk: Some(disk.clone()),
         log: built.log,
         ..Confined::default()
     };
@@ -83,8 +77,8 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
             memory: layout.shown_memory,
             sockets,
             overlays: built.overlays,
-            allowance: layout.writes.folder.as_ref().map(|_| Allowance {
-                room,
+            allowance: walks.then(|| Allowance {
+                disk,
                 write_grants: layout.write_grants(),
             }),
         }

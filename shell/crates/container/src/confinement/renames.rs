@@ -92,8 +92,11 @@ fn rebuild(parent: &OwnedFd, name: &CStr, depth: usize) -> io::Result<()> {
     let spare = spare_name(&before)?;
     fs::mkdirat(parent, &spare, Mode::RWXU)?;
     let new = open_folder(parent, &spare)?;
-    // A user who has put its own folder there would get files that it may not read.
-    if fs::fstat(&new)?.st_uid != rustix::process::geteuid().as_raw() {
+    // A user who has put another folder there could get files that it may not read.
+    let made = fs::fstat(&new)?;
+    let is_private =
+        made.st_uid == rustix::process::geteuid().as_raw() && made.st_mode & 0o077 == 0;
+    if !is_private || Dir::read_from(&new)?.count() > [".", ".."].len() {
         return Err(Errno::PERM.into());
     }
     let rebuilt = move_contents(&old, &new, depth)

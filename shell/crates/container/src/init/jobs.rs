@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, WaitOptions};
 use tracing::debug;
 
-use super::disk::Disk;
 use super::program;
 use super::service::Served;
 use super::shell_state::{Note, ShellState};
 use super::watchdog::{Breach, Watchdog};
 use crate::channel::Channel;
-use crate::confined::{Disks, Launch};
+use crate::confined::Launch;
+use crate::disk::SharedDisk;
 use crate::protocol::{Command, Fault, Plan, Program, Report, Service, Status};
 use crate::quotas::Quota;
 use crate::restricted_thread::{RestrictedThread, as_commands_would};
@@ -48,14 +48,14 @@ impl Jobs {
     pub fn new(
         plan: &Plan,
         thread: Option<RestrictedThread>,
-        disks: Option<Disks>,
+        disk: Option<SharedDisk>,
     ) -> io::Result<Self> {
         Ok(Self {
             thread,
             no_input: File::open("/dev/null")?.into(),
             running: Vec::new(),
             served: None,
-            watchdog: Watchdog::new(plan.quotas, disks.map(|it| Disk::new(it, plan.quotas.disk))),
+            watchdog: Watchdog::new(plan.quotas, disk),
             state: ShellState::new(&plan.state_folder)?,
             notices: Vec::new(),
             has_children: false,
@@ -98,7 +98,7 @@ impl Jobs {
     }
 
     /// The file tools write while nothing is watched, and only a tmpfs would refuse them.
-    pub fn is_over_polled_quota(&mut self) -> bool {
+    pub fn is_over_polled_quota(&self) -> bool {
         self.watchdog.is_polled() && self.watchdog.is_disk_full()
     }
 

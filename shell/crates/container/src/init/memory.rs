@@ -4,10 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::processes::Process;
-
-/// How the name of one from `memfd_create` begins.
-pub const MEMORY_FILE: &[u8] = b"/memfd:";
+use crate::processes::{MEMORY_FILE, Process};
 
 /// Pages of files on disk are left out, since the kernel can drop them.
 pub fn share_of_memory(process: &Process, in_files: u64) -> u64 {

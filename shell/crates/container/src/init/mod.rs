@@ -2,7 +2,6 @@
 //! starts the commands, holds them to their quotas, and ends them all when the shell hangs up,
 //! even by dying. Its stdin is a socket to the shell.
 
-mod disk;
 mod jobs;
 mod log;
 mod memory;
@@ -109,7 +108,7 @@ impl Init {
         let (waker, wake_end) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, wake_end)?;
         let confined = confinement::enter(plan)?;
-        let jobs = Jobs::new(plan, confined.thread, confined.disks)?;
+        let jobs = Jobs::new(plan, confined.thread, confined.disk)?;
         say_ready(shell, confined.has_unix_sockets, confined.descriptors)?;
         Ok(Self {
             jobs,
@@ -184,6 +183,9 @@ impl Init {
                 let state = self.jobs.served.as_ref().map(|it| it.state(needs_port));
                 answer(Ok(state.unwrap_or_default()), &[], descriptors)?;
             }
+            (Request::IsOverPolledQuota, descriptors) => {
+                answer(Ok(self.jobs.is_over_polled_quota()), &[], descriptors)?
+            }
             (Request::Halt, descriptors) => {
                 self.jobs.halt();
                 answer(Ok(()), &[], descriptors)?;
@@ -200,7 +202,7 @@ impl Init {
         Ok(())
     }
 
-    fn open(&mut self, opening: Opening) -> io::Result<OwnedFd> {
+    fn open(&self, opening: Opening) -> io::Result<OwnedFd> {
         if opening.purpose == Purpose::Write && self.jobs.is_over_polled_quota() {
             return Err(Errno::NOSPC.into());
         }

@@ -103,19 +103,21 @@ fn is_busy(process: &Process) -> bool {
     })
 }
 
-/// The kernel lists the listeners first.
+/// Whether anything listens for other containers. A database that is setting itself up may listen on
+/// its loopback alone. The kernel lists the listeners first.
 fn has_listener() -> bool {
-    let ours = format!(":{SHELL_PORT:04X}");
+    const IPV6_LOOPBACK: &str = "00000000000000000000000001000000";
+    let is_open = |row: String| {
+        let (address, port) = row.split_whitespace().nth(1)?.split_once(':')?;
+        let is_loopback = address.ends_with("00007F") || address == IPV6_LOOPBACK;
+        Some(!is_loopback && u16::from_str_radix(port, 16) != Ok(SHELL_PORT))
+    };
     ["/proc/net/tcp", "/proc/net/tcp6"]
         .iter()
         .flat_map(File::open)
         .any(|table| {
             let rows = BufReader::new(table).lines().map_while(Result::ok).skip(1);
             let mut listeners = rows.take_while(|row| row.split_whitespace().nth(3) == Some("0A"));
-            listeners.any(|row| {
-                row.split_whitespace()
-                    .nth(1)
-                    .is_some_and(|it| !it.ends_with(&ours))
-            })
+            listeners.any(|row| is_open(row) == Some(true))
         })
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use super::disk::Disk;
 use super::memory::{Segment, bytes_in_memory_files, share_of_memory};
+use crate::disk::SharedDisk;
 use crate::processes::{self, Process};
 use crate::quotas::{Quota, Quotas};
 
@@ -35,7 +35,7 @@ pub struct Breach {
 pub struct Watchdog {
     quotas: Quotas<u64>,
     /// Only under namespaces is there one.
-    disk: Option<Disk>,
+    disk: Option<SharedDisk>,
     /// The use of the disk at which a writer is ended. It is above the quota once that is passed.
     disk_ceiling: u64,
     pub is_checking: bool,
@@ -49,8 +49,8 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(quotas: Quotas<u64>, disk: Option<Disk>) -> Self {
-        let is_polled = disk.as_ref().is_some_and(Disk::is_polled);
+    pub fn new(quotas: Quotas<u64>, disk: Option<SharedDisk>) -> Self {
+        let is_polled = disk.as_ref().is_some_and(|it| it.lock().is_polled());
         Self {
             quotas,
             disk,
@@ -83,15 +83,15 @@ impl Watchdog {
         }
     }
 
-    fn disk_used(&mut self) -> u64 {
-        self.disk.as_mut().map_or(0, Disk::used)
+    fn disk_used(&self) -> u64 {
+        self.disk.as_ref().map_or(0, |it| it.lock().used())
     }
 
     pub fn is_polled(&self) -> bool {
-        self.disk.as_ref().is_some_and(Disk::is_polled)
+        self.disk.as_ref().is_some_and(|it| it.lock().is_polled())
     }
 
-    pub fn is_disk_full(&mut self) -> bool {
+    pub fn is_disk_full(&self) -> bool {
         self.disk_used() >= self.quotas.disk
     }
 
@@ -118,20 +118,22 @@ impl Watchdog {
 
     /// Who has been writing most, if the disk has just filled up. Also gives the room that is left.
     fn filler(&mut self, all: &[Process]) -> (u64, Option<Breach>) {
-        let Some(disk) = &mut self.disk else {
+        let Some(mut disk) = self.disk.as_ref().map(SharedDisk::lock) else {
             return (u64::MAX, None);
         };
-        let (used, is_polled) = (disk.used(), disk.is_polled());
-        let written = |it: &Process| (it.pid, it.bytes_written().unwrap_or_default());
-        let before = std::mem::replace(&mut self.written, all.iter().map(written).collect());
-        // A file that is deleted and only mapped shows in no walk.
-        let has_hidden_files =
-            disk.is_host_nearly_full() && self.written.values().sum::<u64>() > self.quotas.disk;
-        let room = if is_polled {
-            self.disk_ceiling.saturating_sub(used)
-        } else {
-            u64::MAX
+        disk.note_writes(all);
+        let (used, is_polled, has_hidden_files) =
+            (disk.used(), disk.is_polled(), disk.may_hide_files());
+        let room = match is_polled {
+            true => self
+                .disk_ceiling
+                .saturating_sub(used)
+                .min(disk.room_on_host()),
+            false => u64::MAX,
         };
+        drop(disk);
+        let written = |it: &Process| (it.pid, processes::io_count(it.pid, "wchar"));
+        let before = std::mem::replace(&mut self.written, all.iter().map(written).collect());
         if used < self.disk_ceiling && !has_hidden_files {
             if used < self.quotas.disk {
                 self.raise_ceiling(used);
@@ -143,7 +145,7 @@ impl Watchdog {
             |it: &Process| self.written[&it.pid].saturating_sub(*before.get(&it.pid).unwrap_or(&0));
         let weights = Vec::from_iter(all.iter().map(|process| (process, growth(process))));
         let breach = match blame(Quota::Disk, &weights) {
-            (breach, 1..) if !self.is_disk_far_past_quota() => Some(breach),
+            (breach, 1..) if !has_hidden_files && !self.is_disk_far_past_quota() => Some(breach),
             // What is written through a mapping shows in no count, and a tmpfs has refused it.
             (breach, _) => is_polled.then_some(Breach {
                 session: None,

@@ -19,8 +19,8 @@ pub fn program(service: &Service, image: &Image) -> Result<Program> {
     let (facts, is_main) = (&image.facts, service.name == MAIN_SERVICE);
     let entrypoint = service.entrypoint.as_ref().unwrap_or(&facts.entrypoint);
     let command = service.command.as_deref();
-    let entry = if is_main && command.is_none_or(|it| IDLE_COMMANDS.iter().any(|idle| it == *idle))
-    {
+    let is_idle = command.map(|it| IDLE_COMMANDS.iter().any(|idle| it == *idle));
+    let entry = if is_main && is_idle != Some(false) {
         Entry::Idle(entrypoint.clone())
     } else {
         // The image's command was meant for the image's entry point.
@@ -55,8 +55,7 @@ pub fn program(service: &Service, image: &Image) -> Result<Program> {
         folder: folder.map_or("/".into(), Clone::clone),
         health: Probe::of(&merged(service.health.clone(), facts.health_test.clone())),
         needs: service.needs.iter().map(stage).collect(),
-        has_ports: service.has_ports
-            || facts.exposes_ports && command.is_none() && service.entrypoint.is_none(),
+        has_ports: service.has_ports || facts.exposes_ports && is_idle != Some(true),
     })
 }
 

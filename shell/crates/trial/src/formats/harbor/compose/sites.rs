@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nexus_base::{Folder, paths};
 use nexus_container::protocol::{HOST_NAME, MAIN_ADDRESS};
 use nexus_environment::{Site, Volume, VolumeMount, VolumeSource};
 
 use super::service::{Attachment, Mount, MountSource, Service};
+use crate::grading::RESULTS_FOLDER;
 
 pub struct Placement {
     /// For each service, with whether it reaches nothing but other services.
@@ -33,6 +34,10 @@ pub fn place(services: &[Service], task: &Folder) -> Result<Placement> {
             match (&mount.source, index) {
                 // It has those folders in any case.
                 (MountSource::Logs(folder), 0) if mount.target == Path::new(folder) => continue,
+                (MountSource::Logs(RESULTS_FOLDER), _) => bail!(
+                    "service {} mounts the verifier's logs, which only the tests may write here; share ${{HOST_ARTIFACTS_PATH}} instead",
+                    service.name
+                ),
                 (MountSource::Logs(folder), _) if !volumes.by_name.contains_key(*folder) => {
                     let (target, is_read_only) = (folder.into(), false);
                     let of_main = Mount {
