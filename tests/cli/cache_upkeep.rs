@@ -53,8 +53,19 @@ fn pruning_takes_what_has_changed_or_gone_and_keeps_the_rest() {
     assert_eq!(entries(&lab), [2, 4, 0]);
     lab.solve(&["--case=kept"]).0.exits(0);
 
+    lab.sh("mv cases moved");
+    lab.nexus(&[
+        "eval",
+        "run",
+        "--oracle",
+        "--live",
+        "--cases-dir=moved",
+        "--case=kept",
+    ])
+    .exits(0);
     lab.nexus(&["cache", "prune", "--unused-for=30d"])
         .warns(&["0 removed"]);
+    lab.sh("mv moved cases");
     lab.sh("touch -d '31 days ago' .cache/nexus/*/images/*/image.json");
     lab.solve(&["--case=kept"]).0.exits(0);
     lab.nexus(&["cache", "prune", "--unused-for=30d"])
@@ -91,7 +102,10 @@ fn an_exported_image_is_the_same_image_to_the_byte_for_another_user() {
         .exits(0)
         .warns(&[": 1"]);
     lab.nexus(&["cache", "export", "out", "other"]).exits(1);
-    lab.sh("tar -czf out.tgz -C out .; rm -r .cache bin");
+    lab.nexus(&["cache", "export", "more", "tea", "jam*"])
+        .exits(1)
+        .warns(&["listed as jam*"]);
+    lab.sh("tar -czf out.tgz out; rm -r .cache bin");
 
     let lab = lab.with_ordinary_user();
     lab.nexus(&["cache", "import", "layout"])
@@ -126,4 +140,15 @@ fn an_archive_that_release_35ec922_prepared_is_used_and_then_converted() {
         assert_eq!(lab.list(".cache/nexus").len(), 1);
         assert_has(&prepare(&lab, &[]).exits(0).stdout, &["unchanged tea"]);
     }
+}
+
+#[test]
+fn a_task_is_exported_with_its_services() {
+    let lab = lab_with_builders("docker");
+    lab.task("set/tea", "", "", "true")
+        .compose("set/tea", "services: {shop: {image: here}}");
+    prepare(&lab, &[]).exits(0);
+    assert_eq!(names(&lab), ["set/tea", "set/tea:shop"]);
+    lab.nexus(&["cache", "export", "out", "tea"])
+        .warns(&["out: 2"]);
 }

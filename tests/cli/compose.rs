@@ -325,3 +325,35 @@ volumes: {out: }";
         &["passed the disk quota of 10MiB"],
     );
 }
+
+#[test]
+#[cfg_attr(lacks = "perl", ignore)]
+fn a_sidecar_that_fills_a_shared_volume_is_ended_and_the_agent_goes_on() {
+    let compose = "services:
+  main: {volumes: ['out:/out']}
+  hog: {<<: *tea, volumes: ['out:/out'], command: sh -c 'until test -e /out/go; do sleep 0.05; done; head -c 25000000 /dev/zero > /out/a; sleep 60'}
+volumes: {out: }";
+    for lab in under_namespaces().map(with_services) {
+        lab.task("tea", "", "touch /out/go; sleep 2; echo alive", "true")
+            .compose("tea", compose);
+        assert_eq!(lab.printed_by_solution(&["--max-disk=40MiB"]), "alive\n");
+        assert!(lab.holds("tapes", "was ended, since it passed the disk quota"));
+    }
+}
+
+#[test]
+#[cfg_attr(lacks = "perl", ignore)]
+fn a_failed_trial_names_each_collect_command_that_failed() {
+    let manifest =
+        "verifier.collect = [{ command = 'exit 3' }, { service = 'shop', command = 'pg_dump' }]";
+    let lab = with_services(under_namespaces().next().unwrap());
+    lab.task("tea", manifest, "", "false")
+        .compose("tea", "services: {shop: *tea}");
+    assert_has(
+        &lab.solve(&[]).0.exits(1).stdout,
+        &[
+            "verifier.collect: `exit 3` exited 3",
+            "`pg_dump` exited 127",
+        ],
+    );
+}

@@ -116,3 +116,37 @@ fn it_gets_no_host_path_device_or_privilege_and_each_slip_is_named() {
     expected.push(("hook", "names the service \"shop\""));
     assert_errors(&lab.solve(&[]).1, &expected);
 }
+
+#[test]
+#[cfg_attr(lacks = "perl", ignore)]
+fn the_keys_that_have_no_effect_are_accepted_and_a_misnamed_file_is_pointed_out() {
+    let compose = "version: 3.8
+name: tea
+services:
+  shop:
+    <<: *tea
+    x-note: a
+    environment: [JAM=fig]
+    init: true
+    labels: {a: b}
+    logging: {driver: json-file, options: {max-size: 1m}}
+    platform: linux/amd64
+    pull_policy: never
+    shm_size: 1gb
+    stop_signal: SIGINT
+    stop_grace_period: 1s
+    mem_reservation: 1g
+    memswap_limit: -1
+    deploy: {resources: {reservations: {cpus: 1, memory: 1G}}}
+    healthcheck: {test: 'true', start_interval: 1s}
+    volumes: [{type: tmpfs, target: /a, tmpfs: {size: 1m}}, {type: bind, source: ., target: /b, bind: {create_host_path: true}, consistency: cached}]
+  main: {depends_on: {shop: {condition: service_healthy, restart: true}}}
+networks: {default: {driver: bridge, name: net, attachable: true, labels: [a]}}
+volumes: {data: {driver: local, name: data, labels: [a]}}";
+    let lab = with_services(under_namespaces().next().unwrap());
+    lab.task("tea", "", "ask shop", "true")
+        .compose("tea", compose);
+    assert_eq!(lab.printed_by_solution(&[]), "fig,");
+    lab.sh("cd cases/tea/environment; mv docker-compose.yaml docker-compose.yml");
+    lab.solve(&[]).0.warns(&["docker-compose.yml is ignored"]);
+}

@@ -185,13 +185,20 @@ fn a_folder_of_the_image_is_renamed_with_all_that_it_has_and_only_by_whom_the_ke
             b"plum",
         )
         .link("app/src/link", "shut/sudo")
+        .entry(
+            EntryType::Link,
+            "app/src/twin",
+            "app/src/shut/sudo",
+            |_| {},
+            b"",
+        )
         .file("app/src/gone", "")
         .file("app/lib/a", "");
     let image = Image::of([files, Layer::default().file("app/src/.wh.gone", "")]);
     let rename = |from, to| format!("perl -e 'rename \"{from}\", \"{to}\" or print $!'");
     let lines = [
         &format!(
-            "cd /app; {}; cat new/link; stat -c ' %n %u %a %Y' new new/shut new/shut/sudo; ls -A . new",
+            "cd /app; {}; test new/twin -ef new/shut/sudo && cat new/link; stat -c ' %n %u %a %Y' new new/shut new/shut/sudo; ls -A . new",
             rename("src/", "/app/new")
         ),
         &format!(
@@ -208,7 +215,7 @@ fn a_folder_of_the_image_is_renamed_with_all_that_it_has_and_only_by_whom_the_ke
             image.write(&lab, "image");
             for quota in ["--max-disk=64MiB", "--max-disk=2GiB"] {
                 let expected = [
-                    "plum new 1000 2750 86400\n new/shut 1000 500 86400\n new/shut/sudo 1000 4755 86400\n.:\nlib\nnew\n\nnew:\nlink\nshut\n",
+                    "plum new 1000 2750 86400\n new/shut 1000 500 86400\n new/shut/sudo 1000 4755 86400\n.:\nlib\nnew\n\nnew:\nlink\nshut\ntwin\n",
                     "Permission denied.:\nlib\nnew\n\nlib:\na\n",
                     "still-here\n",
                 ];

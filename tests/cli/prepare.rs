@@ -86,7 +86,7 @@ CMD sleep 0.2; echo $KIND $(cat /recipe) > /pot/tea; sleep 60\nFROM base\n";
     lab.solve(&["--record=tapes"]).0.exits(0);
     assert_has(
         lab.nexus(&["cache", "list"]).stdout,
-        &[" tea\n", " tea/cook\n"],
+        &[" tea\n", " tea:cook\n"],
     );
 
     lab.write("cases/tea/kitchen/recipe", "cold");
@@ -206,4 +206,16 @@ fn a_task_cannot_steer_the_builder_or_hold_it_for_ever() {
         &prepare(&lab, &["--case=slow", "--builder=docker"]).stdout,
         &["no working image builder"],
     );
+}
+
+#[test]
+fn a_builder_does_not_outlive_a_prepare_that_is_killed() {
+    let lab = lab_with_builders("docker");
+    let waits = "test $1 = info && exit; trap 'echo > ended; exit' TERM; echo > began; for it in $(/bin/seq 600); do /bin/sleep 0.1; done";
+    lab.task("tea", "", "", "true").script("bin/docker", waits);
+    let mut child = lab.spawn(&["eval", "prepare", "--cases-dir=cases"], "");
+    wait_until(|| lab.path("began").exists());
+    child.kill().unwrap();
+    child.wait().unwrap();
+    wait_until(|| lab.path("ended").exists());
 }

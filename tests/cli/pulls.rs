@@ -220,7 +220,7 @@ fn a_private_registry_needs_its_certificate_and_the_users_login() {
 
     lab.script(
         "bin/docker-credential-tea",
-        r#"echo '{"Username":"cook","Secret":"plum"}'"#,
+        r#"read -r host; echo '{"Username":"cook","Secret":"plum"}'"#,
     )
     .write(".docker/config.json", r#"{"credsStore":"tea"}"#);
     let path = lab.path("bin");

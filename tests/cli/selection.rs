@@ -61,7 +61,16 @@ fn tasks_lie_in_nested_folders_and_are_chosen_by_pattern() {
         .exits(0)
         .warns(&["matches no case"]);
     lab.solve(&["--case=../cases"]).0.exits(2);
-    lab.solve(&["--limit=1"]).0.exits(0);
+    lab.solve(&["--case=tea", "--case=git-a"]).0.exits(0);
+    lab.solve(&["--case=git-a", "--case=tea", "--resume"])
+        .0
+        .warns(&["resuming"]);
+    lab.task("1/2/3/4/5/6/7/8/9", "", "", "true");
+    assert_has(
+        &lab.solve(&["--case=9"]).0.exits(1).stdout,
+        &["over 8 folders deep"],
+    );
+    lab.solve(&["--limit=1"]);
     assert!(
         !lab.solve(&["--limit=2", "--resume"])
             .0
@@ -85,6 +94,11 @@ fn a_multiplier_stretches_each_limit_up_to_the_operators_and_is_part_of_the_prov
         .0
         .exits(0);
     assert!(lab.holds("tapes", "\"--timeout-multiplier\": \"100\""));
+    lab.task("jam", "", "", "true");
+    lab.solve(&["--case=jam", "--record=tapes"]).0.exits(0);
+    lab.grade(&["--replay=tapes"])
+        .0
+        .warns(&["not recorded alike"]);
     let capped = lab
         .solve(&["--timeout-multiplier=100", "--timeout=300ms"])
         .0;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use indicatif::HumanBytes;
 use nexus_base::{one_line, output, paths, signals, stderr};
@@ -100,11 +100,19 @@ pub fn run(command: CacheCommand) -> Result<()> {
             names,
             cache,
         } => {
+            let cache = cache.resolve()?;
+            let images = cache.inventory()?.images;
+            for pattern in &names {
+                let mut labels = images.iter().flat_map(|it| &it.names);
+                ensure!(
+                    labels.any(|it| pattern.matches_image(it)),
+                    "no image is listed as {}; see `nexus cache list`",
+                    pattern.text
+                );
+            }
             let is_wanted =
-                |name: &str| names.is_empty() || names.iter().any(|it| it.matches(name));
-            let count = cache
-                .resolve()?
-                .export(&paths::expand_home(&folder), is_wanted)?;
+                |label: &str| names.is_empty() || names.iter().any(|it| it.matches_image(label));
+            let count = cache.export(&paths::expand_home(&folder), is_wanted)?;
             stderr::say(format_args!(
                 "images exported to {}: {count}",
                 folder.display()

@@ -27,6 +27,8 @@ pub struct Disk {
     in_memory: Option<OwnedFd>,
     /// The folder that takes them otherwise, and the volumes. No `..` leads out of these.
     on_host: Arc<[OwnedFd]>,
+    /// The most that the trial's other containers may have put in those volumes.
+    of_others: u64,
     /// If there are any, a thread that can look into every folder there.
     walker: Option<RestrictedThread>,
     limit: u64,
@@ -39,6 +41,15 @@ pub struct Disk {
     dirtied: u64,
     /// All that they have written or allocated, whatever they have deleted since.
     taken: u64,
+    /// What that was when they were last thought to hide files.
+    taken_when_suspected: u64,
+}
+
+/// What a walk finds.
+#[derive(Default)]
+struct Usage {
+    bytes: u64,
+    entries: u64,
 }
 
 impl SharedDisk {
@@ -46,6 +57,7 @@ impl SharedDisk {
         in_memory: Option<OwnedFd>,
         on_host: Vec<OwnedFd>,
         limit: u64,
+        of_others: u64,
     ) -> std::io::Result<Self> {
         let mut disk = Disk {
             in_memory,
@@ -54,11 +66,13 @@ impl SharedDisk {
                 .transpose()?,
             on_host: on_host.into(),
             limit,
+            of_others,
             on_host_at_most: 0,
             is_walk_current: true,
             free: [0; 2],
             dirtied: 0,
             taken: 0,
+            taken_when_suspected: 0,
         };
         disk.note_free_space();
         Ok(Self(Arc::new(Mutex::new(disk))))
@@ -102,12 +116,24 @@ impl Disk {
             &self.walker,
             !self.is_walk_current && self.on_host_at_most >= room,
         ) {
-            let (folders, in_open_files) = (Arc::clone(&self.on_host), self.in_memory.is_none());
-            let walked = walker.run(move || measure(&folders, in_open_files));
+            let (folders, has_own) = (Arc::clone(&self.on_host), self.in_memory.is_none());
+            let walked = walker.run(move || {
+                let (own, volumes) = folders.split_at(has_own.into());
+                let deleted = if has_own { bytes_in_deleted_files() } else { 0 };
+                (measure(own).bytes.saturating_add(deleted), measure(volumes))
+            });
+            let walked = walked.map(|(own, volumes)| own.saturating_add(self.share_of(&volumes)));
             (self.on_host_at_most, self.is_walk_current) =
                 (walked.unwrap_or(self.on_host_at_most), true);
         }
         in_memory.saturating_add(self.on_host_at_most)
+    }
+
+    /// A container is not blamed for what another wrote. But a process that nobody reaps leaves no count
+    /// of its writes, so it gets what the others cannot account for.
+    fn share_of(&self, volumes: &Usage) -> u64 {
+        let written = self.taken.saturating_add(volumes.entries * ENTRY_BYTES);
+        written.clamp(volumes.bytes.saturating_sub(self.of_others), volumes.bytes)
     }
 
     fn note_free_space(&mut self) {
@@ -148,26 +174,28 @@ impl Disk {
     /// Whether files that no walk finds may be what fills the host's disk. Those are deleted, and kept
     /// by a mapping or in a socket. It says so once.
     pub fn may_hide_files(&mut self) -> bool {
-        let is_suspect = self.is_polled() && self.room_on_host() == 0 && self.taken > self.limit;
+        let is_suspect = self.is_polled()
+            && self.room_on_host() == 0
+            && self.taken - self.taken_when_suspected > self.limit;
         if is_suspect {
-            self.taken = 0;
+            self.taken_when_suspected = self.taken;
         }
         is_suspect
     }
 }
 
-fn measure(places: &[OwnedFd], counts_open_files: bool) -> u64 {
-    let mut seen = HashSet::new();
-    let mut size_of = |file: &Stat| {
+fn measure(places: &[OwnedFd]) -> Usage {
+    let (mut usage, mut seen) = (Usage::default(), HashSet::new());
+    let mut count = |file: &Stat| {
         let may_repeat = file.st_nlink != 1 && !FileType::from_raw_mode(file.st_mode).is_dir();
-        if may_repeat && !seen.insert(file.st_ino) {
-            return 0;
+        if !may_repeat || seen.insert(file.st_ino) {
+            usage.bytes += (file.st_blocks as u64 * 512).max(ENTRY_BYTES);
+            usage.entries += 1;
         }
-        (file.st_blocks as u64 * 512).max(ENTRY_BYTES)
     };
-    let (mut total, mut open) = (0, Vec::new());
+    let mut open = Vec::new();
     for place in places {
-        total += fs::fstat(place).map_or(0, |file| size_of(&file));
+        fs::fstat(place).iter().for_each(&mut count);
         open.extend(list(place, c".").ok());
         while let Some(folder) = open.last_mut() {
             let (Some(Ok(entry)), Ok(folder)) = (folder.next(), folder.fd()) else {
@@ -181,22 +209,22 @@ fn measure(places: &[OwnedFd], counts_open_files: bool) -> u64 {
             if name == c"." || name == c".." {
                 continue;
             }
-            total += size_of(&file);
+            count(&file);
             if FileType::from_raw_mode(file.st_mode).is_dir() {
                 match list(folder, name) {
                     // What is nested deeper than we can hold open could hide anything.
-                    Err(Errno::MFILE) => return u64::MAX,
+                    Err(Errno::MFILE) => {
+                        return Usage {
+                            bytes: u64::MAX,
+                            ..usage
+                        };
+                    }
                     inner => open.extend(inner),
                 }
             }
         }
     }
-    total
-        + if counts_open_files {
-            bytes_in_deleted_files()
-        } else {
-            0
-        }
+    usage
 }
 
 fn list(parent: impl AsFd, name: &std::ffi::CStr) -> Result<Dir, Errno> {

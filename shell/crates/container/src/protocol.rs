@@ -131,6 +131,8 @@ pub struct Writes {
     pub memory_bytes: u64,
     /// The size of each of the checks' private folders, which are always in memory.
     pub private_bytes: u64,
+    /// The sum of the disk quotas of the trial's other containers.
+    pub bytes_of_others: u64,
 }
 
 #[derive(Serialize, Deserialize)]

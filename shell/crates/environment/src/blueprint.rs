@@ -29,6 +29,8 @@ pub struct Blueprint {
     pub folder: Arc<RunFolder>,
     /// The folder of the trial's volumes, if it has any.
     pub volumes: Option<Arc<WorkFolder>>,
+    /// The sum of the disk quotas of the trial's other containers.
+    pub disk_of_others: u64,
     /// The container whose network it is in.
     pub beside: Option<Arc<Init>>,
 }

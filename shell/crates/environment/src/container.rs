@@ -81,6 +81,7 @@ impl Container {
                 view,
                 folder,
                 volumes: None,
+                disk_of_others: 0,
                 beside: None,
             },
             warnings: Vec::new(),

@@ -228,6 +228,7 @@ pub fn layout(
             private_bytes: spec
                 .limit(Quota::Disk)
                 .min(spec.capacity.usual(Quota::Memory)),
+            bytes_of_others: blueprint.disk_of_others,
         },
         shown_memory: spec.quotas.memory,
         user,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::{Deadline, Failure};
+use nexus_container::Quota;
 use nexus_container::confinement::{self, LinkEnd};
 use nexus_container::protocol::{Request, Service, ServiceState};
 use nexus_image::WorkFolder;
@@ -36,6 +37,10 @@ impl Environment {
             volumes.map_err(|error| Failure::host_fault("cannot make its volumes", &error))?;
         let sidecars = self.sidecars.iter().map(|(name, it)| (name.as_str(), it));
         let all = [(MAIN_SERVICE, &self.main)].into_iter().chain(sidecars);
+        let disk_of = |container: &Container| container.spec().limit(Quota::Disk);
+        let disk = all
+            .clone()
+            .fold(0, |sum, (_, it)| disk_of(it).saturating_add(sum));
         let mut order =
             Vec::from_iter(all.map(|(name, it)| (it.spec().site.beside.clone(), name.to_owned())));
         order.sort();
@@ -46,6 +51,7 @@ impl Environment {
                 continue;
             };
             (container.blueprint.volumes, container.blueprint.beside) = (volumes.clone(), beside);
+            container.blueprint.disk_of_others = disk - disk_of(container);
             match container.start(deadline)? {
                 Ok(_) => {}
                 Err(cause) if name == MAIN_SERVICE => return Ok(Err(cause)),

@@ -1,7 +1,7 @@
 //! `trials.jsonl` in a run's folder: what the run is, and then each trial as it finishes. A kill
 //! loses none of them, and the page can be made again from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -44,9 +44,9 @@ pub struct RunKey {
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct SelectionKey {
-    pub case: Vec<String>,
+    pub case: BTreeSet<String>,
     #[serde(default)]
-    pub exclude: Vec<String>,
+    pub exclude: BTreeSet<String>,
     #[serde(default)]
     pub limit: Option<u64>,
     pub tags: Vec<String>,

@@ -94,6 +94,14 @@ impl NamePattern {
         let mut names = above.chain([id]).chain(id.rsplit('/').next());
         names.any(|name| name == self.text || self.glob.as_ref().is_some_and(|it| it.matches(name)))
     }
+
+    /// Whether it matches an image's label, with or without its last `:TAG` or `:SERVICE`.
+    pub fn matches_image(&self, label: &str) -> bool {
+        self.matches(label)
+            || label
+                .rsplit_once(':')
+                .is_some_and(|(id, _)| self.matches(id))
+    }
 }
 
 impl Case {
@@ -130,9 +138,8 @@ impl Case {
             let has = |name| path.join(name).symlink_metadata().is_ok();
             if !MARKS.into_iter().any(has) {
                 // A link further down could lead in a circle.
-                let may_hold_cases = (is_top || !is_link) && id.split('/').count() < MAX_DEPTH;
-                let inner =
-                    may_hold_cases.then(|| Self::beneath(&path, &real_path, &format!("{id}/")));
+                let inner = (is_top || !is_link)
+                    .then(|| Self::beneath(&path, &real_path, &format!("{id}/")));
                 let inner = inner.unwrap_or_default();
                 // At the top, one that holds none is a case that lacks its files.
                 if !is_top || !inner.is_empty() {
@@ -153,6 +160,10 @@ impl Case {
     }
 
     pub fn open(&self) -> Result<Folder> {
+        ensure!(
+            self.id.split('/').count() <= MAX_DEPTH,
+            "it lies over {MAX_DEPTH} folders deep; give a --cases-dir that is nearer to it"
+        );
         let folder = Folder::open(&self.path)?;
         ensure!(
             self.is_task || folder.has(CASE_FILE) || !folder.has("task.yaml"),

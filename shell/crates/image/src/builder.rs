@@ -196,7 +196,7 @@ impl Builder {
         for name in KEY_VARIABLES {
             command.env_remove(name);
         }
-        command.args(arguments).process_group(0);
+        confinement::end_with_caller(command.args(arguments).process_group(0));
         command
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

@@ -35,7 +35,7 @@ pub use self::builder::{Build, Builder, DOCKERFILE};
 pub use self::cache::Cache;
 pub use self::config::HealthTest;
 pub use self::image::Image;
-pub use self::load::{identify, load, prepared};
+pub use self::load::{identify, load, note_suite, prepared};
 pub use self::prepare::{Made, Order, Preparer, pull};
 pub use self::registry::Mirror;
 pub use self::upkeep::{Inventory, Pruned, Unwanted};

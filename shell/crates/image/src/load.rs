@@ -92,6 +92,21 @@ pub fn identify(name: &Path, cache: &Cache) -> Result<Option<String>> {
     Ok(Some(digest.to_string()))
 }
 
+/// Notes that a task in this folder of cases has the key, so that pruning follows a folder that has moved.
+pub fn note_suite(key: &str, suite: &Path, cache: &Cache) -> Result<()> {
+    let (store, name) = (cache.store()?, Name::TaskKey(key.to_owned()));
+    // One that was imported belongs to no folder, and so stays.
+    let is_new = |it: &Record| !it.suites.is_empty() && !it.suites.contains(suite);
+    if store.record(&name).is_some_and(|it| is_new(&it)) {
+        let _adding = store.lock_to_add()?;
+        if let Some(mut record) = store.record(&name) {
+            record.suites.insert(suite.to_owned());
+            store.remember(&record)?;
+        }
+    }
+    Ok(())
+}
+
 /// The image that was prepared under a task's key, if one was.
 pub fn prepared(key: &str, cache: &Cache) -> Result<Option<Image>> {
     let (store, name) = (cache.store()?, Name::TaskKey(key.to_owned()));

@@ -88,7 +88,11 @@ impl Source {
 /// An OCI layout, or what `docker save` writes.
 pub enum Layout {
     Folder(cap_std::fs::Dir),
-    Archive(File, HashMap<PathBuf, Member>),
+    Archive {
+        file: File,
+        top: PathBuf,
+        members: HashMap<PathBuf, Member>,
+    },
 }
 
 pub enum Member {
@@ -132,8 +136,8 @@ impl Layout {
                 ensure!(metadata.is_file(), "it is not a file");
                 Ok((folder.open(name)?.into_std(), metadata.len()))
             }
-            Self::Archive(file, members) => {
-                let member = match members.get(&member_name(name.as_ref())) {
+            Self::Archive { file, top, members } => {
+                let member = match members.get(&member_name(&top.join(name))) {
                     Some(Member::Link(target)) => members.get(target),
                     member => member,
                 };
@@ -167,7 +171,11 @@ fn index_archive(path: &Path, spare: &Path) -> Result<Layout> {
         file = expanded;
     }
     let members = list(&file).context("it is not a whole tar archive; export the image again")?;
-    Ok(Layout::Archive(file, members))
+    Ok(Layout::Archive {
+        file,
+        top: top_of(&members),
+        members,
+    })
 }
 
 fn list(file: &File) -> Result<HashMap<PathBuf, Member>> {
@@ -198,4 +206,14 @@ fn list(file: &File) -> Result<HashMap<PathBuf, Member>> {
         members.insert(name, member);
     }
     Ok(members)
+}
+
+/// The folder in an archive that holds the layout, since `tar` may be given that or its contents.
+fn top_of(members: &HashMap<PathBuf, Member>) -> PathBuf {
+    let indexes = members
+        .keys()
+        .filter(|it| it.ends_with(OCI_INDEX) || it.ends_with(DOCKER_MANIFEST));
+    let folders = indexes.filter_map(|it| it.parent());
+    let top = folders.min_by_key(|it| (it.iter().count(), *it));
+    top.map(Path::to_owned).unwrap_or_default()
 }

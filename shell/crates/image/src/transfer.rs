@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{paths, staged, staging};
+use nexus_base::{paths, staging};
 use serde::Serialize;
 use serde_json::json;
 
@@ -35,7 +35,7 @@ struct Entry<'a> {
 }
 
 impl Cache {
-    /// Writes the images that were prepared or pulled, and whose names are wanted. Gives how many.
+    /// Writes the images that were prepared or pulled, and whose labels are wanted. Gives how many.
     pub fn export(&self, folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<usize> {
         let is_unfinished = folder.join(LAYOUT_FILE).exists() && !folder.join(OCI_INDEX).exists();
         ensure!(
@@ -145,8 +145,7 @@ fn write_blob<'a>(
 ) -> Result<Entry<'a>> {
     let path = layout.join(Blob::of_digest(digest).name);
     if !path.exists() {
-        let staging = staged().tempdir_in(layout)?;
-        let partial = staging.path().join("blob");
+        let partial = path.with_extension("partial");
         let mut out = BufWriter::new(File::create(&partial)?);
         fill(&mut out)?;
         out.flush()?;

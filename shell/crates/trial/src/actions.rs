@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nexus_base::Deadline;
+use nexus_base::{Deadline, text};
 use nexus_environment::{Container, Environment, commands};
 use nexus_host::Settings;
 use nexus_record::effects::commands::Shell;
@@ -21,6 +21,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 pub struct Performer<'a> {
     pub container: &'a mut Container,
     pub settings: &'a Settings,
+    /// How each command failed that is allowed to.
+    pub failures: Vec<String>,
 }
 
 impl Startup {
@@ -43,6 +45,7 @@ impl<'a> Performer<'a> {
         Self {
             container,
             settings,
+            failures: Vec::new(),
         }
     }
 
@@ -58,21 +61,29 @@ impl<'a> Performer<'a> {
                     let ran = self.run(&format!("bash \"$PWD/{name}\""), Duration::MAX)?;
                     ensure!(ran.exit_code == Some(0), "{name} {}", ran.account());
                 }
-                Action::Run(command, timeout) => drop(self.run(command, *timeout)?),
-                Action::RunInSidecar(command, timeout) => {
-                    let words = ["sh", "-c", command].map(String::from);
+                Action::Run(command, timeout) => {
+                    let ran = self.run(command, *timeout)?;
+                    self.note(command, &ran);
+                }
+                Action::RunInSidecar(script, timeout) => {
+                    let words = ["sh", "-c", script].map(String::from);
                     let command =
                         commands::of_words(self.container, &words, &self.container.workdir());
-                    CommandResult::of_command(
-                        self.container,
-                        command,
-                        self.settings.allowed(*timeout),
-                    )?;
+                    let timeout = self.settings.allowed(*timeout);
+                    let ran = CommandResult::of_command(self.container, command, timeout)?;
+                    self.note(script, &ran);
                 }
                 Action::AwaitHealth(check) => self.await_health(check)?,
             }
         }
         Ok(())
+    }
+
+    fn note(&mut self, command: &str, ran: &CommandResult) {
+        if ran.exit_code != Some(0) {
+            self.failures
+                .push(format!("`{}` {}", text::clip(command), ran.account()));
+        }
     }
 
     pub fn upload(&mut self, folder @ Subfolder(_, name): &Subfolder, target: &Path) -> Result<()> {

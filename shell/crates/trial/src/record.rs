@@ -76,6 +76,9 @@ pub struct StepRecord {
     /// The limit that ended the agent, which is graded all the same.
     pub stopped: Option<String>,
     pub solution: Option<CommandResult>,
+    /// How each of its `verifier.collect` commands failed. As in Harbor, the tests run all the same.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_hooks: Vec<String>,
     pub tests: Option<CommandResult>,
     /// Its rewards: `None` if the tests did not run, and an error if they gave no reward.
     pub rewards: Option<Result<Rewards, String>>,
@@ -223,6 +226,8 @@ impl StepRecord {
         if let Some(solution) = self.solution.as_ref().filter(|it| it.exit_code != Some(0)) {
             remarks.push(format!("{SOLUTION_SCRIPT} {}", solution.ending()));
         }
+        let hooks = self.failed_hooks.iter();
+        remarks.extend(hooks.map(|failure| format!("verifier.collect: {failure}")));
         if let Some(Err(cause)) = &self.rewards {
             let last_words = self.tests.iter().filter_map(CommandResult::last_words);
             remarks.push(cause.clone());

@@ -139,7 +139,9 @@ fn bring_up(programs: &[Program], environment: &mut Environment, deadline: Deadl
                 .iter()
                 .filter(|it| it.stage < goal_of(&it.program.service, programs));
             let late = Vec::from_iter(late.map(|it| it.program.service.as_str())).join(", ");
-            bail!("these services were not ready within environment.build_timeout_sec: {late}");
+            bail!(
+                "these services were not ready in time, which a longer environment.build_timeout_sec would extend: {late}"
+            );
         }
         let slice = deadline.next_slice()?;
         std::thread::sleep(slice.min(next_look.saturating_duration_since(Instant::now())));

@@ -41,7 +41,7 @@ pub use self::id_range::{as_owner_of_range, id_range};
 pub use self::landlock::support;
 pub use self::links::{LinkEnd, link};
 pub use self::overlays::white_out;
-pub use self::spawn::{exits_within, spawn_command};
+pub use self::spawn::{end_with_caller, exits_within, spawn_command};
 use crate::confined::Confined;
 use crate::protocol::{Confinement, MAX_FILE_BYTES, Plan, Powers, Purpose, User};
 

@@ -56,7 +56,12 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
         .folder
         .is_none()
         .then_some(built.shared_memory);
-    let disk = SharedDisk::new(in_memory, built.on_host, plan.quotas.disk)?;
+    let disk = SharedDisk::new(
+        in_memory,
+        built.on_host,
+        plan.quotas.disk,
+        layout.writes.bytes_of_others,
+    )?;
     // A Unix socket may lead to a daemon, such as Docker's, that would act for the command.
     let has_unix_sockets = !built.exposes_sockets;
     let mut sockets = Sockets {

@@ -81,46 +81,76 @@ fn make_movable(parent: &OwnedFd, name: &CStr) -> io::Result<()> {
     let spare = spare_name(&fs::fstat(&folder)?)?;
     match fs::renameat_with(parent, name, parent, &spare, RenameFlags::NOREPLACE) {
         Ok(()) => Ok(fs::renameat(parent, &spare, parent, name)?),
-        Err(Errno::XDEV) => rebuild(parent, name, 0),
+        Err(Errno::XDEV) => {
+            let links_name = CString::new([spare.as_bytes(), b"-links"].concat())?;
+            let links = private_folder(parent, &links_name)?;
+            let rebuilt = rebuild(parent, name, &links, 0);
+            for name in names_in(&links)? {
+                fs::unlinkat(&links, name, AtFlags::empty())?;
+            }
+            fs::unlinkat(parent, links_name, AtFlags::REMOVEDIR)?;
+            rebuilt
+        }
         Err(error) => Err(error.into()),
     }
 }
 
-fn rebuild(parent: &OwnedFd, name: &CStr, depth: usize) -> io::Result<()> {
-    let old = open_folder(parent, name)?;
-    let before = fs::fstat(&old)?;
-    let spare = spare_name(&before)?;
-    fs::mkdirat(parent, &spare, Mode::RWXU)?;
-    let new = open_folder(parent, &spare)?;
+fn private_folder(parent: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
+    fs::mkdirat(parent, name, Mode::RWXU)?;
+    let new = open_folder(parent, name)?;
     // A user who has put another folder there could get files that it may not read.
     let made = fs::fstat(&new)?;
     let is_private =
         made.st_uid == rustix::process::geteuid().as_raw() && made.st_mode & 0o077 == 0;
-    if !is_private || Dir::read_from(&new)?.count() > [".", ".."].len() {
+    if !is_private || !names_in(&new)?.is_empty() {
         return Err(Errno::PERM.into());
     }
-    let rebuilt = move_contents(&old, &new, depth)
+    Ok(new)
+}
+
+fn names_in(folder: &OwnedFd) -> io::Result<Vec<CString>> {
+    let names = Dir::read_from(folder)?.map(|entry| Ok(entry?.file_name().to_owned()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| ![c".", c".."].contains(&name.as_c_str()));
+    Ok(names)
+}
+
+/// `links` has each file so far that has several names, since the kernel would copy it for each.
+fn rebuild(parent: &OwnedFd, name: &CStr, links: &OwnedFd, depth: usize) -> io::Result<()> {
+    let old = open_folder(parent, name)?;
+    let before = fs::fstat(&old)?;
+    let spare = spare_name(&before)?;
+    let new = private_folder(parent, &spare)?;
+    let rebuilt = move_contents(&old, &new, links, depth)
         .and_then(|()| copy_attributes(&old, &before, &new))
         .and_then(|()| Ok(fs::renameat(parent, &spare, parent, name)?));
     if rebuilt.is_err() {
-        move_contents(&new, &old, depth)?;
+        move_contents(&new, &old, links, depth)?;
         fs::unlinkat(parent, &spare, AtFlags::REMOVEDIR)?;
     }
     rebuilt
 }
 
-fn move_contents(from: &OwnedFd, to: &OwnedFd, depth: usize) -> io::Result<()> {
-    for entry in Dir::read_from(from)?.collect::<Result<Vec<_>, _>>()? {
-        let name = entry.file_name();
-        if name == c"." || name == c".." {
+fn move_contents(from: &OwnedFd, to: &OwnedFd, links: &OwnedFd, depth: usize) -> io::Result<()> {
+    for name in &names_in(from)? {
+        let file = fs::statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let is_linked = file.st_nlink > 1 && !fs::FileType::from_raw_mode(file.st_mode).is_dir();
+        let id = is_linked.then(|| format!("{:x}-{:x}", file.st_dev, file.st_ino));
+        if let Some(id) = &id
+            && fs::linkat(links, id, to, name, AtFlags::empty()).is_ok()
+        {
+            fs::unlinkat(from, name, AtFlags::empty())?;
             continue;
         }
         match fs::renameat(from, name, to, name) {
             Err(Errno::XDEV) if depth < MAX_DEPTH => {
-                rebuild(from, name, depth + 1)?;
+                rebuild(from, name, links, depth + 1)?;
                 fs::renameat(from, name, to, name)?;
             }
             moved => moved?,
+        }
+        if let Some(id) = &id {
+            fs::linkat(to, name, links, id, AtFlags::empty())?;
         }
     }
     Ok(())

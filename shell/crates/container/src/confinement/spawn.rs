@@ -5,6 +5,8 @@ use std::ffi::{CString, OsStr, c_char, c_int};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -79,6 +81,17 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
     };
     // SAFETY: the closure only makes system calls.
     unsafe { vfork::exec(0, &become_command) }
+}
+
+/// Has the program told to end if the thread that starts it does, as when this process is killed.
+pub fn end_with_caller(command: &mut Command) {
+    let arrange = || {
+        Ok(process::set_parent_process_death_signal(Some(
+            process::Signal::TERM,
+        ))?)
+    };
+    // SAFETY: it makes one system call, and so neither allocates nor locks in the forked child.
+    unsafe { command.pre_exec(arrange) };
 }
 
 pub fn exits_within(child: Pid, timeout: Duration) -> bool {

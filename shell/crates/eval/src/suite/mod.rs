@@ -149,12 +149,13 @@ fn warn_of_mixed_limits(trials: &[TrialReport]) {
     let known = trials
         .iter()
         .filter_map(|trial| Some((&trial.result.case_id, trial.result.provenance.as_ref()?)));
-    // Format 2 has no config's digest, and no limits.
     let flags_of = |it: &Provenance| Provenance {
         flags: it.flags.clone(),
         ..Provenance::default()
     };
-    let known = known.filter(|(_, it)| it.config.is_some());
+    // Format 2 has no config's digest, and no limits. The oracle has no config.
+    let has_configs = known.clone().any(|(_, it)| it.config.is_some());
+    let known = known.filter(|(_, it)| it.config.is_some() == has_configs);
     let mut limits = known.map(|(id, it)| (id, flags_of(it)));
     if let Some((first, usual)) = limits.next()
         && let Some((other, own)) = limits.find(|(_, own)| *own != usual)

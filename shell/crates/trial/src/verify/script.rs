@@ -31,12 +31,11 @@ pub fn verify(
     settings: &Settings,
     step: &mut StepRecord,
 ) -> Result<Rewards> {
-    let collected = collect(
-        verifier,
-        &mut Performer::new(&mut environment.main, settings),
-    )?;
+    let mut main = Performer::new(&mut environment.main, settings);
+    let collected = collect(verifier, &mut main)?;
+    step.failed_hooks = main.failures;
     let Some(separate) = &verifier.separate else {
-        collect_in_sidecars(verifier, environment, settings)?;
+        collect_in_sidecars(verifier, environment, settings, step)?;
         let mut main = Performer::new(&mut environment.main, settings);
         return test(verifier, &mut main, collected, step);
     };
@@ -60,7 +59,7 @@ pub fn verify(
             if separate.is_last && !environment.sidecars.is_empty() {
                 environment.main.halt()?;
             }
-            collect_in_sidecars(verifier, environment, settings)?;
+            collect_in_sidecars(verifier, environment, settings, step)?;
             copy_artifacts(&of_sidecars, environment, &mut own.main)?;
             test(
                 verifier,
@@ -99,16 +98,15 @@ fn collect_in_sidecars(
     verifier: &ScriptVerifier,
     environment: &mut Environment,
     settings: &Settings,
+    step: &mut StepRecord,
 ) -> Result<()> {
-    verifier
-        .in_sidecars
-        .iter()
-        .try_for_each(|(service, actions)| {
-            let sidecar = environment
-                .service(service)
-                .context("a hook names no service")?;
-            Performer::new(sidecar, settings).perform(actions)
-        })
+    for (service, actions) in &verifier.in_sidecars {
+        let sidecar = environment.service(service);
+        let mut sidecar = Performer::new(sidecar.context("a hook names no service")?, settings);
+        sidecar.perform(actions)?;
+        step.failed_hooks.append(&mut sidecar.failures);
+    }
+    Ok(())
 }
 
 /// Runs what comes before the tests. Gives the folder in which that left results, which is emptied

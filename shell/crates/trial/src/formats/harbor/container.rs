@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use nexus_base::Listing;
+use nexus_base::{Listing, paths};
 use nexus_container::{Quota, Quotas, confinement};
 use nexus_environment::{Actor, ContainerSpec, Isolation, MAIN_SERVICE, Sidecars, users};
 use nexus_grants::{Grants, Hosts};
@@ -315,7 +315,9 @@ impl TaskHost<'_> {
     }
 
     fn prepared(&self, source: &ImageSource) -> Result<Image> {
-        let image = nexus_image::prepared(&source.key(self.files), self.cache);
+        let (key, suite) = (source.key(self.files), paths::resolve(self.cases_dir));
+        let image = nexus_image::note_suite(&key, &suite, self.cache)
+            .and_then(|()| nexus_image::prepared(&key, self.cache));
         let image = image
             .context("cannot use its image; make it again with `nexus eval prepare --force`")?;
         image.with_context(|| {

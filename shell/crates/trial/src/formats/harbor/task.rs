@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nexus_base::Folder;
 use nexus_environment::MAIN_SERVICE;
 
-use super::compose::Compose;
+use super::compose::{COMPOSE_FILE, Compose};
 use super::definition::{Definition, ImageSource};
 use super::layout::{ENVIRONMENT_FOLDER, PARTS, TASK_FILE};
 use super::machine::Machine;
@@ -17,6 +17,7 @@ use crate::grading::Strategy;
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const KEYS_WITH_NO_EFFECT: [&str; 4] = ["gpu_types", "schema_version", "source", "version"];
+const OTHER_COMPOSE_FILES: [&str; 3] = ["docker-compose.yml", "compose.yaml", "compose.yml"];
 const MAX_OMISSIONS: usize = 10;
 const MAX_STEPS: usize = 100;
 
@@ -124,12 +125,16 @@ impl HarborTask {
             steps.push(TaskStep::read(&folder, &manifest, &machine, None)?);
         }
         let ignored = |key| format!("{TASK_FILE} has the unknown key `{key}`, which is ignored");
+        let mut omissions = Vec::from_iter(unknown_keys.iter().take(MAX_OMISSIONS).map(ignored));
+        let environment = folder.join(ENVIRONMENT_FOLDER);
+        let misnamed = OTHER_COMPOSE_FILES.iter().find(|it| environment.has(it));
+        if let Some(name) = misnamed.filter(|_| !environment.has(COMPOSE_FILE)) {
+            omissions.push(format!(
+                "{name} is ignored, as in Harbor; name it {COMPOSE_FILE}"
+            ));
+        }
         Ok(Self {
-            omissions: unknown_keys
-                .iter()
-                .take(MAX_OMISSIONS)
-                .map(ignored)
-                .collect(),
+            omissions,
             folder,
             machine,
             steps,
@@ -159,14 +164,11 @@ impl HarborTask {
         let mut images = Vec::<(_, &ImageSource)>::new();
         for Machine { definition, .. } in self.machines() {
             for (service, image) in definition.images() {
-                let of_verifier = if definition.holds_tests {
-                    "/verifier"
-                } else {
-                    ""
-                };
-                let label = match service {
-                    MAIN_SERVICE => of_verifier.to_owned(),
-                    sidecar => format!("{of_verifier}/{sidecar}"),
+                let label = match (definition.holds_tests, service) {
+                    (false, MAIN_SERVICE) => String::new(),
+                    (true, MAIN_SERVICE) => ":verifier".to_owned(),
+                    (false, sidecar) => format!(":{sidecar}"),
+                    (true, sidecar) => format!(":verifier/{sidecar}"),
                 };
                 if images.iter().all(|(_, other)| *other != image) {
                     images.push((label, image));

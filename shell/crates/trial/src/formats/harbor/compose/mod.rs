@@ -185,7 +185,7 @@ fn read_file(document: Value) -> Result<schema::File> {
     match unknown {
         None => Ok(file),
         Some(key) => bail!(
-            "nexus does not know the key `{key}`, and gives no device or privilege; remove it, or run this task with Harbor itself"
+            "nexus does not support the key `{key}`; remove it, or run this task with Harbor itself"
         ),
     }
 }

@@ -7,12 +7,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use nexus_contract::duration;
-use serde::de::{DeserializeOwned, Error, IgnoredAny};
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_yaml::Value;
 
 /// A key that is accepted, and has no effect.
-type Unused = Option<IgnoredAny>;
+type Unused = Value;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -198,8 +198,8 @@ enum NetworkDriver {
 #[serde(default)]
 pub struct NamedVolume {
     driver: Option<VolumeDriver>,
-    labels: Unused,
     name: Unused,
+    labels: Unused,
 }
 
 #[derive(Deserialize)]

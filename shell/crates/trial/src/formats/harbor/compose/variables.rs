@@ -153,7 +153,7 @@ impl<'a> Expander<'a> {
             text = text.trim_start();
             let (line, next) = text.split_once('\n').unwrap_or((text, ""));
             let statement = line.strip_prefix("export ").unwrap_or(line);
-            match statement.split_once('=') {
+            match statement.split_once(['=', ':']) {
                 _ if text.is_empty() => return Ok(variables),
                 _ if line.starts_with('#') => text = next,
                 None => {
@@ -259,8 +259,7 @@ mod tests {
 
     #[test]
     fn a_file_has_quotes_comments_and_earlier_variables() {
-        let text =
-            "# A=0\nexport A = 1 # one\nB='$A\n#'\n\nC=\"$A\\n\\$A\\\"\" # c\nD=\nTEA\nNONE\nE=a#b";
+        let text = "# A=0\nexport A = 1 # one\nB='$A\n#'\n\nC=\"$A\\n\\$A\\\"\" # c\nD=\nTEA\nNONE\nE=a#b\nF: g:h=i";
         let read = Expander::new(&lookup).read_file(text).unwrap();
         let expected = [
             ("A", "1"),
@@ -268,6 +267,7 @@ mod tests {
             ("C", "1\n$A\""),
             ("D", ""),
             ("E", "a#b"),
+            ("F", "g:h=i"),
             ("TEA", "oolong"),
         ];
         assert_eq!(
