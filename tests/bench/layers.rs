@@ -100,18 +100,22 @@ fn preparing() {
     lab.sh("umount -l store/overlay || true");
 }
 
-fn lab_with_task(layers: impl IntoIterator<Item = Layer>) -> Lab {
+fn image(layers: impl IntoIterator<Item = Layer>) -> Image {
     let whole = Layer([Layer::base().0, Layer::for_tasks().programs(&["head"]).0].concat());
-    let image = Image::of_only([whole].into_iter().chain(layers));
+    Image::of_only([whole].into_iter().chain(layers))
+}
+
+/// The sides of a ratio share it, since a cache's place on the disk alone can change a trial's time.
+fn lab_with_task() -> Lab {
     let lab = Lab::new()
         .with_ordinary_user()
-        .with_image_for_all_tasks(image);
+        .with_image_for_all_tasks(image([]));
     lab.task("tea", "", "echo oolong > pot", "test -e pot");
     lab
 }
 
-fn trial(lab: &Lab) -> Work<'_> {
-    lab.solve(&[]).0.exits(0);
+fn trial<'a>(lab: &'a Lab, flag: &str) -> Work<'a> {
+    lab.solve(&[flag]).0.exits(0);
     let arguments = [
         "eval",
         "run",
@@ -119,23 +123,32 @@ fn trial(lab: &Lab) -> Work<'_> {
         "--report-dir=reports",
         "--oracle",
         "--live",
+        flag,
     ];
     Work::nexus(lab, &arguments, "cases/tea/task.toml").quiet()
 }
 
 fn layers() {
     let many = (1..40).map(|number| Layer::default().file(&format!("usr/bin/{number}"), "x"));
-    let labs = [lab_with_task([]), lab_with_task(many)];
-    let [one, forty] = medians(100, labs.each_ref().map(trial));
+    let lab = lab_with_task();
+    image(many).write(&lab, "many");
+    let [one, forty] = medians(
+        100,
+        ["--image=image", "--image=many"].map(|it| trial(&lab, it)),
+    );
     at_most("A trial on 40 layers", forty, ("one on 1", one), 1.2);
 }
 
 fn sidecars() {
-    let labs = [lab_with_task([]), lab_with_task([])];
+    let lab = lab_with_task();
     let sidecar = "{image: $MAIN_IMAGE_NAME, command: sleep infinity}";
     let compose = format!("services: {{a: {sidecar}, b: {sidecar}, c: {sidecar}}}");
-    labs[1].write("cases/tea/environment/docker-compose.yaml", compose);
-    let [none, three] = medians(100, labs.each_ref().map(trial));
+    lab.sh("cp -a cases/tea cases/shops")
+        .write("cases/shops/environment/docker-compose.yaml", compose);
+    let [none, three] = medians(
+        100,
+        ["--case=tea", "--case=shops"].map(|it| trial(&lab, it)),
+    );
     at_most(
         "A trial with three sidecars",
         three,
@@ -163,7 +176,7 @@ fn held_mib() -> f64 {
 }
 
 fn writing() {
-    let lab = lab_with_task([]);
+    let lab = lab_with_task();
     let [little, much] = [1_u64, 8].map(|gigabytes| {
         let bytes = gigabytes * 1_000_000_000;
         let (solution, test) = (

@@ -108,12 +108,15 @@ fn it_gets_no_host_path_device_or_privilege_and_each_slip_is_named() {
         "",
         "true",
     );
+    lab.task("void", "", "", "true")
+        .write("cases/void/environment/docker-compose.yaml", "");
     let mut expected = Vec::from_iter(
         ids.iter()
             .zip(flaws)
             .map(|(id, (_, cause))| (id.as_str(), cause)),
     );
     expected.push(("hook", "names the service \"shop\""));
+    expected.push(("void", "it is empty"));
     assert_errors(&lab.solve(&[]).1, &expected);
 }
 

@@ -135,6 +135,7 @@ impl Compose {
                 .context(".env")?;
         }
         let mut document = self.document.clone();
+        ensure!(!document.is_null(), "it is empty; restore it, or remove it");
         expander.expand_all(&mut document)?;
         let mut file = read_file(document)?;
         file.services.entry(MAIN_SERVICE.to_owned()).or_default();
