@@ -166,6 +166,46 @@ fn an_images_root_folder_shows_only_the_agents_changes() {
 }
 
 #[test]
+fn what_goes_with_a_folder_of_the_image_is_among_the_changes() {
+    let files = [
+        "a/b/kept",
+        "a/b/edited",
+        "gone/in/it",
+        "anew/in/it",
+        "moved/in/it",
+        "now-file/it",
+    ];
+    let layer = files
+        .iter()
+        .fold(Layer::default().programs(&["mkdir", "mv"]), |layer, it| {
+            layer.file(&format!("app/{it}"), "plum")
+        });
+    let image = Image::of([layer]);
+    let line = "cd /app; echo >> a/b/edited; rm -r gone anew now-file; mkdir -p anew/in; touch now-file; mv moved here";
+    for lab in under_namespaces() {
+        image.write(&lab, "image");
+        let changes = |workdir| {
+            let request =
+                running(line).request_with(json!({ "image": "image", "workdir": workdir }));
+            lab.inspect(&[], &request).response()["changes"]["files"].clone()
+        };
+        assert_eq!(
+            changes("/app"),
+            json!([
+                "a/b/edited",
+                "anew/in/it",
+                "gone/in/it",
+                "here/in/it",
+                "moved/in/it",
+                "now-file",
+                "now-file/it"
+            ])
+        );
+        assert_eq!(changes("/app/anew/in"), json!(["it"]));
+    }
+}
+
+#[test]
 fn the_model_flag_wins_over_a_stored_requests_model() {
     let server = Server::start([Reply::says("Done.")]);
     let lab = Lab::served_by(&server);

@@ -278,6 +278,8 @@ pub enum Descriptor {
     EmptyWorkspace,
     /// The image's files, as they were.
     Image,
+    /// The layer above them, which has all that was changed.
+    Upper,
     /// The image's folder that the volume at this path hides.
     Beneath(PathBuf),
     Netlink,

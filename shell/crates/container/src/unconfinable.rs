@@ -110,7 +110,7 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
 }
 
 /// Only Linux can arrange that.
-pub fn end_with_caller(_: &mut std::process::Command) {}
+pub fn end_with_caller(_: &mut Command) {}
 
 pub fn exits_within(child: Pid, timeout: Duration) -> bool {
     let began = Instant::now();

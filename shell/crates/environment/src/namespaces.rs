@@ -31,6 +31,8 @@ pub struct Namespaces {
     pub netlink: Option<OwnedFd>,
     /// The image's files, if they are to be compared.
     pub image: Option<Dir>,
+    /// The layer above them.
+    pub upper: Option<Dir>,
     pub init: Arc<Init>,
     _hand_back: Vec<HandBack>,
     _writes: Option<WorkFolder>,
@@ -144,6 +146,7 @@ impl Namespaces {
             exits: Vec::from_iter(spec.site.beside.is_none().then(open).transpose()?),
             netlink: descriptors.remove(&Descriptor::Netlink),
             image: descriptors.remove(&Descriptor::Image).map(Dir::from),
+            upper: descriptors.remove(&Descriptor::Upper).map(Dir::from),
             _writes: writes,
             init: Arc::new(init),
             _hand_back: hand_back,

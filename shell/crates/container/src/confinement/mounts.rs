@@ -44,6 +44,11 @@ enum Piece {
     Link(PathBuf),
 }
 
+struct Overlay {
+    merged: PathBuf,
+    upper: PathBuf,
+}
+
 struct Builder<'a> {
     user: &'a User,
     folders_made: usize,
@@ -90,7 +95,7 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
             .ok()
     });
     let workspace = match overlaid {
-        Some(overlay) => overlay,
+        Some(overlay) => overlay.merged,
         None if layout
             .mounts
             .iter()
@@ -119,9 +124,11 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
                 .overlay(&top, beneath, writable)
                 .context("cannot mount the image")
         };
-        files = mount(true)?;
+        let Overlay { merged, upper } = mount(true)?;
+        files = merged;
         if image.is_compared {
-            descriptors.push((Descriptor::Image, File::open(mount(false)?)?.into()));
+            descriptors.push((Descriptor::Image, File::open(mount(false)?.merged)?.into()));
+            descriptors.push((Descriptor::Upper, File::open(upper)?.into()));
         }
         let folder = builder.folder(0o755)?;
         log = Some((proc::make_log(&folder)?, copy_of_path(&folder, READ_ONLY)?));
@@ -291,7 +298,7 @@ impl Builder<'_> {
                         .push((target.into(), Piece::Mount(copy_of(&source, *attributes)?)));
                     return self.prepare_all(covers, own);
                 };
-                Piece::Mount(copy_of_path(&overlay, READ_ONLY)?)
+                Piece::Mount(copy_of_path(&overlay.merged, READ_ONLY)?)
             }
         };
         self.pieces.push((target.into(), piece));
@@ -304,25 +311,25 @@ impl Builder<'_> {
         lower: &HostPath,
         beneath: &[PathBuf],
         writable: bool,
-    ) -> Result<PathBuf> {
+    ) -> Result<Overlay> {
         let paths = [&lower.path].into_iter().chain(beneath);
         let mut layers = paths
             .map(|it| open_grant(it))
             .collect::<Result<Vec<_>, _>>()?;
         let mode = rustix::fs::fstat(&layers[0])?.st_mode & 0o7777;
-        let top = if writable {
+        let upper = if writable {
             self.writable_folder(mode)
         } else {
             self.folder(mode)
         }?;
         for hidden in &lower.hidden {
-            hide(&lower.path, &top, hidden)?;
+            hide(&lower.path, &upper, hidden)?;
         }
-        let target = self.folder(0o755)?;
+        let merged = self.folder(0o755)?;
         if !writable {
-            layers.insert(0, open_grant(&top)?);
-            overlays::mount(&layers, None, &target)?;
-            return Ok(target);
+            layers.insert(0, open_grant(&upper)?);
+            overlays::mount(&layers, None, &merged)?;
+            return Ok(Overlay { merged, upper });
         }
         let work = self.writable_folder(0o700)?;
         let has_attributes =
@@ -331,9 +338,9 @@ impl Builder<'_> {
             has_attributes,
             "tmpfs has no user attributes before Linux 6.6"
         );
-        overlays::mount(&layers, Some([&top, &work]), &target)?;
-        self.overlays.push(rustix::fs::stat(&target)?.st_dev);
-        Ok(target)
+        overlays::mount(&layers, Some([&upper, &work]), &merged)?;
+        self.overlays.push(rustix::fs::stat(&merged)?.st_dev);
+        Ok(Overlay { merged, upper })
     }
 }
 

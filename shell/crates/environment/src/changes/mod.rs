@@ -1,6 +1,7 @@
 //! What a run changed in its workspace, as a git patch.
 
 mod patch;
+mod upper;
 mod version;
 mod walk;
 

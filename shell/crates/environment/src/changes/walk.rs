@@ -11,6 +11,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::Deadline;
 
+use super::upper::Upper;
 use super::version::{Entry, Sides, Version};
 use crate::container::Container;
 use crate::filling::mode_over;
@@ -49,6 +50,10 @@ pub fn visit_changes(container: &Container, deadline: Deadline, visit: Visitor) 
             (container.folder_of_image(&workdir), own.collect())
         }
     };
+    let upper = match blueprint.spec.workspace {
+        Some(_) => None,
+        None => Upper::of_workdir(container, &after, deadline),
+    };
     let mut walk = Walk {
         given: &blueprint.spec.files,
         hidden,
@@ -57,7 +62,7 @@ pub fn visit_changes(container: &Container, deadline: Deadline, visit: Visitor) 
         visit,
         has_gaps: false,
     };
-    walk.folders(&[before, Some(after)], Path::new(""))
+    walk.folders(&[before, Some(after)], upper.as_ref(), Path::new(""))
         .is_continue()
         && !walk.has_gaps
 }
@@ -73,8 +78,13 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn folders(&mut self, folders: &Sides<Dir>, path: &Path) -> ControlFlow<()> {
-        let Ok(names) = self.names(folders, path) else {
+    fn folders(
+        &mut self,
+        folders: &Sides<Dir>,
+        upper: Option<&Upper>,
+        path: &Path,
+    ) -> ControlFlow<()> {
+        let Ok(names) = self.names(folders, upper, path) else {
             self.has_gaps = true;
             return ControlFlow::Continue(());
         };
@@ -82,7 +92,7 @@ impl Walk<'_> {
             if self.deadline.check().is_err() {
                 return ControlFlow::Break(());
             }
-            match self.entry(folders, name.as_ref(), &path.join(&name)) {
+            match self.entry(folders, upper, name.as_ref(), &path.join(&name)) {
                 Ok(flow) => flow?,
                 Err(_) => self.has_gaps = true,
             }
@@ -90,9 +100,18 @@ impl Walk<'_> {
         ControlFlow::Continue(())
     }
 
-    fn names(&self, folders: &Sides<Dir>, path: &Path) -> io::Result<BTreeSet<OsString>> {
+    fn names(
+        &self,
+        folders: &Sides<Dir>,
+        upper: Option<&Upper>,
+        path: &Path,
+    ) -> io::Result<BTreeSet<OsString>> {
         let mut names: BTreeSet<_> = self.given_under(path).collect();
-        for folder in folders.iter().flatten() {
+        let listed = match upper {
+            Some(Upper(folder)) => [Some(folder), None],
+            None => folders.each_ref().map(Option::as_ref),
+        };
+        for folder in listed.into_iter().flatten() {
             for entry in folder.entries()? {
                 names.insert(entry?.file_name());
             }
@@ -112,6 +131,7 @@ impl Walk<'_> {
     fn entry(
         &mut self,
         folders: &Sides<Dir>,
+        upper: Option<&Upper>,
         name: &Path,
         path: &Path,
     ) -> io::Result<ControlFlow<()>> {
@@ -150,6 +170,7 @@ impl Walk<'_> {
         if path.iter().count() == MAX_DEPTH {
             return Err(io::Error::other("it is nested too deeply"));
         }
-        Ok(self.folders(&inner, path))
+        let upper = upper.and_then(|it| it.inner(name));
+        Ok(self.folders(&inner, upper.as_ref(), path))
     }
 }
