@@ -1,16 +1,20 @@
 //! How the store's images are found: by a path, by a name in a registry, or by a task's key.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use nexus_base::{fingerprint, paths, staging};
+use nexus_container::confinement;
 use nexus_container::protocol::AnyPath;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::draft::FILES_FOLDER;
 use crate::image::Image;
+use crate::owners;
 use crate::store::{NAMES, Store};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,6 +79,34 @@ impl Store {
     }
 
     pub fn image_of(&self, record: Option<Record>) -> Result<Option<Image>> {
-        record.map_or(Ok(None), |it| self.image(&it.image, it.pulled_as))
+        let Some(Record {
+            image, pulled_as, ..
+        }) = record
+        else {
+            return Ok(None);
+        };
+        let found = Self::facts(&self.image_folder(&image), File::try_lock_shared);
+        let Some((facts, lock)) = found else {
+            return Ok(None);
+        };
+        drop(lock.set_modified(SystemTime::now()));
+        // It is found now in any case, before a deadline runs.
+        let range = confinement::id_range().ok();
+        let (mut layers, mut owned_layers) = (Vec::new(), Vec::new());
+        for layer in facts.layers.iter().rev() {
+            if let (Some(range), true) = (range, layer.has_owners) {
+                owned_layers.push(owners::layer(self, &layer.chain, range)?);
+            }
+            let files = self.layer(&layer.chain).join(FILES_FOLDER);
+            layers.push(files.clone());
+            owned_layers.push(files);
+        }
+        Ok(Some(Image {
+            facts,
+            pulled_as,
+            layers,
+            owned_layers,
+            _lock: lock,
+        }))
     }
 }

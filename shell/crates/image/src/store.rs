@@ -9,16 +9,12 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nexus_base::{SLICE, stderr};
-use nexus_container::confinement;
 
 use crate::digest::{Digest, stop_at_a_signal};
-use crate::draft::FILES_FOLDER;
-use crate::image::{Facts, Image};
-use crate::owners;
+use crate::image::Facts;
 use crate::tree::Delta;
 use crate::work::WorkFolder;
 
@@ -135,31 +131,5 @@ impl Store {
         let lock = lock.ok().filter(|it| take(it).is_ok())?;
         let facts = serde_json::from_str(&io::read_to_string(&lock).ok()?).ok()?;
         (lock.metadata().ok()?.nlink() > 0).then_some((facts, lock))
-    }
-
-    pub fn image(&self, digest: &Digest, pulled_as: Option<String>) -> Result<Option<Image>> {
-        let found = Self::facts(&self.image_folder(digest), File::try_lock_shared);
-        let Some((facts, lock)) = found else {
-            return Ok(None);
-        };
-        drop(lock.set_modified(SystemTime::now()));
-        // It is found now in any case, before a deadline runs.
-        let range = confinement::id_range().ok();
-        let (mut layers, mut owned_layers) = (Vec::new(), Vec::new());
-        for layer in facts.layers.iter().rev() {
-            if let (Some(range), true) = (range, layer.has_owners) {
-                owned_layers.push(owners::layer(self, &layer.chain, range)?);
-            }
-            let files = self.layer(&layer.chain).join(FILES_FOLDER);
-            layers.push(files.clone());
-            owned_layers.push(files);
-        }
-        Ok(Some(Image {
-            facts,
-            pulled_as,
-            layers,
-            owned_layers,
-            _lock: lock,
-        }))
     }
 }

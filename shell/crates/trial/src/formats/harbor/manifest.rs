@@ -151,3 +151,12 @@ pub enum EnvironmentMode {
     Shared,
     Separate,
 }
+
+/// The name and the default, if a variable's whole value is `${NAME}` or `${NAME:-default}`.
+pub fn host_variable(value: &str) -> Option<(&str, Option<&str>)> {
+    let inside = value.strip_prefix("${")?.strip_suffix('}')?;
+    let (name, default) = inside
+        .split_once(":-")
+        .map_or((inside, None), |(name, default)| (name, Some(default)));
+    (!name.is_empty() && !name.contains(['}', ':'])).then_some((name, default))
+}

@@ -11,7 +11,7 @@ use super::compose::{COMPOSE_FILE, Compose};
 use super::definition::{Definition, ImageSource};
 use super::layout::{ENVIRONMENT_FOLDER, PARTS, TASK_FILE};
 use super::machine::Machine;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, host_variable};
 use super::step::TaskStep;
 use crate::grading::Strategy;
 
@@ -60,15 +60,6 @@ pub fn parts(folder: &Folder) -> Vec<String> {
         .into_iter()
         .chain(others.cloned())
         .collect()
-}
-
-/// The name and the default, if a variable's whole value is `${NAME}` or `${NAME:-default}`.
-pub fn host_variable(value: &str) -> Option<(&str, Option<&str>)> {
-    let inside = value.strip_prefix("${")?.strip_suffix('}')?;
-    let (name, default) = inside
-        .split_once(":-")
-        .map_or((inside, None), |(name, default)| (name, Some(default)));
-    (!name.is_empty() && !name.contains(['}', ':'])).then_some((name, default))
 }
 
 /// Reads `task.toml`, and gives the keys that Harbor does not have either, and that it passes over.

@@ -21,8 +21,7 @@ use self::service::{Attachment, MountSource, Reader};
 pub use self::sites::{Placement, place};
 use self::variables::{Expander, Lookup};
 use super::layout::LOG_FOLDERS;
-use super::manifest::Variables;
-use super::task::host_variable;
+use super::manifest::{Variables, host_variable};
 
 pub const COMPOSE_FILE: &str = "docker-compose.yaml";
 /// Stands for the image that `main` is built as.
