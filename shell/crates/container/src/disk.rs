@@ -3,13 +3,14 @@
 //! over the quota, by the fall in the disk's free space or by what the container's processes have written.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, Dir, FileType, Stat};
 use rustix::io::Errno;
 
+use crate::folders::open_folder;
 use crate::processes::{self, MEMORY_FILE, Process};
 use crate::restricted_thread::RestrictedThread;
 
@@ -196,7 +197,7 @@ fn measure(places: &[OwnedFd]) -> Usage {
     let mut open = Vec::new();
     for place in places {
         fs::fstat(place).iter().for_each(&mut count);
-        open.extend(list(place, c".").ok());
+        open.extend(open_folder(place, c".").and_then(Dir::new).ok());
         while let Some(folder) = open.last_mut() {
             let (Some(Ok(entry)), Ok(folder)) = (folder.next(), folder.fd()) else {
                 open.pop();
@@ -211,7 +212,7 @@ fn measure(places: &[OwnedFd]) -> Usage {
             }
             count(&file);
             if FileType::from_raw_mode(file.st_mode).is_dir() {
-                match list(folder, name) {
+                match open_folder(folder, name).and_then(Dir::new) {
                     // What is nested deeper than we can hold open could hide anything.
                     Err(Errno::MFILE) => {
                         return Usage {
@@ -225,11 +226,6 @@ fn measure(places: &[OwnedFd]) -> Usage {
         }
     }
     usage
-}
-
-fn list(parent: impl AsFd, name: &std::ffi::CStr) -> Result<Dir, Errno> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Dir::new(fs::openat(parent, name, flags, Mode::empty())?)
 }
 
 /// A file that is open keeps its blocks, though no folder has it.

@@ -11,6 +11,7 @@ mod confined;
 #[cfg_attr(not(target_os = "linux"), path = "unconfinable.rs")]
 pub mod confinement;
 mod disk;
+mod folders;
 pub mod init;
 pub mod orphans;
 mod processes;
@@ -18,4 +19,5 @@ pub mod protocol;
 mod quotas;
 mod restricted_thread;
 
+pub use self::folders::open_folder;
 pub use self::quotas::{Quota, Quotas};

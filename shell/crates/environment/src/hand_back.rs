@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use nexus_base::{Deadline, stderr};
 use nexus_container::confinement;
+use nexus_container::open_folder;
 use nexus_container::protocol::IdRange;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Stat};
 use rustix::process::{getegid, geteuid};
@@ -124,8 +125,7 @@ fn walk(top: &Path, mut visit: impl FnMut(BorrowedFd, &CStr, &Stat) -> bool) -> 
         let found = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         let is_wanted =
             visit(parent, name, &found) && fs::FileType::from_raw_mode(found.st_mode).is_dir();
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        is_wanted.then(|| fs::openat(parent, name, flags, Mode::empty()).ok())?
+        is_wanted.then(|| open_folder(parent, name).ok())?
     };
     let Some(mut folder) = enter(CWD, &CString::new(top.as_os_str().as_encoded_bytes())?) else {
         return Ok(());

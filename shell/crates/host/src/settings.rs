@@ -53,7 +53,7 @@ impl Settings {
         }
         let (spec, mut jobs) = (&mut self.container, wanted);
         spec.capacity.jobs = jobs;
-        // The defaults fit in any case.
+        // The defaults shrink with the jobs instead.
         if jobs > 1
             && spec.quotas.memory.or(spec.quotas.disk).is_some()
             && spec.how_many_fit() < jobs

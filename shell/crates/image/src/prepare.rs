@@ -79,7 +79,9 @@ impl Preparer<'_> {
                     )
                 }
             };
-            record.suites.insert(order.suite.to_owned());
+            if !record.suites.insert(order.suite.to_owned()) && made == Made::Unchanged {
+                return Ok(made);
+            }
             store.remember(&record)?;
             // With its thin layers, so that the first trial starts as quickly as the rest.
             store

@@ -34,6 +34,17 @@ pub struct Program {
     pub has_ports: bool,
 }
 
+impl Program {
+    /// Whether it takes any command to start it, or to see that it is ready.
+    pub fn runs_anything(&self) -> bool {
+        self.health.is_some() || !matches!(&self.entry, Entry::Idle(words) if words.is_empty())
+    }
+
+    fn is_served(&self) -> bool {
+        matches!(self.entry, Entry::Words { .. })
+    }
+}
+
 #[derive(Clone)]
 pub enum Entry {
     /// The agent's container only waits, after this entry point, if it has one.
@@ -67,6 +78,7 @@ pub struct ServiceRecord {
 
 struct Progress<'a> {
     program: &'a Program,
+    goal: Stage,
     stage: Stage,
     started: Instant,
     next_look: Instant,
@@ -81,10 +93,7 @@ pub fn start(
 ) -> Result<()> {
     let outcome = bring_up(programs, environment, deadline);
     // One may have died after it seemed ready, and be why another never was.
-    for program in programs
-        .iter()
-        .filter(|it| matches!(it.entry, Entry::Words { .. }))
-    {
+    for program in programs.iter().filter(|it| it.is_served()) {
         let container = environment
             .service(&program.service)
             .context("it has no container")?;
@@ -102,6 +111,7 @@ pub fn start(
 fn bring_up(programs: &[Program], environment: &mut Environment, deadline: Deadline) -> Result<()> {
     let mut all = Vec::from_iter(programs.iter().map(|program| Progress {
         program,
+        goal: goal_of(&program.service, programs),
         stage: Stage::Waiting,
         started: Instant::now(),
         next_look: Instant::now(),
@@ -116,28 +126,22 @@ fn bring_up(programs: &[Program], environment: &mut Environment, deadline: Deadl
                 all.iter()
                     .any(|it| it.program.service == *name && it.stage >= *stage)
             };
-            let goal = goal_of(&program.service, programs);
-            if all[index].stage >= goal {
+            if all[index].is_done() || !program.needs.iter().all(has_reached) {
                 continue;
             }
-            let may_go_on = program.needs.iter().all(has_reached);
             let (progress, name) = (&mut all[index], &program.service);
-            if may_go_on && progress.next_look <= Instant::now() {
+            if progress.next_look <= Instant::now() {
                 let container = environment.service(name).context("it has no container")?;
-                let advanced = progress.advance(container, goal, deadline);
+                let advanced = progress.advance(container, deadline);
                 advanced.map_err(|error| explain(error, program, container))?;
             }
-            if may_go_on {
-                next_look = next_look.into_iter().chain([progress.next_look]).min();
-            }
+            next_look = next_look.into_iter().chain([progress.next_look]).min();
         }
         let Some(next_look) = next_look else {
             return Ok(());
         };
         if deadline.time_left().is_zero() {
-            let late = all
-                .iter()
-                .filter(|it| it.stage < goal_of(&it.program.service, programs));
+            let late = all.iter().filter(|it| !it.is_done());
             let late = Vec::from_iter(late.map(|it| it.program.service.as_str())).join(", ");
             bail!(
                 "these services were not ready in time, which a longer environment.build_timeout_sec would extend: {late}"
@@ -157,7 +161,7 @@ fn goal_of(service: &str, programs: &[Program]) -> Stage {
 }
 
 fn explain(error: anyhow::Error, program: &Program, container: &Container) -> anyhow::Error {
-    if matches!(program.entry, Entry::Idle(_)) {
+    if !program.is_served() {
         return error;
     }
     error.context(format!(
@@ -179,20 +183,19 @@ fn quoted(log: &str) -> String {
 }
 
 impl Progress<'_> {
-    fn advance(
-        &mut self,
-        container: &mut Container,
-        goal: Stage,
-        deadline: Deadline,
-    ) -> Result<()> {
+    fn is_done(&self) -> bool {
+        self.stage >= self.goal
+    }
+
+    fn advance(&mut self, container: &mut Container, deadline: Deadline) -> Result<()> {
         if self.stage == Stage::Waiting {
             launch(self.program, container)?;
             self.started = Instant::now();
         }
-        self.stage = self.look(container, goal, deadline)?;
+        self.stage = self.look(container, deadline)?;
         let pause = (self.started.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.next_look = Instant::now()
-            + if self.stage >= goal {
+            + if self.is_done() {
                 Duration::ZERO
             } else {
                 pause
@@ -200,12 +203,7 @@ impl Progress<'_> {
         Ok(())
     }
 
-    fn look(
-        &mut self,
-        container: &mut Container,
-        goal: Stage,
-        deadline: Deadline,
-    ) -> Result<Stage> {
+    fn look(&mut self, container: &mut Container, deadline: Deadline) -> Result<Stage> {
         let Program {
             entry,
             health,
@@ -224,14 +222,14 @@ impl Progress<'_> {
         };
         match &state.last_end {
             Some(Status::Exited(0))
-                if state.has_ended && (health.is_none() || goal == Stage::Completed) =>
+                if state.has_ended && (health.is_none() || self.goal == Stage::Completed) =>
             {
                 return Ok(Stage::Completed);
             }
             Some(end) if state.has_ended => bail!("it {}", ending(end)),
             _ => {}
         }
-        let Some(probe) = health.as_ref().filter(|_| goal != Stage::Completed) else {
+        let Some(probe) = health.as_ref().filter(|_| self.goal != Stage::Completed) else {
             // Twice, since one look may fall between two processes.
             let has_settled =
                 std::mem::replace(&mut self.was_at_rest, state.is_at_rest) && state.is_at_rest;
@@ -269,9 +267,7 @@ impl Progress<'_> {
 }
 
 fn launch(program: &Program, container: &mut Container) -> Result<()> {
-    if matches!(&program.entry, Entry::Idle(entrypoint) if entrypoint.is_empty())
-        && program.health.is_none()
-    {
+    if !program.runs_anything() {
         return Ok(());
     }
     let folder = container.folder_to_fill(&program.folder);
@@ -321,9 +317,7 @@ fn ending(status: &Status) -> String {
 
 /// What has become of each service that has a program of its own.
 pub fn records(programs: &[Program], environment: &mut Environment) -> Vec<ServiceRecord> {
-    let served = programs
-        .iter()
-        .filter(|it| matches!(it.entry, Entry::Words { .. }));
+    let served = programs.iter().filter(|it| it.is_served());
     let record = |Program { service, .. }: &Program| {
         let container = environment.service(service)?;
         let state = container.service_state(false).unwrap_or_default();

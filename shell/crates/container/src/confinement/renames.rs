@@ -12,11 +12,12 @@ use std::path::Path;
 
 use libc::c_long;
 use rustix::fs::{
-    self, AtFlags, Dir, Gid, Mode, OFlags, RenameFlags, Stat, Timespec, Timestamps, Uid, XattrFlags,
+    self, AtFlags, Dir, Gid, Mode, RenameFlags, Stat, Timespec, Timestamps, Uid, XattrFlags,
 };
 use rustix::io::Errno;
 
 use super::caller::Caller;
+use crate::folders::open_folder;
 
 pub const CALLS: &[c_long] = &[
     #[cfg(target_arch = "x86_64")]
@@ -181,9 +182,4 @@ fn copy_attributes(old: &OwnedFd, before: &Stat, new: &OwnedFd) -> io::Result<()
 
 fn spare_name(folder: &Stat) -> io::Result<CString> {
     Ok(CString::new(format!(".moving-{:x}", folder.st_ino))?)
-}
-
-fn open_folder(parent: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(fs::openat(parent, name, flags, Mode::empty())?)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cap_std::fs::{Dir, MetadataExt};
 use nexus_base::Deadline;
-use rustix::fs::{Mode, OFlags};
+use nexus_container::open_folder;
 use rustix::io::Errno;
 
 use crate::container::Container;
@@ -30,8 +30,7 @@ impl Upper {
 
     /// `None` unless it is a folder that adds to the image's, and does not replace it.
     pub fn inner(&self, name: &Path) -> Option<Self> {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = rustix::fs::openat(&self.0, name, flags, Mode::empty()).ok()?;
+        let folder = open_folder(&self.0, name).ok()?;
         let mark = rustix::fs::fgetxattr(&folder, "user.overlay.opaque", &mut [0; 1][..]);
         (mark == Err(Errno::NODATA)).then(|| Self(folder.into()))
     }

@@ -53,7 +53,7 @@ fn run(
     });
     let (host, soundness) = (suite.task_host(case)?, &suite.soundness[&case.id]);
     let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
-    let (spec, lacks) = harbor::spec(&host, task, worker)?;
+    let (spec, image, lacks) = harbor::spec(&host, task, worker)?;
     announce(case, &lacks);
     let _memory = Reservation::take(spec.footprint())?;
     soundness.before_trial(&host, task, worker)?;
@@ -69,10 +69,7 @@ fn run(
             .flatten(),
         files: Some(case.contents()?),
         workspace: None,
-        image: Some(ImageId {
-            path,
-            ..host.image_id(task)?
-        }),
+        image: Some(ImageId { path, ..image }),
         judge: None,
         ..suite.command.clone()
     };

@@ -19,8 +19,7 @@ use super::ending;
 use super::stalls::Stalls;
 use super::waiting::Waiting;
 use crate::harness::Harness;
-use crate::mcp::InnerServers;
-use crate::mcp::McpServers;
+use crate::mcp::{InnerServers, McpServers};
 use crate::reporter::{CheckedEvent, Reporter};
 
 pub struct LiveHost(Capabilities);

@@ -1,10 +1,11 @@
 //! The one value that says what produced a trial, and how two of them differ.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use nexus_base::fingerprint;
 use nexus_contract::{duration, json};
-use nexus_environment::Isolation;
+use nexus_environment::{Isolation, MAIN_SERVICE};
 use nexus_grants::HostGrant;
 use nexus_host::Settings;
 use nexus_image::Image;
@@ -73,6 +74,14 @@ impl ImageId {
             pulled_as: image.pulled_as.clone(),
             ..Self::default()
         }
+    }
+
+    /// That of `main`, with those of the other services in it.
+    pub(crate) fn of_services(images: &BTreeMap<String, Arc<Image>>) -> Self {
+        let ids = images.iter().map(|(name, it)| (name.clone(), Self::of(it)));
+        let mut services = BTreeMap::from_iter(ids);
+        let main = services.remove(MAIN_SERVICE).unwrap_or_default();
+        Self { services, ..main }
     }
 
     /// All that a recording of an earlier format says of its image.

@@ -21,7 +21,7 @@ use super::manifest::{Variables, host_variable};
 use super::program::program;
 use super::task::HarborTask;
 use crate::provenance::ImageId;
-use crate::services::{Entry, Program};
+use crate::services::Program;
 use crate::spec::{Action, Startup, Subfolder};
 
 /// Something that a task asks for, and that it can run without.
@@ -56,6 +56,7 @@ pub struct TaskHost<'a> {
 pub struct TaskContainers<'a> {
     pub main: ContainerSpec,
     pub startup: Startup,
+    pub image_id: ImageId,
     pub shortfalls: BTreeSet<Shortfall>,
     /// What its Compose file asks for and does not get.
     pub omissions: BTreeSet<String>,
@@ -101,10 +102,7 @@ impl<'a> TaskContainers<'a> {
         let programs = programs.collect::<Result<Vec<_>>>()?;
 
         let own = machine.own_role();
-        let acts_first = |it: &Program| {
-            let is_idle = matches!(&it.entry, Entry::Idle(entrypoint) if entrypoint.is_empty());
-            !is_idle || it.health.is_some() || machine.health_check.is_some()
-        };
+        let acts_first = |it: &Program| it.runs_anything() || machine.health_check.is_some();
         let mut roles = roles.to_vec();
         roles.splice(
             0..0,
@@ -187,6 +185,7 @@ impl<'a> TaskContainers<'a> {
                 timeout: machine.definition.image.timeout,
                 actions,
             },
+            image_id: ImageId::of_services(&images),
             shortfalls,
             omissions,
             casts,
@@ -290,10 +289,9 @@ fn only_user(actors: &[Actor]) -> Option<u32> {
 impl TaskHost<'_> {
     /// What a provenance says of the images that the agent's machine would get now.
     pub fn image_id(&self, task: &HarborTask) -> Result<ImageId> {
-        let images = self.images(&task.machine.definition)?.into_iter();
-        let mut services = BTreeMap::from_iter(images.map(|(name, it)| (name, ImageId::of(&it))));
-        let main = services.remove(MAIN_SERVICE).unwrap_or_default();
-        Ok(ImageId { services, ..main })
+        Ok(ImageId::of_services(
+            &self.images(&task.machine.definition)?,
+        ))
     }
 
     /// By service. The operator's own image stands for the agent's, wherever that is used.

@@ -147,7 +147,7 @@ fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Flaws, 
         settings: &settings,
         ..*host
     };
-    let Ok((trial, _)) = spec(&host, task, worker).or_else(|_| spec(&host, task, Worker::Nobody))
+    let Ok((trial, ..)) = spec(&host, task, worker).or_else(|_| spec(&host, task, Worker::Nobody))
     else {
         return Ok(Flaws::default());
     };

@@ -12,6 +12,7 @@ use super::layout::LOG_FOLDERS;
 use super::machine::Role;
 use super::step::{Hook, TaskStep};
 use super::task::HarborTask;
+use crate::provenance::ImageId;
 use crate::spec::{
     Action, Agent, SOLUTION_SCRIPT, ScriptVerifier, SeparateEnvironment, Step, Subfolder,
     TrialSpec, Verifier,
@@ -49,7 +50,7 @@ pub fn spec(
     host: &TaskHost,
     task: &HarborTask,
     worker: Worker,
-) -> Result<(TrialSpec<'static>, Lacks)> {
+) -> Result<(TrialSpec<'static>, ImageId, Lacks)> {
     let mut roles = Vec::new();
     for step in &task.steps {
         let script = format!("{}/{SOLUTION_SCRIPT}", step.solution);
@@ -152,6 +153,7 @@ pub fn spec(
     spec.settings.container = main.main;
     Ok((
         spec,
+        main.image_id,
         Lacks {
             omissions,
             shortfalls,

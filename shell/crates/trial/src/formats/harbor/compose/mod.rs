@@ -113,12 +113,7 @@ impl Compose {
             Some(value) => match host_variable(value) {
                 None => Lookup::Set(value.clone()),
                 Some((name, default)) => {
-                    match (of_host(name, has_default || default.is_some()), default) {
-                        (Lookup::Unset | Lookup::Unknown, Some(default)) => {
-                            Lookup::Set(default.to_owned())
-                        }
-                        (found, _) => found,
-                    }
+                    of_host(name, has_default || default.is_some()).or(default)
                 }
             },
         };

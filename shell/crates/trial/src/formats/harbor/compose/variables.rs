@@ -20,6 +20,15 @@ pub enum Lookup {
     Unknown,
 }
 
+impl Lookup {
+    pub fn or(self, default: Option<&str>) -> Self {
+        match (self, default) {
+            (Self::Unset | Self::Unknown, Some(value)) => Self::Set(value.to_owned()),
+            (found, _) => found,
+        }
+    }
+}
+
 pub struct Expander<'a> {
     /// It is also told whether the text has a default for it.
     lookup: &'a dyn Fn(&str, bool) -> Lookup,
@@ -39,13 +48,7 @@ impl<'a> Expander<'a> {
 
     fn find(&self, name: &str, has_default: bool, earlier: &Variables) -> Lookup {
         let default = earlier.get(name).or(self.defaults.get(name));
-        match (
-            (self.lookup)(name, has_default || default.is_some()),
-            default,
-        ) {
-            (Lookup::Unset | Lookup::Unknown, Some(value)) => Lookup::Set(value.clone()),
-            (found, _) => found,
-        }
+        (self.lookup)(name, has_default || default.is_some()).or(default.map(String::as_str))
     }
 
     /// The value for a name that stands alone.
