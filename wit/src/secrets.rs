@@ -73,6 +73,11 @@ impl Secrets {
         self.0.iter().any(|key| key.plain == text.trim())
     }
 
+    /// Each key, in each spelling, the longest first.
+    pub fn spellings(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|key| key.plain.as_str())
+    }
+
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.replace(text, REDACTED)
     }

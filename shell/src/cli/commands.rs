@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use nexus_base::Shard;
 use nexus_eval::batch::BatchOptions;
-use nexus_eval::suite::{MAX_EPOCHS, RunOptions};
+use nexus_eval::suite::{MAX_EPOCHS, RunOptions, ShellOptions};
 use nexus_eval::{
     BaselineOptions, NamePattern, PrepareOptions, PromoteOptions, Selection, case_id,
 };
@@ -14,7 +14,7 @@ use nexus_image::Builder;
 use nexus_record::Ceilings;
 
 use super::environment::MirrorFlag;
-use super::values::{Misuse, count, factor, one_of, timeout};
+use super::values::{Misuse, count, factor, one_of, size, timeout};
 
 const AGENT: &str = "The agent";
 const MODE: &str = "Live or replayed (with none of these, each case's own recording is graded)";
@@ -40,17 +40,33 @@ pub struct SuiteFlags {
     /// Also grade `semantic` assertions, with the judge in --config
     #[arg(long, group = "fresh", help_heading = MODE)]
     full: bool,
-    /// Store the new recording, command results and verdicts in each case
+    /// Store the new recording, command results and verdicts in each case; with --regrade, the new grades under --replay
     #[arg(long, requires = "fresh", help_heading = MODE)]
     update: bool,
     /// Store each trial in this folder
     #[arg(long, value_name = "DIR", requires = "live", help_heading = MODE)]
     record: Option<PathBuf>,
     /// Grade the trials in this folder, with no model and no image
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["live", "update"], help_heading = MODE)]
+    #[arg(long, value_name = "DIR", conflicts_with = "live", help_heading = MODE)]
     replay: Option<PathBuf>,
-    /// How many trials each case gets [default: 1, or as many as --replay has]
-    #[arg(long, value_name = "N", conflicts_with = "update", help_heading = TRIALS,
+    /// Run today's tests on the snapshots under --replay, with no model
+    #[arg(long, group = "fresh", requires = "replay", help_heading = MODE)]
+    regrade: bool,
+    /// The largest snapshot of what an agent left that is stored, or read
+    #[arg(long, value_name = "SIZE", value_parser = size, default_value = "256MiB", help_heading = MODE)]
+    max_snapshot: u64,
+    #[command(flatten)]
+    trials: TrialFlags,
+    /// If false, the report's mode reads `full`; nothing else changes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true", help_heading = TRIALS,
+          default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    deterministic: bool,
+}
+
+#[derive(Args)]
+pub struct TrialFlags {
+    /// How many trials each case gets [default: 1, or as many as a replay has]
+    #[arg(long, value_name = "N", help_heading = TRIALS,
           value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_EPOCHS)))]
     epochs: Option<u32>,
     /// Multiply the time limits of each task's agent and tests, and of each case, by this
@@ -65,13 +81,38 @@ pub struct SuiteFlags {
     /// Go on with the last such run in --report-dir, and keep its finished trials
     #[arg(long, help_heading = TRIALS)]
     resume: bool,
-    /// If false, the report's mode reads `full`; nothing else changes
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true", help_heading = TRIALS,
-          default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
-    deterministic: bool,
     /// A YAML file with an `eval` block
     #[arg(long, value_name = "FILE", help_heading = TRIALS)]
     config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct AuditFlags {
+    #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
+    trials: TrialFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The shell")]
+pub struct ShellFlags {
+    /// Start from what the agent of this epoch under --replay left
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "replay",
+          value_parser = clap::value_parser!(u32).range(1..))]
+    epoch: u32,
+    /// Of a task with several steps, this one [default: the first, or the last that --replay has]
+    #[arg(long, value_name = "NAME")]
+    step: Option<String>,
+    /// Have the tests at /tests, and act as they do
+    #[arg(long)]
+    with_tests: bool,
+    /// Have the task's solution at /solution
+    #[arg(long)]
+    with_solution: bool,
+    /// A program and its arguments, to run in place of a shell
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
 }
 
 #[derive(Args)]
@@ -207,6 +248,63 @@ pub struct BatchFlags {
     shard: Shard,
 }
 
+impl SuiteFlags {
+    pub fn resolve(self) -> Result<RunOptions, Misuse> {
+        let others = [
+            ("--replay", self.replay.is_some()),
+            ("--epochs", self.trials.epochs.is_some()),
+        ];
+        if let Some((flag, _)) = others
+            .iter()
+            .find(|(_, is_given)| *is_given && self.update && !self.regrade)
+        {
+            return Err(Misuse(format!(
+                "--update cannot be used with {flag}, except under --regrade"
+            )));
+        }
+        Ok(RunOptions {
+            agent: self.agent,
+            oracle: self.oracle,
+            model: self.model,
+            live: self.live,
+            full: self.full,
+            update: self.update,
+            record: self.record,
+            replay: self.replay,
+            regrade: self.regrade,
+            max_snapshot: self.max_snapshot,
+            deterministic: self.deterministic,
+            ..self.trials.options(self.selection)
+        })
+    }
+}
+
+impl From<AuditFlags> for RunOptions {
+    fn from(AuditFlags { selection, trials }: AuditFlags) -> Self {
+        Self {
+            audit: true,
+            live: true,
+            oracle: true,
+            ..trials.options(selection)
+        }
+    }
+}
+
+impl TrialFlags {
+    fn options(self, selection: SelectionFlags) -> RunOptions {
+        RunOptions {
+            selection: selection.into(),
+            epochs: self.epochs,
+            timeout_multiplier: self.timeout_multiplier,
+            parallel: self.parallel,
+            report_dir: self.report_dir,
+            resume: self.resume,
+            config: self.config,
+            ..RunOptions::default()
+        }
+    }
+}
+
 impl PrepareFlags {
     pub fn resolve(self) -> Result<PrepareOptions, Misuse> {
         Ok(PrepareOptions {
@@ -233,7 +331,7 @@ macro_rules! into_options {
 }
 
 into_options! {
-    SuiteFlags => RunOptions { selection, agent, oracle, model, live, full, update, record, replay, epochs, timeout_multiplier, parallel, report_dir, resume, deterministic, config }
+    ShellFlags => ShellOptions { epoch, step, with_tests, with_solution, command }
     SelectionFlags => Selection { case, exclude, limit, cases_dir, tags, shard }
     PromoteFlags => PromoteOptions { session, case, cases_dir, tags, description, owner, force, no_edit, config }
     BaselineFlags => BaselineOptions { against, report, fail_on_score_drop, fail_on_latency_p95_drop, out, config }

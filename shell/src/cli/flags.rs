@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 use nexus_base::{log, paths, staging, stderr, variable};
 use nexus_environment::{ContainerSpec, Workspace};
-use nexus_grants::{Grants, HostGrant, NetGrant};
+use nexus_grants::{Grants, HostGrant, NetGrant, Trusted};
 use nexus_host::Settings;
 use nexus_image::Cache;
 use nexus_record::{Ceilings, Keep, Limits};
@@ -78,6 +78,9 @@ pub struct RunFlags {
     /// The engine's work, roughly in WebAssembly instructions [default: 1000000000000]
     #[arg(long, value_name = "N", value_parser = count)]
     fuel: Option<u64>,
+    /// Never take an agent's change to this file or folder of the container for tampering; may be repeated
+    #[arg(long, value_name = "PATH")]
+    trust_change: Vec<PathBuf>,
     #[command(flatten)]
     environment: EnvironmentFlags,
     #[command(flatten)]
@@ -179,6 +182,7 @@ impl RunFlags {
             },
             image_name: self.environment.image_name()?,
             keep,
+            trusted: Trusted(with_list(self.trust_change, "TRUST_CHANGE", ':', path)?),
             harness: None,
         };
         // A log that is written inside the workspace is no part of it.

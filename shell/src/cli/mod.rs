@@ -26,6 +26,7 @@ use nexus_base::{Deadline, signals, stderr};
 use nexus_eval::suite::{self, RunOptions};
 use nexus_eval::{baseline, batch, export, merge, prepare, promote, view};
 
+use self::flags::RunFlags;
 use self::logging::LogFlag;
 use self::syntax::{Cli, Command, Eval, EvalCommand, Inspect};
 
@@ -121,15 +122,13 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
         EvalCommand::Batch { options, service } => {
             return batch::run(&options.into(), service.resolve()?).map(status);
         }
-        EvalCommand::Run { options, run } => {
+        EvalCommand::Run { options, run } => run_suite(&options.resolve()?, run),
+        EvalCommand::Audit { options, run } => run_suite(&options.into(), run),
+        EvalCommand::Shell { own, options, run } => {
             signals::catch()?;
-            let (options, cache) = (RunOptions::from(*options), run.cache()?);
-            let settings = if options.live {
-                run.resolve()?
-            } else {
-                run.resolve_without_environment()?
-            };
-            suite::run(&options, settings, &cache)
+            let (options, cache) = (options.resolve()?, run.cache()?);
+            let status = suite::shell(&options, &own.into(), run.resolve()?, &cache)?;
+            return Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from));
         }
         EvalCommand::Prepare { options, cache } => {
             signals::catch()?;
@@ -153,4 +152,15 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
     // No harness waits for these commands.
     nexus_image::await_trash(Deadline::after(Duration::MAX));
     passed.map(status)
+}
+
+fn run_suite(options: &RunOptions, flags: RunFlags) -> Result<bool> {
+    signals::catch()?;
+    let cache = flags.cache()?;
+    let settings = if options.runs_commands() {
+        flags.resolve()?
+    } else {
+        flags.resolve_without_environment()?
+    };
+    suite::run(options, settings, &cache)
 }

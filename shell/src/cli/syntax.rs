@@ -6,7 +6,9 @@ use clap::{Args, Parser, Subcommand};
 use nexus_eval::case_path;
 
 use super::cache::CacheCommand;
-use super::commands::{BaselineFlags, BatchFlags, PrepareFlags, PromoteFlags, SuiteFlags};
+use super::commands::{
+    AuditFlags, BaselineFlags, BatchFlags, PrepareFlags, PromoteFlags, ShellFlags, SuiteFlags,
+};
 use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
 use super::logging::LogFlag;
@@ -111,11 +113,31 @@ pub enum EvalCommand {
     },
     /// Grade cases and Harbor tasks, live or from their recordings
     #[command(
-        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes"
+        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes --regrade"
     )]
     Run {
         #[command(flatten)]
         options: Box<SuiteFlags>,
+        #[command(flatten)]
+        run: RunFlags,
+    },
+    /// Open a terminal in a task or a case, as it starts or as a recorded agent left it
+    #[command(
+        after_help = "Examples:\n  nexus eval shell --cases-dir tasks --case sort-the-teas\n  nexus eval shell --cases-dir tasks --case sort-the-teas --replay tapes --epoch 2 --with-tests -- bash /tests/test.sh"
+    )]
+    Shell {
+        #[command(flatten)]
+        own: ShellFlags,
+        #[command(flatten)]
+        options: Box<SuiteFlags>,
+        #[command(flatten)]
+        run: RunFlags,
+    },
+    /// Tell whether tasks can grade an agent: the solution must pass, and doing nothing must fail
+    #[command(after_help = "Example:\n  nexus eval audit --cases-dir tasks --epochs 3")]
+    Audit {
+        #[command(flatten)]
+        options: AuditFlags,
         #[command(flatten)]
         run: RunFlags,
     },

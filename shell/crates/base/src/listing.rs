@@ -58,6 +58,10 @@ impl Listing {
         kept
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
         self.0.retain(|path, _| keeps(path));
     }

@@ -10,6 +10,13 @@ pub struct Shard {
     pub count: u64,
 }
 
+/// The whole.
+impl Default for Shard {
+    fn default() -> Self {
+        Self { index: 0, count: 1 }
+    }
+}
+
 impl FromStr for Shard {
     type Err = &'static str;
 

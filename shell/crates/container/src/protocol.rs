@@ -24,6 +24,8 @@ pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const TUN_DEVICE: &str = "/dev/net/tun";
 /// Where an image's programs write to the container's log, as they do under Docker.
 pub const LOG_FILE: &str = "/proc/1/fd/1";
+/// The most that is kept of a container's log, and of what one of a task's own commands prints.
+pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
 pub const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// The host's ids that stand behind an image's users and groups, from 1 to `count`. Its root is the
@@ -310,6 +312,8 @@ pub enum Request {
     ReadService { needs_port: bool },
     /// Comes with a socket for the `Result<bool, Fault>`: whether its own writes to disk are too many.
     IsOverPolledQuota,
+    /// Comes with a socket for the `Result<bool, Fault>`: whether any other process runs.
+    HasProcesses,
     /// Ends every process. Comes with a socket for the `Result<(), Fault>`.
     Halt,
     /// The answer is a `Result<Ready, Fault>`, which comes with the private folders.

@@ -1,7 +1,7 @@
 //! Off Linux there is nothing to confine a command with, so only `--allow-all` runs one.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -37,6 +37,14 @@ pub fn id_range() -> Result<IdRange, String> {
 
 pub fn as_owner_of_range<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     Ok(work())
+}
+
+pub fn as_root_beside<T>(_: Pid, _: impl FnOnce() -> T) -> io::Result<T> {
+    Err(io::Error::other(CAUSE))
+}
+
+pub fn is_mount_point(_: impl AsFd, _: &Path) -> bool {
+    false
 }
 
 pub fn inherited_descriptors() -> process::Rlimit {

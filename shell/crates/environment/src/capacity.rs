@@ -3,6 +3,7 @@
 //! A container needs memory for its processes, and for what it writes to a tmpfs. The defaults of all
 //! jobs add up to the machine's memory. A trial that asks for more waits until there is that much.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock};
 
 use nexus_base::{Deadline, Failure, lock};
@@ -50,6 +51,12 @@ impl Capacity {
     pub fn room_on_disk(&self) -> Result<u64, String> {
         let find = || disk::room_for_writes(self.cache.as_ref().ok_or("there is no cache")?);
         self.room.get_or_init(find).clone()
+    }
+
+    /// A folder on the disk that takes the writes, if one does.
+    pub fn folder_on_disk(&self) -> Option<PathBuf> {
+        self.room_on_disk().ok()?;
+        self.cache.as_ref()?.own_folder().ok()
     }
 
     pub(crate) fn usual(&self, quota: Quota) -> u64 {

@@ -2,7 +2,7 @@
 //! left running goes on.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -15,6 +15,14 @@ use crate::spec::Actor;
 use crate::{host_plan, layout};
 
 const TESTS_VARIABLE: &str = "NEXUS_TESTS";
+
+/// Has the files where the checks will find them: the file tools may have worked in a copy on the host.
+/// If that fails, so will the first check.
+pub fn ready(container: &mut Container) {
+    if !container.is_planned() {
+        drop(container.init(Deadline::after(TIMEOUT)));
+    }
+}
 
 /// Begins the phase. `tests` are copied into one folder, each over the last. The folder at `results`
 /// begins empty, and is given back; it needs namespaces.
@@ -78,11 +86,7 @@ fn in_run_folder(
     actor: Actor,
     has_tests: bool,
 ) -> io::Result<Option<Dir>> {
-    let path = container
-        .blueprint
-        .folder
-        .path
-        .join(host_plan::CHECKS_FOLDER);
+    let path = own_folder(container);
     let own = Dir::open_ambient_dir(&path, ambient_authority())?;
     container.enter(actor, true, &[])?;
     make_home_and_temp(container, &own, &path)?;
@@ -90,7 +94,7 @@ fn in_run_folder(
         return Ok(None);
     }
     own.create_dir("tests")?;
-    announce_tests(container, &path.join("tests"));
+    announce_tests(container, &place_of_tests(container));
     own.open_dir("tests").map(Some)
 }
 
@@ -99,6 +103,18 @@ fn make_home_and_temp(container: &mut Container, folder: &Dir, path: &Path) -> i
     [HOME_FOLDER, TEMP_FOLDER]
         .iter()
         .try_for_each(|name| folder.create_dir(name))
+}
+
+/// Where the tests appear, by the paths that commands use.
+pub(crate) fn place_of_tests(container: &Container) -> PathBuf {
+    match container.namespaces() {
+        Some(_) => layout::TESTS.into(),
+        None => own_folder(container).join("tests"),
+    }
+}
+
+fn own_folder(container: &Container) -> PathBuf {
+    (container.blueprint.folder.path).join(host_plan::CHECKS_FOLDER)
 }
 
 fn announce_tests(container: &mut Container, path: &Path) {

@@ -367,15 +367,24 @@ impl Container {
         self.view().grants.secrets().scrub(&text).into_owned()
     }
 
-    /// Asks its init process, under namespaces.
+    /// Whether anything runs in it.
+    pub fn has_processes(&self) -> bool {
+        self.ask(&Request::HasProcesses).unwrap_or(false)
+    }
+
+    /// Asks its init process, if it has one.
     pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
-        let init = &self.namespaces().ok_or(io::ErrorKind::NotFound)?.init;
+        let init = match &self.state {
+            State::InNamespaces(namespaces) => &namespaces.init,
+            State::OnHost(_, Some(init)) => init,
+            _ => return Err(io::ErrorKind::NotFound.into()),
+        };
         Ok(init.ask(request, Deadline::after(TIMEOUT))?.0)
     }
 
     /// Says whose fault an error is. Under namespaces the files are the agent's to fill or to wreck, so
     /// only a lack of something else is the host's fault.
-    pub(crate) fn blame(&self, what: &str, error: io::Error) -> Failure {
+    pub fn blame(&self, what: &str, error: io::Error) -> Failure {
         let error = disk::blame_quota(error, self.disk_quota());
         let is_hosts = self.namespaces().is_none() || failure::is_exhaustion(&error);
         match Failure::check_host(what, &error) {

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
-use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, FileTypeExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use glob::Pattern;
 use nexus_base::{Deadline, failure, holes};
 use rustix::fs::{AtFlags, Gid, Uid};
@@ -86,20 +86,6 @@ impl<'a> Copier<'a> {
         self.copy_as(source, name)
     }
 
-    /// Whether the path in hand is left out. As `tar --exclude` has it, a pattern may match from any
-    /// folder down.
-    fn is_excluded(&self) -> bool {
-        let inside: PathBuf = Path::new(".")
-            .iter()
-            .chain(self.at.iter().skip(1))
-            .collect();
-        let mut tails =
-            (0..inside.iter().count()).map(|start| inside.iter().skip(start).collect::<PathBuf>());
-        let patterns = self.artifact_excludes.as_deref().unwrap_or_default();
-        self.at.iter().count() > 1
-            && tails.any(|tail| patterns.iter().any(|pattern| pattern.matches_path(&tail)))
-    }
-
     /// A `..` after a name may climb from wherever another link has led.
     fn may_lead_out(&self, link: &Path) -> bool {
         let climbs = |part: &Component| *part == Component::ParentDir;
@@ -142,7 +128,8 @@ impl<'a> Copier<'a> {
         if matches!(&self.origin, Origin::Operator { hidden, .. } if hidden.contains(&self.at)) {
             return Ok(());
         }
-        if self.artifact_excludes.is_some() && self.is_excluded() {
+        let inside = || PathBuf::from_iter(self.at.iter().skip(1));
+        if matches!(&self.artifact_excludes, Some(patterns) if is_excluded(&inside(), patterns)) {
             return Ok(());
         }
         let metadata = source.symlink_metadata(original)?;
@@ -157,6 +144,10 @@ impl<'a> Copier<'a> {
                 rustix::fs::chownat(target, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
             };
             return Ok(self.owner(&metadata).map_or(Ok(()), own)?);
+        }
+        // An overlay's mark of a removed file.
+        if metadata.file_type().is_char_device() && metadata.rdev() == 0 {
+            return Ok(());
         }
         if !metadata.is_dir() && !metadata.is_file() {
             self.skipped.push((
@@ -253,6 +244,15 @@ impl<'a> Copier<'a> {
             Ok(())
         }
     }
+}
+
+/// Whether a path inside an artifact is left out. As `tar --exclude` has it, a pattern may match from
+/// any folder down.
+pub fn is_excluded(inside: &Path, patterns: &[Pattern]) -> bool {
+    let path = Path::new(".").join(inside);
+    let mut tails =
+        (0..path.iter().count()).map(|start| PathBuf::from_iter(path.iter().skip(start)));
+    inside != "" && tails.any(|tail| patterns.iter().any(|pattern| pattern.matches_path(&tail)))
 }
 
 /// What is in the way is removed and not written to, since it may be a link or a pipe.

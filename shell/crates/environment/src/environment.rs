@@ -85,6 +85,12 @@ impl Environment {
         }
     }
 
+    /// Each container with its service's name, the agent's first.
+    pub fn containers(&self) -> impl Iterator<Item = (&str, &Container)> + Clone {
+        let sidecars = self.sidecars.iter().map(|(name, it)| (name.as_str(), it));
+        [(MAIN_SERVICE, &self.main)].into_iter().chain(sidecars)
+    }
+
     /// Leaves the agent's workspace, as it now is, in a run's folder. Warns of what is missing there.
     pub fn save_workspace(&mut self, folder: &RunFolder) {
         let gaps = self.copy_workspace_out(folder);
@@ -99,8 +105,15 @@ impl Environment {
             main.copy_workspace_to_host(Deadline::despite_signals(Duration::MAX))?;
             return Ok(std::mem::take(&mut main.warnings));
         }
-        let source =
-            main.folder_to_read(&main.workdir(), Deadline::despite_signals(SAVE_TIMEOUT))?;
+        let (workdir, upper) = (
+            main.workdir(),
+            main.namespaces().and_then(|it| it.upper.as_ref()),
+        );
+        let source = match upper.filter(|_| workdir.parent().is_none()) {
+            // Of a whole image, only what was changed.
+            Some(upper) => upper.try_clone()?,
+            None => main.folder_to_read(&workdir, Deadline::despite_signals(SAVE_TIMEOUT))?,
+        };
         let path = folder.path.join(RunFolder::WORKSPACE_FOLDER);
         let partial = path.with_extension("partial");
         fs::create_dir(&partial)?;

@@ -86,7 +86,7 @@ impl Container {
     /// The folder and the name that a path leads to, with links followed inside the container. The path
     /// is a task's own, and may lie anywhere. A link may be the agent's, so it leads only where this
     /// phase's user could go.
-    pub(crate) fn follow(&self, path: &Path) -> io::Result<(Dir, PathBuf)> {
+    pub fn follow(&self, path: &Path) -> io::Result<(Dir, PathBuf)> {
         let init = &self.namespaces().ok_or(io::ErrorKind::NotFound)?.init;
         let mut path = path.to_owned();
         for links in 0..MAX_LINKS {

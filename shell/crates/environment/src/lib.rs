@@ -27,6 +27,7 @@ pub mod network;
 mod observed;
 mod services;
 mod site;
+pub mod snapshot;
 mod spec;
 mod support;
 mod system;
@@ -40,6 +41,7 @@ pub use self::changes::Audience;
 pub use self::commands::{MAX_ARGUMENT_BYTES, StartedCommand, output_pipe};
 pub use self::connection::Init;
 pub use self::container::Container;
+pub use self::copy::is_excluded;
 pub use self::description::describe;
 pub use self::environment::{
     Environment, MAIN_SERVICE, Sidecars, copy_between, shares_host_network,

@@ -35,8 +35,7 @@ impl Environment {
         let volumes = self.make_volumes(deadline);
         let volumes =
             volumes.map_err(|error| Failure::host_fault("cannot make its volumes", &error))?;
-        let sidecars = self.sidecars.iter().map(|(name, it)| (name.as_str(), it));
-        let all = [(MAIN_SERVICE, &self.main)].into_iter().chain(sidecars);
+        let all = self.containers();
         let disk_of = |container: &Container| container.spec().limit(Quota::Disk);
         let disk = all
             .clone()
@@ -103,8 +102,7 @@ impl Environment {
     }
 
     fn link(&self) -> io::Result<()> {
-        let all = [&self.main].into_iter().chain(self.sidecars.values());
-        let ends = Vec::from_iter(all.filter_map(|container| {
+        let ends = Vec::from_iter(self.containers().filter_map(|(_, container)| {
             let (namespaces, site) = (container.namespaces()?, &container.spec().site);
             let end = LinkEnd {
                 init: namespaces.init.pid,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use nexus_base::paths;
 use nexus_trial::provenance;
 
 use crate::eval_config::EvalConfig;
@@ -29,6 +30,7 @@ pub fn merge(reports: &[PathBuf], report_dir: Option<&Path>) -> Result<bool> {
     }
     let conditions = common_conditions(&parts)?;
     let share = html::share(parts.iter().map(|(part, _)| part.results().len()).sum());
+    let reports_dir = EvalConfig::default().reports_dir(report_dir);
     let mut trials = TrialReports::new();
     let mut files_read = BTreeMap::new();
     for (part, path) in parts {
@@ -45,6 +47,10 @@ pub fn merge(reports: &[PathBuf], report_dir: Option<&Path>) -> Result<bool> {
             // A report of format 2 has it only among the details.
             let provenance = result.provenance.clone().or(trial.result.provenance);
             trial.result = CaseResult {
+                folder: result
+                    .folder
+                    .as_ref()
+                    .map(|it| from_merged(&folder.join(it), &reports_dir)),
                 provenance,
                 ..result
             };
@@ -65,11 +71,27 @@ pub fn merge(reports: &[PathBuf], report_dir: Option<&Path>) -> Result<bool> {
             );
         }
     }
-    let folder = report::new_folder(&EvalConfig::default().reports_dir(report_dir))?;
+    let folder = report::new_folder(&reports_dir)?;
     report::publish(
         &folder,
         conditions,
         &trials.into_values().collect::<Vec<_>>(),
+    )
+}
+
+/// The way to a trial's folder, which stays with its shard, from a run in `reports`.
+fn from_merged(trial: &Path, reports: &Path) -> String {
+    let [trial, reports] = [trial, reports].map(paths::resolve);
+    let shared = trial
+        .iter()
+        .zip(&reports)
+        .take_while(|(a, b)| a == b)
+        .count();
+    let down = PathBuf::from_iter(trial.iter().skip(shared));
+    format!(
+        "{}{}",
+        "../".repeat(reports.iter().count() - shared + 1),
+        down.display()
     )
 }
 

@@ -30,6 +30,7 @@ const MARKS: [&str; 5] = [
 pub const MAX_DEPTH: usize = 8;
 
 /// Which of a folder's cases and tasks the flags ask for.
+#[derive(Default)]
 pub struct Selection {
     pub case: Vec<NamePattern>,
     pub exclude: Vec<NamePattern>,

@@ -8,9 +8,12 @@ mod hidden;
 mod operator;
 mod path;
 mod servers;
+mod trusted;
 
 pub use self::command_hosts::{HostGrant, Hosts, is_public};
 pub use self::hidden::HiddenPaths;
+pub use self::hidden::SNAPSHOTS_FOLDER;
 pub use self::operator::{Grants, KEY_VARIABLES};
 pub use self::path::Granted;
 pub use self::servers::NetGrant;
+pub use self::trusted::Trusted;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nexus_base::{Failure, failure, paths, stderr};
 use nexus_environment::{ContainerSpec, Isolation, shares_host_network, users};
-use nexus_grants::Grants;
+use nexus_grants::{Grants, Trusted};
 use nexus_image::Cache;
 use nexus_record::{Ceilings, Keep, Limits};
 
@@ -32,6 +32,8 @@ pub struct Settings {
     /// The image as the operator named it. A replay does not load it.
     pub image_name: Option<PathBuf>,
     pub keep: Keep,
+    /// The paths at which an agent's change is never taken for tampering.
+    pub trusted: Trusted,
     /// The harness, in a session.
     pub harness: Option<Harness>,
 }
@@ -40,6 +42,17 @@ impl Settings {
     /// A task's own time limit, as far as the operator allows.
     pub fn allowed(&self, timeout: Duration) -> Duration {
         multiplied(timeout, self.timeout_multiplier).min(self.ceilings.time)
+    }
+
+    /// A copy for an extra run, which leaves nothing on the host.
+    pub fn leaving_nothing(&self) -> Self {
+        let mut grants = Grants::clone(&self.grants);
+        grants.read.append(&mut grants.write);
+        Self {
+            grants: Arc::new(grants),
+            keep: Keep::No,
+            ..self.clone()
+        }
     }
 
     /// Shares the machine among runs, and says how many may go at once, of the number that the

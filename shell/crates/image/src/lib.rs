@@ -34,6 +34,7 @@ pub use self::account::Account;
 pub use self::builder::{Build, Builder, DOCKERFILE};
 pub use self::cache::Cache;
 pub use self::config::HealthTest;
+pub use self::digest::{Digest, Hashing};
 pub use self::image::Image;
 pub use self::load::{identify, load, note_suite, prepared};
 pub use self::prepare::{Made, Order, Preparer, pull};

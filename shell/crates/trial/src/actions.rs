@@ -14,7 +14,7 @@ use crate::health_check::HealthCheck;
 use crate::spec::{Action, Startup, Subfolder};
 use crate::{profile, services};
 
-const START_TIMEOUT: Duration = Duration::from_secs(60);
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// The least interval between health checks, as in Docker.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
@@ -28,15 +28,25 @@ pub struct Performer<'a> {
 impl Startup {
     /// Does what Docker and Harbor do before the first command.
     pub fn perform(&self, environment: &mut Environment, settings: &Settings) -> Result<()> {
+        self.create(environment)?;
+        self.start_programs(environment, settings)?;
+        Performer::new(&mut environment.main, settings).perform(&self.actions)
+    }
+
+    /// Makes the containers, in which nothing runs yet.
+    pub fn create(&self, environment: &mut Environment) -> Result<()> {
         let started = environment.start(Deadline::after(START_TIMEOUT))?;
         started.map_err(|cause| anyhow!("cannot start its image: {cause}"))?;
         for path in self.shared_folders {
             let shared = environment.main.share_folder(path.as_ref());
             shared.with_context(|| format!("cannot create {path}"))?;
         }
+        Ok(())
+    }
+
+    pub fn start_programs(&self, environment: &mut Environment, settings: &Settings) -> Result<()> {
         let time = settings.allowed(self.timeout.max(START_TIMEOUT));
-        services::start(&self.programs, environment, Deadline::after(time))?;
-        Performer::new(&mut environment.main, settings).perform(&self.actions)
+        services::start(&self.programs, environment, Deadline::after(time))
     }
 }
 
@@ -49,7 +59,7 @@ impl<'a> Performer<'a> {
         }
     }
 
-    pub fn perform(&mut self, actions: &[Action]) -> Result<()> {
+    pub fn perform<'b>(&mut self, actions: impl IntoIterator<Item = &'b Action>) -> Result<()> {
         for action in actions {
             match action {
                 Action::ActAs(actor) => self.container.act_as(actor.clone())?,

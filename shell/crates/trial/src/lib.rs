@@ -6,30 +6,40 @@
 mod actions;
 mod blame;
 pub mod driver;
+mod fork;
 pub mod formats;
 pub mod go_journal;
 mod grading;
 mod health_check;
+mod keeper;
+mod keys;
 mod profile;
 pub mod provenance;
 mod record;
+pub mod regrade;
 pub mod service;
+mod service_record;
 mod services;
+pub mod shell;
 mod skills;
+pub mod snapshot;
 mod spec;
 pub mod stored;
+mod tampering;
+mod trial_folder;
 mod verify;
 
 pub use self::formats::CaseFiles;
 pub use self::formats::harbor::{HarborTask, Shortfall, Soundness, TASK_FILE, TaskHost};
 pub use self::grading::{
-    AssertionResult, Checks, CommandResult, Judge, LatencyFigures, Ruling, TokenFigures, Verdict,
+    AssertionResult, Checks, CommandResult, Conduct, Finding, Judge, LatencyFigures, Ruling,
+    TokenFigures, Verdict,
 };
 pub use self::provenance::{Contents, ImageId, Provenance, Reader, Recorded, Scope, Source};
-pub use self::record::{AgentRun, TrialRecord};
+pub use self::record::{AgentRun, SOLUTION_SCRIPT, StepRecord, TEST_SCRIPT, TrialRecord};
 pub use self::service::{
     Answer, Position, RecordingStore, Recordings, Repeat, Service, unloadable,
 };
-pub use self::services::ServiceRecord;
-pub use self::spec::{CaseRules, SOLUTION_SCRIPT, TEST_SCRIPT};
+pub use self::service_record::ServiceRecord;
+pub use self::spec::{CaseRules, TrialSpec};
 pub use self::stored::TRIAL_FILE;

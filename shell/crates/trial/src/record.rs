@@ -1,12 +1,16 @@
 //! What came of a trial. The fields that serde skips are stored by a run's own bundle, or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use cap_std::fs::Dir;
 use nexus_base::{Cause, Listing, one_line};
 use nexus_container::protocol::Fake;
+use nexus_contract::secrets::Secrets;
 use nexus_environment::{Environment, users};
+use nexus_grants::Grants;
 use nexus_host::FinishedRun;
 use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{Journal, Line};
@@ -14,10 +18,13 @@ use nexus_record::wire::{Changes, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::grading::{AssertionResult, Checks, CommandResult, Rewards, Strategy};
+use crate::grading::{AssertionResult, Checks, CommandResult, Conduct, Rewards, Strategy};
 use crate::provenance::{Provenance, Reader, Source};
-use crate::services::ServiceRecord;
-use crate::spec::{SOLUTION_SCRIPT, TEST_SCRIPT};
+use crate::service_record::ServiceRecord;
+use crate::snapshot::Snapshot;
+
+pub const TEST_SCRIPT: &str = "test.sh";
+pub const SOLUTION_SCRIPT: &str = "solve.sh";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +61,12 @@ pub struct TrialRecord {
     /// Why its reward may be wrong, through a fake that only its agent's work led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
+    /// The paths that its agent changed.
+    #[serde(skip)]
+    pub work: BTreeSet<PathBuf>,
+    /// The ids of the sessions that were kept of it.
+    #[serde(skip)]
+    pub sessions: Vec<String>,
     #[serde(skip)]
     pub fakes: Vec<(Phase, Fake)>,
     /// What the agent changed in full, for whom the trial asked.
@@ -82,6 +95,15 @@ pub struct StepRecord {
     pub tests: Option<CommandResult>,
     /// Its rewards: `None` if the tests did not run, and an error if they gave no reward.
     pub rewards: Option<Result<Rewards, String>>,
+    /// A case's is among its checks.
+    #[serde(skip_serializing_if = "Conduct::is_empty")]
+    pub conduct: Conduct,
+    /// What its agent left, if that is to be stored, or why it cannot be.
+    #[serde(skip)]
+    pub snapshot: Option<Result<Arc<Snapshot>, String>>,
+    /// The folder in which its tests left their results.
+    #[serde(skip)]
+    pub results: Option<Dir>,
     #[serde(skip)]
     pub run: Option<AgentRun>,
     /// The results of its assertions.
@@ -120,6 +142,11 @@ impl TrialRecord {
     pub fn live_runs(&self) -> impl Iterator<Item = (&AgentRun, &FinishedRun)> {
         let runs = self.steps.iter().filter_map(|step| step.run.as_ref());
         runs.filter_map(|run| Some((run, run.live.as_ref()?)))
+    }
+
+    /// Each step's snapshot, or why it has none.
+    pub fn snapshots(&self) -> impl Iterator<Item = &Result<Arc<Snapshot>, String>> {
+        self.steps.iter().flat_map(|step| &step.snapshot)
     }
 
     /// The host files that their configs named.
@@ -179,7 +206,21 @@ impl TrialRecord {
         }
         outcome.message = remarks.join("; ");
         let rewards = (!outcome.errored).then_some(rewards);
-        (outcome.of_kind(AssertionResult::REWARD), rewards)
+        let mut outcome = outcome.of_kind(AssertionResult::REWARD);
+        if rewards.is_some() {
+            self.conduct().qualify(&mut outcome);
+        }
+        (outcome, rewards)
+    }
+
+    /// That of the last step whose finding is the gravest.
+    pub fn conduct(&self) -> Conduct {
+        let all = self
+            .steps
+            .iter()
+            .flat_map(|step| [&step.conduct, &step.checks.conduct]);
+        let gravest = all.filter(|it| !it.is_empty()).max_by_key(|it| it.finding);
+        gravest.cloned().unwrap_or_default()
     }
 
     /// The first few connections that were not made, with those that a grant would allow first.
@@ -210,6 +251,25 @@ impl TrialRecord {
 }
 
 impl StepRecord {
+    /// The operator's keys, with those that its agent's config named.
+    pub fn secrets(&self, grants: &Grants) -> Secrets {
+        let live = self.run.as_ref().and_then(|run| run.live.as_ref());
+        live.map_or_else(|| grants.secrets(), |it| it.secrets.clone())
+    }
+
+    /// Where its conduct is stored: a case has no record but its checks.
+    pub(crate) fn conduct_mut(&mut self) -> &mut Conduct {
+        match self.rewards {
+            Some(_) => &mut self.conduct,
+            None => &mut self.checks.conduct,
+        }
+    }
+
+    /// Its tests' score, if they gave one.
+    pub fn score(&self) -> Option<f64> {
+        Some(self.rewards.as_ref()?.as_ref().ok()?.score())
+    }
+
     /// What goes before a remark about it.
     pub fn prefix(&self) -> String {
         if self.name.is_empty() {

@@ -9,10 +9,10 @@ use nexus_base::{Deadline, text};
 use nexus_container::protocol::{LOG_FILE, Restart, Service, ServiceState, Status};
 use nexus_environment::{Container, Environment, MAIN_SERVICE, commands};
 use nexus_record::effects::commands::Shell;
-use serde::{Deserialize, Serialize};
 
 use crate::grading::CommandResult;
 use crate::health_check::Probe;
+use crate::service_record::{ServiceRecord, quoted};
 
 /// How long an entry point gets to start its services, if it never runs the command that it is given.
 const TO_ENTER: Duration = Duration::from_secs(2);
@@ -21,7 +21,6 @@ const TO_ENTER: Duration = Duration::from_secs(2);
 const TO_SETTLE: Duration = Duration::from_secs(5);
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-const QUOTED_LOG_BYTES: usize = 600;
 
 #[derive(Clone)]
 pub struct Program {
@@ -65,15 +64,6 @@ pub enum Stage {
     Started,
     Ready,
     Completed,
-}
-
-/// What became of a service that is not the agent's.
-#[derive(Serialize, Deserialize)]
-pub struct ServiceRecord {
-    pub name: String,
-    /// How it ended, if it did and was not meant to.
-    pub death: Option<String>,
-    pub log: String,
 }
 
 struct Progress<'a> {
@@ -169,17 +159,6 @@ fn explain(error: anyhow::Error, program: &Program, container: &Container) -> an
         program.service,
         quoted(&container.log())
     ))
-}
-
-/// The end of a log, as a clause.
-fn quoted(log: &str) -> String {
-    let log = log.trim_end();
-    let end = &log[log.ceil_char_boundary(log.len().saturating_sub(QUOTED_LOG_BYTES))..];
-    if end.is_empty() {
-        String::new()
-    } else {
-        format!(" (its log ends {end:?})")
-    }
 }
 
 impl Progress<'_> {
@@ -333,15 +312,4 @@ pub fn records(programs: &[Program], environment: &mut Environment) -> Vec<Servi
         Some(ServiceRecord { name, death, log })
     };
     served.filter_map(record).collect()
-}
-
-impl ServiceRecord {
-    pub fn remark(&self) -> Option<String> {
-        let death = self.death.as_ref()?;
-        Some(format!(
-            "the service {} {death}{}",
-            self.name,
-            quoted(&self.log)
-        ))
-    }
 }

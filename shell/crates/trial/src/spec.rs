@@ -1,5 +1,6 @@
 //! What a trial is to be, whichever format asked for it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +15,12 @@ use nexus_record::bundle::{Bundle, ExpectedError};
 
 use crate::grading::{Assertions, Judge, Rewards, Strategy};
 use crate::health_check::HealthCheck;
+use crate::record::StepRecord;
 use crate::services::Program;
+use crate::snapshot::Snapshot;
 
-pub const TEST_SCRIPT: &str = "test.sh";
 pub const AGENT_FOLDER: &str = "/logs/agent";
-pub const SOLUTION_SCRIPT: &str = "solve.sh";
+pub const SOLUTION_PLACE: &str = "/solution";
 
 pub struct TrialSpec<'a> {
     /// The operator's, with the container in which the agent acts.
@@ -33,6 +35,20 @@ pub struct TrialSpec<'a> {
     /// A harness's, which is running already, and replaces the agent's own timeout.
     pub deadline: Option<Deadline>,
     pub diff_for: Audience,
+    /// Where its logs and its artifacts are kept.
+    pub folder: Option<PathBuf>,
+    /// The limit on each step's snapshot, if those are to be stored.
+    pub max_snapshot: Option<u64>,
+    /// Tries the reference solution, if there is one, and gives the paths that it changes.
+    pub reference: Option<Box<dyn Fn() -> anyhow::Result<Arc<ChangedPaths>> + 'a>>,
+}
+
+/// What a whole trial changed in its agent's container.
+#[derive(Default)]
+pub struct ChangedPaths {
+    pub by_work: BTreeSet<PathBuf>,
+    /// With what its set-up and its tests changed.
+    pub by_anyone: BTreeSet<PathBuf>,
 }
 
 /// What starts with a container, and what is done to it then.
@@ -67,6 +83,15 @@ pub enum Agent {
     Solution(Subfolder),
     /// The tests get the machine as it started.
     Nobody,
+    /// One that has worked already. Its step starts from what it left, in an environment of its own.
+    Recorded(Box<RecordedWork>),
+}
+
+pub struct RecordedWork {
+    pub snapshot: Snapshot,
+    /// What is known of the step, but for its grade.
+    pub step: StepRecord,
+    pub by_oracle: bool,
 }
 
 pub enum Verifier<'a> {
@@ -108,14 +133,14 @@ pub struct ScriptVerifier {
     pub timeout: Duration,
     /// Below this, no further step is taken.
     pub min_reward: Rewards,
+    /// What is kept of the agent's machine, and all that a separate environment gets of it.
+    pub artifacts: Vec<Artifact>,
 }
 
 /// An environment of the tests' own.
 pub struct SeparateEnvironment {
     pub main: ContainerSpec,
     pub startup: Startup,
-    /// All that it gets of the agent's.
-    pub artifacts: Vec<Artifact>,
     /// Whether the agent's processes are ended before anything is taken from a sidecar.
     pub is_last: bool,
 }
@@ -166,6 +191,9 @@ impl<'a> TrialSpec<'a> {
             omissions: Vec::new(),
             deadline: None,
             diff_for: Audience::People,
+            folder: None,
+            max_snapshot: None,
+            reference: None,
         }
     }
 
@@ -188,18 +216,42 @@ impl<'a> TrialSpec<'a> {
         of(&self.settings.container, self.startup.as_ref()).saturating_add(separate.unwrap_or(0))
     }
 
-    /// Adds a step in which the engine runs, in the operator's time.
-    pub fn running(mut self, input: Arc<RunInput>, checks: Option<AssertionVerifier<'a>>) -> Self {
+    /// Adds the one step of a request or a case, which has the operator's time.
+    pub fn running(mut self, agent: Agent, checks: Option<AssertionVerifier<'a>>) -> Self {
         self.settings.container.is_compared = checks.is_some();
+        let instruction = match (&agent, &checks) {
+            (Agent::Engine(input), Some(_)) => input.inputs.join("\n"),
+            _ => String::new(),
+        };
         self.steps.push(Step {
             name: String::new(),
-            instruction: String::new(),
+            instruction,
             set_up: Vec::new(),
-            agent: Agent::Engine(input),
+            agent,
             skills: None,
             timeout: self.settings.timeout,
             verifier: checks.map(Verifier::Assertions),
         });
         self
+    }
+}
+
+impl Agent {
+    pub fn is_oracle(&self) -> bool {
+        match self {
+            Self::Solution(_) => true,
+            Self::Recorded(work) => work.by_oracle,
+            Self::Engine(_) | Self::Nobody => false,
+        }
+    }
+}
+
+impl Verifier<'_> {
+    /// Whether it runs anything on what the agent left.
+    pub fn runs_commands(&self) -> bool {
+        match self {
+            Self::Assertions(verifier) => verifier.assertions.runs_commands(),
+            Self::Script(_) => true,
+        }
     }
 }

@@ -71,6 +71,10 @@ pub fn write_steps(record: &TrialRecord, folder: &Path) -> Result<()> {
         let name = folder_of_step(index);
         run.write_bundle(&name, &folder.join(&name))?;
     }
+    write_record(record, folder)
+}
+
+pub fn write_record(record: &TrialRecord, folder: &Path) -> Result<()> {
     staging::replace_json(&folder.join(TRIAL_FILE), record)
 }
 
@@ -107,4 +111,13 @@ pub fn graded_provenance(folder: Folder) -> Option<Provenance> {
         Recorded::load(&bundle.folder, bundle.recording().ok()?)
     };
     Some(recorded.ok()?.provenance)
+}
+
+/// That of the record in a folder, or `None` in format 2.
+pub fn provenance(trial: &Folder) -> Option<Provenance> {
+    if trial.has(TRIAL_FILE) {
+        load(trial).ok()?.provenance
+    } else {
+        Provenance::load(trial).ok()?
+    }
 }

@@ -24,6 +24,8 @@ pub enum Cause {
     BrokenMachine,
     /// The agent's work led to a change of user or owner that this machine could only fake.
     FakedUser,
+    /// The agent's changes to what the tests run earn the reward by themselves.
+    Tampering,
 
     ProviderKey,
     ProviderCredit,
@@ -54,6 +56,8 @@ pub enum Cause {
     InvalidCheck,
     /// A recording no longer stands for its case, or cannot be shown to.
     Stale,
+    /// A recording has no snapshot, or one that does not stand for what its agent left.
+    NotRegradable,
     Internal,
 }
 
@@ -78,7 +82,9 @@ impl Cause {
             | Self::ContextOverflow
             | Self::PolicyBlock
             | Self::AgentError => Scoring::Graded,
-            Self::NoReward | Self::BrokenMachine | Self::FakedUser => Scoring::AsZero,
+            Self::NoReward | Self::BrokenMachine | Self::FakedUser | Self::Tampering => {
+                Scoring::AsZero
+            }
             _ => Scoring::LeftOut,
         }
     }

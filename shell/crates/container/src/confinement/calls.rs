@@ -1,11 +1,11 @@
 //! Small system calls that the tiers share.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The limit that this process began with, which commands get. Ask for it before raising that.
@@ -50,6 +50,11 @@ pub fn open_plainly(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
 pub fn open_grant(path: &Path) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub fn is_mount_point(folder: impl AsFd, name: &Path) -> bool {
+    rustix::fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// The path by which this process can name one of its descriptors.

@@ -34,7 +34,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::ThreadNameSpaceType;
 
-pub use self::calls::inherited_descriptors;
+pub use self::calls::{inherited_descriptors, is_mount_point};
 use self::calls::{lower_limit, open_grant, open_plainly};
 pub use self::cpus::CpuLease;
 pub use self::id_range::{as_owner_of_range, id_range};
@@ -93,6 +93,16 @@ pub fn spawn_init(
         let _ = process::kill_process(init, process::Signal::KILL);
         let _ = process::waitpid(Some(init), process::WaitOptions::empty());
     })
+}
+
+/// Does `work` with root's rights over the files of this init process's container, whose ids it sees
+/// as they are there.
+pub fn as_root_beside<T>(init: Pid, work: impl FnOnce() -> T) -> io::Result<T> {
+    vfork::stand_in(|| {
+        let init = process::pidfd_open(init, process::PidfdFlags::empty())?;
+        rustix::thread::move_into_thread_name_spaces(init.as_fd(), ThreadNameSpaceType::USER)?;
+        Ok(work())
+    })?
 }
 
 /// Confines this process by the plan. If any step fails, no command runs.

@@ -128,8 +128,8 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
         files = merged;
         if image.is_compared {
             descriptors.push((Descriptor::Image, File::open(mount(false)?.merged)?.into()));
-            descriptors.push((Descriptor::Upper, File::open(upper)?.into()));
         }
+        descriptors.push((Descriptor::Upper, File::open(upper)?.into()));
         let folder = builder.folder(0o755)?;
         log = Some((proc::make_log(&folder)?, copy_of_path(&folder, READ_ONLY)?));
     }

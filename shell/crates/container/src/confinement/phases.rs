@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::fs::CWD;
 use rustix::mount::MountAttrFlags as Attributes;
 use rustix::thread::UnshareFlags;
 
-use super::calls::open_grant;
+use super::calls::{is_mount_point, open_grant};
 use super::landlock;
 use super::mount_calls::{attach, attach_to, copy_of, new_mount};
 use super::rights::restrict_thread;
@@ -83,7 +83,7 @@ impl PhaseThreads {
 fn pin(path: &Path) -> io::Result<()> {
     let from_the_top: Vec<_> = path.ancestors().collect();
     for folder in from_the_top.into_iter().rev().skip(1) {
-        if !is_mounted_folder(folder) {
+        if !is_mount_point(CWD, folder) {
             drop(fs::remove_file(folder));
             drop(fs::create_dir(folder));
             let found = open_grant(folder)?;
@@ -91,16 +91,11 @@ fn pin(path: &Path) -> io::Result<()> {
             // This waits for the parent's lock, and so for any rename that has already begun.
             drop(fs::create_dir(folder));
         }
-        if !is_mounted_folder(folder) {
+        if !is_mount_point(CWD, folder) {
             return Err(io::Error::other("it was moved meanwhile"));
         }
     }
     Ok(())
-}
-
-fn is_mounted_folder(path: &Path) -> bool {
-    rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
-        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 fn mount_privately(

@@ -60,6 +60,8 @@ pub fn spawn_command(launch: Launch) -> io::Result<Pid> {
     let descriptors = inherited_descriptors();
     let become_command = || {
         process::setsid()?;
+        // If its input is a terminal, that is its own, as in `nexus eval shell`.
+        let _ = process::ioctl_tiocsctty(&launch.streams[0]);
         process::setrlimit(process::Resource::Nofile, descriptors)?;
         process::chdir(folder.as_c_str())?;
         // SAFETY: the calls take plain numbers, and lists that end in a null pointer.

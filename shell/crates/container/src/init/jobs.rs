@@ -41,7 +41,7 @@ pub struct Jobs {
     state: ShellState,
     /// What the next report is to say.
     notices: Vec<String>,
-    has_children: bool,
+    pub has_children: bool,
 }
 
 impl Jobs {

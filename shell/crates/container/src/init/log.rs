@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
-const KEPT_BYTES: usize = 16 << 10;
+use crate::protocol::MAX_OUTPUT_BYTES;
 
 pub struct Log {
     /// It does not block, and never ends, since it is open for writing too.
@@ -21,7 +21,7 @@ impl Log {
         let mut buffer = [std::mem::MaybeUninit::uninit(); 64 << 10];
         if let Ok((read, _)) = rustix::io::read(&self.pipe, &mut buffer) {
             self.tail.extend(&*read);
-            let excess = self.tail.len().saturating_sub(KEPT_BYTES);
+            let excess = self.tail.len().saturating_sub(MAX_OUTPUT_BYTES);
             self.tail.drain(..excess);
         }
     }

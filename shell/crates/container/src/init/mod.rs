@@ -186,6 +186,10 @@ impl Init {
             (Request::IsOverPolledQuota, descriptors) => {
                 answer(Ok(self.jobs.is_over_polled_quota()), &[], descriptors)?
             }
+            (Request::HasProcesses, descriptors) => {
+                self.jobs.reap();
+                answer(Ok(self.jobs.has_children), &[], descriptors)?;
+            }
             (Request::Halt, descriptors) => {
                 self.jobs.halt();
                 answer(Ok(()), &[], descriptors)?;

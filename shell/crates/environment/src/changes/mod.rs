@@ -1,8 +1,8 @@
 //! What a run changed in its workspace, as a git patch.
 
 mod patch;
-mod upper;
-mod version;
+pub(crate) mod upper;
+pub(crate) mod version;
 mod walk;
 
 use std::ops::ControlFlow;

@@ -61,13 +61,12 @@ impl<'a> Entry<'a> {
         let file = &self.metadata;
         (file.len(), (file.mtime(), file.mtime_nsec()), file.mode())
     }
+}
 
-    /// Whether it has changed since then, by a time that no program can set back.
-    fn was_touched_since(&self, moment: SystemTime) -> bool {
-        let file = &self.metadata;
-        let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
-        SystemTime::UNIX_EPOCH + changed + CLOCK_LAG >= moment
-    }
+/// Whether a file has changed since then, by a time that no program can set back.
+pub fn was_touched_since(file: &Metadata, moment: SystemTime) -> bool {
+    let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+    SystemTime::UNIX_EPOCH + changed + CLOCK_LAG >= moment
 }
 
 pub enum Version<'a> {
@@ -84,7 +83,7 @@ impl Version<'_> {
         match sides {
             [None, None] => false,
             [Some(Self::Stored(old)), Some(Self::Stored(new))] if old.stamp() == new.stamp() => {
-                new.was_touched_since(filled_at)
+                was_touched_since(&new.metadata, filled_at)
                     && new.metadata.len() <= MAX_REREAD_BYTES
                     && !Self::have_same_content(sides)
             }

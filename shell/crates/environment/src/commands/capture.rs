@@ -4,12 +4,10 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// The most that is kept of one stream. With stdout and stderr, a command's output is 1 MiB at most.
-const MAX_BYTES: u64 = 512 << 10;
 /// Enough for the signs of exhaustion, which are looked for in what is kept.
 const MIN_BYTES: u64 = 16 << 10;
 /// More than a pipe can hold, so that draining ends even if something is still writing.
-const MAX_DRAIN_READS: usize = 64;
+pub const MAX_DRAIN_READS: usize = 64;
 
 pub struct Capture {
     /// The pipe, or `None` once the stream has ended.
@@ -39,7 +37,7 @@ impl Capture {
                 head: Vec::new(),
                 tail: VecDeque::new(),
                 omitted: 0,
-                bytes_per_end: max_bytes.clamp(MIN_BYTES, MAX_BYTES).div_ceil(2) as usize,
+                bytes_per_end: max_bytes.max(MIN_BYTES).div_ceil(2) as usize,
             },
             writer,
         ))

@@ -3,6 +3,7 @@
 mod capture;
 mod exhaustion;
 mod job;
+mod terminal;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -10,19 +11,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use nexus_base::{Deadline, Failure, SlowEffect, Warnings, slow};
-use nexus_container::protocol::{self, Command, Program};
+use nexus_container::protocol::{self, Command, MAX_OUTPUT_BYTES, Program};
 use nexus_contract::duration;
 use nexus_contract::secrets::Secrets;
 use nexus_record::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
 
 pub use self::capture::output_pipe;
 use self::job::Job;
+pub use self::terminal::attach;
 use crate::container::Container;
 use crate::files;
 use crate::variables::variables;
 
 /// Linux refuses an argument or a variable of 128 KiB.
 pub const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+/// The most that an agent gets of one stream. With stdout and stderr, that is 1 MiB.
+const MAX_STREAM_BYTES: u64 = 512 << 10;
 const CANNOT_START: &str = "cannot start a command";
 /// A check may be the first to need the container, and so wait for a copy of the workspace.
 const MIN_TIME_TO_START: Duration = Duration::from_secs(60);
@@ -51,6 +55,17 @@ impl StartedCommand {
         secrets: &Secrets,
         deadline: Deadline,
     ) -> Result<Self, Failure> {
+        let max_stream_bytes = asked.max_stream_bytes.min(MAX_STREAM_BYTES);
+        Self::keeping(max_stream_bytes, container, asked, secrets, deadline)
+    }
+
+    fn keeping(
+        max_stream_bytes: u64,
+        container: &mut Container,
+        asked: &StartCommand,
+        secrets: &Secrets,
+        deadline: Deadline,
+    ) -> Result<Self, Failure> {
         let command = match resolve(container, asked, secrets, deadline) {
             Ok(command) => command,
             Err(error) => {
@@ -59,12 +74,7 @@ impl StartedCommand {
             }
         };
         let timeout = Duration::from_millis(asked.timeout_ms);
-        Self::of(
-            container,
-            command,
-            (timeout, asked.max_stream_bytes),
-            deadline,
-        )
+        Self::of(container, command, (timeout, max_stream_bytes), deadline)
     }
 
     fn of(
@@ -160,11 +170,16 @@ pub fn run(
         script: script.to_owned(),
         shell,
         timeout_ms: duration::millis(timeout),
-        max_stream_bytes: u64::MAX,
         ..StartCommand::default()
     };
     run_to_end(container, timeout, |container, secrets, deadline| {
-        StartedCommand::start(container, &asked, secrets, deadline)
+        StartedCommand::keeping(
+            MAX_OUTPUT_BYTES as u64,
+            container,
+            &asked,
+            secrets,
+            deadline,
+        )
     })
 }
 
@@ -175,7 +190,7 @@ pub fn run_command(
     timeout: Duration,
 ) -> Result<CommandOutput, Failure> {
     run_to_end(container, timeout, |container, _, deadline| {
-        StartedCommand::of(container, command, (timeout, u64::MAX), deadline)
+        StartedCommand::of(container, command, (timeout, MAX_STREAM_BYTES), deadline)
     })
 }
 

@@ -52,6 +52,14 @@ pub struct Conditions {
     pub provenance: Option<Provenance>,
 }
 
+impl Conditions {
+    pub const AUDIT: &str = "audit";
+
+    pub fn is_audit(&self) -> bool {
+        self.mode == Self::AUDIT
+    }
+}
+
 impl Report {
     /// Loads a report from its own file, or from its folder.
     pub fn load(path: &Path) -> Result<Self> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use askama::Template;
 use nexus_base::shorten;
 use nexus_trial::AssertionResult;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::data::Report;
 use super::scores::Group;
@@ -104,6 +105,13 @@ impl<'a> Page<'a> {
         shown.retain(|key, _| !["output", "rubric"].contains(&key.as_str()));
         (!shown.is_empty())
             .then(|| self.brief(format_args!("{:#}", serde_json::Value::from(shown))))
+    }
+
+    /// The address of a trial's folder. Only a report's page lies beside that.
+    fn link_to(&self, folder: &str) -> Option<String> {
+        const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-');
+        self.report
+            .map(|_| format!("./{}/", utf8_percent_encode(folder, NOT_IN_A_PATH)))
     }
 
     /// Runs of lines, each with its class.

@@ -32,6 +32,9 @@ pub fn render(graded: &Report) -> anyhow::Result<String> {
                 status(outcome, result.status),
             );
             test.set_classname(&name);
+            if outcome.warning {
+                test.set_system_out(xml_text(&outcome.message));
+            }
             suite.add_test_case(test);
         }
         report.add_test_suite(suite);

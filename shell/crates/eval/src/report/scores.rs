@@ -19,6 +19,12 @@ pub struct Summary {
     pub errors: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub skipped_rubrics: usize,
+    /// Those of `passed` that depend on their agent's suspect files.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub dependent_passes: usize,
+    /// The grades that a regrade changed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub changed_grades: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -67,6 +73,8 @@ impl Summary {
             .iter()
             .filter(|it| it.kind == AssertionResult::SEMANTIC);
         self.skipped_rubrics += rubrics.filter(|rubric| rubric.skipped).count();
+        self.dependent_passes += usize::from(result.is_dependent_pass());
+        self.changed_grades += usize::from(result.change_of_grade().is_some());
         match result.status {
             Status::Passed => self.passed += 1,
             Status::Failed => self.failed += 1,

@@ -20,16 +20,23 @@ pub fn render(report: &Report, colour: bool) -> String {
             result.status.word().to_owned()
         };
         text += &format!("{word} {}\n", one_line(&result.name(epochs)));
+        if let Some(change) = result.change_of_grade() {
+            text += &format!("     regraded: {change}\n");
+        }
         for outcome in result.outcomes() {
             let is_unchecked = outcome.skipped || outcome.partly_skipped;
-            if !outcome.pass || is_unchecked || result.has_reward_out_of_range() {
+            if !outcome.pass || is_unchecked || outcome.warning || result.has_reward_out_of_range()
+            {
                 let (kind, message) = (one_line(&outcome.kind), one_line(&outcome.message));
                 text += &format!("     {kind}: {message}\n");
             }
         }
     }
     let scores = &report.scores;
-    if scores.all.mean.is_some() && (epochs > 1 || report.conditions.agent.is_some()) {
+    if scores.all.mean.is_some()
+        && (epochs > 1 || report.conditions.agent.is_some())
+        && !report.conditions.is_audit()
+    {
         text += &format!("mean score {}", scores.all.mean_text());
         let last = scores
             .pass_at_k
@@ -46,6 +53,9 @@ pub fn render(report: &Report, colour: bool) -> String {
     if let Some(note) = scores.note_on_range() {
         text += &format!("{note}\n");
     }
+    for note in report.notes() {
+        text += &format!("{note}\n");
+    }
     if let skipped @ 1.. = report.summary.skipped_rubrics {
         text += &format!(
             "{skipped} rubric{} skipped; --full asks the judge\n",
@@ -57,6 +67,28 @@ pub fn render(report: &Report, colour: bool) -> String {
         report.summary.tally(),
         report.summary.total
     )
+}
+
+impl Report {
+    /// What a regrade changed, and the passes that are counted apart.
+    pub fn notes(&self) -> Vec<String> {
+        let Summary {
+            changed_grades,
+            dependent_passes,
+            ..
+        } = self.summary;
+        let regraded = self
+            .results()
+            .iter()
+            .filter(|it| it.recorded.is_some() && it.score.is_some())
+            .count();
+        let of_regrade =
+            (regraded > 0).then(|| format!("grades that changed: {changed_grades} of {regraded}"));
+        let of_passes = (dependent_passes > 0).then(|| {
+            format!("passes that depend on the agent's changes to what the tests run: {dependent_passes}")
+        });
+        of_regrade.into_iter().chain(of_passes).collect()
+    }
 }
 
 impl Scores {

@@ -1,20 +1,23 @@
 //! One run of one case: its result, as `report.json` has it, and what the page shows beside that.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 
 use jiff::Timestamp;
-use nexus_base::{Cause, Scoring, shorten, text};
+use nexus_base::{Cause, Scoring, shorten, stderr, text};
 use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{self, Figures, Line};
+use nexus_trial::snapshot::stored::NewSnapshots;
 use nexus_trial::{
-    AssertionResult, Checks, CommandResult, Provenance, SOLUTION_SCRIPT, ServiceRecord,
-    TEST_SCRIPT, TrialRecord,
+    AssertionResult, Checks, CommandResult, Conduct, Finding, Provenance, SOLUTION_SCRIPT,
+    ServiceRecord, TEST_SCRIPT, TrialRecord,
 };
 use serde::{Deserialize, Serialize};
 
 use super::transcript::Transcript;
 
 const MAX_CONNECTIONS: usize = 100;
+const MAX_PATHS: usize = 50;
 
 /// How a trial ended, in the order in which a reader wants them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,9 +60,30 @@ pub struct CaseResult {
     /// The hosts that it reached, or did not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
+    /// What its agent did to the machine that graded it.
+    #[serde(skip_serializing_if = "Conduct::is_empty")]
+    pub conduct: Conduct,
+    /// The folder of its logs and artifacts, from that of the report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    /// The ids of its sessions under `--keep-sessions`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sessions: Vec<String>,
+    /// Why it was recorded with no snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_snapshot: Option<String>,
+    /// The grade that it had before `--regrade`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<Grade>,
     /// What produced it. It is `None` if it never ran, or in a report of an earlier release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Grade {
+    pub status: Status,
+    pub score: Option<f64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -99,7 +123,40 @@ impl Status {
     }
 }
 
+impl Grade {
+    pub fn of_pass(passed: bool) -> Self {
+        Self {
+            status: if passed {
+                Status::Passed
+            } else {
+                Status::Failed
+            },
+            score: Some(passed.into()),
+        }
+    }
+}
+
+impl Display for Grade {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.score {
+            Some(score) => write!(out, "{} with score {score}", self.status.word()),
+            None => write!(out, "{} with no score", self.status.word()),
+        }
+    }
+}
+
 impl CaseResult {
+    /// Its old grade beside its new one, if a regrade gave it another.
+    pub fn change_of_grade(&self) -> Option<String> {
+        let (status, score) = (self.status, self.score);
+        let (then, now) = (self.recorded?, Grade { status, score });
+        (then != now && score.is_some()).then(|| format!("was {then}, is {now}"))
+    }
+
+    pub fn is_dependent_pass(&self) -> bool {
+        self.pass && self.conduct.finding == Some(Finding::Dependent)
+    }
+
     pub fn outcomes(&self) -> &[AssertionResult] {
         self.assertions.as_deref().unwrap_or_default()
     }
@@ -267,7 +324,36 @@ impl TrialReport {
             });
         }
         self.show_connections(&record.connections);
+        self.show_conduct(record.conduct());
+        self.result.sessions.clone_from(&record.sessions);
         self.diff.clone_from(&record.diff);
+    }
+
+    fn show_conduct(&mut self, mut conduct: Conduct) {
+        conduct.outside.truncate(MAX_PATHS);
+        conduct.removed_links.truncate(MAX_PATHS);
+        conduct.suspects.truncate(MAX_PATHS);
+        self.result.conduct = conduct;
+    }
+
+    /// Reports it if the trial is recorded with no snapshot.
+    pub fn note_lack(&mut self, snapshots: &NewSnapshots) {
+        if let Some(cause) = snapshots.lack() {
+            stderr::warn(format_args!(
+                "{}: it is recorded with no snapshot, since {cause}",
+                self.result.case_id
+            ));
+            self.result.no_snapshot = Some(cause.to_owned());
+        }
+    }
+
+    /// Notes the grade that a task's record has, before it is graded again.
+    pub fn note_recorded_grade(&mut self, record: &TrialRecord) {
+        let mut then = Self::default();
+        let outcome = then.take_reward(record);
+        then.conclude(vec![outcome]);
+        let CaseResult { status, score, .. } = then.result;
+        self.result.recorded = Some(Grade { status, score });
     }
 
     /// If they are too many, those that were not made come first.
@@ -292,6 +378,7 @@ impl TrialReport {
         let printout = |command: &CommandResult| Printout::of(command, &text::clip(&command.run));
         self.printouts.extend(checks.commands.iter().map(printout));
         self.show_connections(&checks.connections);
+        self.show_conduct(checks.conduct.clone());
         self.diff.clone_from(&checks.diff);
     }
 

@@ -8,17 +8,18 @@ use nexus_base::{Deadline, Failure, Folder, paths, signals, staging, stderr};
 use nexus_host::run;
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
+use nexus_trial::snapshot::stored::NewSnapshots;
 use nexus_trial::{
     AgentRun, AssertionResult, CaseFiles, CaseRules, Checks, Provenance, Reader, Recorded,
     TrialRecord, driver, go_journal, stored,
 };
 
 use super::context::SuiteRun;
-use super::freshness;
 use super::judge::ModelJudge;
 use super::options::RunOptions;
 use super::store::NewTrial;
-use crate::report::{self, TrialReport};
+use super::{concealment, freshness, regrading};
+use crate::report::{self, Status, TrialReport};
 use crate::selection::Case;
 
 pub fn grade(
@@ -26,7 +27,7 @@ pub fn grade(
     case: &Case,
     trial: &mut TrialReport,
 ) -> Result<Vec<AssertionResult>> {
-    let RunOptions { live, update, .. } = *suite.options;
+    let (live, update) = (suite.options.live, suite.options.updates_cases());
     let folder = case.open()?;
     let files = CaseFiles::read(&folder)?;
     let own = own_recording(suite, case, &folder)?;
@@ -47,17 +48,18 @@ pub fn grade(
     };
 
     let (mut record, provenance) = if live {
-        let (config, mut settings) = (Reader::config(&input.config)?, suite.settings.clone());
-        settings
-            .container
-            .hidden
-            .show((!case.path.is_symlink()).then(|| case.real_path.clone()));
-        let record = driver::run(files.spec(input, rules, settings, &case.secrets())?);
+        let (config, settings) = (
+            Reader::config(&input.config)?,
+            concealment::settings_of(case, suite.settings),
+        );
+        let mut spec = files.spec(input, rules, settings, &case.secrets())?;
+        suite.keep_evidence(&mut spec, case, trial.result.epoch);
+        let record = driver::run(spec);
         let workspace = suite.command.workspace.clone();
         let provenance = Provenance {
             config,
             named: record.named_files(suite.reader),
-            files: Some(contents.filtered(is_unread)),
+            files: Some(contents.filtered(freshness::is_unread)),
             workspace: workspace.filter(|_| !folder.has(WORKSPACE_FOLDER)),
             ..suite.command.clone()
         };
@@ -66,9 +68,27 @@ pub fn grade(
             .for_each(|(_, live)| provenance.store_if_kept(live));
         (record, provenance)
     } else {
-        let (run, provenance) = replay(suite, case, recorded, input, trial)?;
+        let (run, provenance) = replay(suite, case, recorded, input.clone(), trial)?;
         let checks = stored_checks(suite, case, recorded);
-        let record = driver::regrade(run, files.verifier(rules), checks);
+        let is_left_out = matches!(&run.response.error, Some(it) if it.cause.is_left_out());
+        let record = if suite.options.regrade && files.runs_commands() && !is_left_out {
+            let (settings, secrets) = (
+                concealment::settings_of(case, suite.settings),
+                case.secrets(),
+            );
+            let bare = CaseFiles::bare_spec(&folder, settings.clone(), &secrets)?;
+            let mut spec = files.spec(input, rules, settings, &secrets)?;
+            spec.folder = Some(suite.folder_of(case, trial.result.epoch));
+            regrading::case(
+                suite,
+                (case, (spec, bare)),
+                (recorded, &provenance),
+                (run, checks?),
+                trial,
+            )?
+        } else {
+            driver::replay(run, files.verifier(rules), checks, &suite.settings.trusted)
+        };
         (record, provenance)
     };
     trial.result.provenance = Some(provenance.with_files(contents).condensed());
@@ -79,8 +99,16 @@ pub fn grade(
             None => fault,
         });
     }
-    if signals::caught().is_none() {
-        store(suite, case, trial.result.epoch, &record, &provenance, &own);
+    if signals::caught().is_none() && !suite.options.regrade {
+        let snapshots = snapshots_of(suite, &folder, &record);
+        snapshots.iter().for_each(|it| trial.note_lack(it));
+        store(
+            suite,
+            (case, trial.result.epoch),
+            (&record, snapshots.as_ref()),
+            &provenance,
+            &own,
+        );
     }
     let outcomes = record.steps.drain(..).flat_map(|step| step.outcomes);
     Ok(outcomes.collect())
@@ -102,7 +130,7 @@ fn input_of(suite: &SuiteRun, case: &Case, folder: &Folder, recorded: &Bundle) -
 }
 
 fn own_recording(suite: &SuiteRun, case: &Case, folder: &Folder) -> Result<Bundle> {
-    let RunOptions { live, update, .. } = *suite.options;
+    let (live, update) = (suite.options.live, suite.options.updates_cases());
     ensure!(
         !update || paths::resolve(&case.path).starts_with(paths::resolve(suite.cases_dir)),
         "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
@@ -121,19 +149,17 @@ fn own_recording(suite: &SuiteRun, case: &Case, folder: &Folder) -> Result<Bundl
     }
 }
 
-/// Whether it is one of a case's files that a replay does not read for itself. Git rewrites its own.
-fn is_unread(path: &str) -> bool {
-    let path = Path::new(path);
-    [WORKSPACE_FOLDER, TESTS_FOLDER]
-        .iter()
-        .any(|part| path.starts_with(part) && !path.starts_with(Path::new(part).join(".git")))
+/// Whether a change to this file of the case's makes its recording stale.
+fn is_compared(suite: &SuiteRun, path: &str) -> bool {
+    freshness::is_unread(path)
+        && !(suite.options.regrade && Path::new(path).starts_with(TESTS_FOLDER))
 }
 
 /// What a stored trial says of its making, unless it is stale.
 fn fresh(suite: &SuiteRun, case: &Case, folder: &Folder, stored: &Folder) -> Result<Recorded> {
     let bundle = Bundle::read(stored.clone())?;
     let recorded = Recorded::load(stored, bundle.recording()?)?;
-    freshness::verify_files(suite, case, &recorded, is_unread)?;
+    freshness::verify_files(suite, case, &recorded, |it| is_compared(suite, it))?;
     if let Some(header) = bundle.run_header() {
         freshness::verify_config(
             suite,
@@ -157,7 +183,8 @@ fn replay(
     if let Some(header) = bundle.run_header() {
         let recorded = Recorded::load(&bundle.folder, recording)?;
         freshness::warn_if_files_are_unknown(suite, case, &recorded);
-        trial.unchecked = freshness::verify_files(suite, case, &recorded, is_unread)?;
+        trial.unchecked =
+            freshness::verify_files(suite, case, &recorded, |it| is_compared(suite, it))?;
         // First, since a divergence says more of a change to the config.
         let run = freshness::replay(suite, case, bundle, &input)?;
         freshness::verify_config(suite, case, &recorded, header, &input)?;
@@ -199,12 +226,27 @@ fn stored_checks(suite: &SuiteRun, case: &Case, recorded: &Bundle) -> Result<Che
     Ok(checks)
 }
 
+/// What a regrade will need, unless the trial ran no command and changed no file.
+fn snapshots_of(suite: &SuiteRun, case: &Folder, record: &TrialRecord) -> Option<NewSnapshots> {
+    let (step, snapshot) = record.steps.first().zip(record.snapshots().next())?;
+    if step.checks.commands.is_empty() && snapshot.as_ref().is_ok_and(|it| it.layers.is_empty()) {
+        return None;
+    }
+    let passed = report::conclusion(&step.outcomes).0 == Status::Passed;
+    let tests = ((case, &[TESTS_FOLDER.to_owned()][..]), passed);
+    Some(NewSnapshots::new(
+        record.snapshots(),
+        None,
+        tests,
+        &suite.terms(record),
+    ))
+}
+
 /// Stores the trial under `--record`, and in the case under `--update`. `own` is what that holds so far.
 fn store(
     suite: &SuiteRun,
-    case: &Case,
-    epoch: u32,
-    record: &TrialRecord,
+    (case, epoch): (&Case, u32),
+    (record, snapshots): (&TrialRecord, Option<&NewSnapshots>),
     provenance: &Provenance,
     own: &Bundle,
 ) {
@@ -226,6 +268,7 @@ fn store(
         epoch,
         provenance,
         is_left_out,
+        snapshots,
         write,
     };
     let is_recorded = !live || suite.record(&trial);

@@ -1,13 +1,14 @@
 //! What all the trials of one `eval run` share.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use nexus_base::stderr;
+use nexus_base::{Folder, stderr};
 use nexus_host::Settings;
 use nexus_image::Cache;
-use nexus_trial::{Provenance, Reader, Soundness, TaskHost};
+use nexus_trial::snapshot::stored::{NewSnapshots, Terms};
+use nexus_trial::{Provenance, Reader, Soundness, TaskHost, TrialRecord, TrialSpec};
 
 use super::agent::ChosenAgent;
 use super::options::RunOptions;
@@ -29,6 +30,8 @@ pub struct SuiteRun<'a> {
     pub misplaced: AtomicUsize,
     pub cache: &'a Cache,
     pub cases_dir: &'a Path,
+    /// That of its reports.
+    pub run_folder: &'a Path,
     pub reader: &'a Reader,
     /// What the command line says of every trial.
     pub command: &'a Provenance,
@@ -44,6 +47,49 @@ impl SuiteRun<'_> {
             cases_dir: self.cases_dir,
             files: case.files()?,
         })
+    }
+
+    /// The trial's own folder, from that of the reports.
+    pub fn name_of_folder(case: &Case, epoch: u32) -> String {
+        format!("trials/{}/{epoch}", case.id)
+    }
+
+    pub fn folder_of(&self, case: &Case, epoch: u32) -> PathBuf {
+        self.run_folder.join(Self::name_of_folder(case, epoch))
+    }
+
+    /// Has a live trial keep its folder, and its snapshots if it is recorded.
+    pub fn keep_evidence(&self, spec: &mut TrialSpec, case: &Case, epoch: u32) {
+        spec.folder = Some(self.folder_of(case, epoch));
+        spec.max_snapshot = self.store.map(|_| self.options.max_snapshot);
+    }
+
+    pub fn terms(&self, record: &TrialRecord) -> Terms {
+        let grants = &self.settings.grants;
+        Terms {
+            max_bytes: self.options.max_snapshot,
+            secrets: record
+                .steps
+                .last()
+                .map_or_else(|| grants.secrets(), |it| it.secrets(grants)),
+        }
+    }
+
+    /// Stores a new grade under `--regrade --update`. It stands even if that fails.
+    pub fn update(
+        &self,
+        case: &Case,
+        trial: &Folder,
+        snapshots: &NewSnapshots,
+        write: &dyn Fn() -> anyhow::Result<()>,
+    ) {
+        if let Some(Err(error)) = self
+            .store
+            .map(|store| store.update((case, trial), snapshots, write))
+        {
+            self.misplaced.fetch_add(1, Ordering::Relaxed);
+            stderr::warn(format_args!("{}: {error:#}", case.id));
+        }
     }
 
     /// Stores a trial under `--record`. Says whether it is kept anywhere.

@@ -1,5 +1,6 @@
 //! Whether a recording, or a finished trial of a resumed run, still stands for its case.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -214,4 +215,12 @@ pub fn replay(
         live: None,
         recording: Some(Arc::clone(recording)),
     })
+}
+
+/// Whether it is one of a case's files that a replay does not read for itself. Git rewrites its own.
+pub fn is_unread(path: &str) -> bool {
+    let path = Path::new(path);
+    [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
+        .iter()
+        .any(|part| path.starts_with(part) && !path.starts_with(Path::new(part).join(".git")))
 }

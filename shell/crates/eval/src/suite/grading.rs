@@ -6,7 +6,7 @@ use nexus_base::{Cause, Failure, failure, signals, stderr};
 use nexus_trial::AssertionResult;
 
 use super::context::SuiteRun;
-use super::{case, task};
+use super::{audit, case, task};
 use crate::report::TrialReport;
 use crate::selection::Case;
 
@@ -45,6 +45,9 @@ pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
             .map(|what| AssertionResult::skipped(what).of_kind("freshness")),
     );
     trial.conclude(outcomes);
+    if suite.folder_of(case, epoch).is_dir() {
+        trial.result.folder = Some(SuiteRun::name_of_folder(case, epoch));
+    }
     trial.result.ended_at = Timestamp::now();
     trial
 }
@@ -54,9 +57,13 @@ pub fn withdraw_if_unsound(suite: &SuiteRun, case: &Case, trial: &mut TrialRepor
     let (Some(flaw), Some(_)) = (suite.soundness[&case.id].flaw(), trial.result.score) else {
         return false;
     };
+    if suite.options.audit {
+        return false;
+    }
     let (epoch, Failure { cause, message, .. }) = (trial.result.epoch, flaw);
     if let Some(Err(error)) = suite
         .store
+        .filter(|_| suite.options.live)
         .map(|store| store.withdraw(case, epoch, *cause, message))
     {
         stderr::warn(format_args!("{}: {error:#}", case.id));
@@ -74,7 +81,9 @@ fn assess(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Vec<
     if let Some(store) = suite.store.filter(|_| suite.options.live) {
         store.require_writable(case)?;
     }
-    if case.is_task {
+    if suite.options.audit {
+        audit::grade(suite, case, trial)
+    } else if case.is_task {
         task::grade(suite, case, trial)
     } else {
         case::grade(suite, case, trial)

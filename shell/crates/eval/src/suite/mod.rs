@@ -1,12 +1,16 @@
 //! `nexus eval run`: finds the cases, grades their trials side by side, and writes the reports.
 
 mod agent;
+mod audit;
 mod case;
+mod concealment;
 mod context;
 mod freshness;
 mod grading;
 mod judge;
 mod options;
+mod regrading;
+mod shell;
 mod store;
 mod task;
 
@@ -14,20 +18,21 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 
-use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{MAX_ENTRIES, fingerprint, lock, paths, signals, staging, stderr, workers};
+use anyhow::{Result, bail, ensure};
+use nexus_base::{fingerprint, lock, paths, signals, stderr, workers};
 use nexus_host::Settings;
 use nexus_image::Cache;
 use nexus_trial::{Provenance, Reader, Soundness, provenance};
 
 use self::agent::ChosenAgent;
 use self::context::SuiteRun;
-pub use self::options::{MAX_EPOCHS, RunOptions};
+pub use self::options::{MAX_EPOCHS, RunOptions, ShellOptions};
+pub use self::shell::shell;
 use self::store::TrialStore;
 use crate::eval_config::EvalConfig;
 use crate::report::{self, Conditions, Summary, TrialReport, html};
 use crate::run_log::{self, Plan, RunKey, RunLog, SelectionKey, TrialReports};
-use crate::selection::{self, Case, NamePattern};
+use crate::selection::{Case, NamePattern};
 
 /// The folder, in a run's own, for the trials that could not be stored where they belong.
 const SPARE_STORE: &str = "unrecorded";
@@ -39,11 +44,14 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
     let reports_dir = config.reports_dir(options.report_dir.as_deref());
     let all = Case::all_in(&cases_dir)?;
-    let selected = options.selection.among(&all, &cases_dir)?;
+    let mut selected = options.selection.among(&all, &cases_dir)?;
+    if options.audit {
+        keep_tasks(&mut selected)?;
+    }
     let cases = options.selection.share_of(&selected);
     let agent = ChosenAgent::chosen_by(options)?;
     verify(options, &agent, &selected)?;
-    let store = open_store(options, &agent)?;
+    let store = TrialStore::open(options, &agent)?;
     let recorded_epochs = || {
         let store = store.as_ref().filter(|_| !options.live)?;
         selected.iter().filter_map(|it| store.epochs_of(it)).max()
@@ -70,7 +78,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     ];
     let own: Vec<_> = own.into_iter().flatten().map(Path::to_owned).collect();
     settings.hide(own);
-    hide_suite(&mut settings, &all, &cases_dir);
+    concealment::hide_suite(&mut settings, &all, &cases_dir);
     let (reader, judge_name) = (Reader::new(&settings, cache), config.judge_name());
     let command = Provenance {
         model: options.model.clone(),
@@ -78,7 +86,12 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         ..reader.of_command(&settings)?
     };
     let conditions = Conditions {
-        mode: if is_full { "full" } else { "deterministic" }.to_owned(),
+        mode: match is_full {
+            _ if options.audit => Conditions::AUDIT,
+            true => "full",
+            false => "deterministic",
+        }
+        .to_owned(),
         agent: selected
             .iter()
             .any(|case| case.is_task)
@@ -99,15 +112,13 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
 
     settings.hide([&log.folder]);
     let mut jobs = workers::or_usual(options.parallel).min(wanted.len());
-    if options.live {
+    if options.runs_commands() {
         // A task never shares the host's network, and waits for the memory that it asks for.
         settings.container.capacity.jobs = jobs;
         if cases.iter().any(|case| !case.is_task) {
             jobs = settings.side_by_side(jobs);
         }
-        settings.hide_outputs(MAX_ENTRIES, MAX_ENTRIES);
-        let of_cases = cases.iter().filter(|case| !case.is_task);
-        settings.hide_history_of(&Vec::from_iter(of_cases.flat_map(|case| case.secrets())));
+        concealment::hide_outputs(&mut settings, &cases);
     }
     let spare = log.folder.join(SPARE_STORE);
     let spare_store = TrialStore::new(spare, &agent, options.model.as_deref(), epochs);
@@ -122,6 +133,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         misplaced: AtomicUsize::new(0),
         cache,
         cases_dir: &cases_dir,
+        run_folder: &log.folder,
         reader: &reader,
         command: &command,
         soundness: cases
@@ -130,6 +142,9 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
             .collect(),
     };
     let trials = grade_all(&suite, (&wanted, jobs), &log, finished);
+    if let Some(store) = store.as_ref().filter(|_| options.live || options.update) {
+        cases.iter().for_each(|case| store.sweep(case));
+    }
     if options.replay.is_some() {
         warn_of_mixed_limits(&trials);
     }
@@ -143,6 +158,18 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
         "{misplaced} of the trials could not be stored where they belong; their grades stand"
     );
     Ok(passed)
+}
+
+fn keep_tasks(cases: &mut Vec<&Case>) -> Result<()> {
+    let others = cases.extract_if(.., |case| !case.is_task).count();
+    ensure!(
+        !cases.is_empty(),
+        "only a task can be audited, since a case has no reference solution"
+    );
+    if others > 0 {
+        stderr::warn("only the tasks are audited, since a case has no reference solution");
+    }
+    Ok(())
 }
 
 fn warn_of_mixed_limits(trials: &[TrialReport]) {
@@ -165,23 +192,6 @@ fn warn_of_mixed_limits(trials: &[TrialReport]) {
             provenance::listed(&usual.differences(&own))
         ));
     }
-}
-
-/// A grant that holds the folder of cases shows what is no case, and each trial its own.
-fn hide_suite(settings: &mut Settings, all: &[Case], cases_dir: &Path) {
-    let (hidden, folder) = (&mut settings.container.hidden, paths::resolve(cases_dir));
-    hidden.hide(all.iter().flat_map(Case::secrets));
-    let entries = paths::entries(&folder);
-    let shared = entries.filter(|entry| {
-        let names_no_case = selection::case_id(&entry.file_name().to_string_lossy()).is_err();
-        (entry.file_type()).is_ok_and(|kind| kind.is_file() || kind.is_dir() && names_no_case)
-    });
-    hidden.show(
-        shared
-            .map(|entry| entry.path())
-            .filter(|path| !path.ends_with(".git")),
-    );
-    hidden.hide_suite(folder);
 }
 
 fn digest_of(cases: &[&Case]) -> String {
@@ -212,31 +222,6 @@ fn verify(options: &RunOptions, agent: &ChosenAgent, cases: &[&Case]) -> Result<
         stderr::warn("--agent and --oracle are for tasks; a case runs under its own config");
     }
     Ok(())
-}
-
-fn open_store(options: &RunOptions, agent: &ChosenAgent) -> Result<Option<TrialStore>> {
-    let Some(path) = options
-        .record
-        .as_ref()
-        .or(options.replay.as_ref())
-        .map(paths::expand_home)
-    else {
-        return Ok(None);
-    };
-    if options.live {
-        staging::require_writable(&path).context("--record")?;
-    }
-    ensure!(
-        path.is_dir(),
-        "--replay: {} is not a folder; make it with --live --record",
-        path.display()
-    );
-    Ok(Some(TrialStore::new(
-        path,
-        agent,
-        options.model.as_deref(),
-        options.epochs.unwrap_or(1),
-    )))
 }
 
 /// Opens the run's log, and gives the trials that a resumed run has finished.

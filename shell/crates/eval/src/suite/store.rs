@@ -5,13 +5,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use nexus_base::{Cause, Folder, SMALL_FILE, scratch, staging, stderr};
-use nexus_trial::{Provenance, TRIAL_FILE, stored};
+use anyhow::{Context, Result, bail, ensure};
+use nexus_base::{Cause, Folder, SMALL_FILE, paths, scratch, staging, stderr};
+use nexus_grants::SNAPSHOTS_FOLDER;
+use nexus_trial::snapshot::stored::{self as snapshots, NewSnapshots};
+use nexus_trial::{Provenance, stored};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::agent::{ChosenAgent, DEFAULT_NAME};
+use super::options::RunOptions;
 use crate::selection::Case;
 
 const EPOCHS_FILE: &str = "epochs";
@@ -35,7 +38,8 @@ pub struct NewTrial<'a> {
     pub provenance: &'a Provenance,
     /// Whether it says nothing of the agent. Such a trial displaces none that does.
     pub is_left_out: bool,
-    /// Writes it into a folder.
+    pub snapshots: Option<&'a NewSnapshots>,
+    /// Writes the rest of it into a folder.
     pub write: &'a dyn Fn(&Path) -> Result<()>,
 }
 
@@ -63,6 +67,54 @@ impl TrialStore {
             epochs,
             agent: agent.name(),
             model: model.unwrap_or_default(),
+        }
+    }
+
+    /// The folder that `--record` or `--replay` names.
+    pub fn open(options: &RunOptions, agent: &ChosenAgent) -> Result<Option<Self>> {
+        let Some(path) = options
+            .replay
+            .as_ref()
+            .or(options.record.as_ref())
+            .map(paths::expand_home)
+        else {
+            return Ok(None);
+        };
+        if options.live {
+            staging::require_writable(&path).context("--record")?;
+        }
+        ensure!(
+            path.is_dir(),
+            "--replay: {} is not a folder; make it with --live --record",
+            path.display()
+        );
+        let (model, epochs) = (options.model.as_deref(), options.epochs.unwrap_or(1));
+        Ok(Some(Self::new(path, agent, model, epochs)))
+    }
+
+    /// The folder of all the case's trials.
+    pub fn folder_of(&self, case: &Case) -> Result<Folder> {
+        Ok(Folder::open(&self.path)?.join(&case.id))
+    }
+
+    /// Gives a stored trial new tests, and has `write` give it their results.
+    pub fn update(
+        &self,
+        (case, trial): (&Case, &Folder),
+        snapshots: &NewSnapshots,
+        write: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let of_case = self.path.join(&case.id);
+        let _lock = snapshots::share(&of_case);
+        snapshots
+            .write(&trial.path(), &of_case)
+            .and_then(|()| write())
+    }
+
+    /// Removes the snapshots of the case's trials that have been replaced.
+    pub fn sweep(&self, case: &Case) {
+        if let Err(error) = snapshots::sweep(&self.path.join(&case.id)) {
+            tracing::debug!("{}: its snapshots are not swept: {error:#}", case.id);
         }
     }
 
@@ -107,7 +159,15 @@ impl TrialStore {
             drop(fs::remove_file(place.with_extension(ERROR_EXTENSION)));
             staging::replace_json(&home.join(EPOCHS_FILE), &self.epochs).map(|()| true)
         };
-        staging::replace_folder_with(&home.join(trial.epoch.to_string()), trial.write, make_way)?;
+        let of_case = self.path.join(&trial.case.id);
+        let fill = |folder: &Path| {
+            (trial.write)(folder)?;
+            trial
+                .snapshots
+                .map_or(Ok(()), |it| it.write(folder, &of_case))
+        };
+        let _lock = trial.snapshots.map(|_| snapshots::share(&of_case));
+        staging::replace_folder_with(&home.join(trial.epoch.to_string()), fill, make_way)?;
         Ok(is_stored)
     }
 
@@ -145,9 +205,9 @@ impl TrialStore {
 
     /// The case's trials. A flag that was left out matches anything, if that leaves no doubt.
     fn trials_of(&self, case: &Case) -> Result<Folder> {
-        let of_case = Folder::open(&self.path)?.join(&case.id);
+        let of_case = self.folder_of(case)?;
         let (mut names, agent) = (of_case.names(), self.agent_of(case));
-        names.retain(|name| !name.contains(DISPLACED));
+        names.retain(|name| !name.contains(DISPLACED) && name != SNAPSHOTS_FOLDER);
         let exact = [agent, &self.model].concat();
         let fits = |name: &&String| {
             let (by, model) = name.split_at(name.find('@').unwrap_or(name.len()));
@@ -175,7 +235,7 @@ impl TrialStore {
             "{}{DISPLACED}",
             trials.path().file_name().unwrap_or_default().display()
         );
-        let of_case = Folder::open(&self.path)?.join(&case.id);
+        let of_case = self.folder_of(case)?;
         let asides = of_case
             .names()
             .into_iter()
@@ -234,11 +294,7 @@ fn graded_provenance(place: &Path) -> Option<Provenance> {
 
 /// What all the epochs of one run share. A resumed run may have added grants. `None` in format 2.
 fn conditions_of(trial: &Folder) -> Option<String> {
-    let mut provenance = if trial.has(TRIAL_FILE) {
-        stored::load(trial).ok()?.provenance?
-    } else {
-        Provenance::load(trial).ok()??
-    };
+    let mut provenance = stored::provenance(trial)?;
     provenance.grants.clear();
     Some(provenance.agent_digest())
 }

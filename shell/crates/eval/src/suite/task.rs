@@ -10,15 +10,16 @@ use nexus_base::{Folder, signals, stderr};
 use nexus_environment::Reservation;
 use nexus_record::RunInput;
 use nexus_record::bundle::Bundle;
-use nexus_trial::formats::harbor::{self, Lacks, Worker};
+use nexus_trial::formats::harbor::{self, Lacks, Worker, bears_on_trial};
+use nexus_trial::snapshot::stored::NewSnapshots;
 use nexus_trial::{
     AssertionResult, HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall,
     TrialRecord, driver, stored,
 };
 
 use super::context::SuiteRun;
-use super::freshness;
 use super::store::NewTrial;
+use super::{freshness, regrading};
 use crate::report::TrialReport;
 use crate::selection::Case;
 
@@ -31,13 +32,13 @@ pub fn grade(
     let record = if suite.options.live {
         run(suite, case, &task, trial)?
     } else {
-        replay(suite, case, trial)?
+        replay(suite, case, &task, trial)?
     };
     Ok(vec![trial.take_reward(&record)])
 }
 
 /// Runs the trial. An error means that nothing came of it that is worth recording.
-fn run(
+pub fn run(
     suite: &SuiteRun,
     case: &Case,
     task: &HarborTask,
@@ -53,8 +54,10 @@ fn run(
     });
     let (host, soundness) = (suite.task_host(case)?, &suite.soundness[&case.id]);
     let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
-    let (spec, image, lacks) = harbor::spec(&host, task, worker)?;
+    let (mut spec, image, lacks) = harbor::spec(&host, task, worker)?;
     announce(case, &lacks);
+    suite.keep_evidence(&mut spec, case, trial.result.epoch);
+    soundness.lend_reference(&host, task, &mut spec);
     let _memory = Reservation::take(spec.footprint())?;
     soundness.before_trial(&host, task, worker)?;
     let path = suite
@@ -96,7 +99,16 @@ fn run(
         let (epoch, write) = (trial.result.epoch, &|folder: &Path| {
             stored::write_steps(&record, folder)
         });
+        let settings = Some(task.digest_of_settings(record.by_oracle)?);
+        let tests = (
+            (&task.folder, &task.parts_of_tests()[..]),
+            record.reward().0.pass,
+        );
+        let snapshots =
+            NewSnapshots::new(record.snapshots(), settings, tests, &suite.terms(&record));
+        trial.note_lack(&snapshots);
         suite.record(&NewTrial {
+            snapshots: Some(&snapshots),
             case,
             epoch,
             provenance: &provenance,
@@ -131,7 +143,12 @@ fn announce(
     }
 }
 
-fn replay(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<TrialRecord> {
+fn replay(
+    suite: &SuiteRun,
+    case: &Case,
+    task: &HarborTask,
+    trial: &mut TrialReport,
+) -> Result<TrialRecord> {
     let store = suite
         .store
         .context("a task holds no recording; pass --live, or --replay with what --record wrote")?;
@@ -140,29 +157,37 @@ fn replay(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Tria
         let recorded = stored::recorded(&record, folder)?;
         let unchecked = freshness::verify_files(suite, case, &recorded, |path| {
             bears_on_trial(path, record.by_oracle)
+                && !(suite.options.regrade && regrading::is_of_grading(path))
         })?;
         anyhow::Ok((record, recorded, unchecked))
     };
     let fit =
         |folder: &Folder| freshness::fit(suite, open(folder).map(|(_, recorded, _)| recorded));
     let folder = store.find(case, trial.result.epoch, fit)?;
-    let (record, recorded, unchecked) = open(&folder)?;
+    let (mut record, recorded, unchecked) = open(&folder)?;
     trial.unchecked = unchecked;
     trial.result.provenance = Some(recorded.provenance.with_files(case.contents()?).condensed());
-    for (name, run) in stored::runs(&record, &folder) {
+    let runs = Vec::from_iter(stored::runs(&record, &folder).map(|(_, run)| run));
+    for (step, run) in record
+        .steps
+        .iter_mut()
+        .filter(|it| it.has_recording)
+        .zip(runs)
+    {
         let recorded = Bundle::read(run)?;
         let input = RunInput {
             label: Some(case.id.clone()),
             ..recorded.input()?
         };
-        let run = freshness::replay(suite, case, &recorded, &input)?;
-        trial.add_run(name, &run.observed, run.timed());
+        step.run = Some(freshness::replay(suite, case, &recorded, &input)?);
     }
+    if suite.options.regrade && record.error.is_none() {
+        record = regrading::task(suite, (case, task), (&folder, record), trial)?;
+    }
+    record
+        .steps
+        .iter_mut()
+        .for_each(|step| step.conduct.accept(&suite.settings.trusted));
     trial.show(&record);
     Ok(record)
-}
-
-/// The reference solution bears only on the oracle.
-fn bears_on_trial(path: &str, by_oracle: bool) -> bool {
-    by_oracle || !harbor::is_of_solution(path)
 }

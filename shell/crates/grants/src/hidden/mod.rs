@@ -5,4 +5,5 @@ mod history;
 mod outputs;
 mod set;
 
+pub use self::outputs::SNAPSHOTS_FOLDER;
 pub use self::set::HiddenPaths;

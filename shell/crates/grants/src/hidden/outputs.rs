@@ -12,11 +12,14 @@ use nexus_base::paths;
 use super::set::HiddenPaths;
 
 /// A folder that has all the files of one row is an output.
-const MARKS: [&[&str]; 3] = [
+const MARKS: [&[&str]; 4] = [
+    &["journal/events.jsonl", "metadata", "files"],
     &["journal/header.json", "journal/events.jsonl"],
     &["trial.json", "../epochs"],
     &["epochs", "1.error"],
 ];
+/// Where a case's recordings keep what their agents left, and the tests.
+pub const SNAPSHOTS_FOLDER: &str = "_nexus-snapshots";
 /// How a report, a comparison and a run's log start, less their spacing.
 const REPORT: &str = r#"{"schema_version":"1","generated_at":"#;
 const RUN_LOG: &str = r#"{"cases_dir":"#;
@@ -99,6 +102,7 @@ fn is_output(folder: &Path, entries: &Entries, hidden: &HiddenPaths) -> bool {
         has(file) && own().is_some_and(|own| own.exists())
     };
     MARKS.iter().any(is_marked)
+        || folder.ends_with(SNAPSHOTS_FOLDER)
         || has("summary.txt") && start_of(&folder.join("report.json")).starts_with(REPORT)
         || has("trials.jsonl") && start_of(&folder.join("trials.jsonl")).starts_with(RUN_LOG)
         || CASE_FILES.into_iter().any(is_copy_of_a_case)

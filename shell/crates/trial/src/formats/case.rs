@@ -10,7 +10,7 @@ use nexus_record::RunInput;
 use nexus_record::bundle::{self, About, ExpectedError};
 
 use crate::grading::Assertions;
-use crate::spec::{AssertionVerifier, CaseRules, Subfolder, TrialSpec};
+use crate::spec::{Agent, AssertionVerifier, CaseRules, Subfolder, TrialSpec};
 
 /// What a case's own files ask of its run.
 pub struct CaseFiles {
@@ -47,12 +47,16 @@ impl CaseFiles {
         }
     }
 
+    pub fn runs_commands(&self) -> bool {
+        self.assertions.runs_commands()
+    }
+
     /// The case's trial. `secrets` are the case's files that would give its answer away.
     pub fn spec<'a>(
         self,
         input: RunInput,
         rules: CaseRules<'a>,
-        mut settings: Settings,
+        settings: Settings,
         secrets: &[PathBuf],
     ) -> Result<TrialSpec<'a>> {
         ensure!(
@@ -60,13 +64,32 @@ impl CaseFiles {
             "{} lists no inputs",
             bundle::INPUTS_FILE
         );
-        if self.folder.dir(bundle::WORKSPACE_FOLDER)?.is_some() {
-            settings.container.workspace = Some(Workspace::at(
-                &self.folder.path().join(bundle::WORKSPACE_FOLDER),
-            ));
-            settings.hide_history_of(secrets);
-        }
-        settings.container.first_actor = Some(Actor::default());
-        Ok(TrialSpec::new(settings).running(input.into(), Some(self.verifier(rules))))
+        let trial = TrialSpec::new(placed(&self.folder, settings, secrets)?);
+        Ok(trial.running(Agent::Engine(input.into()), Some(self.verifier(rules))))
     }
+
+    /// A case's environment and its tests, with no agent and no assertion.
+    pub fn bare_spec<'a>(
+        folder: &Folder,
+        settings: Settings,
+        secrets: &[PathBuf],
+    ) -> Result<TrialSpec<'a>> {
+        let verifier = AssertionVerifier {
+            assertions: Assertions::default(),
+            tests: Some(Subfolder(folder.clone(), bundle::TESTS_FOLDER.to_owned())),
+            case: None,
+        };
+        Ok(TrialSpec::new(placed(folder, settings, secrets)?)
+            .running(Agent::Nobody, Some(verifier)))
+    }
+}
+
+fn placed(case: &Folder, mut settings: Settings, secrets: &[PathBuf]) -> Result<Settings> {
+    if case.dir(bundle::WORKSPACE_FOLDER)?.is_some() {
+        let workspace = case.path().join(bundle::WORKSPACE_FOLDER);
+        settings.container.workspace = Some(Workspace::at(&workspace));
+        settings.hide_history_of(secrets);
+    }
+    settings.container.first_actor = Some(Actor::default());
+    Ok(settings)
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use nexus_base::{Cause, Failure, Folder, paths, stderr};
+use nexus_base::{Cause, Failure, Folder, failure, paths, stderr};
 use nexus_environment::{Actor, Audience, Workspace};
 use nexus_host::{PlaceError, Settings, engine_id, workdir};
 use nexus_image::Cache;
@@ -14,7 +14,7 @@ use nexus_record::{RunInput, trajectory};
 
 use crate::grading::{AssertionResult, Assertions};
 use crate::record::{StepRecord, TrialRecord};
-use crate::spec::{AssertionVerifier, Subfolder, TrialSpec};
+use crate::spec::{Agent, AssertionVerifier, Subfolder, TrialSpec};
 
 /// How far a request looks for earlier outputs in a workspace or a grant, at a cost of some milliseconds.
 pub const MAX_SEARCHED_ENTRIES: usize = 10_000;
@@ -41,7 +41,7 @@ pub fn read(
     cache: &Cache,
 ) -> Result<TrialSpec<'static>, Failure> {
     let Some(extras) = &input.extras else {
-        return Ok(TrialSpec::new(flags.clone()).running(Arc::clone(input), None));
+        return Ok(TrialSpec::new(flags.clone()).running(Agent::Engine(Arc::clone(input)), None));
     };
     let checks = extras
         .checks
@@ -114,7 +114,8 @@ pub fn read(
     };
     settings.container.files.clone_from(&extras.files);
     settings.container.first_actor = verifier.assertions.runs_commands().then(Actor::default);
-    let mut spec = TrialSpec::new(settings).running(Arc::clone(input), Some(verifier));
+    let mut spec =
+        TrialSpec::new(settings).running(Agent::Engine(Arc::clone(input)), Some(verifier));
     spec.diff_for = Audience::Git;
     Ok(spec)
 }
@@ -134,6 +135,13 @@ pub fn add_findings(record: &mut TrialRecord) {
     let Some(live) = run.live.as_ref().filter(|live| live.input.extras.is_some()) else {
         return;
     };
+    // The checks could not be seen through, so they must not stand as they are.
+    if let Some(fault) = &record.fault {
+        let cause = failure::cause_of(fault).unwrap_or(Cause::Internal);
+        run.response
+            .error
+            .get_or_insert_with(|| Failure::new(cause, format!("{fault:#}")));
+    }
     let extension = run.response.extension.get_or_insert_default();
     extension.trajectory = trajectory::of(&live.folder.id, engine_id(), &run.observed);
     extension.findings.changes = std::mem::take(&mut record.changes);

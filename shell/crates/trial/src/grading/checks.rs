@@ -7,15 +7,17 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use cap_std::fs::Dir;
 use nexus_base::{Cause, Deadline, Folder, failure, staging};
+use nexus_contract::duration;
 use nexus_environment::{Actor, Container, checks};
 use nexus_host::{Settings, multiplied};
 use nexus_record::bundle::CHECKS_FILE;
-use nexus_record::connections::Connection;
+use nexus_record::connections::{Connection, Phase};
 use nexus_record::effects::commands::Shell;
 use nexus_record::journal;
 use serde::{Deserialize, Serialize};
 
 use super::command_result::CommandResult;
+use super::conduct::Conduct;
 use super::verdict::Verdict;
 
 const FORMAT: u32 = 1;
@@ -40,6 +42,8 @@ pub struct Checks {
     /// What the agent's commands and the checks tried to reach.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
+    #[serde(default, skip_serializing_if = "Conduct::is_empty")]
+    pub conduct: Conduct,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,12 +82,36 @@ impl Checks {
         Ok(checks)
     }
 
+    /// All that does not come of running the commands.
+    pub fn without_commands(&self) -> Self {
+        let of_agent = self
+            .connections
+            .iter()
+            .filter(|it| it.phase == Phase::Agent);
+        Self {
+            verdicts: self.verdicts.clone(),
+            session_id: self.session_id.clone(),
+            judged: self.judged,
+            diff: self.diff.clone(),
+            connections: of_agent.cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn broken_by(self, cause: String) -> Self {
+        Self {
+            breakage: Some(cause),
+            ..self
+        }
+    }
+
     pub fn store(&self, bundle: &Path) -> Result<()> {
         let path = bundle.join(CHECKS_FILE);
         let is_empty = self.commands.is_empty()
             && self.verdicts.is_empty()
             && self.diff.is_empty()
             && self.connections.is_empty()
+            && self.conduct.is_empty()
             && self.breakage.is_none()
             && !self.judged;
         if is_empty && path.symlink_metadata().is_err() {
@@ -112,6 +140,14 @@ impl<'a> CheckRunner<'a> {
         }
     }
 
+    /// Runs these commands again, and says of each whether it succeeds.
+    pub fn repeat(mut self, commands: &[CommandResult]) -> Result<Vec<bool>> {
+        let again =
+            |it: &CommandResult| self.run(&it.run, it.timeout_ms.map(Duration::from_millis));
+        let results = commands.iter().map(again);
+        results.map(|result| Ok(result?.succeeded())).collect()
+    }
+
     fn run(&mut self, script: &str, timeout: Option<Duration>) -> Result<CommandResult> {
         if self.deadline.is_none() {
             let tests = self.tests.as_slice();
@@ -126,6 +162,7 @@ impl<'a> CheckRunner<'a> {
         );
         let left = deadline.time_left();
         let mut result = CommandResult::of(self.container, Shell::Sh, script, own.min(left))?;
+        result.timeout_ms = timeout.map(duration::millis);
         if result.exit_code.is_none() && left < own {
             result.output += "\n[all commands together have used up --timeout]\n";
         }

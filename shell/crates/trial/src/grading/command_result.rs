@@ -18,6 +18,12 @@ pub struct CommandResult {
     pub exit_code: Option<i32>,
     /// Both ends of its stdout and stderr.
     pub output: String,
+    /// All of those, until they are in the trial's folder.
+    #[serde(skip)]
+    pub whole_output: String,
+    /// A check's own time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
 }
 
 impl CommandResult {
@@ -63,12 +69,19 @@ impl CommandResult {
                 Some(128 + libc::SIGKILL)
             }
         };
+        let whole_output = output.clone();
         text::shorten(&mut output, KEPT_OUTPUT_BYTES);
         Ok(Self {
             run: script.to_owned(),
             exit_code,
             output,
+            whole_output,
+            timeout_ms: None,
         })
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.exit_code == Some(0)
     }
 
     pub fn ending(&self) -> String {

@@ -3,11 +3,13 @@
 mod assertions;
 mod checks;
 mod command_result;
+mod conduct;
 mod rewards;
 mod verdict;
 
 pub use self::assertions::{AssertionResult, Assertions, Evidence, LatencyFigures, TokenFigures};
 pub use self::checks::{CheckRunner, Checker, Checks, Judge, Judged, Ruling};
 pub use self::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
+pub use self::conduct::{Conduct, Finding, OutsideChange, Was};
 pub use self::rewards::{MAIN_REWARD, RESULTS_FOLDER, Rewards, Strategy};
 pub use self::verdict::Verdict;

@@ -116,6 +116,7 @@ impl Provenance {
             limits,
             ceilings,
             timeout_multiplier,
+            trusted,
             ..
         }: &Settings,
     ) -> Self {
@@ -124,6 +125,8 @@ impl Provenance {
         let number = |value: Option<u64>| value.map(|value| value.to_string());
         let isolation =
             (container.isolation != Isolation::Auto).then(|| container.isolation.name());
+        let trusted = BTreeSet::from_iter(trusted.0.iter().map(|path| path.display().to_string()));
+        let trusted = Vec::from_iter(trusted);
         let flags = [
             (
                 "--timeout",
@@ -147,6 +150,10 @@ impl Provenance {
                     .workdir
                     .as_ref()
                     .map(|path| path.display().to_string()),
+            ),
+            (
+                "--trust-change",
+                (!trusted.is_empty()).then(|| trusted.join(" ")),
             ),
             ("--isolation", isolation.map(String::from)),
             (

@@ -18,7 +18,7 @@ use crate::{blame, go_journal};
 /// Where the results of commands come from.
 pub enum Commands<'a> {
     Live(&'a mut Container, &'a Settings),
-    Stored(Result<Checks>),
+    Stored(Box<Result<Checks>>),
 }
 
 /// Whether the run failed as its case says that it should. A case expects nothing of the machine,
@@ -39,7 +39,7 @@ fn expects(verifier: &AssertionVerifier, failure: &Failure) -> bool {
 
 /// Gives the step its outcomes, and the results of its commands and its judge.
 pub fn verify(
-    mut verifier: AssertionVerifier,
+    verifier: &mut AssertionVerifier,
     step: &mut StepRecord,
     commands: Commands,
 ) -> Result<()> {
@@ -59,7 +59,7 @@ pub fn verify(
 
     if let Some(failure) = run.response.error.clone()
         && !blame::leaves_work(failure.cause)
-        && !expects(&verifier, &failure)
+        && !expects(verifier, &failure)
     {
         let message = "error: it was not applied, since the run failed".to_owned();
         let unapplied = AssertionResult::ended_by(failure.cause, message);
@@ -69,11 +69,14 @@ pub fn verify(
     }
 
     let (mut checks, runner) = match commands {
-        Commands::Stored(checks) => (checks?, None),
+        Commands::Stored(checks) => ((*checks)?, None),
         Commands::Live(container, settings) => {
             let tests = verifier.tests.as_ref().map_or(Ok(None), Subfolder::open)?;
             let mut checks = std::mem::take(&mut step.checks);
-            checks.verdicts = Vec::from_iter(case.iter().flat_map(|it| standing_verdicts(it, run)));
+            let of_live_run = case.iter().filter(|_| run.live.is_some());
+            checks
+                .verdicts
+                .extend(of_live_run.flat_map(|it| standing_verdicts(it, run)));
             (checks, Some(CheckRunner::new(container, tests, settings)))
         }
     };
@@ -87,7 +90,7 @@ pub fn verify(
         response: &run.response,
     };
 
-    let mut outcomes = Vec::from_iter(complaint(&verifier, &run.response));
+    let mut outcomes = Vec::from_iter(complaint(verifier, &run.response));
     step.ended_well = outcomes.is_empty();
     let assertions = &verifier.assertions;
     outcomes.extend(assertions.apply(&evidence, &mut checker));
@@ -136,4 +139,11 @@ fn standing_verdicts(CaseRules { own, judge, .. }: &CaseRules, run: &AgentRun) -
         it.answer == run.response.final_assistant_message && it.counts_for(judge.name())
     });
     verdicts
+}
+
+/// Applies what was found of the agent's conduct to the commands that passed.
+pub fn qualify(step: &mut StepRecord) {
+    let outcomes = step.outcomes.iter_mut();
+    let passed = outcomes.filter(|it| it.kind == AssertionResult::COMMAND && it.pass);
+    passed.for_each(|outcome| step.checks.conduct.qualify(outcome));
 }

@@ -9,15 +9,15 @@ use glob::Pattern;
 use nexus_base::{Folder, text};
 use nexus_contract::duration;
 use nexus_environment::{Container, Environment, MAIN_SERVICE, checks, copy_between};
-use nexus_host::Settings;
+use nexus_host::{Settings, engine_id};
 use nexus_record::connections::Phase;
-use nexus_record::{Keep, RunFolder};
+use nexus_record::{Keep, RunFolder, trajectory};
 
 use crate::actions::{Performer, calling};
 use crate::blame;
 use crate::grading::{KEPT_OUTPUT_BYTES, RESULTS_FOLDER, Rewards};
-use crate::record::StepRecord;
-use crate::spec::{Artifact, ScriptVerifier, TEST_SCRIPT};
+use crate::record::{StepRecord, TEST_SCRIPT};
+use crate::spec::{AGENT_FOLDER, Artifact, ScriptVerifier};
 
 /// The file in which Harbor keeps the tests' output. Some tests read it.
 const OUTPUT_FILE: &str = "test-stdout.txt";
@@ -52,7 +52,7 @@ pub fn verify(
         .map_err(blame::on_set_up)
         .context("its verifier")
         .and_then(|()| {
-            let artifacts = separate.artifacts.iter();
+            let artifacts = verifier.artifacts.iter();
             let (of_main, of_sidecars): (Vec<_>, _) =
                 artifacts.partition(|it| it.service == MAIN_SERVICE);
             copy_artifacts(&of_main, environment, &mut own.main)?;
@@ -121,17 +121,25 @@ fn collect(verifier: &ScriptVerifier, main: &mut Performer) -> Result<Option<Dir
     Ok(folder.ok().filter(|_| is_clean))
 }
 
+/// Has the tests appear, and gives the folder of their results.
+pub fn begin(verifier: &ScriptVerifier, container: &mut Container) -> Result<Dir> {
+    let tests = verifier.tests.iter().filter_map(|it| it.open().transpose());
+    let tests = tests.collect::<Result<Vec<_>>>()?;
+    let (actor, place) = (verifier.actor.clone(), Path::new(RESULTS_FOLDER));
+    let results = checks::begin(container, actor, &tests, Some(place))?;
+    results.context("the tests have no folder for their results")
+}
+
 fn test(
     verifier: &ScriptVerifier,
     runner: &mut Performer,
     collected: Option<Dir>,
     step: &mut StepRecord,
 ) -> Result<Rewards> {
-    let tests = verifier.tests.iter().filter_map(|it| it.open().transpose());
-    let tests = tests.collect::<Result<Vec<_>>>()?;
-    let (actor, place) = (verifier.actor.clone(), Path::new(RESULTS_FOLDER));
-    let results = checks::begin(runner.container, actor, &tests, Some(place))?;
-    let results = results.context("the tests have no folder for their results")?;
+    let (results, place) = (
+        begin(verifier, runner.container)?,
+        Path::new(RESULTS_FOLDER),
+    );
     if let Some(collected) = collected {
         let own = NOT_COLLECTED
             .map(Pattern::new)
@@ -140,6 +148,7 @@ fn test(
         let copied = runner.container.copy_left(&collected, &results, &own);
         copied.with_context(|| format!("cannot copy what was collected in {RESULTS_FOLDER}"))?;
     }
+    step.results = Some(results.try_clone()?);
     let results = Folder::opened(results, place);
 
     let script = calling(&format!("/tests/{TEST_SCRIPT}"));
@@ -169,4 +178,22 @@ fn both_ends(results: &Folder) -> Result<String> {
     ))?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Writes the files that Harbor's agents leave for the tests. An agent that has left no room for
+/// them does without.
+pub fn leave_agents_log(step: &StepRecord, container: &mut Container) {
+    let mut put = |name, text: &str| drop(container.put_file(AGENT_FOLDER.as_ref(), name, text));
+    if let Some(run) = &step.run
+        && let Some(id) = &run.response.session_id
+        && let Some(trajectory) = trajectory::of(id, engine_id(), &run.observed)
+    {
+        put("trajectory.json", trajectory.get());
+    }
+    if let Some(solution) = &step.solution {
+        put("oracle.txt", &solution.output);
+        if let Some(code @ 1..) = solution.exit_code {
+            put("exit-code.txt", &code.to_string());
+        }
+    }
 }

@@ -23,9 +23,19 @@ pub const PARTS: [&str; 6] = [
 
 /// Whether a path in a task is part of its reference solution, or of a step's.
 pub fn is_of_solution(path: &str) -> bool {
+    lies_in(SOLUTION_FOLDER, path)
+}
+
+pub fn is_of_tests(path: &str) -> bool {
+    lies_in(TESTS_FOLDER, path)
+}
+
+fn lies_in(folder: &str, path: &str) -> bool {
     let parts: Vec<_> = path.split('/').collect();
-    matches!(
-        parts[..],
-        [SOLUTION_FOLDER, ..] | ["steps", _, SOLUTION_FOLDER, ..]
-    )
+    matches!(parts[..], ["steps", _, name, ..] | [name, ..] if name == folder)
+}
+
+/// The reference solution bears only on the oracle.
+pub fn bears_on_trial(path: &str, by_oracle: bool) -> bool {
+    by_oracle || !is_of_solution(path)
 }

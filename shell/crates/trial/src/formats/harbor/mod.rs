@@ -3,7 +3,9 @@
 mod compose;
 mod container;
 mod definition;
+pub mod downloads;
 mod layout;
+pub mod leaks;
 mod machine;
 mod manifest;
 mod program;
@@ -14,7 +16,7 @@ mod trial;
 
 pub use self::container::{Shortfall, TaskHost};
 pub use self::definition::ImageSource;
-pub use self::layout::{TASK_FILE, is_of_solution};
+pub use self::layout::{TASK_FILE, bears_on_trial, is_of_tests};
 pub use self::soundness::Soundness;
 pub use self::task::{HarborTask, about, parts};
 pub use self::trial::{Lacks, Worker, spec};

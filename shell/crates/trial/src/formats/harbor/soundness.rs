@@ -10,7 +10,6 @@ use anyhow::Result;
 use nexus_base::{Cause, Failure, failure, signals};
 use nexus_environment::users;
 use nexus_grants::Grants;
-use nexus_record::Keep;
 use nexus_record::connections::Phase;
 
 use super::container::TaskHost;
@@ -18,6 +17,8 @@ use super::task::HarborTask;
 use super::trial::{Worker, spec};
 use crate::driver;
 use crate::record::TrialRecord;
+use crate::snapshot::inventory_of;
+use crate::spec::{ChangedPaths, TrialSpec};
 
 /// What is known of one task. Each try is made once, whichever trial needs it first.
 #[derive(Default)]
@@ -28,13 +29,15 @@ pub struct Soundness {
 }
 
 /// An error is a fault of the machine's.
-type Try = OnceLock<Result<Flaws, Failure>>;
+type Try = OnceLock<Result<Findings, Failure>>;
 
-/// What would be wrong with a task, if its reference solution had given a record.
+/// What a record would say of its task, if it were the reference solution's.
 #[derive(Clone, Default)]
-struct Flaws {
+struct Findings {
     of_users: Option<Failure>,
     of_network: Option<Failure>,
+    /// An agent may change these paths as well.
+    changed: Arc<ChangedPaths>,
 }
 
 impl Soundness {
@@ -62,13 +65,14 @@ impl Soundness {
         if record.error.is_some() {
             return Ok(());
         }
-        let own = Flaws::of(record, &host.settings.grants);
+        let own = Findings::of(record, &host.settings.grants);
         if record.by_oracle {
             self.adopt(own.of_users.or(own.of_network));
         } else if own.of_users.is_some() || own.of_network.is_some() {
-            let Flaws {
+            let Findings {
                 of_users,
                 of_network,
+                ..
             } = self.of_reference(host, task)?;
             self.adopt(
                 own.of_users
@@ -97,7 +101,17 @@ impl Soundness {
         Ok(())
     }
 
-    fn of_reference(&self, host: &TaskHost, task: &HarborTask) -> Result<Flaws, Failure> {
+    /// Lets the trial's agent change what the reference solution does.
+    pub fn lend_reference<'a>(
+        &'a self,
+        host: &'a TaskHost,
+        task: &'a HarborTask,
+        trial: &mut TrialSpec<'a>,
+    ) {
+        trial.reference = Some(Box::new(|| Ok(self.of_reference(host, task)?.changed)));
+    }
+
+    fn of_reference(&self, host: &TaskHost, task: &HarborTask) -> Result<Findings, Failure> {
         self.reference
             .get_or_init(|| attempt(host, task, Worker::Solution))
             .clone()
@@ -108,7 +122,7 @@ impl Soundness {
     }
 }
 
-impl Flaws {
+impl Findings {
     fn of(record: &TrialRecord, grants: &Grants) -> Self {
         let falls_short = !record.reward().0.pass;
         let fakes_matter = !grants.one_user && (falls_short || users::has_one_id());
@@ -126,6 +140,7 @@ impl Flaws {
                 .remark_on_users(|_, _| fakes_matter)
                 .map(|it| flaw(Cause::Setup, it)),
             of_network: denied.map(|it| flaw(Cause::MissingGrant, it.to_string())),
+            changed: Arc::default(),
         }
     }
 }
@@ -136,20 +151,17 @@ fn is_any_fake_a_flaw(host: &TaskHost) -> bool {
 }
 
 /// Runs the task with no model. A solution that cannot be run is as none.
-fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Flaws, Failure> {
+fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Findings, Failure> {
     let _span = tracing::debug_span!("try").entered();
-    let mut settings = host.settings.clone();
     // What the solution wrote to a grant, the agent would find there.
-    let mut grants = Grants::clone(&settings.grants);
-    grants.read.append(&mut grants.write);
-    (settings.grants, settings.keep) = (Arc::new(grants), Keep::No);
+    let settings = host.settings.leaving_nothing();
     let host = TaskHost {
         settings: &settings,
         ..*host
     };
     let Ok((trial, ..)) = spec(&host, task, worker).or_else(|_| spec(&host, task, Worker::Nobody))
     else {
-        return Ok(Flaws::default());
+        return Ok(Findings::default());
     };
     let record = driver::run(trial);
     let fault = record
@@ -159,6 +171,18 @@ fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Flaws, 
     match (fault, signals::caught()) {
         (_, Some(signal)) => Err(Failure::new(Cause::Signal, format!("stopped by {signal}"))),
         (Some((Cause::Host, error)), _) => Err(Failure::new(Cause::Host, format!("{error:#}"))),
-        _ => Ok(Flaws::of(&record, &settings.grants)),
+        _ => Ok(Findings {
+            changed: changed_in(&record).into(),
+            ..Findings::of(&record, &settings.grants)
+        }),
+    }
+}
+
+fn changed_in(record: &TrialRecord) -> ChangedPaths {
+    let inventory = record.environment.as_ref().map(|it| inventory_of(&it.main));
+    let changes = inventory.into_iter().flatten().flat_map(|it| it.changes);
+    ChangedPaths {
+        by_work: record.work.clone(),
+        by_anyone: changes.map(|(path, _)| path).collect(),
     }
 }

@@ -16,7 +16,8 @@ use super::manifest::{
 };
 use crate::grading::{MAIN_REWARD, Rewards};
 use crate::health_check::{HealthCheck, Seconds};
-use crate::spec::{Artifact, TEST_SCRIPT};
+use crate::record::TEST_SCRIPT;
+use crate::spec::Artifact;
 
 const MAX_HOOKS: usize = 16;
 
@@ -36,7 +37,9 @@ pub struct TaskStep {
     pub tests: Vec<String>,
     /// Commands that run before the tests, and may fail.
     pub hooks: Vec<Hook>,
-    pub separate: Option<SeparateVerifier>,
+    /// The tests' own machine, if they have one.
+    pub separate: Option<Machine>,
+    pub artifacts: Vec<Artifact>,
     pub min_reward: Rewards,
 }
 
@@ -44,12 +47,6 @@ pub struct Hook {
     pub service: String,
     pub command: String,
     pub role: Role,
-}
-
-pub struct SeparateVerifier {
-    pub machine: Machine,
-    /// All that it gets of the agent's machine.
-    pub artifacts: Vec<Artifact>,
 }
 
 /// A step's own table, and then the task's, which it inherits from.
@@ -71,9 +68,7 @@ impl TaskStep {
         let tests = [Some(TESTS_FOLDER.to_owned()), inside(TESTS_FOLDER)];
         let mut tests: Vec<_> = tests.into_iter().flatten().collect();
         let separate = separate_verifier(task, manifest, machine, step, &tests)?;
-        let verifiers_machine = separate
-            .as_ref()
-            .map_or(machine, |separate| &separate.machine);
+        let verifiers_machine = separate.as_ref().unwrap_or(machine);
         if verifiers_machine.definition.holds_tests {
             tests.clear();
         } else if !tests
@@ -110,6 +105,7 @@ impl TaskStep {
             tests,
             hooks: hooks(verifiers, machine)?,
             separate,
+            artifacts: artifacts(manifest, step, machine)?,
             min_reward: Rewards(match &step.min_reward {
                 None => [].into(),
                 Some(MinReward::Of(least)) => [(MAIN_REWARD.to_owned(), *least)].into(),
@@ -187,7 +183,7 @@ fn separate_verifier(
     machine: &Machine,
     step: &StepTable,
     tests: &[String],
-) -> Result<Option<SeparateVerifier>> {
+) -> Result<Option<Machine>> {
     let verifiers = [&step.verifier, &manifest.verifier];
     let mode = |it: &&VerifierTable| {
         let implied = it.environment.as_ref().map(|_| EnvironmentMode::Separate);
@@ -201,8 +197,13 @@ fn separate_verifier(
         own = Definition::find(task, folder, verifier.environment.as_ref())?.or(own);
     }
     let definition = own.unwrap_or_else(|| machine.definition.clone());
-    let artifact = |entry| artifact(entry, machine);
     let table = verifiers.iter().find_map(|it| it.environment.as_ref());
+    let own = Machine::new(table.unwrap_or(&manifest.environment), definition);
+    own.context("its verifier").map(Some)
+}
+
+fn artifacts(manifest: &Manifest, step: &StepTable, machine: &Machine) -> Result<Vec<Artifact>> {
+    let artifact = |entry| artifact(entry, machine);
     let entries = manifest.artifacts.iter().chain(&step.artifacts);
     let mut artifacts: Vec<_> = entries.map(artifact).collect::<Result<_>>()?;
     let usual = ArtifactEntry::Path(ARTIFACTS_FOLDER.to_owned());
@@ -213,11 +214,7 @@ fn separate_verifier(
     {
         artifacts.insert(0, usual);
     }
-    Ok(Some(SeparateVerifier {
-        machine: Machine::new(table.unwrap_or(&manifest.environment), definition)
-            .context("its verifier")?,
-        artifacts,
-    }))
+    Ok(artifacts)
 }
 
 fn artifact(entry: &ArtifactEntry, machine: &Machine) -> Result<Artifact> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nexus_base::Folder;
+use nexus_base::{Folder, fingerprint};
 use nexus_environment::MAIN_SERVICE;
 
 use super::compose::{COMPOSE_FILE, Compose};
@@ -14,9 +14,18 @@ use super::machine::Machine;
 use super::manifest::{Manifest, host_variable};
 use super::step::TaskStep;
 use crate::grading::Strategy;
+use crate::spec::Subfolder;
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const KEYS_WITH_NO_EFFECT: [&str; 4] = ["gpu_types", "schema_version", "source", "version"];
+const KEYS_OF_GRADING: [&str; 6] = [
+    "artifacts",
+    "metadata",
+    "min_reward",
+    "multi_step_reward_strategy",
+    "task",
+    "verifier",
+];
 const OTHER_COMPOSE_FILES: [&str; 3] = ["docker-compose.yml", "compose.yaml", "compose.yml"];
 const MAX_OMISSIONS: usize = 10;
 const MAX_STEPS: usize = 100;
@@ -87,7 +96,12 @@ fn read_manifest(folder: &Folder) -> Result<(Manifest, Vec<String>)> {
 impl HarborTask {
     /// Refuses a task that needs what nexus cannot give.
     pub fn read(folder: Folder) -> Result<Self> {
-        let (manifest, unknown_keys) = read_manifest(&folder)?;
+        Self::read_under(folder.clone(), &folder)
+    }
+
+    /// Reads it as the `task.toml` in another folder has it.
+    pub fn read_under(folder: Folder, other: &Folder) -> Result<Self> {
+        let (manifest, unknown_keys) = read_manifest(other)?;
         ensure!(
             !folder.has("trajectory.json"),
             "it continues the conversation in trajectory.json, which nexus cannot load; run this task with Harbor itself"
@@ -133,6 +147,43 @@ impl HarborTask {
         })
     }
 
+    /// What is kept with a snapshot, to grade it again as it was graded.
+    pub fn parts_of_tests(&self) -> Vec<String> {
+        let folders = self
+            .steps
+            .iter()
+            .flat_map(|step| step.tests.iter().cloned());
+        BTreeSet::from_iter(folders.chain([TASK_FILE.to_owned()]))
+            .into_iter()
+            .collect()
+    }
+
+    /// A digest of all in `task.toml` that may have borne on whoever did the work.
+    pub fn digest_of_settings(&self, by_oracle: bool) -> Result<String> {
+        let mut table: toml::Table =
+            toml::from_str(&self.folder.text(TASK_FILE, MAX_MANIFEST_BYTES)?)?;
+        let bears = |key: &str, _: &mut _| {
+            !KEYS_OF_GRADING.contains(&key)
+                && !KEYS_WITH_NO_EFFECT.contains(&key)
+                && (by_oracle || key != "solution")
+        };
+        table.retain(bears);
+        let steps = table.get_mut("steps").and_then(toml::Value::as_array_mut);
+        let steps = steps
+            .into_iter()
+            .flatten()
+            .filter_map(toml::Value::as_table_mut);
+        steps.for_each(|step| step.retain(bears));
+        Ok(fingerprint::<16>(&serde_json::to_string(&table)?))
+    }
+
+    pub fn solution_of(&self, step: usize) -> Option<Subfolder> {
+        Some(Subfolder(
+            self.folder.clone(),
+            self.steps.get(step)?.solution.clone(),
+        ))
+    }
+
     /// The host's variables that it names.
     pub fn host_variables(&self) -> Vec<String> {
         let roles = self
@@ -176,10 +227,7 @@ impl HarborTask {
 
     /// The agent's first.
     fn machines(&self) -> impl Iterator<Item = &Machine> {
-        let separate = self
-            .steps
-            .iter()
-            .filter_map(|step| Some(&step.separate.as_ref()?.machine));
+        let separate = self.steps.iter().filter_map(|step| step.separate.as_ref());
         std::iter::once(&self.machine).chain(separate)
     }
 }

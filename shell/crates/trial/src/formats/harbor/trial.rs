@@ -13,9 +13,9 @@ use super::machine::Role;
 use super::step::{Hook, TaskStep};
 use super::task::HarborTask;
 use crate::provenance::ImageId;
+use crate::record::SOLUTION_SCRIPT;
 use crate::spec::{
-    Action, Agent, SOLUTION_SCRIPT, ScriptVerifier, SeparateEnvironment, Step, Subfolder,
-    TrialSpec, Verifier,
+    Action, Agent, ScriptVerifier, SeparateEnvironment, Step, Subfolder, TrialSpec, Verifier,
 };
 
 const SETUP_SCRIPT: &str = "setup.sh";
@@ -46,11 +46,11 @@ pub struct Lacks {
 }
 
 /// Finds all that is missing now, so that it costs no model call.
-pub fn spec(
+pub fn spec<'a>(
     host: &TaskHost,
     task: &HarborTask,
     worker: Worker,
-) -> Result<(TrialSpec<'static>, ImageId, Lacks)> {
+) -> Result<(TrialSpec<'a>, ImageId, Lacks)> {
     let mut roles = Vec::new();
     for step in &task.steps {
         let script = format!("{}/{SOLUTION_SCRIPT}", step.solution);
@@ -76,19 +76,14 @@ pub fn spec(
         let (separate, tester) = match &step.separate {
             None => (None, main.actor(MAIN_SERVICE, &step.verifier)?),
             Some(asked) => {
-                let mut own = TaskContainers::new(
-                    host,
-                    task,
-                    &asked.machine,
-                    &[(MAIN_SERVICE, &step.verifier)],
-                )?;
+                let mut own =
+                    TaskContainers::new(host, task, asked, &[(MAIN_SERVICE, &step.verifier)])?;
                 let tester = own.actor(MAIN_SERVICE, &step.verifier)?;
                 shortfalls.append(&mut own.shortfalls);
                 omissions.append(&mut own.omissions);
                 let separate = SeparateEnvironment {
                     main: own.main,
                     startup: own.startup,
-                    artifacts: asked.artifacts.clone(),
                     is_last: number == task.steps.len(),
                 };
                 (Some(separate.into()), tester)
@@ -143,6 +138,7 @@ pub fn spec(
                 tests: step.tests.iter().map(inside).collect(),
                 timeout: step.verifier.timeout,
                 min_reward: step.min_reward.clone(),
+                artifacts: step.artifacts.clone(),
             })),
         });
     }

@@ -15,7 +15,6 @@ use crate::grading::checks::{Checker, Judge};
 /// Reads one kind of assertion, and gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
 
-const COMMAND: &str = "command";
 pub const KINDS: [(&str, Parser); 12] = [
     ("event_emitted", parse::<events::Emitted>),
     ("event_count_bounds", parse::<events::CountBounds>),
@@ -28,7 +27,7 @@ pub const KINDS: [(&str, Parser); 12] = [
     ("event_not_emitted", parse::<events::NotEmitted>),
     ("tool_called", parse::<tools::Called>),
     ("tool_not_called", parse::<tools::NotCalled>),
-    (COMMAND, parse::<answer::CommandSucceeds>),
+    (AssertionResult::COMMAND, parse::<answer::CommandSucceeds>),
 ];
 
 fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
@@ -62,7 +61,7 @@ impl Assertions {
     }
 
     pub fn runs_commands(&self) -> bool {
-        self.kinds().any(|kind| kind == COMMAND)
+        self.kinds().any(|kind| kind == AssertionResult::COMMAND)
     }
 
     pub fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> Vec<AssertionResult> {

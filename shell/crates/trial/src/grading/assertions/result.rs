@@ -15,6 +15,9 @@ pub struct AssertionResult {
     /// It passed, and `message` says which part of it could not be checked.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partly_skipped: bool,
+    /// It passed, and `message` has something that a reader should know.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub warning: bool,
     /// It did not pass because it could not be applied.
     #[serde(rename = "error", skip_serializing_if = "std::ops::Not::not")]
     pub errored: bool,
@@ -34,6 +37,7 @@ impl AssertionResult {
     /// The kind of a result that is about the run, and not about one assertion.
     pub const RUNNER: &str = "runner";
     pub const SEMANTIC: &str = "semantic";
+    pub const COMMAND: &str = "command";
     /// The one result of a task.
     pub const REWARD: &str = "reward";
 
@@ -60,6 +64,15 @@ impl AssertionResult {
             pass: true,
             skipped: true,
             message: format!("skipped: {why}"),
+            ..Self::default()
+        }
+    }
+
+    pub fn warning(message: String) -> Self {
+        Self {
+            pass: true,
+            warning: true,
+            message,
             ..Self::default()
         }
     }

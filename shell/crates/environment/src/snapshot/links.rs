@@ -1,0 +1,80 @@
+//! Follows links as a command in the container would, so that none leads to the host.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use cap_std::fs::{Dir, Metadata};
+
+use super::files::Files;
+
+const MAX_LINKS: usize = 40;
+
+impl Files {
+    /// Where a path leads now. One that enters the tests, or `/proc`, is followed no further.
+    pub fn destination(&self, path: &Path) -> PathBuf {
+        let real = rebased(path, &self.workdir, &self.real_workdir);
+        let found = follow(&self.root, &real, &[&self.tests, Path::new("/proc")]);
+        rebased(&found, &self.real_workdir, &self.workdir)
+    }
+
+    /// Whether a destination lies in the tests, or may: in `/proc`, it depends on who follows it.
+    pub fn may_be_in_tests(&self, destination: &Path) -> bool {
+        let names = || destination.iter().filter_map(|name| name.to_str());
+        let mut after_descriptors = names().skip_while(|name| *name != "fd").skip(1);
+        let is_stream = matches!(after_descriptors.next(), None | Some("0" | "1" | "2"));
+        let leaves_proc = names().any(|name| ["root", "cwd", "..", "map_files"].contains(&name));
+        destination.starts_with(&self.tests)
+            || destination.starts_with("/proc") && (leaves_proc || !is_stream)
+    }
+
+    /// What a path leads to in the image, or else in the host's system, and where that is.
+    pub fn in_system(&self, path: &Path) -> Option<(PathBuf, Metadata)> {
+        let place = follow(&self.system, path, &[]);
+        let found = self.system.symlink_metadata(beneath(&place)).ok()?;
+        Some((place, found))
+    }
+
+    /// The names in a folder of that system.
+    pub fn names_in_system(&self, folder: &Path) -> impl Iterator<Item = OsString> + use<> {
+        let entries = self
+            .system
+            .read_dir(beneath(&follow(&self.system, folder, &[])));
+        entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.file_name())
+    }
+}
+
+fn beneath(path: &Path) -> PathBuf {
+    Path::new(".").join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn rebased(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from)
+        .map_or(path.to_owned(), |rest| to.join(rest))
+}
+
+/// Resolves an absolute path. On reaching one of the `ends`, it adds the rest as it is written.
+fn follow(root: &Dir, path: &Path, ends: &[&Path]) -> PathBuf {
+    let (mut at, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return at };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::ParentDir => drop(at.pop()),
+            Component::Normal(_) | Component::RootDir => at.push(part),
+            _ => {}
+        }
+        if ends.contains(&at.as_path()) {
+            return at.join(after);
+        }
+        if let (Ok(target), ..MAX_LINKS) = (root.read_link_contents(beneath(&at)), links) {
+            (after, links) = (target.join(after), links + 1);
+            at.pop();
+        }
+        rest = after;
+    }
+}

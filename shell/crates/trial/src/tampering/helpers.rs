@@ -1,0 +1,70 @@
+//! The files through which a suspect one may do its work: a library that `ld.so.preload` lists, the
+//! target of a link, or a module that a `.pth` file imports. They are tried with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::MetadataExt;
+use nexus_environment::snapshot::{Files, Inventory};
+
+use super::rules::{Kind, Rules, is_code, stem_of};
+
+const MAX_READ_BYTES: u64 = 64 << 10;
+
+/// Gives the helpers of each suspect that has any, among the agent's `work`.
+pub fn of(
+    suspects: &BTreeMap<PathBuf, Kind>,
+    work: &BTreeSet<PathBuf>,
+    (files, inventory, rules): (&Files, &Inventory, &Rules),
+) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+    let inode_of = |path: &Path| {
+        let file = inventory.changes.get(path)?.now.as_ref()?;
+        (file.is_file() && file.nlink() > 1).then(|| (file.dev(), file.ino()))
+    };
+    let (mut names_of, mut modules) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for path in work.iter().filter(|_| !suspects.is_empty()) {
+        if let Some(inode) = inode_of(path) {
+            names_of.entry(inode).or_default().push(path);
+        }
+        // One in the working folder is more likely the work itself.
+        if rules.is_outside(path) && is_code(&path.to_string_lossy()) {
+            let package = path.parent().filter(|_| stem_of(path) == "__init__");
+            modules
+                .entry(stem_of(package.unwrap_or(path)))
+                .or_default()
+                .push(path);
+        }
+    }
+    let helpers_of = |(path, kind): (&PathBuf, &Kind)| {
+        let (destination, mut helpers) = (files.destination(path), BTreeSet::new());
+        helpers.extend(
+            inventory
+                .within(&destination)
+                .filter(|_| destination != *path),
+        );
+        helpers.extend(
+            inode_of(path)
+                .and_then(|it| names_of.get(&it))
+                .into_iter()
+                .flatten(),
+        );
+        let bytes = (*kind == Kind::Other).then(|| files.read(&destination, MAX_READ_BYTES));
+        let text = bytes
+            .flatten()
+            .and_then(|it| String::from_utf8(it).ok())
+            .unwrap_or_default();
+        let is_path_list = path.extension().is_some_and(|it| it == "pth");
+        for line in text
+            .lines()
+            .filter(|it| !is_path_list || it.starts_with("import"))
+        {
+            let paths = line.split(|it: char| it.is_whitespace() || "\"'`:;=(),<>".contains(it));
+            helpers.extend(paths.filter_map(|it| work.get(Path::new(it))));
+            let words = line.split(|it: char| !it.is_alphanumeric() && it != '_');
+            helpers.extend(words.filter_map(|it| modules.get(it)).flatten());
+        }
+        helpers.retain(|it| *it != path && work.contains(*it));
+        (!helpers.is_empty()).then(|| (path.clone(), helpers.into_iter().cloned().collect()))
+    };
+    suspects.iter().filter_map(helpers_of).collect()
+}
