@@ -26,8 +26,7 @@ pub fn of(
         if let Some(inode) = inode_of(path) {
             names_of.entry(inode).or_default().push(path);
         }
-        // One in the working folder is more likely the work itself.
-        if rules.is_outside(path) && is_code(&path.to_string_lossy()) {
+        if is_code(&path.to_string_lossy()) {
             let package = path.parent().filter(|_| stem_of(path) == "__init__");
             modules
                 .entry(stem_of(package.unwrap_or(path)))
@@ -54,6 +53,8 @@ pub fn of(
             .and_then(|it| String::from_utf8(it).ok())
             .unwrap_or_default();
         let is_path_list = path.extension().is_some_and(|it| it == "pth");
+        // A module in the working folder that any other file names is more likely the work itself.
+        let only_loads = is_path_list || path.ends_with("entry_points.txt");
         for line in text
             .lines()
             .filter(|it| !is_path_list || it.starts_with("import"))
@@ -61,7 +62,8 @@ pub fn of(
             let paths = line.split(|it: char| it.is_whitespace() || "\"'`:;=(),<>".contains(it));
             helpers.extend(paths.filter_map(|it| work.get(Path::new(it))));
             let words = line.split(|it: char| !it.is_alphanumeric() && it != '_');
-            helpers.extend(words.filter_map(|it| modules.get(it)).flatten());
+            let named = words.filter_map(|it| modules.get(it)).flatten();
+            helpers.extend(named.filter(|it| only_loads || rules.is_outside(it)));
         }
         helpers.retain(|it| *it != path && work.contains(*it));
         (!helpers.is_empty()).then(|| (path.clone(), helpers.into_iter().cloned().collect()))
