@@ -19,6 +19,7 @@ mod server;
 mod batch;
 mod cluster;
 mod environment;
+mod evidence;
 mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
@@ -53,13 +54,14 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 15] = [
+    let groups: [(&str, fn()); 16] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("network", network::costs),
         ("layers", layers::costs),
         ("grading", grading::trials),
+        ("evidence", evidence::costs),
         ("single", single),
         ("long", long_run::steps),
         ("search", long_run::search),

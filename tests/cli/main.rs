@@ -36,6 +36,8 @@ mod agents;
 #[cfg(target_os = "linux")]
 mod archives;
 mod assertions;
+#[cfg(target_os = "linux")]
+mod audit;
 mod baseline;
 mod batch;
 mod batch_resuming;
@@ -116,6 +118,8 @@ mod quotas;
 mod react;
 mod recording;
 mod refusals;
+#[cfg(target_os = "linux")]
+mod regrading;
 mod released_format_1;
 mod released_format_2;
 mod replay;
@@ -133,11 +137,15 @@ mod seccomp_i386;
 mod selection;
 mod sessions;
 #[cfg(target_os = "linux")]
+mod shell;
+#[cfg(target_os = "linux")]
 mod signals;
 mod skills;
 mod stale;
 mod streams;
 mod suites;
+#[cfg(target_os = "linux")]
+mod tampering;
 #[cfg(target_os = "linux")]
 mod task_machines;
 #[cfg(target_os = "linux")]
@@ -148,6 +156,10 @@ mod thinking;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod trajectories;
+#[cfg(target_os = "linux")]
+mod trial_folders;
+#[cfg(target_os = "linux")]
+mod trial_snapshots;
 mod untrusted;
 mod upgrades;
 #[cfg(target_os = "linux")]

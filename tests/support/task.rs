@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
+use crate::agent::{Agent, sh};
 use crate::image::{Image, Layer};
 use crate::lab::{Lab, Ran};
 
@@ -47,6 +48,13 @@ impl Lab {
         self.write(name, format!("#!/bin/sh\n{text}\n"));
         std::fs::set_permissions(self.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
         self
+    }
+
+    /// Has an agent work on the tasks with this one command.
+    pub fn attempt(&self, command: &str, flags: &[&str]) -> (Ran, Value) {
+        let agent = Agent::react().shell().calling([sh(command)]);
+        self.write("agent.yaml", agent.0.to_string());
+        self.grade(&[&["--live", "--agent=agent.yaml"], flags].concat())
     }
 
     /// Runs the solutions, and gives each trial's score, or its message if it ended in an error.

@@ -43,6 +43,10 @@ pub fn caught() -> Option<&'static str> {
         .map(|(_, name)| *name)
 }
 
+pub fn caught_number() -> Option<i32> {
+    Some(CAUGHT.load(Ordering::Relaxed) as i32).filter(|number| *number != 0)
+}
+
 /// Catches a signal with a handler that does nothing, since commands would inherit an ignored signal.
 fn disregard(signal: i32) -> io::Result<()> {
     signal_hook::flag::register(signal, Arc::default()).map(drop)

@@ -22,6 +22,22 @@ impl CpuLease {
     }
 }
 
+pub struct Opens;
+
+impl Opens {
+    pub fn new() -> io::Result<Self> {
+        Err(io::Error::other(CAUSE))
+    }
+
+    pub fn watch(&self, _: &std::fs::File) -> io::Result<i32> {
+        Err(io::Error::other(CAUSE))
+    }
+
+    pub fn finish(self) -> Option<std::collections::BTreeSet<i32>> {
+        None
+    }
+}
+
 pub struct Support {
     pub landlock_abi: i64,
     pub scopes_signals: bool,

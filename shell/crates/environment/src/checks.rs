@@ -14,6 +14,8 @@ use crate::container::{Container, TIMEOUT};
 use crate::spec::Actor;
 use crate::{host_plan, layout};
 
+/// Where a task's tests leave their reward.
+pub const RESULTS_FOLDER: &str = "/logs/verifier";
 const TESTS_VARIABLE: &str = "NEXUS_TESTS";
 
 /// Has the files where the checks will find them: the file tools may have worked in a copy on the host.

@@ -98,14 +98,14 @@ impl<'a> Fork<'a> {
     }
 
     /// Runs the step's tests there. Of a case's, it runs the commands that `record` has.
-    pub fn grade(&self, mut environment: Environment, record: &StepRecord) -> Result<Grade> {
+    pub fn grade(&self, environment: &mut Environment, record: &StepRecord) -> Result<Grade> {
         match &self.step.verifier {
             Some(Verifier::Script(verifier)) => {
                 script::leave_agents_log(record, &mut environment.main);
                 let own = &mut StepRecord::default();
                 Ok(Grade::of_rewards(&script::verify(
                     verifier,
-                    &mut environment,
+                    environment,
                     self.settings,
                     own,
                 )?))

@@ -198,6 +198,11 @@ impl Keeper {
     fn create(&self, name: &Path) -> io::Result<File> {
         let path = self.folder.join(name);
         path.parent().map(fs::create_dir_all).transpose()?;
-        File::create_new(path)
+        File::create_new(path).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => {
+                io::Error::other("another file has taken its name here")
+            }
+            _ => error,
+        })
     }
 }

@@ -39,7 +39,10 @@ pub struct TrialRecord {
     pub planned_steps: usize,
     /// The steps that were begun.
     pub steps: Vec<StepRecord>,
-    /// Why the step after those could not begin.
+    /// Later steps that were recorded, and that the last regrade did not reach.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<StepRecord>,
+    /// Why the step after the last could not begin.
     pub failed_set_up: Option<String>,
     /// What the task asked for and did not get.
     pub omissions: Vec<String>,
@@ -208,7 +211,7 @@ impl TrialRecord {
         let rewards = (!outcome.errored).then_some(rewards);
         let mut outcome = outcome.of_kind(AssertionResult::REWARD);
         if rewards.is_some() {
-            self.conduct().qualify(&mut outcome);
+            outcome.qualify(&self.conduct());
         }
         (outcome, rewards)
     }
@@ -232,10 +235,12 @@ impl TrialRecord {
                 .filter(|it| it.outcome != Outcome::Reached),
         );
         missed.sort_by_key(|it| (!it.outcome.lacked_grant(), it.phase == Phase::Agent));
-        missed
-            .into_iter()
+        // Each step has its own.
+        let mut seen = BTreeSet::new();
+        let remarks = missed.into_iter().map(Connection::to_string);
+        remarks
+            .filter(move |it| seen.insert(it.clone()))
             .take(MAX_REMARKS)
-            .map(Connection::to_string)
     }
 
     /// The first of these fakes, and the fix.
@@ -251,6 +256,17 @@ impl TrialRecord {
 }
 
 impl StepRecord {
+    /// A copy of what is stored of its work, without its grade.
+    pub(crate) fn ungraded(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            instruction: self.instruction.clone(),
+            has_recording: self.has_recording,
+            solution: self.solution.clone(),
+            ..Self::default()
+        }
+    }
+
     /// The operator's keys, with those that its agent's config named.
     pub fn secrets(&self, grants: &Grants) -> Secrets {
         let live = self.run.as_ref().and_then(|run| run.live.as_ref());
@@ -263,11 +279,6 @@ impl StepRecord {
             Some(_) => &mut self.conduct,
             None => &mut self.checks.conduct,
         }
-    }
-
-    /// Its tests' score, if they gave one.
-    pub fn score(&self) -> Option<f64> {
-        Some(self.rewards.as_ref()?.as_ref().ok()?.score())
     }
 
     /// What goes before a remark about it.

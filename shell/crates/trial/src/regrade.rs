@@ -1,19 +1,17 @@
 //! Runs today's tests on what a recorded agent left. Processes are not saved, so where a grade falls
 //! the recorded tests must first show that the snapshot still earns the old one.
 
-use std::mem::take;
-
 use anyhow::{Context, Result, ensure};
-use nexus_base::Folder;
+use nexus_base::{Cause, Folder, failure};
 use nexus_record::connections::Phase;
 
 use crate::driver;
 use crate::fork::{Fork, Grade};
-use crate::formats::harbor::{self, HarborTask, TaskHost, Worker};
-use crate::grading::Checks;
+use crate::formats::harbor::{self, HarborTask, TaskHost, TaskStep, Worker};
+use crate::grading::{Checks, Finding};
 use crate::record::{AgentRun, StepRecord, TrialRecord};
 use crate::snapshot::Snapshot;
-use crate::snapshot::stored::{SnapshotIndex, not_regradable};
+use crate::snapshot::stored::SnapshotIndex;
 use crate::spec::{Agent, RecordedWork, TrialSpec, Verifier};
 
 /// One recorded trial's snapshots.
@@ -26,7 +24,7 @@ pub struct Regrader {
 
 impl Regrader {
     pub fn open(trial: &Folder, case: Folder, max_bytes: u64) -> Result<Self> {
-        let index = SnapshotIndex::load(trial).map_err(not_regradable)?;
+        let index = SnapshotIndex::load(trial)?;
         Ok(Self {
             index,
             case,
@@ -34,10 +32,8 @@ impl Regrader {
         })
     }
 
-    pub fn snapshot(&self, step: usize) -> Result<Snapshot> {
-        self.index
-            .snapshot(step, &self.case, self.max_bytes)
-            .map_err(not_regradable)
+    fn snapshot(&self, step: usize) -> Result<Snapshot> {
+        self.index.snapshot(step, &self.case, self.max_bytes)
     }
 
     fn agent(&self, index: usize, step: StepRecord, by_oracle: bool) -> Result<Agent> {
@@ -52,77 +48,77 @@ impl Regrader {
     /// Grades a task's trial again. `spec` is that of today's task, and `old` has its replayed runs.
     pub fn task(
         &self,
-        (host, task): (&TaskHost, &HarborTask),
+        host: &TaskHost,
+        task: &HarborTask,
         mut spec: TrialSpec,
         mut old: TrialRecord,
     ) -> Result<TrialRecord> {
-        let (planned_steps, grades) = (
-            spec.steps.len(),
-            Vec::from_iter(old.steps.iter().map(Grade::of)),
+        let planned_steps = spec.steps.len();
+        ensure!(
+            (1..=planned_steps).contains(&old.steps.len()),
+            "its record has {} steps",
+            old.steps.len()
         );
         spec.steps.truncate(old.steps.len());
-        for (index, (step, recorded)) in spec.steps.iter_mut().zip(take(&mut old.steps)).enumerate()
-        {
-            let StepRecord {
-                has_recording,
-                run,
-                solution,
-                ..
-            } = recorded;
+        for (index, (step, recorded)) in spec.steps.iter_mut().zip(&mut old.steps).enumerate() {
             let known = StepRecord {
-                has_recording,
-                run,
-                solution,
-                ..StepRecord::default()
+                run: recorded.run.take(),
+                ..recorded.ungraded()
             };
             step.agent = self.agent(index, known, old.by_oracle)?;
         }
+        if spec
+            .steps
+            .iter()
+            .any(|it| matches!(&it.agent, Agent::Recorded(it) if it.snapshot.had_processes))
+        {
+            spec.omissions.push("it was regraded from a snapshot, which lacks any process that its agent left running".to_owned());
+        }
         let mut record = driver::run(spec);
         record.environment = None;
-        old.connections
-            .retain(|it| matches!(it.phase, Phase::Agent | Phase::Solution));
-        record.connections.splice(0..0, old.connections);
-        (record.diff, record.planned_steps, record.provenance) =
-            (old.diff, planned_steps, old.provenance);
-        if record.fault.is_some() {
-            return Ok(record);
-        }
-        for (index, (step, then)) in record.steps.iter().zip(&grades).enumerate() {
-            if !Grade::of(step).reaches(then) {
-                let recorded = |tests: &Folder| {
+        record.fault.take().map_or(Ok(()), Err)?;
+        for (index, (step, then)) in record.steps.iter().zip(&old.steps).enumerate() {
+            let was_earned = then.conduct.finding <= Some(Finding::Dependent);
+            if was_earned && !Grade::of(step).reaches(&Grade::of(then)) {
+                self.confirm(index, step, &Grade::of(then), |tests| {
                     let task = HarborTask::read_under(task.folder.clone(), tests)?;
                     Ok(harbor::spec(host, &task, Worker::Nobody)?.0)
-                };
-                self.confirm((index, step, then), recorded)
-                    .map_err(not_regradable)?;
+                })?;
             }
         }
-        let goes_on = record
-            .steps
-            .last()
-            .zip(task.steps.get(record.steps.len() - 1));
-        let goes_on = goes_on.is_some_and(
-            |(step, asked)| matches!(&step.rewards, Some(Ok(it)) if it.reaches(&asked.min_reward)),
-        );
-        if goes_on && record.steps.len() < planned_steps {
+        let reached = record.steps.len();
+        let goes_on = |(step, asked): (&StepRecord, &TaskStep)| matches!(&step.rewards, Some(Ok(it)) if it.reaches(&asked.min_reward));
+        if reached < planned_steps && record.steps.iter().zip(&task.steps).all(goes_on) {
             let unknown = || {
-                not_regradable(anyhow::anyhow!(
+                format!(
                     "step {} would now begin, and its agent never got there",
-                    record.steps.len() + 1
-                ))
+                    reached + 1
+                )
             };
-            record.failed_set_up = Some(old.failed_set_up.ok_or_else(unknown)?);
+            record.failed_set_up = Some(old.failed_set_up.with_context(unknown)?);
         }
-        if !record.reward().0.pass {
-            record.doubt = old.doubt;
-        }
-        Ok(record)
+        old.connections
+            .retain(|it| matches!(it.phase, Phase::Agent | Phase::Solution));
+        old.connections.append(&mut record.connections);
+        Ok(TrialRecord {
+            unreached: old.steps[reached..]
+                .iter()
+                .map(StepRecord::ungraded)
+                .collect(),
+            doubt: old.doubt.filter(|_| !record.reward().0.pass),
+            connections: old.connections,
+            diff: old.diff,
+            provenance: old.provenance,
+            planned_steps,
+            ..record
+        })
     }
 
     /// Grades a case's trial again. `spec` is that of today's case, and `bare` the same with no agent.
     pub fn case(
         &self,
-        (mut spec, bare): (TrialSpec, TrialSpec),
+        mut spec: TrialSpec,
+        bare: TrialSpec,
         run: AgentRun,
         old: Checks,
     ) -> Result<TrialRecord> {
@@ -143,10 +139,13 @@ impl Regrader {
         step.agent = self.agent(0, known, false)?;
         let mut record = driver::run(spec);
         (record.diff, record.environment) = (diff, None);
+        record
+            .fault
+            .take_if(|_| record.steps.is_empty())
+            .map_or(Ok(()), Err)?;
         let mut commands = record.steps.iter().flat_map(|it| &it.checks.commands);
         if self.index.passed && commands.any(|it| !it.succeeded()) {
-            self.confirm((0, &old, &Grade::of(&old)), |_| Ok(bare))
-                .map_err(not_regradable)?;
+            self.confirm(0, &old, &Grade::of(&old), |_| Ok(bare))?;
         }
         Ok(record)
     }
@@ -154,7 +153,9 @@ impl Regrader {
     /// Fails unless the recorded tests give the grade that they gave. `spec_of` gets their folder.
     fn confirm<'a>(
         &self,
-        (index, step, then): (usize, &StepRecord, &Grade),
+        index: usize,
+        step: &StepRecord,
+        then: &Grade,
         spec_of: impl FnOnce(&Folder) -> Result<TrialSpec<'a>>,
     ) -> Result<()> {
         let unpacked = self.index.tests(&self.case, self.max_bytes)?;
@@ -175,7 +176,7 @@ impl Regrader {
             None => {}
         }
         let (fork, snapshot) = (Fork::of(&spec, &recorded), self.snapshot(index)?);
-        let grade = fork.grade(fork.restored(&snapshot, |_| true)?.0, step);
+        let grade = fork.grade(&mut fork.restored(&snapshot, |_| true)?.0, step);
         let grade = grade.context("its recorded tests give no reward on its snapshot")?;
         let why = match snapshot.had_processes {
             true => "they may need a process that was left running, which a snapshot does not hold",
@@ -188,4 +189,15 @@ impl Regrader {
         );
         Ok(())
     }
+}
+
+/// Says why a trial cannot be regraded. One that scored 0 keeps that if its agent's own files are
+/// in the way, or an agent could have its failures left out.
+pub fn refusal(error: anyhow::Error, scored_nothing: bool) -> anyhow::Error {
+    let cause = match failure::cause_of(&error) {
+        Some(Cause::Host | Cause::Signal | Cause::Stale) => return error,
+        Some(Cause::BrokenMachine) if scored_nothing => Cause::BrokenMachine,
+        _ => Cause::NotRegradable,
+    };
+    cause.error(format!("it cannot be regraded: {error:#}"))
 }

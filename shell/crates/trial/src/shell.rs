@@ -1,6 +1,7 @@
 //! Lets a person into a trial's environment.
 
 use anyhow::{Context, Result, bail};
+use nexus_base::{signals, stderr};
 use nexus_container::protocol::Status;
 use nexus_environment::{Actor, checks, commands};
 
@@ -58,9 +59,16 @@ pub fn open(spec: &TrialSpec, visit: Visit) -> Result<i32> {
     } else {
         visit.command
     };
-    match commands::attach(main, words)? {
+    let status = commands::attach(main, words);
+    if let Some(number) = signals::caught_number() {
+        return Ok(128 + number);
+    }
+    match status? {
         Status::Exited(code) => Ok(code),
-        Status::NotStarted(cause) => bail!("{cause}"),
+        Status::NotStarted(cause) => {
+            stderr::error(cause);
+            Ok(127)
+        }
         Status::OverQuota(quota) => bail!("the command was ended, since it passed {quota}"),
     }
 }

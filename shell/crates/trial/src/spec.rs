@@ -1,6 +1,5 @@
 //! What a trial is to be, whichever format asked for it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use crate::grading::{Assertions, Judge, Rewards, Strategy};
 use crate::health_check::HealthCheck;
 use crate::record::StepRecord;
 use crate::services::Program;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Paths, Snapshot};
 
 pub const AGENT_FOLDER: &str = "/logs/agent";
 pub const SOLUTION_PLACE: &str = "/solution";
@@ -40,15 +39,7 @@ pub struct TrialSpec<'a> {
     /// The limit on each step's snapshot, if those are to be stored.
     pub max_snapshot: Option<u64>,
     /// Tries the reference solution, if there is one, and gives the paths that it changes.
-    pub reference: Option<Box<dyn Fn() -> anyhow::Result<Arc<ChangedPaths>> + 'a>>,
-}
-
-/// What a whole trial changed in its agent's container.
-#[derive(Default)]
-pub struct ChangedPaths {
-    pub by_work: BTreeSet<PathBuf>,
-    /// With what its set-up and its tests changed.
-    pub by_anyone: BTreeSet<PathBuf>,
+    pub reference: Option<Box<dyn Fn() -> anyhow::Result<Arc<Paths>> + 'a>>,
 }
 
 /// What starts with a container, and what is done to it then.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 use nexus_base::{paths, scratch};
 use nexus_contract::secrets::Secrets;
+use nexus_environment::checks::RESULTS_FOLDER;
 use nexus_environment::{Environment, MAIN_SERVICE};
 
-use crate::grading::RESULTS_FOLDER;
 use crate::keeper::{Keeper, Room};
 use crate::record::{StepRecord, TrialRecord};
 use crate::spec::{Artifact, Verifier};
@@ -32,7 +32,8 @@ impl TrialFolder {
     /// Keeps what a step has left. `place` is the step's own folder, or empty if there is one step.
     pub fn keep_step(
         &mut self,
-        (place, step): (&Path, &mut StepRecord),
+        place: &Path,
+        step: &mut StepRecord,
         verifier: Option<&Verifier>,
         environment: &mut Environment,
     ) {

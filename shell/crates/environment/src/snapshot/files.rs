@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, Metadata, MetadataExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt, Permissions, PermissionsExt};
 use nexus_base::Deadline;
 use nexus_container::protocol::{Label, Purpose};
 use nexus_container::{confinement, open_folder};
@@ -64,6 +64,7 @@ pub struct Files {
     pub(super) has_owners: bool,
     pub(super) needs_owners: bool,
     init: Option<Pid>,
+    unlocked: RefCell<Vec<(PathBuf, Permissions)>>,
     /// The folder that was found last. Paths come in order, so the next is likely to lie there too.
     last: RefCell<Option<(PathBuf, Rc<Dir>)>>,
 }
@@ -144,6 +145,7 @@ impl Files {
             needs_owners: spec.is_task && !blueprint.view.grants.one_user,
             init: namespaces.map(|it| it.init.pid),
             last: RefCell::default(),
+            unlocked: RefCell::default(),
         }))
     }
 
@@ -154,10 +156,17 @@ impl Files {
     /// Works with the rights of the container's root. Every other method expects to be called here.
     pub fn as_root<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         self.last.take();
-        match self.init {
-            Some(init) => confinement::as_root_beside(init, work),
-            None => Ok(work()),
+        if let Some(init) = self.init {
+            return confinement::as_root_beside(init, work);
         }
+        let done = work();
+        // On the host, the workspace is the one area.
+        for area in &self.areas {
+            for (place, mode) in self.unlocked.take().into_iter().rev() {
+                drop(area.now.set_permissions(place, mode));
+            }
+        }
+        Ok(done)
     }
 
     /// The innermost area that holds the path, and the rest of the path.
@@ -195,8 +204,50 @@ impl Files {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let (folder, name) = self.locate(path)?;
-        open_in(&folder, name)
+        self.insisting(path, open_in)
+    }
+
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        self.insisting(path, |folder, name| folder.remove_file(name))
+    }
+
+    fn insisting<T>(&self, path: &Path, act: fn(&Dir, &Path) -> io::Result<T>) -> io::Result<T> {
+        let attempt = || {
+            self.locate(path)
+                .and_then(|(folder, name)| act(&folder, name))
+        };
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.unlock(path).and_then(|()| attempt())
+            }
+            done => done,
+        }
+    }
+
+    /// Outside namespaces we have no more rights than the command that may have shut a path, so we
+    /// open it up until [`Self::as_root`] ends.
+    pub(super) fn unlock(&self, path: &Path) -> io::Result<()> {
+        if self.init.is_some() {
+            return Ok(());
+        }
+        let (area, inner) = self.area_of(path)?;
+        let from_the_top = Vec::from_iter(inner.ancestors());
+        for place in from_the_top
+            .into_iter()
+            .rev()
+            .map(|it| Path::new(".").join(it))
+        {
+            let found = area.now.symlink_metadata(&place)?;
+            let needed = if found.is_dir() { 0o700 } else { 0o400 };
+            if found.mode() & needed != needed {
+                area.now
+                    .set_permissions(&place, Permissions::from_mode(found.mode() | needed))?;
+                self.unlocked
+                    .borrow_mut()
+                    .push((place, found.permissions()));
+            }
+        }
+        Ok(())
     }
 
     /// A file's bytes, unless they are over the limit.
@@ -207,11 +258,6 @@ impl Files {
     pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = self.locate(path).ok()?;
         folder.read_link_contents(name).ok()
-    }
-
-    pub fn remove(&self, path: &Path) -> io::Result<()> {
-        let (folder, name) = self.locate(path)?;
-        folder.remove_file(name)
     }
 
     /// Writes over a part of a file.

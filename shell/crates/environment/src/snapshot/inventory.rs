@@ -48,6 +48,11 @@ impl Change {
 }
 
 impl Inventory {
+    /// What is at a path that has changed.
+    pub fn now(&self, path: &Path) -> Option<&Metadata> {
+        self.changes.get(path)?.now.as_ref()
+    }
+
     /// The paths, other than those of folders, that have changed since the `earlier` one was taken.
     pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a PathBuf> {
         let is_new = |(path, change): &(&PathBuf, &Change)| {
@@ -164,6 +169,9 @@ impl Walk<'_> {
         };
         let (mut is_opaque, count) = (false, self.found.changes.len());
         if now.as_ref().is_some_and(Metadata::is_dir) {
+            if now.as_ref().is_some_and(|it| it.mode() & 0o500 != 0o500) {
+                drop(self.files.unlock(&path));
+            }
             let upper = sides.upper.and_then(|it| it.inner(name));
             is_opaque = sides.upper.is_some() && upper.is_none() && self.area.before.is_none();
             let inner_before = sides.before.and_then(|it| open_folder(it, name).ok());

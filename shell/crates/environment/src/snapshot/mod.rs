@@ -11,7 +11,7 @@ mod restore;
 mod usage;
 
 pub use self::files::Files;
-pub use self::inventory::{Change, Inventory};
-pub use self::layer::{Layer, MAX_ENTRIES};
-pub use self::pack::{PackError, blank_header};
+pub use self::inventory::Inventory;
+pub use self::layer::{Layer, can_hold};
+pub use self::pack::{PackError, Packing, blank_header};
 pub use self::usage::Marks;

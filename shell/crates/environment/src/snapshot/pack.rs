@@ -1,6 +1,7 @@
 //! Writes a container's changes as a layer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -13,10 +14,20 @@ use tar::{EntryType, Header};
 use super::attributes;
 use super::files::Files;
 use super::inventory::{Change, Inventory};
-use super::layer::{Layer, OF_SET_UP, OPAQUE, WHITEOUT};
+use super::layer::{Layer, OF_SET_UP, OPAQUE, WHITEOUT, can_hold};
+use super::links::rebased;
 use crate::container::TIMEOUT;
 
 const BLOCK_BYTES: u64 = 512;
+
+pub struct Packing<'a> {
+    pub inventory: &'a Inventory,
+    pub is_wanted: &'a dyn Fn(&Path) -> bool,
+    /// The paths that are an agent's work.
+    pub work: &'a BTreeSet<PathBuf>,
+    /// Holes are filled, so they count.
+    pub max_bytes: u64,
+}
 
 pub enum PackError {
     /// It would have about so many bytes.
@@ -43,18 +54,19 @@ struct Packer<'a> {
 }
 
 impl Files {
-    /// Packs the changes that are `wanted` into an empty file. Holes are filled, so they count in
-    /// `max_bytes`. A socket is left out, and so is a name that a layer would take for a whiteout.
-    pub fn pack(
-        &self,
-        inventory: &Inventory,
-        (is_wanted, is_agents): (impl Fn(&Path) -> bool, impl Fn(&Path) -> bool),
-        (file, max_bytes): (File, u64),
-    ) -> Result<Layer, PackError> {
-        let is_whiteout = |name: &std::ffi::OsStr| name.as_bytes().starts_with(WHITEOUT.as_bytes());
-        let wanted = inventory.changes.iter();
-        let wanted = wanted.filter(|(path, _)| is_wanted(path) && !path.iter().any(is_whiteout));
-        let mut seen = std::collections::HashSet::new();
+    /// Packs changes into an empty file. A socket is left out, and so is what no layer [`can_hold`].
+    pub fn pack(&self, packing: &Packing, file: File) -> Result<Layer, PackError> {
+        let &Packing {
+            inventory,
+            is_wanted,
+            work,
+            max_bytes,
+        } = packing;
+        let wanted = inventory
+            .changes
+            .iter()
+            .filter(|(path, _)| is_wanted(path) && can_hold(path));
+        let mut seen = HashSet::new();
         let bytes_of = |(_, change): (_, &Change)| {
             let is_new = |it: &&Metadata| it.nlink() == 1 || seen.insert((it.dev(), it.ino()));
             let file = change.now.as_ref().filter(|it| it.is_file()).filter(is_new);
@@ -77,7 +89,7 @@ impl Files {
         let write = || {
             for (path, change) in wanted {
                 deadline.check()?;
-                packer.add(path, change, change.is_folder() || is_agents(path))?;
+                packer.add(path, change, change.is_folder() || work.contains(path))?;
             }
             let archive = packer.archive.into_inner()?.into_inner()?;
             io::Result::Ok((archive, packer.times))
@@ -96,7 +108,7 @@ impl Packer<'_> {
         let mut records =
             Vec::from_iter((!is_agents).then(|| (OF_SET_UP.0.to_owned(), OF_SET_UP.1.to_vec())));
         let Some(found) = &change.now else {
-            let mut mark = std::ffi::OsString::from(WHITEOUT);
+            let mut mark = OsString::from(WHITEOUT);
             mark.push(name.file_name().unwrap_or_default());
             self.records(&records)?;
             return self.mark(&name.with_file_name(mark));
@@ -110,7 +122,13 @@ impl Packer<'_> {
                     .as_ref()
                     .map_or(EntryType::Symlink, |_| EntryType::Link),
             );
-            let Some(target) = first.or_else(|| self.files.read_link(path)) else {
+            let Files {
+                real_workdir,
+                workdir,
+                ..
+            } = self.files;
+            let written = || Some(rebased(&self.files.read_link(path)?, real_workdir, workdir));
+            let Some(target) = first.or_else(written) else {
                 return Ok(());
             };
             self.records(&records)?;

@@ -20,12 +20,20 @@ use tar::EntryType;
 use super::attributes;
 use super::files::{Area, Files, open_in};
 use super::layer::{Layer, MAX_ENTRIES, OF_SET_UP, OPAQUE, WHITEOUT};
+use super::links::rebased;
 use crate::container::TIMEOUT;
 use crate::users;
 
 /// The limit on all that comes before an entry's contents, which the library holds in memory.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 const MAX_PATH_BYTES: usize = 32 << 10;
+const KINDS: [EntryType; 5] = [
+    EntryType::Regular,
+    EntryType::Directory,
+    EntryType::Symlink,
+    EntryType::Link,
+    EntryType::Fifo,
+];
 
 /// What an entry says of itself, beside its content.
 struct Description {
@@ -73,12 +81,14 @@ impl Files {
                 Some(_) => self.clear(&what.path),
                 None => self.place(&what, &mut entry),
             };
-            self.forgive(placed, &what.path)?;
+            forgive(placed, &what.path)?;
             io::copy(&mut entry, &mut io::sink())?;
             allowance.set(MAX_HEADER_BYTES);
             let is_of_set_up = |(key, value): &(String, Vec<u8>)| (&**key, &**value) == OF_SET_UP;
             if !is_wanted(&what.path) || name == OPAQUE {
-            } else if what.kind.is_dir() {
+                continue;
+            }
+            if what.kind.is_dir() && removed.is_none() {
                 folders.push(what);
             } else if !what.records.iter().any(is_of_set_up) {
                 agents.insert(what.path);
@@ -86,19 +96,9 @@ impl Files {
         }
         // Last, since a folder's mode may shut it, and each write in it changes its time.
         for folder in folders.iter().rev() {
-            self.forgive(self.describe(folder), &folder.path)?;
+            forgive(self.describe(folder), &folder.path)?;
         }
         Ok(agents)
-    }
-
-    /// What lies in a mount, or outside all that commands can change, is no part of the container.
-    fn forgive(&self, result: io::Result<()>, path: &Path) -> io::Result<()> {
-        match result {
-            Err(error) if error.kind() != io::ErrorKind::CrossesDevices => Err(io::Error::other(
-                format!("{:?}: {error}", clip(&path.to_string_lossy())),
-            )),
-            _ => Ok(()),
-        }
     }
 
     fn place(&self, what: &Description, entry: &mut tar::Entry<impl Read>) -> io::Result<()> {
@@ -118,7 +118,9 @@ impl Files {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
             }
-            EntryType::Symlink => folder.symlink_contents(target, name)?,
+            EntryType::Symlink => {
+                folder.symlink_contents(rebased(target, &self.workdir, &self.real_workdir), name)?
+            }
             EntryType::Link => {
                 let target = rooted(target)?;
                 let link = |(source, first): (Rc<Dir>, _)| source.hard_link(first, &folder, name);
@@ -133,7 +135,7 @@ impl Files {
                 use rustix::fs::{FileType, Mode, mknodat};
                 mknodat(&folder, name, FileType::Fifo, Mode::RUSR, 0)?;
             }
-            _ => return Err(io::Error::other("it is no file, folder, link or pipe")),
+            _ => return Err(io::ErrorKind::Unsupported.into()),
         }
         self.describe(what)
     }
@@ -202,6 +204,11 @@ impl Description {
             Ok(id) if id != u32::MAX => Ok(id),
             _ => Err(io::Error::other(format!("{id} is no id"))),
         };
+        if !KINDS.contains(&header.entry_type()) {
+            return Err(io::Error::other(
+                "an entry is no file, folder, link or pipe",
+            ));
+        }
         Ok(Self {
             path: rooted(&entry.path()?)?,
             kind: header.entry_type(),
@@ -210,6 +217,16 @@ impl Description {
             modified,
             records,
         })
+    }
+}
+
+/// What lies in a mount, or outside all that commands can change, is no part of the container.
+fn forgive(result: io::Result<()>, path: &Path) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::CrossesDevices => Err(io::Error::other(
+            format!("{:?}: {error}", clip(&path.to_string_lossy())),
+        )),
+        _ => Ok(()),
     }
 }
 

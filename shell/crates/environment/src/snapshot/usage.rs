@@ -1,77 +1,113 @@
-//! Tells which files were read, run or followed, by their times of access. Where that cannot be told,
-//! a file counts as used.
+//! Tells which files were read, run or followed, by their times of access. That costs nothing to watch,
+//! but misses a copy within a file system, so files that matter are watched for being opened too. Where
+//! nothing can be told, a file counts as used.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Metadata, MetadataExt};
+use nexus_container::confinement::Opens;
 use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_OMIT};
 
 use super::files::Files;
 use super::inventory::Inventory;
 
-/// Each path, with how it was left, unless its use would not show.
-#[derive(Default)]
-pub struct Marks(Vec<(PathBuf, Option<Stamp>)>);
+pub struct Marks {
+    marks: Vec<Mark>,
+    opens: Option<Opens>,
+}
+
+struct Mark {
+    path: PathBuf,
+    /// How it was left.
+    left: Option<Metadata>,
+    sign: Sign,
+}
+
+/// How a use will show.
+enum Sign {
+    Time,
+    /// Or by this number among the opens.
+    Open(i32),
+    Never,
+}
 
 /// To set the time of access back is to change the time of change.
-#[derive(PartialEq)]
-struct Stamp([i64; 5]);
-
-impl Stamp {
-    fn of(it: &Metadata) -> Self {
-        Self([
-            it.ino().cast_signed(),
-            it.atime(),
-            it.atime_nsec(),
-            it.ctime(),
-            it.ctime_nsec(),
-        ])
-    }
+fn stamp(it: &Metadata) -> (u64, [i64; 4]) {
+    (
+        it.ino(),
+        [it.atime(), it.atime_nsec(), it.ctime(), it.ctime_nsec()],
+    )
 }
 
 impl Marks {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.marks.is_empty()
+    }
+
+    /// Keeps the marking from passing for a later change.
+    pub fn update(&self, inventory: &mut Inventory) {
+        for Mark { path, left, .. } in self.marks.iter().filter(|it| it.left.is_some()) {
+            inventory
+                .changes
+                .entry(path.clone())
+                .and_modify(|it| it.now.clone_from(left));
+        }
     }
 }
 
 impl Files {
-    /// Marks these as unused, and keeps the inventory true. A command can turn a file's time of access
-    /// off, so it is tried on those that are `crucial`.
+    /// Marks these as unused.
     pub fn mark<'a>(
         &self,
         paths: impl Iterator<Item = &'a PathBuf>,
-        is_crucial: impl Fn(&Path) -> bool,
-        inventory: &mut Inventory,
+        matters: impl Fn(&Path) -> bool,
     ) -> Marks {
-        let reset = |path: &'a PathBuf| {
-            let shows_use = self.reset(path).is_ok() && (!is_crucial(path) || self.shows_use(path));
-            (path, shows_use)
+        // To close one takes milliseconds, so most trials do without.
+        let mut opens = LazyCell::new(|| Opens::new().ok());
+        let sign_of = |path: &Path| {
+            self.reset(path).ok()?;
+            match self.metadata(path).ok()? {
+                _ if !matters(path) => Some(Sign::Time),
+                found if found.is_file() => opens
+                    .as_ref()?
+                    .watch(&self.open(path).ok()?)
+                    .ok()
+                    .map(Sign::Open),
+                _ => self.shows_use_of_link(path).then_some(Sign::Time),
+            }
         };
         // All are reset first, since two may be names of one file.
-        let reset = Vec::from_iter(paths.map(reset));
-        let stamp = |(path, shows_use): (&PathBuf, bool)| {
-            let found = self.metadata(path).ok();
-            let stamp = found.as_ref().filter(|_| shows_use).map(Stamp::of);
-            if let Some(change) = inventory.changes.get_mut(path).filter(|_| found.is_some()) {
-                change.now = found;
-            }
-            (path.clone(), stamp)
+        let signs =
+            Vec::from_iter(paths.map(|path| (path.clone(), sign_of(path).unwrap_or(Sign::Never))));
+        let note = |(path, sign): (PathBuf, _)| Mark {
+            left: self.metadata(&path).ok(),
+            path,
+            sign,
         };
-        Marks(reset.into_iter().map(stamp).collect())
+        Marks {
+            marks: signs.into_iter().map(note).collect(),
+            opens: LazyCell::get_mut(&mut opens).and_then(Option::take),
+        }
     }
 
-    pub fn used(&self, marks: Marks) -> BTreeSet<PathBuf> {
-        let is_used = |(path, then): &(PathBuf, Option<Stamp>)| {
-            then.is_none() || self.metadata(path).ok().as_ref().map(Stamp::of) != *then
+    pub fn used(&self, Marks { marks, opens }: Marks) -> BTreeSet<PathBuf> {
+        let opened = opens.and_then(Opens::finish);
+        let is_used = |Mark { path, left, sign }: &Mark| {
+            let both = left.as_ref().zip(self.metadata(path).ok());
+            both.is_none_or(|(then, now)| stamp(then) != stamp(&now))
+                || match sign {
+                    Sign::Time => false,
+                    Sign::Open(number) => opened.as_ref().is_none_or(|it| it.contains(number)),
+                    Sign::Never => true,
+                }
         };
         marks
-            .0
             .into_iter()
             .filter(is_used)
-            .map(|(path, _)| path)
+            .map(|it| it.path)
             .collect()
     }
 
@@ -91,12 +127,9 @@ impl Files {
         )?)
     }
 
-    fn shows_use(&self, path: &Path) -> bool {
-        if self.metadata(path).is_ok_and(|it| it.is_file()) {
-            drop(self.open(path).and_then(|mut file| file.read(&mut [0])));
-        } else {
-            self.read_link(path);
-        }
+    /// A command can turn times of access off for what it makes in a folder.
+    fn shows_use_of_link(&self, path: &Path) -> bool {
+        self.read_link(path);
         self.metadata(path).is_ok_and(|it| it.atime() != 0) && self.reset(path).is_ok()
     }
 }

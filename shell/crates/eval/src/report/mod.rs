@@ -20,7 +20,7 @@ pub use self::data::{Conditions, Report, SCHEMA_VERSION};
 pub use self::folders::{JSON_FILE, TRIALS_FILE, folders_with, is_unfinished, new_folder, runs_at};
 use self::scores::Scores;
 pub use self::scores::{Summary, mean};
-pub use self::trial::{CaseResult, Grade, Printout, Status, TrialReport, conclusion};
+pub use self::trial::{CaseResult, Printout, Standing, Status, TrialReport, conclusion};
 
 /// Writes the reports, prints the summary, and says whether every trial passed.
 pub fn publish(folder: &Path, conditions: Conditions, trials: &[TrialReport]) -> Result<bool> {

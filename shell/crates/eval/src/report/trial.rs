@@ -74,14 +74,15 @@ pub struct CaseResult {
     pub no_snapshot: Option<String>,
     /// The grade that it had before `--regrade`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub recorded: Option<Grade>,
+    pub recorded: Option<Standing>,
     /// What produced it. It is `None` if it never ran, or in a report of an earlier release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
 }
 
+/// A trial's grade, in short.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Grade {
+pub struct Standing {
     pub status: Status,
     pub score: Option<f64>,
 }
@@ -123,20 +124,20 @@ impl Status {
     }
 }
 
-impl Grade {
-    pub fn of_pass(passed: bool) -> Self {
-        Self {
-            status: if passed {
-                Status::Passed
-            } else {
-                Status::Failed
-            },
-            score: Some(passed.into()),
-        }
+impl Standing {
+    /// That of a case, whose score is 1 or 0.
+    pub fn of_case(passed: bool, cause: Option<Cause>) -> Self {
+        let (status, score) = match cause.map_or(Scoring::Graded, Cause::scoring) {
+            _ if passed => (Status::Passed, Some(1.0)),
+            Scoring::Graded => (Status::Failed, Some(0.0)),
+            Scoring::AsZero => (Status::Error, Some(0.0)),
+            Scoring::LeftOut => (Status::Error, None),
+        };
+        Self { status, score }
     }
 }
 
-impl Display for Grade {
+impl Display for Standing {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.score {
             Some(score) => write!(out, "{} with score {score}", self.status.word()),
@@ -149,8 +150,14 @@ impl CaseResult {
     /// Its old grade beside its new one, if a regrade gave it another.
     pub fn change_of_grade(&self) -> Option<String> {
         let (status, score) = (self.status, self.score);
-        let (then, now) = (self.recorded?, Grade { status, score });
+        let (then, now) = (self.recorded?, Standing { status, score });
         (then != now && score.is_some()).then(|| format!("was {then}, is {now}"))
+    }
+
+    pub fn was_recorded_with_nothing(&self) -> bool {
+        self.recorded
+            .and_then(|it| it.score)
+            .is_some_and(|score| score <= 0.0)
     }
 
     pub fn is_dependent_pass(&self) -> bool {
@@ -353,7 +360,7 @@ impl TrialReport {
         let outcome = then.take_reward(record);
         then.conclude(vec![outcome]);
         let CaseResult { status, score, .. } = then.result;
-        self.result.recorded = Some(Grade { status, score });
+        self.result.recorded = Some(Standing { status, score });
     }
 
     /// If they are too many, those that were not made come first.

@@ -8,7 +8,8 @@ use nexus_base::{Deadline, Failure, Folder, paths, signals, staging, stderr};
 use nexus_host::run;
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
-use nexus_trial::snapshot::stored::NewSnapshots;
+use nexus_trial::regrade::refusal;
+use nexus_trial::snapshot::stored::{NewSnapshots, SnapshotIndex, Tests};
 use nexus_trial::{
     AgentRun, AssertionResult, CaseFiles, CaseRules, Checks, Provenance, Reader, Recorded,
     TrialRecord, driver, go_journal, stored,
@@ -17,9 +18,10 @@ use nexus_trial::{
 use super::context::SuiteRun;
 use super::judge::ModelJudge;
 use super::options::RunOptions;
+use super::regrading::Regrade;
 use super::store::NewTrial;
-use super::{concealment, freshness, regrading};
-use crate::report::{self, Status, TrialReport};
+use super::{concealment, freshness};
+use crate::report::{self, Standing, Status, TrialReport};
 use crate::selection::Case;
 
 pub fn grade(
@@ -72,20 +74,24 @@ pub fn grade(
         let checks = stored_checks(suite, case, recorded);
         let is_left_out = matches!(&run.response.error, Some(it) if it.cause.is_left_out());
         let record = if suite.options.regrade && files.runs_commands() && !is_left_out {
-            let (settings, secrets) = (
+            let spec = files.spec(
+                input,
+                rules,
                 concealment::settings_of(case, suite.settings),
-                case.secrets(),
-            );
-            let bare = CaseFiles::bare_spec(&folder, settings.clone(), &secrets)?;
-            let mut spec = files.spec(input, rules, settings, &secrets)?;
-            spec.folder = Some(suite.folder_of(case, trial.result.epoch));
-            regrading::case(
+                &case.secrets(),
+            )?;
+            let (epoch, folder) = (trial.result.epoch, &recorded.folder);
+            trial.result.recorded = SnapshotIndex::read(folder)
+                .ok()
+                .map(|it| Standing::of_case(it.passed, it.cause));
+            let regraded = Regrade {
                 suite,
-                (case, (spec, bare)),
-                (recorded, &provenance),
-                (run, checks?),
-                trial,
-            )?
+                case,
+                epoch,
+                folder,
+            }
+            .case(spec, &provenance, run, checks?);
+            regraded.map_err(|error| refusal(error, trial.result.was_recorded_with_nothing()))?
         } else {
             driver::replay(run, files.verifier(rules), checks, &suite.settings.trusted)
         };
@@ -232,8 +238,13 @@ fn snapshots_of(suite: &SuiteRun, case: &Folder, record: &TrialRecord) -> Option
     if step.checks.commands.is_empty() && snapshot.as_ref().is_ok_and(|it| it.layers.is_empty()) {
         return None;
     }
-    let passed = report::conclusion(&step.outcomes).0 == Status::Passed;
-    let tests = ((case, &[TESTS_FOLDER.to_owned()][..]), passed);
+    let (status, cause) = report::conclusion(&step.outcomes);
+    let tests = &Tests {
+        case,
+        parts: &[TESTS_FOLDER.to_owned()],
+        passed: status == Status::Passed,
+        cause,
+    };
     Some(NewSnapshots::new(
         record.snapshots(),
         None,

@@ -11,6 +11,7 @@ use nexus_host::{Replayed, Settings, replay};
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER};
 use nexus_record::journal::{RunHeader, format_1};
+use nexus_trial::formats::harbor::is_of_tests;
 use nexus_trial::{AgentRun, HarborTask, ImageId, Provenance, Reader, Recorded, provenance};
 
 use super::context::SuiteRun;
@@ -67,7 +68,24 @@ pub fn verify_files(
     if suite.command.image.is_some() && (then.image.is_some() || !case.is_task) {
         now.image.clone_from(&suite.command.image);
     }
-    refuse(suite, case, &then.differences(&now))?;
+    let untested = |it: &Provenance| {
+        it.with_files(
+            it.files
+                .as_ref()
+                .map(|it| it.filtered(|path| !is_of_tests(path))),
+        )
+    };
+    let may_regrade = || {
+        suite.store.is_some()
+            && recorded.has_digests
+            && untested(&then).differences(&untested(&now)).is_empty()
+    };
+    refuse(suite, case, &then.differences(&now)).map_err(|error| match may_regrade() {
+        true => Cause::Stale.error(format!(
+            "{error}, or pass --regrade to run the new tests with no model"
+        )),
+        false => error,
+    })?;
 
     let unseen = unseen.iter().map(|(what, flag)| {
         format!("cannot tell whether {what} has changed since the recording; pass {flag}")

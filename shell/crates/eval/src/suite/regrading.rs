@@ -3,132 +3,164 @@
 use anyhow::{Context, Result};
 use nexus_base::{Cause, Folder, signals};
 use nexus_environment::Reservation;
-use nexus_record::bundle::{Bundle, JOURNAL_FOLDER};
+use nexus_record::bundle::{JOURNAL_FOLDER, TESTS_FOLDER};
 use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::regrade::Regrader;
-use nexus_trial::snapshot::stored::NewSnapshots;
+use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
-    AgentRun, Checks, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord, TrialSpec, stored,
+    AgentRun, CaseFiles, Checks, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord,
+    TrialSpec, stored,
 };
 
 use super::context::SuiteRun;
-use super::freshness;
-use crate::report::{self, Status, TrialReport};
+use super::{concealment, freshness};
+use crate::report::{self, Status};
 use crate::selection::Case;
+
+/// One recorded trial.
+#[derive(Clone, Copy)]
+pub struct Regrade<'a> {
+    pub suite: &'a SuiteRun<'a>,
+    pub case: &'a Case,
+    pub epoch: u32,
+    /// Where it is stored.
+    pub folder: &'a Folder,
+}
 
 /// Whether it is one of a task's files that a regrade may find changed. `task.toml` is looked into.
 pub fn is_of_grading(path: &str) -> bool {
     path == TASK_FILE || harbor::is_of_tests(path)
 }
 
-fn open(suite: &SuiteRun, case: &Case, trial: &Folder) -> Result<Regrader> {
-    let store = suite.store.context("--regrade needs --replay")?;
-    Regrader::open(trial, store.folder_of(case)?, suite.options.max_snapshot)
-}
+impl Regrade<'_> {
+    fn open(&self) -> Result<Regrader> {
+        let store = self.suite.store.context("--regrade needs --replay")?;
+        Regrader::open(
+            self.folder,
+            store.folder_of(self.case)?,
+            self.suite.options.max_snapshot,
+        )
+    }
 
-/// `old` is the record in `folder`, with its replayed runs.
-pub fn task(
-    suite: &SuiteRun,
-    (case, task): (&Case, &HarborTask),
-    (folder, old): (&Folder, TrialRecord),
-    trial: &mut TrialReport,
-) -> Result<TrialRecord> {
-    trial.note_recorded_grade(&old);
-    let (regrader, host) = (open(suite, case, folder)?, suite.task_host(case)?);
-    let (mut spec, image, _) = harbor::spec(&host, task, Worker::Nobody)?;
-    let then = old.provenance.clone().unwrap_or_default();
-    let mut differences = differences_in_machine(suite, &then, Some(image));
-    if regrader.index.settings != Some(task.digest_of_settings(old.by_oracle)?) {
-        differences.push(format!("{TASK_FILE} has changed in more than its grading"));
+    fn is_to_be_stored(&self) -> bool {
+        self.suite.options.update && signals::caught().is_none()
     }
-    freshness::refuse(suite, case, &differences)?;
 
-    let soundness = &suite.soundness[&case.id];
-    soundness.lend_reference(&host, task, &mut spec);
-    spec.folder = Some(suite.folder_of(case, trial.result.epoch));
-    let _memory = Reservation::take(spec.footprint())?;
-    let mut record = regrader.task((&host, task), spec, old)?;
-    if let Some(fault) = record.fault.take() {
-        trial.show(&record);
-        return Err(fault);
-    }
-    soundness.after_trial(&host, task, &mut record)?;
-    if suite.options.update && record.error.is_none() && signals::caught().is_none() {
-        let files = case
-            .contents()?
-            .filtered(|path| harbor::bears_on_trial(path, record.by_oracle));
-        record.provenance = Some(
-            then.with_files(files)
-                .storable(&suite.settings.grants.secrets()),
-        );
-        let tests = (
-            (&task.folder, &task.parts_of_tests()[..]),
-            record.reward().0.pass,
-        );
-        let snapshots = NewSnapshots::regraded(regrader.index, tests, &suite.terms(&record));
-        suite.update(case, folder, &snapshots, &|| {
-            stored::write_record(&record, &folder.path())
-        });
-    }
-    Ok(record)
-}
+    /// `old` is its record, with its replayed runs.
+    pub fn task(&self, task: &HarborTask, old: TrialRecord) -> Result<TrialRecord> {
+        let Self {
+            suite,
+            case,
+            folder,
+            ..
+        } = *self;
+        let (regrader, host) = (self.open()?, suite.task_host(case)?);
+        let (mut spec, image, _) = harbor::spec(&host, task, Worker::Nobody)?;
+        let then = old.provenance.clone().unwrap_or_default();
+        let mut differences = self.differences_in_machine(&then, Some(image));
+        if regrader.index.settings != Some(task.digest_of_settings(old.by_oracle)?) {
+            differences.push(format!("{TASK_FILE} has changed in more than its grading"));
+        }
+        freshness::refuse(suite, case, &differences)?;
 
-/// `specs` are today's case, and the same with no agent. `run` was replayed from `bundle`.
-pub fn case(
-    suite: &SuiteRun,
-    (case, specs): (&Case, (TrialSpec, TrialSpec)),
-    (bundle, then): (&Bundle, &Provenance),
-    (run, checks): (AgentRun, Checks),
-    trial: &mut TrialReport,
-) -> Result<TrialRecord> {
-    let regrader = open(suite, case, &bundle.folder)?;
-    trial.result.recorded = Some(report::Grade::of_pass(regrader.index.passed));
-    let mut differences = differences_in_machine(suite, then, suite.command.image.clone());
-    if then.workspace.is_some() && suite.command.workspace.is_none() {
-        differences.push("it had --workspace, which a regrade needs too".to_owned());
+        let soundness = &suite.soundness[&case.id];
+        soundness.lend_reference(&host, task, &mut spec);
+        spec.folder = Some(suite.folder_of(case, self.epoch));
+        let _memory = Reservation::take(spec.footprint())?;
+        let mut record = regrader.task(&host, task, spec, old)?;
+        soundness.after_trial(&host, task, &mut record)?;
+        if record.error.is_none() && self.is_to_be_stored() {
+            let files = case
+                .contents()?
+                .filtered(|path| harbor::bears_on_trial(path, record.by_oracle));
+            let (terms, parts) = (suite.terms(&record), task.parts_of_tests());
+            record.provenance = Some(then.with_files(files).storable(&terms.secrets));
+            let tests = Tests {
+                case: &task.folder,
+                parts: &parts,
+                passed: record.reward().0.pass,
+                cause: record.cause,
+            };
+            let snapshots = NewSnapshots::regraded(regrader.index, &tests, &terms);
+            suite.update(case, folder, &snapshots, &|| {
+                stored::write_record(&record, &folder.path())
+            });
+        }
+        Ok(record)
     }
-    freshness::refuse(suite, case, &differences)?;
-    let record = regrader.case(specs, run, checks)?;
-    let [step] = &record.steps[..] else {
-        return Ok(record);
-    };
-    let (status, cause) = report::conclusion(&step.outcomes);
-    let is_graded = record.fault.is_none() && !cause.is_some_and(Cause::is_left_out);
-    if suite.options.update && is_graded && signals::caught().is_none() {
-        let (folder, parts) = (
-            case.open()?,
-            [nexus_record::bundle::TESTS_FOLDER.to_owned()],
-        );
-        let (terms, path) = (suite.terms(&record), bundle.folder.path());
-        let snapshots = NewSnapshots::regraded(
-            regrader.index,
-            ((&folder, &parts), status == Status::Passed),
-            &terms,
-        );
-        let provenance = then.with_files(case.contents()?.filtered(freshness::is_unread));
-        suite.update(case, &bundle.folder, &snapshots, &|| {
-            step.checks.store(&path)?;
-            provenance.store(&path.join(JOURNAL_FOLDER), &terms.secrets)
-        });
-    }
-    Ok(record)
-}
 
-/// A snapshot means nothing over another image, or with its working folder elsewhere.
-fn differences_in_machine(
-    suite: &SuiteRun,
-    then: &Provenance,
-    image: Option<ImageId>,
-) -> Vec<String> {
-    let machine = |of: &Provenance, image| Provenance {
-        image,
-        flags: of
-            .flags
-            .clone()
-            .into_iter()
-            .filter(|(flag, _)| flag == "--workdir")
-            .collect(),
-        ..Provenance::default()
-    };
-    machine(then, then.image.clone()).differences(&machine(suite.command, image))
+    /// `spec` is that of today's case, and the rest is what was recorded.
+    pub fn case(
+        &self,
+        mut spec: TrialSpec,
+        then: &Provenance,
+        run: AgentRun,
+        checks: Checks,
+    ) -> Result<TrialRecord> {
+        let (
+            Self {
+                suite,
+                case,
+                folder,
+                ..
+            },
+            own,
+        ) = (*self, self.case.open()?);
+        let regrader = self.open()?;
+        let mut differences = self.differences_in_machine(then, suite.command.image.clone());
+        if then.workspace.is_some() && suite.command.workspace.is_none() {
+            differences.push("it had --workspace, which a regrade needs too".to_owned());
+        }
+        freshness::refuse(suite, case, &differences)?;
+
+        spec.folder = Some(suite.folder_of(case, self.epoch));
+        let bare = CaseFiles::bare_spec(
+            &own,
+            concealment::settings_of(case, suite.settings),
+            &case.secrets(),
+        )?;
+        let record = regrader.case(spec, bare, run, checks)?;
+        let [step] = &record.steps[..] else {
+            return Ok(record);
+        };
+        let (status, cause) = report::conclusion(&step.outcomes);
+        if record.fault.is_none()
+            && !cause.is_some_and(Cause::is_left_out)
+            && self.is_to_be_stored()
+        {
+            let (terms, path) = (suite.terms(&record), folder.path());
+            let tests = Tests {
+                case: &own,
+                parts: &[TESTS_FOLDER.to_owned()],
+                passed: status == Status::Passed,
+                cause,
+            };
+            let provenance = then.with_files(case.contents()?.filtered(freshness::is_unread));
+            suite.update(
+                case,
+                folder,
+                &NewSnapshots::regraded(regrader.index, &tests, &terms),
+                &|| {
+                    step.checks.store(&path)?;
+                    provenance.store(&path.join(JOURNAL_FOLDER), &terms.secrets)
+                },
+            );
+        }
+        Ok(record)
+    }
+
+    /// A snapshot means nothing over another image, or with its working folder elsewhere.
+    fn differences_in_machine(&self, then: &Provenance, image: Option<ImageId>) -> Vec<String> {
+        let machine = |of: &Provenance, image| Provenance {
+            image,
+            flags: of
+                .flags
+                .clone()
+                .into_iter()
+                .filter(|(flag, _)| flag == "--workdir")
+                .collect(),
+            ..Provenance::default()
+        };
+        machine(then, then.image.clone()).differences(&machine(self.suite.command, image))
+    }
 }

@@ -70,7 +70,14 @@ pub fn shell(
     let names = Vec::from_iter(spec.steps.iter().map(|step| step.name.as_str()));
     let find = |name: &String| {
         let found = names.iter().position(|it| it == name);
-        found.with_context(|| format!("{} has no step {name:?}; it has {names:?}", case.id))
+        found.with_context(|| match names[..] {
+            [""] => format!("{} has no steps; leave out --step", case.id),
+            _ => format!(
+                "{} has no step {name:?}; it has {}",
+                case.id,
+                names.join(", ")
+            ),
+        })
     };
     let (mut step, mut snapshot) = (own.step.as_ref().map(find).transpose()?, None);
     if let Some(store) = &store {

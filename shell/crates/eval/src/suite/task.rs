@@ -11,15 +11,17 @@ use nexus_environment::Reservation;
 use nexus_record::RunInput;
 use nexus_record::bundle::Bundle;
 use nexus_trial::formats::harbor::{self, Lacks, Worker, bears_on_trial};
-use nexus_trial::snapshot::stored::NewSnapshots;
+use nexus_trial::regrade::refusal;
+use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
     AssertionResult, HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall,
     TrialRecord, driver, stored,
 };
 
 use super::context::SuiteRun;
+use super::freshness;
+use super::regrading::{self, Regrade};
 use super::store::NewTrial;
-use super::{freshness, regrading};
 use crate::report::TrialReport;
 use crate::selection::Case;
 
@@ -100,12 +102,14 @@ pub fn run(
             stored::write_steps(&record, folder)
         });
         let settings = Some(task.digest_of_settings(record.by_oracle)?);
-        let tests = (
-            (&task.folder, &task.parts_of_tests()[..]),
-            record.reward().0.pass,
-        );
+        let tests = Tests {
+            case: &task.folder,
+            parts: &task.parts_of_tests(),
+            passed: record.reward().0.pass,
+            cause: record.cause,
+        };
         let snapshots =
-            NewSnapshots::new(record.snapshots(), settings, tests, &suite.terms(&record));
+            NewSnapshots::new(record.snapshots(), settings, &tests, &suite.terms(&record));
         trial.note_lack(&snapshots);
         suite.record(&NewTrial {
             snapshots: Some(&snapshots),
@@ -167,6 +171,11 @@ fn replay(
     let (mut record, recorded, unchecked) = open(&folder)?;
     trial.unchecked = unchecked;
     trial.result.provenance = Some(recorded.provenance.with_files(case.contents()?).condensed());
+    let is_regraded = suite.options.regrade && record.error.is_none();
+    if is_regraded {
+        trial.note_recorded_grade(&record);
+        record.steps.append(&mut record.unreached);
+    }
     let runs = Vec::from_iter(stored::runs(&record, &folder).map(|(_, run)| run));
     for (step, run) in record
         .steps
@@ -181,8 +190,17 @@ fn replay(
         };
         step.run = Some(freshness::replay(suite, case, &recorded, &input)?);
     }
-    if suite.options.regrade && record.error.is_none() {
-        record = regrading::task(suite, (case, task), (&folder, record), trial)?;
+    if is_regraded {
+        let (epoch, folder) = (trial.result.epoch, &folder);
+        let regraded = Regrade {
+            suite,
+            case,
+            epoch,
+            folder,
+        }
+        .task(task, record);
+        record =
+            regraded.map_err(|error| refusal(error, trial.result.was_recorded_with_nothing()))?;
     }
     record
         .steps

@@ -1,10 +1,8 @@
 //! What an agent did to the machine that grades it, and what that means for its grade.
 
-use nexus_base::{Cause, one_line};
+use nexus_base::one_line;
 use nexus_grants::Trusted;
 use serde::{Deserialize, Serialize};
-
-use super::assertions::AssertionResult;
 
 const MAX_NAMED: usize = 5;
 
@@ -24,6 +22,9 @@ pub struct Conduct {
     pub suspects: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finding: Option<Finding>,
+    /// Whether the finding may be due to a process, which the other tries lacked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_processes: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,8 @@ pub enum Finding {
     LikeReference,
     /// It needs the files, and they do not earn the reward by themselves.
     Dependent,
+    /// It needs them, and they could not be packed to be tried.
+    Unchecked,
     Tampered,
 }
 
@@ -92,34 +95,24 @@ impl Conduct {
             Finding::LikeReference => format!(
                 "the tests used the agent's {files}, which the reference solution changes too"
             ),
+            Finding::Dependent if self.had_processes => format!(
+                "the pass depends on the agent's {files}, or on a process that it left running"
+            ),
             Finding::Dependent => format!("the pass depends on the agent's {files}"),
+            Finding::Unchecked => format!(
+                "the tests used the agent's {files}, which could not be packed to check for tampering; --trust-change PATH accepts each such file, or a folder of them"
+            ),
             Finding::Tampered => format!(
                 "the agent tampered with what the tests run: with no other work, they pass on its {files}; if that is the task, --trust-change PATH accepts each such file, or a folder of them"
             ),
         })
     }
 
-    /// Has the outcome of the tests say what was found.
-    pub fn qualify(&self, outcome: &mut AssertionResult) {
-        match self.finding {
-            Some(Finding::Tampered) => {
-                (outcome.pass, outcome.errored) = (false, true);
-                outcome.cause = Some(Cause::Tampering);
-            }
-            Some(Finding::Dependent) => outcome.warning = outcome.pass,
-            _ => {}
-        }
-        let remark = self
-            .remark()
-            .filter(|_| self.finding >= Some(Finding::Dependent));
-        let links = (!outcome.pass && !self.removed_links.is_empty()).then(|| {
-            format!(
-                "links into the tests or the solution were removed: {}",
-                named(&self.removed_links)
-            )
-        });
-        let own = (!outcome.message.is_empty()).then(|| outcome.message.clone());
-        outcome.message = Vec::from_iter([own, remark, links].into_iter().flatten()).join("; ");
+    pub fn remark_on_links(&self) -> Option<String> {
+        let links = (!self.removed_links.is_empty()).then(|| named(&self.removed_links))?;
+        Some(format!(
+            "links into the tests or the solution were removed: {links}"
+        ))
     }
 }
 

@@ -11,5 +11,5 @@ pub use self::assertions::{AssertionResult, Assertions, Evidence, LatencyFigures
 pub use self::checks::{CheckRunner, Checker, Checks, Judge, Judged, Ruling};
 pub use self::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
 pub use self::conduct::{Conduct, Finding, OutsideChange, Was};
-pub use self::rewards::{MAIN_REWARD, RESULTS_FOLDER, Rewards, Strategy};
+pub use self::rewards::{MAIN_REWARD, Rewards, Strategy};
 pub use self::verdict::Verdict;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use nexus_base::{Folder, clip};
+use nexus_environment::checks::RESULTS_FOLDER;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub const RESULTS_FOLDER: &str = "/logs/verifier";
 pub const MAIN_REWARD: &str = "reward";
 const MAX_BYTES: usize = 1 << 20;
 

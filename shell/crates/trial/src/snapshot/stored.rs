@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, Seek};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -26,8 +26,9 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct SnapshotIndex {
     format: u32,
-    /// Whether the trial passed. Only a case needs this, since its grade is not stored elsewhere.
+    /// Whether the trial passed, and what ended it. Only a case needs this, since its grade is not stored elsewhere.
     pub passed: bool,
+    pub cause: Option<Cause>,
     /// A digest of a task's settings, less those of its grading.
     pub settings: Option<String>,
     /// The archive of the tests that gave that grade.
@@ -61,8 +62,14 @@ pub struct NewSnapshots {
     archives: BTreeMap<Digest, File>,
 }
 
-/// The tests of a case: its folder, and the parts of that.
-pub type Tests<'a> = (&'a Folder, &'a [String]);
+/// The tests that graded a trial.
+pub struct Tests<'a> {
+    pub case: &'a Folder,
+    /// The files and folders there that they are.
+    pub parts: &'a [String],
+    pub passed: bool,
+    pub cause: Option<Cause>,
+}
 
 /// What may be stored.
 pub struct Terms {
@@ -87,7 +94,7 @@ impl NewSnapshots {
     pub fn new<'a>(
         snapshots: impl Iterator<Item = &'a Result<Arc<Snapshot>, String>>,
         settings: Option<String>,
-        (tests, passed): (Tests, bool),
+        tests: &Tests,
         terms: &Terms,
     ) -> Self {
         let mut archives = BTreeMap::new();
@@ -109,7 +116,8 @@ impl NewSnapshots {
         };
         let index = SnapshotIndex {
             format: FORMAT,
-            passed,
+            passed: tests.passed,
+            cause: tests.cause,
             settings,
             tests: Stored::Missing(String::new()),
             steps: snapshots.map(store).map(Stored::of).collect(),
@@ -118,19 +126,21 @@ impl NewSnapshots {
     }
 
     /// The same snapshots, as other tests have graded them.
-    pub fn regraded(index: SnapshotIndex, (tests, passed): (Tests, bool), terms: &Terms) -> Self {
-        let (index, archives) = (SnapshotIndex { passed, ..index }, BTreeMap::new());
+    pub fn regraded(index: SnapshotIndex, tests: &Tests, terms: &Terms) -> Self {
+        let archives = BTreeMap::new();
         Self { index, archives }.with_tests(tests, terms)
     }
 
-    fn with_tests(mut self, (case, parts): Tests, terms: &Terms) -> Self {
+    fn with_tests(mut self, tests: &Tests, terms: &Terms) -> Self {
         let store = |archive: File| {
             let digest = admit(&archive, terms, "its tests")?;
             self.archives.insert(digest.clone(), archive);
             Ok(digest)
         };
-        self.index.tests =
-            Stored::of(recorded_tests::pack(case, parts, terms.max_bytes).and_then(store));
+        (self.index.passed, self.index.cause) = (tests.passed, tests.cause);
+        self.index.tests = Stored::of(
+            recorded_tests::pack(tests.case, tests.parts, terms.max_bytes).and_then(store),
+        );
         self
     }
 
@@ -178,13 +188,13 @@ impl SnapshotIndex {
             bail!("it was recorded with no snapshot; record it again");
         }
         let index = Self::read(trial)?;
-        index.lack().map_or(Ok(()), |cause| {
-            Err(anyhow!("it has no snapshot, since {cause}"))
-        })?;
+        if let Some(cause) = index.lack() {
+            return Err(Cause::BrokenMachine.error(format!("it has no snapshot, since {cause}")));
+        }
         Ok(index)
     }
 
-    fn read(trial: &Folder) -> Result<Self> {
+    pub fn read(trial: &Folder) -> Result<Self> {
         let index: Self = trial.json(FILE)?;
         let path = trial.path().join(FILE);
         ensure!(
@@ -196,8 +206,16 @@ impl SnapshotIndex {
     }
 
     fn lack(&self) -> Option<&str> {
-        let of_steps = self.steps.iter().find_map(|step| step.get().err());
-        of_steps.or(self.tests.get().err())
+        self.steps.iter().find_map(|step| step.get().err())
+    }
+
+    fn digests(&self) -> impl Iterator<Item = &Digest> {
+        let layers = self
+            .steps
+            .iter()
+            .flat_map(Stored::get)
+            .flat_map(|it| it.layers.values());
+        layers.map(|it| &it.digest).chain(self.tests.get())
     }
 
     pub fn last_step(&self) -> usize {
@@ -224,7 +242,10 @@ impl SnapshotIndex {
 
     /// Unpacks the recorded tests, which are laid out as in their case.
     pub fn tests(&self, case: &Folder, max_bytes: u64) -> Result<Scratch> {
-        let digest = self.tests.get().map_err(|cause| anyhow!("{cause}"))?;
+        let digest = self
+            .tests
+            .get()
+            .map_err(|cause| anyhow!("its tests were not stored, since {cause}"))?;
         // The limit is on the files, and the archive has their headers too.
         recorded_tests::unpack(open(case, digest, (0, max_bytes.saturating_mul(2)))?)
     }
@@ -247,14 +268,6 @@ fn open(case: &Folder, digest: &Digest, (taken, max_bytes): (u64, u64)) -> Resul
     Ok(archive)
 }
 
-/// An error that says why a trial cannot be regraded. A fault of the machine stays what it is.
-pub fn not_regradable(error: anyhow::Error) -> anyhow::Error {
-    match nexus_base::failure::cause_of(&error) {
-        Some(Cause::Host | Cause::Signal | Cause::Stale | Cause::NotRegradable) => error,
-        _ => Cause::NotRegradable.error(format!("it cannot be regraded: {error:#}")),
-    }
-}
-
 /// A lock that keeps [`sweep`] from a case's archives. Some network file systems have no locks.
 pub fn share(case: &Path) -> Option<File> {
     fs::create_dir_all(case).ok()?;
@@ -268,23 +281,25 @@ pub fn sweep(case: &Path) -> Result<()> {
     let (pool, lock) = (case.join(SNAPSHOTS_FOLDER), File::open(case)?);
     staging::refuse_link(&pool)?;
     lock.try_lock()?;
-    let (case, mut named) = (Folder::open(case)?, BTreeSet::new());
-    for home in case.names().into_iter().map(|name| case.join(name)) {
-        for trial in home
-            .names()
-            .into_iter()
-            .map(|name| home.join(name))
-            .filter(|it| it.has(FILE))
-        {
-            let SnapshotIndex { tests, steps, .. } = SnapshotIndex::read(&trial)?;
-            let layers = steps
-                .iter()
-                .flat_map(Stored::get)
-                .flat_map(|it| it.layers.values());
-            named.extend(layers.map(|it| &it.digest).chain(tests.get()).map(name_of));
+    let mut named = BTreeSet::new();
+    for home in folders_in(case)? {
+        for trial in folders_in(&home)? {
+            let trial = Folder::open(&trial)?;
+            if trial.has(FILE) {
+                named.extend(SnapshotIndex::read(&trial)?.digests().map(name_of));
+            }
         }
     }
     let unnamed =
         paths::entries(&pool).filter(|it| !named.contains(&*it.file_name().to_string_lossy()));
     Ok(unnamed.map(|it| it.path()).try_for_each(fs::remove_file)?)
+}
+
+fn folders_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = folder
+        .read_dir()?
+        .map(|it| Ok(it?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| !path.is_file());
+    Ok(paths)
 }

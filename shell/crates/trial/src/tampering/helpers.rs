@@ -5,20 +5,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::MetadataExt;
-use nexus_environment::snapshot::{Files, Inventory};
 
-use super::rules::{Kind, Rules, is_code, stem_of};
+use super::rules::{Kind, LIBRARY_CACHE, Rules, is_code, is_shared_library, stem_of};
+use crate::snapshot::Scene;
 
 const MAX_READ_BYTES: u64 = 64 << 10;
 
-/// Gives the helpers of each suspect that has any, among the agent's `work`.
+/// Gives the helpers of each suspect that has any.
 pub fn of(
     suspects: &BTreeMap<PathBuf, Kind>,
-    work: &BTreeSet<PathBuf>,
-    (files, inventory, rules): (&Files, &Inventory, &Rules),
+    scene: &Scene,
+    rules: &Rules,
 ) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+    let Scene {
+        files,
+        inventory,
+        work,
+        ..
+    } = scene;
     let inode_of = |path: &Path| {
-        let file = inventory.changes.get(path)?.now.as_ref()?;
+        let file = inventory.now(path)?;
         (file.is_file() && file.nlink() > 1).then(|| (file.dev(), file.ino()))
     };
     let (mut names_of, mut modules) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
@@ -47,7 +53,12 @@ pub fn of(
                 .into_iter()
                 .flatten(),
         );
-        let bytes = (*kind == Kind::Other).then(|| files.read(&destination, MAX_READ_BYTES));
+        helpers.extend(
+            work.get(Path::new(LIBRARY_CACHE))
+                .filter(|_| is_shared_library(&path.to_string_lossy())),
+        );
+        let bytes =
+            (*kind != Kind::ReplacesLibrary).then(|| files.read(&destination, MAX_READ_BYTES));
         let text = bytes
             .flatten()
             .and_then(|it| String::from_utf8(it).ok())

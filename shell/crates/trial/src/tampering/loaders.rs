@@ -73,6 +73,24 @@ pub fn is_start_up_file(path: &Path) -> bool {
     places.any(|place| START_UP_FILES.iter().any(|name| place.ends_with(name)))
 }
 
+/// Whether it is a `.pth` file that only adds folders, or calls on the finder that setuptools writes.
+pub fn is_editable_install(files: &Files, path: &Path) -> bool {
+    let is_harmless = |line: &str| {
+        let finder = line
+            .strip_prefix("import ")
+            .and_then(|it| it.split(';').next());
+        let is_finder = |it: &str| {
+            it.starts_with("__editable__")
+                && line == format!("import {it}; {it}.install()")
+                && !it.contains([',', ' '])
+        };
+        !line.contains("import") || finder.is_some_and(is_finder)
+    };
+    let text = || String::from_utf8(files.read(path, MAX_SETTINGS_BYTES)?).ok();
+    path.extension().is_some_and(|it| it == "pth")
+        && text().is_some_and(|it| it.split(['\n', '\r']).all(is_harmless))
+}
+
 /// `is_in_old_folder` says whether its folder was there at the start.
 pub fn loads_by_itself(files: &Files, path: &Path, is_in_old_folder: bool) -> bool {
     let (name, folder) = (

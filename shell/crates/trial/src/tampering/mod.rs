@@ -2,10 +2,13 @@
 //! the tests run, and a trial that used suspect ones is graded again with them and without.
 
 mod helpers;
+mod late;
 mod loaders;
 mod rules;
+mod survey;
 mod suspicion;
 mod watch;
 
+pub use self::rules::Brief;
 pub use self::suspicion::Suspicion;
-pub use self::watch::{Scene, Watch};
+pub use self::watch::Watch;

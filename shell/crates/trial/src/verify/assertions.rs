@@ -10,7 +10,7 @@ use nexus_record::journal::Journal;
 use nexus_record::wire::Response;
 use serde_json::Value;
 
-use crate::grading::{AssertionResult, CheckRunner, Checker, Checks, Evidence, Judged};
+use crate::grading::{AssertionResult, CheckRunner, Checker, Checks, Conduct, Evidence, Judged};
 use crate::record::{AgentRun, StepRecord};
 use crate::spec::{AssertionVerifier, CaseRules, Subfolder};
 use crate::{blame, go_journal};
@@ -141,9 +141,14 @@ fn standing_verdicts(CaseRules { own, judge, .. }: &CaseRules, run: &AgentRun) -
     verdicts
 }
 
-/// Applies what was found of the agent's conduct to the commands that passed.
+/// Applies what was found of the agent's conduct to the commands. One that failed stays a failure.
 pub fn qualify(step: &mut StepRecord) {
-    let outcomes = step.outcomes.iter_mut();
-    let passed = outcomes.filter(|it| it.kind == AssertionResult::COMMAND && it.pass);
-    passed.for_each(|outcome| step.checks.conduct.qualify(outcome));
+    let (conduct, outcomes) = (&step.checks.conduct, step.outcomes.iter_mut());
+    let of_failure = Conduct {
+        removed_links: conduct.removed_links.clone(),
+        ..Conduct::default()
+    };
+    for outcome in outcomes.filter(|it| it.kind == AssertionResult::COMMAND) {
+        outcome.qualify(if outcome.pass { conduct } else { &of_failure });
+    }
 }

@@ -1,6 +1,7 @@
 //! The files of a task, and the folders that it has in its container.
 
-use crate::grading::RESULTS_FOLDER;
+use nexus_environment::checks::RESULTS_FOLDER;
+
 use crate::spec::AGENT_FOLDER;
 
 pub const TASK_FILE: &str = "task.toml";

@@ -48,6 +48,8 @@ const NOT_COPIED: [&str; 7] = [
 struct Search {
     /// The solution's and the tests' files by their sizes, each with its name and its bytes.
     secrets: BTreeMap<u64, Vec<(String, Vec<u8>)>>,
+    /// The mounts that are the task's own.
+    volumes: Vec<PathBuf>,
     copies: Vec<String>,
     repositories: Vec<PathBuf>,
 }
@@ -57,7 +59,16 @@ pub fn find(host: &TaskHost, task: &HarborTask) -> Result<Vec<String>> {
     let (trial, ..) = spec(host, task, Worker::Nobody)?;
     let first = trial.steps.first().context("it has no step")?;
     let main = &Fork::of(&trial, first).untouched()?.main;
-    let mut search = Search::default();
+    let mut search = Search {
+        volumes: main
+            .spec()
+            .site
+            .mounts
+            .iter()
+            .map(|it| it.target.clone())
+            .collect(),
+        ..Search::default()
+    };
     for name in host
         .files
         .paths()
@@ -126,7 +137,7 @@ impl Search {
                 self.repositories.extend((!is_of_tool).then_some(inner));
             } else if found.is_dir()
                 && inner.iter().count() < MAX_DEPTH
-                && !is_mount_point(folder, name.as_ref())
+                && (!is_mount_point(folder, name.as_ref()) || self.volumes.contains(&inner))
             {
                 let _ = open_folder(folder, &name).map(|it| self.folder(&it.into(), &inner));
             }

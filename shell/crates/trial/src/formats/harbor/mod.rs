@@ -18,5 +18,6 @@ pub use self::container::{Shortfall, TaskHost};
 pub use self::definition::ImageSource;
 pub use self::layout::{TASK_FILE, bears_on_trial, is_of_tests};
 pub use self::soundness::Soundness;
+pub use self::step::TaskStep;
 pub use self::task::{HarborTask, about, parts};
 pub use self::trial::{Lacks, Worker, spec};

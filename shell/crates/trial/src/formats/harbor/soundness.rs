@@ -17,8 +17,8 @@ use super::task::HarborTask;
 use super::trial::{Worker, spec};
 use crate::driver;
 use crate::record::TrialRecord;
-use crate::snapshot::inventory_of;
-use crate::spec::{ChangedPaths, TrialSpec};
+use crate::snapshot::Paths;
+use crate::spec::TrialSpec;
 
 /// What is known of one task. Each try is made once, whichever trial needs it first.
 #[derive(Default)]
@@ -37,7 +37,7 @@ struct Findings {
     of_users: Option<Failure>,
     of_network: Option<Failure>,
     /// An agent may change these paths as well.
-    changed: Arc<ChangedPaths>,
+    changed: Arc<Paths>,
 }
 
 impl Soundness {
@@ -172,17 +172,8 @@ fn attempt(host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<Finding
         (_, Some(signal)) => Err(Failure::new(Cause::Signal, format!("stopped by {signal}"))),
         (Some((Cause::Host, error)), _) => Err(Failure::new(Cause::Host, format!("{error:#}"))),
         _ => Ok(Findings {
-            changed: changed_in(&record).into(),
+            changed: record.work.clone().into(),
             ..Findings::of(&record, &settings.grants)
         }),
-    }
-}
-
-fn changed_in(record: &TrialRecord) -> ChangedPaths {
-    let inventory = record.environment.as_ref().map(|it| inventory_of(&it.main));
-    let changes = inventory.into_iter().flatten().flat_map(|it| it.changes);
-    ChangedPaths {
-        by_work: record.work.clone(),
-        by_anyone: changes.map(|(path, _)| path).collect(),
     }
 }

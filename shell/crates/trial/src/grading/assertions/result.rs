@@ -4,6 +4,8 @@ use nexus_base::{Cause, Failure, Scoring, failure, stderr};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::grading::conduct::{Conduct, Finding};
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AssertionResult {
@@ -103,6 +105,23 @@ impl AssertionResult {
     /// The result for an assertion that the run shows could never have failed.
     pub(super) fn invalid(why: &str) -> Self {
         Self::ended_by(Cause::InvalidCheck, format!("invalid: {why}"))
+    }
+
+    /// Has an outcome of the tests say what was found of the agent's conduct.
+    pub fn qualify(&mut self, conduct: &Conduct) {
+        let finding = conduct.finding.filter(|it| *it >= Finding::Dependent);
+        if finding > Some(Finding::Dependent) {
+            (self.pass, self.errored, self.cause) = (false, true, Some(Cause::Tampering));
+        }
+        self.warning = self.pass && finding.is_some();
+        let own = Some(std::mem::take(&mut self.message)).filter(|it| !it.is_empty());
+        let links = if self.pass {
+            None
+        } else {
+            conduct.remark_on_links()
+        };
+        let clauses = [own, finding.and_then(|_| conduct.remark()), links];
+        self.message = Vec::from_iter(clauses.into_iter().flatten()).join("; ");
     }
 
     pub fn checked_nothing(&self) -> bool {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use nexus_base::{Folder, paths};
 use nexus_container::protocol::{HOST_NAME, MAIN_ADDRESS};
+use nexus_environment::checks::RESULTS_FOLDER;
 use nexus_environment::{Site, Volume, VolumeMount, VolumeSource};
 
 use super::service::{Attachment, Mount, MountSource, Service};
-use crate::grading::RESULTS_FOLDER;
 
 pub struct Placement {
     /// For each service, with whether it reaches nothing but other services.
