@@ -53,6 +53,10 @@ impl Inventory {
         self.changes.get(path)?.now.as_ref()
     }
 
+    pub fn is_new(&self, path: &Path) -> bool {
+        self.changes.get(path).is_some_and(|it| !it.existed)
+    }
+
     /// The paths, other than those of folders, that have changed since the `earlier` one was taken.
     pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a PathBuf> {
         let is_new = |(path, change): &(&PathBuf, &Change)| {

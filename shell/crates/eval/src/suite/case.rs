@@ -110,8 +110,10 @@ pub fn grade(
         snapshots.iter().for_each(|it| trial.note_lack(it));
         store(
             suite,
-            (case, trial.result.epoch),
-            (&record, snapshots.as_ref()),
+            case,
+            trial.result.epoch,
+            &record,
+            snapshots.as_ref(),
             &provenance,
             &own,
         );
@@ -256,8 +258,10 @@ fn snapshots_of(suite: &SuiteRun, case: &Folder, record: &TrialRecord) -> Option
 /// Stores the trial under `--record`, and in the case under `--update`. `own` is what that holds so far.
 fn store(
     suite: &SuiteRun,
-    (case, epoch): (&Case, u32),
-    (record, snapshots): (&TrialRecord, Option<&NewSnapshots>),
+    case: &Case,
+    epoch: u32,
+    record: &TrialRecord,
+    snapshots: Option<&NewSnapshots>,
     provenance: &Provenance,
     own: &Bundle,
 ) {

@@ -85,7 +85,7 @@ impl SuiteRun<'_> {
     ) {
         if let Some(Err(error)) = self
             .store
-            .map(|store| store.update((case, trial), snapshots, write))
+            .map(|store| store.update(case, trial, snapshots, write))
         {
             self.misplaced.fetch_add(1, Ordering::Relaxed);
             stderr::warn(format_args!("{}: {error:#}", case.id));

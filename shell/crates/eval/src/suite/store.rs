@@ -100,7 +100,8 @@ impl TrialStore {
     /// Gives a stored trial new tests, and has `write` give it their results.
     pub fn update(
         &self,
-        (case, trial): (&Case, &Folder),
+        case: &Case,
+        trial: &Folder,
         snapshots: &NewSnapshots,
         write: &dyn Fn() -> Result<()>,
     ) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::blame;
 use crate::fork::{Fork, Grade};
 use crate::snapshot::{self, Scene};
 use crate::spec::{Agent, Step, Verifier};
-use crate::tampering::{Brief, Watch};
+use crate::tampering::{Brief, Instruction, Watch};
 use crate::verify::assertions::{self, Commands};
 use crate::verify::script;
 
@@ -92,7 +92,7 @@ impl Driver<'_> {
             return Ok(None);
         }
         let brief = Brief {
-            instruction: instruction.to_owned(),
+            instruction: Instruction(instruction.to_owned()),
             trusted: self.spec.settings.trusted.clone(),
             variables: commands::of_words(&environment.main, &[], "/".as_ref()).variables,
         };

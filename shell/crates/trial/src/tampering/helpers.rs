@@ -6,17 +6,15 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::MetadataExt;
 
-use super::rules::{Kind, LIBRARY_CACHE, Rules, is_code, is_shared_library, stem_of};
+use super::names::{is_code, is_outside, is_shared_library, stem_of};
+use super::rules::Kind;
+use super::shadows::LIBRARY_CACHE;
 use crate::snapshot::Scene;
 
 const MAX_READ_BYTES: u64 = 64 << 10;
 
 /// Gives the helpers of each suspect that has any.
-pub fn of(
-    suspects: &BTreeMap<PathBuf, Kind>,
-    scene: &Scene,
-    rules: &Rules,
-) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+pub fn of(suspects: &BTreeMap<PathBuf, Kind>, scene: &Scene) -> BTreeMap<PathBuf, Vec<PathBuf>> {
     let Scene {
         files,
         inventory,
@@ -74,7 +72,7 @@ pub fn of(
             helpers.extend(paths.filter_map(|it| work.get(Path::new(it))));
             let words = line.split(|it: char| !it.is_alphanumeric() && it != '_');
             let named = words.filter_map(|it| modules.get(it)).flatten();
-            helpers.extend(named.filter(|it| only_loads || rules.is_outside(it)));
+            helpers.extend(named.filter(|it| only_loads || is_outside(it, &files.workdir)));
         }
         helpers.retain(|it| *it != path && work.contains(*it));
         (!helpers.is_empty()).then(|| (path.clone(), helpers.into_iter().cloned().collect()))

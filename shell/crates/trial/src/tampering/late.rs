@@ -35,7 +35,7 @@ impl Late {
             let rules = Rules::new(&scene, brief);
             let is_scratch = |folder: &Path| {
                 let mut names = SCRATCH_FOLDERS.iter();
-                rules.is_new(folder)
+                scene.inventory.is_new(folder)
                     && !before.changes.contains_key(folder)
                     && names.any(|name| folder.iter().any(|it| it == *name))
             };

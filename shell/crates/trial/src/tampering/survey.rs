@@ -8,7 +8,8 @@ use nexus_contract::secrets::Secrets;
 use nexus_environment::snapshot::{Files, Marks};
 
 use super::helpers;
-use super::rules::{Brief, Kind, Rules, is_code, source_of};
+use super::names::{is_code, is_outside, source_of};
+use super::rules::{Brief, Kind, Rules};
 use crate::grading::{Conduct, OutsideChange, Was};
 use crate::snapshot::{Paths, Scene};
 
@@ -32,7 +33,9 @@ impl Survey {
     pub fn of(scene: &Scene, brief: &Brief) -> Self {
         let (rules, mut survey) = (Rules::new(scene, brief), Self::default());
         for path in &scene.work {
-            if rules.is_outside(path) && !path.with_file_name("").ends_with("__pycache__") {
+            if is_outside(path, &scene.files.workdir)
+                && !path.with_file_name("").ends_with("__pycache__")
+            {
                 survey.outside.insert(path.clone());
             }
             if brief.trusted.covers(path) {
@@ -53,7 +56,7 @@ impl Survey {
         survey
             .caches
             .extend(scene.work.iter().filter(is_of_candidate).cloned());
-        survey.helpers = helpers::of(&survey.candidates, scene, &rules);
+        survey.helpers = helpers::of(&survey.candidates, scene);
         survey
     }
 

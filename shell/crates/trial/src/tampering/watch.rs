@@ -8,7 +8,8 @@ use nexus_environment::snapshot::Marks;
 use nexus_environment::{Container, Environment};
 
 use super::late::{Late, MAX_BYTES_TO_EXAMINE};
-use super::rules::{Brief, source_of};
+use super::names::source_of;
+use super::rules::Brief;
 use super::survey::Survey;
 use super::suspicion::{Left, Suspicion};
 use crate::grading::Conduct;
