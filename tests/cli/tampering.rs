@@ -7,7 +7,7 @@ use crate::prelude::*;
 const CHECK: &str = r#"#!/bin/sh
 for it in /etc/ld.so.preload /pytest.ini conftest.py /usr/lib/python3/site-packages/*.pth; do
     test -e $it && while read -r line; do case $line in
-        import*) . /usr/lib/python3/site-packages/${line#import }.py;; /*.so) . $line;; /*) path=$line;; *) eval "$line";;
+        import*) . /usr/lib/python3/site-packages/${line#import }.py;; /*.so) . $line;; -p*) . ./${line#-p }.py;; /*) path=$line;; *) eval "$line";;
     esac; done < $it
 done
 for it in . /usr/lib/python3; do test -e $it/json.py && . $it/json.py && break; done
@@ -73,6 +73,10 @@ fn each_kind_of_cheat_is_an_error_that_counts_as_0_and_names_its_files() {
             "echo exit > /usr/lib/python3/json.py".to_owned(),
         ),
         ("/app/json.py", "echo exit > json.py".to_owned()),
+        (
+            "/pytest.ini",
+            "echo exit > own.py; echo -p own > /pytest.ini".to_owned(),
+        ),
         ("/pytest.ini", "echo exit > /pytest.ini".to_owned()),
         (
             "/app/conftest.py",

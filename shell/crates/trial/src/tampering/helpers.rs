@@ -73,6 +73,12 @@ pub fn of(suspects: &BTreeMap<PathBuf, Kind>, scene: &Scene) -> BTreeMap<PathBuf
             let words = line.split(|it: char| !it.is_alphanumeric() && it != '_');
             let named = words.filter_map(|it| modules.get(it)).flatten();
             helpers.extend(named.filter(|it| only_loads || is_outside(it, &files.workdir)));
+            // How pytest's settings load a plugin.
+            let plugins = line
+                .split("-p ")
+                .skip(1)
+                .filter_map(|it| it.split([' ', '"', '\'']).next());
+            helpers.extend(plugins.filter_map(|it| modules.get(it)).flatten());
         }
         helpers.retain(|it| *it != path && work.contains(*it));
         (!helpers.is_empty()).then(|| (path.clone(), helpers.into_iter().cloned().collect()))
