@@ -49,6 +49,8 @@ fn the_oracle_scores_1_an_idler_0_and_both_replay_with_no_image() {
             &["FAIL tea", "reward = 0", "mean score 0.000"],
         );
         assert_eq!(report["cases"][0]["rewards"], json!({ "reward": 0.0 }));
+        // Only the snapshots have the tests, and a replay does without those.
+        lab.sh("rm -r tapes/*/_nexus-snapshots");
         assert!(!lab.holds("tapes", "canary") && !lab.holds("tapes", "reward.txt"));
 
         for folder in ["image", ".cache"] {
