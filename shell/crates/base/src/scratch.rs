@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cap_std::fs::{Dir, MetadataExt};
 use rustix::fs::{Access, access};
@@ -14,6 +15,8 @@ use crate::{env, paths, stderr};
 const PRIVATE: u32 = 0o700;
 /// A folder with a longer path is moved up to the root before it is emptied.
 const MAX_PATH_BYTES: usize = 512;
+const MAX_RETRIES: usize = 50;
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// A private folder that is removed when dropped.
 pub struct Scratch(PathBuf);
@@ -85,13 +88,21 @@ pub fn uncreatable(path: &Path, error: &io::Error) -> Failure {
 
 /// Removes a folder, if there is one.
 pub fn remove(root: &Path) {
-    let removed = try_remove(root).or_else(|error| match error.kind() {
+    let mut removed = try_remove(root).or_else(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             fs::set_permissions(root, Permissions::from_mode(PRIVATE))
                 .and_then(|()| try_remove(root))
         }
         _ => Err(error),
     });
+    // Another thread, such as the one that empties the trash, may hold the last descriptors for now.
+    for _ in 0..MAX_RETRIES {
+        if !matches!(&removed, Err(error) if error.raw_os_error() == Some(libc::EMFILE)) {
+            break;
+        }
+        std::thread::sleep(PAUSE);
+        removed = try_remove(root);
+    }
     if let Err(error) = removed
         && error.kind() != io::ErrorKind::NotFound
     {
