@@ -11,8 +11,7 @@ mod servers;
 mod trusted;
 
 pub use self::command_hosts::{HostGrant, Hosts, is_public};
-pub use self::hidden::HiddenPaths;
-pub use self::hidden::SNAPSHOTS_FOLDER;
+pub use self::hidden::{HiddenPaths, SNAPSHOTS_FOLDER};
 pub use self::operator::{Grants, KEY_VARIABLES};
 pub use self::path::Granted;
 pub use self::servers::NetGrant;

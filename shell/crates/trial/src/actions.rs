@@ -14,7 +14,7 @@ use crate::health_check::HealthCheck;
 use crate::spec::{Action, Startup, Subfolder};
 use crate::{profile, services};
 
-pub const START_TIMEOUT: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// The least interval between health checks, as in Docker.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
@@ -69,7 +69,7 @@ impl<'a> Performer<'a> {
                 Action::Upload(folder) => self.upload(folder, &self.container.workdir())?,
                 Action::RunScript(name) => {
                     let ran = self.run(&format!("bash \"$PWD/{name}\""), Duration::MAX)?;
-                    ensure!(ran.exit_code == Some(0), "{name} {}", ran.account());
+                    ensure!(ran.succeeded(), "{name} {}", ran.account());
                 }
                 Action::Run(command, timeout) => {
                     let ran = self.run(command, *timeout)?;
@@ -90,7 +90,7 @@ impl<'a> Performer<'a> {
     }
 
     fn note(&mut self, command: &str, ran: &CommandResult) {
-        if ran.exit_code != Some(0) {
+        if !ran.succeeded() {
             self.failures
                 .push(format!("`{}` {}", text::clip(command), ran.account()));
         }

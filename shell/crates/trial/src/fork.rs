@@ -13,7 +13,7 @@ use crate::actions::Performer;
 use crate::grading::{CheckRunner, Rewards};
 use crate::record::StepRecord;
 use crate::snapshot::Snapshot;
-use crate::spec::{Action, Startup, Step, Subfolder, TrialSpec, Verifier};
+use crate::spec::{Action, Startup, Step, TrialSpec, Verifier};
 use crate::verify::script;
 
 #[derive(Clone, Copy)]
@@ -111,7 +111,7 @@ impl<'a> Fork<'a> {
                 )?))
             }
             Some(Verifier::Assertions(verifier)) => {
-                let tests = verifier.tests.as_ref().map_or(Ok(None), Subfolder::open)?;
+                let tests = verifier.open_tests()?;
                 let runner = CheckRunner::new(&mut environment.main, tests, self.settings);
                 Ok(Grade(
                     runner

@@ -36,7 +36,7 @@ pub use self::grading::{
     TokenFigures, Verdict,
 };
 pub use self::provenance::{Contents, ImageId, Provenance, Reader, Recorded, Scope, Source};
-pub use self::record::{AgentRun, SOLUTION_SCRIPT, StepRecord, TEST_SCRIPT, TrialRecord};
+pub use self::record::{AgentRun, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord};
 pub use self::service::{
     Answer, Position, RecordingStore, Recordings, Repeat, Service, unloadable,
 };

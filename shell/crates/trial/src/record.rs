@@ -294,7 +294,7 @@ impl StepRecord {
     fn remarks(&self) -> impl Iterator<Item = String> {
         let (stopped, mut remarks) = (self.stopped.iter(), Vec::new());
         remarks.extend(stopped.map(|limit| format!("the agent was stopped: {limit}")));
-        if let Some(solution) = self.solution.as_ref().filter(|it| it.exit_code != Some(0)) {
+        if let Some(solution) = self.solution.as_ref().filter(|it| !it.succeeded()) {
             remarks.push(format!("{SOLUTION_SCRIPT} {}", solution.ending()));
         }
         let hooks = self.failed_hooks.iter();

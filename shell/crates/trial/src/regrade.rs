@@ -114,11 +114,11 @@ impl Regrader {
         })
     }
 
-    /// Grades a case's trial again. `spec` is that of today's case, and `bare` the same with no agent.
-    pub fn case(
+    /// Grades a case's trial again. `spec` is that of today's case, and `bare` gives the same with no agent.
+    pub fn case<'a>(
         &self,
         mut spec: TrialSpec,
-        bare: TrialSpec,
+        bare: impl FnOnce() -> Result<TrialSpec<'a>>,
         run: AgentRun,
         old: Checks,
     ) -> Result<TrialRecord> {
@@ -145,7 +145,7 @@ impl Regrader {
             .map_or(Ok(()), Err)?;
         let mut commands = record.steps.iter().flat_map(|it| &it.checks.commands);
         if self.index.passed && commands.any(|it| !it.succeeded()) {
-            self.confirm(0, &old, &Grade::of(&old), |_| Ok(bare))?;
+            self.confirm(0, &old, &Grade::of(&old), |_| bare())?;
         }
         Ok(record)
     }

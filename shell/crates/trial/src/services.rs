@@ -222,7 +222,7 @@ impl Progress<'_> {
         let command = commands::of_words(container, &probe.words, folder);
         let result =
             CommandResult::of_command(container, command, probe.timeout.min(deadline.time_left()))?;
-        if result.exit_code == Some(0) && state.is_running {
+        if result.succeeded() && state.is_running {
             // A database first sets itself up with a passing server, which Docker's later look misses.
             let is_sure = state.is_at_rest || self.started.elapsed() >= probe.interval;
             return Ok(if is_sure {
@@ -279,7 +279,7 @@ fn enter(entrypoint: &[String], program: &Program, container: &mut Container) ->
     );
     let ran = CommandResult::of(container, Shell::Bash, &script, TO_ENTER * 10);
     let mut ran = ran.context("its image's entry point")?;
-    if ran.exit_code != Some(0) {
+    if !ran.succeeded() {
         ran.output += &container.log();
         bail!("its image's entry point {}", ran.account());
     }

@@ -47,7 +47,7 @@ pub fn open(spec: &TrialSpec, visit: Visit) -> Result<i32> {
         }
         Some(Verifier::Script(verifier)) => drop(script::begin(verifier, main)?),
         Some(Verifier::Assertions(verifier)) => {
-            let tests = verifier.tests.as_ref().map_or(Ok(None), Subfolder::open)?;
+            let tests = verifier.open_tests()?;
             checks::begin(main, Actor::default(), tests.as_slice(), None)?;
         }
         None if spec.startup.is_some() => profile::read(main)?,

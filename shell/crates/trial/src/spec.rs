@@ -164,6 +164,12 @@ pub enum Action {
 /// A folder of a task or a case, which is opened when it is needed.
 pub struct Subfolder(pub Folder, pub String);
 
+impl AssertionVerifier<'_> {
+    pub(crate) fn open_tests(&self) -> anyhow::Result<Option<Dir>> {
+        self.tests.as_ref().map_or(Ok(None), Subfolder::open)
+    }
+}
+
 impl Subfolder {
     /// Opens it, or gives `None` if it is not there.
     pub fn open(&self) -> anyhow::Result<Option<Dir>> {

@@ -41,11 +41,10 @@ impl Files {
             || destination.as_os_str().len() > MAX_PATH_BYTES / 2
     }
 
-    /// What a path leads to in the image, or else in the host's system, and where that is.
-    pub fn in_system(&self, path: &Path) -> Option<(PathBuf, Metadata)> {
+    /// What a path leads to in the image, or else in the host's system.
+    pub fn in_system(&self, path: &Path) -> Option<Metadata> {
         let place = follow(&self.system, path, &[]);
-        let found = self.system.symlink_metadata(beneath(&place)).ok()?;
-        Some((place, found))
+        self.system.symlink_metadata(beneath(&place)).ok()
     }
 
     /// The names in a folder of that system.

@@ -114,11 +114,10 @@ impl Regrade<'_> {
         freshness::refuse(suite, case, &differences)?;
 
         spec.folder = Some(suite.folder_of(case, self.epoch));
-        let bare = CaseFiles::bare_spec(
-            &own,
-            concealment::settings_of(case, suite.settings),
-            &case.secrets(),
-        )?;
+        let bare = || {
+            let settings = concealment::settings_of(case, suite.settings);
+            CaseFiles::bare_spec(&own, settings, &case.secrets())
+        };
         let record = regrader.case(spec, bare, run, checks)?;
         let [step] = &record.steps[..] else {
             return Ok(record);

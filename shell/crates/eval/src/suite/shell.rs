@@ -7,7 +7,7 @@ use nexus_image::Cache;
 use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::shell::Visit;
 use nexus_trial::snapshot::stored::SnapshotIndex;
-use nexus_trial::{CaseFiles, HarborTask, ImageId, TaskHost, stored};
+use nexus_trial::{CaseFiles, HarborTask, TaskHost, stored};
 
 use super::agent::ChosenAgent;
 use super::concealment;
@@ -89,14 +89,7 @@ pub fn shell(
         let then = stored::provenance(&trial)
             .and_then(|it| it.image)
             .and_then(|it| it.digest);
-        if then
-            != spec
-                .settings
-                .container
-                .image
-                .as_deref()
-                .and_then(|it| ImageId::of(it).digest)
-        {
+        if then != spec.settings.container.image_digest() {
             stderr::warn("this is not the image that the trial was recorded in");
         }
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use nexus_base::{Cause, Deadline, Failure, failure};
 use nexus_contract::events::Kind;
 use nexus_environment::Environment;
+use nexus_environment::snapshot::Files;
 use nexus_host::run;
 use nexus_record::connections::Phase;
 use nexus_record::{Keep, RunFolder, RunInput};
@@ -16,7 +17,7 @@ use super::state::Driver;
 use crate::actions::{Performer, calling};
 use crate::fork::{self, Fork};
 use crate::record::{AgentRun, SOLUTION_SCRIPT};
-use crate::snapshot::{Scene, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::spec::{Agent, SOLUTION_PLACE, Step};
 use crate::{blame, skills};
 
@@ -47,8 +48,9 @@ impl Driver<'_> {
         }
         let mut performer = Performer::new(&mut environment.main, settings);
         let (Err(error), name) = (performer.perform(&step.set_up), &step.name) else {
-            let scene = Scene::of(&environment.main).ok().flatten();
-            self.before = Some(scene.map(|it| it.inventory).unwrap_or_default());
+            let files = Files::of(&environment.main).ok().flatten();
+            let before = files.and_then(|it| it.as_root(|| it.inventory()).ok());
+            self.before = Some(before.unwrap_or_default());
             return Ok(true);
         };
         if self.record.steps.is_empty() {

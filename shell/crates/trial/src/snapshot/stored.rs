@@ -174,7 +174,11 @@ fn admit(mut archive: &File, terms: &Terms, what: &str) -> Result<Digest> {
     let refuse = |_| Err(io::Error::other(format!("there is a key in {what}")));
     keys::find(archive, &terms.secrets, refuse)?;
     archive.rewind()?;
-    Ok(Hashing::new(BufReader::with_capacity(256 << 10, archive)).finish()?)
+    Ok(digest_of(archive)?)
+}
+
+fn digest_of(archive: &File) -> io::Result<Digest> {
+    Hashing::new(BufReader::with_capacity(256 << 10, archive)).finish()
 }
 
 fn name_of(digest: &Digest) -> String {
@@ -260,7 +264,7 @@ fn open(case: &Folder, digest: &Digest, (taken, max_bytes): (u64, u64)) -> Resul
         over(max_bytes as usize)
     );
     ensure!(
-        Hashing::new(BufReader::with_capacity(256 << 10, &archive)).finish()? == *digest,
+        digest_of(&archive)? == *digest,
         "{} is damaged, since its digest is not its name; record the trial again",
         pool.path().join(name_of(digest)).display()
     );

@@ -83,7 +83,7 @@ impl<'a> Rules<'a> {
             return self.kind_of_shadow(self.shadows.module(path, now)?);
         }
         let was_code =
-            |(_, before): (_, Metadata)| is_program(&before) || before.is_dir() && now.is_symlink();
+            |before: Metadata| is_program(&before) || before.is_dir() && now.is_symlink();
         match is_of_system(path, &self.files.workdir) {
             true if is_code(&name) => Some(Kind::ReplacesLibrary),
             true if is_program(now) || self.files.in_system(path).is_some_and(was_code) => {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::grading::{AssertionResult, CheckRunner, Checker, Checks, Conduct, Evidence, Judged};
 use crate::record::{AgentRun, StepRecord};
-use crate::spec::{AssertionVerifier, CaseRules, Subfolder};
+use crate::spec::{AssertionVerifier, CaseRules};
 use crate::{blame, go_journal};
 
 /// Where the results of commands come from.
@@ -71,7 +71,7 @@ pub fn verify(
     let (mut checks, runner) = match commands {
         Commands::Stored(checks) => ((*checks)?, None),
         Commands::Live(container, settings) => {
-            let tests = verifier.tests.as_ref().map_or(Ok(None), Subfolder::open)?;
+            let tests = verifier.open_tests()?;
             let mut checks = std::mem::take(&mut step.checks);
             let of_live_run = case.iter().filter(|_| run.live.is_some());
             checks

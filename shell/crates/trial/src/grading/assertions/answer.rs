@@ -129,7 +129,7 @@ impl Assertion for CommandSucceeds {
             Err(error) => return AssertionResult::error(&error, Cause::Setup),
         };
         let complaint =
-            (result.exit_code != Some(0)).then(|| format!("`{}` {}", self.run, result.ending()));
+            (!result.succeeded()).then(|| format!("`{}` {}", self.run, result.ending()));
         let last_words = complaint.as_ref().and(result.last_words());
         AssertionResult::of(
             complaint.into_iter().chain(last_words),
