@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::Result;
 
 const FOLDERS: [&str; 2] = ["engine-wasm", "wit"];
-const EXTENSIONS: [&str; 3] = [".rs", ".toml", ".wit"];
+const EXTENSIONS: [&str; 4] = [".rs", ".toml", ".tsv", ".wit"];
 
 /// The package's version, `+`, and 16 hex digits.
 pub fn of(repository: &Path) -> Result<String> {

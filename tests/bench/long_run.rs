@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use serde_json::json;
 
 use crate::agent::{Agent, call};
+use crate::cache::CachingServer;
 use crate::lab::Lab;
 use crate::server::Reply;
 use crate::timing::{measure, median, medians};
@@ -91,6 +92,25 @@ pub fn steps() {
         &format!("{tokens} tokens; {refusals} refused"),
         "with its reply, inside 128,000",
         refusals == 0,
+    );
+}
+
+pub fn caching() {
+    let cache = CachingServer::start(50, 1, 1500);
+    let request = terminal_agent().request_with(json!({ "model": "anthropic/claude-sonnet-5-5" }));
+    Lab::served_by(&cache.server)
+        .inspect(&[], &request)
+        .answers("Done.");
+    let (read, paid) = (cache.billed().share_read(), cache.billed().share_paid());
+    row(
+        "The input of 50 steps on Claude that is read from the cache",
+        &format!(
+            "{:.0}%, at {:.0}% of the full price",
+            read * 100.0,
+            paid * 100.0
+        ),
+        "at least 85%",
+        read >= 0.85,
     );
 }
 

@@ -17,6 +17,8 @@ mod machine;
 mod server;
 
 mod batch;
+#[path = "../support/cache.rs"]
+mod cache;
 mod cluster;
 mod environment;
 mod evidence;
@@ -54,7 +56,7 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 16] = [
+    let groups: [(&str, fn()); 17] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
@@ -64,6 +66,7 @@ fn main() {
         ("evidence", evidence::costs),
         ("single", single),
         ("long", long_run::steps),
+        ("cache", long_run::caching),
         ("search", long_run::search),
         ("session", session::calls),
         ("batch", batch::rates),

@@ -38,28 +38,20 @@ fn with_no_max_tokens_none_is_sent_or_else_the_models_own() {
 }
 
 #[test]
-fn a_limit_of_ours_is_lowered_until_the_server_takes_it_and_the_configs_is_not() {
+fn a_limit_of_ours_is_lowered_to_what_the_server_takes_with_no_warning() {
     let server = Server::answering(|body| match body["max_tokens"].as_u64() {
         Some(..=8192) => Wire::Messages.done(),
         _ => Reply::refusal("max_tokens: it is above 8192, which is the maximum for this model"),
     });
-    let lab = Lab::served_by(&server);
-    lab.replayed(&[], &unlimited(Wire::Messages))
-        .answers("Done.");
-    assert_eq!(
-        Value::from_iter(
-            server
-                .bodies()
-                .iter()
-                .map(|body| body["max_tokens"].clone())
-        ),
-        json!([32_000, 16_000, 8000])
-    );
-    lab.run(
-        &[],
-        &unlimited(Wire::Messages).role(json!({ "max_tokens": 9000 })),
-    )
-    .fails("RUN_FAILED", &["above 8192"]);
+    Lab::served_by(&server)
+        .replayed(&[], &unlimited(Wire::Messages))
+        .answers("Done.")
+        .is_quiet();
+    let limits = server
+        .bodies()
+        .into_iter()
+        .map(|mut it| it["max_tokens"].take());
+    assert_eq!(Value::from_iter(limits), json!([32_000, 8192]));
 }
 
 #[test]

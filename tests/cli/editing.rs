@@ -99,7 +99,7 @@ fn a_failed_edit_helps_the_next_try_and_changes_nothing() {
     let advice: [&[&str]; 9] = [
         &["2 matches (lines 4, 5)", "replace_all"],
         &[
-            "Only its white space differs",
+            "its white space differs: on line 2, the file has tab where old_text has 4 × space",
             "most similar lines are:\n1\tdef count():\n2\t\treturn jars\n",
         ],
         &["Leave out the line numbers"],
@@ -118,6 +118,61 @@ fn a_failed_edit_helps_the_next_try_and_changes_nothing() {
         results[9],
         "1\tdef count():\n2\t\treturn jars\n3\t\n4\tx = 1\n5\tx = 1\n"
     );
+}
+
+#[test]
+fn a_miss_names_a_difference_that_cannot_be_seen() {
+    let table = [
+        (
+            "the cafe\u{301} menu",
+            "caf\u{e9} menu",
+            "(NFD): on line 2, the file has `e` + U+0301 where old_text has U+00E9",
+        ),
+        (
+            "\u{d55c}\u{ae00}",
+            "\u{1112}\u{1161}\u{11ab}",
+            "(NFD): on line 2, the file has U+D55C where old_text has U+1112 + U+1161 + U+11AB",
+        ),
+        (
+            "a\nplum\u{200b}s",
+            "a\nplums",
+            "invisible character: on line 3, the file has U+200B where old_text has nothing",
+        ),
+        (
+            "it\u{2019}s",
+            "it's",
+            "looks alike: on line 2, the file has U+2019 where old_text has `'`",
+        ),
+        (
+            "p\u{435}ar",
+            "pear",
+            "looks alike: on line 2, the file has U+0435 where old_text has `e`",
+        ),
+        (
+            "1\u{a0}kg",
+            "1 kg",
+            "white space differs: on line 2, the file has no-break space (U+00A0) where old_text has space",
+        ),
+        (
+            "\tjam",
+            "  jam",
+            "white space differs: on line 2, the file has tab where old_text has 2 × space",
+        ),
+    ];
+    let lab = Lab::new();
+    let calls = table.iter().enumerate().map(|(index, (content, old, _))| {
+        lab.write(&format!("project/{index}"), format!("0\n{content}\n"));
+        call(
+            "edit_file",
+            json!({ "path": index.to_string(), "old_text": old, "new_text": "" }),
+        )
+    });
+    let agent = Agent::react().with("tool.edit", json!({})).calling(calls);
+    let results = lab.replayed(&["--workspace=project"], &agent).results();
+    assert_eq!(results.len(), table.len());
+    for (result, (_, _, named)) in results.iter().zip(table) {
+        assert_has(result, &[named, "most similar lines are:\n2\t"]);
+    }
 }
 
 #[test]

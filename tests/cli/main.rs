@@ -4,6 +4,8 @@
 
 #[path = "../support/agent.rs"]
 mod agent;
+#[path = "../support/cache.rs"]
+mod cache;
 #[path = "../support/cloud.rs"]
 mod cloud;
 #[path = "../support/exchange.rs"]
@@ -43,6 +45,7 @@ mod batch;
 mod batch_resuming;
 #[cfg(target_os = "linux")]
 mod cache_upkeep;
+mod caching;
 mod cases;
 mod causes;
 #[cfg(target_os = "linux")]
@@ -77,6 +80,7 @@ mod hidden_tests;
 #[cfg(target_os = "linux")]
 mod host_faults;
 mod hostile;
+mod ignored_files;
 #[cfg(target_os = "linux")]
 mod image_cache;
 #[cfg(target_os = "linux")]
@@ -94,6 +98,7 @@ mod logging;
 mod mcp;
 #[cfg(target_os = "linux")]
 mod mcp_http;
+mod mcp_oddities;
 mod media;
 mod memory;
 mod messages;
@@ -102,9 +107,11 @@ mod models;
 #[cfg(target_os = "linux")]
 mod network;
 mod notes;
+mod overflows;
 mod overlap;
 #[cfg(target_os = "linux")]
 mod prepare;
+mod prices;
 mod properties;
 mod protocol;
 mod providers;
@@ -127,6 +134,7 @@ mod replies;
 #[cfg(target_os = "linux")]
 mod request_places;
 mod results;
+mod role_order;
 mod routing;
 mod schema_2;
 #[cfg(target_os = "linux")]
@@ -153,6 +161,7 @@ mod task_network;
 #[cfg(target_os = "linux")]
 mod tasks;
 mod thinking;
+mod tool_schemas;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod trajectories;

@@ -103,8 +103,11 @@ fn each_wire_api_gets_media_in_its_own_shape() {
         .iter()
         .map(|it| &it["role"])
         .collect();
-    assert_eq!(roles, ["user", "assistant", "tool", "tool", "user"]);
-    let parts = &chat["messages"][4]["content"];
+    assert_eq!(
+        roles,
+        ["user", "assistant", "tool", "tool", "assistant", "user"]
+    );
+    let parts = &chat["messages"][5]["content"];
     assert_eq!(
         parts[1],
         json!({ "type": "image_url", "image_url": { "url": urls.0 } })

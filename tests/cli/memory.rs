@@ -57,9 +57,12 @@ fn assert_well_formed(server: &Server) {
         let [system, task, rest @ ..] = messages(body) else {
             panic!("{body}")
         };
-        assert_eq!(
-            [&system["content"], &task["content"]],
-            ["Be exact.", "Check the pantry."]
+        assert_eq!(system["content"], "Be exact.");
+        assert!(
+            task["content"]
+                .as_str()
+                .unwrap()
+                .starts_with("Check the pantry.")
         );
         let calls = rest
             .iter()
@@ -87,7 +90,7 @@ fn a_summary_follows_the_task_as_the_users_and_keeps_whole_steps() {
             .answers("Done.")
             .is_quiet()
             .response();
-        assert_eq!(course(&worker.server), "1 4 7 10 S 5 8 11");
+        assert_eq!(course(&worker.server), "1 4 7 10 S 4 7 10");
         assert_eq!(response["tokens"], json!({ "input": 80, "output": 24 }));
         assert_well_formed(&worker.server);
         let bodies = worker.server.bodies();
@@ -96,9 +99,9 @@ fn a_summary_follows_the_task_as_the_users_and_keeps_whole_steps() {
             bodies[4]["messages"][1].to_string(),
             &["Check the pantry.", "read_file", "jam jam"],
         );
-        assert_eq!(bodies[5]["messages"][2]["role"], "user");
+        assert_eq!(bodies[5]["messages"][1]["role"], "user");
         assert_has(
-            bodies[5]["messages"][2].to_string(),
+            bodies[5]["messages"][1].to_string(),
             &["Prior Context", SUMMARY],
         );
     }
@@ -109,15 +112,15 @@ fn each_strategy_has_its_threshold_and_none_fires_at_every_step() {
     for (settings, expected) in [
         (
             json!({ "strategy": "turn_count", "turn_threshold": 3, "protect_recent": 0 }),
-            "1 4 7 S 5 8 11 S 5",
+            "1 4 7 S 4 7 10 S 4",
         ),
         (
             json!({ "strategy": "token_estimate", "token_threshold": 4000, "chars_per_token": 2 }),
-            "1 4 7 10 S 5 8 11",
+            "1 4 7 10 S 4 7 10",
         ),
         (
             json!({ "message_threshold": 1, "protect_recent": 6 }),
-            "1 4 7 S 8 11 S 8 11",
+            "1 4 7 S 7 10 S 7 10",
         ),
     ] {
         let (worker, lab) = reader(6, usize::MAX);
@@ -368,7 +371,7 @@ fn a_summary_that_fails_is_empty_or_is_rejected_loses_nothing_and_is_tried_again
             .replayed(&[], &agent)
             .answers("Done.")
             .warns(&["with no summary", cause]);
-        assert_eq!(course(&server), "1 3 S 5 7 S 4");
+        assert_eq!(course(&server), "1 3 S 5 7 S 3");
     }
 }
 

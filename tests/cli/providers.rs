@@ -148,10 +148,10 @@ fn anthropic_gets_back_its_thinking_and_caches_and_costs() {
 fn cache_marks_follow_their_switches() {
     for (cache, marks) in [
         (json!({}), 0),
-        (json!({ "enabled": true }), 2),
+        (json!({ "enabled": true }), 3),
         (
             json!({ "enabled": true, "system": false, "tools": false }),
-            0,
+            1,
         ),
     ] {
         let server = Server::start([done("anthropic")]);
@@ -436,6 +436,7 @@ fn responses_gets_back_its_items_and_stores_nothing() {
         "instructions": "Be brief.",
         "reasoning": { "effort": "max" },
         "include": ["reasoning.encrypted_content"],
+        "prompt_cache_key": server.bodies()[0]["prompt_cache_key"].as_str().unwrap(),
         "tools": null,
         "input": [asked, items[0], items[1], items[2], result],
     });

@@ -216,9 +216,6 @@ fn a_name_clash_is_an_error() {
     refused(json!([{ "name": "read_file" }])).fails("ENGINE_BOOT", &["`read_file` clashes"]);
     refused(json!([{ "name": "a" }, { "name": "a" }]))
         .fails("INVALID_REQUEST", &["tools[1]", "clashes"]);
-    refused(json!([{ "name": "a b" }])).fails("ENGINE_BOOT", &[r#""a b""#, "`tools`"]);
-    refused(json!([{ "name": "a", "parameters": { "type": "string" } }]))
-        .fails("INVALID_REQUEST", &["tools[0].parameters"]);
 }
 
 #[test]

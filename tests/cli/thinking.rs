@@ -15,7 +15,7 @@ fn bound_thinking_goes_back_only_while_all_before_it_is_unchanged() {
     for (model, max_messages, expected) in [
         ("claude-opus-5-5", 100, [0, 1, 2, 3]),
         ("claude-opus-5-5", 5, [0, 1, 2, 0]),
-        ("claude-opus-4-6", 5, [0, 1, 2, 2]),
+        ("claude-opus-4-6", 5, [0, 1, 2, 1]),
     ] {
         let agent =
             Wire::Messages.agent(json!({ "cache": { "enabled": true, "message_prefix": 2 } }));

@@ -13,6 +13,9 @@ from programs import RECORD, REPLAY, attempt, python, run, write_config
 FIX = "sed -i s/-/+/ add.sh && git rm -q old.txt && mkdir docs && printf 'It adds.' > docs/add.txt"
 # What the tests write must stay out of the patch.
 TESTS = 'touch tested; test "$(sh add.sh 2 3)" = 5'
+INSTALL = '/usr/bin/python3 -m pip install --quiet --no-index --no-build-isolation --target "$TMPDIR/site" .'
+# What swebench 5.0.2 tries, in turn.
+SWE_BENCH_APPLIES = ["git apply --verbose", "git apply --verbose --3way", "git apply --verbose --reject", "patch --batch --forward --fuzz=5 -p1 -i"]
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +57,23 @@ def test_each_patch_applies_and_earns_the_grade_that_nexus_gave() -> None:
         tested = attempt("sh", "-c", f"cd repos/{name} && sh ../../hidden/{name}/run.sh")
         assert (tested.returncode == 0) == resolved[name]
     assert changed == {"shop__right-1": [" M add.sh", " D old.txt", "?? docs/"], "shop__wrong-2": [" M add.sh"]}
+
+
+@pytest.mark.parametrize("apply", SWE_BENCH_APPLIES)
+def test_a_patch_applies_where_the_package_is_installed_though_the_agent_installed_it_too(model: Model, apply: str) -> None:
+    name = "shop__right-1"
+    repository = Path("repos", name)
+    (repository / ".gitignore").write_text("/build\n")
+    (repository / "setup.py").write_text("import setuptools\nsetuptools.setup(name='shop', py_modules=['shop'])\n")
+    (repository / "shop.py").write_text("JARS = 1\n")
+    run("sh", "-c", f"cd {repository} && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Package")
+    # SWE-bench's image has the package installed from its source.
+    run("sh", "-c", f"cp -a {repository} image && cd image && git status && {INSTALL}", TMPDIR=str(Path.cwd()))
+
+    model.scripts[name] = [call("shell", command=f"echo 'JARS = 2' > shop.py && {INSTALL} && ls && {FIX}"), say("Fixed.")]
+    assert json.loads(python("swe_batch.py"))[name] and "shop.egg-info" in str(model.requests)
+    Path("patch.diff").write_text(predictions()[0]["model_patch"])
+    run("sh", "-c", f"cd image && {apply} ../patch.diff && {TESTS} && grep -qx 'JARS = 2' shop.py")
 
 
 def test_the_agent_cannot_read_the_hidden_tests(model: Model) -> None:

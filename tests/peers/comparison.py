@@ -27,6 +27,9 @@ def is_allowed(place: str, ours: object, sdks: object) -> bool:
         case "client_info":
             # With this, Azure's SDK asks for the ids that its cache of tokens is keyed by.
             return ours is ...
+        case "prompt_cache_key":
+            # The SDK's loop sends one too, so only the value may differ.
+            return isinstance(ours, str) and isinstance(sdks, str)
         case "type" if "/functionDeclarations/" in place:
             # Google's SDK puts a schema's types in capitals. We send JSON Schema's own, as Go Nexus did.
             return str(ours).upper() == sdks

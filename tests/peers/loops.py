@@ -34,6 +34,7 @@ def responses(client: openai.OpenAI, task: Task) -> str:
         "max_output_tokens": MAX_TOKENS,
         "reasoning": {"effort": "high"},
         "store": False,
+        "prompt_cache_key": "a-conversation",
         "include": ["reasoning.encrypted_content"],
         "tools": [
             {
@@ -74,6 +75,7 @@ def chat_completions(client: openai.OpenAI, task: Task) -> str:
         "messages": history,
         "max_completion_tokens": MAX_TOKENS,
         "reasoning_effort": "high",
+        "prompt_cache_key": "a-conversation",
         "tools": [{"type": "function", "function": tool}],
     }
 

@@ -79,6 +79,31 @@ pub fn compact(value: &RawValue) -> Option<Box<RawValue>> {
     RawValue::from_string(kept).ok()
 }
 
+/// Gives an object's own keys the names that `rename` has for them, and keeps all other text.
+pub fn rename_keys<'a>(text: &str, rename: impl Fn(&str) -> Option<&'a str>) -> String {
+    let (mut renamed, mut depth) = (String::with_capacity(text.len()), 0);
+    let mut pieces = pieces(text).peekable();
+    while let Some(piece) = pieces.next() {
+        match piece {
+            Piece::Literal(literal) => {
+                let is_key = depth == 1
+                    && matches!(pieces.peek(), Some(Piece::Syntax(next)) if next.trim_start().starts_with(':'));
+                let key = is_key.then(|| serde_json::from_str::<String>(literal).ok());
+                match key.flatten().and_then(|key| rename(&key)) {
+                    Some(name) => renamed += &to_text(&name),
+                    None => renamed += literal,
+                }
+            }
+            Piece::Syntax(syntax) => {
+                depth += syntax.matches(['{', '[']).count().cast_signed();
+                depth -= syntax.matches(['}', ']']).count().cast_signed();
+                renamed += syntax;
+            }
+        }
+    }
+    renamed
+}
+
 /// Respells compact JSON so that every reader takes it for one line.
 pub fn escape_line_breaks(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
@@ -231,6 +256,15 @@ mod tests {
         assert_eq!(
             non_finite_as_null(r#"[NaN,"NaN \" NaN",-Infinity,Infinity]"#),
             r#"[null,"NaN \" NaN",null,null]"#
+        );
+    }
+
+    #[test]
+    fn only_an_objects_own_keys_are_renamed() {
+        let text = r#"{"z": [{"a": 1.50}], "\u0061" : "a", "b": "{"}"#;
+        assert_eq!(
+            rename_keys(text, |key| (key == "a").then_some("\"")),
+            r#"{"z": [{"a": 1.50}], "\"" : "a", "b": "{"}"#
         );
     }
 

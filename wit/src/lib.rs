@@ -8,6 +8,7 @@ pub mod duration;
 pub mod ending;
 pub mod events;
 pub mod json;
+pub mod prices;
 pub mod secrets;
 pub mod tally;
 pub mod text;

@@ -19,7 +19,7 @@ use crate::routing::Facts;
 use crate::text::Size;
 
 /// How often one step's history is shortened after a provider has found it too long.
-const MAX_SHORTENINGS: u32 = 3;
+pub(super) const MAX_SHORTENINGS: u32 = 3;
 
 /// One step's call, once it is routed.
 pub(super) struct Question<'a> {
@@ -54,6 +54,7 @@ impl Question<'_> {
             tools: &preamble.tools,
             choice: self.choice,
             can_shrink: self.can_shrink,
+            may_go_on: self.caller.takes_steps(),
         }
     }
 }
@@ -79,11 +80,10 @@ impl Runtime {
         loop {
             let mut question = self.question(assignment, preamble, conversation);
             question.can_shrink = shortenings_left > 0 || caller == Caller::OneShotCall;
-            let fans_out = caller.is_routed() && self.models.fans_out(&question.route);
-            let has_fallback = !fans_out && question.targets.len() > 1;
-            let asked = if fans_out {
+            let has_fallback = question.targets.len() > 1;
+            let asked = if caller.is_routed() && self.models.fans_out(&question.route) {
                 // Boxed, so that other calls do not pay for its size.
-                Box::pin(self.fan_out(&mut question, preamble, conversation)).await
+                Box::pin(self.fan_out(assignment, &mut question, preamble, conversation)).await
             } else {
                 self.ask_in_turn(&mut question, preamble, conversation)
                     .await
@@ -94,14 +94,7 @@ impl Runtime {
                     return Ok((reply, question.route));
                 }
                 Err(Interrupt::TooLong(cause)) if shortenings_left > 0 => {
-                    let Conversation {
-                        context, history, ..
-                    } = conversation;
-                    let (at, pressure) = (
-                        self.occasion(assignment, context),
-                        Pressure::of_refusal(history),
-                    );
-                    if self.memories.make_room(&at, history, pressure).await? {
+                    if self.shorten(assignment, conversation).await? {
                         shortenings_left -= 1;
                     } else if has_fallback {
                         shortenings_left = 0;
@@ -115,6 +108,21 @@ impl Runtime {
                 Err(interrupt) => return Err(interrupt),
             }
         }
+    }
+
+    /// Has a history that a provider found too long summarised. Says whether it has changed.
+    pub(super) async fn shorten(
+        &self,
+        assignment: &Assignment<'_>,
+        Conversation {
+            context, history, ..
+        }: &mut Conversation,
+    ) -> Result<bool, Interrupt> {
+        let (at, pressure) = (
+            self.occasion(assignment, context),
+            Pressure::of_refusal(history),
+        );
+        self.memories.make_room(&at, history, pressure).await
     }
 
     fn check_allowance(
@@ -146,6 +154,7 @@ impl Runtime {
             context,
             model_access: self,
             role: &assignment.route.role,
+            is_cached: self.models.caches(),
         }
     }
 
@@ -284,7 +293,7 @@ impl Runtime {
                 role: &question.route.role,
                 model: &mut model,
                 size: question.size,
-                price_of: &|model| self.models.price_of(model),
+                price_of: &|model| self.models.price_of(&[model]),
                 reservations: &mut reservations,
             };
             self.gates.before_request(context, &mut outgoing).await?;
@@ -303,11 +312,8 @@ impl Runtime {
             ..
         }: &Answered,
     ) {
-        let price = self
-            .models
-            .price_of(asked_model)
-            .or_else(|| self.models.price_of(&response.model));
-        self.gates.after_response(asked_model, response, price);
+        let price = || self.models.price_of(&[asked_model, &response.model]);
+        self.gates.after_response(asked_model, response, &price);
         let LlmResponse { usage, .. } = response;
         context.spend_tokens(usage.prompt_tokens.saturating_add(usage.completion_tokens));
     }

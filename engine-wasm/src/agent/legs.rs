@@ -10,8 +10,8 @@ use nexus_contract::events::{
 };
 
 use super::Runtime;
-use super::asking::Question;
-use super::assignment::Conversation;
+use super::asking::{MAX_SHORTENINGS, Question};
+use super::assignment::{Assignment, Conversation};
 use super::tool_loop::Preamble;
 use crate::context::{Context, Interrupt};
 use crate::conversation::{Prompt, Reply};
@@ -23,6 +23,7 @@ impl Runtime {
     /// Leaves the question's route at the model that won.
     pub(super) async fn fan_out(
         &self,
+        assignment: &Assignment<'_>,
         question: &mut Question<'_>,
         preamble: &mut Preamble<'_>,
         conversation: &mut Conversation,
@@ -32,9 +33,7 @@ impl Runtime {
             .fanout
             .as_ref()
             .expect("only the plugin makes a role fan out");
-        let Conversation {
-            context, history, ..
-        } = conversation;
+        let context = &conversation.context.clone();
         let id = context.new_id("fanout");
         let name = |leg: &Target| FanoutTarget {
             provider: leg.provider.clone(),
@@ -46,19 +45,44 @@ impl Runtime {
             strategy: fanout.strategy_name(),
             targets: question.targets.iter().map(name).collect(),
         }));
-        context.emit(Event::LlmRequest(LlmRequest {
-            provider: FANOUT_PROVIDER.to_owned(),
-            ..question.announcement(preamble, history)
-        }));
-
-        let prompt = question.prompt(preamble, history);
-        let (mut answers, setbacks) = self
-            .run_legs(context, question, &prompt, &id, fanout.deadline())
-            .await;
+        let (mut answers, mut setbacks, mut shortenings) = (Vec::new(), Vec::new(), 0);
+        while !question.targets.is_empty() {
+            let history = &mut conversation.history;
+            context.emit(Event::LlmRequest(LlmRequest {
+                provider: FANOUT_PROVIDER.to_owned(),
+                ..question.announcement(preamble, history)
+            }));
+            let prompt = question.prompt(preamble, history);
+            let (answered, failed) = self
+                .run_legs(context, question, &prompt, &id, fanout.deadline())
+                .await;
+            answers.extend(answered);
+            // Only the legs that overflowed are asked again, since the others have been paid for.
+            let (overflowed, failed): (Vec<_>, Vec<_>) = failed
+                .into_iter()
+                .partition(|(_, setback)| matches!(setback, Interrupt::TooLong(_)));
+            setbacks.extend(failed);
+            question.targets.clear();
+            if overflowed.is_empty() {
+                break;
+            }
+            match self.shorten(assignment, conversation).await {
+                Ok(true) => question
+                    .targets
+                    .extend(overflowed.into_iter().map(|(leg, _)| leg)),
+                Err(interrupt) if answers.is_empty() || matches!(interrupt, Interrupt::Ended) => {
+                    return Err(interrupt);
+                }
+                Ok(false) | Err(_) => setbacks.extend(overflowed),
+            }
+            shortenings += 1;
+            question.can_shrink = shortenings < MAX_SHORTENINGS;
+            question.size = preamble.system_size + conversation.history.size();
+        }
         if answers.is_empty() {
             return Err(as_one(setbacks));
         }
-        for (model, setback) in &setbacks {
+        for (Target { model, .. }, setback) in &setbacks {
             context.notice(
                 FANOUT_PROVIDER,
                 &format!("going on without {model}: {setback}"),
@@ -75,9 +99,7 @@ impl Runtime {
             answers.retain(says_something);
         }
 
-        let Conversation {
-            context, history, ..
-        } = conversation;
+        let history = &conversation.history;
         let responses: Vec<_> = answers.iter().map(|answered| &answered.response).collect();
         let winner = fanout.choose(self, context, history, &responses).await?;
         let Answered {
@@ -110,7 +132,7 @@ impl Runtime {
         prompt: &Prompt<'_>,
         id: &str,
         deadline: Option<Duration>,
-    ) -> (Vec<Answered>, Vec<(String, Interrupt)>) {
+    ) -> (Vec<Answered>, Vec<(Target, Interrupt)>) {
         let mut legs = Group::new();
         for (index, mut target) in question.targets.iter().cloned().enumerate() {
             // Each begins as soon as the gates let it, which is when a rate limit counts it.
@@ -136,7 +158,7 @@ impl Runtime {
                 };
                 context.emit(Event::FanoutResponse(FanoutLeg {
                     id: id.to_owned(),
-                    provider: target.provider,
+                    provider: target.provider.clone(),
                     model: target.model.clone(),
                     success: result.is_ok(),
                     error: result
@@ -145,7 +167,7 @@ impl Runtime {
                         .map(ToString::to_string)
                         .unwrap_or_default(),
                 }));
-                result.map_err(|setback| (target.model, setback))
+                result.map_err(|setback| (target, setback))
             });
         }
         let (mut answers, mut setbacks) = (Vec::new(), Vec::new());
@@ -204,7 +226,7 @@ fn give_up(context: &Context, target: &Target, deadline: Duration) -> Interrupt 
 }
 
 /// A halt is graded, so it stands only if no provider failed.
-fn as_one(mut setbacks: Vec<(String, Interrupt)>) -> Interrupt {
+fn as_one(mut setbacks: Vec<(Target, Interrupt)>) -> Interrupt {
     let causes: Vec<_> = setbacks
         .iter()
         .map(|(_, setback)| setback.to_string())
@@ -215,14 +237,10 @@ fn as_one(mut setbacks: Vec<(String, Interrupt)>) -> Interrupt {
     );
     let failures = setbacks.iter().filter_map(|(_, setback)| match setback {
         Interrupt::Failed(failure) => Some(failure.cause),
+        Interrupt::TooLong(_) => Some(Cause::ContextOverflow),
         _ => None,
     });
-    if setbacks
-        .iter()
-        .any(|(_, setback)| matches!(setback, Interrupt::TooLong(_)))
-    {
-        Interrupt::TooLong(message)
-    } else if let Some(cause) = deciding_cause(failures) {
+    if let Some(cause) = deciding_cause(failures) {
         Interrupt::failed(cause, message)
     } else {
         setbacks.swap_remove(0).1

@@ -1,6 +1,7 @@
 //! The tool loop that every agent shares.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use nexus_contract::events::{Author, LlmRequest, OfferedTool};
 
@@ -140,11 +141,17 @@ impl Runtime {
         let offered = self
             .visible_tools()
             .filter(|tool| (assignment.offers)(tool) && context.allows_tool(&tool.spec.name));
+        let offered: Vec<_> = offered.collect();
+        let mut instructions = Vec::from_iter(offered.iter().flat_map(|tool| &tool.instructions));
+        instructions.dedup_by(|one, other| Rc::ptr_eq(one, other));
+        let system = instructions
+            .into_iter()
+            .fold(system, |system, it| system.paragraph(it));
         Preamble {
             system_size: Size::of(system.as_str()),
             system,
             skill_count: skills.len(),
-            tools: offered.map(|tool| &tool.spec).collect(),
+            tools: offered.into_iter().map(|tool| &tool.spec).collect(),
             journaled: false,
         }
     }

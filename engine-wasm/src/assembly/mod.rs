@@ -25,7 +25,7 @@ use crate::host::{Cause, ConfigReport, Failure, Host, Need, Request, Setup};
 use crate::mcp::{Prompts, Servers};
 use crate::plugin::{Boot, Prerequisites, Required, Waived};
 use crate::providers::{Models, Roles};
-use crate::tools::{ToolKind, harness};
+use crate::tools::harness;
 
 const IO_TEST: &str = "nexus.io.test";
 const MIN_RESULT_BYTES: u64 = 1024;
@@ -211,10 +211,6 @@ fn assemble(
         planner,
         &boot.sections,
     );
-    for tool in runtime.visible_tools() {
-        boot.findings
-            .note(runtime.models.verify_tool_name(&tool.spec.name));
-    }
     let context = Context::main(
         Rc::clone(boot.host),
         Rc::clone(journal),
@@ -232,7 +228,10 @@ fn assemble(
             .to_owned(),
         needs: std::mem::take(&mut boot.needs),
         agent,
-        main: Conversation::new(context, History::capped(cap)),
+        main: Conversation::new(
+            context,
+            History::capped(cap).dropping_in_batches(runtime.models.caches()),
+        ),
         runtime,
         servers,
     })
@@ -273,10 +272,6 @@ impl Booted {
                 format!("tools: the name `{name}` clashes with a tool of the config; rename it, or remove that tool's plugin")
             })?;
         }
-        let mut foreign = runtime
-            .visible_tools()
-            .filter(|tool| tool.kind == ToolKind::Foreign);
-        foreign.try_for_each(|tool| runtime.models.verify_tool_name(&tool.spec.name))?;
         Ok(prompts)
     }
 

@@ -11,6 +11,8 @@ use crate::text::{Size, Text};
 pub struct History {
     pub(super) messages: VecDeque<Message>,
     cap: Option<usize>,
+    /// Each drop costs the provider's cache, so a history that is over its cap goes down to half.
+    drops_in_batches: bool,
     /// Where the user's current request is. It is never dropped.
     pub(super) request: usize,
     /// How many messages lead up to the summary and include it. They are never dropped either.
@@ -41,6 +43,13 @@ impl History {
         Self {
             cap,
             ..Self::default()
+        }
+    }
+
+    pub fn dropping_in_batches(self, drops_in_batches: bool) -> Self {
+        Self {
+            drops_in_batches,
+            ..self
         }
     }
 
@@ -109,7 +118,11 @@ impl History {
     fn trim(&mut self) {
         let (oldest, mut has_dropped) = (self.summarised, false);
         loop {
-            let over = self.cap.is_some_and(|cap| self.load.count > cap);
+            let room = match self.cap {
+                Some(cap) if has_dropped && self.drops_in_batches => cap.div_ceil(2),
+                cap => cap.unwrap_or(usize::MAX),
+            };
+            let over = self.load.count > room;
             // A reply makes no sense without what it replied to.
             let orphaned =
                 has_dropped && matches!(self.messages.get(oldest), Some(Message::Assistant(..)));

@@ -3,30 +3,23 @@
 use std::collections::VecDeque;
 
 use nexus_contract::json;
-use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Message, Native};
 
-#[derive(Serialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
     pub parameters: Value,
     /// The parts of the description and the parameters that the user wrote.
-    #[serde(skip)]
     pub given: Vec<String>,
     /// The parameters may use any keyword of JSON Schema, as another program's do.
-    #[serde(skip)]
     pub has_free_schema: bool,
 }
 
 impl ToolSpec {
-    pub fn foreign(name: String, description: String, mut parameters: Map<String, Value>) -> Self {
+    pub fn foreign(name: String, description: String, parameters: Map<String, Value>) -> Self {
         let given = vec![description.clone(), json::to_text(&parameters)];
-        // OpenAI refuses a schema that lacks either.
-        parameters.entry("type").or_insert("object".into());
-        parameters.entry("properties").or_insert(Map::new().into());
         Self {
             name,
             description,
@@ -85,6 +78,8 @@ pub struct Prompt<'a> {
     pub choice: Option<&'a ToolChoice>,
     /// Whether the caller would rather shorten a prompt that is too long than fall back to another model.
     pub can_shrink: bool,
+    /// Whether a later request may begin with this one, so that it pays to cache it.
+    pub may_go_on: bool,
 }
 
 impl<'a> Prompt<'a> {
@@ -108,19 +103,6 @@ impl<'a> Prompt<'a> {
             &[]
         } else {
             self.tools
-        }
-    }
-
-    /// The choice to send. Naming a tool that is not on offer degrades to requiring any.
-    pub fn declared_choice(&self) -> Option<&ToolChoice> {
-        if self.declared_tools().is_empty() {
-            return None;
-        }
-        match self.choice? {
-            ToolChoice::Named(name) if !self.tools.iter().any(|tool| tool.name == *name) => {
-                Some(&ToolChoice::Required)
-            }
-            choice => Some(choice),
         }
     }
 }

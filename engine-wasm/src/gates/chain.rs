@@ -1,11 +1,11 @@
 //! The active gates in config order. The first to say no decides, and is named.
 
 use nexus_contract::events::{Halted, LlmResponse};
+use nexus_contract::prices::Rates;
 
 use super::{Gate, Outgoing, ProposedCall, Review, TimeLimit};
 use crate::context::Context;
 use crate::plugin::Boot;
-use crate::providers::Price;
 use crate::text::Text;
 
 #[derive(Default)]
@@ -51,7 +51,12 @@ impl Gates {
         Ok(())
     }
 
-    pub fn after_response(&self, asked: &str, response: &LlmResponse, price: Option<&Price>) {
+    pub fn after_response(
+        &self,
+        asked: &str,
+        response: &LlmResponse,
+        price: &dyn Fn() -> Option<Rates>,
+    ) {
         self.0
             .iter()
             .for_each(|(_, gate)| gate.after_response(asked, response, price));

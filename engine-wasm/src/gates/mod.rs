@@ -30,6 +30,7 @@ pub use content_safety::ContentSafety;
 pub use context_window::ContextWindow;
 pub use endless_loop::EndlessLoop;
 use nexus_contract::events::LlmResponse;
+use nexus_contract::prices::Rates;
 pub use output_length::OutputLength;
 pub use prompt_injection::PromptInjection;
 pub use rate_limiter::RateLimiter;
@@ -39,7 +40,6 @@ pub use tool_filter::ToolFilter;
 pub use tool_timeout::ToolTimeout;
 
 use crate::context::Context;
-use crate::providers::Price;
 use crate::text::{Size, Text};
 use crate::tools::Arguments;
 
@@ -59,7 +59,7 @@ pub struct Outgoing<'a> {
     pub model: &'a mut String,
     pub size: Size,
     /// What the providers' settings say that a model costs.
-    pub price_of: &'a dyn Fn(&str) -> Option<&'a Price>,
+    pub price_of: &'a dyn Fn(&str) -> Option<Rates>,
     /// What a gate puts here is dropped when the call is over, however it ends.
     pub reservations: &'a mut Vec<Rc<dyn Any>>,
 }
@@ -105,7 +105,13 @@ pub trait Gate {
 
     /// Sees each response. `asked` is the model that we named. The response may name a dated version of
     /// it. `price` is the provider's.
-    fn after_response(&self, _asked: &str, _response: &LlmResponse, _price: Option<&Price>) {}
+    fn after_response(
+        &self,
+        _asked: &str,
+        _response: &LlmResponse,
+        _price: &dyn Fn() -> Option<Rates>,
+    ) {
+    }
 
     /// A tool that is not offered does not run either.
     fn offers(&self, _tool: &str) -> bool {

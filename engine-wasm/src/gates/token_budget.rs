@@ -4,11 +4,12 @@ use std::rc::{Rc, Weak};
 
 use async_trait::async_trait;
 use nexus_contract::events::LlmResponse;
+use nexus_contract::prices::Rates;
 
 use super::{Gate, Gates, Outgoing, Verdict, explain};
 use crate::context::Context;
 use crate::plugin::{Boot, Invalid, Plugin};
-use crate::providers::{Price, Prices, price_of};
+use crate::providers::{Prices, price_of};
 
 const ID: &str = "nexus.gate.token_budget";
 const BYTES_PER_TOKEN: f64 = 4.0;
@@ -24,7 +25,7 @@ settings! {
         on_exceed: OnExceed = OnExceed::Block,
         /// Model ids for `downgrade-model`. The cheapest priced one is used, else the first.
         downgrade_candidates: Vec<String>,
-        /// Prices by model. They win over the provider's.
+        /// Prices by model. They win over the provider's, and over the built-in ones.
         pricing: Prices,
         /// Pads the estimate, which is one token for every four bytes.
         estimate_factor: f64 = 1.5,
@@ -153,11 +154,8 @@ impl Plugin for TokenBudget {
 impl TokenBudget {
     fn cheapest(&self, request: &Outgoing) -> Option<&String> {
         let price = |model: &String| {
-            let price = price_of(&self.pricing, model).or_else(|| (request.price_of)(model))?;
-            Some(
-                price.input_per_million.unwrap_or_default()
-                    + price.output_per_million.unwrap_or_default(),
-            )
+            let price = price_of(&self.pricing, &[model]).or_else(|| (request.price_of)(model))?;
+            Some(price.input.unwrap_or_default() + price.output.unwrap_or_default())
         };
         let priced = self
             .downgrade_candidates
@@ -260,19 +258,24 @@ impl Gate for TokenBudget {
         Ok(())
     }
 
-    fn after_response(&self, asked: &str, response: &LlmResponse, of_provider: Option<&Price>) {
+    fn after_response(
+        &self,
+        asked: &str,
+        response: &LlmResponse,
+        of_provider: &dyn Fn() -> Option<Rates>,
+    ) {
         let LlmResponse {
             usage,
             model,
             metadata,
             ..
         } = response;
-        let estimate = |price: &Price| price.estimate(usage);
-        let own = price_of(&self.pricing, asked).or_else(|| price_of(&self.pricing, model));
+        let estimate = |price: Rates| price.estimate(usage);
+        let own = price_of(&self.pricing, &[asked, model]);
         let usd = own
             .map(estimate)
             .or(response.cost())
-            .or(of_provider.map(estimate))
+            .or_else(|| of_provider().map(estimate))
             .unwrap_or_default();
         let mut by_source = self.spent.borrow_mut();
         let spent = by_source.entry(metadata.source.clone()).or_default();

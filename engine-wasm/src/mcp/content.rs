@@ -1,6 +1,7 @@
 //! A server's results, as a model reads them.
 
 use nexus_contract::events::Part;
+use nexus_contract::json;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,25 +24,11 @@ pub struct Outcome {
     rename_all_fields = "camelCase"
 )]
 pub enum Block {
-    Text {
-        text: String,
-    },
-    Image {
-        data: String,
-        mime_type: String,
-    },
-    Audio {
-        mime_type: String,
-    },
-    Resource {
-        resource: Resource,
-    },
-    ResourceLink {
-        uri: String,
-        name: String,
-    },
-    #[serde(other)]
-    Other,
+    Text { text: String },
+    Image { data: String, mime_type: String },
+    Audio { mime_type: String },
+    Resource { resource: Resource },
+    ResourceLink { uri: String, name: String },
 }
 
 #[derive(Deserialize)]
@@ -72,6 +59,20 @@ impl Resource {
 }
 
 impl Block {
+    /// Whether it is the value, as text, as JSON or as a block.
+    fn holds(&self, value: &Value) -> bool {
+        match self {
+            Self::Text { text } => {
+                value == text.as_str()
+                    || value["type"] == "text" && value["text"] == text.as_str()
+                    || serde_json::from_str::<Value>(json::unfenced(text))
+                        .is_ok_and(|it| it == *value)
+            }
+            Self::Image { data, .. } => value["data"] == data.as_str(),
+            _ => value["type"] == "audio" || value["type"] == "resource",
+        }
+    }
+
     pub fn into_part(self) -> Part {
         match self {
             Self::Text { text } => Part::Text(text),
@@ -82,19 +83,38 @@ impl Block {
                 let name = if name.is_empty() { &uri } else { &name };
                 Part::Text(format!("[resource: {uri}] {name}"))
             }
-            Self::Other => unshown("other"),
         }
+    }
+}
+
+/// Whether the blocks hold all of the data. The SDKs put a value that is no object under one key, and
+/// give each item of a list a block of its own.
+fn repeats(blocks: &[Block], data: &Value) -> bool {
+    let holds = |value: &Value| blocks.iter().any(|block| block.holds(value));
+    let holds_each = |value: &Value| match value {
+        Value::Array(items) if items.len() == blocks.len() => items
+            .iter()
+            .zip(blocks)
+            .all(|(item, block)| block.holds(item)),
+        _ => false,
+    };
+    match data
+        .as_object()
+        .map(|it| Vec::from_iter(it.values()))
+        .as_deref()
+    {
+        _ if blocks.is_empty() => false,
+        Some([]) => true,
+        Some([only]) => holds(data) || holds(only) || holds_each(only),
+        _ => holds(data) || holds_each(data),
     }
 }
 
 impl From<Outcome> for ToolOutcome {
     fn from(outcome: Outcome) -> Self {
-        // A server that writes text puts the same data there.
-        let has_text = outcome
-            .content
-            .iter()
-            .any(|block| matches!(block, Block::Text { .. }));
-        let structured = outcome.structured_content.filter(|_| !has_text);
+        let structured = outcome
+            .structured_content
+            .filter(|data| !repeats(&outcome.content, data));
         let parts = (outcome.content.into_iter().map(Block::into_part))
             .chain(outcome.contents.into_iter().map(Resource::into_part))
             .chain(structured.map(|data| Part::Text(data.to_string())));

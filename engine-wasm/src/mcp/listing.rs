@@ -3,9 +3,16 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::conversation::excerpt;
+use crate::text::Text;
+
+const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Listing {
+    /// How its tools are to be used.
+    pub instructions: String,
     pub tools: Vec<Item>,
     /// Its resources, or `None` if the server has no such capability.
     pub resources: Option<Vec<Item>>,
@@ -32,6 +39,16 @@ pub struct Item {
 pub struct PromptArgument {
     pub name: String,
     pub required: bool,
+}
+
+impl Listing {
+    /// The server's instructions as a part of a system prompt, if it has any.
+    pub fn instructions_of(&self, server: &str) -> Option<Text> {
+        let given = excerpt::of(self.instructions.trim(), MAX_INSTRUCTION_BYTES);
+        let text = Text::ours("This MCP server says the following about its tools.\n");
+        let text = text.then(&Text::cdata(&given));
+        (!given.is_empty()).then(|| Text::element("mcp_server", &[("name", server)], &text))
+    }
 }
 
 impl Item {

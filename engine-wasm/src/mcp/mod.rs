@@ -120,7 +120,9 @@ impl Servers {
                     ));
                 }
             }
-            for tool in tools::of(server, listing) {
+            let instructions = listing.instructions_of(&server.name).map(Rc::new);
+            for mut tool in tools::of(server, listing) {
+                tool.instructions.clone_from(&instructions);
                 toolbox.add_new(tool).map_err(|name| {
                     format!("{}: the name `{name}` clashes with another tool's; rename the server, or list the tool under tools.deny", server.key)
                 })?;

@@ -1,31 +1,24 @@
 //! The names of a server's tools and slash commands, as Go Nexus forms them.
 
 use super::listing::Item;
-use crate::providers::STRICTEST;
+use crate::providers::{STRICTEST, short_hash};
 
 const MAX_SLUG_BYTES: usize = 48;
-const HASH_DIGITS: usize = 8;
 
 pub fn prefix(server: &str) -> String {
     format!("mcp__{server}__")
 }
 
-/// A name that some vendor would refuse is respelt, and ends in a hash that keeps it apart.
+/// The name is one that every vendor takes.
 pub fn tool(server: &str, own: &str) -> String {
-    let name = prefix(server) + own;
-    if STRICTEST.admits(&name) {
-        return name;
-    }
-    let mut respelt = STRICTEST.respell(&name);
-    respelt.truncate(STRICTEST.max_length - HASH_DIGITS - 1);
-    format!("{respelt}_{}", hash(&name))
+    STRICTEST.mend(&(prefix(server) + own))
 }
 
 pub fn resource_slug(resource: &Item) -> String {
     let mut slug = slug(resource.label());
     slug.truncate(MAX_SLUG_BYTES);
     let slug = if slug.is_empty() { "resource" } else { &slug };
-    format!("{slug}_{}", hash(&resource.uri))
+    format!("{slug}_{}", short_hash(&resource.uri))
 }
 
 pub fn slug(text: &str) -> String {
@@ -33,12 +26,6 @@ pub fn slug(text: &str) -> String {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     words.join("_").trim_matches('_').to_owned()
-}
-
-fn hash(text: &str) -> String {
-    let mut digits = sha1_smol::Sha1::from(text).digest().to_string();
-    digits.truncate(HASH_DIGITS);
-    digits
 }
 
 #[cfg(test)]

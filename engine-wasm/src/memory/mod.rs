@@ -28,6 +28,8 @@ pub struct Occasion<'a> {
     pub model_access: &'a dyn ModelAccess,
     /// The conversation's own.
     pub role: &'a str,
+    /// Whether a change to an old message throws away the provider's cache of all that follows.
+    pub is_cached: bool,
 }
 
 /// A history is too long to send.

@@ -1,5 +1,7 @@
 //! Takes results that have served their purpose out of the history.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use nexus_contract::events::{AskedCall, ClearingReason, Event, ResultCleared};
 
@@ -28,6 +30,9 @@ settings! {
 
 keywords! { enum Strategy { ReplaceWithEnvelope, FullDrop } }
 
+/// A message's index, and the position of each of its results that is to be cleared.
+type DueStep = (usize, Vec<(usize, ClearingReason)>);
+
 impl Plugin for ToolResultClear {
     type Part = Memories;
 
@@ -54,7 +59,7 @@ impl ToolResultClear {
         call: &AskedCall,
         outcome: &ToolOutcome,
         age: u64,
-        newest: &[AskedCall],
+        later: &BTreeSet<(&str, &str)>,
     ) -> Option<ClearingReason> {
         let kind = match (&outcome.error, call.name.as_str()) {
             _ if outcome.is_cleared => return None,
@@ -62,13 +67,13 @@ impl ToolResultClear {
             (None, "ask_user") => "user_question",
             (None, _) => "ok",
         };
-        let is_repeat =
-            |later: &AskedCall| later.name == call.name && later.arguments == call.arguments;
         let reason = match weight(outcome) {
             size if size >= self.size_bytes_threshold && age >= self.age_turns => {
                 ClearingReason::Age
             }
-            MIN_REPEATED_BYTES.. if newest.iter().any(is_repeat) => ClearingReason::SubsequentCall,
+            MIN_REPEATED_BYTES.. if later.contains(&signature(call)) => {
+                ClearingReason::SubsequentCall
+            }
             _ => return None,
         };
         self.preserve_recent_kinds
@@ -78,8 +83,8 @@ impl ToolResultClear {
             .then_some(reason)
     }
 
-    /// The index of each message that has any, the last first, with the positions of its results.
-    fn due(&self, history: &History) -> Vec<(usize, Vec<(usize, ClearingReason)>)> {
+    /// The last comes first.
+    fn due(&self, history: &History) -> Vec<DueStep> {
         let steps = history.messages().iter().enumerate().rev();
         let mut steps = steps.filter_map(|(index, message)| match message {
             Message::Assistant(reply, outcomes) => Some((index, &reply.calls, outcomes)),
@@ -88,12 +93,15 @@ impl ToolResultClear {
         let Some((_, newest, _)) = steps.next() else {
             return Vec::new();
         };
+        let mut later: BTreeSet<_> = newest.iter().map(signature).collect();
         let by_step = (1..).zip(steps).map(|(age, (index, calls, outcomes))| {
             let results = calls.iter().zip(outcomes).enumerate();
             let due = results.filter_map(|(position, (call, outcome))| {
-                Some((position, self.reason_to_clear(call, outcome, age, newest)?))
+                Some((position, self.reason_to_clear(call, outcome, age, &later)?))
             });
-            (index, Vec::from_iter(due))
+            let due = Vec::from_iter(due);
+            later.extend(calls.iter().map(signature));
+            (index, due)
         });
         by_step.filter(|(_, due)| !due.is_empty()).collect()
     }
@@ -103,7 +111,11 @@ impl ToolResultClear {
 impl Memory for ToolResultClear {
     async fn tend(&self, at: &Occasion<'_>, history: &mut History) -> Result<(), Interrupt> {
         let turn = history.progress().replies;
-        for (index, due) in self.due(history) {
+        let due = self.due(history);
+        if at.is_cached && !is_worth_the_cache(history, &due) {
+            return Ok(());
+        }
+        for (index, due) in due {
             let mut is_emptied = false;
             history.amend_step(index, |reply, outcomes| {
                 for (position, reason) in due.into_iter().rev() {
@@ -134,6 +146,22 @@ impl Memory for ToolResultClear {
         }
         Ok(())
     }
+}
+
+fn signature(call: &AskedCall) -> (&str, &str) {
+    (&call.name, &call.arguments)
+}
+
+/// To write what stays to the cache again costs about twelve times as much as to read it, so
+/// clearing waits until it takes out two thirds of the history.
+fn is_worth_the_cache(history: &History, due: &[DueStep]) -> bool {
+    let weights = due.iter().flat_map(|(index, results)| {
+        let outcomes = history.messages()[*index].outcomes();
+        results
+            .iter()
+            .map(|(position, _)| weight(&outcomes[*position]))
+    });
+    weights.sum::<u64>() * 3 >= history.size().bytes * 2
 }
 
 fn weight(outcome: &ToolOutcome) -> u64 {

@@ -4,10 +4,29 @@ use super::families::Profile;
 use super::fault::Fault;
 use super::provider::Provider;
 use super::roles::Target;
+use crate::conversation::Prompt;
 use crate::host::{Api, KeySource, Platform, Server, Vendor};
 
-pub const ON_LENGTH: &str =
-    "; shorten the input, or have nexus.memory.compaction sum up a long conversation";
+const ON_TOOLS: &str =
+    "choose among an MCP server's with its `tools.allow`, or declare fewer in the request";
+
+pub fn on_length(prompt: &Prompt) -> String {
+    let mut advice = String::new();
+    if !prompt.can_shrink {
+        advice += "; shorten the input, or have nexus.memory.compaction sum up a long conversation";
+    }
+    if prompt.messages.len() == 1 && prompt.tools.iter().any(|tool| tool.has_free_schema) {
+        advice += &format!(
+            "; the {} tools count too, so {ON_TOOLS}",
+            prompt.tools.len()
+        );
+    }
+    advice
+}
+
+pub fn on_count_of_tools(count: usize) -> String {
+    format!("; {count} tools are too many for it, so {ON_TOOLS}")
+}
 
 /// The advice on a fault. Each piece starts with `; `.
 pub fn on(fault: &Fault, provider: &Provider, target: &Target, profile: &Profile) -> String {

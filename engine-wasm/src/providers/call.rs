@@ -3,29 +3,26 @@
 use std::time::Duration;
 
 use nexus_contract::duration;
-use nexus_contract::events::{Event, LlmError, LlmResponse, Origin, Usage};
+use nexus_contract::events::{Event, LlmError, LlmResponse, Origin, PriceSource, Usage};
 
 use super::advice;
 use super::apis::{self, Request};
 use super::completion::{Completion, is_blank};
 use super::families::Profile;
 use super::fault::Fault;
-use super::fixups::{self, Complaint};
-use super::pricing::price_of;
+use super::fixups::Complaint;
 use super::provider::Provider;
-use super::refused_media;
 use super::roles::Target;
+use super::rules::Rules;
 use super::stop::Ending;
+use super::tools::{Offer, ToolComplaint};
+use super::{refused_media, reply_limit};
 use crate::context::{Context, OutOfTime};
 use crate::conversation::{Native, Prompt, Reply};
 use crate::host::{Api, Cause, Failure, HttpReply, ModelCall, TransportFault};
 
 const MAX_PAUSES: usize = 32;
 const MAX_FIXUPS: usize = 8;
-/// A window that has less room than this for a reply is full.
-const MIN_REPLY_TOKENS: u64 = 1000;
-/// The least room for a reply. With less, a summary does better than a lower limit.
-const ROOMY_REPLY_TOKENS: u64 = 8000;
 
 /// Why a provider gave no completion.
 pub enum Unanswered {
@@ -48,6 +45,7 @@ pub struct Call<'a> {
     prompt: &'a Prompt<'a>,
     origin: &'a Origin,
     profile: Profile,
+    offer: Offer,
     /// The reply so far.
     paused: Option<Completion>,
     /// What was journaled of its legs.
@@ -57,7 +55,7 @@ pub struct Call<'a> {
     /// Each request that was refused for its form, and the server's reason.
     refused: Vec<(ModelCall, String)>,
     has_withheld_media: bool,
-    /// The limit on the reply, before it was lowered to fit beside this call's input.
+    /// The profile's lowered limit on the reply, as far as that is not for this call's input alone.
     uncrowded_limit: Option<u64>,
 }
 
@@ -75,20 +73,22 @@ impl<'a> Call<'a> {
         prompt: &'a Prompt<'a>,
         origin: &'a Origin,
     ) -> Self {
+        let profile = provider.profile(target);
         Self {
             provider,
             context,
             target,
             prompt,
             origin,
-            profile: provider.profile(target),
+            uncrowded_limit: profile.lowered_limit,
+            profile,
+            offer: Offer::default(),
             paused: None,
             pauses: Vec::new(),
             attempts: 0,
             retries: 0,
             refused: Vec::new(),
             has_withheld_media: false,
-            uncrowded_limit: None,
         }
     }
 
@@ -102,6 +102,11 @@ impl<'a> Call<'a> {
         };
         loop {
             self.attempts += 1;
+            self.offer = self.provider.declarations(self.target).offer(
+                self.prompt.declared_tools(),
+                Rules::of(self.provider.server.vendor),
+                |departure| self.tell(departure),
+            );
             let attempt = self.encode(&self.profile);
             let Ok(received) = self.context.post(connection.endpoint, &attempt.sent).await else {
                 return Err(self.out_of_time());
@@ -120,6 +125,10 @@ impl<'a> Call<'a> {
         }
     }
 
+    fn tell(&self, departure: &str) {
+        self.provider.tell(self.context, self.target, departure);
+    }
+
     fn author(&self, api: Api) -> String {
         format!("{} {} {}", self.provider.id, api as u8, self.target.model)
     }
@@ -132,6 +141,7 @@ impl<'a> Call<'a> {
             model: deployment.unwrap_or(&target.model),
             author: &self.author(profile.api),
             prompt: self.prompt,
+            offer: &self.offer,
             profile,
             options: &provider.options,
             streams: provider.streams(target, profile),
@@ -141,6 +151,10 @@ impl<'a> Call<'a> {
         if provider.overrides.streams == Some(true) && !request.streams {
             let departure = "its server cannot stream, so replies come in one piece";
             encoded.departures.push(departure.to_owned());
+        }
+        if let (Some(_), Some(asked)) = (profile.lowered_limit, target.reply_limit()) {
+            let departure = format!("max_tokens of {asked} does not fit, so a lower limit is sent");
+            encoded.departures.push(departure);
         }
         Attempt {
             sent: ModelCall {
@@ -174,11 +188,9 @@ impl<'a> Call<'a> {
         }
         if leg.finish_reason == "model_context_window_exceeded" && self.prompt.can_shrink {
             let cause = "the reply ran into the end of the context window";
-            return Err(Fault {
-                particulars: cause.to_owned(),
-                ..Fault::permanent(cause)
-            }
-            .billed(leg.usage));
+            return Err(Fault::permanent(cause)
+                .because(Cause::ContextOverflow)
+                .billed(leg.usage));
         }
         Ok(leg)
     }
@@ -201,19 +213,24 @@ impl<'a> Call<'a> {
     fn finish(mut self, leg: Completion, attempt: Attempt) -> Answered {
         let (provider, mut completion) = (self.provider, self.join(leg));
         if self.attempts > 1 {
-            self.profile.longest_reply = self.uncrowded_limit.unwrap_or(self.profile.longest_reply);
-            provider.remember(self.target, &self.profile);
+            let mut learnt = self.profile.clone();
+            learnt.first_fitting_limit = learnt.first_fitting_limit.or(learnt.lowered_limit);
+            learnt.lowered_limit = self.uncrowded_limit;
+            provider.remember(self.target, &learnt);
         }
         for departure in &attempt.departures {
-            provider.tell(self.context, self.target, departure);
+            self.tell(departure);
         }
         if !provider.keeps_think_tags {
             completion.move_think_blocks_to_reasoning();
         }
         self.warn_of_flaws(&completion);
         let (billed, mut content) = (self.bill(&completion), completion.content);
-        for call in content.calls.iter_mut().filter(|call| call.id.is_empty()) {
-            call.id = self.context.new_id("call");
+        for call in &mut content.calls {
+            self.offer.restore(call);
+            if call.id.is_empty() {
+                call.id = self.context.new_id("call");
+            }
         }
         let mut response = LlmResponse {
             content: content.text.clone(),
@@ -244,10 +261,11 @@ impl<'a> Call<'a> {
         let mut usage = leg.usage.clone().unwrap_or_default();
         usage.total_tokens = usage.prompt_tokens.saturating_add(usage.completion_tokens);
         let model = leg.model.as_ref().unwrap_or(&self.target.model);
-        let cost = self.cost(&usage, model);
+        let (cost, priced_by) = self.cost(&usage, model);
         LlmResponse {
             cost_usd: cost.unwrap_or_default(),
             is_priced: cost.is_some() && leg.usage.is_some(),
+            priced_by,
             usage,
             model: model.clone(),
             finish_reason: leg.finish_reason.clone(),
@@ -256,13 +274,17 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A call's price. `model` is the one that the server says it used.
-    fn cost(&self, usage: &Usage, model: &str) -> Option<f64> {
-        let Provider {
-            prices, options, ..
-        } = self.provider;
-        let price = price_of(prices, &self.target.model).or_else(|| price_of(prices, model))?;
-        price.cost(usage, options.cache.lasts_an_hour())
+    /// A call's cost, and where its prices were found. `model` is the one that the server says it used.
+    fn cost(&self, usage: &Usage, model: &str) -> (Option<f64>, Option<PriceSource>) {
+        let found = self
+            .provider
+            .rates(&self.target.model, model, usage.prompt_tokens);
+        let (rates, source) = found.unzip();
+        let lasts_an_hour = self.provider.options.cache.lasts_an_hour(&self.profile);
+        (
+            rates.and_then(|rates| rates.cost(usage, lasts_an_hour)),
+            source,
+        )
     }
 
     fn warn_of_flaws(&self, completion: &Completion) {
@@ -282,6 +304,9 @@ impl<'a> Call<'a> {
         }
         if content.calls.is_empty() && completion.ending == Ending::CutOff {
             let advice = match target.reply_limit() {
+                _ if self.profile.lowered_limit.is_some() => {
+                    "the server refused a higher one".to_owned()
+                }
                 Some(limit) => format!("raise max_tokens above {limit}"),
                 None => {
                     "that is the server's or the model's own, unless you set max_tokens".to_owned()
@@ -298,14 +323,16 @@ impl<'a> Call<'a> {
     /// Returns once the next attempt is due.
     async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
-        let is_cured = self.lower_own_limit(&fault) || self.withhold_media(&fault);
-        if !is_cured && fixups::is_too_long(&fault) {
-            let advice = if self.prompt.can_shrink {
-                ""
-            } else {
-                advice::ON_LENGTH
-            };
-            return Err(self.give_up(fault.for_good(), advice));
+        let is_cured = match ToolComplaint::of(&fault, &self.offer) {
+            Some(ToolComplaint::TooMany) => {
+                let advice = advice::on_count_of_tools(self.offer.0.len());
+                return Err(self.give_up(fault.because(Cause::Config).for_good(), &advice));
+            }
+            complaint => complaint.is_some_and(|it| self.mend_tools(it, &fault)),
+        };
+        let is_cured = is_cured || self.lower_limit(&fault) || self.withhold_media(&fault);
+        if !is_cured && fault.is_overflow() {
+            return Err(self.give_up(fault, &advice::on_length(self.prompt)));
         }
         let wait = if is_cured || self.learn(&fault, sent) {
             Some(0)
@@ -337,25 +364,36 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The limit is our guess if the config sets none, and must not be what fails the call. Says
-    /// whether it was lowered.
-    fn lower_own_limit(&mut self, fault: &Fault) -> bool {
-        let (lower, is_crowded) = (self.profile.longest_reply / 2, fixups::is_too_long(fault));
-        let least = if is_crowded && self.prompt.can_shrink {
-            ROOMY_REPLY_TOKENS
-        } else {
-            MIN_REPLY_TOKENS
+    /// Says whether the tools will now be declared in another way.
+    fn mend_tools(&self, complaint: ToolComplaint, fault: &Fault) -> bool {
+        let (declarations, tools) = (self.provider.declarations(self.target), self.prompt.tools);
+        let departure = match complaint {
+            ToolComplaint::About(refused) => declarations.retreat(tools, &refused, &fault.message),
+            _ => declarations.simplify(tools, &self.offer, &fault.message),
         };
-        let is_ours = self.profile.api == Api::Messages && self.target.reply_limit().is_none();
-        let may_help = is_ours && lower >= least && fixups::is_about_reply_limit(fault);
-        if may_help {
-            if is_crowded {
-                self.uncrowded_limit
-                    .get_or_insert(self.profile.longest_reply);
-            }
-            self.profile.longest_reply = lower;
+        departure
+            .inspect(|departure| self.tell(departure))
+            .is_some()
+    }
+
+    /// Says whether the limit on the reply was lowered.
+    fn lower_limit(&mut self, fault: &Fault) -> bool {
+        let Some(refused) = self.profile.reply_limit(self.target) else {
+            return false;
+        };
+        let usual = self.provider.profile(self.target);
+        let usual = usual.first_fitting_limit.or(usual.reply_limit(self.target));
+        // Before the second step there is nothing to summarise.
+        let may_summarise = self.prompt.can_shrink && self.prompt.messages.len() > 2;
+        let Some(lower) = reply_limit::lower(fault, refused, usual.filter(|_| may_summarise))
+        else {
+            return false;
+        };
+        self.profile.lowered_limit = Some(lower);
+        if !fault.is_overflow() {
+            self.uncrowded_limit = Some(lower);
         }
-        may_help
+        true
     }
 
     /// Says whether there was any to leave out.
@@ -373,7 +411,7 @@ impl<'a> Call<'a> {
             "it refused a tool's image or document, so that is left out: {}",
             fault.message
         );
-        self.provider.tell(self.context, self.target, &departure);
+        self.tell(&departure);
         self.has_withheld_media = true;
         true
     }
@@ -431,25 +469,28 @@ impl<'a> Call<'a> {
 
     fn give_up(&self, fault: Fault, remark: &str) -> Unanswered {
         let cause = match fault.cause {
-            // Its message may quote the model.
-            Some(Cause::AgentError) => Cause::AgentError,
-            _ if fixups::is_too_long(&fault) => Cause::ContextOverflow,
             Some(cause) => cause,
             None if self.provider.retry.may_succeed(&fault) => Cause::ProviderOutage,
             None => Cause::ProviderRefusal,
         };
-        let failure = Failure::new(cause, format!("{}{remark}", fault.message));
+        let message = match remark {
+            "" => fault.message.clone(),
+            _ => format!("{}{remark}", fault.message.trim_end_matches('.')),
+        };
+        let failure = Failure::new(cause, message);
         self.journal(fault, None);
         Unanswered::Failed(failure)
     }
 
     fn journal(&self, fault: Fault, retry_in_ms: Option<u64>) {
+        let (cost_usd, priced_by) = self.cost(&fault.usage, &self.target.model);
         self.context.emit(Event::LlmError(LlmError {
             provider: self.provider.id.clone(),
             model: self.target.model.clone(),
             attempt: self.attempts,
             is_transient: self.provider.retry.may_succeed(&fault),
-            cost_usd: self.cost(&fault.usage, &self.target.model),
+            cost_usd,
+            priced_by,
             error: fault.message,
             retry_in_ms,
             usage: fault.usage,

@@ -5,7 +5,13 @@ use serde_json::Value;
 use crate::host::Cause;
 
 /// The causes by an error's code, type or status, as the vendors spell them.
-const NAMES: [(&str, Cause); 17] = [
+const NAMES: [(&str, Cause); 22] = [
+    ("context_length_exceeded", Cause::ContextOverflow),
+    ("context_window_exceeded", Cause::ContextOverflow),
+    ("exceed_context_size_error", Cause::ContextOverflow),
+    ("request_too_large", Cause::ContextOverflow),
+    // Zhipu's.
+    ("1261", Cause::ContextOverflow),
     ("content_filter", Cause::PolicyBlock),
     ("content_policy_violation", Cause::PolicyBlock),
     ("invalid_prompt", Cause::PolicyBlock),
@@ -37,6 +43,44 @@ const WORDINGS: [(&str, Cause); 8] = [
     ("credit balance is too low", Cause::ProviderCredit),
 ];
 
+/// The words for an overflow, which count only where neither a code nor the status says otherwise: a
+/// rate limit too may speak of too many tokens. `…` stands for any text.
+const OVERFLOWS: [&str; 33] = [
+    "`max_new_tokens` must be",
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "context_length_exceeded",
+    "contextwindowexceeded",
+    "current length is…while limit is",
+    "exceed_context_size",
+    "exceeded model token limit",
+    "exceeds the maximum number of tokens",
+    "expected maxlength:",
+    "input is too long",
+    "input text length should not exceed",
+    "input token count",
+    "input token limit",
+    "input tokens exceed",
+    "input too long",
+    "instance type with more cpu capacity or memory",
+    "length limit exceeded",
+    "maximum input length",
+    "maximum model length",
+    "maximum prompt length",
+    "prompt is too long",
+    "prompt tokens…exceed model maximum",
+    "prompt: length",
+    "range of input length",
+    "reduce the length of the messages",
+    "request payload size exceeds",
+    "string too long. expected a string with maximum length",
+    "too many input tokens",
+    "too many tokens",
+    "total…tokens…exceed",
+];
+
 /// An error's cause, or `None` if the reply says no more than that the call failed. `words` is the
 /// error's message.
 pub fn of_error(status: Option<u16>, error: &Value, words: &str) -> Option<Cause> {
@@ -50,7 +94,7 @@ pub fn of_error(status: Option<u16>, error: &Value, words: &str) -> Option<Cause
     ];
     let named = NAMES
         .iter()
-        .find(|(known, _)| names.iter().any(|name| name == known));
+        .find(|(known, _)| names.iter().any(|name| is_spelt(name, known)));
     // OpenAI adds a code for each policy, such as `cyber_policy`.
     let names_a_policy = error["code"]
         .as_str()
@@ -62,12 +106,30 @@ pub fn of_error(status: Option<u16>, error: &Value, words: &str) -> Option<Cause
         status.map(u64::from).or(error["code"].as_u64()),
     ) {
         _ if names_a_policy => Some(Cause::PolicyBlock),
+        (_, Some(413)) => Some(Cause::ContextOverflow),
         (Some((_, cause)), _) => Some(*cause),
         (None, Some(401 | 403)) => Some(Cause::ProviderKey),
         (None, Some(402)) => Some(Cause::ProviderCredit),
         (None, Some(429)) => Some(Cause::RateLimit),
+        (None, None | Some(400 | 422 | 500 | 600..))
+            if OVERFLOWS.iter().any(|it| holds(&words, it)) =>
+        {
+            Some(Cause::ContextOverflow)
+        }
         (None, _) => None,
     }
+}
+
+/// A code may be a number.
+fn is_spelt(name: &Value, known: &str) -> bool {
+    name == known || name.as_u64().is_some_and(|code| known.parse() == Ok(code))
+}
+
+fn holds(text: &str, wording: &str) -> bool {
+    let mut parts = wording.split('…');
+    parts
+        .try_fold(text, |rest, part| Some(rest.split_once(part)?.1))
+        .is_some()
 }
 
 /// The cause of a call that several models failed. It is the agent's only if no provider was at

@@ -4,7 +4,19 @@
 
 use std::collections::BTreeSet;
 
+use super::roles::Target;
 use crate::host::{Api, Vendor};
+
+/// The families whose vendors take OpenAI's `prompt_cache_key`. Other servers may refuse the field.
+const KEYED: [&str; 7] = [
+    "gpt",
+    "codestral",
+    "devstral",
+    "magistral",
+    "ministral",
+    "mistral",
+    "pixtral",
+];
 
 /// How to address one model. A server's refusals amend it.
 #[derive(Clone)]
@@ -20,6 +32,11 @@ pub struct Profile {
     pub limits_completion_tokens: bool,
     /// The limit that goes out where the API needs one, and the config sets none.
     pub longest_reply: u64,
+    /// A lower limit on the reply, since the server has refused the usual one.
+    pub lowered_limit: Option<u64>,
+    /// The limit with which a call first succeeded after that.
+    pub first_fitting_limit: Option<u64>,
+    pub takes_cache_key: bool,
     pub sampling: Sampling,
     pub takes_forced_choice: bool,
     /// Claude checks a thinking block against all that came before it. Gemini wants a signature on
@@ -63,7 +80,16 @@ impl Profile {
                 gpt(&words).or_else(|| o_series(&name)),
             ),
         };
-        known.unwrap_or_else(|| Self::unknown(api))
+        let mut profile = known.unwrap_or_else(|| Self::unknown(api));
+        let is_keyed = KEYED.iter().any(|family| words.contains(family)) && !words.contains(&"oss");
+        profile.takes_cache_key = is_keyed || profile.reasons;
+        profile
+    }
+
+    /// The most tokens in a reply, or `None` if that is left to the server.
+    pub fn reply_limit(&self, target: &Target) -> Option<u64> {
+        let needed = (self.api == Api::Messages).then_some(self.longest_reply);
+        self.lowered_limit.or(target.reply_limit()).or(needed)
     }
 
     /// A name that tells nothing gets all that was asked for, until its server objects.
@@ -76,6 +102,9 @@ impl Profile {
             reasons: false,
             limits_completion_tokens: false,
             longest_reply: 32_000,
+            lowered_limit: None,
+            first_fitting_limit: None,
+            takes_cache_key: false,
             sampling: Sampling::Always,
             takes_forced_choice: true,
             checks_signatures: false,

@@ -11,9 +11,8 @@ use crate::host::{Cause, HttpReply, TransportFault};
 const MAX_QUOTED_CHARS: usize = 500;
 
 /// Error types and statuses that no retry can cure, as the vendors spell them.
-const PERMANENT: [&str; 13] = [
+const PERMANENT: [&str; 12] = [
     "invalid_api_key",
-    "context_length_exceeded",
     "invalid_request_error",
     "authentication_error",
     "permission_error",
@@ -82,6 +81,17 @@ impl Fault {
         }
     }
 
+    pub fn is_overflow(&self) -> bool {
+        self.cause == Some(Cause::ContextOverflow)
+    }
+
+    /// The server's words in lower case, if it may have refused the request for its form. llama.cpp
+    /// answers 500 to that.
+    pub fn refusal(&self) -> Option<String> {
+        let is_refusal = matches!(self.status, None | Some(400 | 422 | 500)) || self.is_overflow();
+        is_refusal.then(|| self.particulars.to_ascii_lowercase())
+    }
+
     pub fn from_status(reply: &HttpReply) -> Self {
         let body: Value = json::from_python(&reply.body).unwrap_or_default();
         // Google's streaming addresses wrap an error in a list.
@@ -89,10 +99,13 @@ impl Fault {
         let error = &body["error"];
         let detail = message_of(error).or_else(|| message_of(body));
         let detail = quote(detail.unwrap_or(&reply.body));
-        let cause = cause::of_error(Some(reply.status), error, &detail);
+        // Mistral, vLLM and DashScope put an error's fields at the top.
+        let error = if error.is_object() { error } else { body };
+        let words = with_upstreams(&detail, error);
+        let cause = cause::of_error(Some(reply.status), error, &words);
         Self {
             message: format!("HTTP {}: {detail}", reply.status),
-            particulars: format!("{detail} {} {}", error["code"], error["param"]),
+            particulars: format!("{words} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
             lacks_time: false,
             cause,
@@ -116,6 +129,7 @@ impl Fault {
             .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
         let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
         let message = format!("HTTP 200 carried an error: {}", quote(&detail));
+        let detail = with_upstreams(&detail, error);
         let cause = cause::of_error(None, error, &detail);
         Self {
             message,
@@ -155,9 +169,20 @@ fn message_of(error: &Value) -> Option<&str> {
     spellings.into_iter().find_map(Value::as_str)
 }
 
+/// OpenRouter says only that its provider failed, and quotes that provider's reply apart.
+fn with_upstreams(words: &str, error: &Value) -> String {
+    match error["metadata"]["raw"].as_str() {
+        Some(raw) => format!("{words} {}", quote(raw)),
+        None => words.to_owned(),
+    }
+}
+
 /// Exhausted credit comes as a 429, like a rate limit, but waiting does not cure it.
 fn is_final(cause: Option<Cause>) -> bool {
-    matches!(cause, Some(Cause::ProviderCredit | Cause::PolicyBlock))
+    matches!(
+        cause,
+        Some(Cause::ProviderCredit | Cause::PolicyBlock | Cause::ContextOverflow)
+    )
 }
 
 /// Gemini gives its wait in the body, as a `RetryInfo` detail.

@@ -1,9 +1,7 @@
 //! What a server's refusal says about how to ask it. Servers explain themselves only in prose, so
 //! a fixup is a guess: it is tried once, and kept only if the call then succeeds.
 
-use nexus_contract::events::means_too_long;
-
-use super::apis::REPLY_SCHEMA;
+use super::apis::{CACHE_KEY, REPLY_SCHEMA};
 use super::effort::Effort;
 use super::families::Profile;
 use super::fault::Fault;
@@ -18,6 +16,8 @@ const DISPENSABLE: [&str; 6] = [
     "stream",
     "include",
 ];
+/// Fields that only save money, so that any mention of one counts. `ttl` lies inside the next.
+const FOR_CACHING: [&str; 3] = ["ttl", "cache_control", CACHE_KEY];
 const THINKING_FIELDS: [&str; 6] = [
     "adaptive",
     "budget_tokens",
@@ -51,27 +51,6 @@ const SIGNS_OF_STALE_THINKING: [&str; 5] = [
     "encrypted content",
     "'rs_",
 ];
-
-const SIGNS_OF_THE_REPLY_LIMIT: [&str; 4] = [
-    "max_tokens",
-    "max_new_tokens",
-    "maximum tokens",
-    "output tokens",
-];
-
-/// Whether the server objects to the limit on the reply, alone or together with the input.
-pub fn is_about_reply_limit(fault: &Fault) -> bool {
-    Complaint::of(fault).is_some_and(|complaint| complaint.says_any(&SIGNS_OF_THE_REPLY_LIMIT))
-}
-
-/// Whether the request does not fit the model's window, or its server's limit on a body.
-pub fn is_too_long(fault: &Fault) -> bool {
-    match fault.status {
-        Some(413) => true,
-        None | Some(400 | 422 | 500) => means_too_long(&fault.particulars),
-        Some(_) => false,
-    }
-}
 
 /// A refused request, in the server's words.
 pub struct Complaint {
@@ -139,6 +118,11 @@ impl Complaint {
         });
         for field in echoed.iter().copied().chain(DISPENSABLE) {
             consider(self.objects_to(field), &|it| {
+                it.refused.insert(field.to_owned());
+            });
+        }
+        for field in FOR_CACHING {
+            consider(self.names(field), &|it| {
                 it.refused.insert(field.to_owned());
             });
         }

@@ -17,10 +17,12 @@ mod plugins;
 mod pricing;
 mod provider;
 mod refused_media;
+mod reply_limit;
 mod retry;
 mod roles;
+mod rules;
 mod stop;
-mod tool_names;
+mod tools;
 
 pub use call::Answered;
 pub use canned::CannedReplies;
@@ -28,8 +30,8 @@ pub use catalog::{Catalog, Fallback};
 pub use cause::deciding_cause;
 pub use models::Models;
 pub use plugins::{Anthropic, Gemini, OpenAi};
-pub use pricing::{Price, Prices, price_of};
+pub use pricing::{Prices, price_of};
 #[cfg(test)]
 pub use roles::Role;
 pub use roles::{Requested, Roles, Target};
-pub use tool_names::STRICTEST;
+pub use rules::{STRICTEST, short_hash};

@@ -1,16 +1,16 @@
 //! Answers a model call: from canned replies, or down a chain of providers.
 
-use nexus_contract::events::{Event, LlmRequest, LlmResponse, ProviderFallback};
+use nexus_contract::events::{Event, LlmRequest, LlmResponse, MOCK_PROVIDER, ProviderFallback};
+use nexus_contract::prices::{self, Cloud, Rates};
 
 use super::call::{Answered, Call, Unanswered};
 use super::canned::CannedReplies;
 use super::catalog::Catalog;
 use super::cause::deciding_cause;
 use super::families;
-use super::pricing::{Price, price_of};
+use super::pricing::price_of;
 use super::provider::Provider;
 use super::roles::{Roles, Target};
-use super::tool_names::{self, NameRule};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
 use crate::conversation::{Prompt, Reply, Route};
@@ -135,18 +135,6 @@ impl Models {
             .try_for_each(|target| self.verify(target))
     }
 
-    /// Whether every provider in use takes a tool of this name.
-    pub fn verify_tool_name(&self, name: &str) -> Result<(), String> {
-        if self.canned.is_some() {
-            return tool_names::LOOSEST.verify(name, "every vendor");
-        }
-        let mut targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
-        targets.try_for_each(|target| {
-            let Provider { id, server, .. } = &self.providers[self.provider_for(&target)?];
-            NameRule::of(server.vendor).verify(name, id)
-        })
-    }
-
     fn verify(&self, target: &Target) -> Result<(), String> {
         // A local server that holds one model needs no name for it.
         match self.providers[self.provider_for(target)?].server.vendor {
@@ -234,10 +222,16 @@ impl Models {
         }
     }
 
-    pub fn price_of(&self, model: &str) -> Option<&Price> {
-        self.providers
-            .iter()
-            .find_map(|provider| price_of(&provider.prices, model))
+    /// What a model costs under any provider's prices, and else by the table.
+    pub fn price_of(&self, names: &[&str]) -> Option<Rates> {
+        let mut providers = self.providers.iter();
+        let configured = providers.find_map(|provider| price_of(&provider.prices, names));
+        configured.or_else(|| prices::listed(Cloud::known_by(names.first()?), names, 0))
+    }
+
+    /// Whether a change to an old message throws away a cache that the config has asked for.
+    pub fn caches(&self) -> bool {
+        self.canned.is_none() && self.providers.iter().any(|it| it.options.cache.is_on())
     }
 
     /// Changes a call's model, and its provider too if some role names one for that model.
@@ -357,7 +351,7 @@ fn call_canned(
         .unwrap_or_default();
     let metadata = request.metadata.clone();
     context.emit(Event::LlmRequest(LlmRequest {
-        provider: "mock".to_owned(),
+        provider: MOCK_PROVIDER.to_owned(),
         model: asked_model.clone(),
         ..request
     }));

@@ -1,17 +1,20 @@
-//! Cost in US dollars. Prices come from the config alone: a built-in table would go stale.
+//! A call's price: the config's if it has one for the model, and else the built-in table's.
 
 use std::collections::BTreeMap;
 
-use nexus_contract::events::Usage;
+use nexus_contract::events::PriceSource;
+use nexus_contract::prices::{self, Cloud, Rates};
 
+use super::provider::Provider;
 use crate::config::Open;
+use crate::host::Platform;
 
 pub type Prices = BTreeMap<String, Open<Price>>;
 
 settings! {
     pub struct Price {
-        pub input_per_million: Option<f64>,
-        pub output_per_million: Option<f64>,
+        input_per_million: Option<f64>,
+        output_per_million: Option<f64>,
         /// If a call has tokens of a kind whose price is unset, its cost is unknown.
         cache_read_per_million: Option<f64>,
         cache_write_5m_per_million: Option<f64>,
@@ -19,47 +22,37 @@ settings! {
     }
 }
 
-pub fn price_of<'a>(prices: &'a Prices, model: &str) -> Option<&'a Price> {
-    prices.get(model).map(|Open(price)| price)
+/// The config's price for the first of a model's names that has one.
+pub fn price_of(prices: &Prices, names: &[&str]) -> Option<Rates> {
+    let Open(price) = names.iter().find_map(|name| prices.get(*name))?;
+    Some(Rates {
+        input: price.input_per_million,
+        output: price.output_per_million,
+        cache_read: price.cache_read_per_million,
+        cache_write_5m: price.cache_write_5m_per_million,
+        cache_write_1h: price.cache_write_1h_per_million,
+    })
 }
 
-impl Price {
-    /// The price in dollars, or `None` if some of the tokens have no price.
-    pub fn cost(&self, usage: &Usage, hour_long_cache: bool) -> Option<f64> {
-        let mut items = self.items(usage, hour_long_cache);
-        Some(items.try_fold(0.0, |sum, (tokens, price)| Some(sum + tokens * price?))? / 1e6)
-    }
-
-    /// The price for a budget, which must trip even so. Tokens with no price of their own count as input.
-    pub fn estimate(&self, usage: &Usage) -> f64 {
-        let cost = |(tokens, price): (f64, Option<f64>)| {
-            tokens * price.or(self.input_per_million).unwrap_or_default()
-        };
-        self.items(usage, false).map(cost).sum::<f64>() / 1e6
-    }
-
-    /// Each kind of token that was used, with its price.
-    fn items(
+impl Provider {
+    /// `answered_by` is the model that the server says it used.
+    pub fn rates(
         &self,
-        usage: &Usage,
-        hour_long_cache: bool,
-    ) -> impl Iterator<Item = (f64, Option<f64>)> {
-        let write = if hour_long_cache {
-            self.cache_write_1h_per_million
-        } else {
-            self.cache_write_5m_per_million
+        asked: &str,
+        answered_by: &str,
+        prompt_tokens: u64,
+    ) -> Option<(Rates, PriceSource)> {
+        if let Some(rates) = price_of(&self.prices, &[asked, answered_by]) {
+            return Some((rates, PriceSource::Config));
+        }
+        let cloud = match self.server.platform {
+            Platform::Direct => None,
+            Platform::Azure(_) => Some(Cloud::Azure),
+            Platform::Bedrock(_) => Some(Cloud::Bedrock),
+            Platform::Vertex(_) => Some(Cloud::Vertex),
         };
-        let fresh = usage
-            .prompt_tokens
-            .saturating_sub(usage.cached_tokens)
-            .saturating_sub(usage.cache_write_tokens);
-        let items = [
-            (fresh, self.input_per_million),
-            (usage.cached_tokens, self.cache_read_per_million),
-            (usage.cache_write_tokens, write),
-            (usage.completion_tokens, self.output_per_million),
-        ];
-        let used = items.into_iter().filter(|(tokens, _)| *tokens > 0);
-        used.map(|(tokens, price)| (tokens as f64, price))
+        // An alias or a deployment may stand for any model, so here the server's word comes first.
+        let rates = prices::listed(cloud, &[answered_by, asked], prompt_tokens)?;
+        Some((rates, PriceSource::Table(prices::table_name().to_owned())))
     }
 }

@@ -1,13 +1,15 @@
 //! One provider: its server, its settings, and what it has learnt of its models.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::apis::Options;
 use super::families::Profile;
 use super::pricing::Prices;
 use super::retry::Retry;
 use super::roles::Target;
+use super::tools::Declarations;
 use crate::context::Context;
 use crate::host::{Api, Connection, GrantKind, Platform, Refusal, Server, Vendor};
 use crate::plugin::Boot;
@@ -45,6 +47,8 @@ pub struct State {
     /// What refusals have shown, by whole target, since what a model refuses may depend on the role's
     /// other settings.
     learnt: RefCell<Vec<(Target, Profile)>>,
+    /// By model.
+    declarations: RefCell<BTreeMap<String, Rc<Declarations>>>,
     told: RefCell<BTreeSet<String>>,
 }
 
@@ -76,6 +80,7 @@ impl Provider {
         }
         let mut profile = Profile::of(self.server.vendor, &target.model);
         profile.api = self.settled_api().unwrap_or(profile.api);
+        profile.takes_cache_key |= profile.api == Api::Responses;
         profile.reasons |= self.overrides.reasons;
         profile.limits_completion_tokens |= self.overrides.reasons;
         profile
@@ -93,6 +98,11 @@ impl Provider {
         let mut learnt = self.state.learnt.borrow_mut();
         learnt.retain(|(known, _)| known != target);
         learnt.push((target.clone(), profile.clone()));
+    }
+
+    pub fn declarations(&self, target: &Target) -> Rc<Declarations> {
+        let mut by_model = self.state.declarations.borrow_mut();
+        Rc::clone(by_model.entry(target.model.clone()).or_default())
     }
 
     pub fn streams(&self, target: &Target, profile: &Profile) -> bool {

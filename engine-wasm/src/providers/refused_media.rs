@@ -3,7 +3,6 @@
 use nexus_contract::events::Media;
 
 use super::fault::Fault;
-use super::fixups;
 use crate::conversation::Prompt;
 use crate::conversation::media::Attachment;
 
@@ -31,7 +30,7 @@ pub fn suspects<'a>(
         let attachments = message.outcomes().iter().flat_map(|it| &it.attachments);
         Vec::from_iter(attachments.filter(|it| it.refusal_by(author).is_none()))
     });
-    if fixups::is_too_long(fault) {
+    if fault.is_overflow() {
         // An image takes few tokens, and a document any number. Older ones have fitted before.
         let mut unseen = by_step.next().unwrap_or_default();
         unseen.retain(|it| fault.status == Some(413) || matches!(it.media, Media::Pdf(_)));

@@ -81,8 +81,8 @@ fn anthropic() {
         "cache": { "enabled": true, "tools": false },
     });
     let (body, tool) = second_request("llm.anthropic", settings, replies);
-    let mark = json!({ "type": "ephemeral", "ttl": "5m" });
-    let result = json!({ "type": "tool_result", "tool_use_id": "c1", "content": "ls" });
+    let mark = json!({ "type": "ephemeral" });
+    let result = json!({ "type": "tool_result", "tool_use_id": "c1", "content": "ls", "cache_control": { "type": "ephemeral" } });
     let expected = json!({
         "model": "model-a",
         "max_tokens": 1024 + 64,

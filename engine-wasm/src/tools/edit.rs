@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::files::NOT_UTF8;
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, Tree, search};
-use crate::host::{Edited, Lines, Matches, NearMiss};
+use crate::host::{Contrast, Difference, Edited, Lines, Matches, NearMiss};
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 
@@ -153,7 +153,11 @@ fn explain_miss(
     tree: Tree,
     path: &str,
     old_text: &str,
-    NearMiss { line, is_utf8 }: NearMiss,
+    NearMiss {
+        line,
+        difference,
+        is_utf8,
+    }: NearMiss,
 ) -> String {
     let mut message = format!("old_text was not found in {path}, so nothing was changed.");
     let is_numbered = |line: &str| {
@@ -166,17 +170,13 @@ fn explain_miss(
     if !is_utf8 {
         message += " The file is not UTF-8, so only its ASCII parts can match.";
     }
+    message.extend(difference.as_ref().map(explain_difference));
     let count = old_text.lines().count().min(MAX_QUOTED_LINES) as u64;
     let likest = line.and_then(|first| {
         let lines = tree.with_file(path, |host, root, path| {
             host.read_lines(root, path, first, count, MAX_QUOTED_BYTES)
         });
-        let shown = lines.ok()?.shown;
-        let bare = |text: &str| text.replace(char::is_whitespace, "");
-        if bare(&shown.concat()).contains(&bare(old_text)) {
-            message += " Only its white space differs: look for tabs, and for trailing or no-break spaces.";
-        }
-        Some(numbered(first, &shown).collect::<String>())
+        Some(numbered(first, &lines.ok()?.shown).collect::<String>())
     });
     match likest {
         Some(lines) => format!(
@@ -185,6 +185,48 @@ fn explain_miss(
         None => format!(
             "{message} No lines are much like it; read the file again, since it may have changed."
         ),
+    }
+}
+
+fn explain_difference(difference: &Difference) -> String {
+    let what = match difference.contrast {
+        Contrast::WhiteSpace => "its white space differs",
+        Contrast::Composition => {
+            "Unicode spells an accent or a letter in two ways, composed (NFC) and decomposed (NFD)"
+        }
+        Contrast::Invisible => "one side has an invisible character",
+        Contrast::LookAlike => "one side has another character that looks alike",
+    };
+    let [in_file, in_text] = [&difference.in_file, &difference.in_text].map(|it| spell_out(it));
+    format!(
+        " A place looks the same, but {what}: on line {}, the file has {in_file} where old_text has {in_text}. Give the file's characters, if need be as \\u escapes, or a text that avoids them.",
+        difference.line
+    )
+}
+
+/// Names each character, since to show it would not tell it from its twin.
+fn spell_out(text: &str) -> String {
+    let letters: Vec<_> = text.chars().collect();
+    let runs = letters.chunk_by(char::eq).map(|run| {
+        let name = match run[0] {
+            ' ' => "space".to_owned(),
+            '\t' => "tab".to_owned(),
+            '\n' => "line break".to_owned(),
+            '\r' => "carriage return".to_owned(),
+            '\u{a0}' => "no-break space (U+00A0)".to_owned(),
+            plain @ '!'..='~' => format!("`{plain}`"),
+            other => format!("U+{:04X}", u32::from(other)),
+        };
+        match run.len() {
+            1 => name,
+            count => format!("{count} × {name}"),
+        }
+    });
+    let spelt = Vec::from_iter(runs).join(" + ");
+    if spelt.is_empty() {
+        "nothing".to_owned()
+    } else {
+        spelt
     }
 }
 

@@ -1,5 +1,6 @@
 //! The shape of one tool.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use nexus_contract::arguments;
@@ -119,6 +120,8 @@ pub enum ToolKind {
 pub struct Tool {
     pub spec: ToolSpec,
     pub kind: ToolKind,
+    /// Joins the system prompt of whoever is offered the tool, once for all the tools that share it.
+    pub instructions: Option<Rc<Text>>,
     pub handler: Box<dyn Handler>,
 }
 
@@ -164,6 +167,7 @@ impl Tool {
         Self {
             spec,
             kind,
+            instructions: None,
             handler: Box::new(handler),
         }
     }

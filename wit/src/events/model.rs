@@ -2,6 +2,9 @@
 
 use super::Author;
 
+/// The provider of a call that a scripted reply answers.
+pub const MOCK_PROVIDER: &str = "mock";
+
 payload! {
     /// Holds only what is new since the conversation's last request, so a journal grows linearly.
     LlmRequest {
@@ -78,10 +81,20 @@ payload! {
         /// Tells a cost of 0 from an unknown one.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_priced: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        priced_by: Option<PriceSource>,
         model: String,
         finish_reason: String,
         metadata: Origin,
     }
+}
+
+/// Where a model's prices were found. They may still lack one for some of a call's tokens.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub enum PriceSource {
+    Config,
+    /// The built-in table of this name.
+    Table(String),
 }
 
 impl LlmResponse {
@@ -151,6 +164,8 @@ payload! {
         usage: Usage,
         #[serde(rename = "CostUSD", skip_serializing_if = "Option::is_none")]
         cost_usd: Option<f64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        priced_by: Option<PriceSource>,
         /// Whether a retry may help, even if the provider's settings allow none.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_transient: bool,
@@ -176,29 +191,6 @@ payload! {
         next_model: String,
         attempt: usize,
     }
-}
-
-/// Whether a provider's refusal says that the request outgrew the model's window.
-pub fn means_too_long(refusal: &str) -> bool {
-    const SIGNS: [&str; 15] = [
-        "`max_new_tokens` must be <=",
-        "context length",
-        "context limit",
-        "context size",
-        "context window",
-        "context_length_exceeded",
-        "exceed_context_size",
-        "exceeded model token limit",
-        "input is too long",
-        "input token count",
-        "input tokens exceed",
-        "maximum model length",
-        "maximum prompt length",
-        "prompt is too long",
-        "reduce the length of the messages",
-    ];
-    let refusal = refusal.to_ascii_lowercase();
-    SIGNS.iter().any(|sign| refusal.contains(sign))
 }
 
 /// Whether a reply that ended for this reason is unfinished, in any vendor's words.

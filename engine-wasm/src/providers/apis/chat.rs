@@ -1,10 +1,10 @@
 //! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
 
-use nexus_contract::events::{Image, Media, Part, Usage};
+use nexus_contract::events::{Image, Media, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::history::{Entry, Step};
+use super::history::{BRIDGE, Entry, Said, Step};
 use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::{Prompt, ToolChoice};
@@ -26,14 +26,14 @@ pub fn encode(request: &Request) -> Encoded {
         "max_tokens"
     };
     let mut body = json!({ "model": request.model });
-    if let Some(limit) = request.target.reply_limit() {
+    if let Some(limit) = request.reply_limit() {
         body[limit_field] = limit.into();
     }
     body["messages"] = messages(request).into();
-    if let tools @ [_, ..] = request.prompt.declared_tools() {
-        let declare = |tool| json!({ "type": "function", "function": tool });
-        body["tools"] = tools.iter().map(declare).collect();
+    if let Some(tools) = request.tools(|tool| json!({ "type": "function", "function": tool })) {
+        body["tools"] = tools.into();
     }
+    request.add_cache_key(&mut body);
     if let Some(choice) = request.choice(&mut departures) {
         body["tool_choice"] = match choice {
             ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
@@ -63,31 +63,53 @@ pub fn encode(request: &Request) -> Encoded {
 fn messages(request: &Request) -> Vec<Value> {
     let system = Some(request.prompt.system).filter(|system| !is_blank(system));
     let mut sent = Vec::from_iter(system.map(|it| json!({ "role": "system", "content": it })));
-    for entry in request.history() {
-        match entry {
-            Entry::User(text) => sent.push(json!({ "role": "user", "content": text })),
-            Entry::Illustrated(parts) => {
-                let content: Value = parts.iter().map(user_part).collect();
-                sent.push(Value::from_iter([
-                    ("role", "user".into()),
-                    ("content", content),
-                ]));
+    let mut entries = request.history().into_iter().peekable();
+    while let Some(entry) = entries.next() {
+        let step = match entry {
+            Entry::User(said) => {
+                add_user(&mut sent, Said::content(&said, user_part));
+                continue;
             }
-            Entry::Model(step) if step.calls.is_empty() && is_blank(step.text) => {}
-            Entry::Model(step) => {
-                sent.push(assistant(request, &step));
-                sent.extend(step.calls.iter().map(|call| {
-                    json!({ "role": "tool", "tool_call_id": call.id, "content": call.result_text() })
-                }));
-                sent.extend(attachments(&step));
+            Entry::Model(step) => step,
+        };
+        add_assistant(&mut sent, assistant(request, &step));
+        sent.extend(step.calls.iter().map(|call| {
+            json!({ "role": "tool", "tool_call_id": call.id, "content": call.result_text() })
+        }));
+        let mut parts = attachments(&step);
+        if !parts.is_empty() {
+            if let Some(Entry::User(said)) = entries.next_if(|it| matches!(it, Entry::User(_))) {
+                parts.extend(said.iter().map(user_part));
             }
+            add_user(&mut sent, parts.into());
         }
     }
     sent
 }
 
+fn add_user(sent: &mut Vec<Value>, content: Value) {
+    if sent.last().is_some_and(|last| last["role"] == "tool") {
+        sent.push(json!({ "role": "assistant", "content": BRIDGE }));
+    }
+    sent.push(Value::from_iter([
+        ("role", "user".into()),
+        ("content", content),
+    ]));
+}
+
+/// A reply that follows an answer at once takes that in, since strict templates refuse two in a row.
+fn add_assistant(sent: &mut Vec<Value>, mut message: Value) {
+    if let Some(answer) = sent.pop_if(|last| last["role"] == "assistant") {
+        let texts = [&answer, &message].map(|it| it["content"].as_str());
+        message["content"] = Vec::from_iter(texts.into_iter().flatten())
+            .join("\n\n")
+            .into();
+    }
+    sent.push(message);
+}
+
 /// A result takes only text, so what it shows follows as the user's.
-fn attachments(step: &Step) -> Option<Value> {
+fn attachments(step: &Step) -> Vec<Value> {
     let calls = step.calls.iter().filter(|call| !call.media.is_empty());
     let parts = calls.flat_map(|call| {
         let label = format!(
@@ -104,15 +126,13 @@ fn attachments(step: &Step) -> Option<Value> {
             .into_iter()
             .chain(media)
     });
-    let parts: Vec<_> = parts.collect();
-    (!parts.is_empty())
-        .then(|| Value::from_iter([("role", Value::from("user")), ("content", parts.into())]))
+    parts.collect()
 }
 
-fn user_part(part: &Part) -> Value {
+fn user_part(part: &Said) -> Value {
     match part {
-        Part::Text(text) => json!({ "type": "text", "text": text }),
-        Part::Image(image) => image_part(image),
+        Said::Text(text) => json!({ "type": "text", "text": text }),
+        Said::Image(image) => image_part(image),
     }
 }
 

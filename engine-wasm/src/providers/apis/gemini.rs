@@ -1,18 +1,19 @@
 //! Gemini's `generateContent`.
 
-use nexus_contract::events::{Media, Part, Usage, split_data_url};
+use nexus_contract::events::{Media, Usage, split_data_url};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::history::{Call, Entry, Step};
+use super::history::{Call, Entry, Said, Step};
 use super::reading::{Envelope, Tokens, asked_call, joined};
 use super::request::{Encoded, Request, SamplingFields};
-use crate::conversation::{ToolChoice, ToolSpec};
+use crate::conversation::ToolChoice;
 use crate::host::{Api, Cause};
 use crate::providers::completion::{Completion, Content, is_blank};
 use crate::providers::effort::Effort;
 use crate::providers::fault::{self, Fault};
 use crate::providers::stop::Ending;
+use crate::providers::tools::Declaration;
 
 /// What stands in on a call that Gemini did not sign: `skip_thought_signature_validator`, in base64.
 const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
@@ -20,7 +21,7 @@ const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
     let mut config = json!({});
-    if let Some(limit) = request.target.reply_limit() {
+    if let Some(limit) = request.reply_limit() {
         config["maxOutputTokens"] = limit.into();
     }
     let thinking = thinking_config(request, &mut departures);
@@ -39,8 +40,7 @@ pub fn encode(request: &Request) -> Encoded {
     if !is_blank(prompt.system) {
         body["systemInstruction"] = json!({ "parts": [{ "text": prompt.system }] });
     }
-    if let tools @ [_, ..] = prompt.declared_tools() {
-        let declared: Value = tools.iter().copied().map(declare).collect();
+    if let Some(declared) = request.tools(declare) {
         body["tools"] = json!([{ "functionDeclarations": declared }]);
     }
     if let Some(choice) = request.choice(&mut departures) {
@@ -62,7 +62,7 @@ pub fn encode(request: &Request) -> Encoded {
 }
 
 /// Declares a tool. `parameters` takes only a part of JSON Schema, and refuses such keywords as `$ref`.
-fn declare(tool: &ToolSpec) -> Value {
+fn declare(tool: &Declaration) -> Value {
     let field = if tool.has_free_schema {
         "parametersJsonSchema"
     } else {
@@ -111,8 +111,7 @@ fn contents(request: &Request) -> Vec<Value> {
         |media: &Media| request.profile.nests_media && split_data_url(media.url()).is_some();
     for entry in request.history() {
         match entry {
-            Entry::User(text) => add("user", vec![json!({ "text": text })]),
-            Entry::Illustrated(parts) => add("user", parts.iter().map(user_part).collect()),
+            Entry::User(said) => add("user", said.iter().map(user_part).collect()),
             Entry::Model(step) => {
                 let parts = model_parts(&step, request.profile.checks_signatures);
                 let results = function_calls(&parts)
@@ -131,10 +130,10 @@ fn contents(request: &Request) -> Vec<Value> {
     contents
 }
 
-fn user_part(part: &Part) -> Value {
+fn user_part(part: &Said) -> Value {
     match part {
-        Part::Text(text) => json!({ "text": text }),
-        Part::Image(image) => media_part(&image.url),
+        Said::Text(text) => json!({ "text": text }),
+        Said::Image(image) => media_part(&image.url),
     }
 }
 
@@ -166,7 +165,7 @@ fn model_parts(step: &Step, needs_signature: bool) -> Vec<Value> {
             part["thoughtSignature"] = NO_SIGNATURE.into();
         }
         let sent = &mut part["functionCall"];
-        sent["name"] = call.name.as_ref().into();
+        sent["name"] = call.name.as_str().into();
         sent["args"] = call.arguments().into();
         if let Some(id) = sent.get_mut("id") {
             *id = call.id.as_ref().into();

@@ -1,25 +1,55 @@
 //! The conversation as it may be sent back, whatever the models put into it. One bad id, name or
-//! argument there would fail every later request.
+//! argument there would fail every later request, and so would roles that are out of order.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use nexus_contract::arguments;
-use nexus_contract::events::{Media, Part};
+use nexus_contract::events::{Image, Media, Part};
 use serde_json::{Map, Value};
 
 use super::Request;
 use crate::conversation::{Message, Native, Reply, ToolOutcome};
 use crate::host::Api;
-use crate::providers::tool_names::STRICTEST;
+use crate::providers::completion::is_blank;
+use crate::providers::rules::STRICTEST;
 
 /// Chat Completions has the lowest limit.
 const MAX_PORTABLE_ID_BYTES: usize = 40;
 
+/// Stands between results and a message of the user's. Mistral's templates want a reply there.
+pub const BRIDGE: &str = "I have the results.";
+
 pub enum Entry<'a> {
-    User(&'a str),
-    Illustrated(&'a [Part]),
+    /// All that the user's side has between two replies, such as a task and a summary.
+    User(Vec<Said<'a>>),
     Model(Step<'a>),
+}
+
+pub enum Said<'a> {
+    Text(&'a str),
+    Image(&'a Image),
+}
+
+impl<'a> Said<'a> {
+    /// One text if there is no image, since many servers take no list of parts.
+    pub fn content(parts: &[Self], spell: impl Fn(&Self) -> Value) -> Value {
+        let texts = parts.iter().map(|part| match part {
+            Self::Text(text) => Some(*text),
+            Self::Image(_) => None,
+        });
+        match texts.collect::<Option<Vec<_>>>() {
+            Some(texts) => texts.join("\n\n").into(),
+            None => parts.iter().map(spell).collect(),
+        }
+    }
+
+    fn of(part: &'a Part) -> Self {
+        match part {
+            Part::Text(text) => Self::Text(text),
+            Part::Image(image) => Self::Image(image),
+        }
+    }
 }
 
 pub struct Step<'a> {
@@ -32,8 +62,8 @@ pub struct Step<'a> {
 pub struct Call<'a> {
     /// Unique in the request.
     pub id: Cow<'a, str>,
-    pub name: Cow<'a, str>,
-    arguments: &'a str,
+    pub name: String,
+    arguments: Cow<'a, str>,
     pub outcome: &'a ToolOutcome,
     pub media: Vec<&'a Media>,
     /// A line for each attachment that this model cannot be shown.
@@ -60,28 +90,38 @@ impl Call<'_> {
     }
 
     pub fn arguments(&self) -> Map<String, Value> {
-        arguments::parse(self.arguments).unwrap_or_default()
+        arguments::parse(&self.arguments).unwrap_or_default()
     }
 
     /// The arguments as the model wrote them, if that is a JSON object.
     pub fn argument_text(&self) -> String {
-        match serde_json::from_str::<Map<String, Value>>(self.arguments) {
-            Ok(_) => self.arguments.to_owned(),
+        match serde_json::from_str::<Map<String, Value>>(&self.arguments) {
+            Ok(_) => self.arguments.to_string(),
             Err(_) => Value::from(self.arguments()).to_string(),
         }
     }
 }
 
 impl<'a> Request<'a> {
-    pub fn history(&self) -> impl Iterator<Item = Entry<'a>> {
-        let mut ids = Ids::default();
-        self.prompt.messages.iter().map(move |it| match it {
-            Message::User(text) => Entry::User(text.as_str()),
-            Message::Illustrated(parts) => Entry::Illustrated(parts),
-            Message::Assistant(reply, outcomes) => {
-                Entry::Model(self.step(reply, outcomes, &mut ids))
+    pub fn history(&self) -> Vec<Entry<'a>> {
+        let (mut entries, mut ids) = (Vec::new(), Ids::default());
+        for message in self.prompt.messages {
+            let said = match message {
+                Message::User(text) => vec![Said::Text(text.as_str())],
+                Message::Illustrated(parts) => parts.iter().map(Said::of).collect(),
+                Message::Assistant(reply, outcomes) => {
+                    if !reply.calls.is_empty() || !is_blank(&reply.text) {
+                        entries.push(Entry::Model(self.step(reply, outcomes, &mut ids)));
+                    }
+                    continue;
+                }
+            };
+            match entries.last_mut() {
+                Some(Entry::User(earlier)) => earlier.extend(said),
+                _ => entries.push(Entry::User(said)),
             }
-        })
+        }
+        entries
     }
 
     fn sort_attachments(&self, outcome: &'a ToolOutcome) -> (Vec<&'a Media>, String) {
@@ -104,18 +144,16 @@ impl<'a> Request<'a> {
         let trusts_ids = own.is_some() && self.profile.api != Api::Messages;
         let calls = reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
             let is_portable = call.id.len() <= MAX_PORTABLE_ID_BYTES && STRICTEST.admits(&call.id);
-            let is_declared = self.prompt.tools.iter().any(|tool| tool.name == call.name);
             let (media, apology) = self.sort_attachments(outcome);
             Call {
                 media,
                 apology,
                 id: ids.claim(&call.id, trusts_ids || is_portable),
-                name: if is_declared {
-                    call.name.as_str().into()
-                } else {
-                    STRICTEST.respell(&call.name).into()
+                name: self.offer.name_of(&call.name),
+                arguments: match self.offer.find(&call.name) {
+                    Some(tool) => tool.aliased(&call.arguments),
+                    None => call.arguments.as_str().into(),
                 },
-                arguments: &call.arguments,
                 outcome,
             }
         });

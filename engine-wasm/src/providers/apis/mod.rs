@@ -11,7 +11,7 @@ mod responses;
 
 pub use chat::echoed_fields;
 pub use messages::Cache;
-pub use request::{Encoded, Options, REPLY_SCHEMA, Request, Thinking};
+pub use request::{CACHE_KEY, Encoded, Options, REPLY_SCHEMA, Request, Thinking};
 
 use super::completion::Completion;
 use super::fault::Fault;

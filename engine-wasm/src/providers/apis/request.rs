@@ -1,13 +1,16 @@
 //! All that goes into one request, and the choices that every API has to make from it.
 
+use nexus_contract::events::Part;
 use serde_json::Value;
 
 use super::Cache;
-use crate::conversation::{Prompt, ToolChoice};
+use crate::conversation::{Message, Prompt, ToolChoice};
 use crate::providers::completion::Content;
 use crate::providers::effort::Effort;
 use crate::providers::families::{Profile, Sampling};
 use crate::providers::roles::Target;
+use crate::providers::rules::short_hash;
+use crate::providers::tools::{Declaration, Offer};
 
 /// The provider's settings that bear on a body.
 #[derive(Default)]
@@ -22,6 +25,8 @@ pub struct Options {
 
 /// Stands in a profile's refused fields for whatever the API calls the schema.
 pub const REPLY_SCHEMA: &str = "reply_schema";
+
+pub const CACHE_KEY: &str = "prompt_cache_key";
 
 pub struct Thinking {
     /// The budget in tokens, if the config gives one.
@@ -43,6 +48,7 @@ pub struct Request<'a> {
     /// Who will write the reply. It is sent back only what it wrote itself.
     pub author: &'a str,
     pub prompt: &'a Prompt<'a>,
+    pub offer: &'a Offer,
     pub profile: &'a Profile,
     pub options: &'a Options,
     pub streams: bool,
@@ -89,13 +95,46 @@ impl Request<'_> {
             .map_or(self.profile.reasons_by_default, |effort| effort != "none")
     }
 
-    pub fn choice(&self, departures: &mut Vec<String>) -> Option<&ToolChoice> {
-        let choice = self.prompt.declared_choice()?;
-        if choice.is_forced() && !self.profile.takes_forced_choice {
-            departures.push("it cannot be forced to call a tool, so tool_choice is `auto`".into());
-            return Some(&ToolChoice::Auto);
+    /// The most tokens in the reply, or `None` if that is left to the server.
+    pub fn reply_limit(&self) -> Option<u64> {
+        self.profile.reply_limit(self.target)
+    }
+
+    /// The tools, each as `declare` spells it, or `None` if there are none.
+    pub fn tools(&self, declare: impl Fn(&Declaration) -> Value) -> Option<Vec<Value>> {
+        let tools = &self.offer.0;
+        (!tools.is_empty()).then(|| tools.iter().map(|tool| declare(tool)).collect())
+    }
+
+    /// The choice to send. Naming a tool that is not on offer degrades to requiring any.
+    pub fn choice(&self, departures: &mut Vec<String>) -> Option<ToolChoice> {
+        if self.offer.0.is_empty() {
+            return None;
         }
-        Some(choice)
+        Some(match self.prompt.choice? {
+            choice if choice.is_forced() && !self.profile.takes_forced_choice => {
+                departures
+                    .push("it cannot be forced to call a tool, so tool_choice is `auto`".into());
+                ToolChoice::Auto
+            }
+            ToolChoice::Named(name) => match self.offer.find(name) {
+                Some(tool) => ToolChoice::Named(tool.name.clone()),
+                None => ToolChoice::Required,
+            },
+            choice => choice.clone(),
+        })
+    }
+
+    /// Has the server send the requests that open alike to the machine that has their cache.
+    pub fn add_cache_key(&self, body: &mut Value) {
+        if self.profile.takes_cache_key && self.takes(CACHE_KEY) {
+            let opening = match self.prompt.messages.front() {
+                Some(Message::User(text)) => short_hash(text.as_str()),
+                Some(Message::Illustrated(parts)) => short_hash(&Part::text_of(parts)),
+                Some(Message::Assistant(..)) | None => String::new(),
+            };
+            body[CACHE_KEY] = (short_hash(self.prompt.system) + &opening).into();
+        }
     }
 
     /// Writes the role's sampling settings into `object`. `reasons` is whether the model will.

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use nexus_contract::events::{Image, Media, Part, Usage};
+use nexus_contract::events::{Image, Media, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::chat::{ChatUsage, UsageDetails};
-use super::history::{Call, Entry, Step};
+use super::history::{BRIDGE, Call, Entry, Said, Step};
 use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
-use crate::conversation::{ToolChoice, ToolSpec};
+use crate::conversation::ToolChoice;
 use crate::host::Api;
 use crate::providers::completion::{Completion, Content, is_blank};
 use crate::providers::fault::{self, Fault};
+use crate::providers::tools::Declaration;
 
 /// The codes of a failed response that a retry may cure.
 const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
@@ -21,16 +22,17 @@ const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
     let mut body = json!({ "model": request.model, "store": false });
-    if let Some(limit) = request.target.reply_limit() {
+    if let Some(limit) = request.reply_limit() {
         body["max_output_tokens"] = limit.into();
     }
     if !is_blank(prompt.system) {
         body["instructions"] = prompt.system.into();
     }
     body["input"] = input(request).into();
-    if let tools @ [_, ..] = prompt.declared_tools() {
-        body["tools"] = tools.iter().copied().map(declare).collect();
+    if let Some(tools) = request.tools(declare) {
+        body["tools"] = tools.into();
     }
+    request.add_cache_key(&mut body);
     if let Some(choice) = request.choice(&mut departures) {
         body["tool_choice"] = match choice {
             ToolChoice::Named(name) => json!({ "type": "function", "name": name }),
@@ -62,7 +64,7 @@ pub fn encode(request: &Request) -> Encoded {
 }
 
 /// Strict is the default here, and it would make every optional parameter required.
-fn declare(tool: &ToolSpec) -> Value {
+fn declare(tool: &Declaration) -> Value {
     json!({
         "type": "function",
         "name": tool.name,
@@ -73,12 +75,17 @@ fn declare(tool: &ToolSpec) -> Value {
 }
 
 fn input(request: &Request) -> Vec<Value> {
-    let mut input = Vec::new();
+    let mut input = Vec::<Value>::new();
     for entry in request.history() {
         match entry {
-            Entry::User(text) => input.push(json!({ "role": "user", "content": text })),
-            Entry::Illustrated(parts) => {
-                let content: Value = parts.iter().map(user_part).collect();
+            Entry::User(said) => {
+                if input
+                    .last()
+                    .is_some_and(|last| last["type"] == "function_call_output")
+                {
+                    input.push(json!({ "role": "assistant", "content": BRIDGE }));
+                }
+                let content = Said::content(&said, user_part);
                 input.push(Value::from_iter([
                     ("role", "user".into()),
                     ("content", content),
@@ -110,7 +117,7 @@ fn call_output(call: &Call) -> Value {
                 json!({ "type": "input_file", "filename": pdf.name, "file_data": pdf.url })
             }
         });
-        [user_part(&Part::Text(call.result_text().into_owned()))]
+        [user_part(&Said::Text(&call.result_text()))]
             .into_iter()
             .chain(media)
             .collect()
@@ -118,10 +125,10 @@ fn call_output(call: &Call) -> Value {
     item
 }
 
-fn user_part(part: &Part) -> Value {
+fn user_part(part: &Said) -> Value {
     match part {
-        Part::Text(text) => json!({ "type": "input_text", "text": text }),
-        Part::Image(image) => image_part(image),
+        Said::Text(text) => json!({ "type": "input_text", "text": text }),
+        Said::Image(image) => image_part(image),
     }
 }
 
@@ -145,7 +152,7 @@ fn output_items(step: &Step) -> Vec<Value> {
     let calls = output.iter_mut().filter(|it| it["type"] == "function_call");
     for (item, call) in calls.zip(&step.calls) {
         item["call_id"] = call.id.as_ref().into();
-        item["name"] = call.name.as_ref().into();
+        item["name"] = call.name.as_str().into();
         item["arguments"] = call.argument_text().into();
     }
     output

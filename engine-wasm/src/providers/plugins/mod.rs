@@ -12,7 +12,7 @@ macro_rules! provider_settings {
                 api_key_env: String,
                 /// Another server. It needs `--allow-net`, and gets the usual key only if `api_key_env` names it and `--allow-key-env` grants it, or under `--allow-all`.
                 base_url: String,
-                /// Prices in US dollars by model, for the cost in the journal.
+                /// Prices in US dollars by model. Each replaces the [built-in ones](providers.md#tokens-and-cost) of that model.
                 pricing: crate::providers::Prices,
                 retry: crate::providers::retry::Retry,
                 /// Whether to ask for a stream. [By default](providers.md#streaming) Nexus does, except for short replies of Gemini, Bedrock and Vertex.

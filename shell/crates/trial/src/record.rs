@@ -13,7 +13,7 @@ use nexus_environment::{Environment, users};
 use nexus_grants::Grants;
 use nexus_host::FinishedRun;
 use nexus_record::connections::{Connection, Outcome, Phase};
-use nexus_record::journal::{Journal, Line};
+use nexus_record::journal::{Cost, Journal, Line};
 use nexus_record::wire::{Changes, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -117,9 +117,9 @@ pub struct StepRecord {
     /// Whether its run ended as its case expects.
     #[serde(skip)]
     pub ended_well: bool,
-    /// The judge's cost, once its assertions are applied. That is `None` if it is unknown.
+    /// The judge's cost, once its assertions are applied.
     #[serde(skip)]
-    pub judge_cost_usd: Option<Option<f64>>,
+    pub judge_cost: Option<Cost>,
 }
 
 /// One run of the engine, live or replayed.

@@ -12,33 +12,27 @@ use serde_json::{Value, json};
 use self::turns::{Turns, text_block};
 use super::reading::{Envelope, Tokens, asked_call, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
-use crate::conversation::{ToolChoice, ToolSpec};
+use crate::conversation::ToolChoice;
 use crate::host::Api;
 use crate::providers::completion::{Completion, Content};
 use crate::providers::fault::{self, Fault};
 use crate::providers::stop::Ending;
+use crate::providers::tools::Declaration;
 
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
     let mut system = Vec::from_iter(text_block(prompt.system));
-    let mut tools: Vec<_> = prompt
-        .declared_tools()
-        .iter()
-        .copied()
-        .map(declare)
-        .collect();
+    let mut tools = request.tools(declare).unwrap_or_default();
     let mut turns = Turns::of(request, &system, &tools);
-    let cache = &request.options.cache;
-    cache.mark(&mut system, &mut tools, turns.ends_of_user_turns());
+    cache::mark(request, &mut system, &mut tools, turns.ends_of_user_turns());
 
     let limit = request
-        .target
         .reply_limit()
         .unwrap_or(request.profile.longest_reply);
     let mut body = json!({ "model": request.model, "max_tokens": limit });
     let choice = request.choice(&mut departures);
     let mut thinking = thinking::Form::of(request, &mut departures);
-    if choice.is_some_and(ToolChoice::is_forced) {
+    if choice.as_ref().is_some_and(ToolChoice::is_forced) {
         thinking = thinking.without_budget("while it is forced to call a tool", &mut departures);
     } else if request.profile.thinks_whole_turns && turns.opened_without_thinking() {
         thinking = thinking.without_budget("in a turn that began without that", &mut departures);
@@ -74,7 +68,7 @@ pub fn encode(request: &Request) -> Encoded {
     }
 }
 
-fn declare(tool: &ToolSpec) -> Value {
+fn declare(tool: &Declaration) -> Value {
     json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters })
 }
 

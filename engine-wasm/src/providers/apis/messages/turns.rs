@@ -6,11 +6,11 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use nexus_contract::events::{Media, Part, split_data_url};
+use nexus_contract::events::{Media, split_data_url};
 use serde_json::{Value, json};
 
 use crate::providers::apis::Request;
-use crate::providers::apis::history::{Call, Entry, Step};
+use crate::providers::apis::history::{Call, Entry, Said, Step};
 use crate::providers::completion::is_blank;
 
 pub struct Turns {
@@ -32,13 +32,9 @@ impl Turns {
         turns.hash(tools);
         for entry in request.history() {
             match entry {
-                Entry::User(text) => {
+                Entry::User(said) => {
                     turns.opened_without_thinking = None;
-                    turns.add("user", Vec::from_iter(text_block(text)));
-                }
-                Entry::Illustrated(parts) => {
-                    turns.opened_without_thinking = None;
-                    turns.add("user", parts.iter().filter_map(user_block).collect());
+                    turns.add("user", said.iter().filter_map(user_block).collect());
                 }
                 Entry::Model(step) => turns.add_step(step),
             }
@@ -60,9 +56,14 @@ impl Turns {
         self.opened_without_thinking == Some(true)
     }
 
-    pub fn ends_of_user_turns(&mut self) -> impl Iterator<Item = &mut Value> {
-        let users = self.turns.iter_mut().filter(|(role, _)| *role == "user");
-        users.filter_map(|(_, blocks)| blocks.last_mut())
+    /// The last block of each of the user's turns, with the count of all blocks up to it.
+    pub fn ends_of_user_turns(&mut self) -> Vec<(usize, &mut Value)> {
+        let mut count = 0;
+        let ends = self.turns.iter_mut().filter_map(|(role, blocks)| {
+            count += blocks.len();
+            (*role == "user").then_some((count, blocks.last_mut()?))
+        });
+        ends.collect()
     }
 
     pub fn into_messages(self) -> Value {
@@ -101,7 +102,7 @@ impl Turns {
         let calls = blocks.iter_mut().filter(|it| it["type"] == "tool_use");
         for (block, call) in calls.zip(&step.calls) {
             block["id"] = call.id.as_ref().into();
-            block["name"] = call.name.as_ref().into();
+            block["name"] = call.name.as_str().into();
             block["input"] = call.arguments().into();
         }
         let is_thinking =
@@ -117,10 +118,10 @@ pub fn text_block(text: &str) -> Option<Value> {
     (!is_blank(text)).then(|| json!({ "type": "text", "text": text }))
 }
 
-fn user_block(part: &Part) -> Option<Value> {
+fn user_block(part: &Said) -> Option<Value> {
     match part {
-        Part::Text(text) => text_block(text),
-        Part::Image(image) => Some(media_block("image", &image.url)),
+        Said::Text(text) => text_block(text),
+        Said::Image(image) => Some(media_block("image", &image.url)),
     }
 }
 

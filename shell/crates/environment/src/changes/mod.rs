@@ -1,11 +1,13 @@
 //! What a run changed in its workspace, as a git patch.
 
+mod ignores;
+mod index;
 mod patch;
 pub(crate) mod upper;
 pub(crate) mod version;
 mod walk;
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nexus_base::Deadline;
@@ -14,9 +16,11 @@ use nexus_record::wire::Changes;
 
 pub use self::patch::Audience;
 use self::patch::patch;
+use self::walk::{Change, Comparison, MAX_FILES};
 use crate::container::Container;
 
-const MAX_FILES: usize = 10_000;
+/// About what the head of a file's patch takes.
+const BYTES_PER_FILE: u64 = 256;
 /// The most of a diff that a report shows.
 pub const MAX_SHOWN_BYTES: usize = 256 << 10;
 
@@ -33,36 +37,89 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
         Audience::People => (MAX_SHOWN_BYTES, 32 << 10, 5),
     };
     let mut changes = Changes::default();
-    let deadline = Deadline::after(Duration::from_secs(seconds));
-    let saw_all = walk::visit_changes(container, deadline, &mut |path, files| {
-        if changes.files.len() == MAX_FILES || changes.diff.len() > max_bytes {
-            return ControlFlow::Break(());
-        }
-        let room = max_file_bytes.min(max_bytes - changes.diff.len());
+    let Some(filled_at) = container.filled_at() else {
+        changes.complete = true;
+        return changes;
+    };
+    // The walk must leave time for the patches.
+    let [for_walk, deadline] =
+        [seconds * 2 / 3, seconds].map(|it| Deadline::after(Duration::from_secs(it)));
+    let comparison = Comparison::open(container, filled_at, for_walk);
+    // A reader should see what an agent has told git to ignore.
+    let found = comparison
+        .as_ref()
+        .map(|it| it.changes(audience == Audience::People));
+    let (found, mut saw_all) = found.unwrap_or_default();
+
+    let (mut sections, mut room) = (BTreeMap::new(), max_bytes);
+    for change in by_claim(&found) {
+        let is_full = sections.len() == MAX_FILES || audience == Audience::People && room == 0;
+        let Some(comparison) = comparison
+            .as_ref()
+            .filter(|_| !is_full && deadline.check().is_ok())
+        else {
+            saw_all = false;
+            break;
+        };
+        let path = &change.path;
         let name = secrets.scrub(&path.to_string_lossy()).into_owned();
-        match (patch(path, &files, secrets, audience), audience) {
-            (Some(patch), _) if patch.is_empty() => return ControlFlow::Continue(()),
-            (Some(patch), _) if patch.len() <= room => changes.diff += &patch,
-            (_, Audience::Git) => changes.omitted.push(name.clone()),
-            (Some(patch), Audience::People) => {
-                let start = &patch[..patch.floor_char_boundary(max_file_bytes)];
-                changes.diff += start;
-                if start != patch {
-                    changes.diff += "\n[… the rest of this file is left out]\n";
+        let patch = comparison.read(path, |files| patch(path, files, secrets, audience));
+        let section = match (patch.ok().flatten(), audience) {
+            (Some(patch), _) if patch.is_empty() => continue,
+            (Some(patch), _) if patch.len() <= max_file_bytes.min(room) => Some(patch),
+            (_, Audience::Git) => None,
+            (Some(mut patch), Audience::People) => {
+                if patch.len() > max_file_bytes {
+                    patch.truncate(patch.floor_char_boundary(max_file_bytes));
+                    patch += "\n[… the rest of this file is left out]\n";
                 }
+                Some(patch)
             }
             (None, Audience::People) => {
                 let name = nexus_contract::text::single_line(&name);
-                changes.diff +=
-                    &format!("diff --git a/{name} b/{name}\n[over 1 MiB, or unreadable]\n");
+                Some(format!(
+                    "diff --git a/{name} b/{name}\n[over 1 MiB, or unreadable]\n"
+                ))
             }
+        };
+        room = room.saturating_sub(section.as_ref().map_or(0, String::len));
+        // What git ignores comes last, since a report may cut the end off.
+        sections.insert((change.is_ignored, path), (name, section));
+    }
+    for (name, section) in sections.into_values() {
+        match section {
+            Some(section) => changes.diff += &section,
+            None => changes.omitted.push(name.clone()),
         }
         changes.files.push(name);
-        ControlFlow::Continue(())
-    });
+    }
     if !saw_all && audience == Audience::People {
         changes.diff += "[… the rest of the workspace was not compared]\n";
     }
     changes.complete = saw_all && changes.omitted.is_empty();
     changes
+}
+
+/// The changes in the order in which they get room. Build output comes as many or large new files of
+/// one kind in one place, so such a crowd goes last, whatever it is called.
+fn by_claim(found: &[Change]) -> Vec<&Change> {
+    let mut crowds = BTreeMap::<_, Vec<_>>::new();
+    for change in found {
+        let crowd = (
+            change.is_ignored,
+            change.is_new,
+            &change.home,
+            change.path.extension(),
+        );
+        crowds.entry(crowd).or_default().push(change);
+    }
+    let weight = |crowd: &[&Change]| {
+        let weights = crowd
+            .iter()
+            .map(|it| it.bytes.saturating_add(BYTES_PER_FILE));
+        weights.fold(0, u64::saturating_add)
+    };
+    let mut crowds: Vec<_> = crowds.into_values().collect();
+    crowds.sort_by_cached_key(|crowd| (crowd[0].is_ignored, crowd[0].is_new, weight(crowd)));
+    crowds.concat()
 }

@@ -117,7 +117,7 @@ impl Version<'_> {
         }
     }
 
-    fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         match self {
             Self::Stored(entry) => entry.metadata.len(),
             Self::Given { text, .. } => text.len() as u64,

@@ -11,6 +11,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::Deadline;
 
+use super::ignores::Ignores;
 use super::upper::Upper;
 use super::version::{Entry, Sides, Version};
 use crate::container::Container;
@@ -18,105 +19,128 @@ use crate::filling::mode_over;
 use crate::layout;
 use crate::workspace::Workspace;
 
+pub const MAX_FILES: usize = 10_000;
 const MAX_DEPTH: usize = 64;
 /// The folders that no diff has. `git apply` refuses the first, and any run of Python rewrites the second.
 const PASSED_OVER: [&str; 2] = [".git", "__pycache__"];
 /// Tools make these. One that the workspace came with is part of it.
-const PASSED_OVER_IF_NEW: [&str; 3] = [".pytest_cache", ".venv", "node_modules"];
+const PASSED_OVER_IF_NEW: [&str; 7] = [
+    ".eggs",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+    ".venv",
+    "node_modules",
+];
+/// pip writes such a folder beside the source, so a patch that adds one fails where the package is installed.
+const PASSED_OVER_IF_UNTRACKED: &str = "egg-info";
 
-type Visitor<'a> = &'a mut dyn FnMut(&Path, Sides<Version>) -> ControlFlow<()>;
-
-/// Visits each path that may have changed, in order. Says whether it saw all of the workspace.
-pub fn visit_changes(container: &Container, deadline: Deadline, visit: Visitor) -> bool {
-    let (blueprint, Some(filled_at)) = (&container.blueprint, container.filled_at()) else {
-        return true;
-    };
-    let on_host = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
-    let workdir = container.workdir();
-    let after = match container.namespaces() {
-        Some(_) => container.folder_to_read(&workdir, deadline),
-        None => on_host(&blueprint.host_workspace()),
-    };
-    let Ok(after) = after else { return false };
-    let (before, hidden) = match blueprint.spec.workspace.as_ref().map(Workspace::path) {
-        Some(workspace) => (on_host(workspace).ok(), blueprint.view.hidden_in(workspace)),
-        None => {
-            // We put these into an image ourselves.
-            let own = layout::generated_files(blueprint, &blueprint.user(&container.phase.actor))
-                .into_iter()
-                .map(|(path, _)| path)
-                .chain([layout::MOUNT_TABLE.into()]);
-            let own = own.filter_map(|path| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
-            (container.folder_of_image(&workdir), own.collect())
-        }
-    };
-    let upper = match blueprint.spec.workspace {
-        Some(_) => None,
-        None => Upper::of_workdir(container, &after, deadline),
-    };
-    let mut walk = Walk {
-        given: &blueprint.spec.files,
-        hidden,
-        filled_at,
-        deadline,
-        visit,
-        has_gaps: false,
-    };
-    walk.folders(&[before, Some(after)], upper.as_ref(), Path::new(""))
-        .is_continue()
-        && !walk.has_gaps
+/// A file that may have changed.
+pub struct Change {
+    pub path: PathBuf,
+    /// The outermost new folder that it lies in, or else its own folder.
+    pub home: PathBuf,
+    pub is_new: bool,
+    pub is_ignored: bool,
+    pub bytes: u64,
 }
 
-struct Walk<'a> {
+/// The workspace as it was, and as it is.
+pub struct Comparison<'a> {
+    tops: Sides<Dir>,
+    upper: Option<Upper>,
     given: &'a BTreeMap<PathBuf, String>,
     hidden: Vec<PathBuf>,
     filled_at: SystemTime,
     deadline: Deadline,
-    visit: Visitor<'a>,
-    /// Something could not be looked into.
-    has_gaps: bool,
 }
 
-impl Walk<'_> {
-    fn folders(
-        &mut self,
-        folders: &Sides<Dir>,
-        upper: Option<&Upper>,
-        path: &Path,
-    ) -> ControlFlow<()> {
-        let Ok(names) = self.names(folders, upper, path) else {
-            self.has_gaps = true;
-            return ControlFlow::Continue(());
+impl<'a> Comparison<'a> {
+    pub fn open(
+        container: &'a Container,
+        filled_at: SystemTime,
+        deadline: Deadline,
+    ) -> Option<Self> {
+        let (blueprint, workdir) = (&container.blueprint, container.workdir());
+        let on_host = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
+        let after = match container.namespaces() {
+            Some(_) => container.folder_to_read(&workdir, deadline).ok()?,
+            None => on_host(&blueprint.host_workspace()).ok()?,
         };
-        for name in names {
-            if self.deadline.check().is_err() {
-                return ControlFlow::Break(());
+        let (before, hidden) = match blueprint.spec.workspace.as_ref().map(Workspace::path) {
+            Some(workspace) => (on_host(workspace).ok(), blueprint.view.hidden_in(workspace)),
+            None => {
+                // We put these into an image ourselves.
+                let own =
+                    layout::generated_files(blueprint, &blueprint.user(&container.phase.actor))
+                        .into_iter()
+                        .map(|(path, _)| path)
+                        .chain([layout::MOUNT_TABLE.into()]);
+                let own = own.filter_map(|path| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
+                (container.folder_of_image(&workdir), own.collect())
             }
-            match self.entry(folders, upper, name.as_ref(), &path.join(&name)) {
-                Ok(flow) => flow?,
-                Err(_) => self.has_gaps = true,
-            }
-        }
-        ControlFlow::Continue(())
+        };
+        Some(Self {
+            upper: match blueprint.spec.workspace {
+                Some(_) => None,
+                None => Upper::of_workdir(container, &after, deadline),
+            },
+            tops: [before, Some(after)],
+            given: &blueprint.spec.files,
+            hidden,
+            filled_at,
+            deadline,
+        })
     }
 
-    fn names(
-        &self,
-        folders: &Sides<Dir>,
-        upper: Option<&Upper>,
-        path: &Path,
-    ) -> io::Result<BTreeSet<OsString>> {
-        let mut names: BTreeSet<_> = self.given_under(path).collect();
-        let listed = match upper {
-            Some(Upper(folder)) => [Some(folder), None],
-            None => folders.each_ref().map(Option::as_ref),
+    /// The changes in the order of their paths, and whether those are all.
+    pub fn changes(&self, wants_ignored: bool) -> (Vec<Change>, bool) {
+        let mut walk = Walk {
+            of: self,
+            wants_ignored,
+            found: Vec::new(),
+            has_gaps: false,
         };
-        for folder in listed.into_iter().flatten() {
-            for entry in folder.entries()? {
-                names.insert(entry?.file_name());
-            }
+        let top = Folder {
+            path: Path::new(""),
+            sides: &self.tops,
+            upper: self.upper.as_ref(),
+            ignores: &Ignores::of(Path::new(""), &self.tops, None, false),
+            new_home: None,
+        };
+        let saw_all = walk.folder(&top).is_continue() && !walk.has_gaps;
+        (walk.found, saw_all)
+    }
+
+    /// Lends `read` a file's two versions. No link is followed on the way to it.
+    pub fn read<T>(&self, path: &Path, read: impl FnOnce(&Sides<Version>) -> T) -> io::Result<T> {
+        let mut opened: Option<Sides<Dir>> = None;
+        let mut names = path.iter().map(Path::new);
+        let last = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
+        for name in names {
+            opened = Some(as_folders(&entries(
+                opened.as_ref().unwrap_or(&self.tops),
+                name,
+            )?)?);
         }
-        Ok(names)
+        let entries = entries(opened.as_ref().unwrap_or(&self.tops), last)?;
+        Ok(read(&self.versions(path, entries)))
+    }
+
+    fn versions<'v>(
+        &'v self,
+        path: &Path,
+        [before, after]: Sides<Entry<'v>>,
+    ) -> Sides<Version<'v>> {
+        let old = match self.given.get(path) {
+            Some(text) => Some(Version::Given {
+                text,
+                mode: mode_over(before.as_ref().map(Entry::metadata)),
+            }),
+            None => before.and_then(Entry::into_version),
+        };
+        [old, after.and_then(Entry::into_version)]
     }
 
     /// The names in this folder that are, or lead to, given files.
@@ -127,50 +151,146 @@ impl Walk<'_> {
             .map_while(move |(path, _)| path.strip_prefix(folder).ok());
         inside.filter_map(|rest| Some(rest.iter().next()?.to_owned()))
     }
+}
 
-    fn entry(
-        &mut self,
-        folders: &Sides<Dir>,
-        upper: Option<&Upper>,
-        name: &Path,
-        path: &Path,
-    ) -> io::Result<ControlFlow<()>> {
+fn entries<'a>(folders: &'a Sides<Dir>, name: &'a Path) -> io::Result<Sides<Entry<'a>>> {
+    let [before, after] = folders.each_ref().map(|it| Entry::find(it.as_ref(), name));
+    Ok([before?, after?])
+}
+
+fn as_folders([before, after]: &Sides<Entry>) -> io::Result<Sides<Dir>> {
+    Ok([
+        Entry::as_folder(before.as_ref())?,
+        Entry::as_folder(after.as_ref())?,
+    ])
+}
+
+struct Folder<'a> {
+    path: &'a Path,
+    sides: &'a Sides<Dir>,
+    upper: Option<&'a Upper>,
+    ignores: &'a Ignores<'a>,
+    /// The outermost new folder that it is or lies in, and how many changes were found before that.
+    new_home: Option<(&'a Path, usize)>,
+}
+
+struct Walk<'a> {
+    of: &'a Comparison<'a>,
+    wants_ignored: bool,
+    found: Vec<Change>,
+    /// Something was not looked into.
+    has_gaps: bool,
+}
+
+impl Walk<'_> {
+    fn folder(&mut self, folder: &Folder) -> ControlFlow<()> {
+        let Ok(names) = self.names(folder) else {
+            self.has_gaps = true;
+            return ControlFlow::Continue(());
+        };
+        for name in names {
+            if self.of.deadline.check().is_err() {
+                return ControlFlow::Break(());
+            }
+            // No more would be listed, and the time is for the rest of the workspace.
+            if folder
+                .new_home
+                .is_some_and(|(_, before)| self.found.len() - before > MAX_FILES)
+            {
+                self.has_gaps = true;
+                break;
+            }
+            match self.entry(folder, name.as_ref()) {
+                Ok(flow) => flow?,
+                Err(_) => self.has_gaps = true,
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn names(&self, folder: &Folder) -> io::Result<BTreeSet<OsString>> {
+        let mut names: BTreeSet<_> = self.of.given_under(folder.path).collect();
+        let listed = match folder.upper {
+            Some(Upper(folder)) => [Some(folder), None],
+            None => folder.sides.each_ref().map(Option::as_ref),
+        };
+        for folder in listed.into_iter().flatten() {
+            for entry in folder.entries()? {
+                names.insert(entry?.file_name());
+            }
+        }
+        Ok(names)
+    }
+
+    fn entry(&mut self, folder: &Folder, name: &Path) -> io::Result<ControlFlow<()>> {
+        let (of, path) = (self.of, &folder.path.join(name));
         let is_among = |names: &[&str]| names.iter().any(|other| name == *other);
-        if is_among(&PASSED_OVER) || self.hidden.iter().any(|hidden| hidden == path) {
+        if is_among(&PASSED_OVER) || of.hidden.contains(path) {
             return Ok(ControlFlow::Continue(()));
         }
-        let [before, after] = folders
-            .each_ref()
-            .map(|folder| Entry::find(folder.as_ref(), name));
-        let (before, after) = (before?, after?);
-        let holds_given = self.given_under(path).next().is_some();
-        if before.is_none() && !holds_given && is_among(&PASSED_OVER_IF_NEW)
-            || [&before, &after].into_iter().flatten().any(Entry::is_mount)
+        let entries = entries(folder.sides, name)?;
+        let holds_given = of.given_under(path).next().is_some();
+        let is_given = holds_given || of.given.contains_key(path);
+        let existed = is_given || entries[0].is_some();
+        let tracks = || match is_given {
+            true => [true; 2],
+            false => folder.ignores.tracks(path, existed),
+        };
+        if !existed && is_among(&PASSED_OVER_IF_NEW)
+            || name
+                .extension()
+                .is_some_and(|it| it == PASSED_OVER_IF_UNTRACKED)
+                && !tracks()[0]
+            || entries.iter().flatten().any(Entry::is_mount)
         {
             return Ok(ControlFlow::Continue(()));
         }
-        let inner = [
-            Entry::as_folder(before.as_ref())?,
-            Entry::as_folder(after.as_ref())?,
-        ];
-        let old = match self.given.get(path) {
-            Some(text) => Some(Version::Given {
-                text,
-                mode: mode_over(before.as_ref().map(Entry::metadata)),
-            }),
-            None => before.and_then(Entry::into_version),
+        // Whether a rule names it, and whether git therefore ignores it.
+        let standing = |is_folder| {
+            let is_named = folder.ignores.names(path, is_folder, of.deadline);
+            (is_named, is_named && tracks() == [false; 2])
         };
-        let files = [old, after.and_then(Entry::into_version)];
-        if Version::may_differ(&files, self.filled_at) && (self.visit)(path, files).is_break() {
-            return Ok(ControlFlow::Break(()));
+
+        let sides = &as_folders(&entries)?;
+        let files = of.versions(path, entries);
+        if Version::may_differ(&files, of.filled_at)
+            && let (_, is_ignored) = standing(false)
+            && (self.wants_ignored || !is_ignored)
+        {
+            self.found.push(Change {
+                path: path.clone(),
+                home: folder
+                    .new_home
+                    .map_or(folder.path, |(home, _)| home)
+                    .to_owned(),
+                is_new: files[0].is_none(),
+                is_ignored,
+                bytes: files
+                    .iter()
+                    .flatten()
+                    .map(Version::len)
+                    .max()
+                    .unwrap_or_default(),
+            });
         }
-        if inner.iter().all(Option::is_none) && !holds_given {
+        if sides.iter().all(Option::is_none) && !holds_given {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let (is_named, is_ignored) = standing(true);
+        if is_ignored && !self.wants_ignored {
             return Ok(ControlFlow::Continue(()));
         }
         if path.iter().count() == MAX_DEPTH {
             return Err(io::Error::other("it is nested too deeply"));
         }
-        let upper = upper.and_then(|it| it.inner(name));
-        Ok(self.folders(&inner, upper.as_ref(), path))
+        Ok(self.folder(&Folder {
+            path,
+            sides,
+            upper: folder.upper.and_then(|it| it.inner(name)).as_ref(),
+            ignores: &Ignores::of(path, sides, Some(folder.ignores), is_named),
+            new_home: folder
+                .new_home
+                .or((!existed).then_some((path, self.found.len()))),
+        }))
     }
 }

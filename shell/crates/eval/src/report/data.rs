@@ -1,5 +1,6 @@
 //! `report.json`, with all that Go Nexus writes.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +27,9 @@ pub struct Report {
     pub summary: Summary,
     #[serde(skip_deserializing)]
     pub(super) scores: Scores,
+    /// The built-in tables that priced some of the calls.
+    #[serde(skip_deserializing, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) price_tables: BTreeSet<String>,
     /// One for each trial.
     pub cases: Option<Vec<CaseResult>>,
 }

@@ -37,6 +37,10 @@ pub fn publish(folder: &Path, conditions: Conditions, trials: &[TrialReport]) ->
         conditions,
         summary: scores.all.trials,
         scores,
+        price_tables: results
+            .iter()
+            .flat_map(|it| it.price_tables.clone())
+            .collect(),
         cases: Some(results.into_iter().cloned().collect()),
     };
     for (name, content) in [

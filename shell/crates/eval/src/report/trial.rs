@@ -1,12 +1,12 @@
 //! One run of one case: its result, as `report.json` has it, and what the page shows beside that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
 use nexus_base::{Cause, Scoring, shorten, stderr, text};
 use nexus_record::connections::{Connection, Outcome, Phase};
-use nexus_record::journal::{self, Figures, Line};
+use nexus_record::journal::{Cost, Figures, Line};
 use nexus_trial::snapshot::stored::NewSnapshots;
 use nexus_trial::{
     AssertionResult, Checks, CommandResult, Conduct, Finding, Provenance, SOLUTION_SCRIPT,
@@ -57,6 +57,9 @@ pub struct CaseResult {
     /// The cost of the agent and the judge together. `None` if any of it is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
+    /// The built-in tables that priced some of its calls.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub price_tables: BTreeSet<String>,
     /// The hosts that it reached, or did not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
@@ -222,6 +225,11 @@ impl CaseResult {
             .filter(|cost| !was_judged && (*cost > 0.0 || self.input_tokens == 0));
     }
 
+    fn add_cost(&mut self, cost: Cost) {
+        self.cost_usd = self.cost_usd.zip(cost.usd).map(|(sum, more)| sum + more);
+        self.price_tables.extend(cost.tables);
+    }
+
     fn settle_score(&mut self) {
         self.score = match self.cause.map_or(Scoring::Graded, Cause::scoring) {
             Scoring::Graded => self.score.or(Some(f64::from(self.pass))),
@@ -286,7 +294,7 @@ impl TrialReport {
         result.output_tokens = result
             .output_tokens
             .saturating_add(transcript.tokens.output);
-        result.cost_usd = journal::add_costs(result.cost_usd, journal::cost_usd(timed));
+        result.add_cost(Cost::of(timed));
         self.sections.push(Section {
             title: title.to_owned(),
             transcript,
@@ -310,9 +318,9 @@ impl TrialReport {
             let printout = |tests| Printout::of(tests, &(step.prefix() + TEST_SCRIPT));
             self.printouts.extend(step.tests.iter().map(printout));
             self.show_checks(&step.checks);
-            if let Some(cost_usd) = step.judge_cost_usd {
-                self.result.judge_cost_usd = cost_usd;
-                self.result.cost_usd = journal::add_costs(self.result.cost_usd, cost_usd);
+            if let Some(cost) = &step.judge_cost {
+                self.result.judge_cost_usd = cost.usd;
+                self.result.add_cost(cost.clone());
             }
         }
         if !record.log.is_empty() {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use nexus_base::{Deadline, stderr};
 use nexus_contract::events::{Kind, LlmResponse, means_cut_off};
 use nexus_host::{Settings, run};
-use nexus_record::journal::{self, Line};
+use nexus_record::journal::{Cost, Line};
 use nexus_record::{JudgeModel, Keep, RunInput};
 use nexus_trial::{Judge, Ruling, Verdict};
 use serde_json::json;
@@ -40,9 +40,9 @@ impl Judge for ModelJudge<'_> {
 
     fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling> {
         self.suite.options.full.then(|| {
-            let mut cost_usd = Some(0.0);
-            let verdict = self.find_verdict(rubric, answer, &mut cost_usd);
-            Ruling { verdict, cost_usd }
+            let mut cost = Cost::NOTHING;
+            let verdict = self.find_verdict(rubric, answer, &mut cost);
+            Ruling { verdict, cost }
         })
     }
 }
@@ -58,20 +58,15 @@ impl<'a> ModelJudge<'a> {
     }
 
     /// Asks once more if the first reply holds none.
-    fn find_verdict(
-        &mut self,
-        rubric: &str,
-        answer: &str,
-        cost_usd: &mut Option<f64>,
-    ) -> Result<Verdict> {
+    fn find_verdict(&mut self, rubric: &str, answer: &str, cost: &mut Cost) -> Result<Verdict> {
         let inputs = self.inputs.clone();
         let question = json!({ "rubric": rubric, "inputs": inputs, "answer": answer }).to_string();
         let material: Vec<_> = inputs.iter().map(String::as_str).chain([answer]).collect();
-        let reply = self.ask(PROMPT.to_owned(), &question, cost_usd)?;
+        let reply = self.ask(PROMPT.to_owned(), &question, cost)?;
         if let Ok(verdict) = Verdict::read(&reply, &material) {
             return Ok(verdict);
         }
-        let reply = self.ask(format!("{PROMPT}\n{SECOND_TRY}"), &question, cost_usd)?;
+        let reply = self.ask(format!("{PROMPT}\n{SECOND_TRY}"), &question, cost)?;
         Verdict::read(&reply, &material).map_err(|why| {
             anyhow!(
                 "the judge's verdict is unreadable, at the second try too, since {why}: {:?}",
@@ -80,12 +75,7 @@ impl<'a> ModelJudge<'a> {
         })
     }
 
-    fn ask(
-        &mut self,
-        system_prompt: String,
-        question: &str,
-        cost_usd: &mut Option<f64>,
-    ) -> Result<String> {
+    fn ask(&mut self, system_prompt: String, question: &str, cost: &mut Cost) -> Result<String> {
         let SuiteRun {
             config, settings, ..
         } = self.suite;
@@ -113,7 +103,7 @@ impl<'a> ModelJudge<'a> {
             .get_or_insert(Deadline::after(settings.ceilings.time));
         let deadline = Deadline::after(settings.timeout.min(for_all.time_left()));
         let (response, lines) = run::execute_alone(input, &settings, deadline)?;
-        *cost_usd = journal::add_costs(*cost_usd, journal::cost_usd(&lines));
+        cost.add(&Cost::of(&lines));
         if let Some(error) = response.error {
             bail!("the judge failed: {error}");
         }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::health::Health;
+use super::mending;
 
 /// What each line counts for at least, since it takes time whatever its size.
 const BYTES_PER_LINE: usize = 512;
@@ -70,7 +71,7 @@ impl Inbox {
     /// The error says why the server is not to be heard any more.
     pub async fn deliver(&self, text: &[u8]) -> Result<(), String> {
         self.health.admit(BYTES_PER_LINE)?;
-        match json::from_python(String::from_utf8_lossy(text).trim_start_matches('\u{feff}')) {
+        match mending::parse(&String::from_utf8_lossy(text)) {
             // A run's tools are fixed when it starts, and nobody reads progress.
             Ok(JsonRpcMessage::Notification(_)) => {}
             Ok(message) => {

@@ -4,6 +4,7 @@ mod channel;
 mod client;
 mod grants;
 mod health;
+mod mending;
 mod protocol;
 mod servers;
 mod sse;

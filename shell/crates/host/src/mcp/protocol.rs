@@ -66,6 +66,8 @@ pub fn takes_cancellations(service: &Service) -> bool {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Listing {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<String>,
     tools: Vec<Tool>,
     resources: Option<Vec<Resource>>,
     resource_templates: Vec<ResourceTemplate>,
@@ -102,7 +104,10 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
         .peer_info()
         .map(|info| info.capabilities.clone())
         .unwrap_or_default();
-    let mut listing = Listing::default();
+    let mut listing = Listing {
+        instructions: service.peer_info().and_then(|it| it.instructions.clone()),
+        ..Listing::default()
+    };
     let page = |page| async {
         let listed = service.list_tools(page).await;
         listed.map(|it| (it.tools, it.next_cursor))
@@ -151,8 +156,14 @@ where
 {
     let (mut all, mut cursor) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
-        let (items, next) =
-            fetch(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+        let page = PaginatedRequestParams::default().with_cursor(cursor);
+        let (items, next) = match fetch(Some(page)).await {
+            // Go may leave an empty list out.
+            Err(ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. }) => {
+                Default::default()
+            }
+            fetched => fetched?,
+        };
         all.extend(items);
         cursor = next.filter(|next| !next.is_empty());
         if cursor.is_none() {

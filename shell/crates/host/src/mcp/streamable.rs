@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use nexus_contract::json;
@@ -16,7 +16,8 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::Sse;
 
-use super::web::{EVENT_STREAM, HttpServer, JSON, unexpected};
+use super::mending;
+use super::web::{EVENT_STREAM, HttpServer, JSON, Reply, unexpected};
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Outcome<T> = Result<T, StreamableHttpError<io::Error>>;
@@ -44,6 +45,16 @@ fn headers(own: Headers, session: Option<&str>, last_event: Option<&str>) -> io:
     Ok(all)
 }
 
+fn mended_events(reply: Reply) -> BoxStream<'static, Result<Sse, sse_stream::Error>> {
+    let mend = |mut event: Sse| {
+        if let Some(Ok(message)) = event.data.as_deref().map(mending::message) {
+            event.data = Some(message.to_string());
+        }
+        event
+    };
+    reply.events().map_ok(mend).boxed()
+}
+
 impl StreamableHttpClient for HttpServer {
     type Error = io::Error;
 
@@ -69,10 +80,13 @@ impl StreamableHttpClient for HttpServer {
             return Err(StreamableHttpError::SessionExpired);
         }
         if reply.is_event_stream() {
-            return Ok(StreamableHttpPostResponse::Sse(reply.events(), new_session));
+            return Ok(StreamableHttpPostResponse::Sse(
+                mended_events(reply),
+                new_session,
+            ));
         }
         let body = reply.text().await?;
-        let answer = match (message, json::from_python::<ServerJsonRpcMessage>(&body)) {
+        let answer = match (message, mending::parse(&body)) {
             // A refusal of the whole POST may have no id, or one of its own.
             (JsonRpcMessage::Request(asked), Ok(JsonRpcMessage::Error(refusal))) => {
                 ServerJsonRpcMessage::error(refusal.error, Some(asked.id))
@@ -114,6 +128,6 @@ impl StreamableHttpClient for HttpServer {
         if !reply.is_event_stream() {
             return Err(reply.into_error().await.into());
         }
-        Ok(reply.events())
+        Ok(mended_events(reply))
     }
 }

@@ -6,7 +6,8 @@ use nexus_contract::json;
 use nexus_record::effects::clock::Surroundings;
 use nexus_record::effects::commands::{CommandOutput, CommandStatus, Shell, StartCommand};
 use nexus_record::effects::files::{
-    Chunk, Edited, FileError, FolderEntry, HostFolder, Lines, Matches, NearMiss, Replace,
+    Chunk, Contrast, Difference, Edited, FileError, FolderEntry, HostFolder, Lines, Matches,
+    NearMiss, Replace,
 };
 use nexus_record::effects::grants::{Grant, Refusal};
 use nexus_record::effects::harness::{Ask, Reply};
@@ -57,7 +58,7 @@ same_fields! {
     Lines => files::Lines { shown, total, is_utf8 }
     files::Edit => Replace { root, beneath, path, old_text, new_text, all }
     Matches => files::Matches { count, lines, is_utf8 }
-    NearMiss => files::NearMiss { line, is_utf8 }
+    Difference => files::Difference { contrast, line, in_file, in_text }
     files::Query => Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
     Query => searcher::Query { pattern, is_literal, ignores_case, glob, context, first_only, obeys_gitignore, max_bytes }
     journal::Place => Place { conversation, depth }
@@ -87,6 +88,7 @@ same_variants! {
     Refusal => grants::Refusal { Ungranted(grant), Missing(cause), Failed(cause) }
     FileError => files::FileError { NotFound, Other(cause) }
     Edited => files::Edited { Replaced(matches), Ambiguous(matches), Absent(miss) }
+    Contrast => files::Contrast { WhiteSpace, Composition, Invisible, LookAlike }
     searcher::Standing => Standing { Wanted, Unwanted, Ignored }
     http::Vendor => Vendor { Anthropic, Gemini, Openai }
     http::Api => Api { ChatCompletions, Responses, Messages, Gemini }
@@ -99,6 +101,22 @@ same_variants! {
     mcp::McpRequest => McpRequest { Open(wanted), ListResources, ReadResource(uri), CallTool(call), GetPrompt(prompt) }
     commands::Shell => Shell { Sh, Bash }
     protocol::Cause => Cause { ConfigLoad, Config, MissingGrant, AgentError, ContextOverflow, PolicyBlock, ProviderKey, ProviderCredit, RateLimit, ProviderOutage, ProviderRefusal }
+}
+
+impl From<NearMiss> for files::NearMiss {
+    fn from(
+        NearMiss {
+            line,
+            difference,
+            is_utf8,
+        }: NearMiss,
+    ) -> Self {
+        Self {
+            line,
+            difference: difference.map(Into::into),
+            is_utf8,
+        }
+    }
 }
 
 impl From<Grant> for grants::Grant {

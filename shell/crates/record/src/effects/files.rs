@@ -176,7 +176,25 @@ pub struct Matches {
 #[derive(Serialize, Deserialize)]
 pub struct NearMiss {
     pub line: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
     pub is_utf8: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Difference {
+    pub contrast: Contrast,
+    pub line: u64,
+    pub in_file: String,
+    pub in_text: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Contrast {
+    WhiteSpace,
+    Composition,
+    Invisible,
+    LookAlike,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //! the cause is read from our own words.
 
 use nexus_base::{Cause, ErrorCode, Failure, HOST_FAULT};
-use nexus_contract::events::{Event, Kind, LlmError, means_too_long};
+use nexus_contract::events::{Event, Kind, LlmError};
 use serde::Deserialize;
 
 use super::header::Header;
@@ -126,4 +126,27 @@ fn last_faults(lines: &[Line]) -> Vec<Vec<LlmError>> {
     by_model
         .map(|lines| lines.iter().filter_map(fault).collect())
         .collect()
+}
+
+/// Whether a refusal is an overflow, by the words that the releases of these formats knew.
+fn means_too_long(refusal: &str) -> bool {
+    const SIGNS: [&str; 15] = [
+        "`max_new_tokens` must be <=",
+        "context length",
+        "context limit",
+        "context size",
+        "context window",
+        "context_length_exceeded",
+        "exceed_context_size",
+        "exceeded model token limit",
+        "input is too long",
+        "input token count",
+        "input tokens exceed",
+        "maximum model length",
+        "maximum prompt length",
+        "prompt is too long",
+        "reduce the length of the messages",
+    ];
+    let refusal = refusal.to_ascii_lowercase();
+    SIGNS.iter().any(|sign| refusal.contains(sign))
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nexus_base::{EngineResult, Failure};
 use nexus_contract::duration::millis;
-use nexus_contract::ending::Bill;
 use nexus_contract::events::{Event, Kind, Place};
 use nexus_contract::tally::{RunSummary, Tally};
 use serde::de::DeserializeOwned;
@@ -105,26 +104,6 @@ impl RunEnd {
         }
         self.error.map_or(Ok(self.answer), Err)
     }
-}
-
-/// What a run's model calls cost in US dollars, if that is known of every one.
-pub fn cost_usd(lines: &[Line]) -> Option<f64> {
-    let mut bill = Bill::default();
-    let billed = lines
-        .iter()
-        .filter(|line| line.is(Kind::LlmResponse) || line.is(Kind::LlmError));
-    billed
-        .filter_map(Line::event)
-        .for_each(|event| bill.observe(&event));
-    if RunEnd::of(lines).is_some_and(|end| end.cuts_call_short) {
-        bill.add_unknown();
-    }
-    bill.cost_usd()
-}
-
-/// The sum, or `None` if either is unknown.
-pub fn add_costs(one: Option<f64>, other: Option<f64>) -> Option<f64> {
-    Some(one? + other?)
 }
 
 /// What the writer tallied as it wrote these lines. `Err` names a line that it cannot have written.

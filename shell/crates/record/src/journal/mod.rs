@@ -2,6 +2,7 @@
 //! response's calls, tokens and latency, and it is all that a replay needs.
 
 mod blobs;
+mod cost;
 mod figures;
 pub mod format_1;
 pub mod format_2;
@@ -12,12 +13,11 @@ mod reader;
 mod storage;
 mod writer;
 
+pub use self::cost::Cost;
 pub use self::figures::{Figures, percentile};
 pub use self::go_nexus::KindOrigin;
 pub use self::header::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, RunHeader};
-pub use self::line::{
-    Line, RunEnd, SESSION_END, SESSION_START, add_costs, cost_usd, millis_between, summarize,
-};
+pub use self::line::{Line, RunEnd, SESSION_END, SESSION_START, millis_between, summarize};
 pub use self::reader::{Journal, stream_lines};
 pub use self::storage::Storage;
 pub use self::writer::Writer;

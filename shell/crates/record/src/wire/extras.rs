@@ -227,11 +227,6 @@ fn verify_tools(tools: Vec<ToolFields>) -> Result<Vec<HarnessTool>, Fault> {
                 clip(&tool.name)
             )));
         }
-        if parameters.get("type").is_some_and(|kind| kind != "object") {
-            return Err(invalid(format!(
-                "tools[{index}].parameters must be a JSON Schema whose type is \"object\""
-            )));
-        }
         Ok(HarnessTool {
             name: tool.name,
             description: tool.description.unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! The assertions that cost something: commands and the judge's verdicts. `checks.json` stores
 //! their results, so that a replay has them for free.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use nexus_host::{Settings, multiplied};
 use nexus_record::bundle::CHECKS_FILE;
 use nexus_record::connections::{Connection, Phase};
 use nexus_record::effects::commands::Shell;
-use nexus_record::journal;
+use nexus_record::journal::Cost;
 use serde::{Deserialize, Serialize};
 
 use super::command_result::CommandResult;
@@ -56,6 +57,8 @@ pub struct Judged {
     judge: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cost_usd: Option<f64>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    price_tables: BTreeSet<String>,
 }
 
 impl Judged {
@@ -187,7 +190,7 @@ pub trait Judge {
 /// What came of asking a judge.
 pub struct Ruling {
     pub verdict: Result<Verdict>,
-    pub cost_usd: Option<f64>,
+    pub cost: Cost,
 }
 
 pub struct Checker<'a> {
@@ -196,7 +199,7 @@ pub struct Checker<'a> {
     runner: Option<CheckRunner<'a>>,
     commands_seen: usize,
     /// The cost of the verdicts so far, stored ones included.
-    pub judge_cost_usd: Option<f64>,
+    pub judge_cost: Cost,
 }
 
 impl<'a> Checker<'a> {
@@ -208,7 +211,7 @@ impl<'a> Checker<'a> {
             },
             runner,
             commands_seen: 0,
-            judge_cost_usd: Some(0.0),
+            judge_cost: Cost::NOTHING,
         }
     }
 
@@ -256,7 +259,10 @@ impl<'a> Checker<'a> {
             {
                 Some(Ruling {
                     verdict: Ok(stored.verdict.clone()),
-                    cost_usd: stored.cost_usd,
+                    cost: Cost {
+                        usd: stored.cost_usd,
+                        tables: stored.price_tables.clone(),
+                    },
                 })
             }
             _ => judge.grade(rubric, answer).inspect(|ruling| {
@@ -267,11 +273,12 @@ impl<'a> Checker<'a> {
                     answer: answer.to_owned(),
                     verdict: verdict.clone(),
                     judge: judge.name().map(String::from),
-                    cost_usd: ruling.cost_usd,
+                    cost_usd: ruling.cost.usd,
+                    price_tables: ruling.cost.tables.clone(),
                 });
             }),
         };
-        let Some(Ruling { verdict, cost_usd }) = ruling else {
+        let Some(Ruling { verdict, cost }) = ruling else {
             let unjudged = || anyhow!("no verdict was recorded; pass --full to ask the judge");
             return match stored.and_then(|stored| stored.judge) {
                 Some(other) => Some(Err(Cause::Stale.error(format!(
@@ -280,7 +287,7 @@ impl<'a> Checker<'a> {
                 None => self.checks.judged.then(unjudged).map(Err),
             };
         };
-        self.judge_cost_usd = journal::add_costs(self.judge_cost_usd, cost_usd);
+        self.judge_cost.add(&cost);
         Some(verdict)
     }
 }

@@ -105,7 +105,7 @@ pub fn verify(
         }
     }
     step.outcomes = outcomes;
-    step.judge_cost_usd = Some(checker.judge_cost_usd);
+    step.judge_cost = Some(checker.judge_cost.clone());
     step.checks = checker.into_checks();
     Ok(())
 }

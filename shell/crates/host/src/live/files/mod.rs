@@ -4,6 +4,7 @@
 mod access;
 mod editing;
 mod granted;
+mod near_miss;
 mod reading;
 mod search;
 mod splice;

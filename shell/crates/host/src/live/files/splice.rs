@@ -2,17 +2,13 @@
 //! file has, so that stands for either line ending, unless one of their texts holds a `\r`.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use memchr::memmem;
-use nexus_record::effects::files::{Edited, Matches, NearMiss};
+use nexus_record::effects::files::{Edited, Matches};
+
+use super::near_miss;
 
 const MAX_LISTED: usize = 20;
-/// The bounds on the search for a near miss.
-const MAX_COMPARED_LINES: usize = 50_000;
-const MAX_COMPARED_BYTES: usize = 200;
-const MAX_VOTES: usize = 1_000_000;
-const MIN_LIKENESS: f64 = 0.6;
 
 pub struct Splice<'a> {
     content: &'a [u8],
@@ -71,10 +67,11 @@ impl<'a> Splice<'a> {
             is_utf8,
         };
         match matches.count {
-            0 => Edited::Absent(NearMiss {
-                line: nearest_line(&String::from_utf8_lossy(&self.view), self.old),
+            0 => Edited::Absent(near_miss::find(
+                &String::from_utf8_lossy(&self.view),
+                self.old,
                 is_utf8,
-            }),
+            )),
             2.. if !self.all => Edited::Ambiguous(matches),
             _ => Edited::Replaced(matches),
         }
@@ -119,59 +116,6 @@ impl<'a> Splice<'a> {
     }
 }
 
-/// Where the text would begin, going by its lines that differ only in spacing. Failing that, by
-/// the line that is most like its longest.
-fn nearest_line(content: &str, text: &str) -> Option<u64> {
-    let bare = |line: &str| {
-        let start = line.trim_start();
-        start[..start.floor_char_boundary(MAX_COMPARED_BYTES)].replace(char::is_whitespace, "")
-    };
-    let lines: Vec<_> = content.lines().take(MAX_COMPARED_LINES).map(bare).collect();
-    let mut wanted = BTreeMap::<String, Vec<usize>>::new();
-    for (offset, line) in text.lines().map(bare).enumerate() {
-        wanted.entry(line).or_default().push(offset);
-    }
-
-    let mut votes = vec![0; lines.len()];
-    let ballots = lines.iter().enumerate().flat_map(|(index, line)| {
-        let offsets = wanted.get(line).into_iter().flatten();
-        offsets.map(move |offset| (index.saturating_sub(*offset), line.len()))
-    });
-    ballots
-        .take(MAX_VOTES)
-        .for_each(|(start, weight)| votes[start] += weight);
-    let (longest, offsets) = wanted.iter().max_by_key(|(line, _)| line.len())?;
-    // A lone brace is no sign of the place.
-    let voted = votes
-        .iter()
-        .enumerate()
-        .rev()
-        .max_by_key(|(_, weight)| **weight);
-    let voted = voted
-        .filter(|(_, weight)| **weight > longest.len() / 2)
-        .map(|(start, _)| start);
-
-    let likest = || {
-        // Models slip on quotes and on letter case, and often give only a part of a line.
-        let letters = |line: &str| {
-            line.replace(|it: char| !it.is_alphanumeric(), "")
-                .to_lowercase()
-        };
-        let sought = letters(longest);
-        let likeness = |(whole, line): (&str, &String)| match letters(whole).contains(&sought) {
-            true => 1.0,
-            false => strsim::sorensen_dice(line, longest),
-        };
-        let scored = Vec::from_iter(content.lines().zip(&lines).map(likeness))
-            .into_iter()
-            .enumerate()
-            .rev();
-        let (index, best) = scored.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (best >= MIN_LIKENESS && !sought.is_empty()).then(|| index.saturating_sub(offsets[0]))
-    };
-    voted.or_else(likest).map(|index| index as u64 + 1)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -209,21 +153,6 @@ mod tests {
         assert!(
             matches!(outcome, Edited::Ambiguous(Matches { count: 2, lines, .. }) if lines == [2])
         );
-    }
-
-    #[test]
-    fn a_near_miss_is_found_by_spacing_or_by_likeness() {
-        let content = "}\nfn count() {\n\tlet jars = shelf.len();\n}\n";
-        assert_eq!(
-            nearest_line(content, "fn count() {\n    let jars = shelf.len();"),
-            Some(2)
-        );
-        assert_eq!(nearest_line(content, "let jar = shelf.len();\n}"), Some(3));
-        assert_eq!(
-            nearest_line("\npay(total, tax=RATE, currency=\"EUR\")", "currency='eur'"),
-            Some(2)
-        );
-        assert_eq!(nearest_line(content, "import os, sys\n}"), None);
     }
 
     proptest! {

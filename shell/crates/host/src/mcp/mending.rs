@@ -1,0 +1,254 @@
+//! Rewrites a server's reply into the strict form that `rmcp` reads, since that refuses a whole message
+//! for one odd field. Only the fields that a run uses are kept.
+
+use nexus_contract::json;
+use rmcp::model::{ErrorCode, ServerJsonRpcMessage};
+use serde_json::{Map, Value, json};
+
+type Object = Map<String, Value>;
+/// Makes an item of a list fit, or gives `None` if it is of no use.
+type Mend = fn(Value) -> Option<Object>;
+
+const LISTS: [(&str, Mend); 6] = [
+    ("tools", tool),
+    ("resources", |item| listed(&item, "uri")),
+    ("resourceTemplates", |item| listed(&item, "uriTemplate")),
+    ("prompts", prompt),
+    ("messages", prompt_message),
+    ("contents", |item| Some(resource(&item))),
+];
+
+pub fn parse(text: &str) -> serde_json::Result<ServerJsonRpcMessage> {
+    serde_json::from_value(message(text)?)
+}
+
+/// Whatever is no reply stays as it is.
+pub fn message(text: &str) -> serde_json::Result<Value> {
+    let mut message: Object = json::from_python(text.trim_start_matches('\u{feff}'))?;
+    // A line of a log may have an id and an error too, but then it has more.
+    let is_bare = message
+        .keys()
+        .all(|key| ["id", "result", "error"].contains(&key.as_str()));
+    if message.contains_key("method") || !is_bare && !message.contains_key("jsonrpc") {
+        return Ok(message.into());
+    }
+    let (key, outcome) = match (message.remove("error"), message.remove("result")) {
+        (Some(error), _) if !error.is_null() => ("error", refusal(&error)),
+        (_, Some(given)) => ("result", result(given)),
+        _ => return Ok(message.into()),
+    };
+    let id = message.remove("id").unwrap_or_default();
+    // Ours are all numbers.
+    let number = id.as_str().and_then(|id| id.parse::<u32>().ok());
+    let mut mended = json!({ "jsonrpc": "2.0", "id": number.map_or(id, Value::from) });
+    mended[key] = outcome;
+    Ok(mended)
+}
+
+fn refusal(error: &Value) -> Value {
+    let code = error["code"].as_i64().and_then(|it| i32::try_from(it).ok());
+    let words = error["message"].as_str().or(error.as_str());
+    json!({
+        "code": code.unwrap_or(ErrorCode::INTERNAL_ERROR.0),
+        "message": words.map_or_else(|| error.to_string(), String::from),
+        "data": error["data"],
+    })
+}
+
+fn result(mut given: Value) -> Value {
+    if let Value::String(text) = given {
+        given = json!({ "content": [text] });
+    }
+    if given["resultType"]
+        .as_str()
+        .is_some_and(|kind| kind != "complete")
+    {
+        return given;
+    }
+    let mut mended = Value::from(texts(
+        &given,
+        &[
+            "protocolVersion",
+            "instructions",
+            "nextCursor",
+            "resultType",
+        ],
+    ));
+    if let Some(versions) = given.get("supportedVersions") {
+        mended["supportedVersions"] = versions.clone();
+        (mended["resultType"], mended["ttlMs"], mended["cacheScope"]) =
+            ("complete".into(), 0.into(), "private".into());
+    }
+    if given
+        .get("protocolVersion")
+        .or(given.get("supportedVersions"))
+        .is_some()
+    {
+        let has = |name: &&str| {
+            !matches!(
+                given["capabilities"][name],
+                Value::Null | Value::Bool(false)
+            )
+        };
+        let capabilities = ["tools", "resources", "prompts"].into_iter().filter(has);
+        mended["capabilities"] = capabilities.map(|name| (name, json!({}))).collect();
+        mended["serverInfo"] = json!({ "name": "", "version": "" });
+        return mended;
+    }
+    // A call's result may have any other key too, which `rmcp` would take for a list's.
+    let is_call = ["content", "structuredContent"]
+        .iter()
+        .any(|key| given.get(key).is_some());
+    let list = LISTS.iter().find(|(key, _)| given.get(key).is_some());
+    if let Some((key, mend)) = list.filter(|_| !is_call) {
+        mended[key] = items(given[key].take()).filter_map(mend).collect();
+        return mended;
+    }
+    let Value::Object(mut given) = given else {
+        return mended;
+    };
+    let mut take = |key| given.shift_remove(key).unwrap_or_default();
+    mended["content"] = items(take("content")).filter_map(block).collect();
+    mended["isError"] = is_true(&take("isError")).into();
+    let data = take("structuredContent");
+    given.retain(|key, _| key != "_meta" && key != "resultType");
+    if !data.is_null() {
+        mended["structuredContent"] = data;
+    } else if !is_call && !given.is_empty() {
+        // Some servers give their data with nothing around it.
+        mended["structuredContent"] = given.into();
+    }
+    mended
+}
+
+/// Go writes an empty list as null, and Lua as an empty object. A lone item may lack its list.
+fn items(list: Value) -> impl Iterator<Item = Value> {
+    match list {
+        Value::Array(items) => items.into_iter(),
+        Value::Null => Vec::new().into_iter(),
+        Value::Object(fields) if fields.is_empty() => Vec::new().into_iter(),
+        item => vec![item].into_iter(),
+    }
+}
+
+fn is_true(flag: &Value) -> bool {
+    *flag == true || *flag == 1 || *flag == "true"
+}
+
+/// Those of these fields that are text, or numbers in its place.
+fn texts(object: &Value, keys: &[&str]) -> Object {
+    let text = |key: &&str| match &object[key] {
+        Value::String(text) => Some(((*key).to_owned(), text.as_str().into())),
+        Value::Number(number) => Some(((*key).to_owned(), number.to_string().into())),
+        _ => None,
+    };
+    keys.iter().filter_map(text).collect()
+}
+
+/// An item that is known by the field `id`.
+fn listed(item: &Value, id: &str) -> Option<Object> {
+    let mut mended = texts(item, &["name", "title", "description", "mimeType", id]);
+    mended.get(id)?;
+    mended.entry("name").or_insert("".into());
+    Some(mended)
+}
+
+fn tool(mut item: Value) -> Option<Object> {
+    let mut mended = listed(&item, "name")?;
+    let spellings = ["inputSchema", "input_schema", "parameters"];
+    let given = spellings
+        .iter()
+        .find_map(|key| Some(item.get_mut(key)?.take()));
+    let schema = match given {
+        Some(Value::Object(schema)) => schema,
+        // Text that is no JSON may still tell the model what to give.
+        Some(Value::String(text)) => serde_json::from_str(&text)
+            .unwrap_or_else(|_| Object::from_iter([("description".to_owned(), text.into())])),
+        _ => Object::new(),
+    };
+    mended.insert("inputSchema".to_owned(), schema.into());
+    Some(mended)
+}
+
+fn prompt(mut item: Value) -> Option<Object> {
+    let mut mended = listed(&item, "name")?;
+    let arguments = items(item["arguments"].take()).filter_map(|argument| {
+        Some(json!({ "name": argument["name"].as_str()?, "required": is_true(&argument["required"]) }))
+    });
+    mended.insert("arguments".to_owned(), arguments.collect());
+    Some(mended)
+}
+
+fn prompt_message(mut item: Value) -> Option<Object> {
+    let role = if item["role"] == "assistant" {
+        "assistant"
+    } else {
+        "user"
+    };
+    let content = match item.get_mut("content")?.take() {
+        Value::Array(blocks) => {
+            let blocks: Vec<_> = blocks.into_iter().filter_map(block).collect();
+            let texts = blocks
+                .iter()
+                .filter_map(|block| block.get("text")?.as_str());
+            Vec::from_iter(texts).join("\n").into()
+        }
+        one => one,
+    };
+    Some(Object::from_iter([
+        ("role".to_owned(), role.into()),
+        ("content".to_owned(), block(content)?.into()),
+    ]))
+}
+
+fn resource(item: &Value) -> Object {
+    let mut mended = texts(item, &["uri", "mimeType", "text", "blob"]);
+    mended.entry("uri").or_insert("".into());
+    if !mended.contains_key("text") && !mended.contains_key("blob") {
+        mended.insert("text".to_owned(), as_text(&item["text"]).into());
+    }
+    mended
+}
+
+/// A block of a kind that MCP lacks becomes text.
+fn block(item: Value) -> Option<Object> {
+    let kind = item["type"].as_str().unwrap_or("binary");
+    let mut mended = match (kind, listed(&item, "uri")) {
+        _ if item.is_null() => return None,
+        ("image" | "audio", _) if item["data"].is_string() => {
+            let mut media = texts(&item, &["data", "mimeType"]);
+            media.entry("mimeType").or_insert(kind.into());
+            media
+        }
+        ("resource", _) if item["resource"].is_object() => {
+            Object::from_iter([("resource".to_owned(), resource(&item["resource"]).into())])
+        }
+        ("resource_link", Some(link)) => link,
+        _ => {
+            let text = match item.get("text") {
+                Some(text) => as_text(text),
+                None if item["data"].is_string() && item["mimeType"].is_string() => {
+                    format!("[{kind} content, which is not shown]")
+                }
+                None if kind == "text" && item.as_object().is_some_and(|it| it.len() == 1) => {
+                    String::new()
+                }
+                None => as_text(&item),
+            };
+            return Some(Object::from_iter([
+                ("type".to_owned(), "text".into()),
+                ("text".to_owned(), text.into()),
+            ]));
+        }
+    };
+    mended.insert("type".to_owned(), kind.into());
+    Some(mended)
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}

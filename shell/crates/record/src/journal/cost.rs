@@ -1,0 +1,92 @@
+//! What a run cost, as reports give it. Unlike a response, which keeps its bytes, they price a call
+//! that was recorded with no price.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nexus_contract::ending::Bill;
+use nexus_contract::events::{Event, Kind, LlmRequest, MOCK_PROVIDER, PriceSource, Usage};
+use nexus_contract::prices::{self, Cloud};
+
+use super::line::{Line, RunEnd};
+
+#[derive(Clone)]
+pub struct Cost {
+    /// US dollars, or `None` if any part is unknown.
+    pub usd: Option<f64>,
+    /// The built-in tables that priced some of it.
+    pub tables: BTreeSet<String>,
+}
+
+impl Cost {
+    pub const NOTHING: Self = Self {
+        usd: Some(0.0),
+        tables: BTreeSet::new(),
+    };
+
+    pub fn of(lines: &[Line]) -> Self {
+        let (mut bill, mut tables) = (Bill::default(), BTreeSet::new());
+        let mut requests = BTreeMap::new();
+        let kinds = [Kind::LlmRequest, Kind::LlmResponse, Kind::LlmError];
+        for line in lines
+            .iter()
+            .filter(|it| kinds.iter().any(|kind| it.is(*kind)))
+        {
+            let request = requests.get(&line.conversation);
+            let (source, event) = match line.event() {
+                Some(Event::LlmRequest(request)) => {
+                    requests.insert(line.conversation, request);
+                    continue;
+                }
+                Some(Event::LlmResponse(mut reply)) => {
+                    if reply.cost().is_none()
+                        && reply.priced_by.is_none()
+                        && let Some((usd, table)) =
+                            at_list_price(request, &reply.model, &reply.usage)
+                    {
+                        (reply.cost_usd, reply.is_priced, reply.priced_by) =
+                            (usd, true, Some(table));
+                    }
+                    (reply.priced_by.take(), Event::LlmResponse(reply))
+                }
+                Some(Event::LlmError(mut fault)) => {
+                    if fault.cost_usd.is_none() && fault.priced_by.is_none() {
+                        (fault.cost_usd, fault.priced_by) =
+                            at_list_price(request, &fault.model, &fault.usage).unzip();
+                    }
+                    (fault.priced_by.take(), Event::LlmError(fault))
+                }
+                _ => continue,
+            };
+            bill.observe(&event);
+            if let Some(PriceSource::Table(name)) = source {
+                tables.insert(name);
+            }
+        }
+        if RunEnd::of(lines).is_some_and(|end| end.cuts_call_short) {
+            bill.add_unknown();
+        }
+        Self {
+            usd: bill.cost_usd(),
+            tables,
+        }
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.usd = self.usd.zip(more.usd).map(|(one, other)| one + other);
+        self.tables.extend(more.tables.iter().cloned());
+    }
+}
+
+/// A journal says neither which cloud served a call nor how long its cache lasts, so the model's name
+/// tells the first, and the second is taken to be the default.
+fn at_list_price(
+    request: Option<&LlmRequest>,
+    answered_by: &str,
+    usage: &Usage,
+) -> Option<(f64, PriceSource)> {
+    let request = request.filter(|it| it.provider != MOCK_PROVIDER && usage.prompt_tokens > 0)?;
+    let names = [answered_by, &request.model];
+    let rates = prices::listed(Cloud::known_by(&request.model), &names, usage.prompt_tokens)?;
+    let table = PriceSource::Table(prices::table_name().to_owned());
+    Some((rates.cost(usage, false)?, table))
+}
