@@ -37,7 +37,6 @@ fn the_files_are_those_that_git_would_add() {
         "git init -q; git config index.version 4",
     ];
     for (lab, init) in under_each_tier()
-        .into_iter()
         .chain([Lab::new(), Lab::new()])
         .zip(setups)
     {
@@ -77,16 +76,19 @@ fn with_no_index_only_new_files_are_ignored() {
 fn build_output_that_nothing_ignores_does_not_crowd_out_a_source() {
     let lab = Lab::new();
     lab.write("project/src/old.c", "");
-    let sources = "seq 9999 | tee src/old.c src/new.c; mkdir zeta; seq 9999 > zeta/new.c";
+    let sources =
+        "seq 9999 | tee src/old.c src/new.c; mkdir -p zeta/src; seq 9999 > zeta/src/new.c";
     for output in [
         "mkdir a; cd a; seq 10050 | xargs touch",
         "cd src; seq -f %g.o 10050 | xargs touch",
+        "mkdir zeta/build; cd zeta/build; seq -f %g.c 10050 | xargs touch",
+        "cd zeta; for n in $(seq 200); do seq 9000 > $n.c; done",
         "for n in $(seq 200); do seq 9000 > $n.map; done",
     ] {
         let changes = changes(&lab, &format!("{sources}; {output}"));
         assert_has(
             changes["diff"].as_str().unwrap(),
-            &["b/src/old.c", "b/src/new.c", "b/zeta/new.c"],
+            &["b/src/old.c", "b/src/new.c", "b/zeta/src/new.c"],
         );
         assert_eq!(changes["complete"], false);
     }

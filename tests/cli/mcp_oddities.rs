@@ -83,6 +83,14 @@ fn one_odd_field_never_loses_a_result() {
         (blocks(json!("bare")), "bare"),
         (blocks(json!(null)), ""),
         (result(json!([])), ""),
+        (result(json!([text("a"), 2])), "a\n2"),
+        (result(json!(42)), "42"),
+        (
+            result(
+                json!({ "content": [text("a")], "protocolVersion": "2025-06-18", "resultType": "success" }),
+            ),
+            "a",
+        ),
         (
             result(
                 json!({ "content": [text("a")], "tools": [], "_meta": [], "structuredContent": null }),
@@ -155,11 +163,11 @@ fn one_odd_field_never_loses_a_handshake_or_a_list() {
     let replies = json!({
         "initialize": { "protocolVersion": "2025-06-18", "serverInfo": { "version": 1 }, "instructions": null,
                         "capabilities": { "tools": [], "resources": true, "prompts": { "listChanged": "no" }, "logging": [] } },
-        "tools/list": { "tools": tools, "nextCursor": null },
+        "tools/list": { "tools": tools, "nextCursor": null, "resultType": "success" },
         "resources/list": { "resources": null },
         "resources/templates/list": {},
         "prompts/list": { "prompts": [{ "name": "taste", "arguments": null }] },
-        "prompts/get": { "messages": [{ "role": "system", "content": "Taste it." }] },
+        "prompts/get": { "messages": [{ "role": "system", "content": ["Taste it.", { "type": "resource", "resource": { "text": "Plum." } }] }] },
     });
     for streams in [false, true] {
         let model = Server::start([Reply::says("Done.")]);
@@ -184,8 +192,19 @@ fn one_odd_field_never_loses_a_handshake_or_a_list() {
             body["tools"][2]["function"]["parameters"]["properties"]["a"]["type"],
             "string"
         );
-        assert_eq!(body["messages"][0]["content"], "Taste it.");
+        assert_has(
+            body["messages"][0]["content"].as_str().unwrap(),
+            &["Taste it.", "Plum."],
+        );
     }
+}
+
+#[test]
+fn a_list_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+    let server = server(json!({ "tools/list": [{ "name": "echo" }] }), false);
+    Lab::new()
+        .run(GRANT, &using(&server).mocks([says("Done.")]))
+        .fails("ENGINE_BOOT", &["jars"]);
 }
 
 #[test]

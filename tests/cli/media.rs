@@ -56,6 +56,28 @@ fn look(path: &str) -> Reply {
     Reply::calls("read_image", json!({ "path": path }))
 }
 
+#[test]
+fn a_large_image_alone_is_not_worth_losing_the_cache_for() {
+    let wire = Wire::Messages;
+    let look = |id| {
+        let call = json!({ "type": "tool_use", "id": format!("t{id}"), "name": "read_image", "input": { "path": "a.png" } });
+        Reply::ok(json!({ "content": [call], "stop_reason": "tool_use", "usage": {} }))
+    };
+    let server = Server::start((0..2).map(look).chain([wire.done()]));
+    let lab = Lab::served_by(&server);
+    lab.write("project/a.png", png(100_000));
+    let agent = seeing(wire.agent(json!({ "cache": { "enabled": true } })))
+        .with("memory.tool_result_clear", json!({}));
+    lab.run(&["--workspace=project"], &agent).answers("Done.");
+    assert_eq!(
+        server.bodies()[2]
+            .to_string()
+            .matches("image/png\"")
+            .count(),
+        2
+    );
+}
+
 /// The request that follows a reply which reads `a.png` and `b.pdf`.
 fn request_after_both(wire: Wire, model: &str) -> Value {
     let reply = wire

@@ -129,6 +129,37 @@ fn a_limit_above_the_models_own_is_lowered_to_that_for_the_run() {
 }
 
 #[test]
+fn a_rate_limit_that_speaks_of_output_tokens_lowers_nothing() {
+    let error =
+        json!({ "code": "rate_limit_exceeded", "message": "The output tokens must be reduced." });
+    let server = Server::start([Reply::ok(json!({ "error": error })), Reply::says("Done.")]);
+    Lab::served_by(&server)
+        .run(&[], &summarising(9000))
+        .answers("Done.");
+    assert_eq!(limits(&server), [9000, 9000]);
+}
+
+#[test]
+fn a_thinking_budget_shrinks_with_the_limit() {
+    let refusal = Reply::refusal("input length and `max_tokens` exceed context limit");
+    let server = Server::start(vec![refusal; 5].into_iter().chain([Wire::Messages.done()]));
+    let thinking = json!({ "thinking": { "enabled": true, "budget_tokens": 16_000 } });
+    let agent = Wire::Messages
+        .agent(thinking)
+        .role(json!({ "max_tokens": 8000 }));
+    Lab::served_by(&server).run(&[], &agent).answers("Done.");
+    assert_eq!(limits(&server), [24_000, 12_000, 6000, 3000, 1500, 750]);
+    let budgets = server
+        .bodies()
+        .into_iter()
+        .map(|mut it| it["thinking"]["budget_tokens"].take());
+    assert_eq!(
+        Value::from_iter(budgets),
+        json!([16_000, 6000, 3000, 1500, 1024, null])
+    );
+}
+
+#[test]
 fn a_limit_that_crowds_out_the_input_is_lowered_and_summaries_still_come() {
     let server = with_window(8192, 30);
     Lab::served_by(&server)

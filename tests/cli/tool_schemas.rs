@@ -145,6 +145,28 @@ fn what_a_schema_can_no_longer_say_is_in_the_description_and_each_vendor_has_its
 }
 
 #[test]
+fn a_reference_keeps_its_target() {
+    let (count, by) = (
+        json!({ "type": "integer" }),
+        |to: &str| json!({ "$ref": to }),
+    );
+    let mut schema = object(
+        json!({ "b": by("#/anyOf/0/properties/a"), "c": by("#/$defs/List%3CJar%3E") }),
+        &[],
+    );
+    schema["anyOf"] = json!([object(json!({ "a": count }), &[])]);
+    schema["$defs"] = json!({ "List<Jar>": count });
+    let (_, _, sent) = mended(Wire::Chat, [schema]).remove(0);
+    let validator = jsonschema::validator_for(&sent).unwrap();
+    for key in ["a", "b", "c"] {
+        assert!(
+            validator.is_valid(&json!({ key: 1 })) && !validator.is_valid(&json!({ key: "" })),
+            "{sent}"
+        );
+    }
+}
+
+#[test]
 fn any_json_becomes_a_valid_schema_of_an_object() {
     let key = prop::sample::select(vec![
         "type",
@@ -300,10 +322,18 @@ fn a_refused_tool_is_made_plainer_and_then_left_out_by_name() {
         500,
         json!({ "error": { "message": "JSON schema conversion failed" } }),
     );
-    let server = Server::start([unnamed, Wire::Chat.done()]);
-    play(Wire::Chat, &server, tools.clone())
-        .answers("Done.")
-        .warns(&["1 get plainer"]);
+    for count in [1, 2] {
+        let server = Server::start(
+            vec![unnamed.clone(); count]
+                .into_iter()
+                .chain([Wire::Chat.done()]),
+        );
+        let ran = play(Wire::Chat, &server, tools.clone());
+        assert_eq!(
+            ran.answers("Done.").stderr.contains("1 get plainer"),
+            count == 2
+        );
+    }
 
     let of_the_reply = Reply::refusal("Invalid schema for response_format 'reply'.");
     let server = Server::start([of_the_reply, Wire::Chat.done()]);

@@ -219,15 +219,10 @@ impl Load {
         };
         for outcome in message.outcomes() {
             load.count += 1;
-            load.size = load.size + Size::of(&outcome.as_seen_by_model());
+            load.size = load.size + outcome.size();
             for attachment in &outcome.attachments {
                 load.attachments += 1;
                 load.attached_bytes += attachment.media.url().len();
-                load.size = load.size
-                    + Size {
-                        bytes: media::CHARS_EACH,
-                        chars: media::CHARS_EACH,
-                    };
             }
         }
         load

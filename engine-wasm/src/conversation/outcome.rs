@@ -6,7 +6,7 @@ use nexus_contract::events::{Media, Part};
 
 use super::excerpt;
 use super::media::{self, Attachment};
-use crate::text::Text;
+use crate::text::{Size, Text};
 
 #[derive(Default)]
 pub struct ToolOutcome {
@@ -19,6 +19,16 @@ pub struct ToolOutcome {
 }
 
 impl ToolOutcome {
+    /// About how much of a model's window it takes.
+    pub fn size(&self) -> Size {
+        let chars = self.attachments.len() as u64 * media::CHARS_EACH;
+        Size::of(&self.as_seen_by_model())
+            + Size {
+                bytes: chars,
+                chars,
+            }
+    }
+
     pub fn succeeded(output: Text) -> Self {
         Self {
             output,

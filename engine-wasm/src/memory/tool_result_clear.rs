@@ -155,13 +155,13 @@ fn signature(call: &AskedCall) -> (&str, &str) {
 /// To write what stays to the cache again costs about twelve times as much as to read it, so
 /// clearing waits until it takes out two thirds of the history.
 fn is_worth_the_cache(history: &History, due: &[DueStep]) -> bool {
-    let weights = due.iter().flat_map(|(index, results)| {
+    let sizes = due.iter().flat_map(|(index, results)| {
         let outcomes = history.messages()[*index].outcomes();
         results
             .iter()
-            .map(|(position, _)| weight(&outcomes[*position]))
+            .map(|(position, _)| outcomes[*position].size().bytes)
     });
-    weights.sum::<u64>() * 3 >= history.size().bytes * 2
+    sizes.sum::<u64>() * 3 >= history.size().bytes * 2
 }
 
 fn weight(outcome: &ToolOutcome) -> u64 {

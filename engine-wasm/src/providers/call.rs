@@ -63,6 +63,7 @@ struct Attempt {
     sent: ModelCall,
     departures: Vec<String>,
     prefix: Option<u64>,
+    reply_limit: Option<u64>,
 }
 
 impl<'a> Call<'a> {
@@ -120,7 +121,7 @@ impl<'a> Call<'a> {
                     }
                 }
                 Ok(leg) => return Ok(self.finish(leg, attempt)),
-                Err(fault) => self.recover(fault, attempt.sent).await?,
+                Err(fault) => self.recover(fault, attempt).await?,
             }
         }
     }
@@ -166,6 +167,10 @@ impl<'a> Call<'a> {
             },
             departures: encoded.departures,
             prefix: encoded.prefix,
+            // Claude's thinking budget may have raised it.
+            reply_limit: encoded.body["max_tokens"]
+                .as_u64()
+                .or(profile.reply_limit(target)),
         }
     }
 
@@ -321,20 +326,28 @@ impl<'a> Call<'a> {
     }
 
     /// Returns once the next attempt is due.
-    async fn recover(&mut self, fault: Fault, sent: ModelCall) -> Result<(), Unanswered> {
+    async fn recover(&mut self, fault: Fault, attempt: Attempt) -> Result<(), Unanswered> {
         let (retry, context) = (&self.provider.retry, self.context);
         let is_cured = match ToolComplaint::of(&fault, &self.offer) {
             Some(ToolComplaint::TooMany) => {
                 let advice = advice::on_count_of_tools(self.offer.0.len());
                 return Err(self.give_up(fault.because(Cause::Config).for_good(), &advice));
             }
+            // A passing fault may speak of a grammar too, so it must come twice.
+            Some(ToolComplaint::AboutAny)
+                if self.retries == 0 && retry.wait(&fault, 0, 0.0).is_some() =>
+            {
+                false
+            }
             complaint => complaint.is_some_and(|it| self.mend_tools(it, &fault)),
         };
-        let is_cured = is_cured || self.lower_limit(&fault) || self.withhold_media(&fault);
+        let is_cured = is_cured
+            || self.lower_limit(&fault, attempt.reply_limit)
+            || self.withhold_media(&fault);
         if !is_cured && fault.is_overflow() {
             return Err(self.give_up(fault, &advice::on_length(self.prompt)));
         }
-        let wait = if is_cured || self.learn(&fault, sent) {
+        let wait = if is_cured || self.learn(&fault, attempt.sent) {
             Some(0)
         } else {
             self.retries += 1;
@@ -377,8 +390,8 @@ impl<'a> Call<'a> {
     }
 
     /// Says whether the limit on the reply was lowered.
-    fn lower_limit(&mut self, fault: &Fault) -> bool {
-        let Some(refused) = self.profile.reply_limit(self.target) else {
+    fn lower_limit(&mut self, fault: &Fault, sent: Option<u64>) -> bool {
+        let Some(refused) = sent else {
             return false;
         };
         let usual = self.provider.profile(self.target);
@@ -473,11 +486,11 @@ impl<'a> Call<'a> {
             None if self.provider.retry.may_succeed(&fault) => Cause::ProviderOutage,
             None => Cause::ProviderRefusal,
         };
-        let message = match remark {
-            "" => fault.message.clone(),
-            _ => format!("{}{remark}", fault.message.trim_end_matches('.')),
+        let words = match remark.starts_with(';') {
+            true => fault.message.trim_end_matches('.'),
+            false => &fault.message,
         };
-        let failure = Failure::new(cause, message);
+        let failure = Failure::new(cause, format!("{words}{remark}"));
         self.journal(fault, None);
         Unanswered::Failed(failure)
     }

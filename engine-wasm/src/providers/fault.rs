@@ -88,8 +88,9 @@ impl Fault {
     /// The server's words in lower case, if it may have refused the request for its form. llama.cpp
     /// answers 500 to that.
     pub fn refusal(&self) -> Option<String> {
-        let is_refusal = matches!(self.status, None | Some(400 | 422 | 500)) || self.is_overflow();
-        is_refusal.then(|| self.particulars.to_ascii_lowercase())
+        let is_unexplained =
+            self.cause.is_none() && matches!(self.status, None | Some(400 | 422 | 500));
+        (is_unexplained || self.is_overflow()).then(|| self.particulars.to_ascii_lowercase())
     }
 
     pub fn from_status(reply: &HttpReply) -> Self {

@@ -10,8 +10,6 @@ use crate::providers::Catalog;
 use crate::providers::apis::{Cache, Thinking};
 use crate::providers::provider::Provider;
 
-const MIN_THINKING_BUDGET: u64 = 1024;
-
 provider_settings! {
     /// Anthropic's Messages API: its own, on Bedrock or on Vertex.
     Anthropic for Anthropic {
@@ -64,8 +62,11 @@ impl Plugin for Anthropic {
         let platform = self.platform(boot);
         let mut provider = self.provider(boot, platform)?;
         let (enabled, budget) = (self.thinking.enabled, self.thinking.budget_tokens);
-        if enabled && matches!(budget, Some(1..MIN_THINKING_BUDGET)) {
-            let cause = format!("Anthropic refuses less than {MIN_THINKING_BUDGET}");
+        if enabled && matches!(budget, Some(1..Thinking::MIN_CLAUDE_BUDGET)) {
+            let cause = format!(
+                "Anthropic refuses less than {}",
+                Thinking::MIN_CLAUDE_BUDGET
+            );
             boot.warn("thinking.budget_tokens", cause);
         }
         provider.options.thinking = (enabled && budget != Some(0)).then_some(Thinking {

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use super::{Declaration, Offer};
-use crate::host::Cause;
 use crate::providers::fault::Fault;
 
 /// What a tool's index follows in a path, as in `tools.3.custom` and `tools[3].function`. Gemini's
@@ -64,12 +63,10 @@ impl ToolComplaint {
             quoted.any(|it| it == tool.name)
         };
         let by_name = || offer.0.iter().find(is_named);
-        let blamed = match fault.cause {
-            // A description that is too long is worded like a prompt that is.
-            Some(Cause::ContextOverflow) => Some(by_index()?),
-            Some(_) => return None,
-            None if says_any(&SIGNS_OF_A_SCHEMA) => by_index().or_else(by_name),
-            None => Some(by_index()?),
+        // A description that is too long is worded like a prompt that is, so an index counts there too.
+        let blamed = match says_any(&SIGNS_OF_A_SCHEMA) && !fault.is_overflow() {
+            true => by_index().or_else(by_name),
+            false => Some(by_index()?),
         };
         match blamed {
             Some(tool) => (tool.has_free_schema && says_any(&PARTS_OF_A_TOOL))

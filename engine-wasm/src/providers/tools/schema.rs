@@ -1,7 +1,9 @@
 //! Makes of a tool's schema what every vendor wants at its top: one object, with its properties.
 
 use std::collections::BTreeSet;
+use std::ops::BitOr;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::keywords::{self, Schema};
@@ -61,6 +63,7 @@ pub fn mend(given: Value, rules: &Rules) -> Result<Mended, String> {
         let required = keywords::distinct(required.iter().map(String::as_str));
         schema.insert("required".to_owned(), required);
     }
+    keep_targets(&mut schema, &whole);
     let mended = Value::from(schema.clone());
     prune(&mut schema, &mended, rules);
 
@@ -97,6 +100,30 @@ fn with_properties(given: Value) -> Value {
     }
 }
 
+/// A reference may lead into a branch that is gone, or to a property under its own name. It then
+/// leads into a copy of the schema as it was given.
+fn keep_targets(schema: &mut Schema, given: &Value) {
+    fn redirect(schema: &mut Schema, is_moved: &impl Fn(&Value) -> bool) -> bool {
+        let reference = schema.get_mut("$ref").filter(|it| is_moved(it));
+        let is_redirected = reference.is_some();
+        if let Some(Value::String(reference)) = reference {
+            reference.replace_range(..1, "#/$defs/as_given");
+        }
+        let inner = keywords::subschemas(schema).map(|inner| redirect(inner, is_moved));
+        inner.fold(is_redirected, BitOr::bitor)
+    }
+    let mended = Value::from(schema.clone());
+    let is_moved = |it: &Value| target(&mended, it).is_none() && target(given, it).is_some();
+    if redirect(schema, &is_moved) {
+        let mut copy = given.as_object().cloned().unwrap_or_default();
+        copy.retain(|keyword, _| {
+            !["$defs", "definitions", "$schema", "$id"].contains(&keyword.as_str())
+        });
+        redirect(&mut copy, &is_moved);
+        schema.entry("$defs").or_insert(json!({}))["as_given"] = copy.into();
+    }
+}
+
 /// Drops each reference that leads nowhere, and each keyword that the rules lack.
 fn prune(schema: &mut Schema, whole: &Value, rules: &Rules) {
     schema.retain(|keyword, value| {
@@ -109,7 +136,8 @@ fn prune(schema: &mut Schema, whole: &Value, rules: &Rules) {
 }
 
 fn target<'a>(whole: &'a Value, reference: &Value) -> Option<&'a Value> {
-    whole.pointer(reference.as_str()?.strip_prefix('#')?)
+    let fragment = reference.as_str()?.strip_prefix('#')?;
+    whole.pointer(&percent_decode_str(fragment).decode_utf8_lossy())
 }
 
 #[derive(Default)]

@@ -37,6 +37,9 @@ pub fn encode(request: &Request) -> Encoded {
     } else if request.profile.thinks_whole_turns && turns.opened_without_thinking() {
         thinking = thinking.without_budget("in a turn that began without that", &mut departures);
     }
+    if request.profile.lowered_limit.is_some() {
+        thinking = thinking.within(limit, &mut departures);
+    }
     thinking.write(&mut body, limit);
     if let Some(schema) = request.reply_schema() {
         body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });

@@ -47,6 +47,21 @@ impl Form {
         Self::Unasked
     }
 
+    /// Makes a budget fit under a limit that the server will not have raised.
+    pub fn within(self, limit: u64, departures: &mut Vec<String>) -> Self {
+        match self {
+            Self::Budget(_) if limit <= Thinking::MIN_CLAUDE_BUDGET => {
+                self.without_budget("with so little room for its reply", departures)
+            }
+            Self::Budget(budget) if limit <= budget => {
+                departures
+                    .push("its thinking budget does not fit, so a lower one is sent".to_owned());
+                Self::Budget((limit / 2).max(Thinking::MIN_CLAUDE_BUDGET))
+            }
+            _ => self,
+        }
+    }
+
     pub fn is_on(&self) -> bool {
         matches!(self, Self::Budget(_) | Self::Adaptive(_))
     }

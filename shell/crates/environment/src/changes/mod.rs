@@ -7,7 +7,9 @@ pub(crate) mod upper;
 pub(crate) mod version;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::iter;
 use std::time::Duration;
 
 use nexus_base::Deadline;
@@ -16,9 +18,10 @@ use nexus_record::wire::Changes;
 
 pub use self::patch::Audience;
 use self::patch::patch;
-use self::walk::{Change, Comparison, MAX_FILES};
+use self::walk::{Change, Comparison};
 use crate::container::Container;
 
+const MAX_FILES: usize = 10_000;
 /// About what the head of a file's patch takes.
 const BYTES_PER_FILE: u64 = 256;
 /// The most of a diff that a report shows.
@@ -103,23 +106,27 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
 /// The changes in the order in which they get room. Build output comes as many or large new files of
 /// one kind in one place, so such a crowd goes last, whatever it is called.
 fn by_claim(found: &[Change]) -> Vec<&Change> {
-    let mut crowds = BTreeMap::<_, Vec<_>>::new();
+    let mut weights = HashMap::<_, u64>::new();
     for change in found {
-        let crowd = (
-            change.is_ignored,
-            change.is_new,
-            &change.home,
-            change.path.extension(),
-        );
-        crowds.entry(crowd).or_default().push(change);
+        for crowd in crowds(change) {
+            let weight = weights.entry(crowd).or_default();
+            *weight = weight.saturating_add(change.bytes.saturating_add(BYTES_PER_FILE));
+        }
     }
-    let weight = |crowd: &[&Change]| {
-        let weights = crowd
-            .iter()
-            .map(|it| it.bytes.saturating_add(BYTES_PER_FILE));
-        weights.fold(0, u64::saturating_add)
-    };
-    let mut crowds: Vec<_> = crowds.into_values().collect();
-    crowds.sort_by_cached_key(|crowd| (crowd[0].is_ignored, crowd[0].is_new, weight(crowd)));
-    crowds.concat()
+    let mut changes = Vec::from_iter(found);
+    changes.sort_by_cached_key(|change| {
+        let mut weights = Vec::from_iter(crowds(change).map(|crowd| weights[&crowd]));
+        weights.reverse();
+        (change.is_ignored, change.is_new, weights)
+    });
+    changes
+}
+
+/// The files like this one in its own folder, and then in and below each folder up to its home.
+fn crowds(change: &Change) -> impl Iterator<Item = impl Eq + Hash> {
+    let kind = (change.is_ignored, change.is_new, change.path.extension());
+    let folders = change.path.ancestors().skip(1);
+    let around = folders.take_while(|folder| folder.starts_with(&change.home));
+    let own = (kind, change.path.parent(), false);
+    iter::once(own).chain(around.map(move |folder| (kind, Some(folder), true)))
 }

@@ -19,7 +19,8 @@ use crate::filling::mode_over;
 use crate::layout;
 use crate::workspace::Workspace;
 
-pub const MAX_FILES: usize = 10_000;
+/// Past this, the time is for the rest of the workspace.
+const MAX_FILES_IN_NEW_FOLDER: usize = 200_000;
 const MAX_DEPTH: usize = 64;
 /// The folders that no diff has. `git apply` refuses the first, and any run of Python rewrites the second.
 const PASSED_OVER: [&str; 2] = [".git", "__pycache__"];
@@ -192,10 +193,9 @@ impl Walk<'_> {
             if self.of.deadline.check().is_err() {
                 return ControlFlow::Break(());
             }
-            // No more would be listed, and the time is for the rest of the workspace.
             if folder
                 .new_home
-                .is_some_and(|(_, before)| self.found.len() - before > MAX_FILES)
+                .is_some_and(|(_, before)| self.found.len() - before > MAX_FILES_IN_NEW_FOLDER)
             {
                 self.has_gaps = true;
                 break;

@@ -6,16 +6,18 @@ use rmcp::model::{ErrorCode, ServerJsonRpcMessage};
 use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
-/// Makes an item of a list fit, or gives `None` if it is of no use.
-type Mend = fn(Value) -> Option<Object>;
+/// Makes an item of a list fit. One that is of no use gives none.
+type Mend = fn(Value) -> Vec<Object>;
 
 const LISTS: [(&str, Mend); 6] = [
-    ("tools", tool),
-    ("resources", |item| listed(&item, "uri")),
-    ("resourceTemplates", |item| listed(&item, "uriTemplate")),
-    ("prompts", prompt),
-    ("messages", prompt_message),
-    ("contents", |item| Some(resource(&item))),
+    ("tools", |item| Vec::from_iter(tool(item))),
+    ("resources", |item| Vec::from_iter(listed(&item, "uri"))),
+    ("resourceTemplates", |item| {
+        Vec::from_iter(listed(&item, "uriTemplate"))
+    }),
+    ("prompts", |item| Vec::from_iter(prompt(item))),
+    ("messages", prompt_messages),
+    ("contents", |item| vec![resource(&item)]),
 ];
 
 pub fn parse(text: &str) -> serde_json::Result<ServerJsonRpcMessage> {
@@ -56,23 +58,30 @@ fn refusal(error: &Value) -> Value {
 }
 
 fn result(mut given: Value) -> Value {
-    if let Value::String(text) = given {
-        given = json!({ "content": [text] });
+    if !given.is_object() {
+        given = json!({ "content": given });
     }
-    if given["resultType"]
-        .as_str()
-        .is_some_and(|kind| kind != "complete")
+    if ["input_required", "task"]
+        .iter()
+        .any(|kind| given["resultType"] == *kind)
     {
         return given;
     }
+    // A call's result may have any other key too, which `rmcp` would take for another result's.
+    if given
+        .get("content")
+        .or(given.get("structuredContent"))
+        .is_some()
+    {
+        return call_result(
+            given["content"].take(),
+            given["structuredContent"].take(),
+            &given["isError"],
+        );
+    }
     let mut mended = Value::from(texts(
         &given,
-        &[
-            "protocolVersion",
-            "instructions",
-            "nextCursor",
-            "resultType",
-        ],
+        &["protocolVersion", "instructions", "nextCursor"],
     ));
     if let Some(versions) = given.get("supportedVersions") {
         mended["supportedVersions"] = versions.clone();
@@ -95,28 +104,26 @@ fn result(mut given: Value) -> Value {
         mended["serverInfo"] = json!({ "name": "", "version": "" });
         return mended;
     }
-    // A call's result may have any other key too, which `rmcp` would take for a list's.
-    let is_call = ["content", "structuredContent"]
-        .iter()
-        .any(|key| given.get(key).is_some());
-    let list = LISTS.iter().find(|(key, _)| given.get(key).is_some());
-    if let Some((key, mend)) = list.filter(|_| !is_call) {
-        mended[key] = items(given[key].take()).filter_map(mend).collect();
+    if let Some((key, mend)) = LISTS.iter().find(|(key, _)| given.get(key).is_some()) {
+        mended[key] = items(given[key].take()).flat_map(mend).collect();
         return mended;
     }
-    let Value::Object(mut given) = given else {
-        return mended;
-    };
-    let mut take = |key| given.shift_remove(key).unwrap_or_default();
-    mended["content"] = items(take("content")).filter_map(block).collect();
-    mended["isError"] = is_true(&take("isError")).into();
-    let data = take("structuredContent");
-    given.retain(|key, _| key != "_meta" && key != "resultType");
+    // Some servers give their data with nothing around it.
+    let is_error = given["isError"].take();
+    let mut data: Object = serde_json::from_value(given).unwrap_or_default();
+    data.retain(|key, _| !["_meta", "isError", "resultType"].contains(&key.as_str()));
+    call_result(
+        Value::Null,
+        Some(data).filter(|it| !it.is_empty()).into(),
+        &is_error,
+    )
+}
+
+fn call_result(content: Value, data: Value, is_error: &Value) -> Value {
+    let content = Value::from_iter(items(content).filter_map(block));
+    let mut mended = json!({ "content": content, "isError": is_true(is_error) });
     if !data.is_null() {
         mended["structuredContent"] = data;
-    } else if !is_call && !given.is_empty() {
-        // Some servers give their data with nothing around it.
-        mended["structuredContent"] = given.into();
     }
     mended
 }
@@ -179,26 +186,22 @@ fn prompt(mut item: Value) -> Option<Object> {
     Some(mended)
 }
 
-fn prompt_message(mut item: Value) -> Option<Object> {
+/// A message holds one block, so one with several becomes as many messages.
+fn prompt_messages(mut item: Value) -> Vec<Object> {
     let role = if item["role"] == "assistant" {
         "assistant"
     } else {
         "user"
     };
-    let content = match item.get_mut("content")?.take() {
-        Value::Array(blocks) => {
-            let blocks: Vec<_> = blocks.into_iter().filter_map(block).collect();
-            let texts = blocks
-                .iter()
-                .filter_map(|block| block.get("text")?.as_str());
-            Vec::from_iter(texts).join("\n").into()
-        }
-        one => one,
+    let content = item.get_mut("content").map(Value::take);
+    let blocks = items(content.unwrap_or_default()).filter_map(block);
+    let message = |block: Object| {
+        Object::from_iter([
+            ("role".to_owned(), role.into()),
+            ("content".to_owned(), block.into()),
+        ])
     };
-    Some(Object::from_iter([
-        ("role".to_owned(), role.into()),
-        ("content".to_owned(), block(content)?.into()),
-    ]))
+    blocks.map(message).collect()
 }
 
 fn resource(item: &Value) -> Object {

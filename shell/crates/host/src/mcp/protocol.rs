@@ -4,9 +4,10 @@ use nexus_contract::json;
 use nexus_record::effects::mcp::{McpRequest, Wanted};
 use rmcp::RoleClient;
 use rmcp::model::{
-    CallToolRequestParams, ClientCapabilities, ClientConfig, GetPromptRequestParams,
-    Implementation, JsonObject, PaginatedRequestParams, Prompt, ProtocolVersion,
-    ReadResourceRequestParams, Resource, ResourceTemplate, Tool,
+    CallToolRequestParams, ClientCapabilities, ClientConfig, ClientRequest, GetPromptRequestParams,
+    Implementation, JsonObject, ListPromptsRequest, ListResourceTemplatesRequest,
+    ListResourcesRequest, ListToolsRequest, PaginatedRequestParams, Prompt, ProtocolVersion,
+    ReadResourceRequestParams, Resource, ResourceTemplate, ServerResult, Tool,
 };
 use rmcp::service::{
     ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
@@ -14,6 +15,7 @@ use rmcp::service::{
 };
 use rmcp::transport::Transport;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 const MAX_PAGES: usize = 1000;
 
@@ -108,11 +110,7 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
         instructions: service.peer_info().and_then(|it| it.instructions.clone()),
         ..Listing::default()
     };
-    let page = |page| async {
-        let listed = service.list_tools(page).await;
-        listed.map(|it| (it.tools, it.next_cursor))
-    };
-    let tools = all_pages(page).await;
+    let tools = all_pages(service, ListToolsRequest::with_param, "tools").await;
     // Some servers have tools and do not say so.
     listing.tools = if has.tools.is_some() {
         tools?
@@ -121,51 +119,44 @@ async fn list(service: &Service, wanted: Wanted) -> Result<Listing, ServiceError
     };
     if wanted.resources && has.resources.is_some() {
         listing.resources = unless_refused(resources(service).await)?;
-        let page = |page| async {
-            let listed = service.list_resource_templates(page).await;
-            listed.map(|it| (it.resource_templates, it.next_cursor))
-        };
-        listing.resource_templates = unless_refused(all_pages(page).await)?.unwrap_or_default();
+        let templates = all_pages(
+            service,
+            ListResourceTemplatesRequest::with_param,
+            "resourceTemplates",
+        );
+        listing.resource_templates = unless_refused(templates.await)?.unwrap_or_default();
     }
     if wanted.prompts && has.prompts.is_some() {
-        let page = |page| async {
-            let listed = service.list_prompts(page).await;
-            listed.map(|it| (it.prompts, it.next_cursor))
-        };
-        listing.prompts = unless_refused(all_pages(page).await)?.unwrap_or_default();
+        let prompts = all_pages(service, ListPromptsRequest::with_param, "prompts");
+        listing.prompts = unless_refused(prompts.await)?.unwrap_or_default();
     }
     Ok(listing)
 }
 
 async fn resources(service: &Service) -> Result<Vec<Resource>, ServiceError> {
-    all_pages(|page| async {
-        service
-            .list_resources(page)
-            .await
-            .map(|it| (it.resources, it.next_cursor))
-    })
-    .await
+    all_pages(service, ListResourcesRequest::with_param, "resources").await
 }
 
 /// Unlike `rmcp`'s own, this ends at an empty cursor too, as servers written in Go send one.
-async fn all_pages<T, F>(
-    fetch: impl Fn(Option<PaginatedRequestParams>) -> F,
-) -> Result<Vec<T>, ServiceError>
-where
-    F: Future<Output = Result<(Vec<T>, Option<String>), ServiceError>>,
-{
+async fn all_pages<T: DeserializeOwned, R: Into<ClientRequest>>(
+    service: &Service,
+    request: fn(PaginatedRequestParams) -> R,
+    key: &str,
+) -> Result<Vec<T>, ServiceError> {
     let (mut all, mut cursor) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
-        let page = PaginatedRequestParams::default().with_cursor(cursor);
-        let (items, next) = match fetch(Some(page)).await {
-            // Go may leave an empty list out.
-            Err(ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. }) => {
-                Default::default()
-            }
-            fetched => fetched?,
+        let request = request(PaginatedRequestParams::default().with_cursor(cursor));
+        let mut page = match service.send_request(request.into()).await? {
+            // Go may leave an empty list out, and what remains reads as a call's result.
+            ServerResult::CallToolResult(it) if it.content.is_empty() => return Ok(all),
+            page => serde_json::json!(page),
         };
-        all.extend(items);
-        cursor = next.filter(|next| !next.is_empty());
+        let items = serde_json::from_value::<Vec<T>>(page[key].take());
+        all.extend(items.map_err(|_| ServiceError::UnexpectedResponse)?);
+        cursor = page["nextCursor"]
+            .as_str()
+            .filter(|it| !it.is_empty())
+            .map(String::from);
         if cursor.is_none() {
             return Ok(all);
         }

@@ -26,6 +26,8 @@ impl Cost {
     pub fn of(lines: &[Line]) -> Self {
         let (mut bill, mut tables) = (Bill::default(), BTreeSet::new());
         let mut requests = BTreeMap::new();
+        // An old journal shows only by a cost that its config had prices for a model.
+        let mut has_own_prices = BTreeSet::new();
         let kinds = [Kind::LlmRequest, Kind::LlmResponse, Kind::LlmError];
         for line in lines
             .iter()
@@ -38,8 +40,10 @@ impl Cost {
                     continue;
                 }
                 Some(Event::LlmResponse(mut reply)) => {
-                    if reply.cost().is_none()
-                        && reply.priced_by.is_none()
+                    if reply.cost().is_some() {
+                        has_own_prices.insert(reply.model.clone());
+                    } else if reply.priced_by.is_none()
+                        && !has_own_prices.contains(&reply.model)
                         && let Some((usd, table)) =
                             at_list_price(request, &reply.model, &reply.usage)
                     {
