@@ -59,6 +59,25 @@ fn the_files_are_those_that_git_would_add() {
 }
 
 #[test]
+#[cfg_attr(lacks = "git", ignore)]
+fn a_worktrees_patch_applies_to_a_clean_clone_whatever_its_hash() {
+    for (lab, hash) in under_each_tier()
+        .chain([Lab::new()])
+        .zip(["sha256", "sha1"])
+    {
+        lab.sh(&format!(
+            "{GIT}git init -q --object-format={hash} main; cd main; echo 1 > a.c; git add .; git commit -qm first
+            echo '*.o' >> .git/info/exclude; git clone -q . ../clone; git worktree add -q ../project; echo 1 > ../project/a.o"
+        ));
+        let changes = changes(&lab, r"echo 2 | tee a.c a.o; printf '\0' > bin");
+        assert_eq!(files(&changes), ["a.c", "bin"]);
+        lab.write("patch", changes["diff"].as_str().unwrap());
+        lab.sh("chown -R $(id -u) clone && cd clone && git apply ../patch");
+        assert_eq!(lab.read("clone/bin"), "\0");
+    }
+}
+
+#[test]
 fn with_no_index_only_new_files_are_ignored() {
     let lab = Lab::new();
     lab.write(

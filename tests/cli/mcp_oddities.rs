@@ -103,7 +103,7 @@ fn one_odd_field_never_loses_a_result() {
         ),
         (result(json!({ "jars": 3 })), "{\"jars\":3}"),
         (
-            json!({ "result": { "content": [text("a")] }, "error": null }),
+            json!({ "result": { "content": [text("a")] }, "error": null, "method": null }),
             "a",
         ),
         (
@@ -111,6 +111,15 @@ fn one_odd_field_never_loses_a_result() {
             "ERROR: mcp tools/call: no (code -32603)",
         ),
     ]);
+}
+
+#[test]
+fn data_that_is_nested_too_deeply_to_read_is_shown_as_it_came() {
+    let data = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let result = json!({ "content": [text("a")], "structuredContent": data });
+    let agent = using(&server(json!({ "tools/call": result }), false));
+    let ran = Lab::new().run(GRANT, &agent.calling([call("mcp__jars__echo", json!({}))]));
+    assert_eq!(ran.results(), [format!("a\n{data}")]);
 }
 
 #[test]

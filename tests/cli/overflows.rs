@@ -110,6 +110,7 @@ fn a_limit_above_the_models_own_is_lowered_to_that_for_the_run() {
     for refusal in [
         "max_tokens is too large: 100000. This model supports at most 16384 completion tokens, whereas you provided 100000.",
         "max_tokens: 100000 > 16384, which is the maximum allowed number of output tokens for claude-x-20250929",
+        "max_tokens=100000 cannot be greater than max_model_len=16384. Please request fewer output tokens.",
         "a maxOutputTokens value of 100000 but the supported range is from 1 (inclusive) to 16385 (exclusive)",
     ] {
         let server = Server::start([
@@ -126,6 +127,20 @@ fn a_limit_above_the_models_own_is_lowered_to_that_for_the_run() {
         cause_of(Reply::refusal("max_tokens must be at least 1000")),
         (json!("provider_refusal"), 1)
     );
+}
+
+#[test]
+fn an_overflow_that_counts_the_limit_lowers_it_as_far_as_a_reply_is_of_use() {
+    let server = Server::answering(|body| {
+        let limit = &body["max_tokens"];
+        Reply::refusal(&format!(
+            "It exceeds the maximum context length: 90 from the input and {limit} for the answer."
+        ))
+    });
+    Lab::served_by(&server)
+        .run(&[], &summarising(1500))
+        .exits(1);
+    assert_eq!(limits(&server), [1500, 750, 375, 256]);
 }
 
 #[test]

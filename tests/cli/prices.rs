@@ -43,6 +43,20 @@ fn a_listed_model_has_a_price_and_the_configs_wins() {
 }
 
 #[test]
+fn a_cache_write_costs_what_the_server_says_it_lasts() {
+    let rates = prices::listed(None, &["claude-opus-5-5"], 0).unwrap();
+    let mut reply = Wire::Messages.body(&Said::text("Done."));
+    reply["usage"] = json!({ "cache_creation_input_tokens": 3000, "cache_creation": { "ephemeral_1h_input_tokens": 1000 } });
+    for ttl in ["5m", "1h"] {
+        let agent = Wire::Messages.agent(json!({ "cache": { "enabled": true, "ttl": ttl } }));
+        assert_eq!(
+            cost(reply.clone(), &agent.model("claude-opus-5-5")),
+            (2000.0 * rates.cache_write_5m.unwrap() + 1000.0 * rates.cache_write_1h.unwrap()) / 1e6
+        );
+    }
+}
+
+#[test]
 fn a_budget_in_dollars_trips_at_list_prices() {
     let server = Server::start([Wire::Chat.whole(&Said::listing())]);
     let ceilings = json!({ "ceilings": [{ "max_usd": listed("gpt-4.1") * 1.5 }] });

@@ -346,9 +346,11 @@ fn a_fallback_gets_none_of_another_models_own_fields() {
 }
 
 #[test]
-fn a_configs_tool_name_is_mended_only_for_a_vendor_that_refuses_it() {
+fn a_tool_name_that_the_vendor_refuses_fails_the_boot() {
+    let named =
+        |agent: Agent, name: &str| agent.with("agent.subagent", json!({ "tool_name": name }));
     let long = "a".repeat(65);
-    for (wire, name, is_kept) in [
+    for (wire, name, boots) in [
         (Wire::Chat, "ask.expert", false),
         (Wire::Chat, &long, false),
         (Wire::Messages, &long, true),
@@ -356,15 +358,13 @@ fn a_configs_tool_name_is_mended_only_for_a_vendor_that_refuses_it() {
         (Wire::Gemini, "ask expert", false),
     ] {
         let server = Server::start([wire.done()]);
-        let agent = wire
-            .agent(json!({}))
-            .with("agent.subagent", json!({ "tool_name": name }));
-        Lab::served_by(&server).run(&[], &agent).answers("Done.");
-        let tools = server.bodies()[0]["tools"].to_string();
-        assert_eq!(
-            tools.contains(&format!(r#""name":"{name}""#)),
-            is_kept,
-            "{tools}"
-        );
+        let ran = Lab::served_by(&server).run(&[], &named(wire.agent(json!({})), name));
+        if boots {
+            ran.answers("Done.");
+        } else {
+            ran.fails("ENGINE_BOOT", &[name, "`tool_name`"]);
+        }
     }
+    run(&named(Agent::react().calling([]), "ask.expert")).answers("Done.");
+    run(&named(Agent::react().calling([]), "ask expert")).fails("ENGINE_BOOT", &["every vendor"]);
 }

@@ -77,6 +77,7 @@ fn each_kind_of_fault_is_mended_and_a_sound_schema_stays() {
     let table = [
         (sound.clone(), sound),
         (json!({}), object(json!({}), &[])),
+        (json!([]), object(json!({}), &[])),
         (
             json!({ "type": "object", "properties": [], "required": null }),
             object(json!({}), &[]),
@@ -164,6 +165,26 @@ fn a_reference_keeps_its_target() {
             "{sent}"
         );
     }
+}
+
+#[test]
+fn a_recursive_schema_has_its_own_names_below_the_top() {
+    let mut schema = object(json!({ "$eq": {}, "not": { "$ref": "#" } }), &[]);
+    schema["additionalProperties"] = false.into();
+    let (_, _, sent) = mended(Wire::Messages, [schema]).remove(0);
+    let validator = jsonschema::validator_for(&sent).unwrap();
+    assert!(validator.is_valid(&json!({ "not": { "$eq": 1, "not": { "$eq": 2 } } })));
+    assert!(!validator.is_valid(&json!({ "$eq": 1 })));
+}
+
+#[test]
+fn the_sets_of_arguments_name_the_values_that_choose_among_them() {
+    let branch = |op: &str, required| object(json!({ "op": { "const": op } }), required);
+    let schema = json!({ "oneOf": [branch("add", &["op", "jar"]), branch("list", &["op"])] });
+    assert_has(
+        &mended(Wire::Chat, [schema])[0].1,
+        &[r#"(op="add", jar) or (op="list")"#],
+    );
 }
 
 #[test]

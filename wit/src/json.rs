@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use serde_json::{Number, Value};
+use serde_json::{Map, Number, Value};
 
 pub const MAX_DEPTH: usize = 128;
 
@@ -102,6 +102,20 @@ pub fn rename_keys<'a>(text: &str, rename: impl Fn(&str) -> Option<&'a str>) -> 
         }
     }
     renamed
+}
+
+/// A tool's schema as an object. It may come as text, and PHP writes an empty one as a list.
+pub fn schema_object(given: Value) -> Map<String, Value> {
+    match given {
+        Value::Object(schema) => schema,
+        // Text that is no JSON may still tell the model what to give.
+        Value::String(text) => serde_json::from_str(&text)
+            .unwrap_or_else(|_| Map::from_iter([("description".to_owned(), text.into())])),
+        Value::Array(list) if !list.is_empty() => {
+            Map::from_iter([("properties".to_owned(), list.into())])
+        }
+        _ => Map::new(),
+    }
 }
 
 /// Respells compact JSON so that every reader takes it for one line.

@@ -43,11 +43,9 @@ impl Rates {
         usage: &Usage,
         hour_long_cache: bool,
     ) -> impl Iterator<Item = (f64, Option<f64>)> {
-        let write = if hour_long_cache {
-            self.cache_write_1h
-        } else {
-            self.cache_write_5m
-        };
+        let writes = usage.cache_write_tokens;
+        let asked_for = if hour_long_cache { writes } else { 0 };
+        let hourly = usage.hour_write_tokens.unwrap_or(asked_for).min(writes);
         let fresh = usage
             .prompt_tokens
             .saturating_sub(usage.cached_tokens)
@@ -55,7 +53,8 @@ impl Rates {
         let items = [
             (fresh, self.input),
             (usage.cached_tokens, self.cache_read),
-            (usage.cache_write_tokens, write),
+            (writes - hourly, self.cache_write_5m),
+            (hourly, self.cache_write_1h),
             (usage.completion_tokens, self.output),
         ];
         let used = items.into_iter().filter(|(tokens, _)| *tokens > 0);

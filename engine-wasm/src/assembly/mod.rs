@@ -211,6 +211,11 @@ fn assemble(
         planner,
         &boot.sections,
     );
+    // The config chose these names, so its author can change them. Other programs' are mended later.
+    for tool in runtime.visible_tools() {
+        boot.findings
+            .note(runtime.models.verify_tool_name(&tool.spec.name));
+    }
     let context = Context::main(
         Rc::clone(boot.host),
         Rc::clone(journal),

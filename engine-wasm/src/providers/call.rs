@@ -181,7 +181,7 @@ impl<'a> Call<'a> {
             }
             let billed = fault.billed.take();
             let billed = billed.and_then(|body| apis::decode(self.profile.api, &body).err());
-            Fault::from(fault).billed(billed.map(|failure| failure.usage))
+            Fault::from(fault).billed(billed.map(|failure| *failure.usage))
         })?;
         if !(200..300).contains(&reply.status) {
             return Err(Fault::from_status(&reply));
@@ -506,7 +506,7 @@ impl<'a> Call<'a> {
             priced_by,
             error: fault.message,
             retry_in_ms,
-            usage: fault.usage,
+            usage: *fault.usage,
             is_abandoned: false,
             is_models: fault.cause == Some(Cause::AgentError),
             lacks_time: fault.lacks_time,

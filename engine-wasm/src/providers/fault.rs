@@ -40,7 +40,7 @@ pub struct Fault {
     pub retry_after_ms: Option<u64>,
     /// The wait for another attempt would pass the deadline.
     pub lacks_time: bool,
-    pub usage: Usage,
+    pub usage: Box<Usage>,
 }
 
 impl Fault {
@@ -76,7 +76,7 @@ impl Fault {
 
     pub fn billed(self, usage: Option<Usage>) -> Self {
         Self {
-            usage: usage.unwrap_or_default(),
+            usage: usage.unwrap_or_default().into(),
             ..self
         }
     }
@@ -116,7 +116,7 @@ impl Fault {
                 reply.should_retry
             },
             retry_after_ms: reply.retry_after_ms.or_else(|| retry_delay(error)),
-            usage: Usage::default(),
+            usage: Box::default(),
         }
     }
 

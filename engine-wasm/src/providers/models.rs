@@ -11,6 +11,7 @@ use super::families;
 use super::pricing::price_of;
 use super::provider::Provider;
 use super::roles::{Roles, Target};
+use super::rules::{LOOSEST, Rules};
 use crate::config;
 use crate::context::{Context, Interrupt, OutOfTime};
 use crate::conversation::{Prompt, Reply, Route};
@@ -133,6 +134,18 @@ impl Models {
         self.reach(role)
             .iter()
             .try_for_each(|target| self.verify(target))
+    }
+
+    /// Whether every provider in use takes a tool of this name.
+    pub fn verify_tool_name(&self, name: &str) -> Result<(), String> {
+        if self.canned.is_some() {
+            return LOOSEST.verify(name, "every vendor");
+        }
+        let mut targets = self.wanted_roles.iter().flat_map(|role| self.reach(role));
+        targets.try_for_each(|target| {
+            let Provider { id, server, .. } = &self.providers[self.provider_for(&target)?];
+            Rules::of(server.vendor).tool_name.verify(name, id)
+        })
     }
 
     fn verify(&self, target: &Target) -> Result<(), String> {

@@ -20,13 +20,16 @@ const NAMES: [&str; 10] = [
     "output tokens",
 ];
 /// The words that tell "too high" from "not this field" and "too low".
-const SIGNS_OF_EXCESS: [&str; 9] = [
+const SIGNS_OF_EXCESS: [&str; 12] = [
     " > ",
     "<=",
     "at most",
     "exceed",
+    "fewer",
     "less than",
     "maximum",
+    "not be greater",
+    "not be larger",
     "range",
     "too high",
     "too large",
@@ -37,29 +40,29 @@ const SIGNS_OF_EXCESS: [&str; 9] = [
 pub fn lower(fault: &Fault, refused: u64, instead_of_summary: Option<u64>) -> Option<u64> {
     let text = fault.refusal()?;
     let says_any = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-    let (lower, least) = match instead_of_summary {
-        _ if !says_any(&NAMES) => return None,
+    let half = (refused / 2).max(MIN_TOKENS);
+    let lower = if fault.is_overflow() {
         // The counts of input that these name may be mere bounds, so no limit follows from them.
-        Some(usual) if fault.is_overflow() => {
-            (refused / 2, (usual / 4).clamp(MIN_TOKENS, ROOMY_TOKENS))
-        }
-        None if fault.is_overflow() => (refused / 2, MIN_TOKENS),
-        _ if says_any(&SIGNS_OF_EXCESS) => (
-            highest_named(&text, refused).unwrap_or(refused / 2),
-            MIN_TOKENS,
-        ),
-        _ => return None,
+        let least = instead_of_summary.map_or(0, |usual| (usual / 4).min(ROOMY_TOKENS));
+        let is_blamed = says_any(&NAMES) || numbers(&text).any(|it| it == refused);
+        (is_blamed && half >= least).then_some(half)?
+    } else {
+        let is_too_high = says_any(&NAMES) && says_any(&SIGNS_OF_EXCESS);
+        is_too_high.then(|| highest_named(&text, refused).unwrap_or(half))?
     };
-    (lower >= least).then_some(lower)
+    (lower < refused).then_some(lower)
 }
 
 /// The model's own limit, going by the numbers in the message.
 fn highest_named(text: &str, refused: u64) -> Option<u64> {
-    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
-    let numbers = words.filter_map(|word| word.parse::<u64>().ok());
     // Gemini names the first number that is too high. Lower ones may be a status.
-    let numbers = numbers.map(|number| number.saturating_sub(text.contains("(exclusive)").into()));
-    numbers
+    numbers(text)
+        .map(|number| number.saturating_sub(text.contains("(exclusive)").into()))
         .filter(|number| (1000..refused - 1).contains(number))
         .max()
+}
+
+fn numbers(text: &str) -> impl Iterator<Item = u64> {
+    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '-');
+    words.filter_map(|word| word.parse().ok())
 }

@@ -34,7 +34,7 @@ const ANTHROPIC: Rules = Rules {
 };
 
 const GEMINI: Rules = Rules {
-    tool_name: NameRule::new(128, "_-.:").opening_with_a_letter(),
+    tool_name: LOOSEST.opening_with_a_letter(),
     unread_in_patterns: &[],
     ..OPENAI
 };
@@ -57,6 +57,8 @@ pub const PLAINEST: Rules = Rules {
 
 /// The letters and the length that every vendor takes in a tool's name and in a call's id.
 pub const STRICTEST: NameRule = NameRule::new(64, "_-");
+/// Those that at least one does.
+pub const LOOSEST: NameRule = NameRule::new(128, "_-.:");
 
 /// Anthropic takes this many cache marks, and from each it looks this many blocks back for an entry.
 pub const MAX_CACHE_MARKS: usize = 4;
@@ -104,6 +106,16 @@ impl NameRule {
         (1..=self.max_length).contains(&name.len())
             && name.chars().all(|it| self.allows(it))
             && (!self.opens_with_letter || name.starts_with(is_opening))
+    }
+
+    pub fn verify(&self, name: &str, judge: &str) -> Result<(), String> {
+        let (max_length, marks) = (self.max_length, self.marks);
+        self.admits(name).then_some(()).ok_or_else(|| {
+            format!(
+                "{judge} refuses the tool name {name:?}; use at most {max_length} letters, digits \
+                 and `{marks}`, with a letter first, in a subagent's `tool_name`"
+            )
+        })
     }
 
     /// A model may call a tool by any text at all.

@@ -133,6 +133,9 @@ payload! {
         reasoning_tokens: u64,
         cached_tokens: u64,
         cache_write_tokens: u64,
+        /// Those of the cache's writes that last an hour, if the server says.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        hour_write_tokens: Option<u64>,
     }
 }
 
@@ -149,6 +152,8 @@ impl std::ops::AddAssign<&Self> for Usage {
         ] {
             *sum = sum.saturating_add(more);
         }
+        let hourly = [self.hour_write_tokens, other.hour_write_tokens];
+        self.hour_write_tokens = hourly.into_iter().flatten().reduce(u64::saturating_add);
     }
 }
 

@@ -53,7 +53,7 @@ pub fn mend(given: Value, rules: &Rules) -> Result<Mended, String> {
         None => name.to_owned(),
     };
     let names = properties.keys().map(|name| (name.clone(), sent(name)));
-    let aliases = names.filter(|(own, alias)| own != alias).collect();
+    let aliases: Vec<_> = names.filter(|(own, alias)| own != alias).collect();
     schema.retain(|keyword, _| !REFUSED_AT_THE_TOP.contains(&keyword.as_str()));
     schema.insert("type".to_owned(), "object".into());
     let properties = properties.into_iter().map(|(name, it)| (sent(&name), it));
@@ -63,12 +63,16 @@ pub fn mend(given: Value, rules: &Rules) -> Result<Mended, String> {
         let required = keywords::distinct(required.iter().map(String::as_str));
         schema.insert("required".to_owned(), required);
     }
-    keep_targets(&mut schema, &whole);
+    keep_targets(&mut schema, &whole, !aliases.is_empty());
     let mended = Value::from(schema.clone());
     prune(&mut schema, &mended, rules);
 
     let remarks = merger.choices.iter().map(|sets| {
-        let spell = |set: &Vec<&str>| Vec::from_iter(set.iter().copied().map(sent)).join(", ");
+        let argument = |(name, value): &Argument| match value {
+            Value::Null => sent(name),
+            value => format!("{}={value}", sent(name)),
+        };
+        let spell = |set: &Vec<_>| Vec::from_iter(set.iter().map(argument)).join(", ");
         let sets: Vec<_> = sets.iter().map(spell).collect();
         format!(
             "\n\nGive one of these sets of arguments: ({}).",
@@ -100,9 +104,9 @@ fn with_properties(given: Value) -> Value {
     }
 }
 
-/// A reference may lead into a branch that is gone, or to a property under its own name. It then
-/// leads into a copy of the schema as it was given.
-fn keep_targets(schema: &mut Schema, given: &Value) {
+/// A reference may lead into a branch that is gone, or to properties that have other names only at
+/// the top of a call. It then leads into a copy of the schema as it was given.
+fn keep_targets(schema: &mut Schema, given: &Value, has_aliases: bool) {
     fn redirect(schema: &mut Schema, is_moved: &impl Fn(&Value) -> bool) -> bool {
         let reference = schema.get_mut("$ref").filter(|it| is_moved(it));
         let is_redirected = reference.is_some();
@@ -113,7 +117,9 @@ fn keep_targets(schema: &mut Schema, given: &Value) {
         inner.fold(is_redirected, BitOr::bitor)
     }
     let mended = Value::from(schema.clone());
-    let is_moved = |it: &Value| target(&mended, it).is_none() && target(given, it).is_some();
+    let is_moved = |it: &Value| {
+        has_aliases && it == "#" || target(&mended, it).is_none() && target(given, it).is_some()
+    };
     if redirect(schema, &is_moved) {
         let mut copy = given.as_object().cloned().unwrap_or_default();
         copy.retain(|keyword, _| {
@@ -140,6 +146,9 @@ fn target<'a>(whole: &'a Value, reference: &Value) -> Option<&'a Value> {
     whole.pointer(&percent_decode_str(fragment).decode_utf8_lossy())
 }
 
+/// A name, and the value that it must have, or null.
+type Argument<'a> = (&'a str, Value);
+
 #[derive(Default)]
 struct Fields<'a> {
     properties: Schema,
@@ -153,7 +162,7 @@ struct Merger<'a> {
     /// References can make a small schema mean a vast one.
     steps_left: usize,
     /// For each choice in which every branch requires something, what each requires.
-    choices: Vec<Vec<Vec<&'a str>>>,
+    choices: Vec<Vec<Vec<Argument<'a>>>>,
 }
 
 impl<'a> Merger<'a> {
@@ -193,8 +202,11 @@ impl<'a> Merger<'a> {
             let set = BTreeSet::from_iter(set);
             required.retain(|name| set.contains(name));
         }
-        if !sets.is_empty() && sets.iter().all(|set| set.len() > required.len()) {
-            self.choices.push(sets);
+        if sets.iter().all(|set| !set.is_empty())
+            && sets.iter().any(|set| set.len() > required.len())
+        {
+            self.choices
+                .push(branches.iter().map(Fields::arguments).collect());
         }
         let mut properties = Schema::new();
         for (name, form) in branches.into_iter().flat_map(|it| it.properties) {
@@ -218,7 +230,16 @@ impl<'a> Merger<'a> {
     }
 }
 
-impl Fields<'_> {
+impl<'a> Fields<'a> {
+    fn arguments(&self) -> Vec<Argument<'a>> {
+        let value = |name| Some(self.properties.get(name)?["const"].clone());
+        Vec::from_iter(
+            self.required
+                .iter()
+                .map(|name| (*name, value(*name).unwrap_or_default())),
+        )
+    }
+
     fn add(&mut self, more: Self) {
         for (name, property) in more.properties {
             self.properties.entry(name).or_insert(property);

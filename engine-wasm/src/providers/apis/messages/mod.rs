@@ -121,7 +121,14 @@ struct MessagesUsage {
     output_tokens: Tokens,
     cache_read_input_tokens: Tokens,
     cache_creation_input_tokens: Tokens,
+    cache_creation: Option<CacheWrites>,
     output_tokens_details: Option<OutputDetails>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CacheWrites {
+    ephemeral_1h_input_tokens: Tokens,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,6 +149,9 @@ impl From<MessagesUsage> for Usage {
             reasoning_tokens: output.thinking_tokens.0,
             cached_tokens,
             cache_write_tokens,
+            hour_write_tokens: counts
+                .cache_creation
+                .map(|it| it.ephemeral_1h_input_tokens.0),
             ..Self::default()
         }
     }

@@ -10,17 +10,17 @@ use gix_ignore::glob::{Pattern, wildmatch};
 use nexus_base::Deadline;
 
 use super::index::Index;
-use super::version::{Entry, Sides};
+use super::repository::{Repository, read_text};
+use super::version::Sides;
 
-const MAX_RULES_BYTES: u64 = 1 << 20;
-const MAX_INDEX_BYTES: u64 = 128 << 20;
 /// Each `**` multiplies the time that a match may take.
 const MAX_DOUBLE_STARS: usize = 4;
 
 /// The rules in force in one folder.
 pub struct Ignores<'a> {
     folder: &'a Path,
-    sides: &'a Sides<Dir>,
+    /// The repository whose top it is, as it was and as it is.
+    repositories: Sides<Repository>,
     patterns: Vec<Pattern>,
     /// That of the folder above, unless this one is the top of a repository.
     above: Option<&'a Self>,
@@ -34,21 +34,23 @@ impl<'a> Ignores<'a> {
     /// Reads the rules as they are now, as git would.
     pub fn of(
         folder: &'a Path,
-        sides: &'a Sides<Dir>,
+        sides: &Sides<Dir>,
         above: Option<&'a Self>,
         is_named: bool,
+        was_users: bool,
     ) -> Self {
+        let [before, after] = sides.each_ref().map(Option::as_ref);
         let has_git = |side: &Dir| side.symlink_metadata(".git").is_ok();
         let is_top = sides.iter().flatten().any(has_git);
-        let [before, after] = sides.each_ref().map(Option::as_ref);
-        let excluded = || {
-            [after, before]
-                .into_iter()
-                .find_map(|it| read(it, ".git/info/exclude", MAX_RULES_BYTES))
-        };
+        let repositories = [(before, was_users), (after, false)]
+            .map(|(side, is_users)| Repository::of(side.filter(|_| is_top)?, is_users));
         let files = [
-            is_top.then(excluded).flatten(),
-            read(after.or(before), ".gitignore", MAX_RULES_BYTES),
+            repositories
+                .iter()
+                .flatten()
+                .rev()
+                .find_map(Repository::excluded),
+            after.or(before).and_then(|it| read_text(it, ".gitignore")),
         ];
         let patterns = files
             .iter()
@@ -60,7 +62,7 @@ impl<'a> Ignores<'a> {
         };
         Self {
             folder,
-            sides,
+            repositories,
             patterns: patterns
                 .map(|(pattern, ..)| pattern)
                 .filter(is_quick)
@@ -104,20 +106,10 @@ impl<'a> Ignores<'a> {
     /// in it is. With no index to say, whatever `existed` was tracked.
     pub fn tracks(&self, path: &Path, existed: bool) -> [bool; 2] {
         let top = self.upwards().last().unwrap_or(self);
-        let index =
-            |side: &Option<Dir>| Index::parse(&read(side.as_ref(), ".git/index", MAX_INDEX_BYTES)?);
-        let indexes = top.indexes.get_or_init(|| top.sides.each_ref().map(index));
+        let read = || top.repositories.each_ref().map(|it| it.as_ref()?.index());
+        let indexes = top.indexes.get_or_init(read);
         let path = path.strip_prefix(top.folder).unwrap_or(path);
         let [before, after] = indexes.each_ref().map(|it| Some(it.as_ref()?.has(path)));
         [before.unwrap_or(existed), after.unwrap_or(false)]
     }
-}
-
-/// Like git, it follows no link to a file of rules.
-fn read(folder: Option<&Dir>, path: &str, max_bytes: u64) -> Option<Vec<u8>> {
-    let file = Entry::find(folder, path.as_ref()).ok()??.into_version()?;
-    if file.is_link() {
-        return None;
-    }
-    file.content(max_bytes)
 }

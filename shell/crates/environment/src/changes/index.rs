@@ -1,4 +1,4 @@
-//! The paths that git tracks, read from its index. No git is run on a repository that an agent has had.
+//! The paths that git tracks, read from its index.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;

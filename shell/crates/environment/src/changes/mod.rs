@@ -3,6 +3,7 @@
 mod ignores;
 mod index;
 mod patch;
+mod repository;
 pub(crate) mod upper;
 pub(crate) mod version;
 mod walk;
@@ -18,6 +19,7 @@ use nexus_record::wire::Changes;
 
 pub use self::patch::Audience;
 use self::patch::patch;
+use self::repository::Repository;
 use self::walk::{Change, Comparison};
 use crate::container::Container;
 
@@ -54,6 +56,12 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
         .map(|it| it.changes(audience == Audience::People));
     let (found, mut saw_all) = found.unwrap_or_default();
 
+    let hash = Repository::hash(
+        comparison
+            .as_ref()
+            .and_then(Comparison::repository)
+            .as_ref(),
+    );
     let (mut sections, mut room) = (BTreeMap::new(), max_bytes);
     for change in by_claim(&found) {
         let is_full = sections.len() == MAX_FILES || audience == Audience::People && room == 0;
@@ -66,7 +74,7 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
         };
         let path = &change.path;
         let name = secrets.scrub(&path.to_string_lossy()).into_owned();
-        let patch = comparison.read(path, |files| patch(path, files, secrets, audience));
+        let patch = comparison.read(path, |files| patch(path, files, secrets, audience, hash));
         let section = match (patch.ok().flatten(), audience) {
             (Some(patch), _) if patch.is_empty() => continue,
             (Some(patch), _) if patch.len() <= max_file_bytes.min(room) => Some(patch),

@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use nexus_contract::secrets::Secrets;
 use nexus_contract::text::single_line;
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use ring::digest::{Algorithm, Context};
 use similar::{ChangeTag, TextDiff};
 
 use super::version::{Sides, Version, as_text};
@@ -53,11 +53,11 @@ impl Blob {
         Some(Self { mode, content })
     }
 
-    fn id(blob: Option<&Self>) -> String {
+    fn id(blob: Option<&Self>, hash: &'static Algorithm) -> String {
         let Some(Self { content, .. }) = blob else {
-            return "0".repeat(40);
+            return "00".repeat(hash.output_len());
         };
-        let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+        let mut hash = Context::new(hash);
         hash.update(format!("blob {}\0", content.len()).as_bytes());
         hash.update(content);
         hex::encode(hash.finish())
@@ -83,13 +83,14 @@ pub fn patch(
     files: &Sides<Version>,
     secrets: &Secrets,
     audience: Audience,
+    hash: &'static Algorithm,
 ) -> Option<String> {
     let [old, new] = files.each_ref().map(|file| match file {
         Some(file) => Blob::of(file, audience).map(Some),
         None => Some(None),
     });
     let (old, new) = (old?, new?);
-    let section = |old, new| section(path, old, new, audience);
+    let section = |old, new| section(path, old, new, audience, hash);
     let patch = match (&old, &new) {
         _ if old == new => String::new(),
         _ if audience == Audience::Git && is_barred(path, files) => return None,
@@ -115,6 +116,7 @@ fn section(
     old: Option<&Blob>,
     new: Option<&Blob>,
     audience: Audience,
+    hash: &'static Algorithm,
 ) -> Option<String> {
     let [from, to] =
         ["a", "b"]
@@ -135,7 +137,11 @@ fn section(
     }
     let [before, after] = [old, new].map(|blob| blob.map_or(&[][..], |blob| &blob.content));
     if before != after || old.is_none() || new.is_none() {
-        text += &format!("index {}..{}{kept_mode}\n", Blob::id(old), Blob::id(new));
+        text += &format!(
+            "index {}..{}{kept_mode}\n",
+            Blob::id(old, hash),
+            Blob::id(new, hash)
+        );
     }
     match (as_text(before), as_text(after)) {
         _ if before == after => {}

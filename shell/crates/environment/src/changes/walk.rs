@@ -12,6 +12,7 @@ use cap_std::fs::Dir;
 use nexus_base::Deadline;
 
 use super::ignores::Ignores;
+use super::repository::Repository;
 use super::upper::Upper;
 use super::version::{Entry, Sides, Version};
 use crate::container::Container;
@@ -50,6 +51,8 @@ pub struct Change {
 /// The workspace as it was, and as it is.
 pub struct Comparison<'a> {
     tops: Sides<Dir>,
+    /// Whether it started from a folder of this machine, and not from an image.
+    was_users: bool,
     upper: Option<Upper>,
     given: &'a BTreeMap<PathBuf, String>,
     hidden: Vec<PathBuf>,
@@ -88,11 +91,17 @@ impl<'a> Comparison<'a> {
                 None => Upper::of_workdir(container, &after, deadline),
             },
             tops: [before, Some(after)],
+            was_users: blueprint.spec.workspace.is_some(),
             given: &blueprint.spec.files,
             hidden,
             filled_at,
             deadline,
         })
+    }
+
+    /// The repository that a patch is for.
+    pub fn repository(&self) -> Option<Repository> {
+        Repository::of(self.tops[0].as_ref()?, self.was_users)
     }
 
     /// The changes in the order of their paths, and whether those are all.
@@ -107,7 +116,7 @@ impl<'a> Comparison<'a> {
             path: Path::new(""),
             sides: &self.tops,
             upper: self.upper.as_ref(),
-            ignores: &Ignores::of(Path::new(""), &self.tops, None, false),
+            ignores: &Ignores::of(Path::new(""), &self.tops, None, false, self.was_users),
             new_home: None,
         };
         let saw_all = walk.folder(&top).is_continue() && !walk.has_gaps;
@@ -287,7 +296,7 @@ impl Walk<'_> {
             path,
             sides,
             upper: folder.upper.and_then(|it| it.inner(name)).as_ref(),
-            ignores: &Ignores::of(path, sides, Some(folder.ignores), is_named),
+            ignores: &Ignores::of(path, sides, Some(folder.ignores), is_named, of.was_users),
             new_home: folder
                 .new_home
                 .or((!existed).then_some((path, self.found.len()))),

@@ -3,6 +3,8 @@
 
 use nexus_contract::json;
 use rmcp::model::{ErrorCode, ServerJsonRpcMessage};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
@@ -26,7 +28,9 @@ pub fn parse(text: &str) -> serde_json::Result<ServerJsonRpcMessage> {
 
 /// Whatever is no reply stays as it is.
 pub fn message(text: &str) -> serde_json::Result<Value> {
-    let mut message: Object = json::from_python(text.trim_start_matches('\u{feff}'))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let mut message: Object = json::from_python(text).or_else(|_| with_data_as_text(text))?;
+    message.retain(|key, value| key != "method" || !value.is_null());
     // A line of a log may have an id and an error too, but then it has more.
     let is_bare = message
         .keys()
@@ -45,6 +49,30 @@ pub fn message(text: &str) -> serde_json::Result<Value> {
     let mut mended = json!({ "jsonrpc": "2.0", "id": number.map_or(id, Value::from) });
     mended[key] = outcome;
     Ok(mended)
+}
+
+/// A call's data may be nested deeper, or hold a larger number, than a `Value` can.
+fn with_data_as_text(text: &str) -> serde_json::Result<Object> {
+    #[derive(Deserialize)]
+    struct Reply {
+        id: Value,
+        result: Outcome,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Outcome {
+        #[serde(default)]
+        content: Value,
+        #[serde(default)]
+        is_error: Value,
+        structured_content: Box<RawValue>,
+    }
+    let Reply { id, result } = json::from_python(text)?;
+    let data = result.structured_content.get().into();
+    let content = Value::from_iter(items(result.content).chain([data]));
+    serde_json::from_value(
+        json!({ "id": id, "result": { "content": content, "isError": result.is_error } }),
+    )
 }
 
 fn refusal(error: &Value) -> Value {
@@ -166,13 +194,7 @@ fn tool(mut item: Value) -> Option<Object> {
     let given = spellings
         .iter()
         .find_map(|key| Some(item.get_mut(key)?.take()));
-    let schema = match given {
-        Some(Value::Object(schema)) => schema,
-        // Text that is no JSON may still tell the model what to give.
-        Some(Value::String(text)) => serde_json::from_str(&text)
-            .unwrap_or_else(|_| Object::from_iter([("description".to_owned(), text.into())])),
-        _ => Object::new(),
-    };
+    let schema = json::schema_object(given.unwrap_or_default());
     mended.insert("inputSchema".to_owned(), schema.into());
     Some(mended)
 }

@@ -214,13 +214,14 @@ fn verify_files(entries: Vec<(String, String)>) -> Result<BTreeMap<PathBuf, Stri
 struct ToolFields {
     name: String,
     description: Option<String>,
-    parameters: Option<Map<String, Value>>,
+    #[serde(default)]
+    parameters: Value,
 }
 
 fn verify_tools(tools: Vec<ToolFields>) -> Result<Vec<HarnessTool>, Fault> {
     let mut names = BTreeSet::new();
     let verify = |(index, tool): (usize, ToolFields)| {
-        let parameters = tool.parameters.unwrap_or_default();
+        let parameters = json::schema_object(tool.parameters);
         if !names.insert(tool.name.clone()) {
             return Err(invalid(format!(
                 "tools[{index}]: the name `{}` clashes with an earlier tool's; rename one",

@@ -1,11 +1,13 @@
 //! Where a text that is not in a file was probably meant to be, and how it differs from that place.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use memchr::memmem;
 use nexus_record::common_prefix;
 use nexus_record::effects::files::{Contrast, Difference, NearMiss};
 use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 use unicode_security::skeleton;
 
 /// The bounds on the search for a near miss.
@@ -17,10 +19,8 @@ const MAX_FOLDED_BYTES: usize = 4 << 20;
 const MAX_NAMED_CHARS: usize = 40;
 
 pub fn find(content: &str, text: &str, is_utf8: bool) -> NearMiss {
-    let twin = twin(
-        &content[..content.floor_char_boundary(MAX_FOLDED_BYTES)],
-        text,
-    );
+    let start = &content[..content.floor_char_boundary(MAX_FOLDED_BYTES)];
+    let twin = twin(start, text).or_else(|| reordered(start, text));
     NearMiss {
         line: twin
             .as_ref()
@@ -137,6 +137,44 @@ fn twin(content: &str, text: &str) -> Option<(u64, Difference)> {
     ))
 }
 
+/// The same for a place whose letters carry the same marks in another order.
+fn reordered(content: &str, text: &str) -> Option<(u64, Difference)> {
+    let decomposed = |text: &str| String::from_iter(text.nfd());
+    let whole = decomposed(content);
+    let skipped = whole[..whole.find(&decomposed(text))?]
+        .matches('\n')
+        .count();
+    let first_line = skipped as u64 + 1;
+    let lines = content.lines().skip(skipped).zip(text.lines());
+    let difference = (first_line..).zip(lines).find_map(|(line, (file, text))| {
+        let spellings = BTreeMap::from_iter(marked_letters(file).map(|it| (decomposed(&it), it)));
+        marked_letters(text).find_map(|in_text| {
+            let in_file = spellings.get(&decomposed(&in_text))?.clone();
+            (in_file != in_text).then_some(Difference {
+                contrast: Contrast::Composition,
+                line,
+                in_file,
+                in_text,
+            })
+        })
+    });
+    Some((first_line, difference?))
+}
+
+fn marked_letters(text: &str) -> impl Iterator<Item = String> {
+    let mut letters = text.chars().peekable();
+    iter::from_fn(move || {
+        let base = letters.next()?;
+        let marks = iter::from_fn(|| letters.next_if(|it| is_combining_mark(*it)));
+        Some(
+            iter::once(base)
+                .chain(marks)
+                .take(MAX_NAMED_CHARS)
+                .collect(),
+        )
+    })
+}
+
 /// Where the text would begin, going by its lines that differ only in spacing. Failing that, by
 /// the line that is most like its longest.
 fn nearest_line(content: &str, text: &str) -> Option<u64> {
@@ -210,6 +248,25 @@ mod tests {
             Some(2)
         );
         assert_eq!(nearest_line(content, "import os, sys\n}"), None);
+    }
+
+    #[test]
+    fn marks_in_another_order_are_named() {
+        for (file, text) in [
+            ("\u{1ec7}", "\u{ea}\u{323}"),
+            ("\u{628}\u{651}\u{64e}", "\u{628}\u{64e}\u{651}"),
+        ] {
+            let miss = find(
+                &format!("a\nb\nVi{file}t\n"),
+                &format!("b\nVi{text}t"),
+                true,
+            );
+            let named = miss.difference.unwrap();
+            assert_eq!(
+                (miss.line, named.line, &*named.in_file, &*named.in_text),
+                (Some(2), 3, file, text)
+            );
+        }
     }
 
     proptest! {
