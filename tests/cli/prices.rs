@@ -111,3 +111,29 @@ fn a_report_does_not_fill_the_gaps_in_a_configs_prices() {
     ran.exits(0);
     assert!(report["scores"]["cost_usd"].is_null() && report["price_tables"].is_null());
 }
+
+#[test]
+fn a_configs_prices_win_in_a_recording_that_does_not_name_their_source() {
+    let mut cached = Wire::Chat.body(&Said::text("Done."));
+    cached["usage"]["prompt_tokens_details"] = json!({ "cached_tokens": 5 });
+    let server = Server::start([Wire::Chat.whole(&Said::listing()), Reply::ok(cached)]);
+    let own =
+        json!({ "pricing": { "gpt-4.1": { "input_per_million": 1, "output_per_million": 1 } } });
+    let (lab, agent) = (
+        Lab::served_by(&server),
+        Wire::Chat.agent(own).model("gpt-4.1"),
+    );
+    lab.inspect(&["--record=cases"], &agent.request())
+        .answers("Done.");
+    let case = lab.list("cases").remove(0);
+    lab.edit(case.join("journal/events.jsonl"), |text| {
+        assert_has(&text, &[r#""PricedBy":"Config","#]);
+        text.replace(r#""PricedBy":"Config","#, "")
+    });
+    lab.edit(case.join("assertions.yaml"), |_| {
+        "deterministic: [{kind: final_answer, equals: Done.}]".to_owned()
+    });
+    let (ran, report) = lab.grade(&[]);
+    ran.exits(0);
+    assert!(report["scores"]["cost_usd"].is_null(), "{report}");
+}
