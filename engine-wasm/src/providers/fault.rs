@@ -156,6 +156,10 @@ impl From<TransportFault> for Fault {
     }
 }
 
+pub fn says_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
 pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
     json::from_python(body).map_err(|error| {
         Fault::transient(format!(

@@ -4,7 +4,7 @@
 use super::apis::{CACHE_KEY, REPLY_SCHEMA};
 use super::effort::Effort;
 use super::families::Profile;
-use super::fault::Fault;
+use super::fault::{Fault, says_any};
 use crate::host::Api;
 
 /// Fields that a request can do without. Of the first two, a server may want only one.
@@ -73,7 +73,7 @@ impl Complaint {
     }
 
     fn says_any(&self, phrases: &[&str]) -> bool {
-        phrases.iter().any(|phrase| self.text.contains(phrase))
+        says_any(&self.text, phrases)
     }
 
     /// Whether the message names the field as a whole word, in snake or camel case.

@@ -1,6 +1,6 @@
 //! Lowers the limit on a reply where that is what a server refuses, alone or beside the input.
 
-use super::fault::Fault;
+use super::fault::{Fault, says_any};
 
 /// A window that has less room than this for a reply is full.
 const MIN_TOKENS: u64 = 256;
@@ -39,15 +39,14 @@ const SIGNS_OF_EXCESS: [&str; 12] = [
 /// `instead_of_summary` is the usual limit, if a summary could make room too.
 pub fn lower(fault: &Fault, refused: u64, instead_of_summary: Option<u64>) -> Option<u64> {
     let text = fault.refusal()?;
-    let says_any = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
     let half = (refused / 2).max(MIN_TOKENS);
     let lower = if fault.is_overflow() {
         // The counts of input that these name may be mere bounds, so no limit follows from them.
         let least = instead_of_summary.map_or(0, |usual| (usual / 4).min(ROOMY_TOKENS));
-        let is_blamed = says_any(&NAMES) || numbers(&text).any(|it| it == refused);
+        let is_blamed = says_any(&text, &NAMES) || numbers(&text).any(|it| it == refused);
         (is_blamed && half >= least).then_some(half)?
     } else {
-        let is_too_high = says_any(&NAMES) && says_any(&SIGNS_OF_EXCESS);
+        let is_too_high = says_any(&text, &NAMES) && says_any(&text, &SIGNS_OF_EXCESS);
         is_too_high.then(|| highest_named(&text, refused).unwrap_or(half))?
     };
     (lower < refused).then_some(lower)

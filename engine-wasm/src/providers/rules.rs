@@ -63,6 +63,8 @@ pub const LOOSEST: NameRule = NameRule::new(128, "_-.:");
 /// Anthropic takes this many cache marks, and from each it looks this many blocks back for an entry.
 pub const MAX_CACHE_MARKS: usize = 4;
 pub const CACHE_LOOKBACK_BLOCKS: usize = 20;
+/// The fewest tokens that it takes as a budget for thinking.
+pub const MIN_THINKING_BUDGET: u64 = 1024;
 
 impl Rules {
     pub fn of(vendor: Vendor) -> &'static Self {

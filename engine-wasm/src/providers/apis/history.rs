@@ -145,15 +145,19 @@ impl<'a> Request<'a> {
         let calls = reply.calls.iter().zip(outcomes).map(|(call, outcome)| {
             let is_portable = call.id.len() <= MAX_PORTABLE_ID_BYTES && STRICTEST.admits(&call.id);
             let (media, apology) = self.sort_attachments(outcome);
+            let (name, arguments) = match self.offer.find(&call.name) {
+                Some(tool) => (tool.name.clone(), tool.aliased(&call.arguments)),
+                None => (
+                    STRICTEST.respell(&call.name),
+                    call.arguments.as_str().into(),
+                ),
+            };
             Call {
                 media,
                 apology,
                 id: ids.claim(&call.id, trusts_ids || is_portable),
-                name: self.offer.name_of(&call.name),
-                arguments: match self.offer.find(&call.name) {
-                    Some(tool) => tool.aliased(&call.arguments),
-                    None => call.arguments.as_str().into(),
-                },
+                name,
+                arguments,
                 outcome,
             }
         });

@@ -35,8 +35,6 @@ pub struct Thinking {
 }
 
 impl Thinking {
-    pub const MIN_CLAUDE_BUDGET: u64 = 1024;
-
     /// Claude wants a number, where Gemini can choose its own.
     pub fn claude_budget(&self) -> u64 {
         self.budget.unwrap_or(Effort::Medium.budget())

@@ -9,6 +9,7 @@ use crate::plugin::{Boot, Invalid, Plugin};
 use crate::providers::Catalog;
 use crate::providers::apis::{Cache, Thinking};
 use crate::providers::provider::Provider;
+use crate::providers::rules::MIN_THINKING_BUDGET;
 
 provider_settings! {
     /// Anthropic's Messages API: its own, on Bedrock or on Vertex.
@@ -62,11 +63,8 @@ impl Plugin for Anthropic {
         let platform = self.platform(boot);
         let mut provider = self.provider(boot, platform)?;
         let (enabled, budget) = (self.thinking.enabled, self.thinking.budget_tokens);
-        if enabled && matches!(budget, Some(1..Thinking::MIN_CLAUDE_BUDGET)) {
-            let cause = format!(
-                "Anthropic refuses less than {}",
-                Thinking::MIN_CLAUDE_BUDGET
-            );
+        if enabled && matches!(budget, Some(1..MIN_THINKING_BUDGET)) {
+            let cause = format!("Anthropic refuses less than {MIN_THINKING_BUDGET}");
             boot.warn("thinking.budget_tokens", cause);
         }
         provider.options.thinking = (enabled && budget != Some(0)).then_some(Thinking {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Declaration, Offer};
-use crate::providers::fault::Fault;
+use crate::providers::fault::{Fault, says_any};
 
 /// What a tool's index follows in a path, as in `tools.3.custom` and `tools[3].function`. Gemini's
 /// `tools[0]` holds them all, so its own come first.
@@ -46,11 +46,10 @@ pub enum ToolComplaint {
 impl ToolComplaint {
     pub fn of(fault: &Fault, offer: &Offer) -> Option<Self> {
         let text = fault.refusal()?;
-        let says_any = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-        if offer.0.is_empty() || says_any(&OTHER_FIELDS) {
+        if offer.0.is_empty() || says_any(&text, &OTHER_FIELDS) {
             return None;
         }
-        if says_any(&SIGNS_OF_TOO_MANY) {
+        if says_any(&text, &SIGNS_OF_TOO_MANY) {
             return Some(Self::TooMany);
         }
         let by_index = || {
@@ -64,12 +63,12 @@ impl ToolComplaint {
         };
         let by_name = || offer.0.iter().find(is_named);
         // A description that is too long is worded like a prompt that is, so an index counts there too.
-        let blamed = match says_any(&SIGNS_OF_A_SCHEMA) && !fault.is_overflow() {
+        let blamed = match says_any(&text, &SIGNS_OF_A_SCHEMA) && !fault.is_overflow() {
             true => by_index().or_else(by_name),
             false => Some(by_index()?),
         };
         match blamed {
-            Some(tool) => (tool.has_free_schema && says_any(&PARTS_OF_A_TOOL))
+            Some(tool) => (tool.has_free_schema && says_any(&text, &PARTS_OF_A_TOOL))
                 .then(|| Self::About(Rc::clone(tool))),
             None => Some(Self::AboutAny),
         }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::complaint::ToolComplaint;
-use super::rules::{PLAINEST, Rules, STRICTEST};
+use super::rules::{PLAINEST, Rules};
 use crate::conversation::ToolSpec;
 
 #[derive(Serialize)]
@@ -79,12 +79,6 @@ impl Offer {
     pub fn find(&self, own_name: &str) -> Option<&Declaration> {
         let found = self.0.iter().find(|tool| tool.own_name == own_name);
         found.map(Rc::as_ref)
-    }
-
-    /// The name under which a call goes back to the model.
-    pub fn name_of(&self, own_name: &str) -> String {
-        self.find(own_name)
-            .map_or_else(|| STRICTEST.respell(own_name), |tool| tool.name.clone())
     }
 
     /// Makes a model's call one of the tool as it was declared.

@@ -122,9 +122,7 @@ fn keep_targets(schema: &mut Schema, given: &Value, has_aliases: bool) {
     };
     if redirect(schema, &is_moved) {
         let mut copy = given.as_object().cloned().unwrap_or_default();
-        copy.retain(|keyword, _| {
-            !["$defs", "definitions", "$schema", "$id"].contains(&keyword.as_str())
-        });
+        copy.retain(|keyword, _| !["$defs", "definitions", "$schema"].contains(&keyword.as_str()));
         redirect(&mut copy, &is_moved);
         schema.entry("$defs").or_insert(json!({}))["as_given"] = copy.into();
     }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::providers::apis::{Request, Thinking};
 use crate::providers::effort::Effort;
+use crate::providers::rules::MIN_THINKING_BUDGET;
 
 pub enum Form {
     Unasked,
@@ -50,13 +51,13 @@ impl Form {
     /// Makes a budget fit under a limit that the server will not have raised.
     pub fn within(self, limit: u64, departures: &mut Vec<String>) -> Self {
         match self {
-            Self::Budget(_) if limit <= Thinking::MIN_CLAUDE_BUDGET => {
+            Self::Budget(_) if limit <= MIN_THINKING_BUDGET => {
                 self.without_budget("with so little room for its reply", departures)
             }
             Self::Budget(budget) if limit <= budget => {
                 departures
                     .push("its thinking budget does not fit, so a lower one is sent".to_owned());
-                Self::Budget((limit / 2).max(Thinking::MIN_CLAUDE_BUDGET))
+                Self::Budget((limit / 2).max(MIN_THINKING_BUDGET))
             }
             _ => self,
         }

@@ -1,5 +1,6 @@
 //! What a run changed in its workspace, as a git patch.
 
+mod comparison;
 mod ignores;
 mod index;
 mod patch;
@@ -17,10 +18,11 @@ use nexus_base::Deadline;
 use nexus_contract::secrets::Secrets;
 use nexus_record::wire::Changes;
 
+use self::comparison::Comparison;
 pub use self::patch::Audience;
 use self::patch::patch;
 use self::repository::Repository;
-use self::walk::{Change, Comparison};
+use self::walk::Change;
 use crate::container::Container;
 
 const MAX_FILES: usize = 10_000;
@@ -43,35 +45,25 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
     };
     let mut changes = Changes::default();
     let Some(filled_at) = container.filled_at() else {
-        changes.complete = true;
-        return changes;
+        return concluded(changes, true, audience);
     };
     // The walk must leave time for the patches.
     let [for_walk, deadline] =
         [seconds * 2 / 3, seconds].map(|it| Deadline::after(Duration::from_secs(it)));
-    let comparison = Comparison::open(container, filled_at, for_walk);
+    let Some(comparison) = Comparison::open(container, filled_at, for_walk) else {
+        return concluded(changes, false, audience);
+    };
     // A reader should see what an agent has told git to ignore.
-    let found = comparison
-        .as_ref()
-        .map(|it| it.changes(audience == Audience::People));
-    let (found, mut saw_all) = found.unwrap_or_default();
+    let (found, mut saw_all) = walk::changes(&comparison, audience == Audience::People);
 
-    let hash = Repository::hash(
-        comparison
-            .as_ref()
-            .and_then(Comparison::repository)
-            .as_ref(),
-    );
+    let hash = Repository::hash(comparison.repository().as_ref());
     let (mut sections, mut room) = (BTreeMap::new(), max_bytes);
     for change in by_claim(&found) {
         let is_full = sections.len() == MAX_FILES || audience == Audience::People && room == 0;
-        let Some(comparison) = comparison
-            .as_ref()
-            .filter(|_| !is_full && deadline.check().is_ok())
-        else {
+        if is_full || deadline.check().is_err() {
             saw_all = false;
             break;
-        };
+        }
         let path = &change.path;
         let name = secrets.scrub(&path.to_string_lossy()).into_owned();
         let patch = comparison.read(path, |files| patch(path, files, secrets, audience, hash));
@@ -104,6 +96,10 @@ fn compare(container: &Container, secrets: &Secrets, audience: Audience) -> Chan
         }
         changes.files.push(name);
     }
+    concluded(changes, saw_all, audience)
+}
+
+fn concluded(mut changes: Changes, saw_all: bool, audience: Audience) -> Changes {
     if !saw_all && audience == Audience::People {
         changes.diff += "[… the rest of the workspace was not compared]\n";
     }

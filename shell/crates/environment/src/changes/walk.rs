@@ -1,24 +1,17 @@
-//! Walks a container's workspace beside what it started from.
+//! Walks both sides of a comparison, and finds the files that may have changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use nexus_base::Deadline;
 
+use super::comparison::{Comparison, as_folders, entries};
 use super::ignores::Ignores;
-use super::repository::Repository;
 use super::upper::Upper;
 use super::version::{Entry, Sides, Version};
-use crate::container::Container;
-use crate::filling::mode_over;
-use crate::layout;
-use crate::workspace::Workspace;
 
 /// Past this, the time is for the rest of the workspace.
 const MAX_FILES_IN_NEW_FOLDER: usize = 200_000;
@@ -48,131 +41,23 @@ pub struct Change {
     pub bytes: u64,
 }
 
-/// The workspace as it was, and as it is.
-pub struct Comparison<'a> {
-    tops: Sides<Dir>,
-    /// Whether it started from a folder of this machine, and not from an image.
-    was_users: bool,
-    upper: Option<Upper>,
-    given: &'a BTreeMap<PathBuf, String>,
-    hidden: Vec<PathBuf>,
-    filled_at: SystemTime,
-    deadline: Deadline,
-}
-
-impl<'a> Comparison<'a> {
-    pub fn open(
-        container: &'a Container,
-        filled_at: SystemTime,
-        deadline: Deadline,
-    ) -> Option<Self> {
-        let (blueprint, workdir) = (&container.blueprint, container.workdir());
-        let on_host = |path: &Path| Dir::open_ambient_dir(path, ambient_authority());
-        let after = match container.namespaces() {
-            Some(_) => container.folder_to_read(&workdir, deadline).ok()?,
-            None => on_host(&blueprint.host_workspace()).ok()?,
-        };
-        let (before, hidden) = match blueprint.spec.workspace.as_ref().map(Workspace::path) {
-            Some(workspace) => (on_host(workspace).ok(), blueprint.view.hidden_in(workspace)),
-            None => {
-                // We put these into an image ourselves.
-                let own =
-                    layout::generated_files(blueprint, &blueprint.user(&container.phase.actor))
-                        .into_iter()
-                        .map(|(path, _)| path)
-                        .chain([layout::MOUNT_TABLE.into()]);
-                let own = own.filter_map(|path| Some(path.strip_prefix(&workdir).ok()?.to_owned()));
-                (container.folder_of_image(&workdir), own.collect())
-            }
-        };
-        Some(Self {
-            upper: match blueprint.spec.workspace {
-                Some(_) => None,
-                None => Upper::of_workdir(container, &after, deadline),
-            },
-            tops: [before, Some(after)],
-            was_users: blueprint.spec.workspace.is_some(),
-            given: &blueprint.spec.files,
-            hidden,
-            filled_at,
-            deadline,
-        })
-    }
-
-    /// The repository that a patch is for.
-    pub fn repository(&self) -> Option<Repository> {
-        Repository::of(self.tops[0].as_ref()?, self.was_users)
-    }
-
-    /// The changes in the order of their paths, and whether those are all.
-    pub fn changes(&self, wants_ignored: bool) -> (Vec<Change>, bool) {
-        let mut walk = Walk {
-            of: self,
-            wants_ignored,
-            found: Vec::new(),
-            has_gaps: false,
-        };
-        let top = Folder {
-            path: Path::new(""),
-            sides: &self.tops,
-            upper: self.upper.as_ref(),
-            ignores: &Ignores::of(Path::new(""), &self.tops, None, false, self.was_users),
-            new_home: None,
-        };
-        let saw_all = walk.folder(&top).is_continue() && !walk.has_gaps;
-        (walk.found, saw_all)
-    }
-
-    /// Lends `read` a file's two versions. No link is followed on the way to it.
-    pub fn read<T>(&self, path: &Path, read: impl FnOnce(&Sides<Version>) -> T) -> io::Result<T> {
-        let mut opened: Option<Sides<Dir>> = None;
-        let mut names = path.iter().map(Path::new);
-        let last = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
-        for name in names {
-            opened = Some(as_folders(&entries(
-                opened.as_ref().unwrap_or(&self.tops),
-                name,
-            )?)?);
-        }
-        let entries = entries(opened.as_ref().unwrap_or(&self.tops), last)?;
-        Ok(read(&self.versions(path, entries)))
-    }
-
-    fn versions<'v>(
-        &'v self,
-        path: &Path,
-        [before, after]: Sides<Entry<'v>>,
-    ) -> Sides<Version<'v>> {
-        let old = match self.given.get(path) {
-            Some(text) => Some(Version::Given {
-                text,
-                mode: mode_over(before.as_ref().map(Entry::metadata)),
-            }),
-            None => before.and_then(Entry::into_version),
-        };
-        [old, after.and_then(Entry::into_version)]
-    }
-
-    /// The names in this folder that are, or lead to, given files.
-    fn given_under(&self, folder: &Path) -> impl Iterator<Item = OsString> {
-        let inside = self
-            .given
-            .range(folder.to_owned()..)
-            .map_while(move |(path, _)| path.strip_prefix(folder).ok());
-        inside.filter_map(|rest| Some(rest.iter().next()?.to_owned()))
-    }
-}
-
-fn entries<'a>(folders: &'a Sides<Dir>, name: &'a Path) -> io::Result<Sides<Entry<'a>>> {
-    let [before, after] = folders.each_ref().map(|it| Entry::find(it.as_ref(), name));
-    Ok([before?, after?])
-}
-
-fn as_folders([before, after]: &Sides<Entry>) -> io::Result<Sides<Dir>> {
-    Ok([
-        Entry::as_folder(before.as_ref())?,
-        Entry::as_folder(after.as_ref())?,
-    ])
+/// The changes in the order of their paths, and whether those are all.
+pub fn changes(of: &Comparison, wants_ignored: bool) -> (Vec<Change>, bool) {
+    let mut walk = Walk {
+        of,
+        wants_ignored,
+        found: Vec::new(),
+        has_gaps: false,
+    };
+    let top = Folder {
+        path: Path::new(""),
+        sides: &of.tops,
+        upper: of.upper.as_ref(),
+        ignores: &Ignores::of(Path::new(""), &of.tops, None, false, of.was_users),
+        new_home: None,
+    };
+    let saw_all = walk.folder(&top).is_continue() && !walk.has_gaps;
+    (walk.found, saw_all)
 }
 
 struct Folder<'a> {

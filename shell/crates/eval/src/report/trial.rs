@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use jiff::Timestamp;
 use nexus_base::{Cause, Scoring, shorten, stderr, text};
 use nexus_record::connections::{Connection, Outcome, Phase};
-use nexus_record::journal::{Cost, Figures, Line};
+use nexus_record::journal::{Cost, Figures, Line, add_costs};
 use nexus_trial::snapshot::stored::NewSnapshots;
 use nexus_trial::{
     AssertionResult, Checks, CommandResult, Conduct, Finding, Provenance, SOLUTION_SCRIPT,
@@ -226,7 +226,7 @@ impl CaseResult {
     }
 
     fn add_cost(&mut self, cost: Cost) {
-        self.cost_usd = self.cost_usd.zip(cost.usd).map(|(sum, more)| sum + more);
+        self.cost_usd = add_costs(self.cost_usd, cost.usd);
         self.price_tables.extend(cost.tables);
     }
 

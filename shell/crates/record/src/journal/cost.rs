@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nexus_contract::ending::Bill;
-use nexus_contract::events::{Event, Kind, LlmRequest, MOCK_PROVIDER, PriceSource, Usage};
+use nexus_contract::events::{Event, Kind, MOCK_PROVIDER, PriceSource, Usage};
 use nexus_contract::prices::{self, Cloud};
 
 use super::line::{Line, RunEnd};
@@ -28,17 +28,16 @@ impl Cost {
         let mut requests = BTreeMap::new();
         // An old journal shows only by a cost that its config had prices for a model.
         let mut has_own_prices = BTreeSet::new();
-        let kinds = [Kind::LlmRequest, Kind::LlmResponse, Kind::LlmError];
-        for line in lines
-            .iter()
-            .filter(|it| kinds.iter().any(|kind| it.is(*kind)))
-        {
-            let request = requests.get(&line.conversation);
+        for line in lines {
+            // A request holds the messages, so it is read only for a call that lacks a price.
+            if line.is(Kind::LlmRequest) {
+                requests.insert(line.conversation, line);
+            }
+            if !line.is(Kind::LlmResponse) && !line.is(Kind::LlmError) {
+                continue;
+            }
+            let request = requests.get(&line.conversation).copied();
             let (source, event) = match line.event() {
-                Some(Event::LlmRequest(request)) => {
-                    requests.insert(line.conversation, request);
-                    continue;
-                }
                 Some(Event::LlmResponse(mut reply)) => {
                     if reply.cost().is_some() {
                         has_own_prices.insert(reply.model.clone());
@@ -76,19 +75,27 @@ impl Cost {
     }
 
     pub fn add(&mut self, more: &Self) {
-        self.usd = self.usd.zip(more.usd).map(|(one, other)| one + other);
+        self.usd = add_costs(self.usd, more.usd);
         self.tables.extend(more.tables.iter().cloned());
     }
+}
+
+/// The sum, or `None` if either is unknown.
+pub fn add_costs(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    Some(one? + other?)
 }
 
 /// A journal says neither which cloud served a call nor how long its cache lasts, so the model's name
 /// tells the first, and the second is taken to be the default.
 fn at_list_price(
-    request: Option<&LlmRequest>,
+    request: Option<&Line>,
     answered_by: &str,
     usage: &Usage,
 ) -> Option<(f64, PriceSource)> {
-    let request = request.filter(|it| it.provider != MOCK_PROVIDER && usage.prompt_tokens > 0)?;
+    let request = match request.filter(|_| usage.prompt_tokens > 0)?.event()? {
+        Event::LlmRequest(request) if request.provider != MOCK_PROVIDER => request,
+        _ => return None,
+    };
     let names = [answered_by, &request.model];
     let rates = prices::listed(Cloud::known_by(&request.model), &names, usage.prompt_tokens)?;
     let table = PriceSource::Table(prices::table_name().to_owned());

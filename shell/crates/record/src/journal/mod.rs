@@ -13,7 +13,7 @@ mod reader;
 mod storage;
 mod writer;
 
-pub use self::cost::Cost;
+pub use self::cost::{Cost, add_costs};
 pub use self::figures::{Figures, percentile};
 pub use self::go_nexus::KindOrigin;
 pub use self::header::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, RunHeader};
