@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use nexus_base::Shard;
 use nexus_eval::batch::BatchOptions;
-use nexus_eval::suite::{MAX_EPOCHS, RunOptions, ShellOptions};
+use nexus_eval::runner::{MAX_EPOCHS, RunOptions, ShellOptions};
 use nexus_eval::{
     BaselineOptions, NamePattern, PrepareOptions, PromoteOptions, Selection, case_id,
 };
@@ -22,7 +22,7 @@ const TRIALS: &str = "Trials and reports";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("fresh").multiple(true))]
-pub struct SuiteFlags {
+pub struct GradeFlags {
     #[command(flatten)]
     selection: SelectionFlags,
     /// The config of the agent that works on tasks [default: a terminal agent, which needs --model]
@@ -248,7 +248,7 @@ pub struct BatchFlags {
     shard: Shard,
 }
 
-impl SuiteFlags {
+impl GradeFlags {
     pub fn resolve(self) -> Result<RunOptions, Misuse> {
         let others = [
             ("--replay", self.replay.is_some()),

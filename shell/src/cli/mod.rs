@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use nexus_base::{Deadline, signals, stderr};
-use nexus_eval::suite::{self, RunOptions};
+use nexus_eval::runner::{self, RunOptions};
 use nexus_eval::{baseline, batch, export, merge, prepare, promote, view};
 
 use self::flags::RunFlags;
@@ -122,12 +122,12 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
         EvalCommand::Batch { options, service } => {
             return batch::run(&options.into(), service.resolve()?).map(status);
         }
-        EvalCommand::Run { options, run } => run_suite(&options.resolve()?, run),
-        EvalCommand::Audit { options, run } => run_suite(&options.into(), run),
+        EvalCommand::Run { options, run } => grade(&options.resolve()?, run),
+        EvalCommand::Audit { options, run } => grade(&options.into(), run),
         EvalCommand::Shell { own, options, run } => {
             signals::catch()?;
             let (options, cache) = (options.resolve()?, run.cache()?);
-            let status = suite::shell(&options, &own.into(), run.resolve()?, &cache)?;
+            let status = runner::shell(&options, &own.into(), run.resolve()?, &cache)?;
             return Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from));
         }
         EvalCommand::Prepare { options, cache } => {
@@ -154,7 +154,7 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
     passed.map(status)
 }
 
-fn run_suite(options: &RunOptions, flags: RunFlags) -> Result<bool> {
+fn grade(options: &RunOptions, flags: RunFlags) -> Result<bool> {
     signals::catch()?;
     let cache = flags.cache()?;
     let settings = if options.runs_commands() {
@@ -162,5 +162,5 @@ fn run_suite(options: &RunOptions, flags: RunFlags) -> Result<bool> {
     } else {
         flags.resolve_without_environment()?
     };
-    suite::run(options, settings, &cache)
+    runner::run(options, settings, &cache)
 }

@@ -7,7 +7,7 @@ use nexus_eval::case_path;
 
 use super::cache::CacheCommand;
 use super::commands::{
-    AuditFlags, BaselineFlags, BatchFlags, PrepareFlags, PromoteFlags, ShellFlags, SuiteFlags,
+    AuditFlags, BaselineFlags, BatchFlags, GradeFlags, PrepareFlags, PromoteFlags, ShellFlags,
 };
 use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
@@ -117,7 +117,7 @@ pub enum EvalCommand {
     )]
     Run {
         #[command(flatten)]
-        options: Box<SuiteFlags>,
+        options: Box<GradeFlags>,
         #[command(flatten)]
         run: RunFlags,
     },
@@ -129,7 +129,7 @@ pub enum EvalCommand {
         #[command(flatten)]
         own: ShellFlags,
         #[command(flatten)]
-        options: Box<SuiteFlags>,
+        options: Box<GradeFlags>,
         #[command(flatten)]
         run: RunFlags,
     },

@@ -13,8 +13,8 @@ mod prepare;
 mod promote;
 mod report;
 mod run_log;
+pub mod runner;
 mod selection;
-pub mod suite;
 mod view;
 
 pub use self::baseline::{BaselineOptions, baseline};

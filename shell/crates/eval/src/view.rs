@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nexus_base::{Folder, output, paths, stderr};
+use nexus_grading::{AssertionResult, Checks};
 use nexus_record::bundle::{FINDINGS_FILE, JOURNAL_FOLDER};
 use nexus_record::journal::{HEADER_FILE, Journal, RunEnd};
 use nexus_record::wire::{CheckResult, Findings};
-use nexus_trial::{AssertionResult, Checks, TRIAL_FILE, stored};
+use nexus_trial::{TRIAL_FILE, stored};
 
 use crate::report::{self, TrialReport, html};
 use crate::{run_log, selection};

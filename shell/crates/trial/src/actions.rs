@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_base::{Deadline, text};
 use nexus_environment::{Container, Environment, commands};
+use nexus_grading::CommandResult;
 use nexus_host::Settings;
 use nexus_record::effects::commands::Shell;
 
-use crate::grading::CommandResult;
 use crate::health_check::HealthCheck;
 use crate::spec::{Action, Startup, Subfolder};
 use crate::{profile, services};

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nexus_environment::Environment;
+use nexus_grading::{CheckRunner, Rewards};
 use nexus_host::Settings;
 use nexus_record::{Keep, RunFolder};
 
 use crate::actions::Performer;
-use crate::grading::{CheckRunner, Rewards};
 use crate::record::StepRecord;
 use crate::snapshot::Snapshot;
 use crate::spec::{Action, Startup, Step, TrialSpec, Verifier};

@@ -9,7 +9,6 @@ pub mod driver;
 mod fork;
 pub mod formats;
 pub mod go_journal;
-mod grading;
 mod health_check;
 mod keeper;
 mod keys;
@@ -31,10 +30,6 @@ mod verify;
 
 pub use self::formats::CaseFiles;
 pub use self::formats::harbor::{HarborTask, Shortfall, Soundness, TASK_FILE, TaskHost};
-pub use self::grading::{
-    AssertionResult, Checks, CommandResult, Conduct, Finding, Judge, LatencyFigures, Ruling,
-    TokenFigures, Verdict,
-};
 pub use self::provenance::{Contents, ImageId, Provenance, Reader, Recorded, Scope, Source};
 pub use self::record::{AgentRun, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord};
 pub use self::service::{

@@ -10,6 +10,7 @@ use nexus_base::{Cause, Listing, one_line};
 use nexus_container::protocol::Fake;
 use nexus_contract::secrets::Secrets;
 use nexus_environment::{Environment, users};
+use nexus_grading::{AssertionResult, Checks, CommandResult, Conduct, Rewards, Strategy};
 use nexus_grants::Grants;
 use nexus_host::FinishedRun;
 use nexus_record::connections::{Connection, Outcome, Phase};
@@ -18,7 +19,6 @@ use nexus_record::wire::{Changes, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::grading::{AssertionResult, Checks, CommandResult, Conduct, Rewards, Strategy};
 use crate::provenance::{Provenance, Reader, Source};
 use crate::service_record::ServiceRecord;
 use crate::snapshot::Snapshot;

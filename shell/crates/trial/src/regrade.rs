@@ -3,12 +3,12 @@
 
 use anyhow::{Context, Result, ensure};
 use nexus_base::{Cause, Folder, failure};
+use nexus_grading::{Checks, Finding};
 use nexus_record::connections::Phase;
 
 use crate::driver;
 use crate::fork::{Fork, Grade};
 use crate::formats::harbor::{self, HarborTask, TaskHost, TaskStep, Worker};
-use crate::grading::{Checks, Finding};
 use crate::record::{AgentRun, StepRecord, TrialRecord};
 use crate::snapshot::Snapshot;
 use crate::snapshot::stored::SnapshotIndex;

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use nexus_base::{Deadline, text};
 use nexus_container::protocol::{LOG_FILE, Restart, Service, ServiceState, Status};
 use nexus_environment::{Container, Environment, MAIN_SERVICE, commands};
+use nexus_grading::CommandResult;
 use nexus_record::effects::commands::Shell;
 
-use crate::grading::CommandResult;
 use crate::health_check::Probe;
 use crate::service_record::{ServiceRecord, quoted};
 

@@ -8,11 +8,11 @@ use cap_std::fs::Dir;
 use glob::Pattern;
 use nexus_base::{Deadline, Folder};
 use nexus_environment::{Actor, Audience, ContainerSpec, Sidecars};
+use nexus_grading::{Assertions, Judge, Rewards, Strategy};
 use nexus_host::Settings;
 use nexus_record::RunInput;
 use nexus_record::bundle::{Bundle, ExpectedError};
 
-use crate::grading::{Assertions, Judge, Rewards, Strategy};
 use crate::health_check::HealthCheck;
 use crate::record::StepRecord;
 use crate::services::Program;

@@ -1,6 +1,6 @@
 //! What became of one case between two reports.
 
-use nexus_trial::{LatencyFigures, TokenFigures};
+use nexus_grading::{LatencyFigures, TokenFigures};
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 

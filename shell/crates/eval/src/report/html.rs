@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use nexus_base::shorten;
-use nexus_trial::AssertionResult;
+use nexus_grading::AssertionResult;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::data::Report;

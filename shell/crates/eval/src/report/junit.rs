@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nexus_trial::AssertionResult;
+use nexus_grading::AssertionResult;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::data::Report;

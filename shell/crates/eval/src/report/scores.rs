@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nexus_trial::AssertionResult;
+use nexus_grading::AssertionResult;
 use serde::{Deserialize, Serialize};
 
 use super::trial::{CaseResult, Status};

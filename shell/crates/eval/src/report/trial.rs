@@ -5,13 +5,11 @@ use std::fmt::{self, Display};
 
 use jiff::Timestamp;
 use nexus_base::{Cause, Scoring, shorten, stderr, text};
+use nexus_grading::{AssertionResult, Checks, CommandResult, Conduct, Finding};
 use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{Cost, Figures, Line, add_costs};
 use nexus_trial::snapshot::stored::NewSnapshots;
-use nexus_trial::{
-    AssertionResult, Checks, CommandResult, Conduct, Finding, Provenance, SOLUTION_SCRIPT,
-    ServiceRecord, TEST_SCRIPT, TrialRecord,
-};
+use nexus_trial::{Provenance, SOLUTION_SCRIPT, ServiceRecord, TEST_SCRIPT, TrialRecord};
 use serde::{Deserialize, Serialize};
 
 use super::transcript::Transcript;

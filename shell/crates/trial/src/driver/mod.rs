@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nexus_base::{Cause, failure};
 use nexus_environment::Observed;
+use nexus_grading::Checks;
 use nexus_grants::Trusted;
 use nexus_record::connections::Phase;
 use nexus_record::journal::FORMAT;
 
 use self::state::Driver;
-use crate::grading::Checks;
 use crate::record::{AgentRun, StepRecord, TrialRecord};
 use crate::service_record::tail;
 use crate::services;

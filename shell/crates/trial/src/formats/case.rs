@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use nexus_base::{Cause, Folder, SMALL_FILE};
 use nexus_environment::{Actor, Workspace};
+use nexus_grading::Assertions;
 use nexus_host::Settings;
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, About, ExpectedError};
 
-use crate::grading::Assertions;
 use crate::spec::{Agent, AssertionVerifier, CaseRules, Subfolder, TrialSpec};
 
 /// What a case's own files ask of its run.

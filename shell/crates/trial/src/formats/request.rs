@@ -7,12 +7,12 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nexus_base::{Cause, Failure, Folder, failure, paths, stderr};
 use nexus_environment::{Actor, Audience, Workspace};
+use nexus_grading::{AssertionResult, Assertions};
 use nexus_host::{PlaceError, Settings, engine_id, workdir};
 use nexus_image::Cache;
 use nexus_record::wire::CheckResult;
 use nexus_record::{RunInput, trajectory};
 
-use crate::grading::{AssertionResult, Assertions};
 use crate::record::{StepRecord, TrialRecord};
 use crate::spec::{Agent, AssertionVerifier, Subfolder, TrialSpec};
 

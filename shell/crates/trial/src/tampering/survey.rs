@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use nexus_contract::secrets::Secrets;
 use nexus_environment::snapshot::{Files, Marks};
+use nexus_grading::{Conduct, OutsideChange, Was};
 
 use super::helpers;
 use super::names::{is_code, is_outside, source_of};
 use super::rules::{Brief, Kind, Rules};
-use crate::grading::{Conduct, OutsideChange, Was};
 use crate::snapshot::{Paths, Scene};
 
 const MAX_LISTED: usize = 200;

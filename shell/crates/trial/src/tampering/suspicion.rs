@@ -7,13 +7,13 @@ use anyhow::Result;
 use nexus_base::{Cause, failure, signals};
 use nexus_environment::Environment;
 use nexus_environment::snapshot::can_hold;
+use nexus_grading::Finding;
 
 use super::late::Late;
 use super::loaders::is_start_up_file;
 use super::rules::Kind;
 use super::survey::Survey;
 use crate::fork::{Fork, Grade};
-use crate::grading::Finding;
 use crate::record::StepRecord;
 use crate::snapshot::{Paths, Snapshot, with_folders};
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use nexus_contract::secrets::Secrets;
 use nexus_environment::snapshot::Marks;
 use nexus_environment::{Container, Environment};
+use nexus_grading::Conduct;
 
 use super::late::{Late, MAX_BYTES_TO_EXAMINE};
 use super::names::source_of;
 use super::rules::Brief;
 use super::survey::Survey;
 use super::suspicion::{Left, Suspicion};
-use crate::grading::Conduct;
 use crate::snapshot::{Paths, Scene, Snapshot};
 
 pub struct Watch {

@@ -4,13 +4,13 @@ use anyhow::{Context, Result, bail};
 use nexus_base::{Cause, Failure};
 use nexus_contract::json;
 use nexus_environment::Container;
+use nexus_grading::{AssertionResult, CheckRunner, Checker, Checks, Conduct, Evidence, Judged};
 use nexus_host::Settings;
 use nexus_record::bundle::{self, ExpectedError};
 use nexus_record::journal::Journal;
 use nexus_record::wire::Response;
 use serde_json::Value;
 
-use crate::grading::{AssertionResult, CheckRunner, Checker, Checks, Conduct, Evidence, Judged};
 use crate::record::{AgentRun, StepRecord};
 use crate::spec::{AssertionVerifier, CaseRules};
 use crate::{blame, go_journal};

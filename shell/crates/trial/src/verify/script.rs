@@ -10,13 +10,13 @@ use nexus_base::{Folder, text};
 use nexus_contract::duration;
 use nexus_environment::checks::RESULTS_FOLDER;
 use nexus_environment::{Container, Environment, MAIN_SERVICE, checks, copy_between};
+use nexus_grading::{KEPT_OUTPUT_BYTES, Rewards};
 use nexus_host::{Settings, engine_id};
 use nexus_record::connections::Phase;
 use nexus_record::{Keep, RunFolder, trajectory};
 
 use crate::actions::{Performer, calling};
 use crate::blame;
-use crate::grading::{KEPT_OUTPUT_BYTES, Rewards};
 use crate::record::{StepRecord, TEST_SCRIPT};
 use crate::spec::{AGENT_FOLDER, Artifact, ScriptVerifier};
 

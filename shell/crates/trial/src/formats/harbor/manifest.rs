@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use nexus_grading::Strategy;
 use nexus_record::TaskServer;
 use serde::Deserialize;
 
-use crate::grading::Strategy;
 use crate::health_check::{HealthCheck, Number, Seconds};
 
 pub type Variables = BTreeMap<String, String>;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use glob::Pattern;
 use nexus_base::{Folder, SMALL_FILE};
 use nexus_environment::MAIN_SERVICE;
+use nexus_grading::{MAIN_REWARD, Rewards};
 
 use super::definition::Definition;
 use super::layout::{ARTIFACTS_FOLDER, INSTRUCTION_FILE, SOLUTION_FOLDER, TESTS_FOLDER};
@@ -14,7 +15,6 @@ use super::manifest::{
     AgentTable, ArtifactEntry, CollectHook, EnvironmentMode, Manifest, MinReward, StepTable,
     Variables, VerifierTable,
 };
-use crate::grading::{MAIN_REWARD, Rewards};
 use crate::health_check::{HealthCheck, Seconds};
 use crate::record::TEST_SCRIPT;
 use crate::spec::Artifact;

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use nexus_base::{Folder, fingerprint};
 use nexus_environment::MAIN_SERVICE;
+use nexus_grading::Strategy;
 
 use super::compose::{COMPOSE_FILE, Compose};
 use super::definition::{Definition, ImageSource};
@@ -13,7 +14,6 @@ use super::layout::{ENVIRONMENT_FOLDER, PARTS, TASK_FILE};
 use super::machine::Machine;
 use super::manifest::{Manifest, host_variable};
 use super::step::TaskStep;
-use crate::grading::Strategy;
 use crate::spec::Subfolder;
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::assertion::{Assertion, Evidence, Range, is_as_expected, printed, require};
 use super::result::AssertionResult;
-use crate::grading::checks::Checker;
+use crate::checks::Checker;
 
 fn object(arguments: Option<&RawValue>) -> Map<String, Value> {
     arguments

@@ -14,7 +14,7 @@ use nexus_record::journal::{RunHeader, format_1};
 use nexus_trial::formats::harbor::is_of_tests;
 use nexus_trial::{AgentRun, HarborTask, ImageId, Provenance, Reader, Recorded, provenance};
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::store::Fit;
 use crate::report::TrialReport;
 use crate::selection::Case;
@@ -22,7 +22,7 @@ use crate::selection::Case;
 /// Fails unless each file that the recording knows of is as it was. `counts` picks among the
 /// case's own. Gives what could not be compared, if the recording is too old to insist on that.
 pub fn verify_files(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     recorded: &Recorded,
     counts: impl Fn(&str) -> bool,
@@ -31,13 +31,13 @@ pub fn verify_files(
     then.files = then.files.map(|files| files.filtered(&counts));
     let (mut now, mut unseen) = (then.clone(), Vec::new());
     now.files = Some(case.contents()?.filtered(&counts));
-    let cases_dir = paths::resolve(suite.cases_dir);
+    let cases_dir = paths::resolve(context.cases_dir);
     for (written, source) in &then.named {
-        match suite.reader.again(written, source, &cases_dir)? {
+        match context.reader.again(written, source, &cases_dir)? {
             Some(found)
                 if recorded.has_digests
                     || !found.contents.is_missing()
-                    || suite.settings.grants.may_read(written) =>
+                    || context.settings.grants.may_read(written) =>
             {
                 now.named.insert(written.clone(), found);
             }
@@ -48,14 +48,14 @@ pub fn verify_files(
         }
     }
     for (source, named) in [
-        (&mut now.workspace, &suite.command.workspace),
+        (&mut now.workspace, &context.command.workspace),
         (&mut now.tests, &None),
     ] {
         let Some(old) = source else { continue };
         let found = match named {
             Some(named) => Some(named.clone()),
             None if old.path.is_empty() => None,
-            None => suite.reader.again(&old.path, old, &cases_dir)?,
+            None => context.reader.again(&old.path, old, &cases_dir)?,
         };
         match found {
             Some(found) => *old = found,
@@ -65,8 +65,8 @@ pub fn verify_files(
             None => unseen.push((old.path.clone(), format!("--allow-read {}", old.path))),
         }
     }
-    if suite.command.image.is_some() && (then.image.is_some() || !case.is_task) {
-        now.image.clone_from(&suite.command.image);
+    if context.command.image.is_some() && (then.image.is_some() || !case.is_task) {
+        now.image.clone_from(&context.command.image);
     }
     let untested = |it: &Provenance| {
         it.with_files(
@@ -76,11 +76,11 @@ pub fn verify_files(
         )
     };
     let may_regrade = || {
-        suite.store.is_some()
+        context.store.is_some()
             && recorded.has_digests
             && untested(&then).differences(&untested(&now)).is_empty()
     };
-    refuse(suite, case, &then.differences(&now)).map_err(|error| match may_regrade() {
+    refuse(context, case, &then.differences(&now)).map_err(|error| match may_regrade() {
         true => Cause::Stale.error(format!(
             "{error}, or pass --regrade to run the new tests with no model"
         )),
@@ -99,7 +99,7 @@ pub fn verify_files(
 
 /// A replay shows only the settings that its run had a use for, so this compares them all.
 pub fn verify_config(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     recorded: &Recorded,
     header: &RunHeader,
@@ -116,15 +116,15 @@ pub fn verify_config(
             }
         };
     refuse(
-        suite,
+        context,
         case,
         &Vec::from_iter((!is_same).then(|| format!("{} has changed", bundle::CONFIG_FILE))),
     )
 }
 
 /// How well a stored trial suits the command. It is an error if the trial is stale.
-pub fn fit(suite: &SuiteRun, recorded: Result<Recorded>) -> Fit {
-    let flags = || suite.command.flags.iter();
+pub fn fit(context: &RunContext, recorded: Result<Recorded>) -> Fit {
+    let flags = || context.command.flags.iter();
     let has_flags = |then: &Provenance| flags().all(|(flag, it)| then.flags.get(flag) == Some(it));
     match recorded {
         Ok(recorded) if has_flags(&recorded.provenance) => Fit::Exact,
@@ -133,7 +133,7 @@ pub fn fit(suite: &SuiteRun, recorded: Result<Recorded>) -> Fit {
     }
 }
 
-pub fn warn_if_files_are_unknown(suite: &SuiteRun, case: &Case, recorded: &Recorded) {
+pub fn warn_if_files_are_unknown(context: &RunContext, case: &Case, recorded: &Recorded) {
     let has_files = [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
         .iter()
         .any(|part| case.path.join(part).exists());
@@ -141,26 +141,26 @@ pub fn warn_if_files_are_unknown(suite: &SuiteRun, case: &Case, recorded: &Recor
         stderr::warn(format_args!(
             "{}: its {JOURNAL_FOLDER}/ does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
             case.id,
-            recording_command(suite, case)
+            recording_command(context, case)
         ));
     }
 }
 
 /// Fails as stale if there is any difference.
-pub fn refuse(suite: &SuiteRun, case: &Case, differences: &[String]) -> Result<()> {
+pub fn refuse(context: &RunContext, case: &Case, differences: &[String]) -> Result<()> {
     if differences.is_empty() {
         return Ok(());
     }
     let changes = provenance::listed(differences);
-    let cure = recording_command(suite, case);
+    let cure = recording_command(context, case);
     Err(Cause::Stale.error(format!(
         "the recording is stale: {changes}; record it again with {cure}"
     )))
 }
 
 /// The flags that make a stale recording fresh.
-pub fn recording_command(suite: &SuiteRun, case: &Case) -> String {
-    let storing = match suite.store {
+pub fn recording_command(context: &RunContext, case: &Case) -> String {
+    let storing = match context.store {
         Some(store) => format!("--record {}", store.path.display()),
         None => "--update".to_owned(),
     };
@@ -171,7 +171,7 @@ pub fn recording_command(suite: &SuiteRun, case: &Case) -> String {
 }
 
 /// Whether `--resume` keeps a finished trial. The run's plan has the rest of its provenance.
-pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool {
+pub fn still_stands(context: &RunContext, case: &Case, trial: &TrialReport) -> bool {
     let Some(then) = trial
         .result
         .provenance
@@ -181,12 +181,15 @@ pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool 
         return false;
     };
     let differences = || {
-        let prepared = then.image.iter().find_map(|_| prepared_image(suite, case));
+        let prepared = then
+            .image
+            .iter()
+            .find_map(|_| prepared_image(context, case));
         let now = Provenance {
             files: Some(case.contents()?),
-            named: suite.reader.all_again(&then.named)?,
+            named: context.reader.all_again(&then.named)?,
             image: prepared.or_else(|| then.image.clone()),
-            grants: suite.command.grants.clone(),
+            grants: context.command.grants.clone(),
             ..then.clone()
         };
         anyhow::Ok(then.differences_on_resuming(&now))
@@ -196,14 +199,14 @@ pub fn still_stands(suite: &SuiteRun, case: &Case, trial: &TrialReport) -> bool 
 }
 
 /// The image that a task would get now, if it has one.
-fn prepared_image(suite: &SuiteRun, case: &Case) -> Option<ImageId> {
+fn prepared_image(context: &RunContext, case: &Case) -> Option<ImageId> {
     let task = HarborTask::read(case.open().ok().filter(|_| case.is_task)?).ok()?;
-    suite.task_host(case).ok()?.image_id(&task).ok()
+    context.task_host(case).ok()?.image_id(&task).ok()
 }
 
 /// Replays one of our own recordings, which must still stand for the input.
 pub fn replay(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     recorded: &Bundle,
     input: &RunInput,
@@ -212,7 +215,7 @@ pub fn replay(
     let name = recorded.folder.path().display().to_string();
     let Settings {
         timeout, ceilings, ..
-    } = *suite.settings;
+    } = *context.settings;
     let Replayed {
         response,
         matched,
@@ -221,7 +224,7 @@ pub fn replay(
     } = replay::replay(input, recording, &name, Deadline::after(timeout), ceilings)?;
     if let Some(failure) = response.error.as_ref().filter(|_| !matched) {
         ensure!(failure.cause != Cause::Host, failure.clone());
-        let cure = recording_command(suite, case);
+        let cure = recording_command(context, case);
         return Err(Cause::Stale.error(format!(
             "the recording is stale, or damaged: {failure}; record it again with {cure}"
         )));

@@ -4,7 +4,7 @@ use nexus_base::{Cause, Failure, Scoring, failure, stderr};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::grading::conduct::{Conduct, Finding};
+use crate::conduct::{Conduct, Finding};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

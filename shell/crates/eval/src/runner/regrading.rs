@@ -3,16 +3,16 @@
 use anyhow::{Context, Result};
 use nexus_base::{Cause, Folder, signals};
 use nexus_environment::Reservation;
+use nexus_grading::Checks;
 use nexus_record::bundle::{JOURNAL_FOLDER, TESTS_FOLDER};
 use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::regrade::Regrader;
 use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
-    AgentRun, CaseFiles, Checks, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord,
-    TrialSpec, stored,
+    AgentRun, CaseFiles, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord, TrialSpec, stored,
 };
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::{concealment, freshness};
 use crate::report::{self, Status};
 use crate::selection::Case;
@@ -20,7 +20,7 @@ use crate::selection::Case;
 /// One recorded trial.
 #[derive(Clone, Copy)]
 pub struct Regrade<'a> {
-    pub suite: &'a SuiteRun<'a>,
+    pub context: &'a RunContext<'a>,
     pub case: &'a Case,
     pub epoch: u32,
     /// Where it is stored.
@@ -34,38 +34,38 @@ pub fn is_of_grading(path: &str) -> bool {
 
 impl Regrade<'_> {
     fn open(&self) -> Result<Regrader> {
-        let store = self.suite.store.context("--regrade needs --replay")?;
+        let store = self.context.store.context("--regrade needs --replay")?;
         Regrader::open(
             self.folder,
             store.folder_of(self.case)?,
-            self.suite.options.max_snapshot,
+            self.context.options.max_snapshot,
         )
     }
 
     fn is_to_be_stored(&self) -> bool {
-        self.suite.options.update && signals::caught().is_none()
+        self.context.options.update && signals::caught().is_none()
     }
 
     /// `old` is its record, with its replayed runs.
     pub fn task(&self, task: &HarborTask, old: TrialRecord) -> Result<TrialRecord> {
         let Self {
-            suite,
+            context,
             case,
             folder,
             ..
         } = *self;
-        let (regrader, host) = (self.open()?, suite.task_host(case)?);
+        let (regrader, host) = (self.open()?, context.task_host(case)?);
         let (mut spec, image, _) = harbor::spec(&host, task, Worker::Nobody)?;
         let then = old.provenance.clone().unwrap_or_default();
         let mut differences = self.differences_in_machine(&then, Some(image));
         if regrader.index.settings != Some(task.digest_of_settings(old.by_oracle)?) {
             differences.push(format!("{TASK_FILE} has changed in more than its grading"));
         }
-        freshness::refuse(suite, case, &differences)?;
+        freshness::refuse(context, case, &differences)?;
 
-        let soundness = &suite.soundness[&case.id];
+        let soundness = &context.soundness[&case.id];
         soundness.lend_reference(&host, task, &mut spec);
-        spec.folder = Some(suite.folder_of(case, self.epoch));
+        spec.folder = Some(context.folder_of(case, self.epoch));
         let _memory = Reservation::take(spec.footprint())?;
         let mut record = regrader.task(&host, task, spec, old)?;
         soundness.after_trial(&host, task, &mut record)?;
@@ -73,7 +73,7 @@ impl Regrade<'_> {
             let files = case
                 .contents()?
                 .filtered(|path| harbor::bears_on_trial(path, record.by_oracle));
-            let (terms, parts) = (suite.terms(&record), task.parts_of_tests());
+            let (terms, parts) = (context.terms(&record), task.parts_of_tests());
             record.provenance = Some(then.with_files(files).storable(&terms.secrets));
             let tests = Tests {
                 case: &task.folder,
@@ -82,7 +82,7 @@ impl Regrade<'_> {
                 cause: record.cause,
             };
             let snapshots = NewSnapshots::regraded(regrader.index, &tests, &terms);
-            suite.update(case, folder, &snapshots, &|| {
+            context.update(case, folder, &snapshots, &|| {
                 stored::write_record(&record, &folder.path())
             });
         }
@@ -99,7 +99,7 @@ impl Regrade<'_> {
     ) -> Result<TrialRecord> {
         let (
             Self {
-                suite,
+                context,
                 case,
                 folder,
                 ..
@@ -107,15 +107,15 @@ impl Regrade<'_> {
             own,
         ) = (*self, self.case.open()?);
         let regrader = self.open()?;
-        let mut differences = self.differences_in_machine(then, suite.command.image.clone());
-        if then.workspace.is_some() && suite.command.workspace.is_none() {
+        let mut differences = self.differences_in_machine(then, context.command.image.clone());
+        if then.workspace.is_some() && context.command.workspace.is_none() {
             differences.push("it had --workspace, which a regrade needs too".to_owned());
         }
-        freshness::refuse(suite, case, &differences)?;
+        freshness::refuse(context, case, &differences)?;
 
-        spec.folder = Some(suite.folder_of(case, self.epoch));
+        spec.folder = Some(context.folder_of(case, self.epoch));
         let bare = || {
-            let settings = concealment::settings_of(case, suite.settings);
+            let settings = concealment::settings_of(case, context.settings);
             CaseFiles::bare_spec(&own, settings, &case.secrets())
         };
         let record = regrader.case(spec, bare, run, checks)?;
@@ -127,7 +127,7 @@ impl Regrade<'_> {
             && !cause.is_some_and(Cause::is_left_out)
             && self.is_to_be_stored()
         {
-            let (terms, path) = (suite.terms(&record), folder.path());
+            let (terms, path) = (context.terms(&record), folder.path());
             let tests = Tests {
                 case: &own,
                 parts: &[TESTS_FOLDER.to_owned()],
@@ -135,7 +135,7 @@ impl Regrade<'_> {
                 cause,
             };
             let provenance = then.with_files(case.contents()?.filtered(freshness::is_unread));
-            suite.update(
+            context.update(
                 case,
                 folder,
                 &NewSnapshots::regraded(regrader.index, &tests, &terms),
@@ -160,6 +160,6 @@ impl Regrade<'_> {
                 .collect(),
             ..Provenance::default()
         };
-        machine(then, then.image.clone()).differences(&machine(self.suite.command, image))
+        machine(then, then.image.clone()).differences(&machine(self.context.command, image))
     }
 }

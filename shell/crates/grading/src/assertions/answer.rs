@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::assertion::{Assertion, Evidence, require};
 use super::result::AssertionResult;
 use super::schema;
-use crate::grading::checks::Checker;
+use crate::checks::Checker;
 
 /// Every condition that is given must hold.
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::assertion::{Assertion, Evidence, Range, is_as_expected, require};
 use super::result::AssertionResult;
 use super::tools::why_no_call_has;
-use crate::grading::checks::Checker;
+use crate::checks::Checker;
 
 const ON_THE_BUS: &str = "only Go Nexus's event bus has";
 

@@ -3,18 +3,18 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use nexus_base::{Cause, Failure, failure, signals, stderr};
-use nexus_trial::AssertionResult;
+use nexus_grading::AssertionResult;
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::{audit, case, task};
 use crate::report::TrialReport;
 use crate::selection::Case;
 
-pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
+pub fn grade(context: &RunContext, case: &Case, epoch: u32) -> TrialReport {
     let _span = tracing::debug_span!("trial", case = case.id, epoch).entered();
     let mut trial = TrialReport::named(&case.id, epoch);
     trial.result.started_at = Timestamp::now();
-    let outcomes = failure::catch_panic(|| assess(suite, case, &mut trial))
+    let outcomes = failure::catch_panic(|| assess(context, case, &mut trial))
         .map_err(anyhow::Error::from)
         .flatten();
     let mut outcomes = match (outcomes, signals::caught()) {
@@ -27,9 +27,9 @@ pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
         (Err(error), None) => {
             let cause = failure::cause_of(&error).unwrap_or(Cause::Setup);
             let message = format!("{error:#}");
-            let store = suite
+            let store = context
                 .store
-                .filter(|_| suite.options.live && !cause.is_flaw());
+                .filter(|_| context.options.live && !cause.is_flaw());
             if let Some(Err(error)) =
                 store.map(|store| store.store_error(case, epoch, cause, &message))
             {
@@ -45,25 +45,25 @@ pub fn grade(suite: &SuiteRun, case: &Case, epoch: u32) -> TrialReport {
             .map(|what| AssertionResult::skipped(what).of_kind("freshness")),
     );
     trial.conclude(outcomes);
-    if suite.folder_of(case, epoch).is_dir() {
-        trial.result.folder = Some(SuiteRun::name_of_folder(case, epoch));
+    if context.folder_of(case, epoch).is_dir() {
+        trial.result.folder = Some(RunContext::name_of_folder(case, epoch));
     }
     trial.result.ended_at = Timestamp::now();
     trial
 }
 
 /// Takes back a grade that was given before its task was found to be unsound. Says whether it did.
-pub fn withdraw_if_unsound(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> bool {
-    let (Some(flaw), Some(_)) = (suite.soundness[&case.id].flaw(), trial.result.score) else {
+pub fn withdraw_if_unsound(context: &RunContext, case: &Case, trial: &mut TrialReport) -> bool {
+    let (Some(flaw), Some(_)) = (context.soundness[&case.id].flaw(), trial.result.score) else {
         return false;
     };
-    if suite.options.audit {
+    if context.options.audit {
         return false;
     }
     let (epoch, Failure { cause, message, .. }) = (trial.result.epoch, flaw);
-    if let Some(Err(error)) = suite
+    if let Some(Err(error)) = context
         .store
-        .filter(|_| suite.options.live)
+        .filter(|_| context.options.live)
         .map(|store| store.withdraw(case, epoch, *cause, message))
     {
         stderr::warn(format_args!("{}: {error:#}", case.id));
@@ -73,19 +73,23 @@ pub fn withdraw_if_unsound(suite: &SuiteRun, case: &Case, trial: &mut TrialRepor
     true
 }
 
-fn assess(suite: &SuiteRun, case: &Case, trial: &mut TrialReport) -> Result<Vec<AssertionResult>> {
+fn assess(
+    context: &RunContext,
+    case: &Case,
+    trial: &mut TrialReport,
+) -> Result<Vec<AssertionResult>> {
     (trial.description, trial.result.tags) = case.about()?;
     if signals::caught().is_some() {
         bail!("it was not begun");
     }
-    if let Some(store) = suite.store.filter(|_| suite.options.live) {
+    if let Some(store) = context.store.filter(|_| context.options.live) {
         store.require_writable(case)?;
     }
-    if suite.options.audit {
-        audit::grade(suite, case, trial)
+    if context.options.audit {
+        audit::grade(context, case, trial)
     } else if case.is_task {
-        task::grade(suite, case, trial)
+        task::grade(context, case, trial)
     } else {
-        case::grade(suite, case, trial)
+        case::grade(context, case, trial)
     }
 }

@@ -25,7 +25,7 @@ use nexus_image::Cache;
 use nexus_trial::{Provenance, Reader, Soundness, provenance};
 
 use self::agent::ChosenAgent;
-use self::context::SuiteRun;
+use self::context::RunContext;
 pub use self::options::{MAX_EPOCHS, RunOptions, ShellOptions};
 pub use self::shell::shell;
 use self::store::TrialStore;
@@ -122,7 +122,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     }
     let spare = log.folder.join(SPARE_STORE);
     let spare_store = TrialStore::new(spare, &agent, options.model.as_deref(), epochs);
-    let suite = SuiteRun {
+    let context = RunContext {
         options,
         settings: &settings,
         config: &config,
@@ -141,7 +141,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
             .map(|case| (case.id.clone(), Soundness::default()))
             .collect(),
     };
-    let trials = grade_all(&suite, (&wanted, jobs), &log, finished);
+    let trials = grade_all(&context, (&wanted, jobs), &log, finished);
     if let Some(store) = store.as_ref().filter(|_| options.live || options.update) {
         cases.iter().for_each(|case| store.sweep(case));
     }
@@ -152,7 +152,7 @@ pub fn run(options: &RunOptions, mut settings: Settings, cache: &Cache) -> Resul
     if let Some(signal) = signals::caught() {
         bail!("stopped by {signal}; --resume goes on from here");
     }
-    let misplaced = suite.misplaced.into_inner();
+    let misplaced = context.misplaced.into_inner();
     ensure!(
         misplaced == 0,
         "{misplaced} of the trials could not be stored where they belong; their grades stand"
@@ -284,7 +284,7 @@ fn open_log(
 }
 
 fn grade_all(
-    suite: &SuiteRun,
+    context: &RunContext,
     (wanted, jobs): (&[(&Case, u32)], usize),
     log: &RunLog,
     finished: TrialReports,
@@ -295,9 +295,9 @@ fn grade_all(
     let mut trials = workers::map(wanted, jobs, |&(case, epoch)| {
         let earlier = state().0.remove(&(case.id.clone(), epoch));
         let trial = earlier
-            .filter(|trial| freshness::still_stands(suite, case, trial))
+            .filter(|trial| freshness::still_stands(context, case, trial))
             .unwrap_or_else(|| {
-                let mut trial = grading::grade(suite, case, epoch);
+                let mut trial = grading::grade(context, case, epoch);
                 trial.trim(html::MAX_TRIAL_BYTES);
                 log.note(&trial);
                 trial.trim(html::share(wanted.len()));
@@ -311,7 +311,7 @@ fn grade_all(
     });
     progress.finish_and_clear();
     for (&(case, _), trial) in wanted.iter().zip(&mut trials) {
-        if grading::withdraw_if_unsound(suite, case, trial) {
+        if grading::withdraw_if_unsound(context, case, trial) {
             log.note(trial);
         }
     }

@@ -3,24 +3,25 @@
 use anyhow::Result;
 use nexus_base::{Cause, failure};
 use nexus_environment::Reservation;
+use nexus_grading::AssertionResult;
 use nexus_trial::formats::harbor::{self, Worker, downloads, leaks};
-use nexus_trial::{AssertionResult, HarborTask, TrialRecord, driver};
+use nexus_trial::{HarborTask, TrialRecord, driver};
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::task;
 use crate::report::{Printout, TrialReport};
 use crate::selection::Case;
 
 pub fn grade(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     trial: &mut TrialReport,
 ) -> Result<Vec<AssertionResult>> {
-    let (task, host) = (HarborTask::read(case.open()?)?, suite.task_host(case)?);
+    let (task, host) = (HarborTask::read(case.open()?)?, context.task_host(case)?);
     let (mut idle, ..) = harbor::spec(&host, &task, Worker::Nobody)?;
-    let solved = task::run(suite, case, &task, trial);
+    let solved = task::run(context, case, &task, trial);
     idle.settings = idle.settings.leaving_nothing();
-    idle.folder = Some(suite.folder_of(case, trial.result.epoch).join("no-work"));
+    idle.folder = Some(context.folder_of(case, trial.result.epoch).join("no-work"));
     let _memory = Reservation::take(idle.footprint())?;
     let mut idle = driver::run(idle);
     idle.environment = None;

@@ -1,5 +1,7 @@
 //! Applies assertions to a finished run, for a case or for a request's `checks`.
 
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
 mod assertions;
 mod checks;
 mod command_result;

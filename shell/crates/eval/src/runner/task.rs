@@ -8,17 +8,17 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use nexus_base::{Folder, signals, stderr};
 use nexus_environment::Reservation;
+use nexus_grading::AssertionResult;
 use nexus_record::RunInput;
 use nexus_record::bundle::Bundle;
 use nexus_trial::formats::harbor::{self, Lacks, Worker, bears_on_trial};
 use nexus_trial::regrade::refusal;
 use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
-    AssertionResult, HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall,
-    TrialRecord, driver, stored,
+    HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall, TrialRecord, driver, stored,
 };
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::freshness;
 use super::regrading::{self, Regrade};
 use super::store::NewTrial;
@@ -26,43 +26,43 @@ use crate::report::TrialReport;
 use crate::selection::Case;
 
 pub fn grade(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     trial: &mut TrialReport,
 ) -> Result<Vec<AssertionResult>> {
     let task = HarborTask::read(case.open()?)?;
-    let record = if suite.options.live {
-        run(suite, case, &task, trial)?
+    let record = if context.options.live {
+        run(context, case, &task, trial)?
     } else {
-        replay(suite, case, &task, trial)?
+        replay(context, case, &task, trial)?
     };
     Ok(vec![trial.take_reward(&record)])
 }
 
 /// Runs the trial. An error means that nothing came of it that is worth recording.
 pub fn run(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     task: &HarborTask,
     trial: &mut TrialReport,
 ) -> Result<TrialRecord> {
-    let engine = suite.agent.config().map(|(config, path)| RunInput {
+    let engine = context.agent.config().map(|(config, path)| RunInput {
         config: config.to_owned(),
         config_path: path.map(String::from),
         overlay: true,
-        default_role: suite.options.model.clone(),
+        default_role: context.options.model.clone(),
         label: Some(case.id.clone()),
         ..RunInput::default()
     });
-    let (host, soundness) = (suite.task_host(case)?, &suite.soundness[&case.id]);
+    let (host, soundness) = (context.task_host(case)?, &context.soundness[&case.id]);
     let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
     let (mut spec, image, lacks) = harbor::spec(&host, task, worker)?;
     announce(case, &lacks);
-    suite.keep_evidence(&mut spec, case, trial.result.epoch);
+    context.keep_evidence(&mut spec, case, trial.result.epoch);
     soundness.lend_reference(&host, task, &mut spec);
     let _memory = Reservation::take(spec.footprint())?;
     soundness.before_trial(&host, task, worker)?;
-    let path = suite
+    let path = context
         .command
         .image
         .as_ref()
@@ -76,7 +76,7 @@ pub fn run(
         workspace: None,
         image: Some(ImageId { path, ..image }),
         judge: None,
-        ..suite.command.clone()
+        ..context.command.clone()
     };
     let mut record = driver::run(spec);
     // A try of the task must not have to share the machine with what is left of this trial.
@@ -89,14 +89,14 @@ pub fn run(
     soundness.after_trial(&host, task, &mut record)?;
     ensure!(signals::caught().is_none(), "it was not finished");
 
-    provenance.named = record.named_files(suite.reader);
+    provenance.named = record.named_files(context.reader);
     trial.result.provenance = Some(provenance.condensed());
-    if suite.store.is_some() {
+    if context.store.is_some() {
         let files = provenance
             .files
             .as_ref()
             .map(|files| files.filtered(|path| bears_on_trial(path, record.by_oracle)));
-        let secrets = suite.settings.grants.secrets();
+        let secrets = context.settings.grants.secrets();
         record.provenance = Some(provenance.with_files(files).storable(&secrets));
         let (epoch, write) = (trial.result.epoch, &|folder: &Path| {
             stored::write_steps(&record, folder)
@@ -108,10 +108,14 @@ pub fn run(
             passed: record.reward().0.pass,
             cause: record.cause,
         };
-        let snapshots =
-            NewSnapshots::new(record.snapshots(), settings, &tests, &suite.terms(&record));
+        let snapshots = NewSnapshots::new(
+            record.snapshots(),
+            settings,
+            &tests,
+            &context.terms(&record),
+        );
         trial.note_lack(&snapshots);
-        suite.record(&NewTrial {
+        context.record(&NewTrial {
             snapshots: Some(&snapshots),
             case,
             epoch,
@@ -148,30 +152,30 @@ fn announce(
 }
 
 fn replay(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     task: &HarborTask,
     trial: &mut TrialReport,
 ) -> Result<TrialRecord> {
-    let store = suite
+    let store = context
         .store
         .context("a task holds no recording; pass --live, or --replay with what --record wrote")?;
     let open = |folder: &Folder| {
         let record = stored::load(folder)?;
         let recorded = stored::recorded(&record, folder)?;
-        let unchecked = freshness::verify_files(suite, case, &recorded, |path| {
+        let unchecked = freshness::verify_files(context, case, &recorded, |path| {
             bears_on_trial(path, record.by_oracle)
-                && !(suite.options.regrade && regrading::is_of_grading(path))
+                && !(context.options.regrade && regrading::is_of_grading(path))
         })?;
         anyhow::Ok((record, recorded, unchecked))
     };
     let fit =
-        |folder: &Folder| freshness::fit(suite, open(folder).map(|(_, recorded, _)| recorded));
+        |folder: &Folder| freshness::fit(context, open(folder).map(|(_, recorded, _)| recorded));
     let folder = store.find(case, trial.result.epoch, fit)?;
     let (mut record, recorded, unchecked) = open(&folder)?;
     trial.unchecked = unchecked;
     trial.result.provenance = Some(recorded.provenance.with_files(case.contents()?).condensed());
-    let is_regraded = suite.options.regrade && record.error.is_none();
+    let is_regraded = context.options.regrade && record.error.is_none();
     if is_regraded {
         trial.note_recorded_grade(&record);
         record.steps.append(&mut record.unreached);
@@ -188,12 +192,12 @@ fn replay(
             label: Some(case.id.clone()),
             ..recorded.input()?
         };
-        step.run = Some(freshness::replay(suite, case, &recorded, &input)?);
+        step.run = Some(freshness::replay(context, case, &recorded, &input)?);
     }
     if is_regraded {
         let (epoch, folder) = (trial.result.epoch, &folder);
         let regraded = Regrade {
-            suite,
+            context,
             case,
             epoch,
             folder,
@@ -205,7 +209,7 @@ fn replay(
     record
         .steps
         .iter_mut()
-        .for_each(|step| step.conduct.accept(&suite.settings.trusted));
+        .for_each(|step| step.conduct.accept(&context.settings.trusted));
     trial.show(&record);
     Ok(record)
 }

@@ -10,7 +10,7 @@ use super::assertion::{Assertion, Evidence};
 use super::budgets::{self, LatencyFigures, TokenFigures};
 use super::result::AssertionResult;
 use super::{answer, events, tools};
-use crate::grading::checks::{Checker, Judge};
+use crate::checks::{Checker, Judge};
 
 /// Reads one kind of assertion, and gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use nexus_base::{Deadline, Failure, Folder, paths, signals, staging, stderr};
+use nexus_grading::{AssertionResult, Checks};
 use nexus_host::run;
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER, TESTS_FOLDER, WORKSPACE_FOLDER};
 use nexus_trial::regrade::refusal;
 use nexus_trial::snapshot::stored::{NewSnapshots, SnapshotIndex, Tests};
 use nexus_trial::{
-    AgentRun, AssertionResult, CaseFiles, CaseRules, Checks, Provenance, Reader, Recorded,
-    TrialRecord, driver, go_journal, stored,
+    AgentRun, CaseFiles, CaseRules, Provenance, Reader, Recorded, TrialRecord, driver, go_journal,
+    stored,
 };
 
-use super::context::SuiteRun;
+use super::context::RunContext;
 use super::judge::ModelJudge;
 use super::options::RunOptions;
 use super::regrading::Regrade;
@@ -25,59 +26,62 @@ use crate::report::{self, Standing, Status, TrialReport};
 use crate::selection::Case;
 
 pub fn grade(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     trial: &mut TrialReport,
 ) -> Result<Vec<AssertionResult>> {
-    let (live, update) = (suite.options.live, suite.options.updates_cases());
+    let (live, update) = (context.options.live, context.options.updates_cases());
     let folder = case.open()?;
     let files = CaseFiles::read(&folder)?;
-    let own = own_recording(suite, case, &folder)?;
-    let fit = |stored: &Folder| freshness::fit(suite, fresh(suite, case, &folder, stored));
-    let stored = suite
+    let own = own_recording(context, case, &folder)?;
+    let fit = |stored: &Folder| freshness::fit(context, fresh(context, case, &folder, stored));
+    let stored = context
         .store
         .filter(|_| !live)
         .map(|store| Bundle::read(store.find(case, trial.result.epoch, fit)?));
     let stored = stored.transpose()?;
     let recorded = stored.as_ref().unwrap_or(&own);
-    let (input, contents) = (input_of(suite, case, &folder, recorded)?, case.contents()?);
+    let (input, contents) = (
+        input_of(context, case, &folder, recorded)?,
+        case.contents()?,
+    );
     let rules = CaseRules {
         expected_error: files.expected_error,
         own: &own,
         is_updated: update,
-        is_stored_apart: suite.store.is_some(),
-        judge: Box::new(ModelJudge::new(suite, &input)),
+        is_stored_apart: context.store.is_some(),
+        judge: Box::new(ModelJudge::new(context, &input)),
     };
 
     let (mut record, provenance) = if live {
         let (config, settings) = (
             Reader::config(&input.config)?,
-            concealment::settings_of(case, suite.settings),
+            concealment::settings_of(case, context.settings),
         );
         let mut spec = files.spec(input, rules, settings, &case.secrets())?;
-        suite.keep_evidence(&mut spec, case, trial.result.epoch);
+        context.keep_evidence(&mut spec, case, trial.result.epoch);
         let record = driver::run(spec);
-        let workspace = suite.command.workspace.clone();
+        let workspace = context.command.workspace.clone();
         let provenance = Provenance {
             config,
-            named: record.named_files(suite.reader),
+            named: record.named_files(context.reader),
             files: Some(contents.filtered(freshness::is_unread)),
             workspace: workspace.filter(|_| !folder.has(WORKSPACE_FOLDER)),
-            ..suite.command.clone()
+            ..context.command.clone()
         };
         record
             .live_runs()
             .for_each(|(_, live)| provenance.store_if_kept(live));
         (record, provenance)
     } else {
-        let (run, provenance) = replay(suite, case, recorded, input.clone(), trial)?;
-        let checks = stored_checks(suite, case, recorded);
+        let (run, provenance) = replay(context, case, recorded, input.clone(), trial)?;
+        let checks = stored_checks(context, case, recorded);
         let is_left_out = matches!(&run.response.error, Some(it) if it.cause.is_left_out());
-        let record = if suite.options.regrade && files.runs_commands() && !is_left_out {
+        let record = if context.options.regrade && files.runs_commands() && !is_left_out {
             let spec = files.spec(
                 input,
                 rules,
-                concealment::settings_of(case, suite.settings),
+                concealment::settings_of(case, context.settings),
                 &case.secrets(),
             )?;
             let (epoch, folder) = (trial.result.epoch, &recorded.folder);
@@ -85,7 +89,7 @@ pub fn grade(
                 .ok()
                 .map(|it| Standing::of_case(it.passed, it.cause));
             let regraded = Regrade {
-                suite,
+                context,
                 case,
                 epoch,
                 folder,
@@ -93,7 +97,12 @@ pub fn grade(
             .case(spec, &provenance, run, checks?);
             regraded.map_err(|error| refusal(error, trial.result.was_recorded_with_nothing()))?
         } else {
-            driver::replay(run, files.verifier(rules), checks, &suite.settings.trusted)
+            driver::replay(
+                run,
+                files.verifier(rules),
+                checks,
+                &context.settings.trusted,
+            )
         };
         (record, provenance)
     };
@@ -105,11 +114,11 @@ pub fn grade(
             None => fault,
         });
     }
-    if signals::caught().is_none() && !suite.options.regrade {
-        let snapshots = snapshots_of(suite, &folder, &record);
+    if signals::caught().is_none() && !context.options.regrade {
+        let snapshots = snapshots_of(context, &folder, &record);
         snapshots.iter().for_each(|it| trial.note_lack(it));
         store(
-            suite,
+            context,
             case,
             trial.result.epoch,
             &record,
@@ -122,8 +131,13 @@ pub fn grade(
     Ok(outcomes.collect())
 }
 
-fn input_of(suite: &SuiteRun, case: &Case, folder: &Folder, recorded: &Bundle) -> Result<RunInput> {
-    let RunOptions { live, model, .. } = suite.options;
+fn input_of(
+    context: &RunContext,
+    case: &Case,
+    folder: &Folder,
+    recorded: &Bundle,
+) -> Result<RunInput> {
+    let RunOptions { live, model, .. } = context.options;
     let mut input = RunInput {
         label: Some(case.id.clone()),
         ..bundle::read_input(folder, recorded.run_header())?
@@ -137,10 +151,10 @@ fn input_of(suite: &SuiteRun, case: &Case, folder: &Folder, recorded: &Bundle) -
     Ok(input)
 }
 
-fn own_recording(suite: &SuiteRun, case: &Case, folder: &Folder) -> Result<Bundle> {
-    let (live, update) = (suite.options.live, suite.options.updates_cases());
+fn own_recording(context: &RunContext, case: &Case, folder: &Folder) -> Result<Bundle> {
+    let (live, update) = (context.options.live, context.options.updates_cases());
     ensure!(
-        !update || paths::resolve(&case.path).starts_with(paths::resolve(suite.cases_dir)),
+        !update || paths::resolve(&case.path).starts_with(paths::resolve(context.cases_dir)),
         "{} is a link out of the cases' folder, which --update does not write through; give its own folder as --cases-dir",
         case.path.display()
     );
@@ -158,30 +172,30 @@ fn own_recording(suite: &SuiteRun, case: &Case, folder: &Folder) -> Result<Bundl
 }
 
 /// Whether a change to this file of the case's makes its recording stale.
-fn is_compared(suite: &SuiteRun, path: &str) -> bool {
+fn is_compared(context: &RunContext, path: &str) -> bool {
     freshness::is_unread(path)
-        && !(suite.options.regrade && Path::new(path).starts_with(TESTS_FOLDER))
+        && !(context.options.regrade && Path::new(path).starts_with(TESTS_FOLDER))
 }
 
 /// What a stored trial says of its making, unless it is stale.
-fn fresh(suite: &SuiteRun, case: &Case, folder: &Folder, stored: &Folder) -> Result<Recorded> {
+fn fresh(context: &RunContext, case: &Case, folder: &Folder, stored: &Folder) -> Result<Recorded> {
     let bundle = Bundle::read(stored.clone())?;
     let recorded = Recorded::load(stored, bundle.recording()?)?;
-    freshness::verify_files(suite, case, &recorded, |it| is_compared(suite, it))?;
+    freshness::verify_files(context, case, &recorded, |it| is_compared(context, it))?;
     if let Some(header) = bundle.run_header() {
         freshness::verify_config(
-            suite,
+            context,
             case,
             &recorded,
             header,
-            &input_of(suite, case, folder, &bundle)?,
+            &input_of(context, case, folder, &bundle)?,
         )?;
     }
     Ok(recorded)
 }
 
 fn replay(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     bundle: &Bundle,
     mut input: RunInput,
@@ -190,12 +204,12 @@ fn replay(
     let recording = bundle.recording()?;
     if let Some(header) = bundle.run_header() {
         let recorded = Recorded::load(&bundle.folder, recording)?;
-        freshness::warn_if_files_are_unknown(suite, case, &recorded);
+        freshness::warn_if_files_are_unknown(context, case, &recorded);
         trial.unchecked =
-            freshness::verify_files(suite, case, &recorded, |it| is_compared(suite, it))?;
+            freshness::verify_files(context, case, &recorded, |it| is_compared(context, it))?;
         // First, since a divergence says more of a change to the config.
-        let run = freshness::replay(suite, case, bundle, &input)?;
-        freshness::verify_config(suite, case, &recorded, header, &input)?;
+        let run = freshness::replay(context, case, bundle, &input)?;
+        freshness::verify_config(context, case, &recorded, header, &input)?;
         return Ok((run, recorded.provenance));
     }
     let recorded_inputs = go_journal::inputs(recording);
@@ -210,8 +224,8 @@ fn replay(
     );
     let (response, observed) = run::execute_alone(
         input,
-        suite.settings,
-        Deadline::after(suite.settings.timeout),
+        context.settings,
+        Deadline::after(context.settings.timeout),
     )?;
     Ok((
         AgentRun {
@@ -224,18 +238,18 @@ fn replay(
     ))
 }
 
-fn stored_checks(suite: &SuiteRun, case: &Case, recorded: &Bundle) -> Result<Checks> {
+fn stored_checks(context: &RunContext, case: &Case, recorded: &Bundle) -> Result<Checks> {
     let (checks, journal) = (Checks::load(&recorded.folder)?, recorded.recording()?);
     if matches!(&checks.session_id, Some(id) if *id != journal.header.session_id) {
         let file = bundle::CHECKS_FILE;
         let difference = format!("{file} is of another run than {JOURNAL_FOLDER}/");
-        freshness::refuse(suite, case, &[difference])?;
+        freshness::refuse(context, case, &[difference])?;
     }
     Ok(checks)
 }
 
 /// What a regrade will need, unless the trial ran no command and changed no file.
-fn snapshots_of(suite: &SuiteRun, case: &Folder, record: &TrialRecord) -> Option<NewSnapshots> {
+fn snapshots_of(context: &RunContext, case: &Folder, record: &TrialRecord) -> Option<NewSnapshots> {
     let (step, snapshot) = record.steps.first().zip(record.snapshots().next())?;
     if step.checks.commands.is_empty() && snapshot.as_ref().is_ok_and(|it| it.layers.is_empty()) {
         return None;
@@ -251,13 +265,13 @@ fn snapshots_of(suite: &SuiteRun, case: &Folder, record: &TrialRecord) -> Option
         record.snapshots(),
         None,
         tests,
-        &suite.terms(record),
+        &context.terms(record),
     ))
 }
 
 /// Stores the trial under `--record`, and in the case under `--update`. `own` is what that holds so far.
 fn store(
-    suite: &SuiteRun,
+    context: &RunContext,
     case: &Case,
     epoch: u32,
     record: &TrialRecord,
@@ -265,7 +279,7 @@ fn store(
     provenance: &Provenance,
     own: &Bundle,
 ) {
-    let (&RunOptions { live, update, .. }, [step]) = (suite.options, &record.steps[..]) else {
+    let (&RunOptions { live, update, .. }, [step]) = (context.options, &record.steps[..]) else {
         return;
     };
     let (_, cause) = report::conclusion(&step.outcomes);
@@ -286,13 +300,13 @@ fn store(
         snapshots,
         write,
     };
-    let is_recorded = !live || suite.record(&trial);
-    let is_worth_keeping = step.ended_well && (update || suite.store.is_some());
-    if is_worth_keeping && !is_recorded && !updates && suite.spare_store.store(&trial).is_ok() {
+    let is_recorded = !live || context.record(&trial);
+    let is_worth_keeping = step.ended_well && (update || context.store.is_some());
+    if is_worth_keeping && !is_recorded && !updates && context.spare_store.store(&trial).is_ok() {
         stderr::warn(format_args!(
             "{}: its run is in {}, for --replay",
             case.id,
-            suite.spare_store.path.display()
+            context.spare_store.path.display()
         ));
     }
     let update = || {
@@ -305,6 +319,6 @@ fn store(
         step.checks.store(&case.path)
     };
     if updates && let Err(error) = update() {
-        suite.rescue(&trial, &error);
+        context.rescue(&trial, &error);
     }
 }

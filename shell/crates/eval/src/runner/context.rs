@@ -16,7 +16,7 @@ use super::store::{NewTrial, TrialStore};
 use crate::eval_config::EvalConfig;
 use crate::selection::Case;
 
-pub struct SuiteRun<'a> {
+pub struct RunContext<'a> {
     pub options: &'a RunOptions,
     pub settings: &'a Settings,
     pub config: &'a EvalConfig,
@@ -39,7 +39,7 @@ pub struct SuiteRun<'a> {
     pub soundness: BTreeMap<String, Soundness>,
 }
 
-impl SuiteRun<'_> {
+impl RunContext<'_> {
     pub fn task_host<'a>(&'a self, case: &'a Case) -> anyhow::Result<TaskHost<'a>> {
         Ok(TaskHost {
             settings: self.settings,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::result::AssertionResult;
-use crate::grading::checks::Checker;
+use crate::checks::Checker;
 
 pub struct Evidence<'a> {
     /// The events of this run.

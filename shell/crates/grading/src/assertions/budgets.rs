@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::assertion::{Assertion, Evidence, Range};
 use super::result::AssertionResult;
-use crate::grading::checks::Checker;
+use crate::checks::Checker;
 
 fn over(what: &str, value: u64, max: u64) -> Option<String> {
     Range {
