@@ -10,12 +10,12 @@ const ROLE: &str = "nexus_judge";
 
 pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value> {
     let operators = Value::Object(operators);
-    let provider = default_provider(&operators, &judge.model);
+    let (provider, model) = default_target(&operators, &judge.model);
     let models = &operators["core"]["models"];
     // `default` holds the name of a role.
     let role = match &models[models[&judge.model].as_str().unwrap_or(&judge.model)] {
         role @ (Value::Object(_) | Value::Array(_)) => role.clone(),
-        _ => json!({ "provider": provider, "model": judge.model }),
+        _ => json!({ "provider": provider, "model": model }),
     };
     let providers = vendor_model::targets(&role)
         .iter()
@@ -41,8 +41,8 @@ pub fn config(operators: Map<String, Value>, judge: &Judge) -> Map<String, Value
     ])
 }
 
-/// The config's one provider, or else the vendor that the model's name suggests.
-fn default_provider<'a>(config: &'a Value, model: &str) -> &'a str {
+/// A provider and its model. It is the config's one provider, or else the vendor that the name suggests.
+fn default_target<'a>(config: &'a Value, model: &'a str) -> (&'a str, &'a str) {
     let active = config["plugins"]["active"]
         .as_array()
         .into_iter()
@@ -51,10 +51,12 @@ fn default_provider<'a>(config: &'a Value, model: &str) -> &'a str {
     let providers: Vec<_> = active
         .filter(|id| id.starts_with(PROVIDER_PREFIX))
         .collect();
-    match providers[..] {
+    let provider = match providers[..] {
+        [] if let Some(target) = vendor_model::split(model) => return target,
         [only] => only,
         _ if model.starts_with("claude") => "nexus.llm.anthropic",
         _ if model.starts_with("gemini") => "nexus.llm.gemini",
         _ => "nexus.llm.openai",
-    }
+    };
+    (provider, model)
 }

@@ -9,8 +9,9 @@ mod typed;
 mod values;
 mod yaml;
 
+pub use nexus_contract::text::suggestion;
 pub use redact::{inline_keys, normal_form, without_keys};
 pub use sections::Config;
-pub use typed::{Findings, read, suggestion};
+pub use typed::{Findings, read};
 pub use values::{Count, Open, Span, Strings};
 pub use yaml::parse;

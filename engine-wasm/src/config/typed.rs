@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::fmt::{self, Display};
 
+use nexus_contract::text::suggestion;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Visitor,
@@ -37,22 +38,6 @@ pub fn read<T: DeserializeOwned>(path: &str, value: &Value, findings: &mut Findi
     let result = T::deserialize(node).map_err(|problem| problem.at(&node.path));
     *findings = shared.into_inner();
     findings.note(result.map_err(|problem| problem.message))
-}
-
-/// A hint for a mistyped word: the nearest known one, or else all of a short list.
-pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<_> = known.into_iter().collect();
-    let nearest = known
-        .iter()
-        .filter(|name| name.len().abs_diff(word.len()) <= 3)
-        .map(|name| (strsim::osa_distance(&word.to_lowercase(), name), name))
-        .filter(|(distance, name)| *distance <= (name.len() / 2).min(3))
-        .min();
-    match nearest {
-        Some((_, name)) => format!("; did you mean `{name}`?"),
-        None if (1..=12).contains(&known.len()) => format!("; use one of {}", known.join(", ")),
-        None => "; check its spelling, or remove it".to_owned(),
-    }
 }
 
 #[derive(Clone, Copy)]

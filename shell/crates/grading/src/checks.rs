@@ -17,13 +17,14 @@ use nexus_record::effects::commands::Shell;
 use nexus_record::journal::Cost;
 use serde::{Deserialize, Serialize};
 
+use super::assertions::Question;
 use super::command_result::CommandResult;
 use super::conduct::Conduct;
 use super::verdict::Verdict;
 
 const FORMAT: u32 = 1;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Checks {
     format: u32,
     pub commands: Vec<CommandResult>,
@@ -51,6 +52,9 @@ pub struct Checks {
 pub struct Judged {
     pub rubric: String,
     pub answer: String,
+    /// A digest of the tool calls, if the judge saw them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    calls: Option<String>,
     pub verdict: Verdict,
     /// The judge's name. Format 2 has neither this nor the cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -183,8 +187,11 @@ pub trait Judge {
     /// Whether it grades again what a verdict that names no judge has graded.
     fn renews(&self) -> bool;
 
+    /// Whether a rubric that has no verdict is an error, and not skipped.
+    fn is_required(&self) -> bool;
+
     /// Asks for a verdict, or gives `None` without `--full`.
-    fn grade(&mut self, rubric: &str, answer: &str) -> Option<Ruling>;
+    fn grade(&mut self, question: &Question) -> Option<Ruling>;
 }
 
 /// What came of asking a judge.
@@ -245,12 +252,13 @@ impl<'a> Checker<'a> {
     /// The verdict on a rubric, or `None` if there is none, and none is due.
     pub fn verdict(
         &mut self,
-        rubric: &str,
-        answer: &str,
+        question: &Question,
         judge: &mut dyn Judge,
     ) -> Option<Result<Verdict>> {
         let verdicts = &mut self.checks.verdicts;
-        let is_about = |stored: &Judged| stored.rubric == rubric && stored.answer == answer;
+        let (&Question { rubric, answer, .. }, calls) = (question, question.digest_of_calls());
+        let is_about =
+            |it: &Judged| it.rubric == rubric && it.answer == answer && it.calls == calls;
         let stored = verdicts.iter().find(|stored| is_about(stored)).cloned();
         let ruling = match &stored {
             Some(stored)
@@ -265,12 +273,13 @@ impl<'a> Checker<'a> {
                     },
                 })
             }
-            _ => judge.grade(rubric, answer).inspect(|ruling| {
+            _ => judge.grade(question).inspect(|ruling| {
                 let Ok(verdict) = &ruling.verdict else { return };
                 verdicts.retain(|stored| !is_about(stored));
                 verdicts.push(Judged {
                     rubric: rubric.to_owned(),
                     answer: answer.to_owned(),
+                    calls: calls.clone(),
                     verdict: verdict.clone(),
                     judge: judge.name().map(String::from),
                     cost_usd: ruling.cost.usd,
@@ -284,6 +293,9 @@ impl<'a> Checker<'a> {
                 Some(other) => Some(Err(Cause::Stale.error(format!(
                     "the stored verdict is by another judge, {other}; pass --full to ask this one"
                 )))),
+                None if judge.is_required() => Some(Err(Cause::Stale.error(
+                    "no verdict on this rubric was recorded; pass --only-stale to ask the judge",
+                ))),
                 None => self.checks.judged.then(unjudged).map(Err),
             };
         };

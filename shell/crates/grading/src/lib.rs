@@ -9,7 +9,10 @@ mod conduct;
 mod rewards;
 mod verdict;
 
-pub use self::assertions::{AssertionResult, Assertions, Evidence, LatencyFigures, TokenFigures};
+pub use self::assertions::{
+    AssertionResult, Assertions, Evidence, LatencyFigures, Meaning, Question, TokenFigures,
+    parse_as_written,
+};
 pub use self::checks::{CheckRunner, Checker, Checks, Judge, Judged, Ruling};
 pub use self::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
 pub use self::conduct::{Conduct, Finding, OutsideChange, Was};

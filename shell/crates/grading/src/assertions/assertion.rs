@@ -44,6 +44,22 @@ pub trait Assertion {
     fn apply(&self, evidence: &Evidence, checker: &mut Checker) -> AssertionResult;
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "give a text, or a list of texts")]
+pub enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Texts {
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Several(texts) => texts,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(
     default,

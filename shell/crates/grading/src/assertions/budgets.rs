@@ -1,11 +1,14 @@
-//! Assertions on tokens and time. A limit of 0 means none.
+//! Assertions on tokens, time, cost and steps. For the first two, as in Go Nexus, a limit of 0 means none.
 
+use anyhow::{Result, anyhow};
+use nexus_base::Cause;
+use nexus_contract::events::Kind;
 use nexus_contract::tally::Tokens;
-use nexus_record::journal::{Figures, percentile};
+use nexus_record::journal::{Cost, Figures, percentile};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::assertion::{Assertion, Evidence, Range};
+use super::assertion::{Assertion, Evidence, Range, require};
 use super::result::AssertionResult;
 use crate::checks::Checker;
 
@@ -115,5 +118,55 @@ impl Assertion for Latency {
             p95_ms
         });
         AssertionResult::of(complaints.into_iter().flatten(), figures)
+    }
+}
+
+/// A limit on what the agent's model calls cost. The judge's do not count.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CostLimit {
+    max_usd: f64,
+}
+
+impl Assertion for CostLimit {
+    fn validate(&self) -> Result<()> {
+        require(self.max_usd >= 0.0, "a `max_usd` of 0 or more")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let Some(usd) = Cost::of(evidence.timed).usd else {
+            let unknown = anyhow!("the cost is unknown; give the model's `pricing` in the config");
+            return AssertionResult::error(&unknown, Cause::Unchecked);
+        };
+        // A sum of prices is not exact.
+        let complaint = (usd > self.max_usd * (1.0 + 1e-9)).then(|| {
+            format!(
+                "it cost ${usd:.6}, and at most ${} is allowed",
+                self.max_usd
+            )
+        });
+        AssertionResult::of(complaint, json!({ "cost_usd": usd }))
+    }
+}
+
+/// A range for the number of model calls, subagents' included.
+#[derive(Serialize, Deserialize)]
+pub struct Steps(Range);
+
+impl Assertion for Steps {
+    fn validate(&self) -> Result<()> {
+        require(!self.0.admits_all(), "a `min` above 0 or a `max`")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let calls = evidence
+            .observed
+            .iter()
+            .filter(|it| it.is(Kind::LlmRequest));
+        let steps = calls.count() as u64;
+        AssertionResult::of(
+            self.0.complaint("model calls", steps),
+            json!({ "steps": steps }),
+        )
     }
 }

@@ -14,18 +14,20 @@ use serde_json::{Map, Value};
 
 use super::assertion::Assertion;
 use super::list::{Assertions, KINDS};
+use super::rubric::{Rubric, SEES_CALLS};
 use super::written;
 
 const MAX_ASSERTIONS: usize = 1000;
 const LISTS: [&str; 2] = ["deterministic", "semantic"];
 /// Wherever one of these stands, an assertion was meant.
-const TELLING_KEYS: [&str; 23] = [
+const TELLING_KEYS: [&str; 29] = [
     "arg_keys",
     "args",
     "args_regex",
     "assertions",
     "bounds",
     "contains",
+    "contains_any",
     "count",
     "count_tolerance",
     "equals",
@@ -36,12 +38,17 @@ const TELLING_KEYS: [&str; 23] = [
     "max",
     "max_input_tokens",
     "max_output_tokens",
+    "max_usd",
     "min",
+    "not_contains",
+    "not_equals",
+    "not_regex",
     "p50_ms",
     "p95_ms",
     "regex",
     "rubric",
     "threshold",
+    "tolerance",
     "where",
 ];
 
@@ -65,7 +72,13 @@ impl Assertions {
         let read = || {
             refuse_lists(CASE_FILE, &about)?;
             refuse_lists(INPUTS_FILE, &inputs)?;
-            Self::parse(&text, &case.path().join(ASSERTIONS_FILE))
+            let path = case.path().join(ASSERTIONS_FILE);
+            let name = path.display().to_string();
+            Self::of_tree(
+                parse_as_written(&text, &path)?,
+                &name,
+                Warnings::new(Some(&name)),
+            )
         };
         read().map_err(|error| Cause::InvalidCheck.error(format!("{error:#}")))
     }
@@ -105,17 +118,14 @@ impl Assertions {
         })
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        let mut tree: serde_yaml::Value = folder::parse_yaml(text, path)?;
-        let file = written::restore(&mut tree, text)
-            .and_then(|()| tree.apply_merge())
-            .and_then(|()| serde_yaml::from_value::<Option<File>>(tree));
-        let path = path.display().to_string();
+    /// Reads the lists from what [`parse_as_written`] gave. `path` is for messages.
+    pub fn of_tree(tree: serde_yaml::Value, path: &str, mut warnings: Warnings) -> Result<Self> {
+        let file = serde_yaml::from_value::<Option<File>>(tree);
         let File {
             deterministic,
             semantic,
             others,
-        } = file.context(path.clone())?.unwrap_or_default();
+        } = file.context(path.to_owned())?.unwrap_or_default();
         let specs = deterministic.unwrap_or_default();
         let rubrics = semantic.unwrap_or_default();
         ensure!(
@@ -123,7 +133,6 @@ impl Assertions {
             "{path} has over {MAX_ASSERTIONS} assertions"
         );
 
-        let mut warnings = Warnings::new(Some(&path));
         let listed: Vec<_> = specs
             .iter()
             .chain(rubrics.iter().filter_map(Value::as_object))
@@ -148,6 +157,15 @@ impl Assertions {
             rubrics: rubrics.collect::<Result<_>>()?,
         })
     }
+}
+
+/// Parses a file that has assertions, and keeps each expected value's own spelling.
+pub fn parse_as_written(text: &str, path: &Path) -> Result<serde_yaml::Value> {
+    let mut tree = folder::parse_yaml(text, path)?;
+    written::restore(&mut tree, text)
+        .and_then(|()| tree.apply_merge())
+        .with_context(|| path.display().to_string())?;
+    Ok(tree)
 }
 
 fn read_assertion(
@@ -189,18 +207,19 @@ fn read_assertion(
     Ok((name, assertion))
 }
 
-fn read_rubric(spec: &Value) -> Result<String> {
+fn read_rubric(spec: &Value) -> Result<Rubric> {
     let keys = spec.as_object().into_iter().flat_map(Map::keys);
     let mut misplaced = keys
+        .clone()
         .filter(|key| is_telling(key) && !["kind", "rubric", "threshold"].contains(&key.as_str()));
     if misplaced.next().is_some() || KINDS.iter().any(|(kind, _)| spec["kind"] == *kind) {
         bail!("the judge does not check this; move it under `deterministic:`");
     }
-    let rubric = spec
-        .as_str()
-        .or(spec["rubric"].as_str())
-        .filter(|rubric| !rubric.trim().is_empty());
-    rubric.map(String::from).context("it needs a `rubric`")
+    let mut others = keys.filter(|key| *key != SEES_CALLS);
+    if let Some(key) = others.find(|key| resembles(key, [SEES_CALLS]) || key.ends_with("calls")) {
+        bail!("a rubric has no key `{key}`; did you mean `{SEES_CALLS}`?");
+    }
+    Rubric::read(spec)
 }
 
 fn refuse_lists(file: &str, content: &BTreeMap<String, IgnoredAny>) -> Result<()> {

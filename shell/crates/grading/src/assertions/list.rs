@@ -9,13 +9,14 @@ use serde_json::{Map, Value, json};
 use super::assertion::{Assertion, Evidence};
 use super::budgets::{self, LatencyFigures, TokenFigures};
 use super::result::AssertionResult;
-use super::{answer, events, tools};
+use super::rubric::Rubric;
+use super::{answer, command, events, tools};
 use crate::checks::{Checker, Judge};
 
 /// Reads one kind of assertion, and gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
 
-pub const KINDS: [(&str, Parser); 12] = [
+pub const KINDS: [(&str, Parser); 15] = [
     ("event_emitted", parse::<events::Emitted>),
     ("event_count_bounds", parse::<events::CountBounds>),
     ("event_sequence_strict", parse::<events::StrictSequence>),
@@ -27,7 +28,10 @@ pub const KINDS: [(&str, Parser); 12] = [
     ("event_not_emitted", parse::<events::NotEmitted>),
     ("tool_called", parse::<tools::Called>),
     ("tool_not_called", parse::<tools::NotCalled>),
-    (AssertionResult::COMMAND, parse::<answer::CommandSucceeds>),
+    ("tool_order", parse::<tools::Order>),
+    ("cost", parse::<budgets::CostLimit>),
+    ("steps", parse::<budgets::Steps>),
+    (AssertionResult::COMMAND, parse::<command::CommandSucceeds>),
 ];
 
 fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
@@ -43,7 +47,7 @@ fn parse<T: Assertion + Serialize + DeserializeOwned + 'static>(
 #[derive(Default)]
 pub struct Assertions {
     pub(super) deterministic: Vec<(&'static str, Box<dyn Assertion>)>,
-    pub(super) rubrics: Vec<String>,
+    pub(super) rubrics: Vec<Rubric>,
 }
 
 impl Assertions {
@@ -78,17 +82,14 @@ impl Assertions {
         checker: &mut Checker,
         judge: &mut dyn Judge,
     ) -> Vec<AssertionResult> {
-        let grade = |rubric: &String| match checker.verdict(
-            rubric,
-            &evidence.response.final_assistant_message,
-            judge,
-        ) {
+        let grade = |rubric: &Rubric| match checker.verdict(&rubric.about(evidence.response), judge)
+        {
             None => AssertionResult::skipped("the judge grades under --full"),
             Some(Err(error)) => AssertionResult::error(&error, Cause::Judge),
             Some(Ok(verdict)) => AssertionResult {
                 pass: verdict.pass,
                 message: verdict.reason,
-                ..AssertionResult::of([], json!({ "rubric": rubric }))
+                ..AssertionResult::of([], json!({ "rubric": rubric.text }))
             },
         };
         self.rubrics

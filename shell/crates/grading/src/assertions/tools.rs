@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use nexus_base::Cause;
+use nexus_base::{Cause, clip};
 use nexus_contract::arguments::{self, BUILT_IN_TOOLS};
 use nexus_contract::events::{Kind, ToolDefinition, ToolInvoke};
 use nexus_contract::tally::ListedCall;
@@ -266,5 +266,43 @@ impl Assertion for NotCalled {
 
     fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
         self.0.outcome(evidence, Range::NEVER)
+    }
+}
+
+/// Calls to these tools, in this order.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Order {
+    tools: Vec<String>,
+    /// Whether there may be no other call before, between or after them.
+    #[serde(default)]
+    exact: bool,
+}
+
+impl Assertion for Order {
+    fn validate(&self) -> Result<()> {
+        require(self.exact || !self.tools.is_empty(), "some `tools`")
+    }
+
+    fn apply(&self, evidence: &Evidence, _: &mut Checker) -> AssertionResult {
+        let calls = Vec::from_iter(
+            evidence
+                .response
+                .tool_calls
+                .iter()
+                .map(|it| it.tool.as_str()),
+        );
+        let mut later = calls.iter();
+        let holds = self.tools.iter().all(|tool| later.any(|call| call == tool))
+            && (!self.exact || calls.len() == self.tools.len());
+        let complaint = (!holds).then(|| {
+            format!(
+                "the calls were [{}], and {}[{}] expected",
+                clip(&calls.join(", ")),
+                if self.exact { "exactly " } else { "" },
+                self.tools.join(", ")
+            )
+        });
+        AssertionResult::of(complaint, json!({ "calls": calls }))
     }
 }

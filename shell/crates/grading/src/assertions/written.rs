@@ -8,14 +8,21 @@ use serde_yaml::Value;
 use super::assertion::printed;
 
 /// The keys whose values are text, whatever they look like.
-const TEXT_KEYS: [&str; 7] = [
+const TEXT_KEYS: [&str; 14] = [
     "args_regex",
     "contains",
+    "contains_any",
     "equals",
+    "not_contains",
+    "not_equals",
+    "not_regex",
+    "number",
     "regex",
     "rubric",
     "run",
+    "tolerance",
     "tool",
+    "tools",
 ];
 /// The keys whose values are compared with JSON.
 const DATA_KEYS: [&str; 2] = ["args", "where"];
@@ -40,8 +47,9 @@ pub fn restore(tree: &mut Value, text: &str) -> serde_yaml::Result<()> {
     Node(tree, Meaning::Setting).deserialize(serde_yaml::Deserializer::from_str(&text))
 }
 
+/// What a value in a file of assertions is to its author.
 #[derive(Clone, Copy, PartialEq)]
-enum Meaning {
+pub enum Meaning {
     Setting,
     Text,
     Data,
@@ -49,7 +57,8 @@ enum Meaning {
 }
 
 impl Meaning {
-    fn under(self, key: &Value) -> Self {
+    /// That of the value of a key, in a mapping that has this one.
+    pub fn under(self, key: &Value) -> Self {
         match key.as_str() {
             _ if self != Self::Setting => self,
             Some(key) if TEXT_KEYS.contains(&key) => Self::Text,

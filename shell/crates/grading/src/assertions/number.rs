@@ -1,0 +1,148 @@
+//! Numbers as answers and spreadsheets write them, such as `-$1,234.50` or `6.02e23`.
+
+use anyhow::{Context, Result};
+
+/// What the arithmetic may be off by, as a share of the numbers.
+const ROUNDING: f64 = 4.0 * f64::EPSILON;
+const SIGNS: [char; 2] = ['-', '−'];
+const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
+
+/// A number, and how far an answer's may be from it.
+pub struct Expected {
+    number: f64,
+    tolerance: f64,
+}
+
+impl Expected {
+    /// `tolerance` is a distance, or a share of the number such as `1%`.
+    pub fn parse(number: &str, tolerance: Option<&str>) -> Result<Self> {
+        let number = sole_number(number).with_context(|| {
+            format!("it needs one number in `number`, such as 1234.5, and has {number:?}")
+        })?;
+        let tolerance = tolerance.unwrap_or("0").trim();
+        let distance = match tolerance.strip_suffix('%') {
+            Some(percent) => sole_number(percent).map(|it| it / 100.0 * number.abs()),
+            None => sole_number(tolerance),
+        };
+        let tolerance = distance.filter(|it| *it >= 0.0).with_context(|| {
+            format!("it needs a `tolerance` such as 0.01 or 1%, and has {tolerance:?}")
+        })?;
+        Ok(Self { number, tolerance })
+    }
+
+    /// Judges the last number in an answer, which is where its working ends.
+    pub fn complaint(&self, answer: &str) -> Option<String> {
+        let Self { number, tolerance } = *self;
+        let Some(found) = numbers_in(answer).last() else {
+            return Some(format!(
+                "the answer has no number, and {number} is expected"
+            ));
+        };
+        let slack = if tolerance > 0.0 {
+            (number.abs() + tolerance) * ROUNDING
+        } else {
+            0.0
+        };
+        ((found - number).abs() > tolerance + slack).then(|| match tolerance > 0.0 {
+            true => {
+                format!("the answer's last number, {found}, is not within {tolerance} of {number}")
+            }
+            false => format!("the answer's last number is {found}, and not {number}"),
+        })
+    }
+}
+
+fn sole_number(text: &str) -> Option<f64> {
+    let is_bare = !text.contains(|it: char| it.is_alphabetic() && !"eE".contains(it));
+    let mut numbers = numbers_in(text);
+    let first = numbers.next().filter(|it| is_bare && it.is_finite());
+    first.filter(|_| numbers.next().is_none())
+}
+
+fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let mut start = end + text[end..].find(|it: char| it.is_ascii_digit())?;
+            let is_in_word = |before: &str| before.ends_with(|it: char| it.is_ascii_alphanumeric());
+            if let Some(before) = text[..start].strip_suffix('.')
+                && !before.ends_with(|it: char| it.is_alphanumeric() || it == '.')
+            {
+                start -= 1;
+            }
+            end = start + length_of_number(&text[start..]);
+            let before = &text[..start];
+            // As in `H2O` and `m^2`.
+            if is_in_word(before) || before.ends_with('^') {
+                continue;
+            }
+            let size: f64 = text[start..end].replace(',', "").parse().ok()?;
+            let before_sign = before.trim_end_matches(CURRENCIES).strip_suffix(SIGNS);
+            // In `3-5` it is a dash.
+            let is_negative = before_sign.is_some_and(|it| !is_in_word(it));
+            return Some(if is_negative { -size } else { size });
+        }
+    })
+}
+
+/// The length of the number at the start of a text. A comma is part of it only before a group of three digits.
+fn length_of_number(text: &str) -> usize {
+    let digits = |from: usize| text[from..].bytes().take_while(u8::is_ascii_digit).count();
+    let after = |at: usize, mark: &str| {
+        text[at..]
+            .starts_with(mark)
+            .then(|| digits(at + mark.len()))
+    };
+    let mut end = digits(0);
+    if (1..=3).contains(&end) && !text.starts_with('0') {
+        while after(end, ",") == Some(3) {
+            end += 4;
+        }
+    }
+    for marks in [&["."][..], &["e", "e-", "e+", "E", "E-", "E+"]] {
+        let length = |mark: &&str| {
+            after(end, mark)
+                .filter(|it| *it > 0)
+                .map(|it| it + mark.len())
+        };
+        end += marks.iter().find_map(length).unwrap_or_default();
+    }
+    end
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_as_people_write_them() {
+        for (text, numbers) in [
+            ("It is 42.", &[42.0][..]),
+            ("**-$1,234.50**, or −7", &[-1234.5, -7.0]),
+            (
+                "3-5 days, 1,2 or 1,2345",
+                &[3.0, 5.0, 1.0, 2.0, 1.0, 2345.0],
+            ),
+            ("6.02e23 and 1E-3, 5 eggs, .5", &[6.02e23, 0.001, 5.0, 0.5]),
+            ("12 m^2 of H2O...4", &[12.0, 4.0]),
+            ("是42个", &[42.0]),
+        ] {
+            assert_eq!(Vec::from_iter(numbers_in(text)), numbers, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_bound_itself_is_within_the_tolerance() {
+        let passes = |number, tolerance, answer| {
+            let expected = Expected::parse(number, tolerance).unwrap();
+            expected.complaint(answer).is_none()
+        };
+        assert!(passes("1.1", Some("0.1"), "1.2") && passes("1.1", Some("0.1"), "1"));
+        assert!(!passes("1.1", Some("0.1"), "1.2001"));
+        assert!(passes("-200", Some("1%"), "-198") && !passes("-200", Some("1%"), "-197.9"));
+        assert!(passes("1,000", None, "1000.0") && !passes("1e15", None, "1000000000000001"));
+        for doubtful in ["3,14", "0,125", "1 000", "1.234,5", "5k", ""] {
+            assert!(Expected::parse(doubtful, None).is_err(), "{doubtful}");
+        }
+    }
+}
