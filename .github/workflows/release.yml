@@ -31,6 +31,9 @@ jobs:
           # The tests need user namespaces, which Ubuntu refuses by default.
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Build
+        env:
+          # Where the job that `nexus init` writes will find this release.
+          NEXUS_RELEASE: ${{ github.ref_type == 'tag' && format('{0}/{1}/releases/download/{2}', github.server_url, github.repository, github.ref_name) || '' }}
         run: .ci/release
       - name: Test the wheel and the binary
         run: |

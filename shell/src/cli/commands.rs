@@ -8,7 +8,8 @@ use nexus_base::Shard;
 use nexus_eval::batch::BatchOptions;
 use nexus_eval::runner::{MAX_EPOCHS, RunOptions, ShellOptions};
 use nexus_eval::{
-    BaselineOptions, NamePattern, PrepareOptions, PromoteOptions, Selection, case_id,
+    BaselineOptions, CompareOptions, Format, NamePattern, PrepareOptions, PromoteOptions,
+    Selection, case_id,
 };
 use nexus_image::Builder;
 use nexus_record::Ceilings;
@@ -21,22 +22,25 @@ const MODE: &str = "Live or replayed (with none of these, each case's own record
 const TRIALS: &str = "Trials and reports";
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("fresh").multiple(true))]
+#[command(group = ArgGroup::new("fresh").multiple(true), group = ArgGroup::new("running").multiple(true))]
 pub struct GradeFlags {
     #[command(flatten)]
     selection: SelectionFlags,
-    /// The config of the agent that works on tasks [default: a terminal agent, which needs --model]
+    /// The agent's config; repeat it to compare several [default: a suite's or a case's own; for tasks, a terminal agent, which needs --model]
     #[arg(long, value_name = "FILE", help_heading = AGENT)]
-    agent: Option<PathBuf>,
+    agent: Vec<PathBuf>,
     /// Run each task's reference solution in place of an agent
     #[arg(long, conflicts_with_all = ["agent", "model"], help_heading = AGENT)]
     oracle: bool,
-    /// Replace core.models.default with a role, or with a model such as openai/gpt-5
+    /// Replace core.models.default with a role, or with a model such as openai/gpt-5; repeat it to compare several
     #[arg(long, value_name = "ROLE|VENDOR/MODEL", help_heading = AGENT)]
-    model: Option<String>,
+    model: Vec<String>,
     /// Run each case or task for real
-    #[arg(long, group = "fresh", help_heading = MODE)]
+    #[arg(long, groups = ["fresh", "running"], help_heading = MODE)]
     live: bool,
+    /// Run for real only what has no recording that stands, and store it: in each case, or under --record
+    #[arg(long, groups = ["fresh", "running"], conflicts_with = "replay", help_heading = MODE)]
+    only_stale: bool,
     /// Also grade `semantic` assertions, with the judge in --config
     #[arg(long, group = "fresh", help_heading = MODE)]
     full: bool,
@@ -44,7 +48,7 @@ pub struct GradeFlags {
     #[arg(long, requires = "fresh", help_heading = MODE)]
     update: bool,
     /// Store each trial in this folder
-    #[arg(long, value_name = "DIR", requires = "live", help_heading = MODE)]
+    #[arg(long, value_name = "DIR", requires = "running", help_heading = MODE)]
     record: Option<PathBuf>,
     /// Grade the trials in this folder, with no model and no image
     #[arg(long, value_name = "DIR", conflicts_with = "live", help_heading = MODE)]
@@ -118,16 +122,16 @@ pub struct ShellFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Which cases and tasks")]
 pub struct SelectionFlags {
-    /// Only this case, task or folder of them, or those that match, as with 'git-*'; may be repeated
+    /// Only this case, row, task or folder of them, or those that match, as with 'git-*'; may be repeated
     #[arg(long, value_name = "PATTERN")]
     case: Vec<NamePattern>,
     /// Not these; may be repeated
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<NamePattern>,
-    /// Only the first N by id, before --shard
+    /// Only the first N, before --shard
     #[arg(long, value_name = "N", value_parser = count)]
     limit: Option<u64>,
-    /// The folder of cases and tasks [default: tests/eval/cases]
+    /// A suite, or a folder of suites, cases and tasks [default: tests/eval/cases]
     #[arg(long, value_name = "DIR")]
     cases_dir: Option<PathBuf>,
     /// Only those that have all of these tags
@@ -229,6 +233,27 @@ pub struct BaselineFlags {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("format"))]
+pub struct CompareFlags {
+    /// A report, its folder, or a folder of runs of which it is the last
+    a: PathBuf,
+    /// Another, likewise [default: of the runs in A, the last two are compared]
+    b: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, group = "format")]
+    json: bool,
+    /// Print Markdown, for a job's summary or a pull request
+    #[arg(long, group = "format")]
+    markdown: bool,
+    /// Print a page
+    #[arg(long, group = "format")]
+    html: bool,
+    /// Write it here instead of to stdout. A name that ends in .json, .md or .html sets the format
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "The batch")]
 pub struct BatchFlags {
     /// JSON Lines of requests, or - for stdin
@@ -249,34 +274,52 @@ pub struct BatchFlags {
 }
 
 impl GradeFlags {
-    pub fn resolve(self) -> Result<RunOptions, Misuse> {
+    /// Gives each agent with each model.
+    pub fn resolve(self) -> Result<Vec<RunOptions>, Misuse> {
+        let update = self.update || self.only_stale && self.record.is_none();
         let others = [
             ("--replay", self.replay.is_some()),
             ("--epochs", self.trials.epochs.is_some()),
         ];
         if let Some((flag, _)) = others
             .iter()
-            .find(|(_, is_given)| *is_given && self.update && !self.regrade)
+            .find(|(_, is_given)| *is_given && update && !self.regrade)
         {
-            return Err(Misuse(format!(
-                "--update cannot be used with {flag}, except under --regrade"
-            )));
+            return Err(Misuse(match self.update {
+                true => format!("--update cannot be used with {flag}, except under --regrade"),
+                false => format!(
+                    "a case holds one recording, so --only-stale with {flag} needs --record"
+                ),
+            }));
         }
-        Ok(RunOptions {
-            agent: self.agent,
+        let shared = RunOptions {
             oracle: self.oracle,
-            model: self.model,
-            live: self.live,
+            has_siblings: self.agent.len() > 1 || self.model.len() > 1,
+            live: self.live || self.only_stale,
+            only_stale: self.only_stale,
             full: self.full,
-            update: self.update,
+            update,
             record: self.record,
             replay: self.replay,
             regrade: self.regrade,
             max_snapshot: self.max_snapshot,
             deterministic: self.deterministic,
             ..self.trials.options(self.selection)
-        })
+        };
+        let mut variants = Vec::new();
+        for agent in each_or_none(&self.agent) {
+            variants.extend(each_or_none(&self.model).map(|model| RunOptions {
+                agent: agent.clone(),
+                model,
+                ..shared.clone()
+            }));
+        }
+        Ok(variants)
     }
+}
+
+fn each_or_none<T: Clone>(given: &[T]) -> impl Iterator<Item = Option<T>> {
+    (0..given.len().max(1)).map(|index| given.get(index).cloned())
 }
 
 impl From<AuditFlags> for RunOptions {
@@ -287,6 +330,35 @@ impl From<AuditFlags> for RunOptions {
             oracle: true,
             ..trials.options(selection)
         }
+    }
+}
+
+impl From<CompareFlags> for CompareOptions {
+    fn from(
+        CompareFlags {
+            a,
+            b,
+            json,
+            markdown,
+            html,
+            out,
+        }: CompareFlags,
+    ) -> Self {
+        let formats = [
+            (json, "json", Format::Json),
+            (markdown, "md", Format::Markdown),
+            (html, "html", Format::Html),
+        ];
+        let extension = out
+            .as_ref()
+            .and_then(|path| path.extension())
+            .unwrap_or_default();
+        let asked = formats.iter().find(|(is_asked, ..)| *is_asked);
+        let named = formats.iter().find(|(_, own, _)| extension == *own);
+        let format = asked
+            .or(named)
+            .map_or(Format::Table, |(.., format)| *format);
+        Self { a, b, format, out }
     }
 }
 

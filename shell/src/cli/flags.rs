@@ -113,6 +113,7 @@ impl GrantFlags {
             allow_all: switch(self.allow_all, "ALLOW_ALL")?,
             read: paths(self.allow_read, "ALLOW_READ")?,
             write: paths(self.allow_write, "ALLOW_WRITE")?,
+            home: None,
             net: with_list(self.allow_net, "ALLOW_NET", ',', str::parse)?,
             key_variables: with_list(self.allow_key_env, "ALLOW_KEY_ENV", ',', name)?,
             command_variables: with_list(self.allow_env, "ALLOW_ENV", ',', name)?,

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const SWITCHES: [&str; 11] = [
+const SWITCHES: [&str; 12] = [
     "--inspect-mode",
     "--allow-all",
     "--allow-command-net",
@@ -12,6 +12,7 @@ const SWITCHES: [&str; 11] = [
     "--no-edit",
     "--live",
     "--update",
+    "--only-stale",
     "--resume",
     "--oracle",
 ];

@@ -24,11 +24,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use nexus_base::{Deadline, signals, stderr};
 use nexus_eval::runner::{self, RunOptions};
-use nexus_eval::{baseline, batch, export, merge, prepare, promote, view};
+use nexus_eval::{baseline, batch, compare, diff, export, init, merge, prepare, promote, view};
 
 use self::flags::RunFlags;
 use self::logging::LogFlag;
-use self::syntax::{Cli, Command, Eval, EvalCommand, Inspect};
+use self::syntax::{Cli, Command, Eval, EvalCommand, Inspect, Usual};
 
 const USAGE_ERROR: u8 = 2;
 /// How long the exit waits for what runs wrote to be deleted. The rest is left to the next command.
@@ -97,6 +97,11 @@ fn dispatch(command: Command, log: &LogFlag) -> Result<ExitCode> {
                     .map(|_| true)?
             }
         },
+        Command::Init { folder } => {
+            let Usual { run } = Usual::try_parse_from(["nexus"])?;
+            let cache = run.cache()?;
+            init(&folder, run.resolve()?, &cache).map(|()| true)?
+        }
         Command::Doctor => doctor::run()?,
         Command::Cache(command) => cache::run(command).map(|()| true)?,
         Command::Completions { shell } => {
@@ -123,11 +128,15 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
             return batch::run(&options.into(), service.resolve()?).map(status);
         }
         EvalCommand::Run { options, run } => grade(&options.resolve()?, run),
-        EvalCommand::Audit { options, run } => grade(&options.into(), run),
+        EvalCommand::Audit { options, run } => grade(&[options.into()], run),
         EvalCommand::Shell { own, options, run } => {
             signals::catch()?;
-            let (options, cache) = (options.resolve()?, run.cache()?);
-            let status = runner::shell(&options, &own.into(), run.resolve()?, &cache)?;
+            let (variants, cache) = (options.resolve()?, run.cache()?);
+            let [options] = &variants[..] else {
+                let misuse = "a shell opens on one trial; give --agent and --model once";
+                return Err(values::Misuse(misuse.to_owned()).into());
+            };
+            let status = runner::shell(options, &own.into(), run.resolve()?, &cache)?;
             return Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from));
         }
         EvalCommand::Prepare { options, cache } => {
@@ -146,6 +155,8 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
         EvalCommand::Export { recording } => export(&recording).map(|()| true),
         EvalCommand::Check { config, grants } => check::run(&config, grants.resolve()?),
         EvalCommand::Replay { case } => inspect::replay(&case),
+        EvalCommand::Diff { recordings } => diff(&recordings),
+        EvalCommand::Compare(options) => compare(&options.into()).map(|()| true),
         EvalCommand::Baseline(options) => baseline(&options.into()),
         EvalCommand::Promote(options) => promote(&options.into()).map(|()| true),
     };
@@ -154,13 +165,13 @@ fn evaluate(command: EvalCommand) -> Result<ExitCode> {
     passed.map(status)
 }
 
-fn grade(options: &RunOptions, flags: RunFlags) -> Result<bool> {
+fn grade(variants: &[RunOptions], flags: RunFlags) -> Result<bool> {
     signals::catch()?;
     let cache = flags.cache()?;
-    let settings = if options.runs_commands() {
+    let settings = if variants.iter().any(RunOptions::runs_commands) {
         flags.resolve()?
     } else {
         flags.resolve_without_environment()?
     };
-    runner::run(options, settings, &cache)
+    runner::run(variants, settings, &cache)
 }

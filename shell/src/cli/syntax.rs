@@ -7,7 +7,8 @@ use nexus_eval::case_path;
 
 use super::cache::CacheCommand;
 use super::commands::{
-    AuditFlags, BaselineFlags, BatchFlags, GradeFlags, PrepareFlags, PromoteFlags, ShellFlags,
+    AuditFlags, BaselineFlags, BatchFlags, CompareFlags, GradeFlags, PrepareFlags, PromoteFlags,
+    ShellFlags,
 };
 use super::environment::CacheFlag;
 use super::flags::{GrantFlags, RunFlags, ServiceFlags};
@@ -21,15 +22,17 @@ const EXAMPLES: &str = r#"Examples:
   Run a dataset and record it, then replay it with no model:
     nexus eval batch requests.jsonl --jobs 16 --out responses.jsonl --record recordings
     nexus eval batch requests.jsonl --replay recordings
-  Grade a suite of cases:
-    nexus eval run --cases-dir cases
+  Start a suite from a spreadsheet, grade it, and compare two agents:
+    nexus init evals
+    nexus eval run --cases-dir evals
+    nexus eval run --cases-dir evals --agent evals/agent.yaml --agent evals/b.yaml --only-stale
   Run a benchmark's Harbor tasks:
     nexus eval prepare --cases-dir tasks
     nexus eval run --cases-dir tasks --model openai/gpt-5 --live"#;
 
 /// Runs an LLM agent for eval harnesses: one JSON request in, one JSON response out.
 #[derive(Parser)]
-#[command(name = "nexus", version, after_help = EXAMPLES, args_override_self = true)]
+#[command(name = "nexus", version, after_help = EXAMPLES, args_override_self = true, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -47,10 +50,24 @@ pub struct Inspect {
     pub log: LogFlag,
 }
 
+/// The flags of a run, for a command that takes none of them.
+#[derive(Parser)]
+pub struct Usual {
+    #[command(flatten)]
+    pub run: RunFlags,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run, record, replay and grade agents
     Eval(Box<Eval>),
+    /// Write a small suite that passes with no key, and a CI job that grades it
+    #[command(after_help = "Example:\n  nexus init evals")]
+    Init {
+        /// The suite's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Show what this machine can confine
     Doctor,
     /// Manage the images that runs share
@@ -111,9 +128,9 @@ pub enum EvalCommand {
         #[command(flatten, next_help_heading = "Building")]
         cache: CacheFlag,
     },
-    /// Grade cases and Harbor tasks, live or from their recordings
+    /// Grade suites, cases and Harbor tasks, live or from their recordings
     #[command(
-        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --case fix-the-build --live --update\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes --regrade"
+        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --only-stale\n  nexus eval run --cases-dir cases --agent a.yaml --agent b.yaml --only-stale\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes --regrade"
     )]
     Run {
         #[command(flatten)]
@@ -154,7 +171,7 @@ pub enum EvalCommand {
     /// Show a recording as a page
     #[command(after_help = "Example:\n  nexus eval view cases/fix-the-build --out run.html")]
     View {
-        /// A recording, a case, a kept session, a folder of such, or a run's reports; of several runs, the last
+        /// A recording, a case, a suite, a kept session, a folder of such, or a run's reports; of several runs, the last
         #[arg(value_name = "DIR")]
         recording: PathBuf,
         /// Of a folder with several, only this case or task
@@ -167,11 +184,25 @@ pub enum EvalCommand {
     /// Print recordings as trajectories in Harbor's ATIF, one to a line
     #[command(after_help = "Example:\n  nexus eval export cases/fix-the-build > trajectory.json")]
     Export {
-        /// A recording, a case, a kept session, or a folder of such
+        /// A recording, a case, a suite, a kept session, or a folder of such
         #[arg(value_name = "DIR")]
         recording: PathBuf,
     },
-    /// Compare a report with an earlier one
+    /// Show how two recordings differ in their prompts, calls and answers
+    #[command(
+        after_help = "Examples:\n  nexus eval diff evals/recordings/default evals/recordings/b\n  git config diff.nexus.textconv 'nexus eval diff'"
+    )]
+    Diff {
+        /// Two recordings, or two folders of them. One alone is printed as text, as git's diff driver needs
+        #[arg(required = true, value_name = "RECORDING")]
+        recordings: Vec<PathBuf>,
+    },
+    /// Tell whether run B beats run A, with a 95% interval, and in which cases
+    #[command(
+        after_help = "Examples:\n  nexus eval compare reports/a reports/b\n  nexus eval compare reports --out comparison.html"
+    )]
+    Compare(CompareFlags),
+    /// Fail if a report is worse than an earlier one
     #[command(
         after_help = "Example:\n  nexus eval baseline --against main/report.json --fail-on-score-drop 0.05"
     )]

@@ -1,15 +1,20 @@
 //! Lines for the operator. Stdout is for data alone.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nexus_contract::text::single_line;
 
-use crate::output;
+use crate::{lock, output};
 
 const MAX_LINE_CHARS: usize = 2000;
 /// Half of a pipe's buffer, so a harness that never drains stderr cannot block us.
 const MAX_BYTES_PER_RUN: usize = 32 << 10;
+/// How many of a process's runs may give the same warning.
+const MAX_REPEATS: usize = 5;
+const MAX_COUNTED_WARNINGS: usize = 1000;
 
 /// Unlike `eprintln!`, this writes the line whole and survives a closed stderr.
 pub fn say(line: impl Display) {
@@ -38,8 +43,13 @@ pub fn one_line(text: &str) -> String {
         .char_indices()
         .nth(MAX_LINE_CHARS)
         .map_or(text.len(), |(end, _)| end);
+    inert(&text[..end])
+}
+
+/// As [`one_line`], however long it is.
+pub fn inert(text: &str) -> String {
     // GitHub obeys `::name::` at the start of a line and `##[name]` anywhere, and Azure `##vso[name]`.
-    let line = single_line(&text[..end])
+    let line = single_line(text)
         .replace("##[", "# #[")
         .replace("##vso[", "# #vso[");
     if line.trim_start().starts_with("::") {
@@ -98,11 +108,32 @@ impl Warnings {
         }
     }
 
+    /// How often it has been given, if the process has many runs.
+    fn count(&self, message: &str) -> usize {
+        static COUNTS: Mutex<BTreeMap<String, (String, usize)>> = Mutex::new(BTreeMap::new());
+        let mut counts = lock(&COUNTS);
+        let message = one_line(message);
+        if self.prefix.is_empty()
+            || counts.len() == MAX_COUNTED_WARNINGS && !counts.contains_key(&message)
+        {
+            return 1;
+        }
+        let (last_run, count) = counts.entry(message).or_default();
+        *count += usize::from(*last_run != self.prefix);
+        last_run.clone_from(&self.prefix);
+        *count
+    }
+
     pub fn write(&mut self, message: &str) {
         if self.bytes_left == 0 {
             return;
         }
-        let line = format!("warning: {}{}", self.prefix, one_line(message));
+        let mut line = format!("warning: {}{}", self.prefix, one_line(message));
+        match self.count(message) {
+            ..MAX_REPEATS => {}
+            MAX_REPEATS => line += " (not shown for further runs)",
+            _ => return,
+        }
         self.bytes_left = self.bytes_left.saturating_sub(line.len() + 1);
         say(line);
         if self.bytes_left == 0 {

@@ -71,8 +71,12 @@ impl EvalConfig {
         let Some(path) = path.map(paths::expand_home) else {
             return Ok(Self::default());
         };
-        let text = text::read_file(&path, MAX_CONFIG_BYTES)?;
-        let config: Option<Self> = folder::parse_yaml(&text, &path)?;
+        Self::parse(text::read_file(&path, MAX_CONFIG_BYTES)?, &path)
+    }
+
+    /// `path` is for messages.
+    pub fn parse(text: String, path: &Path) -> Result<Self> {
+        let config: Option<Self> = folder::parse_yaml(&text, path)?;
         Ok(Self {
             text,
             ..config.unwrap_or_default()

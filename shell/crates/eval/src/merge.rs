@@ -8,7 +8,7 @@ use nexus_base::paths;
 use nexus_trial::provenance;
 
 use crate::eval_config::EvalConfig;
-use crate::report::{self, CaseResult, Conditions, Report, html};
+use crate::report::{self, CaseResult, Conditions, Report, Ticker, html};
 use crate::run_log::{self, Plan, TrialReports};
 
 /// Says whether every trial passed.
@@ -72,11 +72,12 @@ pub fn merge(reports: &[PathBuf], report_dir: Option<&Path>) -> Result<bool> {
         }
     }
     let folder = report::new_folder(&reports_dir)?;
-    report::publish(
-        &folder,
-        conditions,
-        &trials.into_values().collect::<Vec<_>>(),
-    )
+    let (trials, mut ticker) = (
+        Vec::from_iter(trials.into_values()),
+        Ticker::for_stdout(conditions.epochs),
+    );
+    trials.iter().for_each(|trial| ticker.print(&trial.result));
+    report::publish(&folder, conditions, &trials)?.announce(&folder)
 }
 
 /// The way to a trial's folder, which stays with its shard, from a run in `reports`.
@@ -108,7 +109,7 @@ fn shard_of(run: &Path) -> Result<Option<u64>> {
 fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     let shared = |part: &Report| {
         let mut conditions = part.conditions.clone();
-        conditions.provenance = None;
+        (conditions.provenance, conditions.agent_file) = (None, None);
         let count = conditions.shard.take().map(|shard| shard.count);
         (conditions, count)
     };
@@ -147,6 +148,7 @@ fn common_conditions(parts: &[(Report, PathBuf)]) -> Result<Conditions> {
     }
     Ok(Conditions {
         selection: None,
+        agent_file: first.conditions.agent_file.clone(),
         provenance: first.conditions.provenance.clone(),
         ..conditions
     })

@@ -11,8 +11,9 @@ use nexus_host::multiplied;
 use nexus_image::{Builder, Cache, Made, Mirror, Order, Preparer, Pruned, Unwanted};
 use nexus_trial::HarborTask;
 
+use crate::case::Case;
 use crate::eval_config::EvalConfig;
-use crate::selection::{Case, Selection};
+use crate::selection::Selection;
 
 /// What the flags of `nexus eval prepare` ask for.
 pub struct PrepareOptions {
@@ -31,7 +32,7 @@ pub struct PrepareOptions {
 pub fn prepare(options: &PrepareOptions, cache: &Cache) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
-    let all = Case::all_in(&cases_dir)?;
+    let all = Case::folders_in(&cases_dir)?;
     let mut tasks = options
         .selection
         .share_of(&options.selection.among(&all, &cases_dir)?);
@@ -121,7 +122,7 @@ pub fn prune(cache: &Cache, unused_for: Option<Duration>) -> Result<Pruned> {
 /// `None` if a task cannot be read, since any image may be that one's.
 fn keys_in(suite: &Path) -> Option<BTreeSet<String>> {
     let mut keys = BTreeSet::new();
-    for case in Case::all_in(suite)
+    for case in Case::folders_in(suite)
         .iter()
         .flatten()
         .filter(|case| case.is_task)

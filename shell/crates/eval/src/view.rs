@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nexus_base::{Folder, output, paths, stderr};
-use nexus_grading::{AssertionResult, Checks};
-use nexus_record::bundle::{FINDINGS_FILE, JOURNAL_FOLDER};
-use nexus_record::journal::{HEADER_FILE, Journal, RunEnd};
+use nexus_grading::AssertionResult;
+use nexus_record::bundle::FINDINGS_FILE;
+use nexus_record::journal::RunEnd;
 use nexus_record::wire::{CheckResult, Findings};
-use nexus_trial::{TRIAL_FILE, stored};
+use nexus_trial::{CaseRecording, stored};
 
+use crate::recordings::Stored;
 use crate::report::{self, TrialReport, html};
-use crate::{run_log, selection};
+use crate::run_log;
+use crate::suite::SUITE_FILE;
 
-/// How deep a trial lies in the folder of `--record`.
-const MAX_DEPTH: usize = selection::MAX_DEPTH + 2;
 const USUAL_FILE: &str = "recording.html";
 
 pub fn view(recording: &Path, case: Option<&str>, out: Option<PathBuf>) -> Result<()> {
@@ -23,19 +23,21 @@ pub fn view(recording: &Path, case: Option<&str>, out: Option<PathBuf>) -> Resul
     let path = report::folders_with(&path, &[report::TRIALS_FILE])
         .pop()
         .unwrap_or(path);
-    let top = Folder::open(&path)?;
     let mut trials = Vec::new();
-    if top.has(report::TRIALS_FILE) {
+    if path.join(report::TRIALS_FILE).exists() {
         let is_wanted = |trial: &TrialReport| case.is_none_or(|id| trial.result.case_id == id);
         trials.extend(run_log::read(&path, html::MAX_TRIAL_BYTES, is_wanted)?.into_values());
-        let share = html::share(trials.len());
+        let share = html::share_of_view(trials.len());
         trials.iter_mut().for_each(|trial| trial.trim(share));
     } else {
-        let found = recordings_in(case.map_or(top.clone(), |id| top.join(id)), MAX_DEPTH);
-        for folder in &found {
+        let found = match case {
+            Some(id) => recordings_of(id, &path)?,
+            None => Stored::all_at(&path)?,
+        };
+        for stored in &found {
             trials
-                .push_mut(show(folder)?)
-                .trim(html::share(found.len()));
+                .push_mut(show(stored)?)
+                .trim(html::share_of_view(found.len()));
         }
     }
     ensure!(
@@ -57,46 +59,52 @@ pub fn view(recording: &Path, case: Option<&str>, out: Option<PathBuf>) -> Resul
     Ok(())
 }
 
-/// Looks at most `depth` folders down.
-pub fn recordings_in(folder: Folder, depth: usize) -> Vec<Folder> {
-    if folder.has(TRIAL_FILE) || folder.join(JOURNAL_FOLDER).has(HEADER_FILE) {
-        return vec![folder];
+/// A case's lie in a folder of its name, and a row's are files of its name.
+fn recordings_of(id: &str, path: &Path) -> Result<Vec<Stored>> {
+    let top = Folder::open(path)?;
+    if top.has(id) {
+        return Ok(Stored::all_in(top.join(id)));
     }
-    if depth == 0 {
-        return Vec::new();
-    }
-    let inner = folder.subfolders().into_iter();
-    inner
-        .flat_map(|name| recordings_in(folder.join(name), depth - 1))
-        .collect()
+    // The id starts with the suite's folder, if that lies further down.
+    let starts = id
+        .match_indices('/')
+        .map(|(at, _)| (&id[..at], &id[at + 1..]));
+    let mut splits = [("", id)].into_iter().chain(starts);
+    let (suite, row) = splits
+        .find(|(suite, _)| top.join(suite).has(SUITE_FILE))
+        .unwrap_or(("", id));
+    let (mut found, file) = (
+        Stored::all_in(top.join(suite)),
+        format!("{row}.{}", CaseRecording::EXTENSION),
+    );
+    found.retain(|stored| stored.path().ends_with(&file));
+    Ok(found)
 }
 
-fn show(folder: &Folder) -> Result<TrialReport> {
-    let mut trial = TrialReport::named(&folder.path().display().to_string(), 1);
-    let mut add_run = |title: &str, bundle: &Folder| {
-        let Journal { lines, .. } = Journal::load(&bundle.join(JOURNAL_FOLDER))?;
-        trial.add_run(title, &[], &lines);
-        anyhow::Ok(lines)
-    };
-    if folder.has(TRIAL_FILE) {
+fn show(stored: &Stored) -> Result<TrialReport> {
+    let (mut trial, runs) = (
+        TrialReport::named(&stored.path().display().to_string(), 1),
+        stored.runs()?,
+    );
+    runs.iter()
+        .for_each(|run| trial.add_run(&run.step, &[], &run.journal.lines));
+    if let Stored::Trial(folder) = stored {
         let record = stored::load(folder)?;
-        stored::runs(&record, folder)
-            .try_for_each(|(title, run)| add_run(title, &run).map(drop))?;
         trial.show(&record);
         let outcome = trial.take_reward(&record);
         trial.conclude(vec![outcome]);
         return Ok(trial);
     }
-    let lines = add_run("", folder)?;
-    let checks = Checks::load(folder)?;
-    trial.show_checks(&checks);
-    trial.show_verdicts(&checks);
-    let outcome = RunEnd::of(&lines)
-        .and_then(|end| end.error)
-        .as_ref()
-        .map(AssertionResult::of_failure);
-    let mut outcomes = Vec::from_iter(outcome);
-    if folder.has(FINDINGS_FILE) {
+    let mut outcomes = Vec::new();
+    for run in &runs {
+        trial.show_checks(&run.checks);
+        trial.show_verdicts(&run.checks);
+        let failure = RunEnd::of(&run.journal.lines).and_then(|end| end.error);
+        outcomes.extend(failure.as_ref().map(AssertionResult::of_failure));
+    }
+    if let Stored::Journal(folder) = stored
+        && folder.has(FINDINGS_FILE)
+    {
         let Findings { checks, .. } = folder.json(FINDINGS_FILE)?;
         outcomes.extend(checks.into_iter().map(
             |CheckResult {

@@ -32,6 +32,8 @@ pub struct Grants {
     /// The readable paths: absolute, with links resolved, as are the `write` paths.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// A suite's folder, where a relative path that is only read is looked for first.
+    pub home: Option<PathBuf>,
     pub net: Vec<NetGrant>,
     pub key_variables: Vec<String>,
     pub command_variables: Vec<String>,
@@ -48,8 +50,17 @@ impl Grants {
             .chain(if writable { &[][..] } else { &self.read })
     }
 
+    /// What a config means by a path that it reads: absolute, with links resolved.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        let at_home = self.home.as_ref().map(|home| home.join(path));
+        paths::resolve(at_home.filter(|it| it.exists()).unwrap_or(path.into()))
+    }
+
     pub fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
-        let path = paths::resolve(path);
+        let path = match writable {
+            true => paths::resolve(path),
+            false => self.locate(path),
+        };
         if self.allow_all {
             return Some(Granted {
                 grant: path,

@@ -5,6 +5,7 @@
 
 mod actions;
 mod blame;
+mod case_recording;
 pub mod driver;
 mod fork;
 pub mod formats;
@@ -28,8 +29,9 @@ mod tampering;
 mod trial_folder;
 mod verify;
 
-pub use self::formats::CaseFiles;
+pub use self::case_recording::{CaseRecording, RECORDINGS_FOLDER};
 pub use self::formats::harbor::{HarborTask, Shortfall, Soundness, TASK_FILE, TaskHost};
+pub use self::formats::{CaseFiles, Places};
 pub use self::provenance::{Contents, ImageId, Provenance, Reader, Recorded, Scope, Source};
 pub use self::record::{AgentRun, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord};
 pub use self::service::{

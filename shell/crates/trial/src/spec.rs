@@ -11,8 +11,10 @@ use nexus_environment::{Actor, Audience, ContainerSpec, Sidecars};
 use nexus_grading::{Assertions, Judge, Rewards, Strategy};
 use nexus_host::Settings;
 use nexus_record::RunInput;
-use nexus_record::bundle::{Bundle, ExpectedError};
+use nexus_record::bundle::ExpectedError;
+use nexus_record::journal::Journal;
 
+use crate::case_recording::CaseRecording;
 use crate::health_check::HealthCheck;
 use crate::record::StepRecord;
 use crate::services::Program;
@@ -101,8 +103,10 @@ pub struct AssertionVerifier<'a> {
 /// What a case asks of its run, beside its assertions.
 pub struct CaseRules<'a> {
     pub expected_error: Option<ExpectedError>,
-    /// What the case holds so far. The run is compared with its recording.
-    pub own: &'a Bundle,
+    /// The recording that the case holds so far of this agent.
+    pub own: Option<&'a CaseRecording>,
+    /// What the run is compared with: the case's `journal/`, or else `own`.
+    pub reference: Option<&'a Journal>,
     /// A run that is to be its first recording is compared with itself, as it will be in each replay.
     pub is_updated: bool,
     /// The trial is stored apart from the case, and there gives the grade that it had, even if that

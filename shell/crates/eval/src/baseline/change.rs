@@ -5,7 +5,9 @@ use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 
 use super::noise::{Fall, Noise};
-use crate::report::{CaseResult, Status, mean};
+use crate::compare::pairs::{Side, differences_in_making};
+use crate::report::Status;
+use crate::statistics::mean;
 
 /// A fall of less than this is no regression, however sure it is.
 pub const SMALLEST_FALL: f64 = 0.05;
@@ -51,15 +53,7 @@ pub struct Change<'a> {
     pub p95_ms: [Option<f64>; 2],
 }
 
-/// A case's trials in one report.
-#[derive(Default)]
-pub struct Side<'a>(pub Vec<&'a CaseResult>);
-
 impl Side<'_> {
-    pub fn scores(&self) -> Vec<f64> {
-        self.0.iter().filter_map(|trial| trial.score).collect()
-    }
-
     pub fn is_unsteady(&self) -> bool {
         self.scores().windows(2).any(|pair| pair[0] != pair[1])
     }
@@ -71,10 +65,6 @@ impl Side<'_> {
                 .0
                 .iter()
                 .all(|trial| trial.pass || trial.score.is_none())
-    }
-
-    fn has(&self, status: Status) -> bool {
-        self.0.iter().any(|trial| trial.status == status)
     }
 
     /// The mean over the trials, from the first assertion of the kind in each.
@@ -106,8 +96,9 @@ impl Side<'_> {
 }
 
 impl<'a> Change<'a> {
-    pub fn between(case_id: &'a str, [before, after]: &[Side; 2], noise: Noise) -> Self {
-        let [score_before, score_after] = [before, after].map(|side| mean(&side.scores()));
+    pub fn between(case_id: &'a str, sides: &[Side; 2], noise: Noise) -> Self {
+        let [before, after] = sides;
+        let [score_before, score_after] = [before, after].map(Side::mean);
         let is_lost = score_after.is_none() && score_before.is_some_and(|score| score > 0.0);
         let note = if before.0.is_empty() {
             Some(Note::New)
@@ -139,8 +130,6 @@ impl<'a> Change<'a> {
         };
         let shown =
             |[_, after]: [Option<f64>; 2]| after.map(|ms| ms.round() as i64).filter(|ms| *ms != 0);
-        let [then, now] =
-            [before, after].map(|side| side.0.iter().find_map(|trial| trial.provenance.as_ref()));
         Self {
             case_id,
             pass_before: before.passes(),
@@ -154,10 +143,7 @@ impl<'a> Change<'a> {
             latency_p95_ms_delta: delta(p95_ms).round() as i64,
             tokens_delta: delta(tokens).round() as i64,
             note,
-            differences: then
-                .zip(now)
-                .map(|(then, now)| then.differences(now))
-                .unwrap_or_default(),
+            differences: differences_in_making(sides),
             p95_ms,
         }
     }

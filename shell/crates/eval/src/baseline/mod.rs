@@ -3,9 +3,9 @@
 mod change;
 mod noise;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -13,13 +13,13 @@ use nexus_base::stderr;
 use nexus_trial::provenance;
 use serde::Serialize;
 
-use self::change::{Change, Note, SMALLEST_FALL, Side};
+use self::change::{Change, Note, SMALLEST_FALL};
 use self::noise::{Fall, Noise};
+use crate::compare::pairs::{Pairs, ROUNDING, Side, Verdict};
 use crate::eval_config::EvalConfig;
-use crate::report::{self, CaseResult, Report, SCHEMA_VERSION, Summary, mean};
+use crate::report::{CaseResult, Report, SCHEMA_VERSION, Summary};
+use crate::statistics::Interval;
 
-/// The slack that keeps a drop of exactly the threshold from being lost to rounding.
-const EPSILON: f64 = 1e-9;
 const DEEP_FALL: f64 = 0.25;
 
 /// What the flags of `nexus eval baseline` ask for.
@@ -63,10 +63,11 @@ struct Totals {
     against_left_out: usize,
     fresh_left_out: usize,
     pass_rate_delta: f64,
-    /// These three are over the cases that have a score in both reports.
+    /// These four are over the cases that have a score in both reports.
     against_mean: Option<f64>,
     fresh_mean: Option<f64>,
     score_delta: Option<f64>,
+    interval: Option<Interval>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -83,10 +84,10 @@ struct Breaches {
 /// Says whether nothing was breached.
 pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     let config = EvalConfig::load(options.config.as_deref())?;
-    let against = load(&options.against)?;
+    let against = Report::load_last(&options.against)?;
     let fresh = match &options.report {
-        Some(path) => load(path)?,
-        None => load(&config.reports_dir(None)).context("pass --report")?,
+        Some(path) => Report::load_last(path)?,
+        None => Report::load_last(&config.reports_dir(None)).context("pass --report")?,
     };
     let threshold =
         |flag: f64, configured: f64| [flag, configured].into_iter().find(|set| *set > 0.0);
@@ -103,12 +104,8 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         "a score of 0 to 1 cannot fall by more than 1; write 5% as 0.05"
     );
 
-    let mut pairs = BTreeMap::<&str, [Side; 2]>::new();
-    for (side, report) in [&against, &fresh].into_iter().enumerate() {
-        for trial in report.results() {
-            pairs.entry(&trial.case_id).or_default()[side].0.push(trial);
-        }
-    }
+    let paired = Pairs::of([&against, &fresh]);
+    let (pairs, difference) = (&paired.0, paired.difference());
     let falls: Vec<_> = pairs
         .values()
         .filter_map(|[before, after]| Fall::between(&before.scores(), &after.scores()))
@@ -127,7 +124,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         let noted = cases.iter().filter(|case| case.note == Some(note));
         Vec::from_iter(noted.map(|case| case.case_id))
     };
-    let summary = Totals::of(&against, &fresh, &cases);
+    let summary = Totals::of(&against, &fresh, &paired);
 
     let rises = cases.iter().filter_map(|case| match case.p95_ms {
         [Some(before), Some(after)] => Some((after - before) / before.max(1.0)),
@@ -151,14 +148,16 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
     };
     let breaches = Breaches {
         score_drop: fall.is_some_and(|fall| match max_fall {
-            Some(max) => fall.size + EPSILON >= max,
+            Some(max) => fall.size + ROUNDING >= max,
             None => {
-                fall.size >= SMALLEST_FALL && fall.is_beyond_chance() || summary.has_collapsed()
+                let is_worse = difference.is_some_and(|it| it.verdict == Verdict::Worse);
+                fall.size >= SMALLEST_FALL && (is_worse || fall.is_beyond_chance())
+                    || summary.has_collapsed()
             }
         }),
         latency_p95_drop: worst_rise
             .zip(max_rise)
-            .is_some_and(|(rise, max)| rise + EPSILON >= max),
+            .is_some_and(|(rise, max)| rise + ROUNDING >= max),
         new_failures: !noted(Note::Regression).is_empty(),
         new_errors: !noted(Note::Error).is_empty(),
         gone_cases: !noted(Note::Missing).is_empty() && max_fall.or(max_rise).is_some(),
@@ -239,15 +238,11 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
 }
 
 impl Totals {
-    fn of(against: &Report, fresh: &Report, cases: &[Change]) -> Self {
+    fn of(against: &Report, fresh: &Report, pairs: &Pairs) -> Self {
         let rate = |Summary { passed, total, .. }| passed as f64 / total.max(1) as f64;
         let is_left_out = |trial: &&CaseResult| trial.score.is_none();
         let left_out = |report: &Report| report.results().iter().filter(is_left_out).count();
-        let (before, after): (Vec<_>, Vec<_>) = cases
-            .iter()
-            .filter_map(|case| case.score_before.zip(case.score_after))
-            .unzip();
-        let (against_mean, fresh_mean) = (mean(&before), mean(&after));
+        let ([against_mean, fresh_mean], difference) = (pairs.means(), pairs.difference());
         Self {
             against_total: against.results().len(),
             fresh_total: fresh.results().len(),
@@ -260,9 +255,8 @@ impl Totals {
             pass_rate_delta: rate(fresh.summary) - rate(against.summary),
             against_mean,
             fresh_mean,
-            score_delta: fresh_mean
-                .zip(against_mean)
-                .map(|(after, before)| after - before),
+            score_delta: difference.map(|it| it.mean),
+            interval: difference.and_then(|it| it.interval),
         }
     }
 
@@ -272,7 +266,7 @@ impl Totals {
         let trials = self.fresh_total.saturating_sub(self.fresh_left_out) as f64;
         after <= before / 2.0
             && before - after >= DEEP_FALL
-            && (before - after) * trials > 1.0 + EPSILON
+            && (before - after) * trials > 1.0 + ROUNDING
     }
 
     fn describe_fall(&self) -> String {
@@ -284,10 +278,4 @@ impl Totals {
         let after = shown(self.fresh_mean, self.fresh_left_out);
         format!("the mean score fell from {before} to {after}")
     }
-}
-
-/// Loads a report, or the last in a folder of runs.
-fn load(path: &Path) -> Result<Report> {
-    let runs = report::runs_at(path)?;
-    Report::load(runs.last().map_or(path, PathBuf::as_path)).and_then(Report::into_finished)
 }

@@ -1,6 +1,6 @@
 //! Tells a fall in the scores from the noise between epochs.
 
-use crate::report::mean;
+use crate::statistics::mean;
 
 /// Chance alone passes this one time in a hundred.
 const Z_OF_THE_SUITE: f64 = 2.33;
@@ -78,13 +78,7 @@ mod tests {
 
     #[test]
     fn chance_seldom_passes_for_a_fall() {
-        let mut state = 7_u64;
-        let mut trial = |rate: f64| {
-            state = state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1_442_695_040_888_963_407);
-            f64::from(((state >> 11) as f64) < rate * (1_u64 << 53) as f64)
-        };
+        let mut trial = crate::statistics::seeded_trials();
         let mut alarms = |before: f64, after: f64| {
             let mut is_alarm = || {
                 let mut case = || {

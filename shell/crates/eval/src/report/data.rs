@@ -9,9 +9,9 @@ use nexus_base::{Cause, Shard, text};
 use nexus_trial::Provenance;
 use serde::{Deserialize, Serialize};
 
-use super::folders::{JSON_FILE, is_unfinished};
+use super::folders::{JSON_FILE, is_unfinished, runs_at};
+use super::result::CaseResult;
 use super::scores::{Scores, Summary};
-use super::trial::CaseResult;
 
 pub const SCHEMA_VERSION: &str = "1";
 
@@ -39,9 +39,12 @@ pub struct Report {
 #[serde(default)]
 pub struct Conditions {
     pub mode: String,
-    /// Who worked on the tasks, if there were any.
+    /// Who did the work, if there were tasks or `--agent` was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// The file as `--agent` gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_file: Option<String>,
     /// The model as `--model` gave it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -58,6 +61,15 @@ pub struct Conditions {
 
 impl Conditions {
     pub const AUDIT: &str = "audit";
+
+    /// The agent and the model, for a reader.
+    pub fn label(&self) -> Option<String> {
+        let agent = self.agent_file.iter().chain(&self.agent).take(1);
+        agent
+            .chain(&self.model)
+            .cloned()
+            .reduce(|agent, model| format!("{agent} with {model}"))
+    }
 
     pub fn is_audit(&self) -> bool {
         self.mode == Self::AUDIT
@@ -90,6 +102,12 @@ impl Report {
             result.upgrade();
         }
         Ok(report)
+    }
+
+    /// Loads a finished run's, or the last in a folder of runs.
+    pub fn load_last(path: &Path) -> Result<Self> {
+        let runs = runs_at(path)?;
+        Self::load(runs.last().map_or(path, |last| last))?.into_finished()
     }
 
     /// Refuses the report of a run that a signal stopped.

@@ -1,22 +1,18 @@
 //! JUnit XML: a suite for each trial, and a test for each assertion.
 
-use std::time::Duration;
-
 use nexus_grading::AssertionResult;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::data::Report;
-use super::trial::Status;
+use super::result::Status;
+use super::wording::plain;
 
 pub fn render(graded: &Report) -> anyhow::Result<String> {
     let mut report = quick_junit::Report::new("nexus eval");
     for result in graded.results() {
         let name = xml_text(&result.name(graded.conditions.epochs));
         let mut suite = TestSuite::new(&name);
-        suite.set_time(
-            Duration::try_from(result.ended_at.duration_since(result.started_at))
-                .unwrap_or_default(),
-        );
+        suite.set_time(result.duration());
         let ran = AssertionResult {
             kind: AssertionResult::RUNNER.to_owned(),
             pass: true,
@@ -31,7 +27,9 @@ pub fn render(graded: &Report) -> anyhow::Result<String> {
                 xml_text(&format!("{number} {}", outcome.kind)),
                 status(outcome, result.status),
             );
-            test.set_classname(&name);
+            // Readers add up the tests' times, so the trial's is shared among them.
+            test.set_classname(&name)
+                .set_time(result.duration() / outcomes.len() as u32);
             if outcome.warning {
                 test.set_system_out(xml_text(&outcome.message));
             }
@@ -39,6 +37,7 @@ pub fn render(graded: &Report) -> anyhow::Result<String> {
         }
         report.add_test_suite(suite);
     }
+    report.set_time(graded.results().iter().map(|it| it.duration()).sum());
     Ok(report.to_string()?)
 }
 
@@ -53,13 +52,15 @@ fn status(outcome: &AssertionResult, of_trial: Status) -> TestCaseStatus {
         AssertionResult { .. } => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     status.set_message(xml_text(&outcome.message));
-    if !outcome.diagnostics.is_null() {
-        status.set_description(xml_text(&format!("{:#}", outcome.diagnostics)));
-    }
+    // GitLab shows the text, and not the attribute.
+    status.set_description(xml_text(&match &outcome.diagnostics {
+        serde_json::Value::Null => outcome.message.clone(),
+        details => format!("{}\n{details:#}", outcome.message),
+    }));
     status
 }
 
 /// XML 1.0 has no way to write these two, and the library drops only control characters.
 fn xml_text(text: &str) -> String {
-    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+    plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

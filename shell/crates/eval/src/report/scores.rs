@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use nexus_grading::AssertionResult;
 use serde::{Deserialize, Serialize};
 
-use super::trial::{CaseResult, Status};
+use super::result::{CaseResult, Status};
+use crate::statistics::{Interval, interval_of_scores, mean, standard_error};
 
 /// Above this, only the powers of two and the number of epochs are a k.
 const LAST_OF_EVERY_K: usize = 10;
@@ -48,6 +49,7 @@ pub struct Group {
     pub mean: Option<f64>,
     /// The mean's error, from the spread between the cases, or between the epochs if there is one case.
     pub standard_error: Option<f64>,
+    pub interval: Option<Interval>,
     #[serde(flatten)]
     pub trials: Summary,
     /// The trials that have no score.
@@ -155,6 +157,7 @@ impl Group {
         Self {
             mean: mean(&samples),
             standard_error: standard_error(&samples),
+            interval: interval_of_scores(&samples),
             trials: Summary::of(results),
             input_tokens: sum(|result| result.input_tokens),
             output_tokens: sum(|result| result.output_tokens),
@@ -167,12 +170,15 @@ impl Group {
         }
     }
 
+    pub fn interval_text(&self) -> Option<String> {
+        self.interval
+            .map(|[low, high]| format!("{low:.3} to {high:.3}"))
+    }
+
     pub fn mean_text(&self) -> String {
-        let mean = match (self.mean, self.standard_error) {
-            (Some(mean), Some(error)) => format!("{mean:.3} ± {error:.3}"),
-            (Some(mean), None) => format!("{mean:.3}"),
-            (None, _) => "none".to_owned(),
-        };
+        let mean = self
+            .mean
+            .map_or("none".to_owned(), |mean| format!("{mean:.3}"));
         match self.left_out {
             0 => mean,
             left_out => format!("{mean} ({left_out} of {} left out)", self.trials.total),
@@ -195,16 +201,6 @@ fn grouped<'a>(
             .for_each(|name| groups.entry(name).or_default().push(*result));
     }
     groups
-}
-
-pub fn mean(values: &[f64]) -> Option<f64> {
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
-}
-
-fn standard_error(values: &[f64]) -> Option<f64> {
-    let (mean, count) = (mean(values)?, values.len() as f64);
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    (values.len() > 1).then(|| (squares / (count - 1.0) / count).sqrt())
 }
 
 /// The chance that k trials, drawn from these and the others together, are all of these.

@@ -8,7 +8,8 @@ use nexus_contract::tally::Tokens;
 use nexus_record::journal::{Line, millis_between};
 use serde::{Deserialize, Serialize};
 
-const MAX_TEXT_BYTES: usize = 16 << 10;
+use crate::behaviour::readable;
+
 const MIN_TEXT_BYTES: usize = 128;
 const MIN_ENTRIES: usize = 6;
 /// What an entry adds to the page, with a little of its text.
@@ -28,6 +29,7 @@ pub struct Transcript {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Speaker {
+    System,
     User,
     Model,
     Tool,
@@ -59,6 +61,7 @@ impl Transcript {
         let mut transcript = Self::default();
         // By conversation, when its model was last asked.
         let (mut open_calls, mut asked_at) = (OpenCalls::default(), BTreeMap::new());
+        let (mut prompts, mut has_called) = (BTreeMap::new(), false);
         for line in lines {
             let previous =
                 std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
@@ -66,7 +69,7 @@ impl Transcript {
             let entry = |speaker, title: &str, text: &str| TranscriptEntry {
                 speaker,
                 title: text::clip(title),
-                text: shorten(text),
+                text: text.to_owned(),
                 conversation: line.conversation,
                 depth: line.depth,
                 start_ms: now,
@@ -99,7 +102,7 @@ impl Transcript {
                                     &reply.text,
                                 ));
                                 entries.extend(reply.calls.iter().map(|past| TranscriptEntry {
-                                    result: shorten(&past.result),
+                                    result: past.result.clone(),
                                     ..entry(
                                         Speaker::Tool,
                                         &past.call.name,
@@ -113,8 +116,23 @@ impl Transcript {
                 Event::SubagentStarted(started) => {
                     entries.push(entry(Speaker::User, "Task", &started.task))
                 }
-                Event::LlmRequest(_) => {
+                Event::LlmRequest(request) => {
                     asked_at.insert(line.conversation, now);
+                    let system = request
+                        .messages
+                        .into_iter()
+                        .filter(|it| it.role == Author::System);
+                    let prompt = Vec::from_iter(system.map(|it| it.content)).join("\n\n");
+                    if !prompt.is_empty() && prompts.get(&line.conversation) != Some(&prompt) {
+                        // The first goes before the input. No call is open yet, to lose its place.
+                        let place = if prompts.is_empty() && !has_called {
+                            0
+                        } else {
+                            entries.len()
+                        };
+                        entries.insert(place, entry(Speaker::System, "System prompt", &prompt));
+                        prompts.insert(line.conversation, prompt);
+                    }
                 }
                 Event::LlmResponse(response) => {
                     let (model, usage) = (response.model, response.usage);
@@ -125,19 +143,20 @@ impl Transcript {
                     let start_ms = asked_at.remove(&line.conversation).unwrap_or(previous);
                     entries.push(TranscriptEntry {
                         start_ms,
-                        reasoning: shorten(&response.reasoning),
+                        reasoning: response.reasoning.clone(),
                         ..entry(Speaker::Model, &title, &response.content)
                     });
                 }
                 Event::LlmError(failed) => {
                     let title = format!("{}: attempt {} failed", failed.model, failed.attempt);
                     entries.push(TranscriptEntry {
-                        error: shorten(&failed.error),
+                        error: failed.error.clone(),
                         ..entry(Speaker::Notice, &title, "")
                     });
                 }
                 Event::ToolInvoke(invoke) | Event::ToolRefused(invoke) => {
                     open_calls.open(&invoke, entries.len());
+                    has_called = true;
                     entries.push(entry(
                         Speaker::Tool,
                         &invoke.name,
@@ -148,7 +167,7 @@ impl Transcript {
                     if let Some(index) = open_calls.close(&result) {
                         let call = &mut entries[index];
                         (call.result, call.error, call.end_ms) =
-                            (shorten(&result.output), shorten(&result.error), now);
+                            (result.output.clone(), result.error.clone(), now);
                     }
                 }
                 Event::Output(output) if output.role == Author::Assistant => {
@@ -165,10 +184,10 @@ impl Transcript {
 
     /// The transcript of a script that stood in for the agent.
     pub fn of_script(instruction: &str, title: &str, output: &str) -> Self {
-        let entry = |speaker, title: &str, text| TranscriptEntry {
+        let entry = |speaker, title: &str, text: &str| TranscriptEntry {
             speaker,
             title: title.to_owned(),
-            text: shorten(text),
+            text: text.to_owned(),
             ..TranscriptEntry::default()
         };
         Self {
@@ -197,7 +216,7 @@ impl Transcript {
                 &mut it.error,
             ]
         });
-        let (mut texts, mut longest) = (texts.collect::<Vec<_>>(), MAX_TEXT_BYTES);
+        let (mut texts, mut longest) = (texts.collect::<Vec<_>>(), bytes);
         while longest > MIN_TEXT_BYTES
             && texts
                 .iter()
@@ -205,7 +224,7 @@ impl Transcript {
                 .sum::<usize>()
                 > bytes * 2 / 3
         {
-            longest /= 2;
+            longest = longest * 3 / 4;
         }
         texts
             .iter_mut()
@@ -224,27 +243,9 @@ impl TranscriptEntry {
     }
 }
 
-/// A call's arguments, with the line breaks of a command or a file as they really are.
-fn readable(arguments: &str) -> String {
-    let Ok(named) = serde_json::from_str::<serde_json::Map<_, _>>(arguments) else {
-        return arguments.to_owned();
-    };
-    let line = |(name, value): (&String, &serde_json::Value)| match value.as_str() {
-        Some(text) => format!("{name}: {text}"),
-        None => format!("{name}: {value}"),
-    };
-    named.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
 fn shown(parts: &[Part]) -> String {
     let texts = parts
         .iter()
         .map(|part| part.as_text().unwrap_or("[an image]"));
     Vec::from_iter(texts).join("\n")
-}
-
-fn shorten(text: &str) -> String {
-    let mut text = text.to_owned();
-    text::shorten(&mut text, MAX_TEXT_BYTES);
-    text
 }

@@ -9,8 +9,8 @@ use nexus_trial::{HarborTask, TrialRecord, driver};
 
 use super::context::RunContext;
 use super::task;
+use crate::case::Case;
 use crate::report::{Printout, TrialReport};
-use crate::selection::Case;
 
 pub fn grade(
     context: &RunContext,

@@ -4,30 +4,32 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use nexus_base::{Folder, stderr};
+use nexus_base::{Failure, Folder, stderr};
 use nexus_host::Settings;
 use nexus_image::Cache;
+use nexus_record::RunInput;
 use nexus_trial::snapshot::stored::{NewSnapshots, Terms};
 use nexus_trial::{Provenance, Reader, Soundness, TaskHost, TrialRecord, TrialSpec};
 
-use super::agent::ChosenAgent;
+use super::agent::{AgentFile, ChosenAgent};
+use super::judge::{ChosenJudge, Judging};
 use super::options::RunOptions;
 use super::store::{NewTrial, TrialStore};
-use crate::eval_config::EvalConfig;
-use crate::selection::Case;
+use crate::case::Case;
 
+#[derive(Clone, Copy)]
 pub struct RunContext<'a> {
     pub options: &'a RunOptions,
     pub settings: &'a Settings,
-    pub config: &'a EvalConfig,
-    pub judge_name: Option<String>,
+    pub judge: &'a ChosenJudge,
+    pub judging: Judging,
     pub agent: &'a ChosenAgent,
     /// The folder of `--record` or of `--replay`.
     pub store: Option<&'a TrialStore>,
     /// Takes the trials that cannot be stored where they belong.
     pub spare_store: &'a TrialStore,
     /// How many trials those are.
-    pub misplaced: AtomicUsize,
+    pub misplaced: &'a AtomicUsize,
     pub cache: &'a Cache,
     pub cases_dir: &'a Path,
     /// That of its reports.
@@ -35,8 +37,8 @@ pub struct RunContext<'a> {
     pub reader: &'a Reader,
     /// What the command line says of every trial.
     pub command: &'a Provenance,
-    /// By the id of each case.
-    pub soundness: BTreeMap<String, Soundness>,
+    /// By the id of each task.
+    pub soundness: &'a BTreeMap<String, Soundness>,
 }
 
 impl RunContext<'_> {
@@ -47,6 +49,12 @@ impl RunContext<'_> {
             cases_dir: self.cases_dir,
             files: case.files()?,
         })
+    }
+
+    /// That of what the config of a case's run means.
+    pub fn config_digest(&self, input: &RunInput) -> Result<Option<String>, Failure> {
+        let given = self.agent.file();
+        given.map_or_else(|| Reader::config(&input.config), AgentFile::digest)
     }
 
     /// The trial's own folder, from that of the reports.

@@ -9,15 +9,15 @@ use nexus_contract::json;
 use nexus_contract::secrets::REDACTED;
 use nexus_host::{Replayed, Settings, replay};
 use nexus_record::RunInput;
-use nexus_record::bundle::{self, Bundle, JOURNAL_FOLDER};
-use nexus_record::journal::{RunHeader, format_1};
+use nexus_record::bundle::{self, JOURNAL_FOLDER};
+use nexus_record::journal::{Journal, RunHeader, format_1};
 use nexus_trial::formats::harbor::is_of_tests;
-use nexus_trial::{AgentRun, HarborTask, ImageId, Provenance, Reader, Recorded, provenance};
+use nexus_trial::{AgentRun, HarborTask, ImageId, Places, Provenance, Recorded, provenance};
 
 use super::context::RunContext;
 use super::store::Fit;
+use crate::case::Case;
 use crate::report::TrialReport;
-use crate::selection::Case;
 
 /// Fails unless each file that the recording knows of is as it was. `counts` picks among the
 /// case's own. Gives what could not be compared, if the recording is too old to insist on that.
@@ -107,7 +107,7 @@ pub fn verify_config(
 ) -> Result<()> {
     let is_same = header.is_of(task)
         || match &recorded.provenance.config {
-            Some(then) => Reader::config(&task.config)?.as_ref() == Some(then),
+            Some(then) => context.config_digest(task)?.as_ref() == Some(then),
             // Without their keys, these cannot give the digest that they had.
             None => {
                 !header.config_stored
@@ -115,10 +115,14 @@ pub fn verify_config(
                     || json::to_text(&header.request).contains(REDACTED)
             }
         };
+    let file = context
+        .agent
+        .file()
+        .map_or(bundle::CONFIG_FILE, |it| &it.path);
     refuse(
         context,
         case,
-        &Vec::from_iter((!is_same).then(|| format!("{} has changed", bundle::CONFIG_FILE))),
+        (!is_same).then(|| format!("{file} has changed")).as_slice(),
     )
 }
 
@@ -133,11 +137,13 @@ pub fn fit(context: &RunContext, recorded: Result<Recorded>) -> Fit {
     }
 }
 
-pub fn warn_if_files_are_unknown(context: &RunContext, case: &Case, recorded: &Recorded) {
-    let has_files = [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
-        .iter()
-        .any(|part| case.path.join(part).exists());
-    if has_files && recorded.provenance.files.is_none() {
+pub fn warn_if_files_are_unknown(
+    context: &RunContext,
+    case: &Case,
+    places: &Places,
+    recorded: &Recorded,
+) {
+    if places.parts().next().is_some() && recorded.provenance.files.is_none() {
         stderr::warn(format_args!(
             "{}: its {JOURNAL_FOLDER}/ does not say what the workspace and the tests were, so a change to them goes unnoticed; record it again with {}",
             case.id,
@@ -152,13 +158,28 @@ pub fn refuse(context: &RunContext, case: &Case, differences: &[String]) -> Resu
         return Ok(());
     }
     let changes = provenance::listed(differences);
-    let cure = recording_command(context, case);
+    let cure = cure(context, case);
     Err(Cause::Stale.error(format!(
         "the recording is stale: {changes}; record it again with {cure}"
     )))
 }
 
-/// The flags that make a stale recording fresh.
+/// The command that makes a stale recording fresh. It is the same for all, so that they are told of once.
+fn cure(context: &RunContext, case: &Case) -> String {
+    // What a regrade finds stale, a replay may not.
+    if context.options.regrade {
+        return recording_command(context, case);
+    }
+    let storing = context
+        .store
+        .map(|store| format!(" --record {}", store.path.display()));
+    format!(
+        "`nexus eval run --only-stale{}` and your usual flags and grants",
+        storing.unwrap_or_default()
+    )
+}
+
+/// The command that records a case again, stale or not.
 pub fn recording_command(context: &RunContext, case: &Case) -> String {
     let storing = match context.store {
         Some(store) => format!("--record {}", store.path.display()),
@@ -186,7 +207,16 @@ pub fn still_stands(context: &RunContext, case: &Case, trial: &TrialReport) -> b
             .iter()
             .find_map(|_| prepared_image(context, case));
         let now = Provenance {
-            files: Some(case.contents()?),
+            files: Some(case.identity()?),
+            config: match context.agent.file().filter(|_| !case.is_task) {
+                Some(agent) => agent.digest()?,
+                None => then.config.clone(),
+            },
+            judge: case
+                .row
+                .as_ref()
+                .map_or(&then.judge, |_| &context.command.judge)
+                .clone(),
             named: context.reader.all_again(&then.named)?,
             image: prepared.or_else(|| then.image.clone()),
             grants: context.command.grants.clone(),
@@ -208,11 +238,11 @@ fn prepared_image(context: &RunContext, case: &Case) -> Option<ImageId> {
 pub fn replay(
     context: &RunContext,
     case: &Case,
-    recorded: &Bundle,
+    recording: &Arc<Journal>,
+    path: &Path,
     input: &RunInput,
 ) -> Result<AgentRun> {
-    let recording = recorded.recording()?;
-    let name = recorded.folder.path().display().to_string();
+    let name = path.display().to_string();
     let Settings {
         timeout, ceilings, ..
     } = *context.settings;
@@ -224,7 +254,7 @@ pub fn replay(
     } = replay::replay(input, recording, &name, Deadline::after(timeout), ceilings)?;
     if let Some(failure) = response.error.as_ref().filter(|_| !matched) {
         ensure!(failure.cause != Cause::Host, failure.clone());
-        let cure = recording_command(context, case);
+        let cure = cure(context, case);
         return Err(Cause::Stale.error(format!(
             "the recording is stale, or damaged: {failure}; record it again with {cure}"
         )));
@@ -239,9 +269,12 @@ pub fn replay(
 }
 
 /// Whether it is one of a case's files that a replay does not read for itself. Git rewrites its own.
-pub fn is_unread(path: &str) -> bool {
-    let path = Path::new(path);
-    [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER]
-        .iter()
-        .any(|part| path.starts_with(part) && !path.starts_with(Path::new(part).join(".git")))
+pub fn is_unread(places: &Places, path: &str) -> bool {
+    let inner = |part| Path::new(path).strip_prefix(part).ok();
+    let usual = [bundle::WORKSPACE_FOLDER, bundle::TESTS_FOLDER];
+    places
+        .parts()
+        .chain(usual)
+        .filter_map(inner)
+        .any(|inner| !inner.starts_with(".git"))
 }

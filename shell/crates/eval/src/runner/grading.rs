@@ -4,13 +4,52 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use nexus_base::{Cause, Failure, failure, signals, stderr};
 use nexus_grading::AssertionResult;
+use nexus_trial::Soundness;
 
 use super::context::RunContext;
 use super::{audit, case, task};
+use crate::case::Case;
 use crate::report::TrialReport;
-use crate::selection::Case;
 
 pub fn grade(context: &RunContext, case: &Case, epoch: u32) -> TrialReport {
+    let standing = context
+        .options
+        .only_stale
+        .then(|| from_recording(context, case, epoch));
+    standing
+        .flatten()
+        .unwrap_or_else(|| attempt(context, case, epoch))
+}
+
+/// The trial as its recording gives it, unless a live run would mend that.
+fn from_recording(context: &RunContext, case: &Case, epoch: u32) -> Option<TrialReport> {
+    // A new rubric needs only its verdict, where that can be stored.
+    let judging = match context.store {
+        None => context.judging,
+        Some(_) => context.judging.unasked(),
+    };
+    let options = &context.options.replaying();
+    let trial = attempt(
+        &RunContext {
+            options,
+            judging,
+            ..*context
+        },
+        case,
+        epoch,
+    );
+    let mut causes = trial.result.outcomes().iter().filter_map(|it| it.cause);
+    let is_beyond_a_run = |cause| {
+        matches!(
+            cause,
+            Cause::InvalidCheck | Cause::Judge | Cause::Unchecked | Cause::Signal
+        )
+    };
+    let stands = causes.all(|cause| !cause.is_left_out() || is_beyond_a_run(cause));
+    stands.then_some(trial)
+}
+
+fn attempt(context: &RunContext, case: &Case, epoch: u32) -> TrialReport {
     let _span = tracing::debug_span!("trial", case = case.id, epoch).entered();
     let mut trial = TrialReport::named(&case.id, epoch);
     trial.result.started_at = Timestamp::now();
@@ -54,7 +93,8 @@ pub fn grade(context: &RunContext, case: &Case, epoch: u32) -> TrialReport {
 
 /// Takes back a grade that was given before its task was found to be unsound. Says whether it did.
 pub fn withdraw_if_unsound(context: &RunContext, case: &Case, trial: &mut TrialReport) -> bool {
-    let (Some(flaw), Some(_)) = (context.soundness[&case.id].flaw(), trial.result.score) else {
+    let flaw = context.soundness.get(&case.id).and_then(Soundness::flaw);
+    let (Some(flaw), Some(_)) = (flaw, trial.result.score) else {
         return false;
     };
     if context.options.audit {

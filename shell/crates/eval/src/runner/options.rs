@@ -1,4 +1,4 @@
-//! Which trials a suite is to run, and how.
+//! Which trials a command is to run, and how.
 
 use std::path::PathBuf;
 
@@ -6,14 +6,19 @@ use crate::selection::Selection;
 
 pub const MAX_EPOCHS: u32 = 10_000;
 
-/// What the flags of `nexus eval run` ask for, beside the settings of each run.
-#[derive(Default)]
+/// What the flags of `nexus eval run` ask for, beside the settings of each run. It names one
+/// variant: one agent with one model.
+#[derive(Clone, Default)]
 pub struct RunOptions {
     pub selection: Selection,
     pub agent: Option<PathBuf>,
     pub oracle: bool,
     pub model: Option<String>,
+    /// Whether the command runs other variants too.
+    pub has_siblings: bool,
     pub live: bool,
+    /// Whether a live run first tries each recording, and keeps those that stand.
+    pub only_stale: bool,
     pub full: bool,
     pub update: bool,
     pub record: Option<PathBuf>,
@@ -28,6 +33,8 @@ pub struct RunOptions {
     pub parallel: usize,
     pub report_dir: Option<PathBuf>,
     pub resume: bool,
+    /// Whether it prints no result.
+    pub is_quiet: bool,
     pub deterministic: bool,
     pub config: Option<PathBuf>,
 }
@@ -45,6 +52,17 @@ impl RunOptions {
     /// Under `--regrade`, `--update` is for the recordings.
     pub fn updates_cases(&self) -> bool {
         self.update && !self.regrade
+    }
+
+    /// Those that replay what these record.
+    pub fn replaying(&self) -> Self {
+        Self {
+            live: false,
+            only_stale: false,
+            record: None,
+            replay: self.record.clone(),
+            ..self.clone()
+        }
     }
 
     /// Whether its trials need environments.

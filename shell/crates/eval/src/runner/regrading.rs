@@ -4,18 +4,18 @@ use anyhow::{Context, Result};
 use nexus_base::{Cause, Folder, signals};
 use nexus_environment::Reservation;
 use nexus_grading::Checks;
-use nexus_record::bundle::{JOURNAL_FOLDER, TESTS_FOLDER};
+use nexus_record::bundle::JOURNAL_FOLDER;
 use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::regrade::Regrader;
 use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
-    AgentRun, CaseFiles, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord, TrialSpec, stored,
+    AgentRun, HarborTask, ImageId, Provenance, TASK_FILE, TrialRecord, TrialSpec, stored,
 };
 
 use super::context::RunContext;
 use super::{concealment, freshness};
+use crate::case::Case;
 use crate::report::{self, Status};
-use crate::selection::Case;
 
 /// One recorded trial.
 #[derive(Clone, Copy)]
@@ -104,8 +104,8 @@ impl Regrade<'_> {
                 folder,
                 ..
             },
-            own,
-        ) = (*self, self.case.open()?);
+            places,
+        ) = (*self, self.case.places()?);
         let regrader = self.open()?;
         let mut differences = self.differences_in_machine(then, context.command.image.clone());
         if then.workspace.is_some() && context.command.workspace.is_none() {
@@ -116,7 +116,7 @@ impl Regrade<'_> {
         spec.folder = Some(context.folder_of(case, self.epoch));
         let bare = || {
             let settings = concealment::settings_of(case, context.settings);
-            CaseFiles::bare_spec(&own, settings, &case.secrets())
+            places.bare_spec(settings, &case.secrets())
         };
         let record = regrader.case(spec, bare, run, checks)?;
         let [step] = &record.steps[..] else {
@@ -129,12 +129,15 @@ impl Regrade<'_> {
         {
             let (terms, path) = (context.terms(&record), folder.path());
             let tests = Tests {
-                case: &own,
-                parts: &[TESTS_FOLDER.to_owned()],
+                case: &places.folder,
+                parts: places.tests.as_slice(),
                 passed: status == Status::Passed,
                 cause,
             };
-            let provenance = then.with_files(case.contents()?.filtered(freshness::is_unread));
+            let provenance = then.with_files(
+                case.contents()?
+                    .filtered(|path| freshness::is_unread(&places, path)),
+            );
             context.update(
                 case,
                 folder,

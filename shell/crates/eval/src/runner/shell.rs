@@ -7,14 +7,14 @@ use nexus_image::Cache;
 use nexus_trial::formats::harbor::{self, Worker};
 use nexus_trial::shell::Visit;
 use nexus_trial::snapshot::stored::SnapshotIndex;
-use nexus_trial::{CaseFiles, HarborTask, TaskHost, stored};
+use nexus_trial::{HarborTask, TaskHost, stored};
 
 use super::agent::ChosenAgent;
 use super::concealment;
 use super::options::{RunOptions, ShellOptions};
 use super::store::{Fit, TrialStore};
+use crate::case::Case;
 use crate::eval_config::EvalConfig;
-use crate::selection::Case;
 
 /// Gives the exit status of the shell, or of the command.
 pub fn shell(
@@ -26,7 +26,7 @@ pub fn shell(
     settings.timeout_multiplier = options.timeout_multiplier;
     let config = EvalConfig::load(options.config.as_deref())?;
     let cases_dir = config.cases_dir(options.selection.cases_dir.as_deref());
-    let all = Case::all_in(&cases_dir)?;
+    let all = Case::all_in(&cases_dir, &settings.grants)?;
     let case = match options.selection.among(&all, &cases_dir)?[..] {
         [only] => only,
         ref several => bail!(
@@ -43,29 +43,28 @@ pub fn shell(
         .flatten();
     settings.hide([config.reports_dir(options.report_dir.as_deref())]);
     settings.hide(store.iter().map(|store| &store.path));
-    concealment::hide_suite(&mut settings, &all, &cases_dir);
+    concealment::hide_cases(&mut settings, &all, &cases_dir);
     concealment::hide_outputs(&mut settings, &[case]);
+    if let Some(suite) = case.suite() {
+        settings = concealment::settings_of_suite(suite, &settings, true);
+    }
 
-    let (folder, host) = (
-        case.open()?,
-        TaskHost {
-            settings: &settings,
-            cache,
-            cases_dir: &cases_dir,
-            files: case.files()?,
-        },
-    );
     let task = case
         .is_task
-        .then(|| HarborTask::read(folder.clone()))
+        .then(|| HarborTask::read(case.open()?))
         .transpose()?;
     let spec = match &task {
-        Some(task) => harbor::spec(&host, task, Worker::Nobody)?.0,
-        None => CaseFiles::bare_spec(
-            &folder,
-            concealment::settings_of(case, &settings),
-            &case.secrets(),
-        )?,
+        Some(task) => {
+            let host = TaskHost {
+                settings: &settings,
+                cache,
+                cases_dir: &cases_dir,
+                files: case.files()?,
+            };
+            harbor::spec(&host, task, Worker::Nobody)?.0
+        }
+        None => (case.places()?)
+            .bare_spec(concealment::settings_of(case, &settings), &case.secrets())?,
     };
     let names = Vec::from_iter(spec.steps.iter().map(|step| step.name.as_str()));
     let find = |name: &String| {

@@ -10,25 +10,28 @@ use nexus_base::{Cause, Folder, SMALL_FILE, paths, scratch, staging, stderr};
 use nexus_grants::SNAPSHOTS_FOLDER;
 use nexus_trial::snapshot::stored::{self as snapshots, NewSnapshots};
 use nexus_trial::{Provenance, stored};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::agent::{ChosenAgent, DEFAULT_NAME};
+use super::home::model_suffix;
 use super::options::RunOptions;
-use crate::selection::Case;
+use crate::case::Case;
 
 const EPOCHS_FILE: &str = "epochs";
 const ERROR_EXTENSION: &str = "error";
 const DISPLACED: char = '~';
-const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub struct TrialStore {
     pub path: PathBuf,
     agent: String,
     /// The model's name with its `@`, or empty.
     model: String,
+    /// Whether the agent works on cases too, and not only on tasks.
+    is_agent_given: bool,
+    /// Whether a trial of another agent or model may stand in, where the flags name none.
+    is_lenient: bool,
     /// The epochs of the run that records.
-    epochs: u32,
+    pub epochs: u32,
 }
 
 /// A trial that has just been run.
@@ -60,13 +63,14 @@ struct StoredError {
 }
 
 impl TrialStore {
-    pub fn new(path: PathBuf, agent: &ChosenAgent, model: Option<&str>, epochs: u32) -> Self {
-        let model = model.map(|model| format!("@{}", utf8_percent_encode(model, NOT_IN_A_NAME)));
+    pub fn new(path: PathBuf, options: &RunOptions, agent: &ChosenAgent, epochs: u32) -> Self {
         Self {
             path,
             epochs,
             agent: agent.name(),
-            model: model.unwrap_or_default(),
+            model: model_suffix(options.model.as_deref()),
+            is_agent_given: agent.file().is_some(),
+            is_lenient: !options.live,
         }
     }
 
@@ -88,8 +92,12 @@ impl TrialStore {
             "--replay: {} is not a folder; make it with --live --record",
             path.display()
         );
-        let (model, epochs) = (options.model.as_deref(), options.epochs.unwrap_or(1));
-        Ok(Some(Self::new(path, agent, model, epochs)))
+        Ok(Some(Self::new(
+            path,
+            options,
+            agent,
+            options.epochs.unwrap_or(1),
+        )))
     }
 
     /// The folder of all the case's trials.
@@ -120,7 +128,7 @@ impl TrialStore {
     }
 
     fn agent_of(&self, case: &Case) -> &str {
-        if case.is_task {
+        if case.is_task || self.is_agent_given {
             &self.agent
         } else {
             DEFAULT_NAME
@@ -212,7 +220,8 @@ impl TrialStore {
         let exact = [agent, &self.model].concat();
         let fits = |name: &&String| {
             let (by, model) = name.split_at(name.find('@').unwrap_or(name.len()));
-            (by == agent || agent == DEFAULT_NAME && self.model.is_empty())
+            self.is_lenient
+                && (by == agent || agent == DEFAULT_NAME && self.model.is_empty())
                 && (model == self.model || self.model.is_empty())
         };
         let folder = self.path.display();

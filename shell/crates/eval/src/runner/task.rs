@@ -22,8 +22,8 @@ use super::context::RunContext;
 use super::freshness;
 use super::regrading::{self, Regrade};
 use super::store::NewTrial;
+use crate::case::Case;
 use crate::report::TrialReport;
-use crate::selection::Case;
 
 pub fn grade(
     context: &RunContext,
@@ -192,7 +192,13 @@ fn replay(
             label: Some(case.id.clone()),
             ..recorded.input()?
         };
-        step.run = Some(freshness::replay(context, case, &recorded, &input)?);
+        step.run = Some(freshness::replay(
+            context,
+            case,
+            recorded.recording()?,
+            &recorded.folder.path(),
+            &input,
+        )?);
     }
     if is_regraded {
         let (epoch, folder) = (trial.result.epoch, &folder);

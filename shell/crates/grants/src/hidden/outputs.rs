@@ -24,12 +24,14 @@ pub const SNAPSHOTS_FOLDER: &str = "_nexus-snapshots";
 const REPORT: &str = r#"{"schema_version":"1","generated_at":"#;
 const RUN_LOG: &str = r#"{"cases_dir":"#;
 /// A file that has one of these extensions is an output if its start has that text.
-const SIGNS: [(&str, &str); 7] = [
+const SIGNS: [(&str, &str); 9] = [
     ("html", "nexuseval</title>"),
     ("json", REPORT),
     ("json", r#""agent":{"name":"nexus""#),
     ("jsonl", r#"{"schema":1,"session_id":""#),
     ("jsonl", r#"{"schema":2,"session_id":""#),
+    ("jsonl", r#"{"nexus_recording":"#),
+    ("md", "<!--nexuseval-->"),
     ("resume", r#","shard":["#),
     ("xml", r#"<testsuitesname="nexuseval""#),
 ];

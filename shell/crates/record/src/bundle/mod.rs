@@ -85,7 +85,12 @@ pub fn read_input(bundle: &Folder, recorded: Option<&RunHeader>) -> Result<RunIn
         inputs: read_inputs(bundle, INPUTS_FILE)?,
         ..RunInput::default()
     };
-    Ok(match recorded.cloned() {
+    Ok(with_request_of(recorded, input))
+}
+
+/// The input, with the other fields of the request that was recorded.
+pub fn with_request_of(recorded: Option<&RunHeader>, input: RunInput) -> RunInput {
+    match recorded.cloned() {
         Some(RunHeader {
             max_turns,
             metadata,
@@ -104,5 +109,5 @@ pub fn read_input(bundle: &Folder, recorded: Option<&RunHeader>) -> Result<RunIn
             ..input
         },
         None => input,
-    })
+    }
 }

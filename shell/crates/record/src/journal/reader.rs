@@ -27,6 +27,11 @@ pub struct Journal {
 
 impl Header {
     pub fn load(folder: &Folder) -> Result<Self> {
+        let header = Self::parse(&folder.text(HEADER_FILE, LARGE_FILE)?);
+        header.with_context(|| folder.path().join(HEADER_FILE).display().to_string())
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versions {
             schema_version: String,
@@ -37,43 +42,48 @@ impl Header {
             format: u32,
         }
 
-        let path = folder.path().join(HEADER_FILE);
-        let text = folder.text(HEADER_FILE, LARGE_FILE)?;
         // The versions come first, since the rest of a newer header may not parse.
-        let parse = || {
-            let Versions {
-                schema_version,
-                nexus,
-            } = serde_json::from_str(&text)?;
-            ensure!(
-                schema_version == "1",
-                "schema_version {schema_version:?} is not supported"
+        let Versions {
+            schema_version,
+            nexus,
+        } = serde_json::from_str(text)?;
+        ensure!(
+            schema_version == "1",
+            "schema_version {schema_version:?} is not supported"
+        );
+        if let Some(Format { format }) = nexus.filter(|nexus| nexus.format > FORMAT) {
+            bail!(
+                "recording format {format} is newer than this nexus reads ({FORMAT}); upgrade nexus"
             );
-            if let Some(Format { format }) = nexus.filter(|nexus| nexus.format > FORMAT) {
-                bail!(
-                    "recording format {format} is newer than this nexus reads ({FORMAT}); upgrade nexus"
-                );
-            }
-            Ok(serde_json::from_str(&text)?)
-        };
-        parse().with_context(|| path.display().to_string())
+        }
+        Ok(serde_json::from_str(text)?)
     }
 }
 
 impl Journal {
     pub fn load(folder: &Folder) -> Result<Self> {
         let header = Header::load(folder)?;
-        let Some(run_header) = &header.nexus else {
+        if header.nexus.is_none() {
             let lines = go_nexus::read(folder)?;
             return Ok(Self { header, lines });
-        };
-        let path = folder.path().join(EVENTS_FILE);
+        }
         let mut file = folder.file(EVENTS_FILE, MAX_JOURNAL_BYTES)?;
-        let mut lines = whole_lines(&mut file, &path)?;
-        if run_header.format == format_1::FORMAT {
+        Self::read(header, &mut file, &folder.path().join(EVENTS_FILE), 1)
+    }
+
+    /// Reads the events of one of ours, which start at this line of the file.
+    pub fn read(
+        header: Header,
+        events: &mut dyn Read,
+        path: &Path,
+        first_line: u64,
+    ) -> Result<Self> {
+        let format = header.nexus.as_ref().map_or(FORMAT, |it| it.format);
+        let mut lines = whole_lines(&mut events.take(MAX_JOURNAL_BYTES as u64), path, first_line)?;
+        if format == format_1::FORMAT {
             lines = format_1::upgrade(lines).with_context(|| path.display().to_string())?;
         }
-        if run_header.format <= format_2::FORMAT {
+        if format <= format_2::FORMAT {
             format_2::upgrade(&mut lines);
         }
         Ok(Self { header, lines })
@@ -97,14 +107,19 @@ impl Journal {
 
     /// Every line of a journal that this process wrote.
     pub fn read_lines(storage: &Storage) -> Result<Vec<Line>> {
-        storage.read(|text| whole_lines(text, EVENTS_FILE.as_ref()))
+        storage.read(|text| Self::read_events(text, EVENTS_FILE.as_ref()))
+    }
+
+    /// The lines of an events file that has no header beside it, in the format that they have.
+    pub fn read_events(events: &mut dyn Read, path: &Path) -> Result<Vec<Line>> {
+        whole_lines(events, path, 1)
     }
 }
 
 /// Reads as [`Journal::read_lines`] does, holding one line at a time. Blobs stay as references.
 pub fn stream_lines(storage: &Storage, mut each: impl FnMut(Line)) -> Result<()> {
     storage.read(|text| {
-        parse_lines(text, EVENTS_FILE.as_ref(), |line| {
+        parse_lines(text, EVENTS_FILE.as_ref(), 1, |line| {
             if line.kind != blobs::KIND {
                 each(line);
             }
@@ -113,9 +128,9 @@ pub fn stream_lines(storage: &Storage, mut each: impl FnMut(Line)) -> Result<()>
     })
 }
 
-fn whole_lines(file: &mut dyn Read, path: &Path) -> Result<Vec<Line>> {
+fn whole_lines(file: &mut dyn Read, path: &Path, first_line: u64) -> Result<Vec<Line>> {
     let (mut lines, mut restorer) = (Vec::new(), Restorer::within(MAX_JOURNAL_BYTES));
-    parse_lines(file, path, |line| {
+    parse_lines(file, path, first_line, |line| {
         restorer.restore(line).map(|line| lines.extend(line))
     })?;
     Ok(lines)
@@ -124,11 +139,12 @@ fn whole_lines(file: &mut dyn Read, path: &Path) -> Result<Vec<Line>> {
 fn parse_lines(
     file: &mut dyn Read,
     path: &Path,
+    first_line: u64,
     mut each: impl FnMut(Line) -> Result<()>,
 ) -> Result<()> {
     let mut file = BufReader::new(text::decoded(file));
     let (path, mut count, mut last) = (path.display(), 0, "nothing".to_owned());
-    for number in 1_u64.. {
+    for number in first_line.. {
         let mut bytes = Vec::new();
         let read = (&mut file)
             .take(MAX_LINE_BYTES as u64)

@@ -12,39 +12,99 @@ use nexus_record::bundle::{self, About, ExpectedError};
 
 use crate::spec::{Agent, AssertionVerifier, CaseRules, Subfolder, TrialSpec};
 
+/// Where a case's workspace and its tests are, in its folder or its suite's.
+#[derive(Clone)]
+pub struct Places {
+    pub folder: Folder,
+    pub workspace: Option<String>,
+    pub tests: Option<String>,
+}
+
 /// What a case's own files ask of its run.
 pub struct CaseFiles {
-    folder: Folder,
+    pub places: Places,
     assertions: Assertions,
     pub expected_error: Option<ExpectedError>,
 }
 
+impl Places {
+    pub fn of_case(folder: Folder) -> Self {
+        let existing = |name: &str| folder.has(name).then(|| name.to_owned());
+        Self {
+            workspace: existing(bundle::WORKSPACE_FOLDER),
+            tests: existing(bundle::TESTS_FOLDER),
+            folder,
+        }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.workspace.iter().chain(&self.tests).map(String::as_str)
+    }
+
+    /// The environment and the tests, with no agent and no assertion.
+    pub fn bare_spec<'a>(&self, settings: Settings, secrets: &[PathBuf]) -> Result<TrialSpec<'a>> {
+        let verifier = self.verifier(Assertions::default(), None);
+        Ok(self
+            .trial(settings, secrets)?
+            .running(Agent::Nobody, Some(verifier)))
+    }
+
+    fn verifier<'a>(
+        &self,
+        assertions: Assertions,
+        case: Option<CaseRules<'a>>,
+    ) -> AssertionVerifier<'a> {
+        let tests = self
+            .tests
+            .clone()
+            .map(|name| Subfolder(self.folder.clone(), name));
+        AssertionVerifier {
+            assertions,
+            tests,
+            case,
+        }
+    }
+
+    fn trial<'a>(&self, mut settings: Settings, secrets: &[PathBuf]) -> Result<TrialSpec<'a>> {
+        if let Some(name) = &self.workspace
+            && self.folder.dir(name)?.is_some()
+        {
+            settings.container.workspace = Some(Workspace::at(&self.folder.path().join(name)));
+            settings.hide_history_of(secrets);
+        }
+        settings.container.first_actor = Some(Actor::default());
+        Ok(TrialSpec::new(settings))
+    }
+}
+
 impl CaseFiles {
-    /// Refuses a case that any run would pass.
     pub fn read(folder: &Folder) -> Result<Self> {
         let About { expect_error, .. } = folder.yaml(bundle::CASE_FILE, SMALL_FILE)?;
-        let assertions = Assertions::load(folder)?;
-        if assertions.check_nothing() && expect_error.is_none() {
-            let message = format!(
-                "{} has no assertion that could fail, so any run would pass; add one",
-                bundle::ASSERTIONS_FILE
-            );
+        let (assertions, places) = (Assertions::load(folder)?, Places::of_case(folder.clone()));
+        Self::new(assertions, expect_error, places, bundle::ASSERTIONS_FILE)
+    }
+
+    /// Refuses a case that any run would pass. `file` is the one that has the assertions.
+    pub fn new(
+        assertions: Assertions,
+        expected_error: Option<ExpectedError>,
+        places: Places,
+        file: &str,
+    ) -> Result<Self> {
+        if assertions.check_nothing() && expected_error.is_none() {
+            let message =
+                format!("{file} has no assertion that could fail, so any run would pass; add one");
             return Err(Cause::InvalidCheck.error(message));
         }
         Ok(Self {
-            folder: folder.clone(),
+            places,
             assertions,
-            expected_error: expect_error,
+            expected_error,
         })
     }
 
     pub fn verifier(self, rules: CaseRules) -> AssertionVerifier {
-        let tests = Subfolder(self.folder, bundle::TESTS_FOLDER.to_owned());
-        AssertionVerifier {
-            assertions: self.assertions,
-            tests: Some(tests),
-            case: Some(rules),
-        }
+        self.places.verifier(self.assertions, Some(rules))
     }
 
     pub fn runs_commands(&self) -> bool {
@@ -64,32 +124,7 @@ impl CaseFiles {
             "{} lists no inputs",
             bundle::INPUTS_FILE
         );
-        let trial = TrialSpec::new(placed(&self.folder, settings, secrets)?);
+        let trial = self.places.trial(settings, secrets)?;
         Ok(trial.running(Agent::Engine(input.into()), Some(self.verifier(rules))))
     }
-
-    /// A case's environment and its tests, with no agent and no assertion.
-    pub fn bare_spec<'a>(
-        folder: &Folder,
-        settings: Settings,
-        secrets: &[PathBuf],
-    ) -> Result<TrialSpec<'a>> {
-        let verifier = AssertionVerifier {
-            assertions: Assertions::default(),
-            tests: Some(Subfolder(folder.clone(), bundle::TESTS_FOLDER.to_owned())),
-            case: None,
-        };
-        Ok(TrialSpec::new(placed(folder, settings, secrets)?)
-            .running(Agent::Nobody, Some(verifier)))
-    }
-}
-
-fn placed(case: &Folder, mut settings: Settings, secrets: &[PathBuf]) -> Result<Settings> {
-    if case.dir(bundle::WORKSPACE_FOLDER)?.is_some() {
-        let workspace = case.path().join(bundle::WORKSPACE_FOLDER);
-        settings.container.workspace = Some(Workspace::at(&workspace));
-        settings.hide_history_of(secrets);
-    }
-    settings.container.first_actor = Some(Actor::default());
-    Ok(settings)
 }

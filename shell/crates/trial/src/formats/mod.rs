@@ -4,4 +4,4 @@ mod case;
 pub mod harbor;
 pub mod request;
 
-pub use self::case::CaseFiles;
+pub use self::case::{CaseFiles, Places};

@@ -101,7 +101,8 @@ impl Reader {
         let read = |path: &str, scope| {
             let unreadable = Contents::of_digest("unreadable".to_owned());
             let unread = Source::new(portable(path.as_ref()), scope, unreadable);
-            self.source(path.as_ref(), scope).unwrap_or(unread)
+            self.source(&self.grants.locate(path), scope)
+                .unwrap_or(unread)
         };
         let texts = named::texts(lines).into_iter().map(|(path, text)| {
             // The journal has what the run saw, unless a key was taken out.
@@ -151,7 +152,7 @@ impl Reader {
                 || reach(path).starts_with(cases_dir)
         };
         let here = paths::resolve(".");
-        let mut candidates = [written, &then.path].map(paths::resolve).to_vec();
+        let mut candidates = vec![self.grants.locate(written), paths::resolve(&then.path)];
         candidates.retain(|path| is_granted(path) || reach(path).starts_with(&here));
         let Some(path) = candidates
             .iter()
@@ -170,7 +171,10 @@ impl Reader {
     /// What lies now at the paths of one of the operator's own files, such as a run that is being resumed.
     pub fn all_again(&self, then: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Source>> {
         let again = |(written, then): (&String, &Source)| {
-            Ok((written.clone(), self.source(written.as_ref(), then.scope)?))
+            Ok((
+                written.clone(),
+                self.source(&self.grants.locate(written), then.scope)?,
+            ))
         };
         then.iter().map(again).collect()
     }

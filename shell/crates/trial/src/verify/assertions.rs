@@ -11,6 +11,7 @@ use nexus_record::journal::Journal;
 use nexus_record::wire::Response;
 use serde_json::Value;
 
+use crate::case_recording::CaseRecording;
 use crate::record::{AgentRun, StepRecord};
 use crate::spec::{AssertionVerifier, CaseRules};
 use crate::{blame, go_journal};
@@ -30,7 +31,8 @@ fn expects(verifier: &AssertionVerifier, failure: &Failure) -> bool {
     match case.expected_error {
         Some(ExpectedError::Code(code)) => {
             failure.code == code
-                && (!failure.cause.is_providers() || case.own.cause() == Some(failure.cause))
+                && (!failure.cause.is_providers()
+                    || case.own.and_then(CaseRecording::cause) == Some(failure.cause))
         }
         Some(ExpectedError::Cause(cause)) => failure.cause == cause,
         None => false,
@@ -45,13 +47,13 @@ pub fn verify(
 ) -> Result<()> {
     let run = step.run.as_mut().context("assertions need an engine")?;
     let case = verifier.case.as_ref();
-    let is_first = case.is_some_and(|case| case.is_updated && case.own.journal.is_none());
+    let is_first = case.is_some_and(|case| case.is_updated && case.reference.is_none());
     let first = run.live.as_ref().filter(|_| is_first).map(|live| Journal {
         header: live.header(),
         lines: run.observed.clone(),
     });
     // Its own even under `--replay`, or a run would be compared with itself.
-    let own = case.and_then(|case| case.own.journal.as_deref());
+    let own = case.and_then(|case| case.reference);
     let golden = own.or(first.as_ref());
     if let Some(golden) = golden.filter(|golden| golden.header.nexus.is_none()) {
         go_journal::align(&mut run.observed, golden);
@@ -130,11 +132,14 @@ fn complaint(verifier: &AssertionVerifier, response: &Response) -> Option<Assert
 
 /// The case's stored verdicts on this very exchange, which a live run with no judge would lose.
 fn standing_verdicts(CaseRules { own, judge, .. }: &CaseRules, run: &AgentRun) -> Vec<Judged> {
-    let inputs = own.journal.as_deref().map(go_journal::inputs);
+    let inputs = own.map(|own| go_journal::inputs(&own.journal));
     if judge.is_asked() || inputs.as_ref() != run.live.as_ref().map(|live| &live.input.inputs) {
         return Vec::new();
     }
-    let mut verdicts = Checks::load(&own.folder).unwrap_or_default().verdicts;
+    let mut verdicts = own
+        .and_then(|own| own.checks().ok())
+        .unwrap_or_default()
+        .verdicts;
     verdicts.retain(|it| {
         it.answer == run.response.final_assistant_message && it.counts_for(judge.name())
     });

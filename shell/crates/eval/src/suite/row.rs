@@ -1,0 +1,149 @@
+//! One row of a suite, as the parts of a case.
+
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nexus_base::{Cause, Warnings, fingerprint};
+use nexus_contract::json;
+use nexus_grading::Assertions;
+use nexus_trial::{CaseFiles, Contents, Places};
+
+use super::template::Cells;
+use super::{SUITE_FILE, Suite};
+use crate::case::case_path;
+
+/// Leaves room for an extension in a file's name.
+const MAX_ID_BYTES: usize = 200;
+
+pub struct Row {
+    pub suite: Arc<Suite>,
+    pub(super) index: usize,
+}
+
+impl Row {
+    fn cells(&self) -> Cells<'_> {
+        Cells {
+            columns: &self.suite.file.columns,
+            cells: &self.suite.rows[self.index].cells,
+        }
+    }
+
+    /// Where it is, for a message.
+    pub(super) fn place(&self) -> String {
+        let Suite { dataset, rows, .. } = &*self.suite;
+        format!("{}, {}", dataset.display(), rows[self.index].position)
+    }
+
+    /// Its id in its suite.
+    pub fn id(&self) -> String {
+        match &self.suite.file.id {
+            Some(template) => self.cells().text(template).trim().to_owned(),
+            None => (self.index + 1).to_string(),
+        }
+    }
+
+    pub(super) fn verify_id(id: &str) -> Result<()> {
+        ensure!(!id.is_empty(), "its id is empty; fill it in");
+        ensure!(
+            id.len() <= MAX_ID_BYTES
+                && !id.contains(char::is_control)
+                && case_path(id).is_ok_and(|path| path == id),
+            "the id {:?} cannot name a file; give one line of up to {MAX_ID_BYTES} bytes, in which no part starts with `.` or `_`",
+            nexus_base::clip(id)
+        );
+        Ok(())
+    }
+
+    /// Its description and its tags.
+    pub fn about(&self) -> (String, Vec<String>) {
+        let (file, cells) = (&self.suite.file, self.cells());
+        let lists = Vec::from_iter(file.tags.iter().map(|it| cells.text(it)));
+        let tags = lists.iter().flat_map(|it| it.split(',')).map(str::trim);
+        (
+            cells.text(file.description.as_deref().unwrap_or_default()),
+            tags.filter(|it| !it.is_empty()).map(String::from).collect(),
+        )
+    }
+
+    /// An empty turn is left out, so that rows may differ in how many they have.
+    pub fn inputs(&self) -> Result<Vec<String>> {
+        let turns = self
+            .suite
+            .file
+            .inputs
+            .iter()
+            .map(|it| self.cells().text(it));
+        let turns = Vec::from_iter(turns.filter(|turn| !turn.trim().is_empty()));
+        ensure!(!turns.is_empty(), "{}: its input is empty", self.place());
+        Ok(turns)
+    }
+
+    pub fn places(&self) -> Result<Places> {
+        let Suite { file, folder, .. } = &*self.suite;
+        let existing = |key, template: &Option<String>| {
+            let Some(name) = self.folder_name(key, template.as_deref())? else {
+                return Ok(None);
+            };
+            let missing = || {
+                format!(
+                    "`{key}` names {}, which is not there",
+                    folder.path().join(&name).display()
+                )
+            };
+            folder.dir(&name)?.with_context(missing)?;
+            anyhow::Ok(Some(name))
+        };
+        Ok(Places {
+            workspace: existing("workspace", &file.workspace)?,
+            tests: existing("tests", &file.tests)?,
+            folder: folder.clone(),
+        })
+    }
+
+    /// A plain path to a folder inside the suite's, or `None` if the row has none.
+    pub(super) fn folder_name(&self, key: &str, template: Option<&str>) -> Result<Option<String>> {
+        let name = self.cells().text(template.unwrap_or_default());
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let parts = Path::new(&name)
+            .components()
+            .filter(|it| *it != Component::CurDir);
+        let names = parts.map(|part| match part {
+            Component::Normal(name) => name.to_str(),
+            _ => None,
+        });
+        let names: Option<Vec<_>> = names.collect();
+        let names = names
+            .filter(|names| !names.is_empty())
+            .ok_or_else(|| anyhow!("`{key}` is {name:?}; give a folder inside the suite's own"))?;
+        Ok(Some(names.join("/")))
+    }
+
+    pub fn files(&self) -> Result<CaseFiles> {
+        let read = || {
+            let lists = self.cells().assertions(&self.suite.file.assertions)?;
+            let warnings = match self.index {
+                0 => Warnings::new(Some(SUITE_FILE)),
+                _ => Warnings::silent(),
+            };
+            Assertions::of_tree(lists, SUITE_FILE, warnings)
+        };
+        let assertions = read().map_err(|error| Cause::InvalidCheck.error(format!("{error:#}")))?;
+        CaseFiles::new(assertions, None, self.places()?, SUITE_FILE)
+    }
+
+    /// Those of its workspace and its tests.
+    pub fn contents(&self) -> Result<Contents> {
+        self.suite.contents_of(&self.places()?)
+    }
+
+    /// Changes with anything of its own that bears on its grade.
+    pub fn identity(&self) -> Result<Contents> {
+        let assertions = self.cells().assertions(&self.suite.file.assertions)?;
+        let (files, assertions) = (self.contents()?, serde_yaml::to_string(&assertions)?);
+        let all = json::to_text(&(files.digest(), self.inputs()?, assertions));
+        Ok(Contents::of_digest(fingerprint::<16>(&all)))
+    }
+}
