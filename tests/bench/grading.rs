@@ -1,10 +1,11 @@
-//! What a Harbor task's trial costs, with buildah beside it.
+//! What a trial costs: a Harbor task's, with buildah beside it, and a row's in a large suite.
 
-use crate::agent::{Agent, sh};
+use crate::agent::{Agent, says, sh};
 use crate::environment::buildah_container;
 use crate::image::Layer;
 use crate::lab::Lab;
-use crate::timing::{Work, medians};
+use crate::row;
+use crate::timing::{Work, measure, medians};
 
 const TRIALS: usize = 1000;
 const SOLUTION: &str = "echo oolong > pot";
@@ -70,5 +71,45 @@ pub fn trials() {
         ("Each of them replayed", replayed),
     ] {
         println!("| {work} | {:.2} ms | | |", ms / TRIALS as f64);
+    }
+}
+
+/// Each row is one mocked answer.
+pub fn suites() {
+    let lab = Lab::new();
+    let suite = "{agent: agent.yaml, dataset: rows.csv, input: '{{question}}', deterministic: [{kind: final_answer, contains: '{{city}}'}]}";
+    lab.write("cases/suite.yaml", suite).write(
+        "cases/agent.yaml",
+        Agent::react().mocks([says("Paris")]).0.to_string(),
+    );
+    let [small, large] = [10_000, 100_000].map(|count| {
+        let rows: String = (0..count)
+            .map(|row| format!("Where is shop {row}?,Paris\n"))
+            .collect();
+        lab.sh("rm -rf cases/recordings reports")
+            .write("cases/rows.csv", format!("question,city\n{rows}"));
+        [&["--live", "--update"][..], &[]].map(|flags| {
+            let usual = ["eval", "run", "--cases-dir=cases", "--report-dir=reports"];
+            measure(&Work::nexus(&lab, &[&usual, flags].concat(), "cases/agent.yaml").quiet())
+        })
+    });
+    for (how, (small, large)) in ["recorded", "replayed"]
+        .iter()
+        .zip(small.iter().zip(&large))
+    {
+        let growth = (large.ms / small.ms).max(large.peak_mib / small.peak_mib);
+        let measured = format!(
+            "{:.1} s and {:.0} MiB, against {:.1} s and {:.0} MiB",
+            large.ms / 1e3,
+            large.peak_mib,
+            small.ms / 1e3,
+            small.peak_mib
+        );
+        row(
+            &format!("A suite of 100,000 rows against one of 10,000, {how}"),
+            &measured,
+            "at most 12 times",
+            growth <= 12.0,
+        );
     }
 }

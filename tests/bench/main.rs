@@ -56,13 +56,14 @@ fn main() {
         .collect();
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 17] = [
+    let groups: [(&str, fn()); 18] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("network", network::costs),
         ("layers", layers::costs),
         ("grading", grading::trials),
+        ("suites", grading::suites),
         ("evidence", evidence::costs),
         ("single", single),
         ("long", long_run::steps),

@@ -204,6 +204,16 @@ fn a_spec_that_could_not_fail_does_not_load() {
         ),
         (json!({ "kind": "final_answer", "regex": "(" }), "regex"),
         (
+            json!({ "kind": "final_answer", "not_contains": [] }),
+            "some text",
+        ),
+        (
+            json!({ "kind": "final_answer", "number": "3,14" }),
+            "one number",
+        ),
+        (json!({ "kind": "tool_order", "tools": [] }), "some `tools`"),
+        (json!({ "kind": "steps", "min": 0 }), "a `max`"),
+        (
             json!({ "kind": "tool_not_called", "tool": "a", "arg": {} }),
             "unknown field `arg`",
         ),
@@ -236,6 +246,85 @@ fn a_spec_that_could_not_fail_does_not_load() {
             &["deterministic[0]", cause],
         );
     }
+}
+
+#[test]
+fn the_everyday_assertions_pass_and_fail() {
+    let table = [
+        (
+            "pass",
+            "kind: final_answer, contains: [Straße, $1], not_contains: [straße, jam]",
+        ),
+        ("fail", "kind: final_answer, contains: [Straße, jam]"),
+        (
+            "pass",
+            "kind: final_answer, contains: STRASSE, regex: ^TEA, ignore_case: true",
+        ),
+        (
+            "fail",
+            "kind: final_answer, not_contains: STRASSE, ignore_case: true",
+        ),
+        (
+            "pass",
+            "kind: final_answer, contains_any: [jam, Tea], not_equals: Tea, not_regex: '^tea'",
+        ),
+        ("fail", "kind: final_answer, contains_any: [jam, tea]"),
+        ("fail", r"kind: final_answer, not_regex: '\d'"),
+        (
+            "fail",
+            "kind: final_answer, not_equals: [a, 'Tea for 2 in the Straße: $1,204.50.']",
+        ),
+        ("pass", "kind: final_answer, number: 1204.5"),
+        ("pass", "kind: final_answer, number: 1200, tolerance: 0.5%"),
+        ("fail", "kind: final_answer, number: 1200, tolerance: 4"),
+        ("fail", "kind: final_answer, number: 2"),
+        ("pass", "kind: tool_order, tools: [write_file, list_files]"),
+        ("fail", "kind: tool_order, tools: [list_files, write_file]"),
+        (
+            "fail",
+            "kind: tool_order, tools: [write_file, list_files], exact: true",
+        ),
+        (
+            "pass",
+            "kind: tool_order, tools: [write_file, read_file, list_files], exact: true",
+        ),
+        ("pass", "kind: steps, min: 4, max: 4"),
+        ("fail", "kind: steps, max: 3"),
+        ("pass", "kind: cost, max_usd: 0.04"),
+        ("fail", "kind: cost, max_usd: 0.039"),
+    ];
+    let server = Server::start([
+        Reply::calls("write_file", json!({ "path": "a", "content": "" })),
+        Reply::calls("read_file", json!({ "path": "a" })),
+        Reply::calls("list_files", json!({})),
+        Reply::says("Tea for 2 in the Straße: $1,204.50."),
+    ]);
+    let prices = json!({ "priced": { "input_per_million": 1000, "output_per_million": 0 } });
+    let agent = Agent::react()
+        .files()
+        .on("openai", json!({ "pricing": prices }))
+        .model("priced");
+    let lines = table.map(|(_, keys)| format!("- {{{keys}}}\n"));
+    let lab = Lab::served_by(&server);
+    lab.case("one", &agent, &["Go"], takes_a_turn()).write(
+        "cases/one/assertions.yaml",
+        format!("deterministic:\n{}", lines.concat()),
+    );
+    for flags in [&["--live", "--update"][..], &[]] {
+        let (ran, report) = lab.grade(flags);
+        assert_eq!(outcomes(&report), table.map(|it| it.0), "{ran}");
+    }
+}
+
+#[test]
+fn an_unknown_cost_is_within_no_limit() {
+    let lab = Lab::served_by(&Server::start([Reply::says("Done.")]));
+    let limit = json!({ "deterministic": [{ "kind": "cost", "max_usd": 100 }] });
+    let ran = lab
+        .case("one", &Agent::react().live(), &["Go"], limit)
+        .grade(&["--live"])
+        .0;
+    assert_has(&ran.exits(1).stdout, &["ERROR one", "the cost is unknown"]);
 }
 
 /// Grades an agent that answers so, by an `assertions.yaml` of this text.

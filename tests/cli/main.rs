@@ -53,6 +53,7 @@ mod changes;
 mod clouds;
 #[cfg(target_os = "linux")]
 mod commands;
+mod compare;
 #[cfg(target_os = "linux")]
 mod compose;
 #[cfg(target_os = "linux")]
@@ -63,6 +64,7 @@ mod config;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod credentials;
+mod datasets;
 mod defaults;
 mod delegates;
 #[cfg(target_os = "linux")]
@@ -71,6 +73,7 @@ mod docs;
 mod editing;
 #[cfg(target_os = "linux")]
 mod environment;
+mod epochs;
 mod faults;
 mod files;
 mod gates;
@@ -85,6 +88,7 @@ mod ignored_files;
 mod image_cache;
 #[cfg(target_os = "linux")]
 mod images;
+mod init;
 #[cfg(target_os = "linux")]
 mod isolation;
 mod judge;
@@ -152,6 +156,7 @@ mod skills;
 mod stale;
 mod streams;
 mod suites;
+mod summaries;
 #[cfg(target_os = "linux")]
 mod tampering;
 #[cfg(target_os = "linux")]
@@ -173,6 +178,7 @@ mod untrusted;
 mod upgrades;
 #[cfg(target_os = "linux")]
 mod users;
+mod variants;
 #[cfg(target_os = "linux")]
 mod workspace;
 

@@ -1,278 +1,355 @@
-//! Epochs and their statistics, shards, resuming, and what the reports show.
+//! A suite's rows as cases: their templates, what is hidden from them, and their recordings.
 
-use std::sync::Mutex;
-
-use rustix::process::Signal;
-
+use crate::assertions::outcomes;
 use crate::prelude::*;
 
-/// Each case asks the server its own id, and passes if the answer is `yes`.
-fn suite(server: &Server, ids: &[&str]) -> Lab {
-    let lab = Lab::served_by(server);
-    for id in ids {
-        lab.case(
-            id,
-            &Agent::react().live(),
-            &[id],
-            json!({ "deterministic": [{ "kind": "final_answer", "equals": "yes" }] }),
-        );
+pub const CAPITALS: &str = "id,question,city\nfr,France?,Paris\nit,Italy?,Rome\njp,Japan?,Tokyo\n";
+
+impl Lab {
+    /// Writes a suite into `cases`. `keys` replace those of one that looks for `city` in the answer.
+    pub fn suite(&self, agent: &Agent, rows: impl AsRef<[u8]>, keys: Value) -> &Self {
+        let mut suite = json!({
+            "agent": "agent.yaml",
+            "dataset": "rows.csv",
+            "id": "{{id}}",
+            "input": "{{question}}",
+            "deterministic": [{ "kind": "final_answer", "contains": "{{city}}" }],
+        });
+        for (key, value) in keys.as_object().unwrap() {
+            suite[key] = value.clone();
+        }
+        suite.as_object_mut().unwrap().retain(|_, it| !it.is_null());
+        self.write("cases/suite.yaml", suite.to_string())
+            .write("cases/agent.yaml", agent.0.to_string())
+            .write(
+                &format!("cases/{}", suite["dataset"].as_str().unwrap()),
+                rows,
+            )
     }
-    lab
 }
 
-/// The nth letter of a case's id is its nth answer: yes, no, a refusal, or else none at all.
-fn oracle_of_ids() -> Server {
-    let asked = Mutex::new(Vec::new());
-    Server::answering(move |body| {
-        let (id, mut asked) = (
-            body["messages"][0]["content"].as_str().unwrap().to_owned(),
-            asked.lock().unwrap(),
-        );
-        let earlier = asked.iter().filter(|other| **other == id).count();
-        asked.push(id.clone());
-        match id.as_bytes()[earlier % id.len()] {
-            b'y' => Reply::says("yes"),
-            b'n' => Reply::says("no"),
-            b'e' => Reply::status(401, "Who?"),
-            _ => Reply::stalled(),
-        }
+pub fn prompted(prompt: &str) -> Agent {
+    Agent::new("nexus.agent.react", json!({ "system_prompt": prompt })).live()
+}
+
+/// Knows the capitals, unless its prompt or its name has "guess".
+pub fn atlas() -> Server {
+    Server::answering(|body| {
+        let body = body.to_string();
+        let known = [
+            ("France", "Paris"),
+            ("Italy", "Rome"),
+            ("Japan", "Tokyo"),
+            ("Peru", "Lima"),
+        ];
+        let city = known.iter().find(|(land, _)| body.contains(land));
+        Reply::says(
+            city.filter(|_| !body.contains("guess"))
+                .map_or("Atlantis", |it| it.1),
+        )
     })
 }
 
-#[track_caller]
-fn assert_near(value: &Value, expected: f64) {
-    assert!(
-        (value.as_f64().unwrap() - expected).abs() < 1e-9,
-        "{value} is not {expected}"
-    );
+pub fn ids(report: &Value) -> Vec<&str> {
+    let trials = report["cases"].as_array().unwrap().iter();
+    trials.map(|it| it["case_id"].as_str().unwrap()).collect()
 }
 
+/// What each call's user said.
+pub fn asked(server: &Server) -> Vec<String> {
+    let last = |body: &Value| {
+        let message = body["messages"].as_array().unwrap().last().unwrap();
+        message["content"].as_str().unwrap().to_owned()
+    };
+    server.bodies().iter().map(last).collect()
+}
+
+const AS_COMMITTED: &str = "test -z \"$(git status --porcelain cases)\"";
+
 #[test]
-fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
-    let server = oracle_of_ids();
-    let lab = suite(&server, &["yyyy", "ynnn", "yyne"]);
-    let (ran, report) = lab.grade(&["--live", "--epochs=4", "--parallel=1", "--record=tapes"]);
+fn each_row_is_one_file_that_replays_in_a_clone_until_the_agent_changes() {
+    let server = atlas();
+    let lab = Lab::served_by(&server).with_ordinary_user();
+    lab.suite(&prompted("Be brief."), CAPITALS, json!({}));
+    assert_has(&lab.grade(&[]).0.exits(1).stdout, &["no recording"]);
+    let (ran, report) = lab.grade(&["--live", "--update"]);
+    ran.exits(0);
+    assert_eq!(ids(&report), ["fr", "it", "jp"]);
+    let files =
+        ["fr", "it", "jp"].map(|id| lab.path(format!("cases/recordings/default/{id}.jsonl")));
+    assert_eq!(lab.list("cases/recordings/default"), files);
+
+    let clone = Lab::new();
+    clone.sh(&format!("cp -R {} cases", lab.path("cases").display()));
+    assert_has(&clone.grade(&[]).0.exits(0).stdout, &["3 passed"]);
+    clone.edit("cases/agent.yaml", |it| it.replace("brief", "long"));
+    let (ran, report) = clone.grade(&[]);
     assert_has(
         &ran.exits(1).stdout,
-        &[
-            "ERROR yyne (epoch 4)",
-            "mean score 0.639 ± 0.217 (1 of 12 left out), pass@3 0.917, pass^3 0.333; 0.583 if those left out count as 0",
-            "7 passed, 4 failed, 1 error, 12 in all",
-        ],
+        &["stale", "--only-stale", "the same as for"],
     );
-    let scores = &report["scores"];
-    assert_near(&scores["mean"], (1.0 + 0.25 + 2.0 / 3.0) / 3.0);
-    assert_near(&scores["pass_at_k"]["2"], (1.0 + 0.5 + 1.0) / 3.0);
-    assert_near(&scores["pass_hat_k"]["2"], (1.0 + 0.0 + 1.0 / 3.0) / 3.0);
-    assert_near(&scores["by_case"]["ynnn"]["standard_error"], 0.25);
-    assert_eq!(scores["by_tag"]["all"]["mean"], scores["mean"]);
-    assert_eq!(scores["input_tokens"], 110);
-    assert_has(
-        lab.last_report("junit.xml"),
-        &["failures=\"4\" errors=\"2\"", "yyne (epoch 4)"],
-    );
-
-    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
-    assert_eq!(server.received().len(), 12);
-    assert_has(
-        &lab.grade(&["--replay=tapes", "--epochs=5"]).0.stdout,
-        &["lacks epoch 5"],
-    );
-    lab.grade(&["--live", "--epochs=2", "--record=tapes", "--resume"])
-        .0
-        .exits(1)
-        .warns(&["pass --epochs 4 or more"]);
-    lab.grade(&["--epochs=2"])
-        .0
-        .exits(1)
-        .warns(&["needs --live or --replay"]);
+    assert_eq!(report["summary"]["passed"], 0);
 }
 
 #[test]
-fn shards_merge_into_the_report_of_the_whole() {
-    let server = oracle_of_ids();
-    let lab = suite(&server, &["n", "y", "yy"]);
-    let (whole, report) = lab.grade(&["--live", "--epochs=2", "--report-dir=whole"]);
-    let merge = |reports: &[&str]| {
-        lab.nexus(&[&["eval", "merge", "--report-dir=reports"], reports].concat())
-    };
-    for shard in 0..4 {
-        if shard > 0 {
-            merge(&["reports"])
-                .exits(1)
-                .warns(&[&format!("shard {shard}/4 is missing")]);
-        }
-        lab.grade(&["--live", "--epochs=2", &format!("--shard={shard}/4")]);
-    }
-    assert_eq!(server.received().len(), 12);
-    for _ in 0..2 {
-        assert_eq!(merge(&["reports"]).exits(1).stdout, whole.stdout);
-    }
-    let merged: Value = serde_json::from_str(&lab.last_report("report.json")).unwrap();
-    assert_eq!(merged["scores"], report["scores"]);
-    assert_has(lab.last_report("report.html"), &["Transcript"]);
-    merge(&["reports", "reports"])
-        .exits(1)
-        .warns(&["give each shard once"]);
-    lab.grade(&["--live", "--epochs=2", "--shard=1/4", "--case=y"]);
-    merge(&["reports"]).exits(1).warns(&["not of one run"]);
-    merge(&["whole", "reports"])
-        .exits(1)
-        .warns(&["not of one run"]);
-}
-
-#[test]
-fn resuming_keeps_each_finished_trial_and_repeats_the_rest() {
-    for stop in [Signal::KILL, Signal::TERM] {
-        let server = oracle_of_ids();
-        let lab = suite(&server, &["ey", "ny", "y", "yn", "zy"]);
-        let flags = ["--live", "--parallel=1", "--resume"];
-        let child = lab.spawn(
-            &[
-                &["eval", "run", "--cases-dir=cases", "--report-dir=reports"],
-                &flags[..],
-            ]
-            .concat(),
-            "",
-        );
-        wait_until(|| server.received().len() == 5);
-        Ran::of(
-            lab.spawn(
-                &[
-                    &["eval", "run", "--cases-dir=cases", "--report-dir=reports"],
-                    &flags[..],
-                ]
-                .concat(),
-                "",
-            ),
-        )
-        .exits(1)
-        .warns(&["still going"]);
-        signal(&child, stop);
-        Ran::of(child).warns(&["starts afresh"]);
-        lab.list("../tmp")
-            .iter()
-            .for_each(|left| std::fs::remove_dir_all(left).unwrap());
-        let ledger = lab.list("reports").remove(0).join("trials.jsonl");
-        lab.edit(ledger, |text| text + "{\"result\": {\"case");
-        lab.write("cases/yn/tests/new", "");
-
-        let (ran, _) = lab.grade(&flags);
-        assert_has(
-            &ran.warns(&["resuming"]).stdout,
-            &["PASS ey", "FAIL ny", "PASS y\n", "FAIL yn", "PASS zy"],
-        );
-        assert_eq!((server.received().len(), lab.list("reports").len()), (8, 1));
-        assert_eq!(lab.grade(&flags).0.stdout, ran.stdout);
-        assert_eq!(server.received().len(), 8);
-    }
-}
-
-#[test]
-fn model_names_a_vendor_unless_a_role_has_that_name() {
-    let server = Server::start([Wire::Messages.done(), Wire::Chat.done()]);
+fn only_what_changed_is_recorded_and_the_same_behaviour_changes_no_file() {
+    let server = atlas();
     let lab = Lab::served_by(&server);
-    let mut agent = Agent::react().live();
-    lab.case("one", &agent, &["Go"], takes_a_turn());
-    let lab = lab.env("OPENAI_API_KEY", "");
-    lab.grade(&["--live", "--update", "--model=anthropic/other"])
-        .0
-        .exits(0);
-    lab.grade(&[]).0.exits(0);
-    agent.0["core"]["models"]["anthropic/other"] = json!({ "model": "of-role" });
-    let lab = lab.env("OPENAI_API_KEY", KEY);
-    lab.case("one", &agent, &["Go"], takes_a_turn())
-        .grade(&["--live", "--model=anthropic/other"])
-        .0
-        .exits(0);
-    let bodies = server.bodies();
-    assert_eq!(
-        json!([
-            bodies[0]["model"],
-            bodies[0]["max_tokens"],
-            bodies[1]["model"]
-        ]),
-        json!(["other", 256, "of-role"])
-    );
-}
-
-#[test]
-fn the_page_shows_reasoning_cost_and_the_diff_as_text_and_view_shows_the_same() {
-    let markup = |what: &str| format!("<img src=x onerror={what}>");
-    let write = Reply::calls(
-        "write_file",
-        json!({ "path": markup("name"), "content": markup("content") }),
-    );
-    let answer = Reply::message(
-        json!({ "content": "Done.", "reasoning_content": markup("thought") }),
-        "stop",
-    );
-    let lab = Lab::served_by(&Server::start([write, answer]));
-    let prices =
-        json!({ "pricing": { "model-a": { "input_per_million": 1000, "output_per_million": 0 } } });
-    lab.case(
-        "one",
-        &Agent::react().files().on("openai", prices),
-        &["Go"],
-        takes_a_turn(),
-    )
-    .write(
-        "cases/one/case.yaml",
-        json!({ "name": "one", "tags": [markup("tag")] }).to_string(),
-    );
+    lab.suite(&prompted("Be brief."), CAPITALS, json!({}));
+    lab.grade(&["--only-stale"]).0.exits(0);
+    lab.sh("git init -q; git add cases; git commit -qm one");
     lab.grade(&["--live", "--update"]).0.exits(0);
-    let (live, run) = (
-        lab.last_report("report.html"),
-        lab.list("reports").remove(0),
+    assert_eq!(server.received().len(), 6);
+    lab.sh(AS_COMMITTED);
+
+    server.forget();
+    // A new expectation is graded against the answer that is there.
+    lab.write(
+        "cases/rows.csv",
+        "id,question,city\npe,Peru?,Lima\nfr,France?,Lyon\nit,And Italy?,Rome\njp,Japan?,Tokyo\n",
     );
-    assert_has(&live, &["Scores by tag", "onerror=tag"]);
-    lab.grade(&[]).0.exits(0);
-    lab.nexus(&[
-        "eval",
-        "view",
-        run.to_str().unwrap(),
-        "--case=one",
-        "--out=page.html",
-    ])
-    .exits(0);
-    let viewed = lab.nexus(&["eval", "view", "cases/one"]).stdout;
-    for page in [
-        live,
-        lab.last_report("report.html"),
-        lab.read("page.html"),
-        viewed,
-    ] {
-        assert_has(
-            &page,
-            &[
-                "onerror=thought",
-                "$0.0200",
-                "+++ b/&#60;img",
-                "+&#60;img src=x onerror=content",
-            ],
-        );
-        assert!(!page.contains("<img"));
-    }
-    lab.nexus(&["eval", "view", "cases", "--case=absent"])
-        .exits(1)
-        .warns(&["no such recording"]);
+    let ran = lab.grade(&["--only-stale", "--parallel=1"]).0;
+    assert_has(&ran.exits(1).stdout, &["FAIL fr", "3 passed"]);
+    let mut asked = asked(&server);
+    asked.sort();
+    assert_eq!(asked, ["And Italy?", "Peru?"]);
+    lab.sh("git diff --quiet cases/recordings/default/fr.jsonl cases/recordings/default/jp.jsonl");
 }
 
 #[test]
-fn the_page_of_many_long_trials_stays_small() {
+fn a_case_that_behaves_as_before_changes_no_file_either() {
+    let server = atlas();
+    let lab = Lab::served_by(&server);
+    lab.case("fr", &prompted("Be brief."), &["France?"], takes_a_turn());
+    lab.grade(&["--only-stale"]).0.exits(0);
+    lab.sh("git init -q; git add cases; git commit -qm one");
+    for flags in [&["--only-stale"][..], &["--live", "--update"]] {
+        lab.grade(flags).0.exits(0);
+        lab.sh(AS_COMMITTED);
+    }
+    assert_eq!(server.received().len(), 2);
+}
+
+#[test]
+fn a_cell_stays_text_in_an_input_and_a_pattern() {
+    let text = "a: [1, {{city}}] \"x\" *y 1.10";
+    let server = Server::start([Reply::says("costs 1+1 (or so)")]);
+    let lab = Lab::served_by(&server);
+    let rows = json!({ "question": text, "city": "1+1 (or so)", "other": "1.1", "none": null });
+    let keys = json!({
+        "dataset": "rows.jsonl",
+        "id": null,
+        "input": ["{{ question }} {{\"{{\"}}id}}", "{{none}}"],
+        "deterministic": [
+            { "kind": "final_answer", "regex": "^costs {{city}}$", "contains": ["{{city}}", "{{none}}"] },
+            { "kind": "final_answer", "regex": "^costs {{other}}" },
+            { "kind": "final_answer", "regex": "{{other}}" },
+        ],
+    });
+    let report = lab
+        .suite(&Agent::react().live(), rows.to_string(), keys)
+        .grade(&["--live"])
+        .1;
+    assert_eq!(
+        (ids(&report), outcomes(&report)),
+        (vec!["1"], vec!["pass", "fail", "pass"])
+    );
+    assert_eq!(asked(&server), [format!("{text} {{{{id}}}}")]);
+}
+
+#[test]
+fn tags_turns_and_limits_come_from_cells() {
+    let server = atlas();
+    let lab = Lab::served_by(&server);
+    let rows = "id,question,then,topics,most\nfr,Hello,France?,\"europe, west\",2\njp,Hello,Japan?,asia,1\n";
+    let keys = json!({
+        "input": ["{{question}}", "{{then}}"],
+        "tags": "{{topics}}",
+        "description": "About {{then}}",
+        "deterministic": [{ "kind": "steps", "max": "{{most}}" }],
+    });
+    lab.suite(&Agent::react().live(), rows, keys);
+    let (ran, report) = lab.grade(&["--live", "--tags=west"]);
+    assert_eq!(
+        (ids(&report), asked(&server)),
+        (vec!["fr"], vec!["Hello".into(), "France?".into()]),
+        "{ran}"
+    );
+    assert_has(lab.last_report("report.html"), &["About France?"]);
+    assert_has(
+        &lab.grade(&["--live"]).0.exits(1).stdout,
+        &["PASS fr", "FAIL jp"],
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_cell_is_one_word_of_a_command_and_the_tests_are_hidden() {
+    for lab in under_each_tier() {
+        let cell = "$(touch planted); it's `x`";
+        let keys = json!({
+            "workspace": "tools",
+            "tests": "checks/{{id}}",
+            "deterministic": [
+                { "kind": "command", "run": "printf %s {{city}} | cmp - \"$NEXUS_TESTS/wanted\" && test ! -e planted && test -e seen" },
+                { "kind": "final_answer", "equals": "Done." },
+            ],
+        });
+        let look = format!(
+            "cp start seen; grep -rh planted {}",
+            lab.path("cases").display()
+        );
+        let agent = Agent::react()
+            .shell()
+            .calling([sh(look.replace("planted", "plan[t]ed"))]);
+        lab.suite(&agent, format!("id,question,city\none,Go,{cell}\n"), keys)
+            .write("cases/tools/start", "")
+            .write("cases/checks/one/wanted", cell);
+        for flags in [&["--live", "--update"][..], &["--live"], &[]] {
+            lab.grade(flags).0.exits(0);
+            let trials = parsed_lines(&lab.last_report("trials.jsonl"));
+            assert!(
+                !trials.last().unwrap()["sections"]
+                    .to_string()
+                    .contains("touch planted")
+            );
+        }
+        lab.write("cases/tools/start", "changed");
+        assert_has(&lab.grade(&[]).0.exits(1).stdout, &["stale", "tools/start"]);
+    }
+}
+
+#[test]
+fn its_folder_needs_no_grant_and_its_answers_are_not_for_the_agent() {
+    let server = atlas();
+    let lab = Lab::served_by(&server);
+    let reading =
+        |file: &str| Agent::new("nexus.agent.react", json!({ "system_prompt_file": file })).live();
+    lab.suite(&reading("prompt.md"), CAPITALS, json!({}))
+        .write("cases/prompt.md", "Be brief.")
+        .write("cases/.env", "KEY=Tokyo")
+        .write("cases/rows.xlsx", CAPITALS)
+        .write("outside.md", "Tokyo");
+    lab.grade(&["--only-stale"]).0.exits(0);
+    assert_has(server.bodies()[0].to_string(), &["Be brief."]);
+    lab.write("cases/prompt.md", "Be long.");
+    assert_has(
+        &lab.grade(&[]).0.exits(1).stdout,
+        &["prompt.md has changed"],
+    );
+
+    server.forget();
+    for file in [
+        "rows.csv",
+        "rows.xlsx",
+        "suite.yaml",
+        ".env",
+        "recordings/default/jp.jsonl",
+        "../outside.md",
+    ] {
+        lab.write("cases/agent.yaml", reading(file).0.to_string());
+        lab.grade(&["--live", "--case=fr"]).0.exits(1);
+        assert_eq!(server.received().len(), 0, "{file}");
+    }
+}
+
+#[test]
+fn a_suite_reaches_no_file_outside_its_folder_without_a_grant() {
     let lab = Lab::new();
-    let write = call(
+    let agent = Agent::react().mocks([says("Paris Rome Tokyo")]);
+    lab.suite(&agent, CAPITALS, json!({ "dataset": "../data/rows.csv" }));
+    lab.grade(&["--live"])
+        .0
+        .exits(1)
+        .warns(&["outside its suite's folder", "--allow-read"]);
+    lab.grade(&["--live", "--allow-read=data"]).0.exits(0);
+    lab.suite(&agent, CAPITALS, json!({ "workspace": "../data" }));
+    assert_has(
+        &lab.grade(&["--live"]).0.exits(1).stdout,
+        &["give a folder inside"],
+    );
+    lab.suite(&agent, CAPITALS, json!({}))
+        .sh("ln -sf ../data/rows.csv cases/rows.csv");
+    lab.grade(&["--live"])
+        .0
+        .exits(1)
+        .warns(&["outside its suite's folder"]);
+}
+
+#[test]
+fn a_live_run_asks_the_suites_judge_who_may_see_the_calls() {
+    let server = Server::answering(|_| Reply::says(r#"{"pass": true, "reason": "It agrees."}"#));
+    let lab = Lab::served_by(&server);
+    let agent = Agent::react().files().calling([call(
         "write_file",
-        json!({ "path": "pot", "content": "tea\n".repeat(4000) }),
+        json!({ "path": "atlas.txt", "content": "" }),
+    )]);
+    let keys = |rubric: &str| {
+        json!({
+            "judge": "openai/grader",
+            "deterministic": null,
+            "semantic": [{ "rubric": rubric }, { "rubric": "It wrote.", "sees_calls": true }],
+        })
+    };
+    let rows = "id,question,city\nfr,France?,Paris\n";
+    lab.suite(&agent, rows, keys("It says {{city}}."));
+    for flags in [&["--only-stale"][..], &[], &["--only-stale"]] {
+        assert_eq!(outcomes(&lab.grade(flags).1), ["pass", "pass"]);
+    }
+    let bodies = Vec::from_iter(server.bodies().iter().map(Value::to_string));
+    assert_has(&bodies[0], &["\"model\":\"grader\"", "It says Paris."]);
+    assert_eq!(
+        Vec::from_iter(bodies.iter().map(|it| it.contains("atlas.txt"))),
+        [false, true]
     );
-    lab.case(
-        "one",
-        &Agent::react().files().calling(vec![write; 5]),
-        &["Go"],
-        takes_a_turn(),
+
+    // A rubric with no verdict must not leave CI green.
+    lab.suite(&agent, rows, keys("It names {{city}}."));
+    assert_has(&lab.grade(&[]).0.exits(1).stdout, &["--only-stale"]);
+    lab.grade(&["--only-stale"]).0.exits(0);
+    lab.grade(&[]).0.exits(0);
+}
+
+#[test]
+fn a_mistake_in_the_suites_file_is_named() {
+    let lab = Lab::new();
+    for (keys, message) in [
+        (json!({ "imput": "x" }), "`input`"),
+        (json!({ "input": null }), "it needs an `input`"),
+        (json!({ "agent": null }), "names no `agent`"),
+        (json!({ "agent": "gone.yaml" }), "no such file"),
+        (json!({ "judge": "gpt-5" }), "such as openai/gpt-5"),
+        (json!({ "dataset": "rows.xlsx" }), "save its sheet as CSV"),
+    ] {
+        lab.suite(&Agent::react(), CAPITALS, keys)
+            .grade(&["--live"])
+            .0
+            .exits(1)
+            .warns(&[message]);
+    }
+    lab.write(
+        "cases/suite.yaml",
+        "dataset: rows.csv\ninput: {{question}}\n",
     );
-    lab.grade(&["--live", "--epochs=300"]).0.exits(0);
-    let page = lab.last_report("report.html");
-    assert!(page.len() < 16 << 20, "{}", page.len());
-    assert_has(page, &["(epoch 300)", "left out"]);
+    lab.grade(&[])
+        .0
+        .exits(1)
+        .warns(&["{{question}}", "put it in quotes"]);
+}
+
+#[test]
+fn a_rows_recording_is_viewed_and_exported() {
+    let server = atlas();
+    let lab = Lab::served_by(&server);
+    lab.suite(&prompted("Be brief."), CAPITALS, json!({}))
+        .grade(&["--only-stale"])
+        .0
+        .exits(0);
+    let page = lab.nexus(&["eval", "view", "cases", "--case=it"]);
+    assert_has(&page.exits(0).stdout, &["Be brief.", "Rome"]);
+    assert!(!page.stdout.contains("Tokyo"));
+    assert_eq!(
+        parsed_lines(&lab.nexus(&["eval", "export", "cases"]).exits(0).stdout).len(),
+        3
+    );
 }

@@ -160,6 +160,15 @@ fn assemble(
     if !boot.findings.errors.is_empty() {
         return None;
     }
+    // Else a score would be put down to a model that was never asked.
+    if let Some(model) = setup.default_role.as_deref()
+        && vendor_model::split(model).is_some()
+        && parts.stand_ins.replies.is_some()
+    {
+        boot.findings.warnings.push(format!(
+            "the config's mock_responses answer in place of {model}; remove them to ask it"
+        ));
+    }
     if let Some(script) = &setup.script {
         boot.findings
             .note(go_journal::stand_in(script, &mut parts))?;

@@ -21,7 +21,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand};
 use nexus_base::{Deadline, signals, stderr};
 use nexus_eval::runner::{self, RunOptions};
 use nexus_eval::{baseline, batch, compare, diff, export, init, merge, prepare, promote, view};
@@ -71,8 +72,19 @@ fn run(arguments: Vec<OsString>) -> ExitCode {
         // A harness reads stdout, so even a bad flag gets a response.
         Err(error) if is_session && error.use_stderr() => session::refuse_arguments(&error),
         Err(error) if inspecting && error.use_stderr() => inspect::refuse_arguments(&error),
-        Err(error) => error.exit(),
+        Err(error) => with_eval_in_mind(error).exit(),
     }
+}
+
+/// For `nexus run`, suggests `eval run`.
+fn with_eval_in_mind(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(name)) = error.get(ContextKind::InvalidSubcommand)
+        && EvalCommand::has_subcommand(name)
+    {
+        let whole = ContextValue::String(format!("eval {name}"));
+        error.insert(ContextKind::SuggestedSubcommand, whole);
+    }
+    error
 }
 
 fn dispatch(command: Command, log: &LogFlag) -> Result<ExitCode> {

@@ -101,7 +101,9 @@ impl Conversation {
                     let text = text_of(value);
                     let is_setting =
                         !["user message", "messages in history"].contains(&name.as_str());
-                    if is_setting && !text.is_empty() && self.settings.get(name) != Some(&text) {
+                    // A `max_tokens` of 0 is the provider's own.
+                    let is_set = !text.is_empty() && (name != "max_tokens" || text != "0");
+                    if is_setting && is_set && self.settings.get(name) != Some(&text) {
                         said.add(name, &text);
                         self.settings.insert(name.clone(), text);
                     }

@@ -25,6 +25,7 @@ const WORKFLOW: &str = include_str!("../starter/workflow.yml");
 const WORKFLOW_FILE: &str = ".github/workflows/evals.yml";
 /// A release's build is told where its files will be.
 const RELEASE: Option<&str> = option_env!("NEXUS_RELEASE");
+const REPORTS: &str = "**/tests/eval/reports/";
 const KEEP_LINE_ENDS: &str = "# A changed line end would make a recording stale.\n* -text\n";
 const DIFF_DRIVER: &str = "recordings/** diff=nexus linguist-generated\n";
 
@@ -59,10 +60,16 @@ pub fn init(folder: &Path, settings: Settings, cache: &Cache) -> Result<()> {
     record(folder, settings, cache)?;
     written.push(folder.join(RECORDINGS_FOLDER));
 
-    let workflow = top.join(WORKFLOW_FILE);
-    let workflow = workflow
-        .strip_prefix(paths::resolve("."))
-        .unwrap_or(&workflow);
+    let top_from_here = top.strip_prefix(paths::resolve(".")).unwrap_or(&top);
+    let (ignore, workflow) = (
+        top_from_here.join(".gitignore"),
+        top_from_here.join(WORKFLOW_FILE),
+    );
+    let ignored = fs::read(&ignore).unwrap_or_default();
+    if !String::from_utf8_lossy(&ignored).contains(REPORTS) {
+        let gap = if ignored.is_empty() { "" } else { "\n" };
+        written.push(append(ignore, &format!("{gap}{REPORTS}\n"))?);
+    }
     let mut text = String::new();
     if workflow.symlink_metadata().is_ok() {
         text += &format!("left {} as it is\n", workflow.display());
@@ -74,7 +81,7 @@ pub fn init(folder: &Path, settings: Settings, cache: &Cache) -> Result<()> {
         let job = WORKFLOW
             .replace("@RELEASE@", release)
             .replace("@SUITE@", &json::to_text(&suite.to_string_lossy()));
-        written.push(append(workflow.to_owned(), &job)?);
+        written.push(append(workflow, &job)?);
     }
     text.extend(
         written

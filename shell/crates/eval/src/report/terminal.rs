@@ -15,7 +15,7 @@ const MAX_NAMES: usize = 5;
 pub struct Ticker {
     epochs: u32,
     has_colour: bool,
-    /// By a digest of an error's lines, the first trial that had them.
+    /// By a digest of a fault's lines, the first trial that had them.
     errors: HashMap<String, String>,
 }
 
@@ -42,7 +42,7 @@ impl Ticker {
 
     fn tell(&mut self, result: &CaseResult) -> String {
         let (name, mut details) = (one_line(&result.name(self.epochs)), details(result));
-        if result.status == Status::Error {
+        if is_shared_fault(result) {
             let first = self.errors.entry(fingerprint::<16>(&details));
             let first = first.or_insert_with(|| name.clone());
             if *first != name {
@@ -59,6 +59,11 @@ impl Ticker {
             (word, false) => format!("{word} {name}\n{details}"),
         }
     }
+}
+
+/// Such as a missing key or a stale config, which many trials are likely to have alike.
+fn is_shared_fault(result: &CaseResult) -> bool {
+    result.status == Status::Error || result.score.is_none()
 }
 
 fn details(result: &CaseResult) -> String {
@@ -110,7 +115,7 @@ pub fn ending(report: &Report) -> String {
         )));
         let message = problem
             .common_message()
-            .filter(|_| problem.status == Status::Error);
+            .filter(|_| problem.trials.iter().all(|it| is_shared_fault(it)));
         lines.extend(message.map(|message| format!("     {}", one_line(&plain(message)))));
     }
     lines.extend(report.figures().into_iter().chain(report.notes()));
