@@ -56,7 +56,7 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         &ran.exits(1).stdout,
         &[
             "ERROR yyne (epoch 4)",
-            "mean score 0.639 ± 0.217 (1 of 12 left out), pass@3 0.917, pass^3 0.333; 0.583 if those left out count as 0",
+            "mean score 0.639 (1 of 12 left out), 95% interval 0.000 to 1.000, pass@3 0.917, pass^3 0.333; 0.583 if those left out count as 0",
             "7 passed, 4 failed, 1 error, 12 in all",
         ],
     );
@@ -72,7 +72,8 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
         &["failures=\"4\" errors=\"2\"", "yyne (epoch 4)"],
     );
 
-    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
+    let replayed = lab.grade(&["--replay=tapes", "--parallel=1"]).0;
+    assert_eq!(replayed.stdout, ran.stdout);
     assert_eq!(server.received().len(), 12);
     assert_has(
         &lab.grade(&["--replay=tapes", "--epochs=5"]).0.stdout,
@@ -92,7 +93,8 @@ fn epochs_give_a_mean_its_error_and_both_chances_with_errors_left_out() {
 fn shards_merge_into_the_report_of_the_whole() {
     let server = oracle_of_ids();
     let lab = suite(&server, &["n", "y", "yy"]);
-    let (whole, report) = lab.grade(&["--live", "--epochs=2", "--report-dir=whole"]);
+    let (whole, report) =
+        lab.grade(&["--live", "--epochs=2", "--parallel=1", "--report-dir=whole"]);
     let merge = |reports: &[&str]| {
         lab.nexus(&[&["eval", "merge", "--report-dir=reports"], reports].concat())
     };
@@ -247,7 +249,7 @@ fn the_page_shows_reasoning_cost_and_the_diff_as_text_and_view_shows_the_same() 
             &[
                 "onerror=thought",
                 "$0.0200",
-                "+++ b/&#60;img",
+                "<b>&#60;img src=x onerror=name",
                 "+&#60;img src=x onerror=content",
             ],
         );

@@ -37,7 +37,7 @@ fn nothing_that_is_there_is_replaced() {
 
 #[test]
 fn without_its_mock_the_agent_asks_the_model() {
-    let server = Server::answering(|_| Wire::Responses.whole(&Said::text("9 AM, 2 days, 30 days")));
+    let server = Server::answering(|_| Reply::says("9 AM, 2 days, 30 days"));
     let lab = Lab::served_by(&server);
     lab.nexus(&["init", "evals"]).exits(0);
     assert_eq!(server.received().len(), 0);

@@ -29,7 +29,7 @@ impl Lab {
 }
 
 pub fn prompted(prompt: &str) -> Agent {
-    Agent::new("nexus.agent.react", json!({ "system_prompt": prompt })).live()
+    Agent::new("agent.react", json!({ "system_prompt": prompt })).live()
 }
 
 /// Knows the capitals, unless its prompt or its name has "guess".
@@ -224,7 +224,7 @@ fn its_folder_needs_no_grant_and_its_answers_are_not_for_the_agent() {
     let server = atlas();
     let lab = Lab::served_by(&server);
     let reading =
-        |file: &str| Agent::new("nexus.agent.react", json!({ "system_prompt_file": file })).live();
+        |file: &str| Agent::new("agent.react", json!({ "system_prompt_file": file })).live();
     lab.suite(&reading("prompt.md"), CAPITALS, json!({}))
         .write("cases/prompt.md", "Be brief.")
         .write("cases/.env", "KEY=Tokyo")

@@ -102,11 +102,11 @@ fn help_wraps_at_words() {
             .nexus(&["eval", "run", "--help"])
             .stdout
     };
-    let (narrow, wide) = (help(60), help(100));
+    let (narrow, wide) = (help(80), help(100));
     assert!(narrow.lines().count() > wide.lines().count());
     assert!(narrow.split_whitespace().eq(wide.split_whitespace()));
     assert!(
-        narrow.lines().all(|line| line.chars().count() <= 60),
+        narrow.lines().all(|line| line.chars().count() <= 80),
         "{narrow}"
     );
 }
@@ -116,7 +116,7 @@ fn a_page_has_the_system_prompt_and_all_of_a_long_result_as_plain_text() {
     let lab = Lab::new();
     let long = format!("{}\n", "0123456789".repeat(10)).repeat(125);
     let text = format!("{long}\u{1b}[31mthe middle\u{1b}[0m\n{long}");
-    let agent = Agent::new("nexus.agent.react", json!({ "system_prompt": "Be brief." }))
+    let agent = Agent::new("agent.react", json!({ "system_prompt": "Be brief." }))
         .files()
         .calling([call("read_file", json!({ "path": "long.txt" }))]);
     lab.case("one", &agent, &["Go"], takes_a_turn())

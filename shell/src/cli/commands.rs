@@ -18,7 +18,7 @@ use super::environment::MirrorFlag;
 use super::values::{Misuse, count, factor, one_of, size, timeout};
 
 const AGENT: &str = "The agent";
-const MODE: &str = "Live or replayed (with none of these, each case's own recording is graded)";
+const MODE: &str = "Live or replayed (by default, each case's recording is graded)";
 const TRIALS: &str = "Trials and reports";
 
 #[derive(Args)]

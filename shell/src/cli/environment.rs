@@ -12,9 +12,7 @@ use nexus_image::{Cache, Mirror};
 use super::values::{Misuse, count, one_of, or_variable, path, size, switch};
 
 #[derive(Args)]
-#[command(
-    next_help_heading = "The environment (the variables are NEXUS_EVAL_IMAGE, NEXUS_EVAL_MAX_DISK and so on)"
-)]
+#[command(next_help_heading = "The environment (NEXUS_EVAL_IMAGE, NEXUS_EVAL_MAX_DISK and so on)")]
 pub struct EnvironmentFlags {
     /// How commands are confined; auto takes the first that works [default: auto]
     #[arg(long, value_name = "TIER", value_parser = one_of(&Isolation::ALL, Isolation::name))]

@@ -21,7 +21,7 @@ use super::values::{Misuse, count, name, or_variable, path, size, switch, timeou
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-#[command(next_help_heading = "Grants (the variables are NEXUS_EVAL_ALLOW_READ and so on)")]
+#[command(next_help_heading = "Grants (NEXUS_EVAL_ALLOW_READ and so on)")]
 pub struct GrantFlags {
     /// Let the config and its commands read this file or folder
     #[arg(long, value_name = "PATH")]
@@ -54,7 +54,7 @@ pub struct GrantFlags {
 
 #[derive(Args)]
 #[command(
-    next_help_heading = "Each run (the variables are NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)"
+    next_help_heading = "Each run (NEXUS_EVAL_INSPECT_TIMEOUT, NEXUS_EVAL_WORKSPACE and so on)"
 )]
 pub struct RunFlags {
     /// The deadline, such as 500ms or 1m30s [default: 60s, or a case's or a task's own]
@@ -88,9 +88,7 @@ pub struct RunFlags {
 }
 
 #[derive(Args)]
-#[command(
-    next_help_heading = "Recordings (the variables are NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY)"
-)]
+#[command(next_help_heading = "Recordings (NEXUS_EVAL_RECORD and NEXUS_EVAL_REPLAY)")]
 pub struct ServiceFlags {
     /// Store each run in this folder
     #[arg(long, value_name = "DIR")]

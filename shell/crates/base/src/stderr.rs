@@ -7,7 +7,8 @@ use std::sync::Mutex;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nexus_contract::text::single_line;
 
-use crate::{lock, output};
+use crate::output;
+use crate::sync::lock;
 
 const MAX_LINE_CHARS: usize = 2000;
 /// Half of a pipe's buffer, so a harness that never drains stderr cannot block us.

@@ -145,10 +145,10 @@ fn text_of(value: &Value) -> String {
     }
 }
 
-/// A call's arguments, with the line breaks of a command or a file as they really are.
-pub fn readable(arguments: &str) -> String {
-    let Ok(named) = serde_json::from_str::<serde_json::Map<_, _>>(arguments) else {
-        return arguments.to_owned();
+/// A call's arguments or result, with the line breaks of a command or a file as they really are.
+pub fn readable(json: &str) -> String {
+    let Ok(named) = serde_json::from_str::<serde_json::Map<_, _>>(json) else {
+        return json.to_owned();
     };
     let line = |(name, value): (&String, &Value)| match value.as_str() {
         Some(text) => format!("{name}: {text}"),

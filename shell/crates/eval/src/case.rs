@@ -10,6 +10,7 @@ use nexus_record::bundle::{self, About, CASE_FILE};
 use nexus_trial::formats::harbor;
 use nexus_trial::{CaseFiles, Contents, Places, RECORDINGS_FOLDER, TASK_FILE};
 
+use crate::case_id::case_id;
 use crate::suite::{Row, SUITE_FILE, Suite};
 
 const CASE_PARTS: [&str; 4] = [
@@ -45,24 +46,6 @@ pub struct Case {
     contents: OnceLock<Contents>,
 }
 
-/// One folder's name, which cannot reach outside the cases folder.
-pub fn case_id(text: &str) -> Result<String, &'static str> {
-    let name = text.trim_end_matches('/');
-    let plain = !name.is_empty() && !name.starts_with(['.', '_']) && !name.contains('/');
-    plain.then(|| name.to_owned()).ok_or(
-        "give one folder name that starts with neither `.` nor `_`; the folder above it is --cases-dir",
-    )
-}
-
-/// The id of a case that may lie in nested folders.
-pub fn case_path(text: &str) -> Result<String, &'static str> {
-    let path = text.trim_end_matches('/');
-    let is_plain = path.split('/').all(|name| case_id(name).is_ok());
-    is_plain
-        .then(|| path.to_owned())
-        .ok_or("give a path in --cases-dir, in which no folder name starts with `.` or `_`")
-}
-
 impl Case {
     fn at(id: String, path: PathBuf, real_path: PathBuf) -> Self {
         Self {
@@ -85,7 +68,7 @@ impl Case {
                 continue;
             }
             Self::refuse_cases_in(&found.path)?;
-            let rows = Suite::load(&found.path, grants)?.into_iter();
+            let rows = Row::all_in(&found.path, grants)?.into_iter();
             cases.extend(rows.map(|(id, row)| {
                 let id = format!("{}/{id}", found.id)
                     .trim_start_matches('/')

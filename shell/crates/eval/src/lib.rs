@@ -7,6 +7,7 @@ mod baseline;
 pub mod batch;
 mod behaviour;
 mod case;
+mod case_id;
 mod checkpoint;
 mod compare;
 mod diff;
@@ -26,7 +27,7 @@ mod suite;
 mod view;
 
 pub use self::baseline::{BaselineOptions, baseline};
-pub use self::case::{case_id, case_path};
+pub use self::case_id::{case_id, case_path};
 pub use self::compare::{CompareOptions, Format, compare};
 pub use self::diff::diff;
 pub use self::export::export;

@@ -8,7 +8,8 @@ use glob::Pattern;
 use nexus_base::{Shard, stderr};
 use nexus_contract::text::nearest;
 
-use crate::case::{Case, case_path};
+use crate::case::Case;
+use crate::case_id::case_path;
 
 /// Which of a folder's cases and tasks the flags ask for.
 #[derive(Clone, Default)]

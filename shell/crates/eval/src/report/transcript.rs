@@ -102,7 +102,7 @@ impl Transcript {
                                     &reply.text,
                                 ));
                                 entries.extend(reply.calls.iter().map(|past| TranscriptEntry {
-                                    result: past.result.clone(),
+                                    result: readable(&past.result),
                                     ..entry(
                                         Speaker::Tool,
                                         &past.call.name,
@@ -167,7 +167,7 @@ impl Transcript {
                     if let Some(index) = open_calls.close(&result) {
                         let call = &mut entries[index];
                         (call.result, call.error, call.end_ms) =
-                            (result.output.clone(), result.error.clone(), now);
+                            (readable(&result.output), result.error.clone(), now);
                     }
                 }
                 Event::Output(output) if output.role == Author::Assistant => {

@@ -7,6 +7,7 @@ use nexus_base::{MAX_ENTRIES, paths};
 use nexus_host::Settings;
 
 use crate::case::{self, Case};
+use crate::case_id::case_id;
 use crate::suite::Suite;
 
 pub fn hide_outputs(settings: &mut Settings, cases: &[&Case]) {
@@ -16,7 +17,7 @@ pub fn hide_outputs(settings: &mut Settings, cases: &[&Case]) {
         .filter(|case| !case.is_task && case.row.is_none());
     let of_suites = case::suites_of(cases.iter().copied())
         .into_iter()
-        .flat_map(Suite::answers);
+        .flat_map(|suite| suite.answers());
     settings.hide_history_of(&Vec::from_iter(
         of_cases.flat_map(|case| case.secrets()).chain(of_suites),
     ));
@@ -61,7 +62,7 @@ pub fn hide_cases(settings: &mut Settings, all: &[Case], cases_dir: &Path) {
     );
     let entries = paths::entries(&folder);
     let shared = entries.filter(|entry| {
-        let names_no_case = case::case_id(&entry.file_name().to_string_lossy()).is_err();
+        let names_no_case = case_id(&entry.file_name().to_string_lossy()).is_err();
         (entry.file_type()).is_ok_and(|kind| kind.is_file() || kind.is_dir() && names_no_case)
     });
     hidden.show(

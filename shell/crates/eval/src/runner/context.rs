@@ -12,7 +12,7 @@ use nexus_trial::snapshot::stored::{NewSnapshots, Terms};
 use nexus_trial::{Provenance, Reader, Soundness, TaskHost, TrialRecord, TrialSpec};
 
 use super::agent::{AgentFile, ChosenAgent};
-use super::judge::{ChosenJudge, Judging};
+use super::judging::{ChosenJudge, Judging};
 use super::options::RunOptions;
 use super::store::{NewTrial, TrialStore};
 use crate::case::Case;

@@ -9,6 +9,8 @@ mod freshness;
 mod grading;
 mod home;
 mod judge;
+mod judging;
+mod naming;
 mod options;
 mod regrading;
 mod shell;
@@ -25,7 +27,7 @@ use nexus_base::{one_line, output, stderr};
 use nexus_host::Settings;
 use nexus_image::Cache;
 
-use self::judge::ChosenJudge;
+use self::judging::ChosenJudge;
 pub use self::options::{MAX_EPOCHS, RunOptions, ShellOptions};
 pub use self::shell::shell;
 use self::variant::{Shared, Variant};
@@ -85,7 +87,7 @@ fn refuse_namesakes(variants: &[RunOptions], cases: &[&Case]) -> Result<()> {
         .filter(|_| variants.len() > 1)
     {
         let mut seen = BTreeSet::new();
-        for name in variants.iter().map(|it| home::variant_name(it, case)) {
+        for name in variants.iter().map(|it| naming::variant_name(it, case)) {
             ensure!(
                 seen.insert(name.to_lowercase()),
                 "two of the variants would both be recorded as {name}; give each --agent and --model once, and the agents' files different names"

@@ -13,7 +13,7 @@ use nexus_trial::{Provenance, stored};
 use serde::{Deserialize, Serialize};
 
 use super::agent::{ChosenAgent, DEFAULT_NAME};
-use super::home::model_suffix;
+use super::naming::model_suffix;
 use super::options::RunOptions;
 use crate::case::Case;
 

@@ -10,7 +10,7 @@ use nexus_trial::{Provenance, Reader};
 use super::agent::{AgentFile, ChosenAgent};
 use super::concealment;
 use super::context::RunContext;
-use super::judge::{ChosenJudge, Judging};
+use super::judging::{ChosenJudge, Judging};
 use crate::suite::Suite;
 
 /// The agent and the judge that a suite names, each unless the command names its own.

@@ -13,7 +13,7 @@ use nexus_trial::{Provenance, Reader, Soundness, provenance};
 
 use super::agent::ChosenAgent;
 use super::context::RunContext;
-use super::judge::{ChosenJudge, Judging};
+use super::judging::{ChosenJudge, Judging};
 use super::options::{MAX_EPOCHS, RunOptions};
 use super::store::TrialStore;
 use super::suites::{SuiteChoices, SuiteContext};

@@ -1,36 +1,57 @@
 //! One row of a suite, as the parts of a case.
 
-use std::path::{Component, Path};
+use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nexus_base::{Cause, Warnings, fingerprint};
 use nexus_contract::json;
 use nexus_grading::Assertions;
+use nexus_grants::Grants;
 use nexus_trial::{CaseFiles, Contents, Places};
 
+use super::file::SUITE_FILE;
+use super::folder::Suite;
 use super::template::Cells;
-use super::{SUITE_FILE, Suite};
-use crate::case::case_path;
+use crate::case_id::case_path;
 
 /// Leaves room for an extension in a file's name.
 const MAX_ID_BYTES: usize = 200;
 
 pub struct Row {
     pub suite: Arc<Suite>,
-    pub(super) index: usize,
+    index: usize,
 }
 
 impl Row {
+    /// Those of the suite in this folder, each with its id, in the dataset's order.
+    pub fn all_in(path: &Path, grants: &Grants) -> Result<Vec<(String, Self)>> {
+        let (suite, mut seen) = (Arc::new(Suite::load(path, grants)?), HashMap::new());
+        let identified = (0..suite.rows.len()).map(|index| {
+            let suite = Arc::clone(&suite);
+            let row = Self { suite, index };
+            let id = row.id();
+            Self::verify_id(&id).with_context(|| row.place())?;
+            // Some file systems would give two such ids one recording.
+            if let Some(first) = seen.insert(id.to_lowercase(), index) {
+                let first = row.suite.rows[first].position;
+                bail!(
+                    "{}: the id {id:?} is that of {first} too; give each row its own",
+                    row.place()
+                );
+            }
+            Ok((id, row))
+        });
+        identified.collect()
+    }
+
     fn cells(&self) -> Cells<'_> {
-        Cells {
-            columns: &self.suite.file.columns,
-            cells: &self.suite.rows[self.index].cells,
-        }
+        self.suite.cells(self.index)
     }
 
     /// Where it is, for a message.
-    pub(super) fn place(&self) -> String {
+    fn place(&self) -> String {
         let Suite { dataset, rows, .. } = &*self.suite;
         format!("{}, {}", dataset.display(), rows[self.index].position)
     }
@@ -43,7 +64,7 @@ impl Row {
         }
     }
 
-    pub(super) fn verify_id(id: &str) -> Result<()> {
+    fn verify_id(id: &str) -> Result<()> {
         ensure!(!id.is_empty(), "its id is empty; fill it in");
         ensure!(
             id.len() <= MAX_ID_BYTES
@@ -82,7 +103,7 @@ impl Row {
     pub fn places(&self) -> Result<Places> {
         let Suite { file, folder, .. } = &*self.suite;
         let existing = |key, template: &Option<String>| {
-            let Some(name) = self.folder_name(key, template.as_deref())? else {
+            let Some(name) = self.cells().folder_name(key, template.as_deref())? else {
                 return Ok(None);
             };
             let missing = || {
@@ -99,26 +120,6 @@ impl Row {
             tests: existing("tests", &file.tests)?,
             folder: folder.clone(),
         })
-    }
-
-    /// A plain path to a folder inside the suite's, or `None` if the row has none.
-    pub(super) fn folder_name(&self, key: &str, template: Option<&str>) -> Result<Option<String>> {
-        let name = self.cells().text(template.unwrap_or_default());
-        if name.is_empty() {
-            return Ok(None);
-        }
-        let parts = Path::new(&name)
-            .components()
-            .filter(|it| *it != Component::CurDir);
-        let names = parts.map(|part| match part {
-            Component::Normal(name) => name.to_str(),
-            _ => None,
-        });
-        let names: Option<Vec<_>> = names.collect();
-        let names = names
-            .filter(|names| !names.is_empty())
-            .ok_or_else(|| anyhow!("`{key}` is {name:?}; give a folder inside the suite's own"))?;
-        Ok(Some(names.join("/")))
     }
 
     pub fn files(&self) -> Result<CaseFiles> {

@@ -1,9 +1,10 @@
 //! Puts a row's cells in place of each `{{column}}`. What a cell holds is never read again, as a
 //! template or as YAML.
 
+use std::path::{Component, Path};
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use nexus_grading::Meaning;
 use regex::Regex;
 use serde_yaml::Value;
@@ -70,6 +71,26 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
+    /// A plain path to a folder inside the suite's, or `None` if the row has none.
+    pub fn folder_name(&self, key: &str, template: Option<&str>) -> Result<Option<String>> {
+        let name = self.text(template.unwrap_or_default());
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let parts = Path::new(&name)
+            .components()
+            .filter(|it| *it != Component::CurDir);
+        let names = parts.map(|part| match part {
+            Component::Normal(name) => name.to_str(),
+            _ => None,
+        });
+        let names: Option<Vec<_>> = names.collect();
+        let names = names
+            .filter(|names| !names.is_empty())
+            .ok_or_else(|| anyhow!("`{key}` is {name:?}; give a folder inside the suite's own"))?;
+        Ok(Some(names.join("/")))
+    }
+
     fn get(self, column: &str) -> &'a str {
         let mut named = self.columns.iter().zip(self.cells);
         let found = named.find(|(name, _)| *name == column);
