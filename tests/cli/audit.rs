@@ -30,8 +30,9 @@ fn the_solution_must_pass_each_epoch_and_doing_nothing_must_fail() {
             "FAIL broken (epoch 1)\n     solution: the reference solution does not pass",
             "ERROR unsolved (epoch 1)\n     solution: it has no solution/solve.sh",
             "PASS half (epoch 1)\n     no_work: doing nothing earns something: reward = 0.5",
-            "PASS sound (epoch 2)\nERROR",
+            "PASS sound (epoch 2)\n",
         ];
+        assert!(!ran.stdout.contains("PASS sound (epoch 2)\n "), "{ran}");
         assert_has(&ran.exits(1).warns(&["only the tasks"]).stdout, &lines);
         for file in ["report.json", "report.html", "junit.xml"] {
             assert_has(

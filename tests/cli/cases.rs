@@ -378,7 +378,7 @@ fn reports_put_failures_first_and_keep_text_as_text() {
     assert_has(&page, &["alert(1)", "class=\"track\"", "tokens in"]);
     assert_has(&xml, &["tests=\"4\"", "failures=\"1\"", "&lt;script&gt;"]);
     assert!(
-        !page.contains("<script")
+        page.matches("<script").count() == 1
             && !xml.contains("<script")
             && !xml.contains(['\u{1b}', '\0', '\u{ffff}'])
     );

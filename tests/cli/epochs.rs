@@ -165,7 +165,7 @@ fn resuming_keeps_each_finished_trial_and_repeats_the_rest() {
             &["PASS ey", "FAIL ny", "PASS y\n", "FAIL yn", "PASS zy"],
         );
         assert_eq!((server.received().len(), lab.list("reports").len()), (8, 1));
-        assert_eq!(lab.grade(&flags).0.stdout, ran.stdout);
+        assert_eq!(lab.grade(&flags).0.sorted_lines(), ran.sorted_lines());
         assert_eq!(server.received().len(), 8);
     }
 }

@@ -48,7 +48,7 @@ fn the_readmes_task_goes_from_prepare_to_replay() {
         &["ERROR broken", "absent", "built sort-the-teas", "1 of 2"],
     );
     lab.solve(&["--tags=files", "--record=tapes"]).0.exits(0);
-    assert_has(lab.last_report("report.html"), &["+++ b/sorted.txt"]);
+    assert_has(lab.last_report("report.html"), &["<b>sorted.txt</b>"]);
     lab.nexus(&["cache", "clear"]).exits(0);
     lab.grade(&["--tags=files", "--oracle", "--replay=tapes"])
         .0

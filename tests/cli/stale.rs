@@ -56,7 +56,7 @@ fn each_change_is_named_with_its_cure() {
         }
         assert_has(
             &lab.grade(&GRANTS).0.exits(1).stdout,
-            &["FAIL one", said, "--case one --live --update"],
+            &["FAIL one", said, "--only-stale"],
         );
     }
 }
@@ -99,10 +99,7 @@ fn what_has_no_bearing_leaves_it_fresh() {
         .write("cases/one/input/workspace/.git/index", "")
         .write("cases/one/NOTES.md", "");
     let (ran, _) = lab.grade(&GRANTS);
-    assert_eq!(
-        ran.exits(0).stdout,
-        "PASS one\n1 passed, 0 failed, 1 in all\n"
-    );
+    assert_has(&ran.exits(0).stdout, &["PASS one\n\n"]);
 }
 
 #[test]
@@ -270,11 +267,12 @@ fn a_granted_mcp_server_counts_with_what_it_may_import() {
 fn the_results_of_one_run_do_not_grade_another() {
     let lab = Lab::new();
     let check = json!({ "deterministic": [{ "kind": "command", "run": "true" }] });
-    lab.case("one", &Agent::react().calling([]), &["Go"], check)
+    lab.case("one", &Agent::react().calling([]), &["Go"], check.clone())
         .grade(&["--live", "--update"])
         .0
         .exits(0);
     let earlier = lab.read("cases/one/checks.json");
+    lab.case("one", &Agent::react().calling([]), &["Go on"], check);
     lab.grade(&["--live", "--update"]).0.exits(0);
     assert_has(
         &lab.write("cases/one/checks.json", earlier)

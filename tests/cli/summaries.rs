@@ -118,7 +118,10 @@ fn a_page_has_the_system_prompt_and_all_of_a_long_result_as_plain_text() {
     let text = format!("{long}\u{1b}[31mthe middle\u{1b}[0m\n{long}");
     let agent = Agent::new("agent.react", json!({ "system_prompt": "Be brief." }))
         .files()
-        .calling([call("read_file", json!({ "path": "long.txt" }))]);
+        .calling([call(
+            "read_file",
+            json!({ "path": "long.txt", "length": 30000 }),
+        )]);
     lab.case("one", &agent, &["Go"], takes_a_turn())
         .write("cases/one/input/workspace/long.txt", text);
     lab.grade(&["--live", "--update"]).0.exits(0);

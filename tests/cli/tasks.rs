@@ -31,7 +31,7 @@ fn the_oracle_scores_1_an_idler_0_and_both_replay_with_no_image() {
         assert_has(
             &page,
             &[
-                "+++ b/pot",
+                "<b>pot</b>",
                 "+oolong",
                 "-plum",
                 "test.sh exited 0",
@@ -352,7 +352,10 @@ fn an_agent_gets_no_second_try_by_spoiling_its_tests() {
         &["FAIL hog", "PASS output", "ERROR wrecker", "no /bin/bash"],
     );
     assert_eq!(lab.grade(&flags).1["cases"], report["cases"]);
-    assert_eq!(lab.grade(&["--replay=tapes"]).0.stdout, ran.stdout);
+    assert_eq!(
+        lab.grade(&["--replay=tapes"]).0.sorted_lines(),
+        ran.sorted_lines()
+    );
 }
 
 #[test]

@@ -439,6 +439,13 @@ impl Ran {
         response
     }
 
+    /// Trials are printed as they end, so their order is not fixed.
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines = Vec::from_iter(self.stdout.lines());
+        lines.sort_unstable();
+        lines
+    }
+
     pub fn session_id(&self) -> String {
         self.response()["session_id"].as_str().unwrap().to_owned()
     }

@@ -17,9 +17,9 @@ use nexus_record::effects::commands::Shell;
 use nexus_record::journal::Cost;
 use serde::{Deserialize, Serialize};
 
-use super::assertions::Question;
 use super::command_result::CommandResult;
 use super::conduct::Conduct;
+use super::rubric::Question;
 use super::verdict::Verdict;
 
 const FORMAT: u32 = 1;

@@ -7,14 +7,15 @@ mod checks;
 mod command_result;
 mod conduct;
 mod rewards;
+mod rubric;
 mod verdict;
 
 pub use self::assertions::{
-    AssertionResult, Assertions, Evidence, LatencyFigures, Meaning, Question, TokenFigures,
-    parse_as_written,
+    AssertionResult, Assertions, Evidence, LatencyFigures, Meaning, TokenFigures, parse_as_written,
 };
 pub use self::checks::{CheckRunner, Checker, Checks, Judge, Judged, Ruling};
 pub use self::command_result::{CommandResult, KEPT_OUTPUT_BYTES};
 pub use self::conduct::{Conduct, Finding, OutsideChange, Was};
 pub use self::rewards::{MAIN_REWARD, Rewards, Strategy};
+pub use self::rubric::Question;
 pub use self::verdict::Verdict;

@@ -14,8 +14,8 @@ use serde_json::{Map, Value};
 
 use super::assertion::Assertion;
 use super::list::{Assertions, KINDS};
-use super::rubric::{Rubric, SEES_CALLS};
 use super::written;
+use crate::rubric::{Rubric, SEES_CALLS};
 
 const MAX_ASSERTIONS: usize = 1000;
 const LISTS: [&str; 2] = ["deterministic", "semantic"];

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use super::assertion::{Assertion, Evidence};
 use super::budgets::{self, LatencyFigures, TokenFigures};
 use super::result::AssertionResult;
-use super::rubric::Rubric;
 use super::{answer, command, events, tools};
 use crate::checks::{Checker, Judge};
+use crate::rubric::Rubric;
 
 /// Reads one kind of assertion, and gives the keys that the kind has.
 type Parser = fn(&Map<String, Value>) -> Result<(Box<dyn Assertion>, Vec<String>)>;
