@@ -73,7 +73,7 @@ fn the_oracle_scores_1_an_idler_0_and_both_replay_with_no_image() {
             &[
                 "FAIL tea",
                 "solution/solve.sh has changed",
-                "--live --record tapes",
+                "--only-stale --record tapes",
             ],
         );
         lab.write("cases/tea/tests/more.py", "");
