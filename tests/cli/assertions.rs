@@ -553,3 +553,12 @@ fn a_max_of_0_means_never_unless_a_min_is_above_it() {
         assert_eq!(outcomes(&report), [outcome; 3], "{ran}");
     }
 }
+
+#[test]
+fn an_accent_matches_however_it_is_encoded() {
+    let lab = Lab::new();
+    let agent = Agent::react().mocks([says("Caf\u{e9}, cre\u{300}me")]);
+    let rows = "id,question,city\na,?,Cafe\u{301}\nb,?,cr\u{e8}me\nc,?,Cafe\n";
+    let (ran, _) = lab.suite(&agent, rows, json!({})).grade(&["--live"]);
+    assert_has(&ran.exits(1).stdout, &["PASS a", "PASS b", "FAIL c"]);
+}

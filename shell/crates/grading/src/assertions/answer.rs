@@ -1,13 +1,12 @@
 //! The assertion on the agent's answer.
 
-use std::borrow::Cow;
-
 use anyhow::Result;
 use nexus_base::{Cause, clip};
 use nexus_contract::json::unfenced;
 use nexus_host::Patterns;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use unicode_normalization::UnicodeNormalization;
 
 use super::assertion::{Assertion, Evidence, Texts, require};
 use super::number::Expected;
@@ -36,13 +35,14 @@ pub struct FinalAnswer {
 }
 
 impl FinalAnswer {
-    fn folded<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    /// An accent is the same whether it is part of its letter or follows it.
+    fn folded(&self, text: &str) -> String {
         if self.ignore_case {
             // By way of capitals, so that ß is ss, and letter by letter, so that ς is σ.
             let capitals = text.chars().flat_map(char::to_uppercase);
-            capitals.flat_map(char::to_lowercase).collect()
+            capitals.flat_map(char::to_lowercase).nfc().collect()
         } else {
-            text.into()
+            text.nfc().collect()
         }
     }
 
@@ -54,7 +54,7 @@ impl FinalAnswer {
     fn complaints_of_text(&self, answer: &str) -> Vec<String> {
         let (answer, mut complaints) = (self.folded(answer), Vec::new());
         let is = |text: &&String| self.folded(text).trim() == answer.trim();
-        let has = |part: &&String| answer.contains(&*self.folded(part));
+        let has = |part: &&String| answer.contains(&self.folded(part));
         if let Some(wanted) = self.equals.iter().find(|it| !is(it)) {
             complaints.push(format!("the answer is not {wanted:?}"));
         }
