@@ -135,3 +135,13 @@ fn one_row_of_a_hundred_thousand_is_found() {
     ran.exits(0);
     assert_eq!(ids(&report), ["r99999"]);
 }
+
+#[test]
+fn a_row_that_could_be_the_header_too_is_refused() {
+    let keys = json!({ "id": null, "deterministic": takes_a_turn()["deterministic"] });
+    let rows = "question\nWhy?\nquestion, or answer?\nHow?\n";
+    let lab = Lab::new();
+    let ran = lab.suite(&Agent::react(), rows, keys).grade(&["--live"]).0;
+    ran.exits(1)
+        .warns(&["row 1 and row 3 could each be the header"]);
+}

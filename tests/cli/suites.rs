@@ -229,6 +229,8 @@ fn its_folder_needs_no_grant_and_its_answers_are_not_for_the_agent() {
         .write("cases/prompt.md", "Be brief.")
         .write("cases/.env", "KEY=Tokyo")
         .write("cases/rows.xlsx", CAPITALS)
+        .write("cases/Rows (1).XLSM", CAPITALS)
+        .write("cases/rows.csv.bak", CAPITALS)
         .write("outside.md", "Tokyo");
     lab.grade(&["--only-stale"]).0.exits(0);
     assert_has(server.bodies()[0].to_string(), &["Be brief."]);
@@ -242,6 +244,8 @@ fn its_folder_needs_no_grant_and_its_answers_are_not_for_the_agent() {
     for file in [
         "rows.csv",
         "rows.xlsx",
+        "Rows (1).XLSM",
+        "rows.csv.bak",
         "suite.yaml",
         ".env",
         "recordings/default/jp.jsonl",
@@ -352,4 +356,106 @@ fn a_rows_recording_is_viewed_and_exported() {
         parsed_lines(&lab.nexus(&["eval", "export", "cases"]).exits(0).stdout).len(),
         3
     );
+}
+
+#[test]
+fn a_recording_is_stale_once_its_row_has_other_folders() {
+    let (lab, agent) = (Lab::new(), Agent::react().mocks([says("Paris Rome Tokyo")]));
+    lab.suite(&agent, CAPITALS, json!({ "workspace": "desk" }))
+        .write("cases/desk/drawer/notes.txt", "")
+        .grade(&["--only-stale"])
+        .0
+        .exits(0);
+    for keys in [
+        json!({}),
+        json!({ "workspace": "desk/drawer" }),
+        json!({ "tests": "desk" }),
+    ] {
+        let ran = lab.suite(&agent, CAPITALS, keys).grade(&[]).0;
+        assert_has(
+            &ran.exits(1).stdout,
+            &["stale", "workspace was desk and is"],
+        );
+    }
+    lab.grade(&["--only-stale"]).0.exits(0);
+    lab.grade(&[]).0.exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_row_sees_its_own_workspace_and_no_rows_tests() {
+    for workspace in ["rows/{{id}}/desk", "rows/{{id}}", "rows"] {
+        for lab in under_each_tier() {
+            let search = format!(
+                "grep -Rs canary . {}; grep -Rh note .",
+                lab.path("cases").display()
+            );
+            let agent = Agent::react().shell().calling([sh(&search)]);
+            let check = json!({ "kind": "command", "run": "grep canary \"$NEXUS_TESTS/key\"" });
+            let keys = json!({ "workspace": workspace, "tests": "rows/{{id}}/tests", "deterministic": [check] });
+            lab.suite(&agent, CAPITALS, keys);
+            for id in ["fr", "it", "jp"] {
+                lab.write(&format!("cases/rows/{id}/tests/key"), "canary-secret")
+                    .write(
+                        &format!("cases/rows/{id}/desk/notes"),
+                        format!("note of {id}"),
+                    );
+            }
+            lab.grade(&["--only-stale"]).0.exits(0);
+            let shown = lab
+                .nexus(&["eval", "diff", "cases/recordings/default/fr.jsonl"])
+                .stdout;
+            assert!(
+                shown.contains("note of fr") && !shown.contains("canary-secret"),
+                "{shown}"
+            );
+            lab.grade(&[]).0.exits(0);
+        }
+    }
+}
+
+#[test]
+fn resuming_records_what_has_no_recording() {
+    let lab = Lab::new();
+    lab.suite(
+        &Agent::react().mocks([says("Paris Rome Tokyo")]),
+        CAPITALS,
+        json!({}),
+    );
+    for _ in 0..2 {
+        lab.grade(&["--only-stale", "--resume"]).0.exits(0);
+        lab.grade(&[]).0.exits(0);
+        lab.sh("rm -r cases/recordings");
+    }
+}
+
+#[test]
+fn a_case_inside_a_suite_is_not_passed_over_unless_it_is_a_rows_file() {
+    let (lab, agent) = (Lab::new(), Agent::react().mocks([says("Paris Rome Tokyo")]));
+    lab.suite(&agent, CAPITALS, json!({}))
+        .write("cases/more/one/case.yaml", "");
+    lab.grade(&["--live"])
+        .0
+        .exits(1)
+        .warns(&["more/one/case.yaml from running"]);
+    lab.suite(&agent, CAPITALS, json!({ "workspace": "more" }))
+        .grade(&["--live"])
+        .0
+        .exits(0);
+}
+
+#[test]
+fn an_empty_cell_drops_its_list_and_is_refused_in_a_pattern() {
+    let (lab, agent) = (Lab::new(), Agent::react().mocks([says("Paris")]));
+    let rows = "id,question,city,other\nfr,France?,Paris,\n";
+    let grade = |check: Value| {
+        lab.suite(&agent, rows, json!({ "deterministic": [check] }))
+            .grade(&["--live"])
+            .0
+    };
+    grade(json!({ "kind": "final_answer", "contains": "{{city}}", "not_contains": ["{{other}}"] }))
+        .exits(0);
+    grade(json!({ "kind": "final_answer", "contains": ["{{other}}"] })).exits(1);
+    let ran = grade(json!({ "kind": "final_answer", "regex": r"\b{{other}}\b" }));
+    assert_has(&ran.exits(1).stdout, &["its `other` is empty"]);
 }

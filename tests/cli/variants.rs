@@ -137,3 +137,70 @@ fn the_diff_is_gits_driver_of_either_kind() {
         );
     }
 }
+
+#[test]
+fn no_agent_takes_the_recordings_of_another() {
+    let server = atlas();
+    let lab = two_prompts(&server);
+    lab.write("cases/b.yaml", prompted("Be sure.").0.to_string());
+    let ran = lab.grade(&["--agent=cases/b.yaml", "--only-stale"]).0;
+    ran.exits(1).warns(&["both be recorded as b; rename one"]);
+    lab.sh("cp b.yaml copy.yaml");
+    let ran = lab
+        .grade(&[
+            "--agent=b.yaml",
+            "--agent=copy.yaml",
+            "--live",
+            "--record=tapes",
+        ])
+        .0;
+    ran.exits(1).warns(&["have the same config"]);
+    assert_eq!(server.received().len(), 6);
+}
+
+#[test]
+fn a_journal_of_go_nexus_stands_for_no_model_in_a_comparison() {
+    let server = atlas();
+    let lab = Lab::served_by(&server);
+    let case = repository().join("tests/fixtures/go-cases/hand-built");
+    lab.sh(&format!("mkdir cases; cp -R {} cases", case.display()))
+        .write(
+            "cases/hand-built/input/config.yaml",
+            prompted("Be brief.").0.to_string(),
+        );
+    let models = ["--model=openai/a", "--model=openai/b"];
+    assert_has(&lab.grade(&models).0.exits(1).stdout, &["no recording"]);
+    lab.grade(&[&models[..], &["--only-stale"]].concat());
+    assert_eq!(lab.list("cases/hand-built/recordings").len(), 2);
+}
+
+#[test]
+fn a_cases_own_config_is_its_default_variant() {
+    let lab = Lab::new();
+    lab.case("one", &Agent::react().calling([]), &["Go"], takes_a_turn());
+    lab.grade(&["--only-stale"]).0.exits(0);
+    lab.grade(&["--agent=cases/one/input/config.yaml"])
+        .0
+        .exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_calls_error_and_the_types_of_its_arguments_are_behaviour() {
+    let lab = Lab::new();
+    let calls = [
+        sh("exit 3"),
+        call("shell", json!({ "command": "true", "a": 1, "b": "1" })),
+    ];
+    lab.case(
+        "one",
+        &Agent::react().shell().calling(calls),
+        &["Go"],
+        takes_a_turn(),
+    );
+    lab.grade(&["--only-stale"]).0.exits(0);
+    assert_has(
+        &lab.nexus(&["eval", "diff", "cases/one"]).stdout,
+        &["exited 3", "a = 1", "b: 1"],
+    );
+}

@@ -56,19 +56,22 @@ pub fn places(blueprint: &Blueprint) -> Places {
         _ => WORKDIR.into(),
     };
     let is_free = |path: &PathBuf| {
+        let own = [
+            &workdir,
+            Path::new(TEMP),
+            Path::new(HOME),
+            Path::new("/usr/bin"),
+        ];
+        let is_in_the_way = |grant: &Root| {
+            let holds = path.starts_with(&grant.path);
+            *path == grant.path
+                || holds && (grant.writable || blueprint.view.hidden.covers(path, &grant.path))
+                // With a mount on it, the workspace's own copy of that file could not be replaced.
+                || grant.path.starts_with(path) && grant.path.is_file()
+        };
         !path.starts_with(&workdir)
-            && ![
-                &workdir,
-                Path::new(TEMP),
-                Path::new(HOME),
-                Path::new("/usr/bin"),
-            ]
-            .iter()
-            .any(|place| place.starts_with(path))
-            && !grants.iter().any(|grant| {
-                *path == grant.path || grant.writable && path.starts_with(&grant.path) })
-// With a mount on it, the workspace's own copy of that file could not be replaced.
-&& !grants.iter().any(|grant| grant.path.starts_with(path) && grant.path.is_file())
+            && !own.iter().any(|place| place.starts_with(path))
+            && !grants.iter().any(is_in_the_way)
     };
     let workspace = blueprint.spec.workspace.as_ref();
     let own_path = workspace.map(|it| it.path().to_owned()).filter(is_free);

@@ -9,7 +9,7 @@ use nexus_contract::json;
 use nexus_grading::Checks;
 use nexus_record::journal::{Line, RunEnd};
 use nexus_record::{compared_parts, is_binding};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Each thing that was said or done, under a title.
 #[derive(Default, PartialEq)]
@@ -123,10 +123,8 @@ impl Conversation {
                 } else {
                     "error"
                 };
-                said.0.push((
-                    format!("{word} of {}", result.name),
-                    text_of(&parts["output"]),
-                ));
+                let text = text_of(&json!([parts["output"], result.error]));
+                said.0.push((format!("{word} of {}", result.name), text));
             }
             _ => {}
         }
@@ -146,13 +144,14 @@ fn text_of(value: &Value) -> String {
 }
 
 /// A call's arguments or result, with the line breaks of a command or a file as they really are.
+/// Text follows a `:` and any other value a `=`, so `"1"` is not `1`.
 pub fn readable(json: &str) -> String {
     let Ok(named) = serde_json::from_str::<serde_json::Map<_, _>>(json) else {
         return json.to_owned();
     };
     let line = |(name, value): (&String, &Value)| match value.as_str() {
         Some(text) => format!("{name}: {text}"),
-        None => format!("{name}: {value}"),
+        None => format!("{name} = {value}"),
     };
     named.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -1,5 +1,6 @@
 //! What a folder of cases holds: cases of ours, Harbor tasks, and the rows of suites.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -9,9 +10,10 @@ use nexus_grants::Grants;
 use nexus_record::bundle::{self, About, CASE_FILE};
 use nexus_trial::formats::harbor;
 use nexus_trial::{CaseFiles, Contents, Places, RECORDINGS_FOLDER, TASK_FILE};
+use walkdir::WalkDir;
 
-use crate::case_id::case_id;
-use crate::suite::{Row, SUITE_FILE, Suite};
+use crate::case_id::{case_id, case_path};
+use crate::suite::{Row, SUITE_FILE, Suite, TESTS_KEY, WORKSPACE_KEY};
 
 const CASE_PARTS: [&str; 4] = [
     CASE_FILE,
@@ -31,6 +33,8 @@ const MARKS: [&str; 6] = [
 ];
 /// How many folders a case's id may have.
 const MAX_DEPTH: usize = 8;
+/// How deep a suite is searched for cases. It may be a whole repository.
+const SEARCHED_IN_A_SUITE: usize = 4;
 
 pub struct Case {
     /// Its path in the folder of cases. A row's is its suite's, and then its own id.
@@ -67,9 +71,10 @@ impl Case {
                 cases.push(found);
                 continue;
             }
-            Self::refuse_cases_in(&found.path)?;
-            let rows = Row::all_in(&found.path, grants)?.into_iter();
-            cases.extend(rows.map(|(id, row)| {
+            let rows = Row::all_in(&found.path, grants)?;
+            let own = rows.first().map(|(_, row)| row.suite.folders_of_rows());
+            Self::refuse_cases_in(&found.path, &own.unwrap_or_default())?;
+            cases.extend(rows.into_iter().map(|(id, row)| {
                 let id = format!("{}/{id}", found.id)
                     .trim_start_matches('/')
                     .to_owned();
@@ -86,17 +91,27 @@ impl Case {
         self.path.join(SUITE_FILE).symlink_metadata().is_ok()
     }
 
-    /// Nothing looks for cases in a suite, so they would be passed over in silence.
-    pub fn refuse_cases_in(suite: &Path) -> Result<()> {
-        let inner = paths::entries(suite).map(|entry| entry.path());
-        let marks =
-            inner.flat_map(|it| [CASE_FILE, TASK_FILE, SUITE_FILE].map(|mark| it.join(mark)));
-        let mut marks = marks.chain([CASE_FILE, TASK_FILE].map(|mark| suite.join(mark)));
-        if let Some(mark) = marks.find(|mark| mark.exists()) {
+    /// Nothing looks for cases in a suite, so they would be passed over in silence. `own` are the
+    /// folders of its rows, which may hold any file.
+    pub fn refuse_cases_in(suite: &Path, own: &BTreeSet<String>) -> Result<()> {
+        let may_hold_cases = |entry: &walkdir::DirEntry| {
+            let inner = entry.path().strip_prefix(suite).unwrap_or(entry.path());
+            let inner = inner.to_string_lossy();
+            case_path(&inner).is_ok() && inner != RECORDINGS_FOLDER && !own.contains(&*inner)
+        };
+        let entries = WalkDir::new(suite)
+            .min_depth(1)
+            .max_depth(SEARCHED_IN_A_SUITE);
+        let mut entries = entries.into_iter().filter_entry(may_hold_cases).flatten();
+        let is_mark = |entry: &walkdir::DirEntry| match entry.file_name().to_str() {
+            Some(SUITE_FILE) => entry.depth() > 1,
+            name => matches!(name, Some(CASE_FILE | TASK_FILE)),
+        };
+        if let Some(mark) = entries.find(is_mark) {
             bail!(
                 "a suite in {} would keep {} from running; give the suite a folder of its own",
                 suite.display(),
-                mark.display()
+                mark.path().display()
             );
         }
         Ok(())
@@ -191,6 +206,13 @@ impl Case {
         self.row.as_ref().map(|row| &row.suite)
     }
 
+    pub fn has_agent(&self, real_path: &Path) -> bool {
+        match self.suite() {
+            Some(suite) => suite.has_agent(real_path),
+            None => self.real_path.join(bundle::CONFIG_FILE) == real_path,
+        }
+    }
+
     /// What it asks of a run, unless it is a task.
     pub fn case_files(&self) -> Result<CaseFiles> {
         match &self.row {
@@ -204,6 +226,20 @@ impl Case {
             Some(row) => row.places(),
             None => Ok(Places::of_case(self.open()?)),
         }
+    }
+
+    /// A row's workspace and tests, by their keys. A case's are always in the same place.
+    pub fn folders(&self) -> Result<BTreeMap<String, String>> {
+        let Some(Places {
+            workspace, tests, ..
+        }) = self.row.as_ref().map(Row::places).transpose()?
+        else {
+            return Ok(BTreeMap::new());
+        };
+        let named = [(WORKSPACE_KEY, workspace), (TESTS_KEY, tests)].into_iter();
+        Ok(named
+            .filter_map(|(key, name)| Some((key.to_owned(), name?)))
+            .collect())
     }
 
     /// All of its folder that bears on a trial. It is read once, however many trials there are.

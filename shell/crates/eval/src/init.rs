@@ -43,7 +43,7 @@ pub fn init(folder: &Path, settings: Settings, cache: &Cache) -> Result<()> {
             path.display()
         );
     }
-    Case::refuse_cases_in(folder)?;
+    Case::refuse_cases_in(folder, &Default::default())?;
     let mut written = Vec::new();
     for (name, text) in FILES {
         written.push(append(folder.join(name), text)?);

@@ -90,13 +90,14 @@ pub fn grade(
         };
         (record, provenance)
     } else {
-        let config = context.config_digest(&input)?;
+        let (config, folders) = (context.config_digest(&input)?, case.folders()?);
         let mut spec = files.spec(input, rules, settings(), &case.secrets())?;
         context.keep_evidence(&mut spec, case, epoch);
         let record = driver::run(spec);
         let workspace = context.command.workspace.clone();
         let provenance = Provenance {
             config,
+            folders,
             named: record.named_files(context.reader),
             files: Some(contents.filtered(|path| freshness::is_unread(&this.places, path))),
             workspace: workspace.filter(|_| this.places.workspace.is_none()),

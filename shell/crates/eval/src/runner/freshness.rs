@@ -18,6 +18,7 @@ use super::context::RunContext;
 use super::store::Fit;
 use crate::case::Case;
 use crate::report::TrialReport;
+use crate::suite::TESTS_KEY;
 
 /// Fails unless each file that the recording knows of is as it was. `counts` picks among the
 /// case's own. Gives what could not be compared, if the recording is too old to insist on that.
@@ -31,6 +32,11 @@ pub fn verify_files(
     then.files = then.files.map(|files| files.filtered(&counts));
     let (mut now, mut unseen) = (then.clone(), Vec::new());
     now.files = Some(case.contents()?.filtered(&counts));
+    now.folders = case.folders()?;
+    if context.options.regrade {
+        then.folders.remove(TESTS_KEY);
+        now.folders.remove(TESTS_KEY);
+    }
     let cases_dir = paths::resolve(context.cases_dir);
     for (written, source) in &then.named {
         match context.reader.again(written, source, &cases_dir)? {
@@ -208,6 +214,7 @@ pub fn still_stands(context: &RunContext, case: &Case, trial: &TrialReport) -> b
             .find_map(|_| prepared_image(context, case));
         let now = Provenance {
             files: Some(case.identity()?),
+            folders: case.folders()?,
             config: match context.agent.file().filter(|_| !case.is_task) {
                 Some(agent) => agent.digest()?,
                 None => then.config.clone(),

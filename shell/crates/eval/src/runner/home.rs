@@ -13,7 +13,7 @@ use nexus_trial::{CaseRecording, Provenance, RECORDINGS_FOLDER};
 
 use super::agent::DEFAULT_NAME;
 use super::context::RunContext;
-use super::naming::{model_suffix, variant_name};
+use super::naming::{model_suffix, other_agent, variant_name};
 use crate::case::Case;
 
 pub struct Home {
@@ -64,12 +64,15 @@ impl Home {
         let in_file = forgiving(has_file.then(read).transpose())?;
         let model = options.model.as_deref();
         let suits_journal = match &in_journal {
-            // A replay tells for itself whether the model is another.
-            Some(journal) => model_of(journal) == model || !options.live,
+            Some(journal) if options.live => model_of(journal) == model,
+            // A replay tells for itself whether the model is another, unless it is of Go Nexus.
+            Some(journal) => {
+                journal.run_header().is_some() || !options.only_stale && !options.has_siblings
+            }
             None => !options.has_siblings,
         };
         let is_journal = case.row.is_none()
-            && options.agent.is_none()
+            && other_agent(options, case).is_none()
             && !has_file
             && (model.is_none() || suits_journal);
         let missing = match is_journal {

@@ -46,7 +46,7 @@ pub fn run(variants: &[RunOptions], mut settings: Settings, cache: &Cache) -> Re
     if options.audit {
         keep_tasks(&mut selected)?;
     }
-    refuse_namesakes(variants, &selected)?;
+    naming::refuse_namesakes(variants, &selected)?;
     if options.live {
         settings.keep = settings.keep.pooled()?;
     }
@@ -63,6 +63,14 @@ pub fn run(variants: &[RunOptions], mut settings: Settings, cache: &Cache) -> Re
         .iter()
         .map(|options| Variant::new(options, &shared));
     let ready: Vec<_> = ready.collect::<Result<_>>()?;
+    let mut stored = BTreeSet::new();
+    ensure!(
+        ready
+            .iter()
+            .filter_map(Variant::stored_as)
+            .all(|it| stored.insert(it)),
+        "two of the agents have the same config, so they would share their trials; give each a run and a --record folder of its own"
+    );
     let (mut folders, mut all_passed) = (Vec::new(), true);
     for (variant, options) in ready.into_iter().zip(variants) {
         if options.has_siblings {
@@ -77,24 +85,6 @@ pub fn run(variants: &[RunOptions], mut settings: Settings, cache: &Cache) -> Re
     }
     compare::each_with_first(&folders)?;
     Ok(all_passed)
-}
-
-/// Two variants of one name would overwrite each other's recordings.
-fn refuse_namesakes(variants: &[RunOptions], cases: &[&Case]) -> Result<()> {
-    let by_folder = cases.chunk_by(|one, other| one.real_path == other.real_path);
-    for case in by_folder
-        .flat_map(<[_]>::first)
-        .filter(|_| variants.len() > 1)
-    {
-        let mut seen = BTreeSet::new();
-        for name in variants.iter().map(|it| naming::variant_name(it, case)) {
-            ensure!(
-                seen.insert(name.to_lowercase()),
-                "two of the variants would both be recorded as {name}; give each --agent and --model once, and the agents' files different names"
-            );
-        }
-    }
-    Ok(())
 }
 
 fn keep_tasks(cases: &mut Vec<&Case>) -> Result<()> {

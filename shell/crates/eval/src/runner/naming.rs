@@ -1,6 +1,12 @@
 //! What a variant is called, in the paths of its recordings.
 
-use nexus_base::paths;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use nexus_base::{paths, text};
+use nexus_record::wire::MAX_CONFIG_BYTES;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::agent::DEFAULT_NAME;
@@ -15,22 +21,64 @@ pub fn model_suffix(model: Option<&str>) -> String {
     suffix.unwrap_or_default()
 }
 
-/// The name comes of the agent's path as seen from the case, so it holds in a clone and after an edit.
+/// The real path of `--agent`, unless that is the suite's or the case's own.
+pub fn other_agent(options: &RunOptions, case: &Case) -> Option<PathBuf> {
+    let path = paths::resolve(options.agent.as_ref()?);
+    (!case.has_agent(&path)).then_some(path)
+}
+
+/// The path from the nearest folder that holds the case too, so it holds in a clone.
+fn tail(agent: &Path, case: &Case) -> PathBuf {
+    let folders = agent.parent().into_iter().flatten().zip(&case.real_path);
+    let shared = folders.take_while(|(one, other)| one == other).count();
+    agent.iter().skip(shared).collect()
+}
+
 pub fn variant_name(options: &RunOptions, case: &Case) -> String {
-    let agent = options.agent.as_ref().map(paths::resolve);
-    let other = agent.filter(|path| !case.suite().is_some_and(|suite| suite.has_agent(path)));
-    let name = other.map_or(DEFAULT_NAME.to_owned(), |mut path| {
-        if path.file_stem().is_some_and(|stem| stem != DEFAULT_NAME) {
-            path.set_extension("");
-        }
-        let shared = path.parent().into_iter().flatten().zip(&case.real_path);
-        let shared = shared.take_while(|(one, other)| one == other).count();
-        let encoded = |name: &std::ffi::OsStr| {
-            utf8_percent_encode(&name.to_string_lossy(), NOT_IN_A_NAME).to_string()
-        };
-        let name = Vec::from_iter(path.iter().skip(shared).map(encoded)).join("+");
+    let name = other_agent(options, case).map_or(DEFAULT_NAME.to_owned(), |agent| {
+        let encoded =
+            |name: &OsStr| utf8_percent_encode(&name.to_string_lossy(), NOT_IN_A_NAME).to_string();
+        let name = Vec::from_iter(tail(&agent, case).iter().map(encoded)).join("+");
+        let stem = name.strip_suffix(".yaml").filter(|it| *it != DEFAULT_NAME);
+        let name = stem.unwrap_or(&name);
         name.strip_prefix('.')
-            .map_or(name.clone(), |rest| format!("%2E{rest}"))
+            .map_or(name.to_owned(), |rest| format!("%2E{rest}"))
     });
     name + &model_suffix(options.model.as_deref())
+}
+
+/// Two variants of one name would overwrite each other's recordings.
+pub fn refuse_namesakes(variants: &[RunOptions], cases: &[&Case]) -> Result<()> {
+    let by_folder = cases.chunk_by(|one, other| one.real_path == other.real_path);
+    for case in by_folder.flat_map(<[_]>::first) {
+        let mut seen = BTreeSet::new();
+        for options in variants {
+            let name = variant_name(options, case);
+            ensure!(
+                seen.insert(name.to_lowercase()),
+                "two of the variants would both be recorded as {name}; give each --agent and --model once, and the agents' files different names"
+            );
+            let written =
+                other_agent(options, case).filter(|_| options.updates_cases() && !case.is_task);
+            if let Some(agent) = written
+                && let Some(other) = namesake(&agent, case)
+            {
+                bail!(
+                    "{} and {} would both be recorded as {name}; rename one",
+                    agent.display(),
+                    other.display()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Another agent with the same path from another of the folders that hold the case.
+fn namesake(agent: &Path, case: &Case) -> Option<PathBuf> {
+    let (tail, config) = (tail(agent, case), |path: &Path| {
+        text::read_file(path, MAX_CONFIG_BYTES).ok()
+    });
+    let mut others = case.real_path.ancestors().map(|above| above.join(&tail));
+    others.find(|other| other.is_file() && !case.has_agent(other) && config(other) != config(agent))
 }

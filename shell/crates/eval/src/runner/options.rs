@@ -58,7 +58,6 @@ impl RunOptions {
     pub fn replaying(&self) -> Self {
         Self {
             live: false,
-            only_stale: false,
             record: None,
             replay: self.record.clone(),
             ..self.clone()

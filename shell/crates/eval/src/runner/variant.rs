@@ -60,6 +60,12 @@ impl<'a> Variant<'a> {
         })
     }
 
+    /// What tells its trials from another variant's, under `--record` or `--replay`.
+    pub fn stored_as(&self) -> Option<(String, Option<&str>)> {
+        let model = self.options.model.as_deref();
+        self.store.as_ref().map(|_| (self.agent.name(), model))
+    }
+
     fn conditions(&self, selected: &[&Case], command: &Provenance) -> Conditions {
         let Self {
             options,
@@ -310,7 +316,7 @@ fn open_log(
         && let Some(log) = RunLog::resume(reports, &plan, live)?
     {
         // A replay costs little, and must find out again whether it is stale.
-        let finished = if live {
+        let finished = if live && !options.only_stale {
             run_log::read(&log.folder, share, |_| true)?
         } else {
             TrialReports::new()

@@ -88,7 +88,7 @@ fn no_column(position: Position, column: &str, known: &[&str]) -> String {
 }
 
 fn table_rows(text: &str, columns: &[String]) -> Result<impl Iterator<Item = Result<Row>>> {
-    let (separator, header) = find_header(text, columns).context("it is empty")?;
+    let (separator, header) = find_header(text, columns)?;
     let names = Vec::from_iter(header.cells.iter().map(|name| name.trim()));
     let place = |column: &String| {
         let mut places = (0..names.len()).filter(|at| names[*at] == column);
@@ -126,16 +126,28 @@ fn table_rows(text: &str, columns: &[String]) -> Result<impl Iterator<Item = Res
 }
 
 /// The row that names the most of the columns, and the separator under which it does.
-fn find_header(text: &str, columns: &[String]) -> Option<(u8, Record)> {
-    let candidates = SEPARATORS.into_iter().flat_map(|separator| {
-        let first = records(text, separator).take(MAX_TITLE_ROWS);
-        first.map(move |record| (separator, record))
-    });
-    candidates.min_by_key(|(_, record)| {
+fn find_header(text: &str, columns: &[String]) -> Result<(u8, Record)> {
+    let candidates = || {
+        SEPARATORS.into_iter().flat_map(|separator| {
+            let first = records(text, separator).take(MAX_TITLE_ROWS);
+            first.map(move |record| (separator, record))
+        })
+    };
+    let named = |record: &Record| {
         let is_named = |column: &&String| record.cells.iter().any(|it| it.trim() == *column);
-        let named = columns.iter().filter(is_named).count();
-        (Reverse((named, record.width())), record.position.line)
-    })
+        columns.iter().filter(is_named).count()
+    };
+    let rank = |(_, it): &(u8, Record)| (Reverse((named(it), it.width())), it.position.line);
+    let (separator, header) = candidates().min_by_key(rank).context("it is empty")?;
+    let mut above = candidates().filter(|(_, it)| it.position.line < header.position.line);
+    if let Some((_, rival)) = above.find(|(_, it)| named(it) >= named(&header).max(1)) {
+        bail!(
+            "{} and {} could each be the header; remove the first if it is a title, or else put the cells of the second in quotes",
+            rival.position,
+            header.position
+        );
+    }
+    Ok((separator, header))
 }
 
 struct Record {

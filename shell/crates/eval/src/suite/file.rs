@@ -12,6 +12,8 @@ use serde_yaml::{Mapping, Value};
 use super::template;
 
 pub const SUITE_FILE: &str = "suite.yaml";
+pub const WORKSPACE_KEY: &str = "workspace";
+pub const TESTS_KEY: &str = "tests";
 const KEYS: [&str; 11] = [
     "agent",
     "dataset",

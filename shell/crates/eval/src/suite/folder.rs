@@ -1,6 +1,7 @@
 //! What a suite's rows share: its files, its agent and its judge.
 
 use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +15,8 @@ use super::file::{SUITE_FILE, SuiteFile};
 use super::template::Cells;
 use crate::eval_config::EvalConfig;
 
-const WORKBOOKS: [&str; 4] = ["xlsx", "xls", "ods", "numbers"];
+const WORKBOOKS: [&str; 6] = ["xlsx", "xlsm", "xlsb", "xls", "ods", "numbers"];
+const TABLES: [&str; 4] = ["csv", "tsv", "jsonl", "ndjson"];
 
 pub struct Suite {
     pub(super) folder: Folder,
@@ -133,25 +135,8 @@ impl Suite {
     /// What holds the expected answers, and what its folder has that is not for an agent.
     pub fn secrets(&self) -> Vec<PathBuf> {
         let mut secrets = self.answers();
-        // The workbook that the dataset was saved from has the answers too.
-        let stem = self.file.dataset.file_stem();
-        let beside = paths::entries(
-            self.resolve(&self.file.dataset)
-                .parent()
-                .unwrap_or(&self.real_path),
-        );
-        let copies = beside.map(|entry| entry.path()).filter(|path| {
-            let is_table =
-                |it: &str| WORKBOOKS.contains(&it) || ["csv", "tsv", "jsonl"].contains(&it);
-            path.file_stem() == stem
-                && path
-                    .extension()
-                    .and_then(|it| it.to_str())
-                    .is_some_and(is_table)
-        });
-        secrets.extend(copies);
-        let is_dotted =
-            |entry: &std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+        secrets.extend(self.copies_of_dataset());
+        let is_dotted = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
         secrets.extend(
             paths::entries(&self.real_path)
                 .filter(is_dotted)
@@ -160,6 +145,26 @@ impl Suite {
         secrets.retain(|path| !self.real_path.starts_with(path) && path.exists());
         secrets.push(self.real_path.join(RECORDINGS_FOLDER));
         secrets
+    }
+
+    /// Such as the workbook that it was saved from, `rows (1).csv` and `rows.csv.bak`.
+    fn copies_of_dataset(&self) -> impl Iterator<Item = PathBuf> {
+        let (path, name) = (self.resolve(&self.file.dataset), &self.file.dataset);
+        let stem = name
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
+        let is_copy = move |entry: &DirEntry| {
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            let rest = name
+                .strip_prefix(&stem)
+                .filter(|it| it.starts_with(['.', ' ']));
+            let mut endings = rest.unwrap_or_default().split(['.', '~']);
+            endings.any(|it| WORKBOOKS.contains(&it) || TABLES.contains(&it))
+        };
+        let beside = Vec::from_iter(paths::entries(path.parent().unwrap_or(&self.real_path)));
+        beside.into_iter().filter(is_copy).map(|entry| entry.path())
     }
 
     /// What says what each row expects: its two files, and the tests.
@@ -175,18 +180,22 @@ impl Suite {
         [self.resolve(SUITE_FILE), self.resolve(&self.file.dataset)]
     }
 
-    /// As few folders as hold all the rows' tests, and no workspace.
+    /// The rows' tests, and the folder above them, so that a trial costs the same however many there are.
     fn folders_of_tests(&self) -> BTreeSet<String> {
-        let (tests, workspace) = (self.file.tests.as_deref(), self.file.workspace.as_deref());
+        let tests = self.file.tests.as_deref();
         let above = tests.and_then(|it| Some(it.split_once("{{")?.0.rsplit_once('/')?.0));
-        let holds_workspace = |above: &str| {
-            workspace.is_some_and(|it| self.resolve(it).starts_with(self.resolve(above)))
-        };
-        let template = above
-            .filter(|it| *it != "." && !holds_workspace(it))
-            .or(tests);
-        let of_row = |index| self.cells(index).folder_name("tests", template).ok()?;
-        (0..self.rows.len()).filter_map(of_row).collect()
+        self.folders([tests, above])
+    }
+
+    /// Its rows' workspaces and tests.
+    pub fn folders_of_rows(&self) -> BTreeSet<String> {
+        self.folders([self.file.workspace.as_deref(), self.file.tests.as_deref()])
+    }
+
+    /// What the templates name for any row. A bad name is that row's own error.
+    fn folders(&self, templates: [Option<&str>; 2]) -> BTreeSet<String> {
+        let of_row = |index| templates.map(|it| self.cells(index).folder_name("", it).ok()?);
+        (0..self.rows.len()).flat_map(of_row).flatten().collect()
     }
 
     pub(super) fn contents_of(&self, places: &Places) -> Result<Contents> {

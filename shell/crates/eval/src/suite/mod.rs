@@ -7,6 +7,6 @@ mod quoting;
 mod row;
 mod template;
 
-pub use self::file::SUITE_FILE;
+pub use self::file::{SUITE_FILE, TESTS_KEY, WORKSPACE_KEY};
 pub use self::folder::Suite;
 pub use self::row::Row;

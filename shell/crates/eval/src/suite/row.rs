@@ -11,7 +11,7 @@ use nexus_grading::Assertions;
 use nexus_grants::Grants;
 use nexus_trial::{CaseFiles, Contents, Places};
 
-use super::file::SUITE_FILE;
+use super::file::{SUITE_FILE, TESTS_KEY, WORKSPACE_KEY};
 use super::folder::Suite;
 use super::template::Cells;
 use crate::case_id::case_path;
@@ -116,8 +116,8 @@ impl Row {
             anyhow::Ok(Some(name))
         };
         Ok(Places {
-            workspace: existing("workspace", &file.workspace)?,
-            tests: existing("tests", &file.tests)?,
+            workspace: existing(WORKSPACE_KEY, &file.workspace)?,
+            tests: existing(TESTS_KEY, &file.tests)?,
             folder: folder.clone(),
         })
     }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow, bail};
 use nexus_grading::Meaning;
 use regex::Regex;
-use serde_yaml::Value;
+use serde_yaml::{Mapping, Value};
 
 use super::quoting::Script;
 
@@ -98,13 +98,22 @@ impl<'a> Cells<'a> {
     }
 
     pub fn text(self, template: &str) -> String {
-        self.text_with(template, str::to_owned)
+        let filled = pieces(template).into_iter().map(|piece| match piece {
+            Piece::Text(text) => text,
+            Piece::Column(name) => self.get(name),
+        });
+        filled.collect()
     }
 
-    fn text_with(self, template: &str, write: fn(&str) -> String) -> String {
+    fn pattern(self, template: &str) -> Result<String> {
         let filled = pieces(template).into_iter().map(|piece| match piece {
-            Piece::Text(text) => text.to_owned(),
-            Piece::Column(name) => write(self.get(name)),
+            Piece::Text(pattern) => Ok(pattern.to_owned()),
+            Piece::Column(name) => match self.get(name) {
+                "" => {
+                    bail!("its `{name}` is empty, so {template} would not look for it; fill it in")
+                }
+                cell => Ok(regex::escape(cell)),
+            },
         });
         filled.collect()
     }
@@ -137,7 +146,12 @@ impl<'a> Cells<'a> {
                     let value = self.tree(value, meaning.under(key), inner)?;
                     Ok((self.tree(key, Meaning::Text, None)?, value))
                 });
-                Value::Mapping(filled.collect::<Result<_>>()?)
+                let mut filled: Mapping = filled.collect::<Result<_>>()?;
+                let is_empty_list = |it: &Value| it.as_sequence().is_some_and(Vec::is_empty);
+                // A list whose cells are all empty is one that this row does not use.
+                filled
+                    .retain(|key, value| !is_empty_list(value) || entries.get(key) == Some(value));
+                Value::Mapping(filled)
             }
             other => other.clone(),
         })
@@ -154,9 +168,7 @@ impl<'a> Cells<'a> {
     fn scalar(self, template: &str, meaning: Meaning, setting: Option<&str>) -> Result<Value> {
         Ok(match (setting, self.whole(template)) {
             (Some("run"), _) => self.command(template)?.into(),
-            (Some("regex" | "not_regex" | "args_regex"), None) => {
-                self.text_with(template, regex::escape).into()
-            }
+            (Some("regex" | "not_regex" | "args_regex"), None) => self.pattern(template)?.into(),
             // A limit or a switch. Spreadsheets write `TRUE`.
             (Some(key), Some(cell)) if meaning == Meaning::Setting && key != "semantic" => {
                 match serde_json::from_str(&cell.to_lowercase()) {

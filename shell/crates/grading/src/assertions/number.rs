@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 /// What the arithmetic may be off by, as a share of the numbers.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;
-const SIGNS: [char; 2] = ['-', '−'];
+const SIGNS: [char; 3] = ['-', '−', '–'];
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 /// A number, and how far an answer's may be from it.
@@ -52,11 +52,14 @@ impl Expected {
     }
 }
 
+/// It takes nothing around the digits that might change their meaning, as in `(12.50)` or `12.50-`.
 fn sole_number(text: &str) -> Option<f64> {
-    let is_bare = !text.contains(|it: char| it.is_alphabetic() && !"eE".contains(it));
-    let mut numbers = numbers_in(text);
-    let first = numbers.next().filter(|it| is_bare && it.is_finite());
-    first.filter(|_| numbers.next().is_none())
+    let is_unit = |it: char| it.is_whitespace() || it == '%' || CURRENCIES.contains(&it);
+    let text = text.trim_matches(is_unit);
+    let unsigned = text.strip_prefix(SIGNS).or(text.strip_prefix('+'));
+    let digits = unsigned.unwrap_or(text).trim_start_matches(CURRENCIES);
+    let number = numbers_in(text).next().filter(|it| it.is_finite());
+    number.filter(|_| length_of_number(digits) == digits.len())
 }
 
 fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
@@ -76,7 +79,18 @@ fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
             if is_in_word(before) || before.ends_with('^') {
                 continue;
             }
-            let size: f64 = text[start..end].replace(',', "").parse().ok()?;
+            let parse = |digits: &str| digits.replace(',', "").parse::<f64>().ok();
+            let mut size = parse(&text[start..end])?;
+            while let Some(rest) = text[end..].strip_prefix('/')
+                && let Some(divisor) = parse(&rest[..length_of_number(rest)])
+            {
+                size /= divisor;
+                end += 1 + length_of_number(rest);
+            }
+            // With two slashes it is a date.
+            if text[start..end].matches('/').count() > 1 || size.is_nan() {
+                continue;
+            }
             let before_sign = before.trim_end_matches(CURRENCIES).strip_suffix(SIGNS);
             // In `3-5` it is a dash.
             let is_negative = before_sign.is_some_and(|it| !is_in_word(it));
@@ -126,6 +140,10 @@ mod tests {
             ("6.02e23 and 1E-3, 5 eggs, .5", &[6.02e23, 0.001, 5.0, 0.5]),
             ("12 m^2 of H2O...4", &[12.0, 4.0]),
             ("是42个", &[42.0]),
+            (
+                "–5, 3–4, or 1/5 on 1/5/2024 at $2/h",
+                &[-5.0, 3.0, 4.0, 0.2, 2.0],
+            ),
         ] {
             assert_eq!(Vec::from_iter(numbers_in(text)), numbers, "{text}");
         }
@@ -141,7 +159,10 @@ mod tests {
         assert!(!passes("1.1", Some("0.1"), "1.2001"));
         assert!(passes("-200", Some("1%"), "-198") && !passes("-200", Some("1%"), "-197.9"));
         assert!(passes("1,000", None, "1000.0") && !passes("1e15", None, "1000000000000001"));
-        for doubtful in ["3,14", "0,125", "1 000", "1.234,5", "5k", ""] {
+        assert!(passes("–$1,234.5", None, "-1234.50") && passes("12 €", None, "12"));
+        for doubtful in [
+            "3,14", "0,125", "1 000", "1.234,5", "5k", "", "(1.50)", "1.5-", "- 5", "1/5", "<5",
+        ] {
             assert!(Expected::parse(doubtful, None).is_err(), "{doubtful}");
         }
     }

@@ -32,6 +32,9 @@ pub struct Provenance {
     /// A case's or a task's own files, with its inputs and its tests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<Contents>,
+    /// Which of those files a row's `workspace` and `tests` were, by those keys.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub folders: BTreeMap<String, String>,
     /// The one that a flag or a request named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Source>,
@@ -297,12 +300,10 @@ impl Provenance {
         }
         found.extend(change("--model", self.model.as_ref(), now.model.as_ref()));
         found.extend(change("the judge", self.judge.as_ref(), now.judge.as_ref()));
-        let flags: BTreeSet<_> = self.flags.keys().chain(now.flags.keys()).collect();
-        found.extend(
-            flags
-                .into_iter()
-                .filter_map(|flag| change(flag, self.flags.get(flag), now.flags.get(flag))),
-        );
+        for (then, now) in [(&self.folders, &now.folders), (&self.flags, &now.flags)] {
+            let keys = BTreeSet::from_iter(then.keys().chain(now.keys())).into_iter();
+            found.extend(keys.filter_map(|key| change(key, then.get(key), now.get(key))));
+        }
         found.extend(
             self.grants
                 .difference(&now.grants)
