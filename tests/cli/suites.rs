@@ -255,6 +255,8 @@ fn its_folder_needs_no_grant_and_its_answers_are_not_for_the_agent() {
         lab.grade(&["--live", "--case=fr"]).0.exits(1);
         assert_eq!(server.received().len(), 0, "{file}");
     }
+    let hint = format!("--allow-read {}", lab.path("outside.md").display());
+    assert_has(&lab.grade(&["--live"]).0.stdout, &[&hint]);
 }
 
 #[test]
@@ -455,7 +457,77 @@ fn an_empty_cell_drops_its_list_and_is_refused_in_a_pattern() {
     };
     grade(json!({ "kind": "final_answer", "contains": "{{city}}", "not_contains": ["{{other}}"] }))
         .exits(0);
+    grade(json!({ "kind": "final_answer", "contains": "{{city}}", "not_regex": "{{other}}" }))
+        .exits(0);
     grade(json!({ "kind": "final_answer", "contains": ["{{other}}"] })).exits(1);
     let ran = grade(json!({ "kind": "final_answer", "regex": r"\b{{other}}\b" }));
-    assert_has(&ran.exits(1).stdout, &["its `other` is empty"]);
+    assert_has(&ran.exits(1).stdout, &["the row's `other` is empty"]);
+}
+
+#[test]
+fn a_slip_in_a_one_line_check_is_refused() {
+    let lab = Lab::new();
+    lab.suite(
+        &Agent::react().mocks([says("I cannot.")]),
+        CAPITALS,
+        json!({}),
+    );
+    for (list, said) in [
+        (
+            "deterministic: [{kind: final_answer, not_contains: sorry, cannot}]",
+            "comma before `cannot`",
+        ),
+        (
+            "deterministic: [{kind: final_answer, number: 9,500}]",
+            "comma before `500`",
+        ),
+        (
+            "semantic: [{rubric: Is polite, and brief}]",
+            "comma before `and brief`",
+        ),
+        (
+            "deterministic: [{kind: final_answer, contains: {{city}}}]",
+            "bare {{city}}",
+        ),
+        (
+            "deterministic: [{kind: final_answer, not_contains: '{{city}'}]",
+            "no }} closes",
+        ),
+    ] {
+        let suite =
+            format!("agent: agent.yaml\ndataset: rows.csv\ninput: '{{{{question}}}}'\n{list}\n");
+        lab.write("cases/suite.yaml", suite)
+            .grade(&["--live"])
+            .0
+            .exits(1)
+            .warns(&[said]);
+    }
+}
+
+#[test]
+fn an_agents_failure_is_recorded_and_a_providers_is_not() {
+    let barred = Reply::status(400, json!({ "error": { "code": "content_filter" } }));
+    let server = Server::start([Reply::says("Paris"), Reply::status(401, "Who?"), barred]);
+    let lab = Lab::served_by(&server);
+    lab.suite(
+        &prompted("Be brief."),
+        "id,question,city\nQ: fr?,France?,Paris\n",
+        json!({}),
+    );
+    let record = || lab.grade(&["--live", "--update"]).0;
+    record().exits(0);
+    assert!(
+        lab.path("cases/recordings/default/Q%3A fr%3F.jsonl")
+            .exists()
+    );
+    let ran = record();
+    ran.exits(1)
+        .warns(&["this run failed, so the case keeps its recording"]);
+    assert!(!ran.stdout.contains("does not contain"), "{ran}");
+    lab.grade(&[]).0.exits(0);
+    record().exits(1);
+    for flags in [&[][..], &["--only-stale"]] {
+        assert_eq!(lab.grade(flags).1["scores"]["mean"], 0.0);
+    }
+    assert_eq!(server.received().len(), 3);
 }

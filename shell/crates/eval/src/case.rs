@@ -129,6 +129,14 @@ impl Case {
             folder.display()
         );
         let shown = folder.display();
+        ensure!(
+            !folder.is_file(),
+            "{shown} is a file; give its folder as --cases-dir"
+        );
+        ensure!(
+            !folder.join("suite.yml").exists(),
+            "{shown} has a suite.yml; name it {SUITE_FILE}"
+        );
         let unlisted = || format!("cannot list the cases in {shown}; set --cases-dir");
         folder.read_dir().with_context(unlisted)?;
         let mut cases = Self::beneath(folder, &whole.real_path, "");

@@ -72,7 +72,10 @@ pub fn init(folder: &Path, settings: Settings, cache: &Cache) -> Result<()> {
     }
     let mut text = String::new();
     if workflow.symlink_metadata().is_ok() {
-        text += &format!("left {} as it is\n", workflow.display());
+        text += &format!(
+            "left {} as it is; add this suite to it\n",
+            workflow.display()
+        );
     } else {
         let suite = Path::new(".").join(real_path.strip_prefix(&top)?);
         let release = RELEASE

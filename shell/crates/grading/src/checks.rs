@@ -291,7 +291,7 @@ impl<'a> Checker<'a> {
             let unjudged = || anyhow!("no verdict was recorded; pass --full to ask the judge");
             return match stored.and_then(|stored| stored.judge) {
                 Some(other) => Some(Err(Cause::Stale.error(format!(
-                    "the stored verdict is by another judge, {other}; pass --full to ask this one"
+                    "the stored verdict is by another judge, {other}; pass --full --update to ask this one"
                 )))),
                 None if judge.is_required() => Some(Err(Cause::Stale.error(
                     "no verdict on this rubric was recorded; pass --only-stale to ask the judge",

@@ -56,6 +56,14 @@ impl Grants {
         paths::resolve(at_home.filter(|it| it.exists()).unwrap_or(path.into()))
     }
 
+    /// That path as `--allow-read` takes it, from the current folder.
+    pub fn for_flag(&self, path: &str) -> String {
+        match self.locate(path) {
+            found if found == paths::resolve(path) => path.to_owned(),
+            found => found.display().to_string(),
+        }
+    }
+
     pub fn admit_path(&self, path: &str, writable: bool) -> Option<Granted> {
         let path = match writable {
             true => paths::resolve(path),

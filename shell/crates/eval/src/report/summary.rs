@@ -116,7 +116,7 @@ impl Report {
             (
                 skipped_rubrics,
                 format!(
-                    "{} skipped; --full asks the judge",
+                    "{} skipped; --full asks the judge, which --config or a suite's `judge` names",
                     counted(skipped_rubrics, "rubric")
                 ),
             ),

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io::IsTerminal;
 
-use nexus_base::{fingerprint, one_line, output, variable};
+use nexus_base::{Cause, fingerprint, one_line, output, variable};
+use nexus_grading::AssertionResult;
 
 use super::data::Report;
 use super::result::{CaseResult, Status};
@@ -37,7 +38,10 @@ impl Ticker {
 
     /// A reader that has gone is no reason to end the run.
     pub fn print(&mut self, result: &CaseResult) {
-        drop(output::stdout(self.tell(result).as_bytes()));
+        // The ending counts those that a signal stopped.
+        if result.cause != Some(Cause::Signal) {
+            drop(output::stdout(self.tell(result).as_bytes()));
+        }
     }
 
     fn tell(&mut self, result: &CaseResult) -> String {
@@ -77,6 +81,13 @@ fn details(result: &CaseResult) -> String {
             || it.warning
             || result.has_reward_out_of_range()
     });
+    // A run that was no test of its agent has no answer to find fault with.
+    let is_untested = result
+        .outcomes()
+        .first()
+        .is_some_and(|it| it.kind == AssertionResult::RUNNER)
+        && result.score.is_none();
+    let notable = notable.filter(|it| !is_untested || it.cause.is_some());
     let lines = notable.map(|it| {
         format!(
             "     {}: {}\n",

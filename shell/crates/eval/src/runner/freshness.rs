@@ -49,7 +49,10 @@ pub fn verify_files(
             }
             _ => unseen.push((
                 written.clone(),
-                format!("--allow-read {}", source.reach(written)),
+                format!(
+                    "--allow-read {}",
+                    context.settings.grants.for_flag(&source.reach(written))
+                ),
             )),
         }
     }

@@ -52,7 +52,7 @@ impl Home {
             read => read,
         };
         let (file, in_journal) = match &case.row {
-            Some(row) => (file_named(&format!("{variant}/{}", row.id())), None),
+            Some(row) => (file_named(&format!("{variant}/{}", row.file_name())), None),
             None => {
                 let read = Bundle::read(folder.clone()).map(CaseRecording::of_bundle);
                 (file_named(&variant), forgiving(read)?)
@@ -104,8 +104,12 @@ impl Home {
         }
     }
 
+    pub fn is_journal(&self) -> bool {
+        self.file.is_none()
+    }
+
     pub fn require_own(&self) -> Result<&CaseRecording> {
-        let cure = "make one with `nexus eval run --live --update`";
+        let cure = "make one with `nexus eval run --only-stale` and your usual flags and grants";
         self.own()
             .ok_or_else(|| anyhow!("{}; {cure}", self.missing))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use nexus_base::stderr;
+use nexus_base::{Warnings, stderr};
 use nexus_grading::AssertionResult;
 use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{Places, Provenance, TrialRecord, stored};
@@ -48,12 +48,16 @@ impl Finished<'_> {
         snapshots.iter().for_each(|it| report.note_lack(it));
         let (_, cause) = report::conclusion(&step.outcomes);
         let is_left_out = cause.is_some_and(|cause| cause.is_left_out() && !cause.is_flaw());
-        let updates = update && step.ended_well && (!is_left_out || home.own().is_none() || !live);
-        if update && step.ended_well && !updates {
-            stderr::warn(format_args!(
-                "{}: this trial has no grade, so the case keeps its recording",
-                case.id
-            ));
+        // A comparison needs a variant's failures too. A case's `journal/` is its reference, and keeps none.
+        let is_agents_fault = cause.is_some_and(|cause| !cause.is_left_out());
+        let may_stand = step.ended_well || is_agents_fault && !home.is_journal();
+        let updates = update && may_stand && (!is_left_out || home.own().is_none() || !live);
+        if update && live && !updates && home.own().is_some() {
+            let why = match step.ended_well {
+                true => "this trial has no grade",
+                false => "this run failed",
+            };
+            Warnings::new(Some(&case.id)).write(&format!("{why}, so the case keeps its recording"));
         }
         let write =
             &|folder: &Path| stored::write_run(record, provenance, &epoch.to_string(), folder);

@@ -91,7 +91,10 @@ impl SuiteFile {
 
 fn take<T: DeserializeOwned>(keys: &mut Mapping, key: &str) -> Result<Option<T>> {
     let value = keys.remove(key).unwrap_or_default();
-    serde_yaml::from_value(value).with_context(|| format!("`{key}` takes text; put it in quotes"))
+    serde_yaml::from_value(value).with_context(|| match key {
+        TESTS_KEY => format!("`{key}` takes the name of a folder; cases go in the `dataset`"),
+        _ => format!("`{key}` takes text; put it in quotes"),
+    })
 }
 
 /// One text stands for a list of it.

@@ -64,10 +64,15 @@ impl Row {
         }
     }
 
+    /// Its id as a path that Windows can check out too.
+    pub fn file_name(&self) -> String {
+        file_name(&self.id())
+    }
+
     fn verify_id(id: &str) -> Result<()> {
         ensure!(!id.is_empty(), "its id is empty; fill it in");
         ensure!(
-            id.len() <= MAX_ID_BYTES
+            file_name(id).len() <= MAX_ID_BYTES
                 && !id.contains(char::is_control)
                 && case_path(id).is_ok_and(|path| path == id),
             "the id {:?} cannot name a file; give one line of up to {MAX_ID_BYTES} bytes, in which no part starts with `.` or `_`",
@@ -131,7 +136,17 @@ impl Row {
             };
             Assertions::of_tree(lists, SUITE_FILE, warnings)
         };
-        let assertions = read().map_err(|error| Cause::InvalidCheck.error(format!("{error:#}")))?;
+        let invalid = |error| {
+            let Cells { columns, cells } = self.cells();
+            let empty = columns
+                .iter()
+                .zip(cells)
+                .filter(|(_, cell)| cell.is_empty());
+            let remarks =
+                String::from_iter(empty.map(|(name, _)| format!("; the row's `{name}` is empty")));
+            Cause::InvalidCheck.error(format!("{error:#}{remarks}"))
+        };
+        let assertions = read().map_err(invalid)?;
         CaseFiles::new(assertions, None, self.places()?, SUITE_FILE)
     }
 
@@ -147,4 +162,14 @@ impl Row {
         let all = json::to_text(&(files.digest(), self.inputs()?, assertions));
         Ok(Contents::of_digest(fingerprint::<16>(&all)))
     }
+}
+
+fn file_name(id: &str) -> String {
+    let escaped = |letter: char| match letter {
+        '"' | '%' | '*' | ':' | '<' | '>' | '?' | '\\' | '|' => {
+            format!("%{:02X}", u32::from(letter))
+        }
+        _ => letter.to_string(),
+    };
+    id.chars().map(escaped).collect()
 }

@@ -4,7 +4,7 @@
 use std::path::{Component, Path};
 use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use nexus_grading::Meaning;
 use regex::Regex;
 use serde_yaml::{Mapping, Value};
@@ -14,6 +14,9 @@ use super::quoting::Script;
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"\{\{ *"\{\{" *\}\}|\{\{([^{}\n]+)\}\}"#).expect("the pattern is valid")
 });
+
+/// With an empty cell, these ask for nothing.
+const OPTIONAL_KEYS: [&str; 3] = ["not_contains", "not_regex", "tolerance"];
 
 enum Piece<'a> {
     Text(&'a str),
@@ -40,6 +43,11 @@ fn pieces(template: &str) -> Vec<Piece<'_>> {
 pub fn find_columns(tree: &Value, columns: &mut Vec<String>) -> Result<()> {
     match tree {
         Value::String(template) => {
+            ensure!(
+                !PLACEHOLDER.split(template).any(|text| text.contains("{{")),
+                "{:?} has a {{{{ that no }}}} closes; for the braces themselves, write {{{{\"{{{{\"}}}}",
+                nexus_base::clip(template)
+            );
             for piece in pieces(template) {
                 if let Piece::Column(name) = piece
                     && !columns.iter().any(|known| known == name)
@@ -110,7 +118,7 @@ impl<'a> Cells<'a> {
             Piece::Text(pattern) => Ok(pattern.to_owned()),
             Piece::Column(name) => match self.get(name) {
                 "" => {
-                    bail!("its `{name}` is empty, so {template} would not look for it; fill it in")
+                    bail!("the pattern {template} needs some text in `{name}`")
                 }
                 cell => Ok(regex::escape(cell)),
             },
@@ -129,16 +137,17 @@ impl<'a> Cells<'a> {
             Value::String(template) => self.scalar(template, meaning, setting)?,
             Value::Sequence(items) => {
                 // Rows differ in how many of a list's columns they use.
-                let is_used = |item: &&Value| {
-                    meaning != Meaning::Text
-                        || item.as_str().and_then(|it| self.whole(it)) != Some("")
-                };
+                let is_used = |item: &&Value| meaning != Meaning::Text || !self.is_empty(item);
                 let used = items.iter().filter(is_used);
                 let filled = used.map(|item| self.tree(item, meaning, setting));
                 Value::Sequence(filled.collect::<Result<_>>()?)
             }
             Value::Mapping(entries) => {
-                let filled = entries.iter().map(|(key, value)| {
+                let is_used = |(key, value): &(&Value, &Value)| {
+                    let is_optional = OPTIONAL_KEYS.iter().any(|it| *key == it);
+                    !(meaning == Meaning::Setting && is_optional && self.is_empty(value))
+                };
+                let filled = entries.iter().filter(is_used).map(|(key, value)| {
                     let inner = match meaning {
                         Meaning::Setting => key.as_str(),
                         _ => setting,
@@ -155,6 +164,10 @@ impl<'a> Cells<'a> {
             }
             other => other.clone(),
         })
+    }
+
+    fn is_empty(self, template: &Value) -> bool {
+        template.as_str().and_then(|it| self.whole(it)) == Some("")
     }
 
     /// The cell, if the template is one placeholder and nothing else.

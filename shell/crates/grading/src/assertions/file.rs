@@ -181,7 +181,10 @@ fn read_assertion(
     }
     let kind = spec.shift_remove("kind").unwrap_or_default();
     let kinds = KINDS.map(|(name, _)| name);
-    let unknown = || format!("unknown kind {kind}; use one of {}", kinds.join(", "));
+    let unknown = || match &kind {
+        Value::Null => format!("it has no `kind`; use one of {}", kinds.join(", ")),
+        kind => format!("unknown kind {kind}; use one of {}", kinds.join(", ")),
+    };
     let (name, parse) = KINDS
         .into_iter()
         .find(|(name, _)| kind == *name)

@@ -1,9 +1,12 @@
 //! Numbers as answers and spreadsheets write them, such as `-$1,234.50` or `6.02e23`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// What the arithmetic may be off by, as a share of the numbers.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;
+const LARGEST_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+/// Between digits, these may be a decimal mark or join groups, as in `19,99`.
+const JOINERS: [char; 3] = [',', '\u{a0}', '\u{202f}'];
 const SIGNS: [char; 3] = ['-', '−', '–'];
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
@@ -16,6 +19,7 @@ pub struct Expected {
 impl Expected {
     /// `tolerance` is a distance, or a share of the number such as `1%`.
     pub fn parse(number: &str, tolerance: Option<&str>) -> Result<Self> {
+        let is_spelt_out = !number.contains(['e', 'E']);
         let number = sole_number(number).with_context(|| {
             format!("it needs one number in `number`, such as 1234.5, and has {number:?}")
         })?;
@@ -27,6 +31,10 @@ impl Expected {
         let tolerance = distance.filter(|it| *it >= 0.0).with_context(|| {
             format!("it needs a `tolerance` such as 0.01 or 1%, and has {tolerance:?}")
         })?;
+        ensure!(
+            tolerance > 0.0 || number.abs() < LARGEST_EXACT || !is_spelt_out,
+            "its `number` has too many digits to be compared exactly; use `contains`, or give a `tolerance`"
+        );
         Ok(Self { number, tolerance })
     }
 
@@ -38,6 +46,9 @@ impl Expected {
                 "the answer has no number, and {number} is expected"
             ));
         };
+        if found.is_nan() {
+            return Some("the answer's last number can be read in more than one way".to_owned());
+        }
         let slack = if tolerance > 0.0 {
             (number.abs() + tolerance) * ROUNDING
         } else {
@@ -62,6 +73,7 @@ fn sole_number(text: &str) -> Option<f64> {
     number.filter(|_| length_of_number(digits) == digits.len())
 }
 
+/// What may be only the end of a number is NaN.
 fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
     let mut end = 0;
     std::iter::from_fn(move || {
@@ -78,6 +90,11 @@ fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
             // As in `H2O` and `m^2`.
             if is_in_word(before) || before.ends_with('^') {
                 continue;
+            }
+            if let Some(before) = before.strip_suffix(JOINERS)
+                && before.ends_with(|it: char| it.is_ascii_digit())
+            {
+                return Some(f64::NAN);
             }
             let parse = |digits: &str| digits.replace(',', "").parse::<f64>().ok();
             let mut size = parse(&text[start..end])?;
@@ -133,10 +150,7 @@ mod tests {
         for (text, numbers) in [
             ("It is 42.", &[42.0][..]),
             ("**-$1,234.50**, or −7", &[-1234.5, -7.0]),
-            (
-                "3-5 days, 1,2 or 1,2345",
-                &[3.0, 5.0, 1.0, 2.0, 1.0, 2345.0],
-            ),
+            ("3-5 days, 1, 2", &[3.0, 5.0, 1.0, 2.0]),
             ("6.02e23 and 1E-3, 5 eggs, .5", &[6.02e23, 0.001, 5.0, 0.5]),
             ("12 m^2 of H2O...4", &[12.0, 4.0]),
             ("是42个", &[42.0]),
@@ -160,6 +174,8 @@ mod tests {
         assert!(passes("-200", Some("1%"), "-198") && !passes("-200", Some("1%"), "-197.9"));
         assert!(passes("1,000", None, "1000.0") && !passes("1e15", None, "1000000000000001"));
         assert!(passes("–$1,234.5", None, "-1234.50") && passes("12 €", None, "12"));
+        assert!(!passes("99", None, "19,99 €") && !passes("500", None, "1\u{a0}500"));
+        assert!(Expected::parse("9007199254740992", None).is_err());
         for doubtful in [
             "3,14", "0,125", "1 000", "1.234,5", "5k", "", "(1.50)", "1.5-", "- 5", "1/5", "<5",
         ] {

@@ -44,7 +44,7 @@ pub fn restore(tree: &mut Value, text: &str) -> serde_yaml::Result<()> {
         |letter: char| letter.is_control() && !letter.is_ascii_whitespace() || letter >= '\u{fffe}',
         "_",
     );
-    Node(tree, Meaning::Setting).deserialize(serde_yaml::Deserializer::from_str(&text))
+    Node(tree, Meaning::Setting, &text).deserialize(serde_yaml::Deserializer::from_str(&text))
 }
 
 /// What a value in a file of assertions is to its author.
@@ -80,7 +80,8 @@ impl Meaning {
     }
 }
 
-struct Node<'a>(&'a mut Value, Meaning);
+/// A part of the tree, and the whole text that it was parsed from.
+struct Node<'a>(&'a mut Value, Meaning, &'a str);
 
 impl<'de> DeserializeSeed<'de> for Node<'_> {
     type Value = ();
@@ -115,15 +116,29 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let mut known = self.0.as_sequence_mut().into_iter().flatten();
-        known.try_for_each(|item| items.next_element_seed(Node(item, self.1)).map(drop))
+        known.try_for_each(|item| {
+            items
+                .next_element_seed(Node(item, self.1, self.2))
+                .map(drop)
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let has_one_setting = self.0.as_mapping().is_some_and(|keys| keys.len() == 2);
         for (key, value) in self.0.as_mapping_mut().into_iter().flatten() {
-            entries.next_key::<IgnoredAny>()?;
+            if key.is_mapping() || key.is_sequence() {
+                entries.next_entry::<IgnoredAny, IgnoredAny>()?;
+                continue;
+            }
+            let written = entries.next_key::<String>()?.unwrap_or_default();
             let was_null = value.is_null();
-            entries.next_value_seed(Node(value, self.1.under(key)))?;
+            if was_null && is_after_a_comma(&written, self.2) {
+                return Err(A::Error::custom(format!(
+                    "the comma before `{}` ends a value; put text that has a comma in quotes, or a list in [ ]",
+                    nexus_base::clip(&written)
+                )));
+            }
+            entries.next_value_seed(Node(value, self.1.under(key), self.2))?;
             // Beside other settings, this is how a program writes one that it does not use.
             if was_null && !has_one_setting {
                 *value = Value::Null;
@@ -131,4 +146,14 @@ impl<'de> Visitor<'de> for Node<'_> {
         }
         Ok(())
     }
+}
+
+/// In `{contains: a, b}`, YAML takes `b` for a key with no value, which would check nothing.
+fn is_after_a_comma(key: &str, text: &str) -> bool {
+    let is_padding = |it: char| it.is_whitespace() || it == '"' || it == '\'';
+    text.match_indices(key).any(|(at, _)| {
+        let (before, after) = (&text[..at], &text[at + key.len()..]);
+        before.trim_end_matches(is_padding).ends_with(',')
+            && after.trim_start_matches(is_padding).starts_with([',', '}'])
+    })
 }

@@ -79,9 +79,12 @@ fn with_grant<T>(
     if let Err(error) = check_length(path) {
         return Ok(Err(Refusal::Failed(error.to_string())));
     }
-    let Some(granted) = run.place.view().grants.admit_path(path, writable) else {
-        let wanted = if writable { Grant::Write } else { Grant::Read };
-        return Ok(Err(Refusal::Ungranted(wanted(path.to_owned()))));
+    let grants = &run.place.view().grants;
+    let Some(granted) = grants.admit_path(path, writable) else {
+        return Ok(Err(Refusal::Ungranted(match writable {
+            true => Grant::Write(path.to_owned()),
+            false => Grant::Read(grants.for_flag(path)),
+        })));
     };
     run.has_named_files = true;
     let what = format!("cannot {verb} {path}");
