@@ -148,7 +148,7 @@ fn a_case_that_does_not_load_or_an_empty_selection_fails() {
         .case("_draft", &agent, &[], json!(7));
     assert_has(
         &lab.grade(&[]).0.exits(1).stdout,
-        &["no recording", "--live --update"],
+        &["no recording", "--only-stale"],
     );
     lab.grade(&["--live", "--tags=all,good", "--parallel=1"])
         .0

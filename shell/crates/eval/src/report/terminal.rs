@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
+use std::mem;
 
 use nexus_base::{Cause, fingerprint, one_line, output, variable};
 use nexus_grading::AssertionResult;
@@ -16,6 +17,7 @@ const MAX_NAMES: usize = 5;
 pub struct Ticker {
     epochs: u32,
     has_colour: bool,
+    has_told_of_signal: bool,
     /// By a digest of a fault's lines, the first trial that had them.
     errors: HashMap<String, String>,
 }
@@ -32,14 +34,16 @@ impl Ticker {
         Self {
             epochs,
             has_colour: false,
+            has_told_of_signal: false,
             errors: HashMap::new(),
         }
     }
 
     /// A reader that has gone is no reason to end the run.
     pub fn print(&mut self, result: &CaseResult) {
-        // The ending counts those that a signal stopped.
-        if result.cause != Some(Cause::Signal) {
+        // The ending counts the others that a signal stopped.
+        if result.cause != Some(Cause::Signal) || !mem::replace(&mut self.has_told_of_signal, true)
+        {
             drop(output::stdout(self.tell(result).as_bytes()));
         }
     }
