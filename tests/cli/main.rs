@@ -165,6 +165,7 @@ mod task_machines;
 mod task_network;
 #[cfg(target_os = "linux")]
 mod tasks;
+mod templates;
 mod thinking;
 mod tool_schemas;
 #[cfg(target_os = "linux")]
