@@ -346,6 +346,8 @@ fn an_agents_failure_is_recorded_and_a_providers_is_not() {
         lab.path("cases/recordings/default/Q%3A fr%3F.jsonl")
             .exists()
     );
+    let page = lab.nexus(&["eval", "view", "cases", "--case=Q: fr?"]);
+    assert_has(&page.exits(0).stdout, &["France?"]);
     let ran = record();
     ran.exits(1)
         .warns(&["this run failed, so the case keeps its recording"]);

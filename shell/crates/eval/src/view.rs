@@ -14,7 +14,7 @@ use nexus_trial::{CaseRecording, stored};
 use crate::recordings::Stored;
 use crate::report::{self, TrialReport, html};
 use crate::run_log;
-use crate::suite::SUITE_FILE;
+use crate::suite::{SUITE_FILE, file_name};
 
 const USUAL_FILE: &str = "recording.html";
 
@@ -75,7 +75,7 @@ fn recordings_of(id: &str, path: &Path) -> Result<Vec<Stored>> {
         .unwrap_or(("", id));
     let (mut found, file) = (
         Stored::all_in(top.join(suite)),
-        format!("{row}.{}", CaseRecording::EXTENSION),
+        format!("{}.{}", file_name(row), CaseRecording::EXTENSION),
     );
     found.retain(|stored| stored.path().ends_with(&file));
     Ok(found)

@@ -15,6 +15,7 @@ use super::agent::DEFAULT_NAME;
 use super::context::RunContext;
 use super::naming::{model_suffix, other_agent, variant_name};
 use crate::case::Case;
+use crate::suite;
 
 pub struct Home {
     /// The case's, or its suite's.
@@ -52,7 +53,10 @@ impl Home {
             read => read,
         };
         let (file, in_journal) = match &case.row {
-            Some(row) => (file_named(&format!("{variant}/{}", row.file_name())), None),
+            Some(row) => (
+                file_named(&format!("{variant}/{}", suite::file_name(&row.id()))),
+                None,
+            ),
             None => {
                 let read = Bundle::read(folder.clone()).map(CaseRecording::of_bundle);
                 (file_named(&variant), forgiving(read)?)

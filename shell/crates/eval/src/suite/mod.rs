@@ -9,4 +9,4 @@ mod template;
 
 pub use self::file::{SUITE_FILE, TESTS_KEY, WORKSPACE_KEY};
 pub use self::folder::Suite;
-pub use self::row::Row;
+pub use self::row::{Row, file_name};

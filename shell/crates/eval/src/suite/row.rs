@@ -64,11 +64,6 @@ impl Row {
         }
     }
 
-    /// Its id as a path that Windows can check out too.
-    pub fn file_name(&self) -> String {
-        file_name(&self.id())
-    }
-
     fn verify_id(id: &str) -> Result<()> {
         ensure!(!id.is_empty(), "its id is empty; fill it in");
         ensure!(
@@ -164,7 +159,8 @@ impl Row {
     }
 }
 
-fn file_name(id: &str) -> String {
+/// A row's id as a path that Windows can check out too.
+pub fn file_name(id: &str) -> String {
     let escaped = |letter: char| match letter {
         '"' | '%' | '*' | ':' | '<' | '>' | '?' | '\\' | '|' => {
             format!("%{:02X}", u32::from(letter))
