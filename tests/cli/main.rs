@@ -89,6 +89,7 @@ mod image_cache;
 #[cfg(target_os = "linux")]
 mod images;
 mod init;
+mod invalid_checks;
 #[cfg(target_os = "linux")]
 mod isolation;
 mod judge;

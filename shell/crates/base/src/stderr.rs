@@ -110,10 +110,9 @@ impl Warnings {
     }
 
     /// How often it has been given, if the process has many runs.
-    fn count(&self, message: &str) -> usize {
+    fn count(&self, message: String) -> usize {
         static COUNTS: Mutex<BTreeMap<String, (String, usize)>> = Mutex::new(BTreeMap::new());
         let mut counts = lock(&COUNTS);
-        let message = one_line(message);
         if self.prefix.is_empty()
             || counts.len() == MAX_COUNTED_WARNINGS && !counts.contains_key(&message)
         {
@@ -129,7 +128,8 @@ impl Warnings {
         if self.bytes_left == 0 {
             return;
         }
-        let mut line = format!("warning: {}{}", self.prefix, one_line(message));
+        let message = one_line(message);
+        let mut line = format!("warning: {}{message}", self.prefix);
         match self.count(message) {
             ..MAX_REPEATS => {}
             MAX_REPEATS => line += " (not shown for further runs)",

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::change::{Change, Note, SMALLEST_FALL};
 use self::noise::{Fall, Noise};
-use crate::compare::pairs::{Pairs, ROUNDING, Side, Verdict};
+use crate::compare::pairs::{Difference, Pairs, ROUNDING, Side, Verdict};
 use crate::eval_config::EvalConfig;
 use crate::report::{CaseResult, Report, SCHEMA_VERSION, Summary};
 use crate::statistics::Interval;
@@ -124,7 +124,7 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
         let noted = cases.iter().filter(|case| case.note == Some(note));
         Vec::from_iter(noted.map(|case| case.case_id))
     };
-    let summary = Totals::of(&against, &fresh, &paired);
+    let summary = Totals::of(&against, &fresh, &paired, difference);
 
     let rises = cases.iter().filter_map(|case| match case.p95_ms {
         [Some(before), Some(after)] => Some((after - before) / before.max(1.0)),
@@ -238,11 +238,11 @@ pub fn baseline(options: &BaselineOptions) -> Result<bool> {
 }
 
 impl Totals {
-    fn of(against: &Report, fresh: &Report, pairs: &Pairs) -> Self {
+    fn of(against: &Report, fresh: &Report, pairs: &Pairs, difference: Option<Difference>) -> Self {
         let rate = |Summary { passed, total, .. }| passed as f64 / total.max(1) as f64;
         let is_left_out = |trial: &&CaseResult| trial.score.is_none();
         let left_out = |report: &Report| report.results().iter().filter(is_left_out).count();
-        let ([against_mean, fresh_mean], difference) = (pairs.means(), pairs.difference());
+        let [against_mean, fresh_mean] = pairs.means();
         Self {
             against_total: against.results().len(),
             fresh_total: fresh.results().len(),

@@ -52,11 +52,12 @@ pub fn compare(CompareOptions { a, b, format, out }: &CompareOptions) -> Result<
 
 /// Compares the runs of a command's variants. Each after the first gets the result in its folder.
 pub fn each_with_first(runs: &[PathBuf]) -> Result<()> {
-    let [first, others @ ..] = runs else {
+    let [first, _, ..] = runs else {
         return Ok(());
     };
+    let a = Report::load(first)?;
     let compare = |other: &Path| {
-        let (a, b) = (Report::load(first)?, Report::load(other)?);
+        let b = Report::load(other)?;
         let comparison = match Comparison::of([&a, &b]) {
             Ok(comparison) => comparison,
             Err(error) => {
@@ -74,7 +75,7 @@ pub fn each_with_first(runs: &[PathBuf]) -> Result<()> {
             format!("\n{}", Format::Table.render(&comparison)?).as_bytes(),
         )?)
     };
-    others.iter().try_for_each(|other| compare(other))
+    runs[1..].iter().try_for_each(|other| compare(other))
 }
 
 impl Format {

@@ -208,11 +208,11 @@ impl Trial<'_> {
             let verify_config =
                 || freshness::verify_config(context, case, &recorded, header, &input);
             // A divergence says more of a change to the config, but rows that share one say it alike.
-            if case.row.is_some() {
-                verify_config()?;
-            }
-            let run = freshness::replay(context, case, journal, &recording.path, &input)?;
-            verify_config()?;
+            let replay = || freshness::replay(context, case, journal, &recording.path, &input);
+            let run = match case.row {
+                Some(_) => verify_config().and_then(|()| replay())?,
+                None => replay().and_then(|run| verify_config().map(|()| run))?,
+            };
             return Ok((run, recorded.provenance));
         }
         let recorded_inputs = go_journal::inputs(journal);

@@ -68,8 +68,8 @@ fn json_rows(text: &str, columns: &[String]) -> impl Iterator<Item = Result<Row>
             anyhow!("{position} is not one JSON object, from column {column}; put each on a line of its own")
         })?;
         let cell = |column: &String| {
-            let known = Vec::from_iter(object.keys().map(String::as_str));
-            let value = object.get(column).with_context(|| no_column(position, column, &known))?;
+            let known = || Vec::from_iter(object.keys().map(String::as_str));
+            let value = object.get(column).with_context(|| no_column(position, column, &known()))?;
             // A number keeps its own spelling.
             let text = serde_json::from_str::<Option<String>>(value.get());
             Ok(text.map_or_else(|_| value.get().to_owned(), Option::unwrap_or_default))

@@ -24,8 +24,8 @@ const KEYS: [&str; 11] = [
     "judge",
     "semantic",
     "tags",
-    "tests",
-    "workspace",
+    TESTS_KEY,
+    WORKSPACE_KEY,
 ];
 
 /// Each text but the first three is a template.
@@ -58,8 +58,8 @@ impl SuiteFile {
         let Value::Mapping(mut keys) = tree else {
             bail!("it must be a mapping with `agent`, `dataset`, `input` and assertions");
         };
-        let names = keys.keys().map(|key| key.as_str().unwrap_or("?"));
-        if let Some(key) = names.into_iter().find(|key| !KEYS.contains(key)) {
+        let mut names = keys.keys().map(|key| key.as_str().unwrap_or("?"));
+        if let Some(key) = names.find(|key| !KEYS.contains(key)) {
             bail!("there is no key `{key}`{}", suggestion(key, KEYS));
         }
         let keys = &mut keys;
@@ -72,8 +72,8 @@ impl SuiteFile {
             description: take(keys, "description")?,
             inputs: take_list(keys, "input")?,
             tags: take_list(keys, "tags")?,
-            workspace: take(keys, "workspace")?,
-            tests: take(keys, "tests")?,
+            workspace: take(keys, WORKSPACE_KEY)?,
+            tests: take(keys, TESTS_KEY)?,
             assertions: Value::Mapping(std::mem::take(keys)),
             columns,
         };

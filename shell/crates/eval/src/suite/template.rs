@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow, bail, ensure};
 use nexus_grading::Meaning;
 use regex::Regex;
-use serde_yaml::{Mapping, Value};
+use serde_yaml::Value;
 
 use super::quoting::Script;
 
@@ -143,11 +143,10 @@ impl<'a> Cells<'a> {
                 Value::Sequence(filled.collect::<Result<_>>()?)
             }
             Value::Mapping(entries) => {
-                let is_used = |(key, value): &(&Value, &Value)| {
-                    let is_optional = OPTIONAL_KEYS.iter().any(|it| *key == it);
-                    !(meaning == Meaning::Setting && is_optional && self.is_empty(value))
-                };
-                let filled = entries.iter().filter(is_used).map(|(key, value)| {
+                let used = entries
+                    .iter()
+                    .filter(|(key, value)| !self.is_unused(key, value, meaning));
+                let filled = used.map(|(key, value)| {
                     let inner = match meaning {
                         Meaning::Setting => key.as_str(),
                         _ => setting,
@@ -155,15 +154,19 @@ impl<'a> Cells<'a> {
                     let value = self.tree(value, meaning.under(key), inner)?;
                     Ok((self.tree(key, Meaning::Text, None)?, value))
                 });
-                let mut filled: Mapping = filled.collect::<Result<_>>()?;
-                let is_empty_list = |it: &Value| it.as_sequence().is_some_and(Vec::is_empty);
-                // A list whose cells are all empty is one that this row does not use.
-                filled
-                    .retain(|key, value| !is_empty_list(value) || entries.get(key) == Some(value));
-                Value::Mapping(filled)
+                Value::Mapping(filled.collect::<Result<_>>()?)
             }
             other => other.clone(),
         })
+    }
+
+    /// Whether the row's empty cells leave the key with nothing to ask for.
+    fn is_unused(self, key: &Value, value: &Value, meaning: Meaning) -> bool {
+        meaning.under(key) == Meaning::Text
+            && match value.as_sequence() {
+                Some(items) => !items.is_empty() && items.iter().all(|it| self.is_empty(it)),
+                None => OPTIONAL_KEYS.iter().any(|it| key == it) && self.is_empty(value),
+            }
     }
 
     fn is_empty(self, template: &Value) -> bool {
