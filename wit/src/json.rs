@@ -20,14 +20,14 @@ pub fn to_text(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("a value with string keys always serialises")
 }
 
-pub(crate) enum Piece<'a> {
+pub enum Piece<'a> {
     /// A string, with its quotes.
     Literal(&'a str),
     /// Whatever stands between two string literals.
     Syntax(&'a str),
 }
 
-pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
+pub fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
     std::iter::from_fn(move || {
         let piece;
         if text.is_empty() {
@@ -43,15 +43,19 @@ pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = Piece<'_>> {
 }
 
 fn literal_length(text: &str) -> usize {
-    let mut bytes = text.bytes().enumerate().skip(1);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => return at + 1,
-            _ => {}
-        }
-    }
-    text.len()
+    let is_escaped = |at: usize| {
+        text[..at]
+            .bytes()
+            .rev()
+            .take_while(|it| *it == b'\\')
+            .count()
+            % 2
+            == 1
+    };
+    let mut quotes = text.match_indices('"').skip(1).map(|(at, _)| at);
+    quotes
+        .find(|at| !is_escaped(*at))
+        .map_or(text.len(), |at| at + 1)
 }
 
 /// Drops the whitespace between tokens, or gives `None` if the nesting exceeds [`MAX_DEPTH`].

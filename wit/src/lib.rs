@@ -9,6 +9,7 @@ pub mod ending;
 pub mod events;
 pub mod json;
 pub mod prices;
+pub mod replies;
 pub mod secrets;
 pub mod tally;
 pub mod text;

@@ -1,7 +1,7 @@
 //! A model's reply, read out of its API's format.
 
-use nexus_contract::events::{AskedCall, Usage};
-use serde_json::Value;
+use nexus_contract::events::Usage;
+use nexus_contract::replies::Content;
 
 use super::stop::Ending;
 
@@ -15,17 +15,6 @@ pub struct Completion {
     /// The model that answered, if the server names it.
     pub model: Option<String>,
     pub usage: Option<Usage>,
-}
-
-#[derive(Default)]
-pub struct Content {
-    pub text: String,
-    pub reasoning: String,
-    pub calls: Vec<AskedCall>,
-    /// The reply as it came, to be sent back.
-    pub parts: Vec<Value>,
-    /// Gemini's token for the rest of a paused reply.
-    pub continuation: Option<String>,
 }
 
 impl Completion {

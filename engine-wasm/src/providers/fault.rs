@@ -1,14 +1,11 @@
 //! The ways in which one attempt at a model call fails.
 
 use nexus_contract::events::Usage;
-use nexus_contract::json;
-use serde::de::DeserializeOwned;
+use nexus_contract::replies::ServerError;
 use serde_json::Value;
 
 use super::cause;
 use crate::host::{Cause, HttpReply, TransportFault};
-
-const MAX_QUOTED_CHARS: usize = 500;
 
 /// Error types and statuses that no retry can cure, as the vendors spell them.
 const PERMANENT: [&str; 12] = [
@@ -94,18 +91,15 @@ impl Fault {
     }
 
     pub fn from_status(reply: &HttpReply) -> Self {
-        let body: Value = json::from_python(&reply.body).unwrap_or_default();
-        // Google's streaming addresses wrap an error in a list.
-        let body = body.get(0).unwrap_or(&body);
-        let error = &body["error"];
-        let detail = message_of(error).or_else(|| message_of(body));
-        let detail = quote(detail.unwrap_or(&reply.body));
-        // Mistral, vLLM and DashScope put an error's fields at the top.
-        let error = if error.is_object() { error } else { body };
-        let words = with_upstreams(&detail, error);
-        let cause = cause::of_error(Some(reply.status), error, &words);
+        let ServerError {
+            message,
+            words,
+            fields: error,
+            class,
+        } = ServerError::of_status(reply.status, &reply.body);
+        let cause = class.map(cause::of_class);
         Self {
-            message: format!("HTTP {}: {detail}", reply.status),
+            message,
             particulars: format!("{words} {} {}", error["code"], error["param"]),
             status: Some(reply.status),
             lacks_time: false,
@@ -115,12 +109,11 @@ impl Fault {
             } else {
                 reply.should_retry
             },
-            retry_after_ms: reply.retry_after_ms.or_else(|| retry_delay(error)),
+            retry_after_ms: reply.retry_after_ms.or_else(|| retry_delay(&error)),
             usage: Box::default(),
         }
     }
 
-    /// Gateways report failures inside a 200.
     pub fn from_error_object(error: &Value) -> Self {
         let named_permanent = ["code", "type", "status"]
             .iter()
@@ -128,13 +121,16 @@ impl Fault {
         let client_error = error["code"]
             .as_u64()
             .is_some_and(|code| matches!(code, 400..=407 | 410..=428));
-        let detail = message_of(error).map_or_else(|| error.to_string(), str::to_owned);
-        let message = format!("HTTP 200 carried an error: {}", quote(&detail));
-        let detail = with_upstreams(&detail, error);
-        let cause = cause::of_error(None, error, &detail);
+        let ServerError {
+            message,
+            words,
+            class,
+            ..
+        } = ServerError::in_success(error);
+        let cause = class.map(cause::of_class);
         Self {
             message,
-            particulars: format!("{detail} {}", error["code"]),
+            particulars: format!("{words} {}", error["code"]),
             cause,
             retryable: Some(!(named_permanent || client_error || is_final(cause))),
             ..Self::default()
@@ -160,28 +156,6 @@ pub fn says_any(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
 
-pub fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Fault> {
-    json::from_python(body).map_err(|error| {
-        Fault::transient(format!(
-            "HTTP 200 was not a model's reply ({error}): {}",
-            quote(body)
-        ))
-    })
-}
-
-fn message_of(error: &Value) -> Option<&str> {
-    let spellings = [error, &error["message"], &error["Message"]];
-    spellings.into_iter().find_map(Value::as_str)
-}
-
-/// OpenRouter says only that its provider failed, and quotes that provider's reply apart.
-fn with_upstreams(words: &str, error: &Value) -> String {
-    match error["metadata"]["raw"].as_str() {
-        Some(raw) => format!("{words} {}", quote(raw)),
-        None => words.to_owned(),
-    }
-}
-
 /// Exhausted credit comes as a 429, like a rate limit, but waiting does not cure it.
 fn is_final(cause: Option<Cause>) -> bool {
     matches!(
@@ -199,19 +173,4 @@ fn retry_delay(error: &Value) -> Option<u64> {
     nexus_contract::duration::parse(delay)
         .ok()
         .map(nexus_contract::duration::millis)
-}
-
-/// A server's words, on one short line.
-fn quote(text: &str) -> String {
-    let mut letters = text
-        .split_whitespace()
-        .flat_map(|word| " ".chars().chain(word.chars()))
-        .skip(1);
-    let mut line: String = letters.by_ref().take(MAX_QUOTED_CHARS).collect();
-    line.extend(letters.next().map(|_| '…'));
-    if line.is_empty() {
-        "(empty body)".to_owned()
-    } else {
-        line
-    }
 }

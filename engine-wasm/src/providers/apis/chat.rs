@@ -1,17 +1,13 @@
 //! Chat Completions, as OpenAI, vLLM, Ollama and llama.cpp speak it.
 
-use nexus_contract::events::{Image, Media, Usage};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use nexus_contract::events::{Image, Media};
+use nexus_contract::replies::items;
+use serde_json::{Value, json};
 
 use super::history::{BRIDGE, Entry, Said, Step};
-use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::{Prompt, ToolChoice};
-use crate::host::Api;
-use crate::providers::completion::{Completion, Content, is_blank};
-use crate::providers::fault::{self, Fault};
-use crate::providers::stop;
+use crate::providers::completion::is_blank;
 
 /// The fields of a message and of its calls that are not a server's own.
 const STANDARD: [&str; 6] = ["role", "content", "tool_calls", "id", "type", "function"];
@@ -189,96 +185,4 @@ pub fn echoed_fields<'a>(prompt: &Prompt<'a>, author: &str) -> Vec<&'a str> {
     names.sort_unstable();
     names.dedup();
     names
-}
-
-pub fn decode(body: &str) -> Result<Completion, Fault> {
-    let reply: ChatReply = fault::parse(body)?;
-    let choice = reply.choices.into_iter().flatten().next();
-    let choice = choice.unwrap_or_default();
-    let error = reply.error.or(choice.error);
-    let envelope = Envelope::open(Api::ChatCompletions, error, reply.model, reply.usage)?;
-    let Some(message) = choice.message else {
-        return envelope.fail(Fault::transient("HTTP 200 held no choices with a message"));
-    };
-    // A gateway may say `stop` for an accident that it has no word for.
-    let upstream = choice.native_finish_reason.unwrap_or_default();
-    if let Err(fault) = stop::sort(Api::ChatCompletions, &upstream) {
-        return envelope.fail(fault);
-    }
-    let finish_reason = choice.finish_reason.unwrap_or_default();
-    envelope.complete(content(message.into()), finish_reason)
-}
-
-fn content(message: Value) -> Content {
-    let parts = items(&message["content"]);
-    let first_text = |keys: &[&str]| {
-        let mut texts = keys.iter().filter_map(|key| message[key].as_str());
-        texts.find(|text| !text.is_empty()).map(String::from)
-    };
-    let calls = items(&message["tool_calls"]).iter().map(|call| {
-        let function = &call["function"];
-        asked_call(&call["id"], &function["name"], &function["arguments"])
-    });
-    let thoughts = of_type(parts, "thinking").flat_map(|part| items(&part["thinking"]));
-    Content {
-        text: first_text(&["content", "refusal"]).unwrap_or_else(|| joined(parts, "text")),
-        reasoning: first_text(&["reasoning_content", "reasoning"])
-            .unwrap_or_else(|| joined(thoughts, "text")),
-        calls: calls.collect(),
-        parts: vec![message],
-        continuation: None,
-    }
-}
-
-#[derive(Deserialize)]
-struct ChatReply {
-    error: Option<Value>,
-    choices: Option<Vec<ChatChoice>>,
-    usage: Option<ChatUsage>,
-    model: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-struct ChatChoice {
-    /// Loose, because all of it goes back.
-    message: Option<Map<String, Value>>,
-    finish_reason: Option<String>,
-    native_finish_reason: Option<String>,
-    error: Option<Value>,
-}
-
-/// Responses has the same counts under other names.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ChatUsage {
-    pub prompt_tokens: Tokens,
-    pub completion_tokens: Tokens,
-    pub total_tokens: Tokens,
-    pub prompt_tokens_details: Option<UsageDetails>,
-    pub completion_tokens_details: Option<UsageDetails>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct UsageDetails {
-    cached_tokens: Tokens,
-    cache_write_tokens: Tokens,
-    reasoning_tokens: Tokens,
-}
-
-impl From<ChatUsage> for Usage {
-    fn from(counts: ChatUsage) -> Self {
-        let prompt = counts.prompt_tokens_details.unwrap_or_default();
-        let completion = counts.completion_tokens_details.unwrap_or_default();
-        // Some imitators count reasoning in the total alone.
-        let beyond_prompt = counts.total_tokens.0.saturating_sub(counts.prompt_tokens.0);
-        Self {
-            prompt_tokens: counts.prompt_tokens.0,
-            completion_tokens: counts.completion_tokens.0.max(beyond_prompt),
-            cached_tokens: prompt.cached_tokens.0,
-            cache_write_tokens: prompt.cache_write_tokens.0,
-            reasoning_tokens: completion.reasoning_tokens.0,
-            ..Self::default()
-        }
-    }
 }

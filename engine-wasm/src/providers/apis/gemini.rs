@@ -1,18 +1,14 @@
 //! Gemini's `generateContent`.
 
-use nexus_contract::events::{Media, Usage, split_data_url};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use nexus_contract::events::{Media, split_data_url};
+use nexus_contract::replies::gemini::function_calls;
+use serde_json::{Value, json};
 
 use super::history::{Call, Entry, Said, Step};
-use super::reading::{Envelope, Tokens, asked_call, joined};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::ToolChoice;
-use crate::host::{Api, Cause};
-use crate::providers::completion::{Completion, Content, is_blank};
+use crate::providers::completion::is_blank;
 use crate::providers::effort::Effort;
-use crate::providers::fault::{self, Fault};
-use crate::providers::stop::Ending;
 use crate::providers::tools::Declaration;
 
 /// What stands in on a call that Gemini did not sign: `skip_thought_signature_validator`, in base64.
@@ -144,11 +140,6 @@ fn media_part(url: &str) -> Value {
     }
 }
 
-fn function_calls(parts: &[Value]) -> impl Iterator<Item = &Value> {
-    let calls = parts.iter().map(|part| &part["functionCall"]);
-    calls.filter(|call| call.is_object())
-}
-
 fn model_parts(step: &Step, needs_signature: bool) -> Vec<Value> {
     let mut parts = step.own.map(|own| own.parts.clone()).unwrap_or_else(|| {
         let calls = step.calls.iter().map(|_| json!({ "functionCall": {} }));
@@ -189,95 +180,4 @@ fn function_response(sent: &Value, call: &Call, nests: impl Fn(&Media) -> bool) 
         response["parts"] = nested.into();
     }
     Value::from_iter([("functionResponse", response)])
-}
-
-pub fn decode(body: &str) -> Result<Completion, Fault> {
-    let reply: GeminiReply = fault::parse(body)?;
-    let (model, usage) = (reply.model_version, reply.usage_metadata);
-    let envelope = Envelope::open(Api::Gemini, reply.error, model, usage)?;
-    let Some(candidate) = reply.candidates.into_iter().flatten().next() else {
-        return envelope.fail(match reply.prompt_feedback.and_then(|it| it.block_reason) {
-            Some(reason) => Fault::permanent(format!(
-                "no candidates: the provider blocked the prompt ({reason})"
-            ))
-            .because(Cause::PolicyBlock),
-            None => Fault::transient("HTTP 200 held no candidates"),
-        });
-    };
-    let parts = candidate.content.and_then(|content| content.parts);
-    let parts: Vec<_> = parts.into_iter().flatten().map(Value::from).collect();
-    let text_of = |is_thought: bool| {
-        let wanted = |part: &&Value| (part["thought"] == true) == is_thought;
-        joined(parts.iter().filter(wanted), "text")
-    };
-    let content = Content {
-        text: text_of(false),
-        reasoning: text_of(true),
-        calls: function_calls(&parts)
-            .map(|call| asked_call(&call["id"], &call["name"], &call["args"]))
-            .collect(),
-        parts,
-        continuation: candidate.continuation_token,
-    };
-    let completion = envelope.complete(content, candidate.finish_reason.unwrap_or_default())?;
-    if completion.ending == Ending::Paused && completion.content.continuation.is_none() {
-        let fault = Fault::transient("the reply ended in CONTINUATION, with no token for the rest");
-        return Err(fault.billed(completion.usage));
-    }
-    Ok(completion)
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct GeminiReply {
-    error: Option<Value>,
-    candidates: Option<Vec<Candidate>>,
-    prompt_feedback: Option<Feedback>,
-    usage_metadata: Option<GeminiUsage>,
-    model_version: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Candidate {
-    content: Option<CandidateContent>,
-    finish_reason: Option<String>,
-    continuation_token: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct CandidateContent {
-    parts: Option<Vec<Map<String, Value>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Feedback {
-    block_reason: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct GeminiUsage {
-    prompt_token_count: Tokens,
-    tool_use_prompt_token_count: Tokens,
-    cached_content_token_count: Tokens,
-    candidates_token_count: Tokens,
-    thoughts_token_count: Tokens,
-}
-
-impl From<GeminiUsage> for Usage {
-    fn from(counts: GeminiUsage) -> Self {
-        let sum = |a: Tokens, b: Tokens| a.0.saturating_add(b.0);
-        Self {
-            prompt_tokens: sum(
-                counts.prompt_token_count,
-                counts.tool_use_prompt_token_count,
-            ),
-            completion_tokens: sum(counts.candidates_token_count, counts.thoughts_token_count),
-            reasoning_tokens: counts.thoughts_token_count.0,
-            cached_tokens: counts.cached_content_token_count.0,
-            ..Self::default()
-        }
-    }
 }

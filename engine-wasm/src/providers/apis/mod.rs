@@ -1,4 +1,4 @@
-//! The wire APIs. Each file writes a request and reads a reply, and knows nothing of addresses,
+//! The wire APIs. Each file writes a request, and knows nothing of addresses,
 //! credentials or models' names.
 
 mod chat;
@@ -11,10 +11,9 @@ mod responses;
 
 pub use chat::echoed_fields;
 pub use messages::Cache;
+pub use reading::decode;
 pub use request::{CACHE_KEY, Encoded, Options, REPLY_SCHEMA, Request, Thinking};
 
-use super::completion::Completion;
-use super::fault::Fault;
 use crate::host::Api;
 
 pub fn encode(request: &Request) -> Encoded {
@@ -23,14 +22,5 @@ pub fn encode(request: &Request) -> Encoded {
         Api::Responses => responses::encode(request),
         Api::Messages => messages::encode(request),
         Api::Gemini => gemini::encode(request),
-    }
-}
-
-pub fn decode(api: Api, body: &str) -> Result<Completion, Fault> {
-    match api {
-        Api::ChatCompletions => chat::decode(body),
-        Api::Responses => responses::decode(body),
-        Api::Messages => messages::decode(body),
-        Api::Gemini => gemini::decode(body),
     }
 }

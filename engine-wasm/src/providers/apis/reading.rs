@@ -1,92 +1,79 @@
-//! What reading a reply takes in every API.
+//! Decides whether a reply is an answer or a fault.
 
-use nexus_contract::events::{AskedCall, Usage};
-use serde::Deserialize;
+use nexus_contract::replies::{self, Reply, quote};
 use serde_json::Value;
 
-use crate::host::Api;
-use crate::providers::completion::{Completion, Content};
+use crate::host::{Api, Cause};
+use crate::providers::completion::Completion;
 use crate::providers::fault::Fault;
-use crate::providers::stop;
+use crate::providers::stop::{self, Ending};
 
-/// A count as gateways write it: `8`, `8.0`, `"8"`, `null`, or `-1` for one that they lack.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(from = "Value")]
-pub struct Tokens(pub u64);
+/// The codes of a failed response that a retry may cure.
+const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
 
-impl From<Value> for Tokens {
-    fn from(value: Value) -> Self {
-        let float = || value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        // The cast saturates, at 0 too.
-        let rounded = || float().map(|count: f64| count.round() as u64);
-        Self(value.as_u64().or_else(rounded).unwrap_or_default())
-    }
-}
-
-/// What a reply has beside its content.
-pub struct Envelope {
-    api: Api,
-    model: Option<String>,
-    usage: Option<Usage>,
-}
-
-impl Envelope {
-    /// Fails if the reply carries an error, as a stream or a gateway's reply may after its 200.
-    pub fn open(
-        api: Api,
-        error: Option<Value>,
-        model: Option<String>,
-        usage: Option<impl Into<Usage>>,
-    ) -> Result<Self, Fault> {
-        let usage = usage.map(Into::into);
-        match error {
-            Some(error) => Err(Fault::from_error_object(&error).billed(usage)),
-            None => Ok(Self { api, model, usage }),
-        }
-    }
-
-    pub fn fail<T>(self, fault: Fault) -> Result<T, Fault> {
-        Err(fault.billed(self.usage))
-    }
-
-    pub fn complete(self, content: Content, finish_reason: String) -> Result<Completion, Fault> {
-        match stop::sort(self.api, &finish_reason) {
-            Ok(ending) => Ok(Completion {
-                content,
-                ending,
-                finish_reason,
-                model: self.model,
-                usage: self.usage,
-            }),
-            Err(fault) => self.fail(fault),
-        }
-    }
-}
-
-/// Servers send arguments as JSON text, as an object, or not at all.
-pub fn asked_call(id: &Value, name: &Value, arguments: &Value) -> AskedCall {
-    let text = |value: &Value| match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
+pub fn decode(api: Api, body: &str) -> Result<Completion, Fault> {
+    let read = match api {
+        Api::ChatCompletions => replies::chat::read,
+        Api::Responses => replies::responses::read,
+        Api::Messages => replies::messages::read,
+        Api::Gemini => replies::gemini::read,
     };
-    AskedCall {
-        id: text(id),
-        name: text(name),
-        arguments: text(arguments),
+    let reply = read(body).map_err(|error| {
+        Fault::transient(format!(
+            "HTTP 200 was not a model's reply ({error}): {}",
+            quote(body)
+        ))
+    })?;
+    let usage = reply.usage.clone();
+    complete(api, reply).map_err(|fault| fault.billed(usage))
+}
+
+fn complete(api: Api, reply: Reply) -> Result<Completion, Fault> {
+    if let Some(error) = &reply.error {
+        let fault = Fault::from_error_object(error);
+        let is_final = api == Api::Responses
+            && reply.finish_reason == "failed"
+            && (error["code"].as_str()).is_some_and(|it| !PASSING_FAILURES.contains(&it));
+        return Err(if is_final { fault.for_good() } else { fault });
     }
+    let content = reply
+        .content
+        .ok_or_else(|| match (reply.block_reason, api) {
+            (Some(reason), _) => Fault::permanent(format!(
+                "no candidates: the provider blocked the prompt ({reason})"
+            ))
+            .because(Cause::PolicyBlock),
+            (None, Api::Gemini) => Fault::transient("HTTP 200 held no candidates"),
+            (None, Api::Responses) => Fault::transient("HTTP 200 held no output"),
+            (None, _) => Fault::transient("HTTP 200 held no choices with a message"),
+        })?;
+    stop::sort(api, &reply.upstream_reason)?;
+    let mut completion = Completion {
+        content,
+        ending: stop::sort(api, &reply.finish_reason)?,
+        finish_reason: reply.finish_reason,
+        model: reply.model,
+        usage: reply.usage,
+    };
+    match api {
+        _ if completion.ending != Ending::Paused => {}
+        Api::Gemini if completion.content.continuation.is_none() => {
+            return Err(Fault::transient(
+                "the reply ended in CONTINUATION, with no token for the rest",
+            ));
+        }
+        Api::Messages => ready_to_resume(&mut completion),
+        _ => {}
+    }
+    Ok(completion)
 }
 
-pub fn of_type<'a>(parts: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    parts.iter().filter(move |part| part["type"] == kind)
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Joins the text that these parts have under `key`.
-pub fn joined<'a>(parts: impl IntoIterator<Item = &'a Value>, key: &str) -> String {
-    let texts = parts.into_iter().filter_map(|part| part[key].as_str());
-    texts.collect()
+/// A request may end neither in a call without its result, nor in white space.
+fn ready_to_resume(paused: &mut Completion) {
+    let last_block = paused.content.parts.last_mut();
+    if !paused.content.calls.is_empty() {
+        paused.ending = Ending::Finished;
+    } else if let Some(Value::String(text)) = last_block.and_then(|it| it.get_mut("text")) {
+        text.truncate(text.trim_end().len());
+    }
 }

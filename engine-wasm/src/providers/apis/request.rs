@@ -1,11 +1,11 @@
 //! All that goes into one request, and the choices that every API has to make from it.
 
 use nexus_contract::events::Part;
+use nexus_contract::replies::Content;
 use serde_json::Value;
 
 use super::Cache;
 use crate::conversation::{Message, Prompt, ToolChoice};
-use crate::providers::completion::Content;
 use crate::providers::effort::Effort;
 use crate::providers::families::{Profile, Sampling};
 use crate::providers::roles::Target;

@@ -2,22 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use nexus_contract::events::{Image, Media, Usage};
-use serde::Deserialize;
+use nexus_contract::events::{Image, Media};
 use serde_json::{Value, json};
 
-use super::chat::{ChatUsage, UsageDetails};
 use super::history::{BRIDGE, Call, Entry, Said, Step};
-use super::reading::{Envelope, Tokens, asked_call, items, joined, of_type};
 use super::request::{Encoded, Request, SamplingFields};
 use crate::conversation::ToolChoice;
-use crate::host::Api;
-use crate::providers::completion::{Completion, Content, is_blank};
-use crate::providers::fault::{self, Fault};
+use crate::providers::completion::is_blank;
 use crate::providers::tools::Declaration;
-
-/// The codes of a failed response that a retry may cure.
-const PASSING_FAILURES: [&str; 2] = ["server_error", "rate_limit_exceeded"];
 
 pub fn encode(request: &Request) -> Encoded {
     let (prompt, mut departures) = (request.prompt, Vec::new());
@@ -156,89 +148,4 @@ fn output_items(step: &Step) -> Vec<Value> {
         item["arguments"] = call.argument_text().into();
     }
     output
-}
-
-pub fn decode(body: &str) -> Result<Completion, Fault> {
-    let reply: ResponsesReply = fault::parse(body)?;
-    let status = reply.status.unwrap_or_default();
-    let code = reply.error.as_ref().and_then(|it| it["code"].as_str());
-    let is_final = status == "failed" && code.is_some_and(|it| !PASSING_FAILURES.contains(&it));
-    let envelope = match Envelope::open(Api::Responses, reply.error, reply.model, reply.usage) {
-        Err(fault) if is_final => return Err(fault.for_good()),
-        opened => opened?,
-    };
-    let Some(output) = reply.output else {
-        return envelope.fail(Fault::transient("HTTP 200 held no output"));
-    };
-    let shortfall = reply.incomplete_details.and_then(|details| details.reason);
-    envelope.complete(content(output), shortfall.unwrap_or(status))
-}
-
-fn content(output: Vec<Value>) -> Content {
-    let text_of = |is_commentary: bool| {
-        let messages = of_type(&output, "message")
-            .filter(|message| (message["phase"] == "commentary") == is_commentary);
-        let parts = messages.flat_map(|message| items(&message["content"]));
-        let texts = parts.filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()));
-        texts.collect::<String>()
-    };
-    let calls: Vec<_> = of_type(&output, "function_call")
-        .map(|call| asked_call(&call["call_id"], &call["name"], &call["arguments"]))
-        .collect();
-    let thoughts = of_type(&output, "reasoning").flat_map(|item| {
-        items(&item["summary"])
-            .iter()
-            .chain(items(&item["content"]))
-    });
-    let (mut text, mut reasoning) = (text_of(false), joined(thoughts, "text"));
-    // Beside calls, commentary is what the model says as it works. It is never the answer.
-    if calls.is_empty() {
-        reasoning += &text_of(true);
-    } else {
-        text.insert_str(0, &text_of(true));
-    }
-    Content {
-        text,
-        reasoning,
-        calls,
-        parts: output,
-        continuation: None,
-    }
-}
-
-#[derive(Deserialize)]
-struct ResponsesReply {
-    error: Option<Value>,
-    status: Option<String>,
-    incomplete_details: Option<Shortfall>,
-    output: Option<Vec<Value>>,
-    usage: Option<ResponsesUsage>,
-    model: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Shortfall {
-    reason: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ResponsesUsage {
-    input_tokens: Tokens,
-    output_tokens: Tokens,
-    total_tokens: Tokens,
-    input_tokens_details: Option<UsageDetails>,
-    output_tokens_details: Option<UsageDetails>,
-}
-
-impl From<ResponsesUsage> for Usage {
-    fn from(counts: ResponsesUsage) -> Self {
-        Self::from(ChatUsage {
-            prompt_tokens: counts.input_tokens,
-            completion_tokens: counts.output_tokens,
-            total_tokens: counts.total_tokens,
-            prompt_tokens_details: counts.input_tokens_details,
-            completion_tokens_details: counts.output_tokens_details,
-        })
-    }
 }
