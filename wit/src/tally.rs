@@ -59,6 +59,10 @@ impl From<&Usage> for Tokens {
 }
 
 impl Tokens {
+    pub fn sum(self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+
     pub fn billed_for(event: &Event) -> Self {
         event.usage().map(Self::from).unwrap_or_default()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Args;
 use nexus_base::{log, paths, staging, stderr, variable};
 use nexus_environment::{ContainerSpec, Workspace};
-use nexus_grants::{Grants, HostGrant, NetGrant, Trusted};
+use nexus_grants::{Grants, HostGrant, ModelName, NetGrant, Trusted};
 use nexus_host::Settings;
 use nexus_image::Cache;
 use nexus_record::{Ceilings, Keep, Limits};
@@ -44,6 +44,9 @@ pub struct GrantFlags {
     /// Let commands reach this name, address or CIDR range, private or not
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_command_host: Vec<HostGrant>,
+    /// Let a task's tests call this model, through the gateway, if they ask for its vendor's key
+    #[arg(long, value_name = "VENDOR/MODEL")]
+    allow_verifier_model: Vec<ModelName>,
     /// Grade tasks even where a change of user or owner can only be faked
     #[arg(long)]
     allow_one_user: bool,
@@ -123,6 +126,12 @@ impl GrantFlags {
                 str::parse,
             )?,
             one_user: switch(self.allow_one_user, "ALLOW_ONE_USER")?,
+            verifier_models: with_list(
+                self.allow_verifier_model,
+                "ALLOW_VERIFIER_MODEL",
+                ',',
+                str::parse,
+            )?,
         };
         log::conceal(|| grants.secrets());
         Ok(grants)

@@ -6,6 +6,8 @@ use crate::events::{AskedCall, Usage};
 
 #[derive(Default)]
 pub struct Reply {
+    /// The id by which a later request of Responses may refer to it.
+    pub id: Option<String>,
     /// `None` if it holds no message at all.
     pub content: Option<Content>,
     /// Why it ended, in the vendor's own word.

@@ -13,6 +13,7 @@ pub fn read(body: &str) -> serde_json::Result<Reply> {
     let reply: ResponsesReply = json::from_python(body)?;
     let shortfall = reply.incomplete_details.and_then(|details| details.reason);
     Ok(Reply {
+        id: reply.id.as_str().map(String::from),
         content: reply.output.map(content),
         finish_reason: shortfall.or(reply.status).unwrap_or_default(),
         error: reply.error,
@@ -73,6 +74,8 @@ fn content(output: Vec<Value>) -> Content {
 
 #[derive(Deserialize)]
 struct ResponsesReply {
+    #[serde(default)]
+    id: Value,
     error: Option<Value>,
     status: Option<String>,
     incomplete_details: Option<Shortfall>,

@@ -14,7 +14,7 @@ use crate::quotas::Quotas;
 
 /// The first argument that makes our binary an init process. With a second, it logs to stderr.
 pub const INIT_FLAG: &str = "--container-init";
-/// The one port that the shell listens on inside a container. No client is given a port so high.
+/// The port of the shell's proxy inside a container. No client is given a port so high.
 pub const SHELL_PORT: u16 = 61_080;
 pub const HOST_NAME: &str = "sandbox";
 /// The address of the agent's container. Those of the trial's other services follow it.
@@ -75,7 +75,7 @@ pub struct Plan {
 pub enum Confinement {
     None,
     Landlock(Access),
-    Namespaces(Layout),
+    Namespaces(Box<Layout>),
 }
 
 /// What commands may touch of the host.
@@ -102,6 +102,8 @@ pub struct Layout {
     pub workdir: PathBuf,
     /// Outer ones first.
     pub mounts: Vec<Mount>,
+    /// The places that hold an agent program's mounts. No command can move one, and checks see none.
+    pub program_places: Vec<PathBuf>,
     pub files: Vec<(PathBuf, String)>,
     /// `None` if it is in another container's.
     pub network: Option<Network>,
@@ -255,6 +257,8 @@ pub struct User {
     pub powers: Powers,
     /// Whether root may give a file capabilities.
     pub sets_capabilities: bool,
+    /// Whether only checks may open raw sockets, which can read and forge what loopback carries.
+    pub guards_loopback: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -306,6 +310,8 @@ pub enum Request {
     Open(Opening),
     /// Asks for a connection from the container, which comes as an opened file does.
     Dial(SocketAddrV4),
+    /// Asks for a socket that listens there, or else on any port, which comes as an opened file does.
+    Listen(SocketAddrV4),
     /// Starts the container's own program. It has no answer.
     Serve(Service),
     /// Comes with a socket for the `Result<ServiceState, Fault>`.

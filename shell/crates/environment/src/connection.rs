@@ -124,7 +124,7 @@ impl Init {
             .map(TcpStream::from)
     }
 
-    fn fetch(&self, request: &Request, deadline: Deadline) -> io::Result<OwnedFd> {
+    pub(super) fn fetch(&self, request: &Request, deadline: Deadline) -> io::Result<OwnedFd> {
         let ((), mut files) = self.ask(request, deadline)?;
         files.pop().ok_or_else(|| io::ErrorKind::InvalidData.into())
     }

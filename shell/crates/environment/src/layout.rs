@@ -8,10 +8,12 @@ use nexus_container::Quota;
 use nexus_container::protocol::{
     HostPath, ImageFiles, Layout, Mount, Powers, Source, SystemEntry, Uplink, User, Writes,
 };
+use nexus_grants::Grants;
 
 use crate::blueprint::Blueprint;
+use crate::spec::ContainerSpec;
 use crate::view::Root;
-use crate::workspace::{self, WorkspaceSize};
+use crate::workspace::{self, Workspace, WorkspaceSize};
 use crate::{cgroup, system};
 
 pub const STATE_FOLDER: &str = "/dev/.shell";
@@ -82,6 +84,42 @@ pub fn places(blueprint: &Blueprint) -> Places {
         grants,
         suite,
     }
+}
+
+/// A place of an agent program's at which the container has something else. Covering that would
+/// change the task, unseen.
+pub fn clash_with_program(spec: &ContainerSpec, grants: &Grants) -> Option<PathBuf> {
+    let image = spec.image.as_deref();
+    let workdir = spec
+        .workdir
+        .as_ref()
+        .or(image.and_then(|it| it.facts.workdir.as_ref()));
+    let volumes = spec.site.mounts.iter().map(|it| &it.target);
+    let named = grants.path_grants(false).chain(workdir).chain(volumes);
+    let mut taken = Vec::from_iter(
+        named
+            .map(PathBuf::as_path)
+            .filter(|it| it.parent().is_some()),
+    );
+    taken.extend(
+        spec.workspace
+            .iter()
+            .map(Workspace::path)
+            .chain([Path::new(WORKDIR)]),
+    );
+    let overlaps = |place: &Path| {
+        taken
+            .iter()
+            .any(|it| it.starts_with(place) || place.starts_with(it))
+    };
+    let is_in_image = |place: &Path| {
+        let layers = image.iter().flat_map(|it| &it.layers);
+        let mut paths =
+            layers.map(|layer| PathBuf::from_iter(layer.iter().chain(place.iter().skip(1))));
+        paths.any(|it| it.parent().is_some_and(Path::is_symlink) || it.symlink_metadata().is_ok())
+    };
+    let mut places = spec.program.as_ref()?.places().into_iter();
+    places.find(|place| overlaps(place) || is_in_image(place))
 }
 
 /// Leaves out a grant that a wider one includes. Also gives the suite, if one holds that.
@@ -199,6 +237,7 @@ pub fn layout(
     sources.extend(places.grants.iter().map(granted));
     let volumes = spec.site.mounts.iter();
     sources.extend(volumes.map(|it| (it.target.clone(), Source::Volume(blueprint.volume(it)))));
+    sources.extend(spec.program.iter().flat_map(|it| it.sources()));
     let suite = places.suite.clone();
     sources.extend(suite.map(|suite| (suite, Source::Empty(0o555))));
     sources.sort_by_key(|(target, _)| target.components().count());
@@ -222,6 +261,7 @@ pub fn layout(
             .into_iter()
             .map(|(target, source)| Mount { target, source })
             .collect(),
+        program_places: spec.program.iter().flat_map(|it| it.places()).collect(),
         files: generated_files(blueprint, &user),
         network: spec.site.beside.is_none().then(|| blueprint.network()),
         host_name: spec.site.host_name.clone(),

@@ -22,9 +22,11 @@ mod folders;
 mod hand_back;
 mod host_plan;
 mod layout;
+mod listener;
 mod namespaces;
 pub mod network;
 mod observed;
+pub mod program_files;
 mod services;
 mod site;
 pub mod snapshot;
@@ -46,8 +48,10 @@ pub use self::description::describe;
 pub use self::environment::{
     Environment, MAIN_SERVICE, Sidecars, copy_between, shares_host_network,
 };
+pub use self::layout::clash_with_program;
 pub use self::observed::Observed;
 pub use self::site::{Site, Volume, VolumeMount, VolumeSource};
 pub use self::spec::{Actor, ContainerSpec, Isolation};
+pub use self::system::is_system_path;
 pub use self::view::{HostView, Opened, Root, open_granted};
 pub use self::workspace::Workspace;

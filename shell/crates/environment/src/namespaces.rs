@@ -82,7 +82,7 @@ impl Namespaces {
             writes.as_ref().map(WorkFolder::path),
         );
         let plan = Plan {
-            confinement: Confinement::Namespaces(layout),
+            confinement: Confinement::Namespaces(layout.into()),
             quotas: allotment.quotas,
             state_folder: layout::STATE_FOLDER.into(),
         };

@@ -60,6 +60,9 @@ pub(crate) fn loopback_names(grants: &Grants, hosts: &Hosts) -> [(&'static str, 
     ]
 }
 
+/// An address of loopback that no grant makes the host's.
+pub(crate) const SPARE_LOOPBACK: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+
 /// The way out of a running container.
 pub(crate) struct Exit {
     egress: Egress,
@@ -114,7 +117,7 @@ fn count_unrouted(init: Pid) -> Option<u64> {
 }
 
 /// A flow takes two of the shell's descriptors, and no container may use up what the others need.
-fn max_flows() -> usize {
+pub fn max_flows() -> usize {
     const SHARE: u64 = 16;
     static MAX: LazyLock<u64> = LazyLock::new(|| {
         let maximum = confinement::inherited_descriptors().maximum;

@@ -9,6 +9,7 @@ use nexus_grants::{Grants, HiddenPaths, Hosts};
 use nexus_image::{Account, Image};
 
 use crate::capacity::Capacity;
+use crate::program_files::ProgramFiles;
 use crate::site::Site;
 use crate::workspace::Workspace;
 
@@ -38,6 +39,10 @@ pub struct ContainerSpec {
     pub share: Quotas,
     pub capacity: Capacity,
     pub site: Site,
+    /// The files of the agent, if that is a program.
+    pub program: Option<Arc<ProgramFiles>>,
+    /// Whether its checks will say something over loopback that its agent must not hear.
+    pub guards_loopback: bool,
     /// Whether its files will be compared with its image's.
     pub is_compared: bool,
     /// Who acts first, if it will have phases, as checks need.
@@ -89,6 +94,7 @@ impl ContainerSpec {
     pub fn flag_that_needs_namespaces(&self, grants: &Grants) -> Option<&'static str> {
         let is_narrow = !grants.command_hosts.is_empty() && !grants.has_whole_network();
         let flags = [
+            ("--agent-program", self.program.is_some()),
             ("--image", self.image.is_some()),
             ("--workdir", self.workdir.is_some()),
             ("--max-processes", self.quotas.processes.is_some()),

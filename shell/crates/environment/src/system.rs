@@ -91,6 +91,11 @@ pub fn entries() -> &'static [(PathBuf, SystemEntry)] {
     &ENTRIES
 }
 
+/// Whether any command may read it. The path has its links resolved.
+pub fn is_system_path(path: &Path) -> bool {
+    entries().iter().any(|(entry, _)| path.starts_with(entry))
+}
+
 fn entry(path: &Path, toolchain: &[PathBuf]) -> Option<SystemEntry> {
     if !path.symlink_metadata().ok()?.is_symlink() {
         return Some(SystemEntry::Shared);

@@ -31,6 +31,7 @@ pub(crate) fn user(spec: &ContainerSpec, grants: &Grants, actor: &Actor) -> User
             groups: None,
             powers: Powers::None,
             sets_capabilities: false,
+            guards_loopback: false,
         };
     };
     let Account {
@@ -54,6 +55,7 @@ pub(crate) fn user(spec: &ContainerSpec, grants: &Grants, actor: &Actor) -> User
         },
         // Those that the machine's root gives to a file in a grant would hold on the host.
         sets_capabilities: !is_root || grants.write.is_empty(),
+        guards_loopback: spec.guards_loopback,
     }
 }
 

@@ -96,7 +96,9 @@ fn point_at_proxy(container: &Container, variables: &mut BTreeMap<String, String
     let site = &container.spec().site;
     let peers = site.peers.iter().map(ToString::to_string);
     let services = Vec::from_iter(site.names.iter().map(|(name, _)| name.clone()).chain(peers));
+    let spare = network::SPARE_LOOPBACK.to_string();
     direct.extend([&site.host_name, "0.0.0.0"]);
+    direct.extend(proxied.contains(&"127.0.0.1").then_some(spare.as_str()));
     direct.extend(services.iter().map(String::as_str));
     direct.extend(proxied.is_empty().then_some("127.0.0.0/8"));
     variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());

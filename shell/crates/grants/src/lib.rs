@@ -5,6 +5,7 @@
 
 mod command_hosts;
 mod hidden;
+mod model_name;
 mod operator;
 mod path;
 mod servers;
@@ -12,6 +13,7 @@ mod trusted;
 
 pub use self::command_hosts::{HostGrant, Hosts, is_public};
 pub use self::hidden::{HiddenPaths, SNAPSHOTS_FOLDER};
+pub use self::model_name::{ModelName, Provider};
 pub use self::operator::{Grants, KEY_VARIABLES};
 pub use self::path::Granted;
 pub use self::servers::NetGrant;

@@ -6,6 +6,7 @@ use nexus_base::{paths, variable};
 use nexus_contract::secrets::Secrets;
 
 use crate::command_hosts::HostGrant;
+use crate::model_name::ModelName;
 use crate::path::Granted;
 use crate::servers::NetGrant;
 
@@ -41,6 +42,8 @@ pub struct Grants {
     pub command_hosts: Vec<HostGrant>,
     /// Whether a task is graded though its changes of user had to be faked.
     pub one_user: bool,
+    /// The models that a task's tests may call.
+    pub verifier_models: Vec<ModelName>,
 }
 
 impl Grants {

@@ -1,8 +1,12 @@
-//! The limits that an operator can set. The host crate enforces them.
+//! The limits that an operator can set. The host and the gateway enforce them.
 
 use std::time::Duration;
 
+use nexus_base::{Cause, Failure};
 use serde::{Deserialize, Serialize};
+
+/// Requests that may go out for each allowed model call, on average, retries included.
+const SENDS_PER_STEP: u64 = 10;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +26,31 @@ impl Default for Limits {
             fuel: 1_000_000_000_000,
             max_tokens: None,
         }
+    }
+}
+
+impl Limits {
+    /// Whether another model call may follow so many, which used so many tokens.
+    pub fn admit_call(&self, calls: u64, spent: u64) -> Result<(), Failure> {
+        let max_steps = self.max_steps;
+        if calls >= max_steps {
+            return Err(Failure::new(
+                Cause::StepLimit,
+                format!("the step limit of {max_steps} model calls ran out; raise --max-steps"),
+            ));
+        }
+        match self.max_tokens {
+            Some(max) if spent >= max => Err(Failure::new(
+                Cause::TokenLimit,
+                format!("the run used {spent} tokens, and the limit is {max}; raise --max-tokens"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for a request of any kind.
+    pub fn admit_send(&self, sends: u64, spent: u64) -> Result<(), Failure> {
+        self.admit_call(sends / SENDS_PER_STEP, spent)
     }
 }
 

@@ -72,6 +72,7 @@ pub fn become_user(user: &User, is_checking: bool) -> io::Result<()> {
     };
     let mut of_root = OF_ROOT;
     of_root.set(CapabilitySet::SETFCAP, user.sets_capabilities);
+    of_root.set(CapabilitySet::NET_RAW, is_checking || !user.guards_loopback);
     if user.powers == Powers::None {
         thread::set_capabilities_secure_bits(
             CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,

@@ -19,6 +19,7 @@ mod network;
 mod opens;
 mod overlays;
 mod phases;
+mod pins;
 mod proc;
 mod renames;
 mod rights;

@@ -15,6 +15,7 @@ use tracing::{debug, trace};
 use super::calls::{open_grant, open_plainly};
 use super::mount_calls::{attach, copy_of, copy_of_path, new_mount, restrict};
 use super::mount_plan::{self, Filling, PLAIN, READ_ONLY, Step};
+use super::pins::pin;
 use super::{overlays, proc};
 use crate::protocol::{AnyPath, Descriptor, HostPath, Label, Layout, Plan, Powers, Source, User};
 
@@ -154,6 +155,11 @@ pub fn build(layout: &Layout, plan: &Plan, is_proc_writable: bool) -> Result<Bui
             let beneath = open_plainly(&mount.target, OFlags::DIRECTORY).ok();
             descriptors.extend(beneath.map(|it| (Descriptor::Beneath(mount.target.clone()), it)));
         }
+    }
+    for place in &layout.program_places {
+        let is_mounted_on = layout.mounts.iter().any(|it| it.target == *place);
+        let folder = place.parent().filter(|_| is_mounted_on).unwrap_or(place);
+        pin(folder).with_context(|| format!("cannot mount {}", folder.display()))?;
     }
     for (target, piece) in &builder.pieces {
         trace!("mounting {}", target.display());
@@ -296,7 +302,13 @@ impl Builder<'_> {
                 let Some(overlay) = overlay else {
                     self.pieces
                         .push((target.into(), Piece::Mount(copy_of(&source, *attributes)?)));
-                    return self.prepare_all(covers, own);
+                    let first = self.pieces.len();
+                    self.prepare_all(covers, own)?;
+                    // They have the host's paths, and a program's files lie elsewhere here.
+                    for (place, _) in &mut self.pieces[first..] {
+                        *place = target.join(place.strip_prefix(&grant.path)?);
+                    }
+                    return Ok(());
                 };
                 Piece::Mount(copy_of_path(&overlay.merged, READ_ONLY)?)
             }

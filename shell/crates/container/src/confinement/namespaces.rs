@@ -92,7 +92,7 @@ pub fn enter(layout: &Layout, plan: &Plan) -> Result<Confined> {
         (sockets.by_socketcall, confined.fakes) = (answers && writes_proc, fakes);
     }
     if layout.has_phases {
-        let mut threads = PhaseThreads::new(sockets, layout.writes.private_bytes);
+        let mut threads = PhaseThreads::new(sockets, layout);
         confined.thread = Some(threads.for_agent(&layout.user)?);
         confined.phases = Some(Box::new(move |phase| threads.begin(phase)));
     } else {

@@ -6,36 +6,37 @@
 //! that, the agent also sits in a Landlock domain, out of which nothing can trace.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use rustix::fs::CWD;
-use rustix::mount::MountAttrFlags as Attributes;
+use rustix::mount::{self, MountAttrFlags as Attributes, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
-use super::calls::{is_mount_point, open_grant};
 use super::landlock;
-use super::mount_calls::{attach, attach_to, copy_of, new_mount};
+use super::mount_calls::{attach, new_mount};
+use super::pins::pin;
 use super::rights::restrict_thread;
 use super::seccomp::Sockets;
 use crate::confined::PhaseStart;
-use crate::protocol::{Descriptor, Phase, User};
+use crate::protocol::{Descriptor, Layout, Phase, User};
 use crate::restricted_thread::RestrictedThread;
 
 pub struct PhaseThreads {
     sockets: Sockets,
     /// The size of each private folder.
     folder_bytes: u64,
+    program_places: Vec<PathBuf>,
     /// The agents' threads, kept so that an agent can look into the processes of its earlier steps.
     of_agents: Vec<(User, RestrictedThread)>,
 }
 
 impl PhaseThreads {
-    pub fn new(sockets: Sockets, folder_bytes: u64) -> Self {
+    pub fn new(sockets: Sockets, layout: &Layout) -> Self {
         Self {
             sockets,
-            folder_bytes,
+            folder_bytes: layout.writes.private_bytes,
+            program_places: layout.program_places.clone(),
             of_agents: Vec::new(),
         }
     }
@@ -65,37 +66,23 @@ impl PhaseThreads {
     }
 
     fn for_checks(&self, Phase { user, private, .. }: &Phase) -> Result<PhaseStart> {
+        // Otherwise the agent could put a folder of its own in the checks' view.
         for folder in private {
             pin(folder).with_context(|| format!("cannot mount {}", folder.display()))?;
         }
         let (thread, user, private) = (RestrictedThread::spawn()?, user.clone(), private.clone());
-        let (sockets, bytes) = (self.sockets, self.folder_bytes);
+        let (sockets, bytes, unseen) =
+            (self.sockets, self.folder_bytes, self.program_places.clone());
         let folders = thread.run(move || {
             let folders = mount_privately(&private, &user, bytes)?;
+            // No snapshot holds these, and no search for tampering looks at them.
+            for place in unseen {
+                mount::unmount(place, UnmountFlags::DETACH)?;
+            }
             restrict_thread(&user, sockets, true).map(|()| folders)
         })??;
         Ok(PhaseStart { thread, folders })
     }
-}
-
-/// Makes a mount point of the folder, and of each above it, in the agent's view too. Otherwise
-/// the agent could remove or rename it, and put a folder of its own in the checks' view.
-fn pin(path: &Path) -> io::Result<()> {
-    let from_the_top: Vec<_> = path.ancestors().collect();
-    for folder in from_the_top.into_iter().rev().skip(1) {
-        if !is_mount_point(CWD, folder) {
-            drop(fs::remove_file(folder));
-            drop(fs::create_dir(folder));
-            let found = open_grant(folder)?;
-            attach_to(&copy_of(&found, Attributes::empty())?, &found)?;
-            // This waits for the parent's lock, and so for any rename that has already begun.
-            drop(fs::create_dir(folder));
-        }
-        if !is_mount_point(CWD, folder) {
-            return Err(io::Error::other("it was moved meanwhile"));
-        }
-    }
-    Ok(())
 }
 
 fn mount_privately(

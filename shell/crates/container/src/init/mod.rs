@@ -12,7 +12,7 @@ mod watchdog;
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::net::{IpAddr, Ipv6Addr, SocketAddrV4, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
@@ -174,6 +174,7 @@ impl Init {
                 let dialled = as_commands_would(self.jobs.thread.as_ref(), move || dial(server));
                 hand_over(dialled, descriptors)?;
             }
+            (Request::Listen(address), descriptors) => hand_over(listen(address), descriptors)?,
             (Request::Enter(phase), _) => match self.enter(&phase) {
                 Ok(folders) => say_ready(shell, false, folders)?,
                 Err(error) => refuse(shell, error)?,
@@ -267,6 +268,13 @@ fn dial(server: SocketAddrV4) -> io::Result<OwnedFd> {
         stream => stream,
     }
     .map(OwnedFd::from)
+}
+
+fn listen(address: SocketAddrV4) -> io::Result<OwnedFd> {
+    let listener =
+        TcpListener::bind(&[address, SocketAddrV4::new(*address.ip(), 0)].map(SocketAddr::V4)[..])?;
+    rustix::net::listen(&listener, libc::SOMAXCONN)?;
+    Ok(listener.into())
 }
 
 /// Says of each source whether it is readable.

@@ -62,6 +62,15 @@ impl Job {
         })
     }
 
+    /// Has its time run out now.
+    pub fn stop(&mut self) {
+        if !self.timed_out {
+            (self.timed_out, self.timeout) = (true, self.started.elapsed());
+            drop(self.socket.shutdown(Shutdown::Write));
+            self.init.wake();
+        }
+    }
+
     pub fn finish(mut self, container: &Container) -> Result<CommandOutput, Failure> {
         let silently = |status| (status, Vec::new());
         let (status, notices) = match channel::decode::<Result<Report, Fault>>(&self.report) {
@@ -148,10 +157,8 @@ impl SlowEffect for Job {
         {
             return true;
         }
-        if !self.timed_out && self.time_left().is_zero() {
-            (self.timed_out, self.timeout) = (true, self.started.elapsed());
-            drop(self.socket.shutdown(Shutdown::Write));
-            self.init.wake();
+        if self.time_left().is_zero() {
+            self.stop();
         }
         self.time_left().is_zero()
     }

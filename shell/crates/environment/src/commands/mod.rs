@@ -172,15 +172,20 @@ pub fn run(
         timeout_ms: duration::millis(timeout),
         ..StartCommand::default()
     };
-    run_to_end(container, timeout, |container, secrets, deadline| {
-        StartedCommand::keeping(
-            MAX_OUTPUT_BYTES as u64,
-            container,
-            &asked,
-            secrets,
-            deadline,
-        )
-    })
+    run_to_end(
+        container,
+        timeout,
+        &|| false,
+        |container, secrets, deadline| {
+            StartedCommand::keeping(
+                MAX_OUTPUT_BYTES as u64,
+                container,
+                &asked,
+                secrets,
+                deadline,
+            )
+        },
+    )
 }
 
 /// Runs a command as [`run`] does.
@@ -189,14 +194,32 @@ pub fn run_command(
     command: Command,
     timeout: Duration,
 ) -> Result<CommandOutput, Failure> {
-    run_to_end(container, timeout, |container, _, deadline| {
+    run_to_end(container, timeout, &|| false, |container, _, deadline| {
         StartedCommand::of(container, command, (timeout, MAX_STREAM_BYTES), deadline)
+    })
+}
+
+/// Runs an agent program as [`run`] does. It is ended as if it had timed out once `must_stop` says so.
+pub fn run_until(
+    container: &mut Container,
+    command: Command,
+    timeout: Duration,
+    must_stop: &dyn Fn() -> bool,
+) -> Result<CommandOutput, Failure> {
+    run_to_end(container, timeout, must_stop, |container, _, deadline| {
+        StartedCommand::of(
+            container,
+            command,
+            (timeout, MAX_OUTPUT_BYTES as u64),
+            deadline,
+        )
     })
 }
 
 fn run_to_end(
     container: &mut Container,
     timeout: Duration,
+    must_stop: &dyn Fn() -> bool,
     start: impl FnOnce(&mut Container, &Secrets, Deadline) -> Result<StartedCommand, Failure>,
 ) -> Result<CommandOutput, Failure> {
     // The command's own timeout comes first, and keeps its output.
@@ -211,6 +234,9 @@ fn run_to_end(
         .for_each(|warning| warnings.write(&secrets.scrub(&warning)));
     let mut started = started?;
     while !started.advance() {
+        if let (Ok(job), true) = (&mut started.0, must_stop()) {
+            job.stop();
+        }
         slow::wait_for_progress(&[&started], deadline.next_slice()?);
     }
     let mut output = started.finish(container)?;

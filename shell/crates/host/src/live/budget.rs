@@ -1,14 +1,10 @@
-//! What a run may use up: model calls, tokens, its journal and its response.
+//! What a run may use up: model calls, tokens and its response.
 
 use nexus_base::{Cause, Failure};
 use nexus_contract::events::{Event, FANOUT_PROVIDER, Place};
-use nexus_contract::tally::{Tally, Tokens};
+use nexus_contract::tally::Tally;
 use nexus_record::Limits;
-use nexus_record::journal::Writer;
 
-/// Requests that may go out for each allowed model call, on average, retries included.
-const SENDS_PER_STEP: u64 = 10;
-const MAX_JOURNAL_BYTES: usize = 1 << 30;
 const MAX_LISTED_BYTES: usize = 64 << 20;
 
 pub struct Budget {
@@ -37,7 +33,8 @@ impl Budget {
         if let Event::LlmRequest(request) = event
             && request.provider != FANOUT_PROVIDER
         {
-            self.admit_step(self.model_calls, tally.tokens())?;
+            self.limits
+                .admit_call(self.model_calls, tally.tokens().sum())?;
             self.model_calls += 1;
         }
         self.listed_bytes += tally.growth(place, event);
@@ -52,40 +49,8 @@ impl Budget {
 
     /// Holds even an engine that announces none of its model calls.
     pub fn admit_send(&mut self, tally: &Tally) -> Result<(), Failure> {
-        self.admit_step(self.sends / SENDS_PER_STEP, tally.tokens())?;
+        self.limits.admit_send(self.sends, tally.tokens().sum())?;
         self.sends += 1;
         Ok(())
     }
-
-    fn admit_step(&self, taken: u64, spent: Tokens) -> Result<(), Failure> {
-        let Limits {
-            max_steps,
-            max_tokens,
-            ..
-        } = self.limits;
-        if taken >= max_steps {
-            return Err(Failure::new(
-                Cause::StepLimit,
-                format!("the step limit of {max_steps} model calls ran out; raise --max-steps"),
-            ));
-        }
-        let spent = spent.input.saturating_add(spent.output);
-        match max_tokens {
-            Some(max) if spent >= max => Err(Failure::new(
-                Cause::TokenLimit,
-                format!("the run used {spent} tokens, and the limit is {max}; raise --max-tokens"),
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
-pub fn admit_line(journal: &Writer, payload: &str) -> Result<(), Failure> {
-    if journal.bytes() + payload.len() > MAX_JOURNAL_BYTES {
-        return Err(Failure::new(
-            Cause::SizeLimit,
-            "the journal reached its limit of 1 GiB",
-        ));
-    }
-    Ok(())
 }

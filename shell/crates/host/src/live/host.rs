@@ -12,7 +12,7 @@ use nexus_record::effects::EffectRecord;
 use nexus_record::effects::waiting::PendingId;
 use nexus_record::journal::{RunEnd, Writer};
 
-use super::budget::{self, Budget};
+use super::budget::Budget;
 use super::capabilities::{Capabilities, Perform, Place};
 use super::connections;
 use super::ending;
@@ -91,7 +91,7 @@ impl LiveHost {
                 serde_json::from_str(&scrubbed).map_err(|_| Failure::new(Cause::Setup, cause))?;
             line = scrubbed;
         }
-        budget::admit_line(&run.journal, &line)?;
+        run.journal.admit(&line)?;
         run.journal.write_own(E::KIND, &line)?;
         Ok(record.result)
     }
@@ -122,7 +122,7 @@ impl LiveHost {
         if let (Event::LlmRequest(_), Some(harness)) = (&event, harness) {
             harness.link().require_reader()?;
         }
-        budget::admit_line(journal, &payload)?;
+        journal.admit(&payload)?;
         budget.admit_event(journal.tally(), place, &event)?;
         let at = journal.write_event(place, &event, &payload)?;
         stalls.observe(place, at, &event);

@@ -1,5 +1,5 @@
-//! Calls to models. The engine names a vendor and a platform and writes a body; the address and the
-//! credentials are decided here.
+//! Calls to models. The engine or the gateway names a vendor and a platform and gives a body; the
+//! address and the credentials are decided here.
 
 mod call;
 mod credentials;
@@ -9,6 +9,7 @@ pub mod platforms;
 mod reply;
 mod streams;
 
-pub use self::call::{CallOutcome, ModelCall};
-pub use self::endpoint::Endpoint;
+pub use self::call::ModelCall;
+pub use self::endpoint::{CallOutcome, Endpoint, PreparedCall};
 pub use self::keyring::KeyHolder;
+pub use self::streams::{Listener, StreamEvent};

@@ -8,7 +8,7 @@ use nexus_record::effects::http::{Api, HttpReply, TransportFault};
 use nexus_record::journal::millis_between;
 use ruzstd::decoding::StreamingDecoder;
 
-use super::streams::{Framing, Stream, StreamError};
+use super::streams::{Framing, Listener, Stream, StreamError};
 use crate::client::{HttpError, Incoming};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -20,12 +20,11 @@ const MAX_SLICE_BYTES: usize = 16 << 10;
 /// once. A server that holds the body open loses the connection, and does not hold up the run.
 const BODY_END_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Reads a reply. With an `api`, the body may be a stream of that kind. `heard` is called as each piece
-/// comes.
+/// Reads a reply. With an `api`, the body may be a stream of that kind.
 pub async fn read(
     mut incoming: Incoming,
     api: Option<Api>,
-    heard: impl Fn(),
+    listener: &mut dyn Listener,
 ) -> Result<HttpReply, HttpError> {
     let mut body = Body {
         api: api.filter(|_| incoming.head.status.is_success()),
@@ -33,12 +32,15 @@ pub async fn read(
         whole: Vec::new(),
         length: 0,
     };
-    let text = body.read(&mut incoming, heard).await.map_err(|mut error| {
-        if let HttpError::Transport(fault) = &mut error {
-            fault.billed = body.stream.as_ref().and_then(Stream::billed);
-        }
-        error
-    })?;
+    let text = body
+        .read(&mut incoming, listener)
+        .await
+        .map_err(|mut error| {
+            if let HttpError::Transport(fault) = &mut error {
+                fault.billed = body.stream.as_ref().and_then(Stream::billed);
+            }
+            error
+        })?;
     if text.len() > MAX_REPLY_BYTES {
         return Err(over_limit(&incoming, "reply", MAX_REPLY_BYTES));
     }
@@ -66,7 +68,7 @@ impl Body {
     async fn read(
         &mut self,
         incoming: &mut Incoming,
-        heard: impl Fn(),
+        listener: &mut dyn Listener,
     ) -> Result<String, HttpError> {
         let length = incoming
             .header("content-length")
@@ -80,16 +82,21 @@ impl Body {
             Decoder::of(incoming)?
         };
         while let Some(piece) = incoming.piece().await? {
-            heard();
+            listener.hear();
             for slice in piece.chunks(MAX_SLICE_BYTES) {
-                if let Some(joined) = self.push(decoder.decode(slice), incoming)? {
+                if let Some(joined) = self.push(decoder.decode(slice), incoming, listener)? {
                     return Ok(joined);
                 }
             }
         }
-        match (self.push(decoder.finish(), incoming)?, &mut self.stream) {
+        match (
+            self.push(decoder.finish(), incoming, listener)?,
+            &mut self.stream,
+        ) {
             (Some(joined), _) => Ok(joined),
-            (None, Some(stream)) => stream.finish().map_err(|error| broken(incoming, error)),
+            (None, Some(stream)) => stream
+                .finish(listener)
+                .map_err(|error| broken(incoming, error)),
             (None, None) => Ok(String::from_utf8_lossy(&self.whole).into_owned()),
         }
     }
@@ -98,6 +105,7 @@ impl Body {
         &mut self,
         decoded: io::Result<Vec<u8>>,
         incoming: &Incoming,
+        listener: &mut dyn Listener,
     ) -> Result<Option<String>, HttpError> {
         let bytes = decoded.map_err(|error| incoming.peer.explain(&error))?;
         if self.length == 0 {
@@ -112,7 +120,9 @@ impl Body {
             Some(_) if self.length > MAX_STREAM_BYTES => {
                 Err(over_limit(incoming, "stream", MAX_STREAM_BYTES))
             }
-            Some(stream) => stream.push(&bytes).map_err(|error| broken(incoming, error)),
+            Some(stream) => stream
+                .push(&bytes, listener)
+                .map_err(|error| broken(incoming, error)),
             None if self.length > MAX_REPLY_BYTES => {
                 Err(over_limit(incoming, "reply", MAX_REPLY_BYTES))
             }

@@ -114,6 +114,7 @@ pub enum Platform {
     Vertex(Vertex),
 }
 
+#[derive(Default)]
 pub struct Azure {
     pub endpoint: Option<String>,
     pub resource: Option<String>,
@@ -125,6 +126,7 @@ pub struct Azure {
     pub client_secret: KeySource,
 }
 
+#[derive(Default)]
 pub struct Bedrock {
     pub region: Option<String>,
     pub bearer_token: KeySource,
@@ -133,6 +135,7 @@ pub struct Bedrock {
     pub session_token: KeySource,
 }
 
+#[derive(Default)]
 pub struct Vertex {
     pub project: Option<String>,
     pub location: Option<String>,

@@ -13,6 +13,8 @@ use nexus_contract::tally::{RunSummary, Tally};
 use super::blobs::{self, Stored};
 use super::line::{RunEnd, SESSION_END, SESSION_START};
 
+const MAX_BYTES: usize = 1 << 30;
+
 pub struct Writer {
     file: BufWriter<Box<dyn Write + Send>>,
     session_id: String,
@@ -60,8 +62,15 @@ impl Writer {
         self.started.1.elapsed()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    /// Fails if a line with this payload would pass the limit.
+    pub fn admit(&self, payload: &str) -> Result<(), Failure> {
+        if self.bytes + payload.len() > MAX_BYTES {
+            return Err(Failure::new(
+                Cause::SizeLimit,
+                "the journal reached its limit of 1 GiB",
+            ));
+        }
+        Ok(())
     }
 
     /// Writes an event, and gives its time. `payload` is its JSON, on one line.

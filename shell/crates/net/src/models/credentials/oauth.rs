@@ -108,7 +108,7 @@ impl TokenSource {
             .body(form)
             .map_err(|error| TransportFault::permanent(format!("{}: {error}", self.url)))?;
         let asked_at = SystemTime::now();
-        let reply = reply::read(client::send(request, IDLE_TIMEOUT).await?, None, || ()).await?;
+        let reply = reply::read(client::send(request, IDLE_TIMEOUT).await?, None, &mut ()).await?;
         let parsed: TokenReply = serde_json::from_str(&reply.body).unwrap_or_default();
         let Some(value) = parsed.access_token.clone() else {
             return Err(self.refusal(&reply, parsed).into());

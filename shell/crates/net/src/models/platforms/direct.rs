@@ -111,6 +111,15 @@ impl Routes for DirectRoutes {
         })
     }
 
+    fn counting_url(&self, call: &mut SendRequest) -> Option<String> {
+        Some(self.root.url(&match call.api {
+            Api::ChatCompletions => return None,
+            Api::Responses => "/responses/input_tokens".to_owned(),
+            Api::Messages => "/v1/messages/count_tokens".to_owned(),
+            Api::Gemini => format!("/v1beta{}:countTokens", gemini_model(call).ok()?),
+        }))
+    }
+
     fn headers(&self, api: Api) -> Vec<(&'static str, String)> {
         match api {
             Api::Messages => vec![("anthropic-version", "2023-06-01".to_owned())],
@@ -125,14 +134,20 @@ impl Routes for DirectRoutes {
 
 /// A call's path from `/models` on, which is the same on Vertex.
 pub fn gemini_path(call: &SendRequest) -> Result<String, String> {
-    let model = call.model.strip_prefix("models/").unwrap_or(&call.model);
-    let model = plain_name("a Gemini model's name", model)?;
     let method = if call.streams {
         "streamGenerateContent?alt=sse"
     } else {
         "generateContent"
     };
-    Ok(format!("/models/{model}:{method}"))
+    Ok(format!("{}:{method}", gemini_model(call)?))
+}
+
+pub fn gemini_model(call: &SendRequest) -> Result<String, String> {
+    let model = call.model.strip_prefix("models/").unwrap_or(&call.model);
+    Ok(format!(
+        "/models/{}",
+        plain_name("a Gemini model's name", model)?
+    ))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use nexus_record::effects::grants::Refusal;
 use nexus_record::effects::http::{Api, Connect, KeySource, SendRequest, Vendor, Vertex};
 use nexus_record::wire::MAX_CONFIG_BYTES;
 
-use super::direct::gemini_path;
+use super::direct::{gemini_model, gemini_path};
 use super::settings::{adapt_messages_body, base_url, setting};
 use crate::address::{Address, plain_name};
 use crate::models::credentials::{Credential, GoogleKeyFile};
@@ -175,6 +175,14 @@ impl Routes for VertexRoutes {
             gemini_path(call)?
         };
         Ok(self.root.url(&format!("{}{rest}", self.publisher_path)))
+    }
+
+    fn counting_url(&self, call: &mut SendRequest) -> Option<String> {
+        let rest = match call.api {
+            Api::Messages => "/models/count-tokens:rawPredict".to_owned(),
+            _ => gemini_model(call).ok()? + ":countTokens",
+        };
+        Some(self.root.url(&format!("{}{rest}", self.publisher_path)))
     }
 
     fn headers(&self, _: Api) -> Vec<(&'static str, String)> {

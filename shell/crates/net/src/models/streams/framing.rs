@@ -1,5 +1,6 @@
 //! Where one event of a stream ends and the next begins.
 
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use aws_smithy_eventstream::frame::{DecodedFrame, MessageFrameDecoder};
@@ -18,6 +19,28 @@ pub enum Framing {
     ServerSentEvents(Box<SseDecoder>),
     /// Bedrock's binary frames, each around one of the model's own events.
     AwsFrames(MessageFrameDecoder, BytesMut),
+}
+
+/// One event of a stream, as it was sent.
+pub struct StreamEvent {
+    /// Its name, unless that is the default.
+    pub name: Option<String>,
+    pub data: String,
+}
+
+impl StreamEvent {
+    /// An event that is named `error` is one, whatever its data.
+    pub(super) fn meaning(&self) -> Cow<'_, str> {
+        if self.name.as_deref() != Some("error") {
+            return self.data.trim().into();
+        }
+        match json::from_python(&self.data).unwrap_or_else(|_| Value::from(self.data.as_str())) {
+            event if !event["error"].is_null() => event,
+            error => json!({ "error": error }),
+        }
+        .to_string()
+        .into()
+    }
 }
 
 impl Framing {
@@ -43,17 +66,20 @@ impl Framing {
         }
     }
 
-    /// The data of the next event, or `None` once the bytes are used up.
-    pub(super) fn next_event(&mut self, bytes: &mut &[u8]) -> Result<Option<String>, StreamError> {
+    /// The next event, or `None` once the bytes are used up.
+    pub(super) fn next_event(
+        &mut self,
+        bytes: &mut &[u8],
+    ) -> Result<Option<StreamEvent>, StreamError> {
         match self {
             Self::ServerSentEvents(decoder) => {
                 while let Some(event) = decoder.next(bytes) {
-                    match event.map_err(malformed)? {
-                        SseEvent::Message(it) if it.event == "error" => {
-                            return Ok(Some(as_error(it.data)));
-                        }
-                        SseEvent::Message(it) => return Ok(Some(it.data)),
-                        _ => {}
+                    if let SseEvent::Message(it) = event.map_err(malformed)? {
+                        let name = (it.event != "message").then(|| it.event.into());
+                        return Ok(Some(StreamEvent {
+                            name,
+                            data: it.data,
+                        }));
                     }
                 }
                 Ok(None)
@@ -61,7 +87,7 @@ impl Framing {
             Self::AwsFrames(decoder, unread) => {
                 unread.extend_from_slice(std::mem::take(bytes));
                 match decoder.decode_frame(unread).map_err(malformed)? {
-                    DecodedFrame::Complete(frame) => event_in(&frame).map(Some),
+                    DecodedFrame::Complete(frame) => event_in(&frame).map(named_by_type).map(Some),
                     DecodedFrame::Incomplete => Ok(None),
                 }
             }
@@ -81,13 +107,15 @@ fn malformed(error: impl ToString) -> StreamError {
     StreamError::Malformed(error.to_string())
 }
 
-/// An event that is named `error` is one, whatever its data.
-fn as_error(data: String) -> String {
-    match json::from_python(&data).unwrap_or(Value::String(data)) {
-        event if !event["error"].is_null() => event,
-        error => json!({ "error": error }),
+/// Gives an event the name that it would have had from Anthropic itself.
+fn named_by_type(data: String) -> StreamEvent {
+    #[derive(Deserialize)]
+    struct Typed {
+        r#type: String,
     }
-    .to_string()
+
+    let name = serde_json::from_str(&data).ok().map(|it: Typed| it.r#type);
+    StreamEvent { name, data }
 }
 
 #[derive(Default, Deserialize)]

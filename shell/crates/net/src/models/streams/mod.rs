@@ -15,12 +15,31 @@ use nexus_contract::json;
 use nexus_record::effects::http::Api;
 use serde_json::{Value, json};
 
-pub use self::framing::Framing;
+pub use self::framing::{Framing, StreamEvent};
 use self::joiner::Joiner;
 pub use self::joiner::StreamError;
 
 /// The last line of a Chat Completions stream. Gateways add it to the other kinds too.
 const DONE: &str = "[DONE]";
+
+/// Follows a reply as it comes in.
+pub trait Listener: Send {
+    /// These access tokens were fetched for the call, which is about to be sent.
+    fn learn(&mut self, _tokens: &[String]) {}
+
+    /// Some bytes have come.
+    fn hear(&mut self) {}
+
+    /// `is_last` is whether the event completes the reply.
+    fn take(&mut self, _event: StreamEvent, _is_last: bool) {}
+
+    /// Whether a stream is whole if it lacks only `[DONE]`.
+    fn forgives_endings(&self) -> bool {
+        false
+    }
+}
+
+impl Listener for () {}
 
 /// A stream that is being read.
 pub struct Stream {
@@ -31,7 +50,7 @@ pub struct Stream {
 /// A [`Joiner`] that parses its own events.
 trait AnyJoiner: Send {
     fn add_text(&mut self, data: &str) -> Result<Option<Value>, StreamError>;
-    fn end(&mut self) -> Result<Value, StreamError>;
+    fn end(&mut self, said_done: bool) -> Result<Value, StreamError>;
     fn billed(&self) -> Option<(&'static str, Value)>;
 }
 
@@ -45,8 +64,8 @@ impl<J: Joiner> AnyJoiner for J {
         }
     }
 
-    fn end(&mut self) -> Result<Value, StreamError> {
-        self.finish(false)
+    fn end(&mut self, said_done: bool) -> Result<Value, StreamError> {
+        self.finish(said_done)
     }
 
     fn billed(&self) -> Option<(&'static str, Value)> {
@@ -66,9 +85,15 @@ impl Stream {
     }
 
     /// Gives the whole body once these bytes end the stream.
-    pub fn push(&mut self, mut bytes: &[u8]) -> Result<Option<String>, StreamError> {
-        while let Some(data) = self.framing.next_event(&mut bytes)? {
-            if let Some(body) = self.joiner.add_text(data.trim())? {
+    pub fn push(
+        &mut self,
+        mut bytes: &[u8],
+        listener: &mut dyn Listener,
+    ) -> Result<Option<String>, StreamError> {
+        while let Some(event) = self.framing.next_event(&mut bytes)? {
+            let body = self.joiner.add_text(&event.meaning())?;
+            listener.take(event, body.is_some());
+            if let Some(body) = body {
                 return Ok(Some(body.to_string()));
             }
         }
@@ -76,11 +101,15 @@ impl Stream {
     }
 
     /// Gives the joined body, once no more bytes will come.
-    pub fn finish(&mut self) -> Result<String, StreamError> {
-        match self.push(self.framing.padding())? {
-            Some(body) => Ok(body),
-            None => Ok(self.joiner.end()?.to_string()),
+    pub fn finish(&mut self, listener: &mut dyn Listener) -> Result<String, StreamError> {
+        if let Some(body) = self.push(self.framing.padding(), listener)? {
+            return Ok(body);
         }
+        let body = match self.joiner.end(false) {
+            Err(StreamError::Lacks(_)) if listener.forgives_endings() => self.joiner.end(true),
+            ended => ended,
+        };
+        Ok(body?.to_string())
     }
 
     /// The usage that it has reported, as the body of a reply that failed.
@@ -108,8 +137,8 @@ mod tests {
         let mut stream = Stream::new(api, Framing::of("text/event-stream", b"").unwrap());
         let ended = text
             .bytes()
-            .find_map(|byte| stream.push(&[byte]).transpose());
-        ended.unwrap_or_else(|| stream.finish())
+            .find_map(|byte| stream.push(&[byte], &mut ()).transpose());
+        ended.unwrap_or_else(|| stream.finish(&mut ()))
     }
 
     #[test]

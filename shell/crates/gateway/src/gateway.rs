@@ -1,0 +1,155 @@
+//! A gateway's life, which is one phase of a trial.
+
+use std::convert::Infallible;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use nexus_base::{Cause, Deadline, Failure, scratch};
+use nexus_net::{Pending, block_on};
+use nexus_record::Limits;
+use nexus_record::journal::Writer;
+
+use crate::blame::Inquiry;
+use crate::budget::Budget;
+use crate::denial::{Denial, DenialKind};
+use crate::models::Models;
+use crate::recorder::Recorder;
+use crate::server;
+use crate::state::Shared;
+use crate::variables::{Holds, Variable};
+
+/// How long a client gets to end by itself at a limit, and how long its last calls get once it has.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping it ends every connection and every call.
+pub struct Gateway {
+    shared: Arc<Shared>,
+    address: SocketAddr,
+    opened: Instant,
+    server: Option<Pending<io::Result<Infallible>>>,
+}
+
+/// What came of a client's calls.
+pub struct Calls {
+    /// It lacks only its last lines.
+    pub journal: Writer,
+    /// The model's last words.
+    pub answer: String,
+    /// What ended the client, whatever its exit status: the provider, the machine or a limit.
+    pub ending: Option<Failure>,
+    /// Why its last call failed, if that was its own doing.
+    pub refusal: Option<Failure>,
+    pub denials: Vec<Denial>,
+    /// Whether it made any request.
+    pub has_asked: bool,
+    /// A call was given up, so its cost is unknown.
+    pub cuts_call_short: bool,
+}
+
+impl Gateway {
+    pub fn open(
+        listener: TcpListener,
+        max_connections: usize,
+        models: Arc<Models>,
+        limits: Limits,
+        journal: Writer,
+    ) -> Result<Self, Failure> {
+        let fault = |error| Failure::host_fault("cannot start the gateway", &error);
+        let (token, recorder) = (
+            format!("nexus-{}", scratch::random_id()?),
+            Recorder::new(journal, Arc::clone(&models)),
+        );
+        let shared = Arc::new(Shared::new(token, models, Budget::new(limits), recorder));
+        Ok(Self {
+            address: listener.local_addr().map_err(fault)?,
+            opened: Instant::now(),
+            server: Some(
+                Pending::spawn(server::accept(
+                    listener,
+                    Arc::clone(&shared),
+                    max_connections,
+                ))
+                .map_err(fault)?,
+            ),
+            shared,
+        })
+    }
+
+    pub fn value_of(&self, variable: Variable) -> String {
+        match variable.holds {
+            Holds::Token => self.shared.token.clone(),
+            Holds::Url(path) => format!("http://{}{path}", self.address),
+        }
+    }
+
+    /// Whether the client has met a limit, and has had the time to end by itself.
+    pub fn must_stop(&self) -> bool {
+        let books = self.shared.books();
+        books
+            .stop
+            .as_ref()
+            .is_some_and(|(_, since)| since.elapsed() > GRACE)
+    }
+
+    fn shut(&mut self) {
+        self.server = None;
+        let _no_call_ends_meanwhile = self.shared.books();
+        self.shared.is_closed.send_replace(true);
+    }
+
+    /// `is_late` is whether the client's time ran out.
+    pub fn close(mut self, is_late: bool) -> Calls {
+        let elapsed = self.opened.elapsed();
+        self.server = None;
+        if !is_late {
+            drop(block_on(self.shared.drain(), Deadline::after(GRACE)));
+        }
+        self.shut();
+        let mut inquiry = Inquiry::new(&self.shared, elapsed);
+        let is_stopped = self.shared.books().stop.is_some();
+        let of_provider = if is_late && !is_stopped {
+            inquiry.after_deadline()
+        } else {
+            inquiry.after_exit()
+        };
+
+        let mut books = self.shared.books();
+        let (last, stop) = (
+            books.faults.last.take(),
+            books.stop.take().map(|(failure, _)| failure),
+        );
+        let of_host = [&last, &stop]
+            .into_iter()
+            .flatten()
+            .find(|it| it.cause == Cause::Host)
+            .cloned();
+        let mismatch = books
+            .denials
+            .iter()
+            .find(|it| it.kind == DenialKind::Api && books.faults.begun == 0);
+        let mismatch = mismatch.map(|it| Failure::new(Cause::Setup, it.message.clone()));
+        Calls {
+            journal: mem::replace(&mut books.recorder.journal, Writer::discarding()),
+            answer: mem::take(&mut books.recorder.answer.1),
+            ending: of_host.or(of_provider).or(mismatch).or(stop),
+            refusal: last.map(|it| {
+                if it.cause.is_providers() {
+                    Failure::new(Cause::AgentError, it.message)
+                } else {
+                    it
+                }
+            }),
+            denials: mem::take(&mut books.denials),
+            has_asked: books.has_asked,
+            cuts_call_short: inquiry.cuts_call_short || !books.faults.last_heard.is_empty(),
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.shut();
+    }
+}
