@@ -29,8 +29,11 @@ pub struct GradeFlags {
     /// The agent's config; repeat it to compare several [default: a suite's or a case's own; for tasks, a terminal agent, which needs --model]
     #[arg(long, value_name = "FILE", help_heading = AGENT)]
     agent: Vec<PathBuf>,
+    /// Run a program as the agent: codex, claude-code, mini-swe-agent, or a file that describes one; it needs --model, and may be repeated
+    #[arg(long, value_name = "NAME|FILE", help_heading = AGENT)]
+    agent_program: Vec<PathBuf>,
     /// Run each task's reference solution in place of an agent
-    #[arg(long, conflicts_with_all = ["agent", "model"], help_heading = AGENT)]
+    #[arg(long, conflicts_with_all = ["agent", "agent_program", "model"], help_heading = AGENT)]
     oracle: bool,
     /// Replace core.models.default with a role, or with a model such as openai/gpt-5; repeat it to compare several
     #[arg(long, value_name = "ROLE|VENDOR/MODEL", help_heading = AGENT)]
@@ -292,9 +295,12 @@ impl GradeFlags {
                 ),
             }));
         }
+        let configs = self.agent.into_iter().map(|path| (path, false));
+        let agents =
+            Vec::from_iter(configs.chain(self.agent_program.into_iter().map(|name| (name, true))));
         let shared = RunOptions {
             oracle: self.oracle,
-            has_siblings: self.agent.len() > 1 || self.model.len() > 1,
+            has_siblings: agents.len() > 1 || self.model.len() > 1,
             live: self.live || self.only_stale,
             only_stale: self.only_stale,
             full: self.full,
@@ -307,9 +313,11 @@ impl GradeFlags {
             ..self.trials.options(self.selection)
         };
         let mut variants = Vec::new();
-        for agent in each_or_none(&self.agent) {
+        for agent in each_or_none(&agents) {
+            let (agent, is_program) = agent.unzip();
             variants.extend(each_or_none(&self.model).map(|model| RunOptions {
                 agent: agent.clone(),
+                is_program: is_program == Some(true),
                 model,
                 ..shared.clone()
             }));

@@ -105,10 +105,10 @@ pub enum EvalCommand {
     /// Run one request with a harness that answers its tools and plays the user, in JSON Lines
     #[command(after_help = "Example:\n  nexus eval session --timeout 10m --record recordings")]
     Session(ServiceFlags),
-    /// Validate a config, and list its tools and the grants that it needs
-    #[command(after_help = "Example:\n  nexus eval check agent.yaml")]
+    /// Validate a config or an agent program's description, and list what it would use and the grants that it needs
+    #[command(after_help = "Examples:\n  nexus eval check agent.yaml\n  nexus eval check codex")]
     Check {
-        /// The agent's YAML file
+        /// The agent's YAML file, or a bundled program's name
         config: String,
         #[command(flatten)]
         grants: GrantFlags,
@@ -130,7 +130,7 @@ pub enum EvalCommand {
     },
     /// Grade suites, cases and Harbor tasks, live or from their recordings
     #[command(
-        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --only-stale\n  nexus eval run --cases-dir cases --agent a.yaml --agent b.yaml --only-stale\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes --regrade"
+        after_help = "Examples:\n  nexus eval run --cases-dir cases\n  nexus eval run --cases-dir cases --only-stale\n  nexus eval run --cases-dir cases --agent a.yaml --agent b.yaml --only-stale\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --epochs 5 --live --record tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --agent-program codex --live\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes\n  nexus eval run --cases-dir tasks --model openai/gpt-5 --replay tapes --regrade"
     )]
     Run {
         #[command(flatten)]

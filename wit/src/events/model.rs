@@ -4,6 +4,8 @@ use super::Author;
 
 /// The provider of a call that a scripted reply answers.
 pub const MOCK_PROVIDER: &str = "mock";
+/// The source of a call that an agent program made, or a task's tests.
+pub const GATEWAY_SOURCE: &str = "nexus.gateway";
 
 payload! {
     /// Holds only what is new since the conversation's last request, so a journal grows linearly.

@@ -16,12 +16,7 @@ pub fn export(recording: &Path) -> Result<()> {
     for stored in Stored::all_at(&path)? {
         for run in stored.runs()? {
             let Journal { header, lines } = &*run.journal;
-            let engine = match &header.nexus {
-                Some(run_header) if run_header.engine.is_empty() => "unknown",
-                Some(run_header) => &run_header.engine,
-                None => "Go Nexus",
-            };
-            let trajectory = trajectory::of(&header.session_id, engine, lines);
+            let trajectory = trajectory::of(header, lines);
             let trajectory = trajectory
                 .with_context(|| format!("the journal of {} is empty", stored.path().display()))?;
             let line = json::escape_line_breaks(trajectory.get()).into_owned() + "\n";

@@ -89,7 +89,8 @@ fn show(stored: &Stored) -> Result<TrialReport> {
     runs.iter()
         .for_each(|run| trial.add_run(&run.step, &[], &run.journal.lines));
     if let Stored::Trial(folder) = stored {
-        let record = stored::load(folder)?;
+        let mut record = stored::load(folder)?;
+        stored::load_verifier_calls(&mut record, folder)?;
         trial.show(&record);
         let outcome = trial.take_reward(&record);
         trial.conclude(vec![outcome]);

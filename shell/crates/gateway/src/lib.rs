@@ -27,4 +27,3 @@ pub use self::api::{api_name, serves};
 pub use self::denial::{Denial, DenialKind};
 pub use self::gateway::{Calls, Gateway};
 pub use self::models::{Models, vendor_name, vendor_of};
-pub use self::recorder::SOURCE;

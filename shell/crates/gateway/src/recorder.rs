@@ -6,8 +6,8 @@ use std::sync::Arc;
 use nexus_base::{Failure, lock};
 use nexus_contract::arguments;
 use nexus_contract::events::{
-    AskedCall, Author, Event, LlmError, LlmRequest, LlmResponse, OfferedTool, Origin, Output,
-    Place, PromptMessage, ToolDefinition, ToolInvoke, ToolResult,
+    AskedCall, Author, Event, GATEWAY_SOURCE, LlmError, LlmRequest, LlmResponse, OfferedTool,
+    Origin, Output, Place, PromptMessage, ToolDefinition, ToolInvoke, ToolResult,
 };
 use nexus_contract::replies::Reply;
 use nexus_record::effects::http::Api;
@@ -19,9 +19,6 @@ use crate::conversations::Conversations;
 use crate::faults::Fault;
 use crate::models::{Models, Outgoing};
 use crate::prompt::{Item, Prompt, Tool, text};
-
-/// What the journal names as the maker of a client's calls.
-pub const SOURCE: &str = "nexus.gateway";
 
 pub struct Recorder {
     pub journal: Writer,
@@ -48,7 +45,7 @@ pub struct Asked {
 
 fn origin(is_own: bool) -> Origin {
     Origin {
-        source: SOURCE.to_owned(),
+        source: GATEWAY_SOURCE.to_owned(),
         task_kind: if is_own { "check" } else { "call" }.to_owned(),
         is_leg: is_own,
         ..Origin::default()

@@ -50,7 +50,8 @@ impl CommandResult {
         Self::from_output("", output)
     }
 
-    fn from_output(
+    /// An error means that it did not start.
+    pub fn from_output(
         script: &str,
         CommandOutput {
             stdout,

@@ -29,8 +29,8 @@ pub struct FinishedRun {
     /// Where those programs look for modules.
     pub search_paths: Vec<String>,
     pub image: Option<Arc<Image>>,
-    pub(crate) isolation: Option<Tier>,
-    pub(crate) limits: Limits,
+    pub isolation: Option<Tier>,
+    pub limits: Limits,
 }
 
 /// The content of `metadata/session.json`, with Go Nexus's names.
@@ -87,6 +87,7 @@ impl FinishedRun {
                     .as_ref()
                     .map(|extras| self.without_keys(extras)),
                 mcp_servers: input.mcp_servers.clone(),
+                program: input.program.clone(),
             }),
         }
     }
@@ -120,7 +121,7 @@ impl FinishedRun {
     }
 
     /// Adds what `promote` needs to make a case of the session.
-    pub(super) fn describe_if_kept(&self, response: &Response) {
+    pub fn describe_if_kept(&self, response: &Response) {
         if self.folder.is_kept()
             && let Err(error) = self.describe(response)
         {

@@ -3,6 +3,7 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod connections;
 mod finished;
 mod harness;
 mod live;
@@ -15,6 +16,7 @@ pub mod run;
 mod settings;
 mod wasm;
 
+pub use self::connections::note_connections;
 pub use self::finished::FinishedRun;
 pub use self::harness::Harness;
 pub use self::replay::{Replayed, unreadable};

@@ -27,8 +27,18 @@ pub struct RunInput {
     /// What a request of schema 2 adds.
     pub extras: Option<Arc<Schema2Input>>,
     pub mcp_servers: Vec<TaskServer>,
+    /// The agent program that runs in the engine's place. `config` is then its description.
+    pub program: Option<ProgramName>,
     /// Names the run in warnings, when a process runs many.
     pub label: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProgramName {
+    pub name: String,
+    /// That of an installed one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 /// What schema 2 adds to a request. Its JSON is part of the digest, so a field that is not set must
@@ -143,6 +153,8 @@ impl RunInput {
 
     /// The digest that it would have with this config.
     pub fn digest_with(&self, config: &str) -> String {
+        // A replay need not name the program, so its description is compared apart. No config is a nul.
+        let config = self.program.as_ref().map_or(config, |_| "\0");
         let max_turns = self.max_turns.to_string();
         let metadata = self.metadata.as_deref().map_or("", RawValue::get);
         let mut hash = Sha256::new();

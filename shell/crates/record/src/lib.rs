@@ -18,7 +18,8 @@ pub use self::compare::{
     common_prefix, compared_parts, first_difference, is_binding, is_same_text, text_difference,
 };
 pub use self::input::{
-    Effort, GoScript, JudgeModel, RunInput, Sampling, Schema2Input, TaskServer, TaskTransport,
+    Effort, GoScript, JudgeModel, ProgramName, RunInput, Sampling, Schema2Input, TaskServer,
+    TaskTransport,
 };
 pub use self::limits::{Ceilings, Limits};
 pub use self::run_folder::{Keep, RunFolder};

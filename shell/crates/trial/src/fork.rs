@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use nexus_base::Cause;
 use nexus_environment::Environment;
 use nexus_grading::{CheckRunner, Rewards};
 use nexus_host::Settings;
@@ -103,12 +104,11 @@ impl<'a> Fork<'a> {
             Some(Verifier::Script(verifier)) => {
                 script::leave_agents_log(record, &mut environment.main);
                 let own = &mut StepRecord::default();
-                Ok(Grade::of_rewards(&script::verify(
-                    verifier,
-                    environment,
-                    self.settings,
-                    own,
-                )?))
+                let rewards = script::verify(verifier, environment, self.settings, own);
+                match own.verifier_calls.take().and_then(|it| it.fault) {
+                    Some(fault) => Err(Cause::Judge.error(fault.message)),
+                    None => Ok(Grade::of_rewards(&rewards?)),
+                }
             }
             Some(Verifier::Assertions(verifier)) => {
                 let tests = verifier.open_tests()?;

@@ -27,12 +27,15 @@ mod spec;
 pub mod stored;
 mod tampering;
 mod trial_folder;
+mod verifier_models;
 mod verify;
 
 pub use self::case_recording::{CaseRecording, RECORDINGS_FOLDER};
 pub use self::formats::harbor::{HarborTask, Shortfall, Soundness, TASK_FILE, TaskHost};
 pub use self::formats::{CaseFiles, Places};
-pub use self::provenance::{Contents, ImageId, Provenance, Reader, Recorded, Scope, Source};
+pub use self::provenance::{
+    Contents, ImageId, ProgramId, Provenance, Reader, Recorded, Scope, Source,
+};
 pub use self::record::{AgentRun, SOLUTION_SCRIPT, TEST_SCRIPT, TrialRecord};
 pub use self::service::{
     Answer, Position, RecordingStore, Recordings, Repeat, Service, unloadable,

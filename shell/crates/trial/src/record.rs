@@ -15,13 +15,16 @@ use nexus_grants::Grants;
 use nexus_host::FinishedRun;
 use nexus_record::connections::{Connection, Outcome, Phase};
 use nexus_record::journal::{Cost, Journal, Line};
+use nexus_record::trajectory;
 use nexus_record::wire::{Changes, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use crate::provenance::{Provenance, Reader, Source};
 use crate::service_record::ServiceRecord;
 use crate::snapshot::Snapshot;
+use crate::verifier_models::VerifierCalls;
 
 pub const TEST_SCRIPT: &str = "test.sh";
 pub const SOLUTION_SCRIPT: &str = "solve.sh";
@@ -98,6 +101,15 @@ pub struct StepRecord {
     pub tests: Option<CommandResult>,
     /// Its rewards: `None` if the tests did not run, and an error if they gave no reward.
     pub rewards: Option<Result<Rewards, String>>,
+    /// What its tests' model calls cost, if they could make any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verifier_cost: Option<Cost>,
+    /// Those calls. A file of their own stores them.
+    #[serde(skip)]
+    pub verifier_calls: Option<VerifierCalls>,
+    /// All that an agent program printed, until it is in the trial's folder.
+    #[serde(skip)]
+    pub program_output: String,
     /// A case's is among its checks.
     #[serde(skip_serializing_if = "Conduct::is_empty")]
     pub conduct: Conduct,
@@ -122,7 +134,7 @@ pub struct StepRecord {
     pub judge_cost: Option<Cost>,
 }
 
-/// One run of the engine, live or replayed.
+/// One run of the engine or of a program, live or replayed.
 pub struct AgentRun {
     pub response: Response,
     /// Its events. They are read only for a verifier.
@@ -133,6 +145,14 @@ pub struct AgentRun {
 }
 
 impl AgentRun {
+    /// Its events in ATIF.
+    pub fn trajectory(&self) -> Option<Box<RawValue>> {
+        match &self.live {
+            Some(live) => trajectory::of(&live.header(), &self.observed),
+            None => trajectory::of(&self.recording.as_ref()?.header, &self.observed),
+        }
+    }
+
     /// The events whose times are real: the recorded ones, in a replay.
     pub fn timed(&self) -> &[Line] {
         let recorded = self.recording.as_ref();
@@ -290,6 +310,11 @@ impl StepRecord {
         }
     }
 
+    /// What the gateway refused its tests.
+    pub(crate) fn verifier_denial(&self) -> Option<&str> {
+        self.verifier_calls.as_ref()?.denial.as_deref()
+    }
+
     /// What may explain a low reward, or the lack of one.
     fn remarks(&self) -> impl Iterator<Item = String> {
         let (stopped, mut remarks) = (self.stopped.iter(), Vec::new());
@@ -297,6 +322,7 @@ impl StepRecord {
         if let Some(solution) = self.solution.as_ref().filter(|it| !it.succeeded()) {
             remarks.push(format!("{SOLUTION_SCRIPT} {}", solution.ending()));
         }
+        remarks.extend(self.verifier_denial().map(String::from));
         let hooks = self.failed_hooks.iter();
         remarks.extend(hooks.map(|failure| format!("verifier.collect: {failure}")));
         if let Some(Err(cause)) = &self.rewards {

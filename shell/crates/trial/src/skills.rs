@@ -1,5 +1,5 @@
 //! The skills that a task keeps in its container. As in Harbor, the agent is told where each is, and
-//! reads the ones that it wants.
+//! reads the ones that it wants. An agent program is told of the task's MCP servers in the same way.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use nexus_base::folder::parse_yaml;
 use nexus_base::{Deadline, Folder, one_line, shorten, stderr};
 use nexus_environment::Container;
+use nexus_record::{TaskServer, TaskTransport};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 const FILE: &str = "SKILL.md";
 const MAX_SKILLS: usize = 200;
@@ -52,6 +54,34 @@ pub fn listing(container: &Container, path: &Path) -> Option<String> {
         "\n\nThese skills are on the machine. Before you do work that one covers, read the file at its location.\n<available_skills>\n{}\n</available_skills>",
         lines.join("\n")
     ))
+}
+
+/// What to add to a program's instruction, or `None` if there are no servers.
+pub fn servers(servers: &[TaskServer]) -> Option<String> {
+    let line = |server: &TaskServer| {
+        let TaskServer {
+            name,
+            transport,
+            url,
+            headers,
+            command,
+            args,
+        } = server;
+        match transport {
+            TaskTransport::Stdio => {
+                json!({ "name": name, "transport": transport, "command": command, "args": args })
+            }
+            _ => json!({ "name": name, "transport": transport, "url": url, "headers": headers }),
+        }
+        .to_string()
+    };
+    let lines = Vec::from_iter(servers.iter().map(line));
+    (!lines.is_empty()).then(|| {
+        format!(
+            "\n\nThese MCP servers are there for this task:\n{}",
+            lines.join("\n")
+        )
+    })
 }
 
 fn line_for(folder: &Folder) -> Result<String> {

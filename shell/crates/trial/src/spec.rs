@@ -10,6 +10,7 @@ use nexus_base::{Deadline, Folder};
 use nexus_environment::{Actor, Audience, ContainerSpec, Sidecars};
 use nexus_grading::{Assertions, Judge, Rewards, Strategy};
 use nexus_host::Settings;
+use nexus_program::Launch;
 use nexus_record::RunInput;
 use nexus_record::bundle::ExpectedError;
 use nexus_record::journal::Journal;
@@ -19,6 +20,7 @@ use crate::health_check::HealthCheck;
 use crate::record::StepRecord;
 use crate::services::Program;
 use crate::snapshot::{Paths, Snapshot};
+use crate::verifier_models::VerifierModels;
 
 pub const AGENT_FOLDER: &str = "/logs/agent";
 pub const SOLUTION_PLACE: &str = "/solution";
@@ -62,7 +64,7 @@ pub struct Step<'a> {
     pub instruction: String,
     pub set_up: Vec<Action>,
     pub agent: Agent,
-    /// A folder in the container, whose skills the engine is told of.
+    /// A folder in the container, whose skills the agent is told of.
     pub skills: Option<PathBuf>,
     pub timeout: Duration,
     /// What grades it. With `None`, nothing is read or compared once the agent has gone.
@@ -72,6 +74,7 @@ pub struct Step<'a> {
 /// Who does a step's work.
 pub enum Agent {
     Engine(Arc<RunInput>),
+    Program(Arc<RunInput>, Launch),
     /// The reference solution: a folder with a script in it.
     Solution(Subfolder),
     /// The tests get the machine as it started.
@@ -123,6 +126,8 @@ pub struct ScriptVerifier {
     pub in_sidecars: Vec<(String, Vec<Action>)>,
     pub separate: Option<Box<SeparateEnvironment>>,
     pub actor: Actor,
+    /// The models that they may call, if they ask for any.
+    pub models: Option<VerifierModels>,
     /// The tests' folders, each laid over the last. There are none if the image holds the tests.
     pub tests: Vec<Subfolder>,
     pub timeout: Duration,
@@ -221,7 +226,7 @@ impl<'a> TrialSpec<'a> {
     pub fn running(mut self, agent: Agent, checks: Option<AssertionVerifier<'a>>) -> Self {
         self.settings.container.is_compared = checks.is_some();
         let instruction = match (&agent, &checks) {
-            (Agent::Engine(input), Some(_)) => input.inputs.join("\n"),
+            (Agent::Engine(input) | Agent::Program(input, _), Some(_)) => input.inputs.join("\n"),
             _ => String::new(),
         };
         self.steps.push(Step {
@@ -238,11 +243,19 @@ impl<'a> TrialSpec<'a> {
 }
 
 impl Agent {
+    /// The program, if there is one, and else the engine.
+    pub(crate) fn given(input: RunInput, program: Option<&Launch>) -> Self {
+        match program {
+            Some(launch) => Self::Program(input.into(), launch.clone()),
+            None => Self::Engine(input.into()),
+        }
+    }
+
     pub fn is_oracle(&self) -> bool {
         match self {
             Self::Solution(_) => true,
             Self::Recorded(work) => work.by_oracle,
-            Self::Engine(_) | Self::Nobody => false,
+            Self::Engine(_) | Self::Program(..) | Self::Nobody => false,
         }
     }
 }

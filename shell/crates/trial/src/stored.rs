@@ -1,6 +1,10 @@
 //! A record on disk. A request's and a case's is the bundle of their one run. A task's is
-//! `trial.json`, with such a bundle for each step's agent in `step-<number>/`.
+//! `trial.json`, with such a bundle for each step's agent in `step-<number>/`, and the journal of
+//! its tests' model calls in `verifier-<number>.jsonl`.
 
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +14,7 @@ use nexus_record::journal::{FORMAT, Journal, RunEnd, format_2};
 
 use crate::provenance::{Contents, Provenance, Recorded};
 use crate::record::TrialRecord;
+use crate::verifier_models::VerifierCalls;
 
 pub const TRIAL_FILE: &str = "trial.json";
 
@@ -75,7 +80,37 @@ pub fn write_steps(record: &TrialRecord, folder: &Path) -> Result<()> {
 }
 
 pub fn write_record(record: &TrialRecord, folder: &Path) -> Result<()> {
+    for (index, step) in record.steps.iter().enumerate() {
+        if let Some(calls) = &step.verifier_calls {
+            let (path, write) = (folder.join(verifier_file(index)), |mut file: &File| {
+                Ok(file.write_all(calls.journal.as_bytes())?)
+            });
+            staging::replace_file_with(&path, Permissions::from_mode(0o666), write)?;
+        }
+    }
     staging::replace_json(&folder.join(TRIAL_FILE), record)
+}
+
+fn verifier_file(index: usize) -> String {
+    format!("verifier-{}.jsonl", index + 1)
+}
+
+/// Gives a loaded record its tests' model calls.
+pub fn load_verifier_calls(record: &mut TrialRecord, folder: &Folder) -> Result<()> {
+    for (index, step) in record.steps.iter_mut().enumerate() {
+        let name = verifier_file(index);
+        if step.verifier_cost.is_some() && folder.has(&name) {
+            let lines = Journal::read_events(
+                &mut folder.file(&name, usize::MAX)?,
+                &folder.path().join(&name),
+            )?;
+            step.verifier_calls = Some(VerifierCalls {
+                lines,
+                ..VerifierCalls::default()
+            });
+        }
+    }
+    Ok(())
 }
 
 /// Writes a request's or a case's record, as a bundle of this name.

@@ -48,6 +48,7 @@ impl TrialFolder {
                 &take(&mut solution.whole_output),
             );
         }
+        keeper.put(place.join("program.txt"), &take(&mut step.program_output));
         for (number, check) in (1..).zip(&mut step.checks.commands) {
             keeper.put(
                 place.join(format!("command-{number}.txt")),

@@ -51,9 +51,14 @@ pub struct CaseResult {
     /// How long its agent took. In a replay, that is the recorded time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_ms: Option<u64>,
-    /// The cost of the agent and the judge together. `None` if any of it is unknown.
+    /// The exit status of its agent program, unless that was stopped. Of several steps, the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program_exit_code: Option<i32>,
+    /// The cost of the agent, the judge and the tests' model together. `None` if any of it is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Dollars::is_nothing")]
+    pub verifier_cost_usd: Dollars,
     /// The built-in tables that priced some of its calls.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub price_tables: BTreeSet<String>,
@@ -78,6 +83,26 @@ pub struct CaseResult {
     /// What produced it. It is `None` if it never ran, or in a report of an earlier release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
+}
+
+/// A cost that is 0 where a report leaves it out, and `None` if it is unknown.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Dollars(pub Option<f64>);
+
+impl Default for Dollars {
+    fn default() -> Self {
+        Self(Some(0.0))
+    }
+}
+
+impl Dollars {
+    pub fn is_nothing(&self) -> bool {
+        self.0 == Some(0.0)
+    }
+
+    pub fn add(&mut self, more: Option<f64>) {
+        self.0 = add_costs(self.0, more);
+    }
 }
 
 /// A trial's grade, in short.

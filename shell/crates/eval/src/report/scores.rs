@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nexus_grading::AssertionResult;
 use serde::{Deserialize, Serialize};
 
-use super::result::{CaseResult, Status};
+use super::result::{CaseResult, Dollars, Status};
 use crate::statistics::{Interval, interval_of_scores, mean, standard_error};
 
 /// Above this, only the powers of two and the number of epochs are a k.
@@ -59,6 +59,8 @@ pub struct Group {
     /// The cost, or `None` if that of any trial is unknown.
     pub cost_usd: Option<f64>,
     pub judge_cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Dollars::is_nothing")]
+    pub verifier_cost_usd: Dollars,
 }
 
 impl Summary {
@@ -167,6 +169,7 @@ impl Group {
                 .count(),
             cost_usd: dollars(|result| result.cost_usd),
             judge_cost_usd: dollars(|result| result.judge_cost_usd),
+            verifier_cost_usd: Dollars(dollars(|result| result.verifier_cost_usd.0)),
         }
     }
 

@@ -81,7 +81,13 @@ impl Report {
             score += &format!("; {mean:.3} if those left out count as 0");
         }
         let (input, output, cost) = (all.input_tokens, all.output_tokens, dollars(&all.cost_usd));
-        let spent = format!("{input} tokens in, {output} out, cost {cost}");
+        let mut spent = format!("{input} tokens in, {output} out, cost {cost}");
+        if !all.verifier_cost_usd.is_nothing() {
+            spent += &format!(
+                "; the tests' own model calls cost {}",
+                dollars(&all.verifier_cost_usd.0)
+            );
+        }
         all.mean.map(|_| score).into_iter().chain([spent]).collect()
     }
 

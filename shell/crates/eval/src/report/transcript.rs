@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nexus_base::text;
-use nexus_contract::events::{Author, Event, OpenCalls, Part, PastMessage};
+use nexus_contract::events::{Author, Event, GATEWAY_SOURCE, OpenCalls, Part, PastMessage};
 use nexus_contract::tally::Tokens;
 use nexus_record::journal::{Line, millis_between};
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,8 @@ impl Transcript {
         let mut transcript = Self::default();
         // By conversation, when its model was last asked.
         let (mut open_calls, mut asked_at) = (OpenCalls::default(), BTreeMap::new());
-        let (mut prompts, mut has_called) = (BTreeMap::new(), false);
+        let (mut prompts, mut has_called, mut instruction) =
+            (BTreeMap::new(), false, String::new());
         for line in lines {
             let previous =
                 std::mem::replace(&mut transcript.total_ms, millis_between(origin, line.ts));
@@ -87,6 +88,7 @@ impl Transcript {
                         shown(&input.parts)
                     };
                     entries.push(entry(Speaker::User, "User", &text));
+                    instruction = text;
                 }
                 Event::History(history) => {
                     for said in history.messages {
@@ -118,11 +120,11 @@ impl Transcript {
                 }
                 Event::LlmRequest(request) => {
                     asked_at.insert(line.conversation, now);
-                    let system = request
-                        .messages
-                        .into_iter()
-                        .filter(|it| it.role == Author::System);
-                    let prompt = Vec::from_iter(system.map(|it| it.content)).join("\n\n");
+                    let messages = request.messages.into_iter();
+                    let (system, others): (Vec<_>, Vec<_>) =
+                        messages.partition(|it| it.role == Author::System);
+                    let prompt =
+                        Vec::from_iter(system.into_iter().map(|it| it.content)).join("\n\n");
                     if !prompt.is_empty() && prompts.get(&line.conversation) != Some(&prompt) {
                         // The first goes before the input. No call is open yet, to lose its place.
                         let place = if prompts.is_empty() && !has_called {
@@ -132,6 +134,13 @@ impl Transcript {
                         };
                         entries.insert(place, entry(Speaker::System, "System prompt", &prompt));
                         prompts.insert(line.conversation, prompt);
+                    }
+                    // No other event tells what a program has said to its model.
+                    if request.metadata.source == GATEWAY_SOURCE {
+                        let news = others.iter().filter(|it| it.content != instruction);
+                        entries.extend(
+                            news.map(|it| entry(Speaker::User, "Sent to the model", &it.content)),
+                        );
                     }
                 }
                 Event::LlmResponse(response) => {

@@ -83,6 +83,13 @@ impl TrialReport {
             title: title.to_owned(),
             transcript,
         });
+        let exit = timed
+            .iter()
+            .rfind(|line| line.kind == nexus_program::run::EXIT);
+        if let Some(ran) = exit.and_then(|line| line.parse::<CommandResult>().ok()) {
+            self.result.program_exit_code = ran.exit_code;
+            self.printouts.push(Printout::of(&ran, "The program"));
+        }
     }
 
     /// Adds all that a record has to show, and to count.
@@ -102,6 +109,17 @@ impl TrialReport {
             let printout = |tests| Printout::of(tests, &(step.prefix() + TEST_SCRIPT));
             self.printouts.extend(step.tests.iter().map(printout));
             self.show_checks(&step.checks);
+            if let Some(calls) = &step.verifier_calls {
+                let title = step.prefix() + "The model calls of the tests";
+                self.sections.push(Section {
+                    title,
+                    transcript: Transcript::of(&calls.lines),
+                });
+            }
+            if let Some(cost) = &step.verifier_cost {
+                self.result.verifier_cost_usd.add(cost.usd);
+                self.result.add_cost(cost.clone());
+            }
             if let Some(cost) = &step.judge_cost {
                 self.result.judge_cost_usd = cost.usd;
                 self.result.add_cost(cost.clone());

@@ -72,7 +72,7 @@ pub fn grade(
         let checks = this.stored_checks(recorded);
         let is_left_out = matches!(&run.response.error, Some(it) if it.cause.is_left_out());
         let record = if options.regrade && files.runs_commands() && !is_left_out {
-            let spec = files.spec(input, rules, settings(), &case.secrets())?;
+            let spec = files.spec((input, None), rules, settings(), &case.secrets())?;
             let folder = &Folder::open(&recorded.path)?;
             let index = SnapshotIndex::read(folder).ok();
             trial.result.recorded = index.map(|it| Standing::of_case(it.passed, it.cause));
@@ -91,7 +91,8 @@ pub fn grade(
         (record, provenance)
     } else {
         let (config, folders) = (context.config_digest(&input)?, case.folders()?);
-        let mut spec = files.spec(input, rules, settings(), &case.secrets())?;
+        let launch = context.launch()?;
+        let mut spec = files.spec((input, launch.as_ref()), rules, settings(), &case.secrets())?;
         context.keep_evidence(&mut spec, case, epoch);
         let record = driver::run(spec);
         let workspace = context.command.workspace.clone();
@@ -158,8 +159,11 @@ impl Trial<'_> {
             None => bundle::read_input(&self.places.folder, header)?,
         };
         input.label = Some(self.case.id.clone());
-        if let Some(agent) = self.context.agent.file() {
-            (input.config, input.config_path) = (agent.config.clone(), Some(agent.path.clone()));
+        if let Some((config, Some(path))) = self.context.agent.config() {
+            (input.config, input.config_path) = (config.to_owned(), Some(path.to_owned()));
+        }
+        if *live {
+            input.program = self.context.agent.program().map(|it| it.name());
         }
         if *live || model.is_some() {
             input.default_role.clone_from(model);

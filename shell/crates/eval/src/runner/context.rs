@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nexus_base::{Failure, Folder, stderr};
+use nexus_environment::program_files::ProgramMount;
 use nexus_host::Settings;
 use nexus_image::Cache;
+use nexus_program::Launch;
 use nexus_record::RunInput;
 use nexus_trial::snapshot::stored::{NewSnapshots, Terms};
 use nexus_trial::{Provenance, Reader, Soundness, TaskHost, TrialRecord, TrialSpec};
@@ -24,6 +26,8 @@ pub struct RunContext<'a> {
     pub judge: &'a ChosenJudge,
     pub judging: Judging,
     pub agent: &'a ChosenAgent,
+    /// Those of its description, if that is a program.
+    pub mounts: &'a [ProgramMount],
     /// The folder of `--record` or of `--replay`.
     pub store: Option<&'a TrialStore>,
     /// Takes the trials that cannot be stored where they belong.
@@ -51,8 +55,24 @@ impl RunContext<'_> {
         })
     }
 
-    /// That of what the config of a case's run means.
+    /// The agent program, if there is one, for a live trial.
+    pub fn launch(&self) -> anyhow::Result<Option<Launch>> {
+        let launch = |program| {
+            Launch::new(
+                program,
+                self.mounts,
+                self.options.model.as_deref(),
+                self.settings,
+            )
+        };
+        self.agent.program().map(launch).transpose()
+    }
+
+    /// That of what the config of a case's run means. A program has none.
     pub fn config_digest(&self, input: &RunInput) -> Result<Option<String>, Failure> {
+        if input.program.is_some() {
+            return Ok(None);
+        }
         let given = self.agent.file();
         given.map_or_else(|| Reader::config(&input.config), AgentFile::digest)
     }

@@ -77,6 +77,9 @@ pub fn verify_files(
     if context.command.image.is_some() && (then.image.is_some() || !case.is_task) {
         now.image.clone_from(&context.command.image);
     }
+    if context.command.program.is_some() {
+        now.program.clone_from(&context.command.program);
+    }
     let untested = |it: &Provenance| {
         it.with_files(
             it.files
@@ -115,6 +118,7 @@ pub fn verify_config(
     task: &RunInput,
 ) -> Result<()> {
     let is_same = header.is_of(task)
+        || header.program.is_some()
         || match &recorded.provenance.config {
             Some(then) => context.config_digest(task)?.as_ref() == Some(then),
             // Without their keys, these cannot give the digest that they had.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use nexus_base::{paths, text};
+use nexus_program::is_bundled;
 use nexus_record::wire::MAX_CONFIG_BYTES;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -21,9 +22,14 @@ pub fn model_suffix(model: Option<&str>) -> String {
     suffix.unwrap_or_default()
 }
 
-/// The real path of `--agent`, unless that is the suite's or the case's own.
+/// The real path of the given agent, unless that is the suite's or the case's own. A bundled program
+/// has only its name.
 pub fn other_agent(options: &RunOptions, case: &Case) -> Option<PathBuf> {
-    let path = paths::resolve(options.agent.as_ref()?);
+    let given = options.agent.as_ref()?;
+    if options.is_program && is_bundled(given) {
+        return Some(given.clone());
+    }
+    let path = paths::resolve(given);
     (!case.has_agent(&path)).then_some(path)
 }
 
@@ -60,7 +66,7 @@ pub fn refuse_namesakes(variants: &[RunOptions], cases: &[&Case]) -> Result<()> 
             );
             let written =
                 other_agent(options, case).filter(|_| options.updates_cases() && !case.is_task);
-            if let Some(agent) = written
+            if let Some(agent) = written.filter(|it| it.is_absolute())
                 && let Some(other) = namesake(&agent, case)
             {
                 bail!(

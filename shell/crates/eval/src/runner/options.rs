@@ -12,6 +12,8 @@ pub const MAX_EPOCHS: u32 = 10_000;
 pub struct RunOptions {
     pub selection: Selection,
     pub agent: Option<PathBuf>,
+    /// Whether that names an agent program, and not a config.
+    pub is_program: bool,
     pub oracle: bool,
     pub model: Option<String>,
     /// Whether the command runs other variants too.

@@ -69,7 +69,7 @@ impl TrialStore {
             epochs,
             agent: agent.name(),
             model: model_suffix(options.model.as_deref()),
-            is_agent_given: agent.file().is_some(),
+            is_agent_given: agent.given_as().is_some(),
             is_lenient: !options.live,
         }
     }
@@ -232,7 +232,7 @@ impl TrialStore {
                 bail!("{folder} has no recording of it; make one with --live --record {folder}")
             }
             _ => bail!(
-                "{folder} has it as run by {}, and not by {exact}; pass the --oracle, --agent and --model that it was recorded with. If the agent's config has changed since, record it again with --live --record {folder}",
+                "{folder} has it as run by {}, and not by {exact}; pass the --oracle, --agent, --agent-program and --model that it was recorded with. If the agent's config has changed since, record it again with --live --record {folder}",
                 names.join(" and ")
             ),
         }

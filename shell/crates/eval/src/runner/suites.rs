@@ -37,7 +37,7 @@ impl SuiteChoices {
         grants: &Grants,
     ) -> Result<Self> {
         let own_agent = agent
-            .file()
+            .given_as()
             .is_none()
             .then(|| suite.agent(grants))
             .transpose()?;

@@ -15,7 +15,7 @@ use nexus_trial::formats::harbor::{self, Lacks, Worker, bears_on_trial};
 use nexus_trial::regrade::refusal;
 use nexus_trial::snapshot::stored::{NewSnapshots, Tests};
 use nexus_trial::{
-    HarborTask, ImageId, Provenance, Reader, ServiceRecord, Shortfall, TrialRecord, driver, stored,
+    HarborTask, ImageId, Provenance, ServiceRecord, Shortfall, TrialRecord, driver, stored,
 };
 
 use super::context::RunContext;
@@ -46,7 +46,9 @@ pub fn run(
     task: &HarborTask,
     trial: &mut TrialReport,
 ) -> Result<TrialRecord> {
-    let engine = context.agent.config().map(|(config, path)| RunInput {
+    let launch = context.launch()?;
+    let input = context.agent.config().map(|(config, path)| RunInput {
+        program: context.agent.program().map(|it| it.name()),
         config: config.to_owned(),
         config_path: path.map(String::from),
         overlay: true,
@@ -55,7 +57,9 @@ pub fn run(
         ..RunInput::default()
     });
     let (host, soundness) = (context.task_host(case)?, &context.soundness[&case.id]);
-    let worker = engine.as_ref().map_or(Worker::Solution, Worker::Engine);
+    let worker = input.as_ref().map_or(Worker::Solution, |input| {
+        Worker::Agent(input, launch.as_ref())
+    });
     let (mut spec, image, lacks) = harbor::spec(&host, task, worker)?;
     announce(case, &lacks);
     context.keep_evidence(&mut spec, case, trial.result.epoch);
@@ -68,8 +72,8 @@ pub fn run(
         .as_ref()
         .and_then(|image| image.path.clone());
     let mut provenance = Provenance {
-        config: engine
-            .map(|input| Reader::config(&input.config))
+        config: input
+            .map(|input| context.config_digest(&input))
             .transpose()?
             .flatten(),
         files: Some(case.contents()?),
@@ -173,6 +177,7 @@ fn replay(
         |folder: &Folder| freshness::fit(context, open(folder).map(|(_, recorded, _)| recorded));
     let folder = store.find(case, trial.result.epoch, fit)?;
     let (mut record, recorded, unchecked) = open(&folder)?;
+    stored::load_verifier_calls(&mut record, &folder)?;
     trial.unchecked = unchecked;
     trial.result.provenance = Some(recorded.provenance.with_files(case.contents()?).condensed());
     let is_regraded = context.options.regrade && record.error.is_none();

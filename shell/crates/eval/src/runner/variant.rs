@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use nexus_base::{fingerprint, lock, paths, signals, stderr, workers};
 use nexus_host::Settings;
 use nexus_image::Cache;
-use nexus_trial::{Provenance, Reader, Soundness, provenance};
+use nexus_trial::{ProgramId, Provenance, Reader, Soundness, provenance};
 
 use super::agent::ChosenAgent;
 use super::context::RunContext;
@@ -50,6 +50,13 @@ impl<'a> Variant<'a> {
     pub fn new(options: &'a RunOptions, shared: &Shared) -> Result<Self> {
         let agent = ChosenAgent::chosen_by(options)?;
         verify(options, &agent, shared.selected)?;
+        if let Some(program) = agent.program() {
+            program.verify(&shared.settings.grants)?;
+            options
+                .live
+                .then(|| program.model(options.model.as_deref()))
+                .transpose()?;
+        }
         let suites = case::suites_of(shared.selected.iter().copied()).into_iter();
         let read = |suite| SuiteChoices::read(suite, &agent, shared.judge, &shared.settings.grants);
         Ok(Self {
@@ -85,7 +92,7 @@ impl<'a> Variant<'a> {
             (ChosenAgent::Default, None) => "as recorded".to_owned(),
             _ => agent.name(),
         };
-        let has_agent = agent.file().is_some() || selected.iter().any(|case| case.is_task);
+        let has_agent = agent.given_as().is_some() || selected.iter().any(|case| case.is_task);
         let digest = || {
             let configs = suites
                 .iter()
@@ -101,7 +108,7 @@ impl<'a> Variant<'a> {
             }
             .to_owned(),
             agent: has_agent.then_some(agent_name),
-            agent_file: agent.file().map(|it| it.path.clone()),
+            agent_file: agent.given_as().map(String::from),
             model: options.model.clone(),
             epochs: options
                 .epochs
@@ -136,7 +143,12 @@ impl<'a> Variant<'a> {
         settings.hide(own);
         concealment::hide_cases(&mut settings, all, cases_dir);
         let reader = Reader::new(&settings, cache);
+        let program = self.agent.program();
+        let mounts = program.map_or(Ok(Vec::new()), |it| {
+            it.own_mounts(&settings.container.hidden)
+        })?;
         let command = Provenance {
+            program: program.map(|it| ProgramId::of(it, &mounts)).transpose()?,
             model: options.model.clone(),
             judge: judge.name.clone().filter(|_| options.full),
             ..reader.of_command(&settings)?
@@ -175,6 +187,7 @@ impl<'a> Variant<'a> {
                 is_required: false,
             },
             agent: &self.agent,
+            mounts: &mounts,
             store,
             spare_store: &TrialStore::new(
                 log.folder.join(SPARE_STORE),
@@ -268,7 +281,7 @@ fn verify(options: &RunOptions, agent: &ChosenAgent, cases: &[&Case]) -> Result<
     let has_vendor = matches!(&options.model, Some(model) if model.contains('/'));
     ensure!(
         !options.live || tasks == 0 || !is_default || has_vendor,
-        "tasks need an agent; pass --agent FILE, --oracle, or --model with a vendor's model, such as openai/gpt-5"
+        "tasks need an agent; pass --agent FILE, --agent-program, --oracle, or --model with a vendor's model, such as openai/gpt-5"
     );
     if options.oracle && tasks < cases.len() {
         stderr::warn("--oracle is for tasks; a case runs under its own config");

@@ -93,7 +93,7 @@ impl Suite {
         let name = self.file.agent.as_ref().with_context(|| {
             let file = self.folder.path().join(SUITE_FILE);
             format!(
-                "{} names no `agent`; add one, or pass --agent FILE",
+                "{} names no `agent`; add one, or pass --agent FILE or --agent-program",
                 file.display()
             )
         })?;

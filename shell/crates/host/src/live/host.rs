@@ -14,10 +14,10 @@ use nexus_record::journal::{RunEnd, Writer};
 
 use super::budget::Budget;
 use super::capabilities::{Capabilities, Perform, Place};
-use super::connections;
 use super::ending;
 use super::stalls::Stalls;
 use super::waiting::Waiting;
+use crate::connections::note_connections;
 use crate::harness::Harness;
 use crate::mcp::{InnerServers, McpServers};
 use crate::reporter::{CheckedEvent, Reporter};
@@ -140,7 +140,15 @@ impl LiveHost {
     /// Ends the effects that are in flight, and then the journal. The environment lives on, for the checks.
     pub fn finish(mut self, end: RunEnd) -> Leftovers {
         let end = ending::settle(&mut self.0, end);
-        connections::journal(&mut self.0);
+        if let Capabilities {
+            place: Place::Environment(environment),
+            journal,
+            reporter,
+            ..
+        } = &mut self.0
+        {
+            note_connections(&mut environment.main, journal, |it| reporter.warn(it));
+        }
         let Capabilities {
             waiting,
             mcp,

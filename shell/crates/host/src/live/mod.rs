@@ -7,7 +7,6 @@ mod budget;
 mod capabilities;
 mod clock;
 mod commands;
-mod connections;
 mod ending;
 mod files;
 mod harness;

@@ -49,10 +49,10 @@ pub fn respond(
         mut reached,
         ..
     } = replay(input, recording, &name, deadline, ceilings)?;
-    let (Some(_), Some(run_header)) = (&input.extras, bundle.run_header()) else {
+    if input.extras.is_none() || bundle.run_header().is_none() {
         return Ok(response);
-    };
-    let (lines, session_id) = (&recording.lines, &recording.header.session_id);
+    }
+    let lines = &recording.lines;
     if let Some(harness) = harness.filter(|_| matched)
         && let Err((at, failure)) =
             session::play_back(lines, harness, &name, deadline.at_least(MIN_TIMEOUT))
@@ -63,7 +63,7 @@ pub fn respond(
         response = Response::new(id, summary, Err(failure), metadata);
     }
     let extension = response.extension.get_or_insert_default();
-    extension.trajectory = trajectory::of(session_id, &run_header.engine, &lines[..reached]);
+    extension.trajectory = trajectory::of(&recording.header, &lines[..reached]);
     // A case that was promoted from a session has none.
     if matched && bundle.folder.has(FINDINGS_FILE) {
         extension.findings = bundle
@@ -90,6 +90,11 @@ pub fn replay(
         .as_ref()
         .ok_or_else(|| unusable("Go Nexus wrote it; use `nexus eval run`"))?;
     let recorded = RunEnd::of(lines).ok_or_else(|| unusable("its last line is malformed"))?;
+
+    if run_header.program.is_some() {
+        return of_program(input, recording, run_header, recorded)
+            .map_err(|cause| unusable(&cause));
+    }
 
     let reporter = Reporter::new(Warnings::new(input.label.as_deref()));
     let mut host = ReplayHost::new(Arc::clone(recording), name, recorded.stopped, reporter);
@@ -146,6 +151,33 @@ pub fn replay(
         matched,
         observed: (!journal_stands).then(|| host.into_observed()),
         reached,
+    })
+}
+
+/// An agent program is not run again. Its journal stands, for as long as it was asked the same.
+fn of_program(
+    input: &RunInput,
+    recording: &Journal,
+    run_header: &RunHeader,
+    recorded: RunEnd,
+) -> Result<Replayed, String> {
+    let (matched, mut summary) = (
+        is_recorded_input(input, run_header),
+        journal::summarize(&recording.lines)?,
+    );
+    let answer = match matched {
+        true => recorded.into_result(&mut summary),
+        false => Err(Failure::new(
+            Cause::Replay,
+            "its program had another input, or another model",
+        )),
+    };
+    let session_id = Some(recording.header.session_id.clone());
+    Ok(Replayed {
+        response: Response::new(session_id, summary, answer, input.metadata.clone()),
+        matched,
+        observed: None,
+        reached: recording.lines.len(),
     })
 }
 

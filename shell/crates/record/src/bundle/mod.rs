@@ -98,6 +98,7 @@ pub fn with_request_of(recorded: Option<&RunHeader>, input: RunInput) -> RunInpu
             default_role,
             request,
             mcp_servers,
+            program,
             ..
         }) => RunInput {
             max_turns,
@@ -106,6 +107,7 @@ pub fn with_request_of(recorded: Option<&RunHeader>, input: RunInput) -> RunInpu
             default_role,
             extras: request,
             mcp_servers,
+            program,
             ..input
         },
         None => input,

@@ -88,7 +88,8 @@ pub enum Vendor {
     Openai,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Api {
     #[default]
     ChatCompletions,

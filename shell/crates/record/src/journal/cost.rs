@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use nexus_contract::ending::Bill;
 use nexus_contract::events::{Event, Kind, MOCK_PROVIDER, PriceSource, Usage};
 use nexus_contract::prices::{self, Cloud};
+use serde::{Deserialize, Serialize};
 
 use super::line::{Line, RunEnd};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cost {
     /// US dollars, or `None` if any part is unknown.
     pub usd: Option<f64>,

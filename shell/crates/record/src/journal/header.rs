@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::effects::commands::Tier;
-use crate::input::{RunInput, Schema2Input, TaskServer};
+use crate::input::{ProgramName, RunInput, Schema2Input, TaskServer};
 use crate::limits::Limits;
 
 /// The version of our own part of a recording. Each earlier one has a reader in this folder.
@@ -26,6 +26,18 @@ pub struct Header {
 }
 
 impl Header {
+    /// The name and the version of the agent that ran.
+    pub fn agent(&self) -> (&str, &str) {
+        match &self.nexus {
+            Some(RunHeader {
+                program: Some(it), ..
+            }) => (&it.name, it.version.as_deref().unwrap_or("unknown")),
+            Some(run) if run.engine.is_empty() => ("nexus", "unknown"),
+            Some(run) => ("nexus", &run.engine),
+            None => ("nexus", "Go Nexus"),
+        }
+    }
+
     pub fn store(&self, folder: &Path) -> anyhow::Result<()> {
         Ok(std::fs::write(
             folder.join(HEADER_FILE),
@@ -63,6 +75,9 @@ pub struct RunHeader {
     pub request: Option<Arc<Schema2Input>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mcp_servers: Vec<TaskServer>,
+    /// The agent program that ran in the engine's place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<ProgramName>,
 }
 
 impl RunHeader {

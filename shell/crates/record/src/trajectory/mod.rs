@@ -15,22 +15,22 @@ use serde_json::value::RawValue;
 
 use self::atif::{Agent, FinalMetrics, ObservationResult, Reference, Trajectory};
 use self::thread::{Spot, Thread};
-use crate::journal::{Line, RunEnd, SESSION_END, SESSION_START};
+use crate::journal::{Header, Line, RunEnd, SESSION_END, SESSION_START};
 
 const VERSION: &str = "ATIF-v1.8";
 const MAIN: usize = 0;
 /// Far beyond what an engine makes, and within what a stack and a JSON reader take.
 const MAX_DEPTH: u32 = 16;
 
-/// A journal as a trajectory, or `None` if there are no lines. `engine` names the build that wrote them.
-pub fn of(session_id: &str, engine: &str, lines: &[Line]) -> Option<Box<RawValue>> {
+/// A journal as a trajectory, or `None` if there are no lines.
+pub fn of(header: &Header, lines: &[Line]) -> Option<Box<RawValue>> {
     let began = lines.first()?.ts;
     let mut run = Run {
         threads: vec![Thread::default()],
         ..Run::default()
     };
     lines.iter().for_each(|line| run.observe(line));
-    serde_json::value::to_raw_value(&run.finish(session_id, engine, began)?).ok()
+    serde_json::value::to_raw_value(&run.finish(header, began)?).ok()
 }
 
 #[derive(Default)]
@@ -179,7 +179,8 @@ impl Run {
         index
     }
 
-    fn finish(mut self, session_id: &str, engine: &str, began: Timestamp) -> Option<Trajectory> {
+    fn finish(mut self, header: &Header, began: Timestamp) -> Option<Trajectory> {
+        let (name, version) = header.agent();
         // By parent, the last first.
         let mut finished = BTreeMap::<usize, Vec<Trajectory>>::new();
         while let Some(mut thread) = self.threads.pop() {
@@ -209,15 +210,15 @@ impl Run {
             });
             let trajectory = Trajectory {
                 schema_version: VERSION,
-                session_id: session_id.to_owned(),
+                session_id: header.session_id.clone(),
                 trajectory_id: thread.parent.map(|_| id_of(index)),
                 agent: Agent {
                     name: if index == MAIN || thread.name.is_empty() {
-                        "nexus".to_owned()
+                        name.to_owned()
                     } else {
                         thread.name
                     },
-                    version: engine.to_owned(),
+                    version: version.to_owned(),
                     model_name: thread.model,
                     tool_definitions: definitions.collect(),
                 },

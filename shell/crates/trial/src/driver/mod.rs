@@ -19,7 +19,7 @@ use self::state::Driver;
 use crate::record::{AgentRun, StepRecord, TrialRecord};
 use crate::service_record::tail;
 use crate::services;
-use crate::spec::{AssertionVerifier, Step, TrialSpec};
+use crate::spec::{AssertionVerifier, Step, TrialSpec, Verifier};
 use crate::trial_folder::TrialFolder;
 use crate::verify::assertions::{self, Commands};
 
@@ -53,6 +53,11 @@ pub fn run(mut spec: TrialSpec) -> TrialRecord {
         mut record, kept, ..
     } = driver;
     record.steps.iter_mut().for_each(assertions::qualify);
+    for (recorded, step) in record.steps.iter_mut().zip(&steps) {
+        if let Some(Verifier::Script(verifier)) = &step.verifier {
+            recorded.verifier_cost = verifier.models.as_ref().map(|it| it.cost());
+        }
+    }
     if let Some(kept) = kept {
         kept.finish(&record);
     }

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use nexus_base::{stderr, text};
+use nexus_base::{Cause, stderr, text};
 use nexus_environment::{Audience, Environment, changes, checks, commands};
 use nexus_record::connections::Phase;
 
@@ -118,7 +118,7 @@ impl Driver<'_> {
     }
 
     fn test(&mut self, verifier: &mut Verifier, environment: &mut Environment) -> Result<bool> {
-        let (settings, step, record) = (&self.spec.settings, &mut self.step, &self.record);
+        let (settings, step, record) = (&self.spec.settings, &mut self.step, &mut self.record);
         match verifier {
             Verifier::Assertions(verifier) => {
                 if step.run.as_ref().is_some_and(|run| run.live.is_some()) {
@@ -142,6 +142,9 @@ impl Driver<'_> {
                 let goes_on = matches!(&rewards, Ok(it) if it.reaches(&verifier.min_reward));
                 let rewards = rewards.map(Ok).or_else(|it| blame::on_agent(it).map(Err))?;
                 step.rewards = Some(rewards);
+                if let Some(fault) = step.verifier_calls.as_mut().and_then(|it| it.fault.take()) {
+                    (record.error, record.cause) = (Some(fault.message), Some(Cause::Judge));
+                }
                 Ok(goes_on && record.error.is_none())
             }
         }

@@ -10,6 +10,7 @@ use nexus_contract::events::Kind;
 use nexus_environment::Environment;
 use nexus_environment::snapshot::Files;
 use nexus_host::run;
+use nexus_program::Launch;
 use nexus_record::connections::Phase;
 use nexus_record::{Keep, RunFolder, RunInput};
 
@@ -82,9 +83,10 @@ impl Driver<'_> {
     pub fn act(&mut self, step: &mut Step, mut environment: Environment) -> Result<Environment> {
         let files = match &mut step.agent {
             Agent::Engine(input) => {
-                let mut environment = self.run_engine(&Arc::clone(input), step, environment)?;
-                environment.observe_sidecars(Phase::Agent);
-                return Ok(environment);
+                return self.run_agent(Arc::clone(input), None, step, environment);
+            }
+            Agent::Program(input, launch) => {
+                return self.run_agent(Arc::clone(input), Some(launch.clone()), step, environment);
             }
             Agent::Recorded(work) => {
                 self.step = take(&mut work.step);
@@ -106,22 +108,26 @@ impl Driver<'_> {
         Ok(environment)
     }
 
-    fn run_engine(
+    /// Runs the program, if there is one, and else the engine.
+    fn run_agent(
         &mut self,
-        input: &Arc<RunInput>,
+        mut input: Arc<RunInput>,
+        program: Option<Launch>,
         step: &Step,
-        environment: Environment,
+        mut environment: Environment,
     ) -> Result<Environment> {
         let (settings, running) = (&mut self.spec.settings, self.spec.deadline);
         let create = || RunFolder::create(&settings.keep).map(Arc::new);
         let folder = self.folder.take().map_or_else(create, Ok)?;
         let deadline = running.unwrap_or_else(|| Deadline::after(settings.allowed(step.timeout)));
-        let mut input = Arc::clone(input);
-        if let Some(listing) = step
+        let skills = step
             .skills
             .as_ref()
-            .and_then(|it| skills::listing(&environment.main, it))
-        {
+            .and_then(|it| skills::listing(&environment.main, it));
+        let servers = program
+            .as_ref()
+            .and_then(|_| skills::servers(&input.mcp_servers));
+        for listing in skills.into_iter().chain(servers) {
             Arc::make_mut(&mut input)
                 .inputs
                 .iter_mut()
@@ -131,7 +137,15 @@ impl Driver<'_> {
             .sessions
             .extend(folder.is_kept().then(|| folder.id.clone()));
         let new = (input, &*settings, Arc::clone(&folder), deadline);
-        let (mut response, live, mut environment) = run::execute(new, environment);
+        let (mut response, live);
+        match &program {
+            None => (response, live, environment) = run::execute(new, environment),
+            Some(launch) => {
+                (response, live, self.step.program_output) =
+                    nexus_program::run::execute(launch, new, &mut environment.main)?;
+            }
+        }
+        environment.observe_sidecars(Phase::Agent);
         // A harness may look at the files as soon as it has the response, but a late one must not wait.
         match running.map(|deadline| deadline.check()) {
             _ if !folder.is_kept() => {}
@@ -147,9 +161,10 @@ impl Driver<'_> {
 
         let (limits, tokens) = (&mut settings.limits, response.tokens);
         let calls = observed.iter().filter(|line| line.is(Kind::LlmRequest));
-        let spent = tokens.input.saturating_add(tokens.output);
         limits.max_steps = limits.max_steps.saturating_sub(calls.count() as u64);
-        limits.max_tokens = limits.max_tokens.map(|max| max.saturating_sub(spent));
+        limits.max_tokens = limits
+            .max_tokens
+            .map(|max| max.saturating_sub(tokens.sum()));
         self.step.has_recording = true;
         self.step.checks.session_id = response.session_id.clone();
         self.step.run = Some(AgentRun {

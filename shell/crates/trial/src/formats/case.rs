@@ -7,6 +7,7 @@ use nexus_base::{Cause, Folder, SMALL_FILE};
 use nexus_environment::{Actor, Workspace};
 use nexus_grading::Assertions;
 use nexus_host::Settings;
+use nexus_program::Launch;
 use nexus_record::RunInput;
 use nexus_record::bundle::{self, About, ExpectedError};
 
@@ -114,7 +115,7 @@ impl CaseFiles {
     /// The case's trial. `secrets` are the case's files that would give its answer away.
     pub fn spec<'a>(
         self,
-        input: RunInput,
+        (input, program): (RunInput, Option<&Launch>),
         rules: CaseRules<'a>,
         settings: Settings,
         secrets: &[PathBuf],
@@ -124,7 +125,11 @@ impl CaseFiles {
             "{} lists no inputs",
             bundle::INPUTS_FILE
         );
-        let trial = self.places.trial(settings, secrets)?;
-        Ok(trial.running(Agent::Engine(input.into()), Some(self.verifier(rules))))
+        let mut trial = self.places.trial(settings, secrets)?;
+        if let Some(launch) = program {
+            Launch::admit(&input)?;
+            launch.equip(&mut trial.settings)?;
+        }
+        Ok(trial.running(Agent::given(input, program), Some(self.verifier(rules))))
     }
 }

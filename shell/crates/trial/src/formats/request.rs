@@ -8,7 +8,7 @@ use cap_std::fs::Dir;
 use nexus_base::{Cause, Failure, Folder, failure, paths, stderr};
 use nexus_environment::{Actor, Audience, Workspace};
 use nexus_grading::{AssertionResult, Assertions};
-use nexus_host::{PlaceError, Settings, engine_id, workdir};
+use nexus_host::{PlaceError, Settings, workdir};
 use nexus_image::Cache;
 use nexus_record::wire::CheckResult;
 use nexus_record::{RunInput, trajectory};
@@ -143,7 +143,7 @@ pub fn add_findings(record: &mut TrialRecord) {
             .get_or_insert_with(|| Failure::new(cause, format!("{fault:#}")));
     }
     let extension = run.response.extension.get_or_insert_default();
-    extension.trajectory = trajectory::of(&live.folder.id, engine_id(), &run.observed);
+    extension.trajectory = trajectory::of(&live.header(), &run.observed);
     extension.findings.changes = std::mem::take(&mut record.changes);
     extension.findings.checks = Vec::from_iter(outcomes.iter().map(|result| CheckResult {
         kind: result.kind.clone(),

@@ -4,12 +4,14 @@
 mod contents;
 mod ignored;
 mod named;
+mod program;
 mod reader;
 mod source;
 mod stored;
 mod value;
 
 pub use self::contents::{Contents, listed};
+pub use self::program::ProgramId;
 pub use self::reader::Reader;
 pub use self::source::{Scope, Source, portable};
 pub use self::stored::Recorded;

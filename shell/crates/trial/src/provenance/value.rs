@@ -14,6 +14,7 @@ use nexus_record::{Ceilings, Limits};
 use serde::{Deserialize, Serialize};
 
 use super::contents::Contents;
+use super::program::ProgramId;
 use super::source::Source;
 
 const EVERYTHING: &str = "--allow-all";
@@ -26,6 +27,9 @@ pub struct Provenance {
     /// A digest of what the config means, MCP servers' settings included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
+    /// The agent program, which has no config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<ProgramId>,
     /// The files that the config names, by their paths as it gives them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub named: BTreeMap<String, Source>,
@@ -184,6 +188,12 @@ impl Provenance {
                     .command_variables
                     .iter()
                     .map(|name| format!("--allow-env {name}")),
+            )
+            .chain(
+                grants
+                    .verifier_models
+                    .iter()
+                    .map(|model| format!("--allow-verifier-model {model}")),
             );
         Self {
             flags: flags
@@ -215,6 +225,11 @@ impl Provenance {
         let sources = copy
             .named
             .values_mut()
+            .chain(
+                copy.program
+                    .iter_mut()
+                    .flat_map(|it| it.mounts.values_mut()),
+            )
             .chain(&mut copy.workspace)
             .chain(&mut copy.tests);
         sources
@@ -228,6 +243,7 @@ impl Provenance {
     pub fn agent_digest(&self) -> String {
         let Self {
             config,
+            program,
             named,
             workspace,
             image,
@@ -242,16 +258,22 @@ impl Provenance {
             .collect();
         let workspace = workspace.as_ref().map(|source| source.contents.digest());
         let image = image.as_ref().map(|image| &image.digest);
-        fingerprint::<4>(&json::to_text(&(
-            config, named, workspace, image, model, flags, grants,
-        )))
+        let mut text = json::to_text(&(config, named, workspace, image, model, flags, grants));
+        text.extend(program.as_ref().map(|it| json::to_text(&it.essence())));
+        fingerprint::<4>(&text)
     }
 
     /// A clause for each way in which `now` differs.
     pub fn differences(&self, now: &Self) -> Vec<String> {
         let mut found = Vec::new();
-        if self.config != now.config {
-            found.push("the config has changed".to_owned());
+        match (&self.program, &now.program) {
+            (Some(then), Some(now)) => found.extend(then.differences(now)),
+            (None, None) if self.config == now.config => {}
+            (None, None) => found.push("the config has changed".to_owned()),
+            (then, now) => {
+                let [then, now] = [then, now].map(|it| it.as_ref().map(|it| &it.name.name));
+                found.extend(change("--agent-program", then, now));
+            }
         }
         if let Some((then, now)) = self.files.as_ref().zip(now.files.as_ref()) {
             found.extend(then.differences(now, "", "the case"));

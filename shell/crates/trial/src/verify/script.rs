@@ -11,9 +11,9 @@ use nexus_contract::duration;
 use nexus_environment::checks::RESULTS_FOLDER;
 use nexus_environment::{Container, Environment, MAIN_SERVICE, checks, copy_between};
 use nexus_grading::{KEPT_OUTPUT_BYTES, Rewards};
-use nexus_host::{Settings, engine_id};
+use nexus_host::Settings;
 use nexus_record::connections::Phase;
-use nexus_record::{Keep, RunFolder, trajectory};
+use nexus_record::{Keep, RunFolder};
 
 use crate::actions::{Performer, calling};
 use crate::blame;
@@ -154,7 +154,15 @@ fn test(
 
     let script = calling(&format!("/tests/{TEST_SCRIPT}"));
     let script = format!("exec >{RESULTS_FOLDER}/{OUTPUT_FILE} 2>&1; {script}");
+    let serving = verifier
+        .models
+        .as_ref()
+        .map(|it| it.serve(runner.container))
+        .transpose()?;
     let ran = step.tests.insert(runner.run(&script, verifier.timeout)?);
+    step.verifier_calls = serving
+        .map(|it| it.end(ran.exit_code.is_none()))
+        .transpose()?;
     let output = runner
         .container
         .as_root(|| both_ends(&results))
@@ -186,8 +194,7 @@ fn both_ends(results: &Folder) -> Result<String> {
 pub fn leave_agents_log(step: &StepRecord, container: &mut Container) {
     let mut put = |name, text: &str| drop(container.put_file(AGENT_FOLDER.as_ref(), name, text));
     if let Some(run) = &step.run
-        && let Some(id) = &run.response.session_id
-        && let Some(trajectory) = trajectory::of(id, engine_id(), &run.observed)
+        && let Some(trajectory) = run.trajectory()
     {
         put("trajectory.json", trajectory.get());
     }

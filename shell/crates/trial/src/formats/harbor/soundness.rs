@@ -1,6 +1,6 @@
 //! Whether this machine, under these grants, can grade a task at all.
 //!
-//! A connection that was denied, or a change of user that was faked, may be why a reward is wrong. But
+//! A connection or a model that was denied, or a change of user that was faked, may be why a reward is wrong. But
 //! an agent can cause either on purpose. So the task's own reference solution is tried, or else no
 //! work, and only what happens then makes the task's trials errors that are left out.
 
@@ -16,7 +16,7 @@ use super::container::TaskHost;
 use super::task::HarborTask;
 use super::trial::{Worker, spec};
 use crate::driver;
-use crate::record::TrialRecord;
+use crate::record::{StepRecord, TrialRecord};
 use crate::snapshot::Paths;
 use crate::spec::TrialSpec;
 
@@ -48,7 +48,7 @@ impl Soundness {
 
     /// Fails if the trial would be paid for in vain.
     pub fn before_trial(&self, host: &TaskHost, task: &HarborTask, worker: Worker) -> Result<()> {
-        if matches!(worker, Worker::Engine(_)) && is_any_fake_a_flaw(host) {
+        if matches!(worker, Worker::Agent(..)) && is_any_fake_a_flaw(host) {
             self.adopt(self.of_reference(host, task)?.of_users);
         }
         self.flaw()
@@ -129,6 +129,8 @@ impl Findings {
         let mut connections = record.connections.iter();
         let denied = connections
             .find(|it| falls_short && it.phase != Phase::Agent && it.outcome.lacked_grant());
+        // Tests may pass for lack of their judge, as well as fail.
+        let refused = record.steps.iter().find_map(StepRecord::verifier_denial);
         let flaw = |cause, remark| {
             Failure::new(
                 cause,
@@ -139,7 +141,10 @@ impl Findings {
             of_users: record
                 .remark_on_users(|_, _| fakes_matter)
                 .map(|it| flaw(Cause::Setup, it)),
-            of_network: denied.map(|it| flaw(Cause::MissingGrant, it.to_string())),
+            of_network: (refused
+                .map(String::from)
+                .or(denied.map(ToString::to_string)))
+            .map(|it| flaw(Cause::MissingGrant, it)),
             changed: Arc::default(),
         }
     }

@@ -1,15 +1,17 @@
 //! A task as a trial.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use nexus_environment::{Actor, MAIN_SERVICE};
+use nexus_environment::{Actor, ContainerSpec, MAIN_SERVICE};
+use nexus_grants::Grants;
+use nexus_program::Launch;
 use nexus_record::RunInput;
 
 use super::container::{Shortfall, TaskContainers, TaskHost};
 use super::layout::LOG_FOLDERS;
 use super::machine::Role;
+use super::manifest::host_variable;
 use super::step::{Hook, TaskStep};
 use super::task::HarborTask;
 use crate::provenance::ImageId;
@@ -17,14 +19,15 @@ use crate::record::SOLUTION_SCRIPT;
 use crate::spec::{
     Action, Agent, ScriptVerifier, SeparateEnvironment, Step, Subfolder, TrialSpec, Verifier,
 };
+use crate::verifier_models::{Request, VerifierModels};
 
 const SETUP_SCRIPT: &str = "setup.sh";
 
 /// Who is to do a task.
 #[derive(Clone, Copy)]
 pub enum Worker<'a> {
-    /// The agent's input, but for a step's instruction.
-    Engine(&'a RunInput),
+    /// The input, but for a step's instruction, of the engine or of this program.
+    Agent(&'a RunInput, Option<&'a Launch>),
     Solution,
     Nobody,
 }
@@ -33,7 +36,7 @@ impl Worker<'_> {
     fn role_in(self, step: &TaskStep) -> &Role {
         match self {
             Self::Solution => &step.oracle,
-            Self::Engine(_) | Self::Nobody => &step.agent,
+            Self::Agent(..) | Self::Nobody => &step.agent,
         }
     }
 }
@@ -51,8 +54,14 @@ pub fn spec<'a>(
     task: &HarborTask,
     worker: Worker,
 ) -> Result<(TrialSpec<'a>, ImageId, Lacks)> {
-    let mut roles = Vec::new();
-    for step in &task.steps {
+    let testers = task
+        .steps
+        .iter()
+        .map(|step| tester(step, &host.settings.grants));
+    let (testers, models): (Vec<_>, Vec<_>) = testers.collect::<Result<_>>()?;
+    let (mut roles, mut guards_loopback) = (Vec::new(), false);
+    for ((step, tester), models) in task.steps.iter().zip(&testers).zip(&models) {
+        guards_loopback |= models.is_some() && step.separate.is_none();
         let script = format!("{}/{SOLUTION_SCRIPT}", step.solution);
         if matches!(worker, Worker::Solution) && !task.folder.has(&script) {
             bail!("it has no {script} for --oracle to run");
@@ -63,22 +72,18 @@ pub fn spec<'a>(
                 .iter()
                 .map(|hook| (hook.service.as_str(), &hook.role)),
         );
-        roles.extend(
-            step.separate
-                .is_none()
-                .then_some((MAIN_SERVICE, &step.verifier)),
-        );
+        roles.extend(step.separate.is_none().then_some((MAIN_SERVICE, tester)));
     }
     let main = TaskContainers::new(host, task, &task.machine, &roles)?;
     let (mut shortfalls, mut omissions) = (main.shortfalls.clone(), main.omissions.clone());
     let mut spec = TrialSpec::new(host.settings.clone());
-    for (number, step) in (1..).zip(&task.steps) {
+    for ((number, step), (tester, models)) in (1..).zip(&task.steps).zip(testers.iter().zip(models))
+    {
         let (separate, tester) = match &step.separate {
-            None => (None, main.actor(MAIN_SERVICE, &step.verifier)?),
+            None => (None, main.actor(MAIN_SERVICE, tester)?),
             Some(asked) => {
-                let mut own =
-                    TaskContainers::new(host, task, asked, &[(MAIN_SERVICE, &step.verifier)])?;
-                let tester = own.actor(MAIN_SERVICE, &step.verifier)?;
+                let mut own = TaskContainers::new(host, task, asked, &[(MAIN_SERVICE, tester)])?;
+                let tester = own.actor(MAIN_SERVICE, tester)?;
                 shortfalls.append(&mut own.shortfalls);
                 omissions.append(&mut own.omissions);
                 let separate = SeparateEnvironment {
@@ -114,18 +119,21 @@ pub fn spec<'a>(
             before.push(Action::ActAs(actor.clone()));
         }
         let mut set_up = set_up(task, step, actor, number == 1);
-        set_up.extend(matches!(worker, Worker::Engine(_)).then_some(Action::ReadProfile));
+        set_up.extend(matches!(worker, Worker::Agent(..)).then_some(Action::ReadProfile));
         spec.steps.push(Step {
             name: step.name.clone(),
             instruction: step.instruction.clone(),
             set_up,
             skills: task.machine.skills.clone(),
             agent: match worker {
-                Worker::Engine(input) => Agent::Engine(Arc::new(RunInput {
-                    inputs: vec![step.instruction.clone()],
-                    mcp_servers: task.machine.mcp_servers.clone(),
-                    ..input.clone()
-                })),
+                Worker::Agent(input, program) => {
+                    let input = RunInput {
+                        inputs: vec![step.instruction.clone()],
+                        mcp_servers: task.machine.mcp_servers.clone(),
+                        ..input.clone()
+                    };
+                    Agent::given(input, program)
+                }
                 Worker::Solution => Agent::Solution(inside(&step.solution)),
                 Worker::Nobody => Agent::Nobody,
             },
@@ -135,6 +143,7 @@ pub fn spec<'a>(
                 in_sidecars,
                 separate,
                 actor: tester,
+                models,
                 tests: step.tests.iter().map(inside).collect(),
                 timeout: step.verifier.timeout,
                 min_reward: step.min_reward.clone(),
@@ -146,7 +155,13 @@ pub fn spec<'a>(
     let omissions = Vec::from_iter(task.omissions.iter().cloned().chain(omissions));
     spec.omissions = omissions.iter().cloned().chain(lacking).collect();
     (spec.startup, spec.strategy) = (Some(main.startup), task.strategy);
-    spec.settings.container = main.main;
+    spec.settings.container = ContainerSpec {
+        guards_loopback,
+        ..main.main
+    };
+    if let Worker::Agent(_, Some(launch)) = worker {
+        launch.equip(&mut spec.settings)?;
+    }
     Ok((
         spec,
         main.image_id,
@@ -155,6 +170,23 @@ pub fn spec<'a>(
             shortfalls,
         },
     ))
+}
+
+/// The tests' role, less the variables that the gateway is to fill, and the models behind those.
+fn tester(step: &TaskStep, grants: &Grants) -> Result<(Role, Option<VerifierModels>)> {
+    let mut role = step.verifier.clone();
+    let asked = role.variables.iter().filter_map(|(name, value)| {
+        let (of_host, default) = host_variable(value)?;
+        Some(Request {
+            name,
+            of_host,
+            has_default: default.is_some(),
+        })
+    });
+    let models = VerifierModels::for_requests(asked, grants)?;
+    role.variables
+        .retain(|name, _| !models.as_ref().is_some_and(|it| it.fills(name)));
+    Ok((role, models))
 }
 
 fn set_up(task: &HarborTask, step: &TaskStep, actor: Actor, is_first: bool) -> Vec<Action> {

@@ -1,26 +1,24 @@
 //! Journals what an agent's commands tried to reach, and tells the operator what a grant would allow.
 
 use nexus_contract::json;
+use nexus_environment::Container;
 use nexus_record::connections::{Connection, Phase};
-
-use super::capabilities::{Capabilities, Place};
+use nexus_record::journal::Writer;
 
 const MAX_WARNINGS: usize = 5;
 
-pub fn journal(run: &mut Capabilities) {
-    let Place::Environment(environment) = &mut run.place else {
-        return;
-    };
-    let connections = environment.main.observe(Phase::Agent);
+pub fn note_connections(
+    container: &mut Container,
+    journal: &mut Writer,
+    mut warn: impl FnMut(&str),
+) {
+    let connections = container.observe(Phase::Agent);
     for connection in connections {
         // A fault of the disk shows at the last line.
-        drop(
-            run.journal
-                .write_own(Connection::KIND, &json::to_text(connection)),
-        );
+        drop(journal.write_own(Connection::KIND, &json::to_text(connection)));
     }
     let denied = connections.iter().filter(|it| it.outcome.lacked_grant());
     denied
         .take(MAX_WARNINGS)
-        .for_each(|it| run.reporter.warn(&it.to_string()));
+        .for_each(|it| warn(&it.to_string()));
 }

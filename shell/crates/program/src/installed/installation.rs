@@ -1,0 +1,167 @@
+//! One installed program: a binary, or a script of Node's or Python's.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nexus_environment::Container;
+
+use super::loader::Loader;
+use super::place::{existing, word_for};
+use super::{python, version};
+use crate::description::Installed;
+
+const MAX_LINE_BYTES: u64 = 512;
+
+pub struct Installation {
+    /// Its file, with links resolved.
+    pub program: PathBuf,
+    pub version: String,
+    /// All that it needs of the host. None of these lies in another.
+    pub paths: Vec<PathBuf>,
+    loader: Option<Loader>,
+    words: Vec<String>,
+    is_script: bool,
+}
+
+enum Kind {
+    Binary,
+    /// Each has its interpreter.
+    Node(PathBuf),
+    Python(PathBuf),
+}
+
+impl Installation {
+    /// Takes the first of that name on `PATH` that it can use, since a version manager's shim may come before.
+    pub fn find(installed: &Installed) -> Result<Self> {
+        let (name, package) = (&installed.program, installed.package());
+        let missing = || {
+            anyhow!("there is no `{name}` on PATH; install {package}, or add its folder to PATH")
+        };
+        first_usable(name, |program| Self::at(program, installed)).unwrap_or_else(|| Err(missing()))
+    }
+
+    fn at(program: &Path, installed: &Installed) -> Result<Self> {
+        let (kind, package) = (Kind::of(program)?, installed.package());
+        let mut paths = existing(installed.also.iter().map(|it| program.with_file_name(it)));
+        let (mut words, mut version) = (Vec::new(), version::of_npm_package(package, program));
+        let (binary, libraries) = match &kind {
+            Kind::Binary => (program, Vec::new()),
+            Kind::Node(binary) | Kind::Python(binary) => {
+                words.push(word_for(binary));
+                (
+                    &**binary,
+                    existing(["lib", "lib64"].map(|name| python::prefix_of(binary).join(name))),
+                )
+            }
+        };
+        match &kind {
+            Kind::Binary => {}
+            Kind::Node(_) => paths.extend(
+                program
+                    .ancestors()
+                    .filter(|it| it.ends_with("node_modules"))
+                    .map(PathBuf::from),
+            ),
+            Kind::Python(binary) => {
+                let folders = python::package_folders(program, binary);
+                let listed = Vec::from_iter(folders.iter().map(|it| word_for(it))).join(":");
+                words.extend(["-ISBc", python::BOOTSTRAP, &listed].map(String::from));
+                version = version::of_python_package(package, &folders);
+                paths.extend(folders);
+            }
+        }
+        words.push(word_for(program));
+        let loader = Loader::of(binary, libraries.clone())?;
+        paths.extend(
+            loader
+                .iter()
+                .flat_map(|it| it.libraries.clone())
+                .chain(libraries),
+        );
+        paths.extend([binary, program].map(PathBuf::from));
+        paths.sort();
+        paths.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(Self {
+            program: program.to_owned(),
+            version: version.map_or_else(|| version::of_file(program), Ok)?,
+            is_script: !matches!(kind, Kind::Binary),
+            paths,
+            loader,
+            words,
+        })
+    }
+
+    /// What stands for its name in a command. A binary may start itself again, so it gets the image's
+    /// own loader where there is one.
+    pub fn words(&self, container: &Container) -> Vec<String> {
+        let is_in_image = |path| {
+            container
+                .follow(path)
+                .is_ok_and(|(folder, name)| folder.exists(name))
+        };
+        let loader = self
+            .loader
+            .as_ref()
+            .filter(|it| self.is_script || !is_in_image(&it.named));
+        loader
+            .into_iter()
+            .flat_map(Loader::words)
+            .chain(self.words.clone())
+            .collect()
+    }
+}
+
+impl Kind {
+    fn of(program: &Path) -> Result<Self> {
+        let mut start = Vec::new();
+        File::open(program)?
+            .take(MAX_LINE_BYTES)
+            .read_to_end(&mut start)?;
+        let start = String::from_utf8_lossy(&start);
+        let Some(line) = start
+            .strip_prefix("#!")
+            .and_then(|rest| rest.lines().next())
+        else {
+            return Ok(Self::Binary);
+        };
+        if let Some(python) = python::of_environment(program) {
+            return python.map(Self::Python);
+        }
+        let mut words = line
+            .split_whitespace()
+            .filter(|it| !it.ends_with("/env") && !it.starts_with('-'));
+        let interpreter = words.next().unwrap_or_default();
+        let find = || {
+            let found = first_usable(interpreter, |binary| {
+                Loader::of(binary, Vec::new()).map(|_| binary.to_owned())
+            });
+            found.with_context(|| format!("it needs {interpreter}, which is not there"))?
+        };
+        match interpreter.rsplit('/').next().unwrap_or_default() {
+            "node" => find().map(Self::Node),
+            name if name.starts_with("python") => find().map(Self::Python),
+            _ => bail!(
+                "it is a script for {interpreter}, as a version manager's shim is; put the program's own folder on PATH"
+            ),
+        }
+    }
+}
+
+/// Tries each program of this name on `PATH`. If none will do, gives what is wrong with the first.
+fn first_usable<T>(name: &str, take: impl Fn(&Path) -> Result<T>) -> Option<Result<T>> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let is_program = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
+    let programs = existing(std::env::split_paths(&search_path).map(|folder| folder.join(name)));
+    let mut tries = programs
+        .into_iter()
+        .filter(is_program)
+        .map(|it| take(&it).with_context(|| format!("cannot use {}", it.display())));
+    let first = tries.next()?;
+    Some(first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error))))
+}
