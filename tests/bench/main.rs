@@ -22,6 +22,7 @@ mod cache;
 mod cluster;
 mod environment;
 mod evidence;
+mod gateway;
 mod grading;
 #[path = "../support/image.rs"]
 #[allow(dead_code)]
@@ -34,6 +35,9 @@ mod session;
 #[allow(dead_code)]
 mod task;
 mod timing;
+#[path = "../support/wire.rs"]
+#[allow(dead_code)]
+mod wire;
 #[path = "../support/worker.rs"]
 #[allow(dead_code)]
 mod worker;
@@ -50,13 +54,14 @@ use server::{Reply, Server};
 use timing::{Work, measure, medians};
 
 fn main() {
-    let wanted: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|argument| !argument.starts_with('-'))
-        .collect();
+    let mut wanted = Vec::from_iter(std::env::args().skip(1));
+    if wanted.first().is_some_and(|it| it == gateway::AS_CLIENT) {
+        return gateway::client(&wanted[1..]);
+    }
+    wanted.retain(|argument| !argument.starts_with('-'));
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 18] = [
+    let groups: [(&str, fn()); 19] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
@@ -65,6 +70,7 @@ fn main() {
         ("grading", grading::trials),
         ("suites", grading::suites),
         ("evidence", evidence::costs),
+        ("gateway", gateway::costs),
         ("single", single),
         ("long", long_run::steps),
         ("cache", long_run::caching),

@@ -20,6 +20,9 @@ mod lab;
 #[cfg(target_os = "linux")]
 #[path = "../support/machine.rs"]
 mod machine;
+#[cfg(target_os = "linux")]
+#[path = "../support/program.rs"]
+mod program;
 #[path = "../support/server.rs"]
 mod server;
 #[path = "../support/session.rs"]
@@ -77,6 +80,12 @@ mod epochs;
 mod faults;
 mod files;
 mod gates;
+#[cfg(target_os = "linux")]
+mod gateway;
+#[cfg(target_os = "linux")]
+mod gateway_faults;
+#[cfg(target_os = "linux")]
+mod gateway_limits;
 mod grants;
 #[cfg(target_os = "linux")]
 mod hidden_tests;
@@ -117,6 +126,10 @@ mod overlap;
 #[cfg(target_os = "linux")]
 mod prepare;
 mod prices;
+#[cfg(target_os = "linux")]
+mod program_descriptions;
+#[cfg(target_os = "linux")]
+mod programs;
 mod properties;
 mod protocol;
 mod providers;
@@ -181,6 +194,8 @@ mod upgrades;
 #[cfg(target_os = "linux")]
 mod users;
 mod variants;
+#[cfg(target_os = "linux")]
+mod verifier_models;
 #[cfg(target_os = "linux")]
 mod workspace;
 

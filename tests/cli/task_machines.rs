@@ -45,7 +45,7 @@ fn the_folder_the_resources_and_the_variables_are_the_tasks() {
     );
     let (ran, scores) = lab.solve(&["--allow-env=FLAVOUR", "--allow-env=OPENAI_API_KEY"]);
     assert_has(&ran.stdout, &["4 passed, 0 failed, 1 error"]);
-    assert_errors(&scores, &[("key", "a model's or a cloud's key")]);
+    assert_errors(&scores, &[("key", "--allow-verifier-model openai/MODEL")]);
     lab.task(
         "disk",
         "environment.storage_mb = 9999",

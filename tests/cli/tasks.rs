@@ -209,7 +209,7 @@ fn the_default_agent_takes_any_vendors_model() {
     lab.grade(&["--live"])
         .0
         .exits(1)
-        .warns(&["--agent FILE, --oracle, or --model"]);
+        .warns(&["--agent FILE, --agent-program, --oracle, or --model"]);
     lab.grade(&[]).0.exits(1).warns(&["--live, or --replay"]);
     lab.grade(&["--live", "--model=openai/org/model-b", "--record=tapes"])
         .0

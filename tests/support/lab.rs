@@ -116,7 +116,7 @@ impl Lab {
             .map(|(_, value)| value.as_str())
     }
 
-    fn program(&self) -> Command {
+    fn as_its_user(&self) -> Command {
         let Some((id, binary)) = &self.for_ordinary_user else {
             return Command::new(&self.binary);
         };
@@ -211,7 +211,7 @@ impl Lab {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program();
+        let mut command = self.as_its_user();
         command
             .args(arguments)
             .current_dir(self.path(""))

@@ -197,6 +197,7 @@ impl Server {
         };
         std::thread::spawn(move || {
             for (connection, stream) in listener.incoming().flatten().enumerate() {
+                drop(stream.set_nodelay(true));
                 let (script, tls) = (Arc::clone(&script), tls.clone());
                 std::thread::spawn(move || match tls {
                     Some(tls) => script.serve(

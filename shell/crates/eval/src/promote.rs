@@ -55,6 +55,10 @@ pub fn promote(options: &PromoteOptions) -> Result<()> {
     }
 
     let journal = Journal::load(&session.join(JOURNAL_FOLDER))?;
+    ensure!(
+        (journal.header.nexus.iter()).all(|it| it.program.is_none()),
+        "an agent program ran this session, and a case holds a config; write the case's inputs and assertions, and record it with --agent-program and --update"
+    );
     let inputs = match [RunFolder::INPUTS_FILE, bundle::INPUTS_FILE]
         .into_iter()
         .find(|name| session.has(name))

@@ -2,6 +2,9 @@
 installed:
   program: codex
   package: "@openai/codex"
+  starts:
+    - "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"
+    - "@openai/codex-linux-arm64/vendor/aarch64-unknown-linux-musl/bin/codex"
   also: [codex-code-mode-host, ../codex-package.json, ../codex-path]
 api: [responses]
 command:

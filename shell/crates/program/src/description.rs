@@ -40,6 +40,9 @@ pub struct Installed {
     pub program: String,
     /// Its name on npm or PyPI, if that is another.
     package: Option<String>,
+    /// Binaries in npm packages that it only starts. The first that is there runs in its place.
+    #[serde(default)]
+    pub starts: Vec<PathBuf>,
     /// Files that it needs if they are there, from its own folder.
     #[serde(default)]
     pub also: Vec<PathBuf>,

@@ -16,15 +16,12 @@ use nexus_grading::CommandResult;
 use nexus_host::run::NewRun;
 use nexus_host::{FinishedRun, note_connections};
 use nexus_record::effects::commands::{CommandOutput, CommandStatus};
-use nexus_record::journal::{RunEnd, Writer};
+use nexus_record::journal::{PROGRAM_EXIT, RunEnd, Writer};
 use nexus_record::wire::Response;
 
 use crate::description::Answer;
 use crate::launch::Launch;
 use crate::template::{Placeholder, Template};
-
-/// The kind of the journal's line that has the program's [`CommandResult`].
-pub const EXIT: &str = "program.exit";
 
 /// Also gives all that the program printed.
 pub fn execute(
@@ -78,7 +75,7 @@ pub fn execute(
         printed = std::mem::take(&mut result.whole_output);
         calls
             .journal
-            .write_own(EXIT, &scrubbed(&secrets, json::to_text(&result)))?;
+            .write_own(PROGRAM_EXIT, &scrubbed(&secrets, json::to_text(&result)))?;
         let content = secrets.scrub(&answer?).into_owned();
         let said = Output {
             content: content.clone(),

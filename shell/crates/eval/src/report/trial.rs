@@ -85,7 +85,7 @@ impl TrialReport {
         });
         let exit = timed
             .iter()
-            .rfind(|line| line.kind == nexus_program::run::EXIT);
+            .rfind(|line| line.kind == nexus_record::journal::PROGRAM_EXIT);
         if let Some(ran) = exit.and_then(|line| line.parse::<CommandResult>().ok()) {
             self.result.program_exit_code = ran.exit_code;
             self.printouts.push(Printout::of(&ran, "The program"));

@@ -1,7 +1,7 @@
 //! What an assertion is, and what the kinds share.
 
 use anyhow::{Result, ensure};
-use nexus_record::journal::{Journal, Line};
+use nexus_record::journal::{Journal, Line, PROGRAM_EXIT};
 use nexus_record::wire::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
@@ -19,6 +19,19 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    pub fn is_of_program(&self) -> bool {
+        self.observed.iter().any(|line| line.kind == PROGRAM_EXIT)
+    }
+
+    /// The outcome of a check on tools that cannot fail. A program chooses its own tools, so it must not
+    /// get its trial left out by that.
+    pub fn vacuous(&self, why: &str) -> AssertionResult {
+        match self.is_of_program() {
+            true => AssertionResult::of(Some(why.to_owned()), Value::Null),
+            false => AssertionResult::invalid(why),
+        }
+    }
+
     /// The case's recording, if Go Nexus wrote that.
     pub fn go_journal(&self) -> Option<&Journal> {
         self.golden.filter(|golden| golden.header.nexus.is_none())

@@ -110,7 +110,7 @@ impl Emitted {
             .and_then(Value::as_str)
             .filter(|_| is_ban_on_a_call);
         if let Some(why) = tool.and_then(|tool| why_no_call_has(tool, evidence)) {
-            return AssertionResult::invalid(&why);
+            return evidence.vacuous(&why);
         }
         let matches = |payload: &&Map<String, Value>| {
             self.r#where.iter().all(|(name, wanted)| {

@@ -163,7 +163,7 @@ impl Called {
             Err(error) => AssertionResult::error(&error, Cause::Internal),
         };
         match self.why_nothing_matches(evidence) {
-            Some(why) if outcome.pass => AssertionResult::invalid(&why),
+            Some(why) if outcome.pass => evidence.vacuous(&why),
             _ => outcome,
         }
     }
@@ -226,7 +226,7 @@ pub fn why_no_call_has(name: &str, evidence: &Evidence) -> Option<String> {
     // A config may well lack one of our tools that it must not call.
     let is_real = names.iter().any(|other| other == name)
         || (evidence.response.tool_calls.iter()).any(|call| call.tool == name)
-        || BUILT_IN_TOOLS.contains(&name) && !has_namesake;
+        || BUILT_IN_TOOLS.contains(&name) && !has_namesake && !evidence.is_of_program();
     (!is_real).then(|| {
         format!(
             "the agent has no tool named {name}, only [{}]",

@@ -14,6 +14,7 @@ use super::{python, version};
 use crate::description::Installed;
 
 const MAX_LINE_BYTES: u64 = 512;
+const NODE_MODULES: &str = "node_modules";
 
 pub struct Installation {
     /// Its file, with links resolved.
@@ -28,6 +29,8 @@ pub struct Installation {
 
 enum Kind {
     Binary,
+    /// Node or Python itself, for a script among the mounts.
+    Interpreter,
     /// Each has its interpreter.
     Node(PathBuf),
     Python(PathBuf),
@@ -43,37 +46,33 @@ impl Installation {
         first_usable(name, |program| Self::at(program, installed)).unwrap_or_else(|| Err(missing()))
     }
 
-    fn at(program: &Path, installed: &Installed) -> Result<Self> {
-        let (kind, package) = (Kind::of(program)?, installed.package());
+    fn at(named: &Path, installed: &Installed) -> Result<Self> {
+        let package = installed.package();
+        let mut version = version::of_npm_package(package, named);
+        let started = started_by(named, &installed.starts).filter(|_| version.is_some());
+        let program = &started.unwrap_or_else(|| named.to_owned());
+        let kind = Kind::of(program)?;
         let mut paths = existing(installed.also.iter().map(|it| program.with_file_name(it)));
-        let (mut words, mut version) = (Vec::new(), version::of_npm_package(package, program));
-        let (binary, libraries) = match &kind {
-            Kind::Binary => (program, Vec::new()),
-            Kind::Node(binary) | Kind::Python(binary) => {
-                words.push(word_for(binary));
-                (
-                    &**binary,
-                    existing(["lib", "lib64"].map(|name| python::prefix_of(binary).join(name))),
-                )
+        let (binary, mut words) = match &kind {
+            Kind::Binary | Kind::Interpreter => (program, Vec::new()),
+            Kind::Node(node) => {
+                let modules = program.ancestors().filter(|it| it.ends_with(NODE_MODULES));
+                paths.extend(modules.map(PathBuf::from));
+                (node, vec![word_for(node)])
             }
-        };
-        match &kind {
-            Kind::Binary => {}
-            Kind::Node(_) => paths.extend(
-                program
-                    .ancestors()
-                    .filter(|it| it.ends_with("node_modules"))
-                    .map(PathBuf::from),
-            ),
-            Kind::Python(binary) => {
-                let folders = python::package_folders(program, binary);
+            Kind::Python(python) => {
+                let folders = python::package_folders(program, python);
                 let listed = Vec::from_iter(folders.iter().map(|it| word_for(it))).join(":");
-                words.extend(["-ISBc", python::BOOTSTRAP, &listed].map(String::from));
                 version = version::of_python_package(package, &folders);
                 paths.extend(folders);
+                let words = [&word_for(python), "-ISBc", python::BOOTSTRAP, &listed];
+                (python, words.map(String::from).into())
             }
-        }
+        };
         words.push(word_for(program));
+        let is_script = !matches!(kind, Kind::Binary);
+        let beside = ["lib", "lib64"].map(|name| python::prefix_of(binary).join(name));
+        let libraries = existing(beside.into_iter().filter(|_| is_script));
         let loader = Loader::of(binary, libraries.clone())?;
         paths.extend(
             loader
@@ -87,7 +86,7 @@ impl Installation {
         Ok(Self {
             program: program.to_owned(),
             version: version.map_or_else(|| version::of_file(program), Ok)?,
-            is_script: !matches!(kind, Kind::Binary),
+            is_script,
             paths,
             loader,
             words,
@@ -125,7 +124,13 @@ impl Kind {
             .strip_prefix("#!")
             .and_then(|rest| rest.lines().next())
         else {
-            return Ok(Self::Binary);
+            let name = program.file_name().unwrap_or_default().to_string_lossy();
+            let is_interpreter = name == "node" || name.starts_with("python");
+            return Ok(if is_interpreter {
+                Self::Interpreter
+            } else {
+                Self::Binary
+            });
         };
         if let Some(python) = python::of_environment(program) {
             return python.map(Self::Python);
@@ -148,6 +153,13 @@ impl Kind {
             ),
         }
     }
+}
+
+/// The first of the binaries that Node would find from the launcher.
+fn started_by(launcher: &Path, binaries: &[PathBuf]) -> Option<PathBuf> {
+    let folders = launcher.ancestors().map(|it| it.join(NODE_MODULES));
+    let paths = folders.flat_map(|folder| binaries.iter().map(move |it| folder.join(it)));
+    existing(paths).into_iter().next()
 }
 
 /// Tries each program of this name on `PATH`. If none will do, gives what is wrong with the first.

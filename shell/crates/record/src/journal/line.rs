@@ -15,6 +15,8 @@ use crate::effects;
 
 pub const SESSION_START: &str = "io.session.start";
 pub const SESSION_END: &str = "io.session.end";
+/// The kind of the line that tells how an agent program ended.
+pub const PROGRAM_EXIT: &str = "program.exit";
 
 #[derive(Clone, Deserialize)]
 pub struct Line {

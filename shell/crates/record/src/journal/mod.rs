@@ -17,7 +17,9 @@ pub use self::cost::{Cost, add_costs};
 pub use self::figures::{Figures, percentile};
 pub use self::go_nexus::KindOrigin;
 pub use self::header::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, RunHeader};
-pub use self::line::{Line, RunEnd, SESSION_END, SESSION_START, millis_between, summarize};
+pub use self::line::{
+    Line, PROGRAM_EXIT, RunEnd, SESSION_END, SESSION_START, millis_between, summarize,
+};
 pub use self::reader::{Journal, stream_lines};
 pub use self::storage::Storage;
 pub use self::writer::Writer;

@@ -38,7 +38,8 @@ pub fn connect(call: &Connect, settings: &Azure, keys: &mut Keyring) -> Result<E
         plain_name("azure.api_version", version).map_err(Refusal::Failed)?;
     }
     let root = root.ok_or_else(|| {
-        let advice = "there is no endpoint; set AZURE_OPENAI_ENDPOINT, or give `azure.endpoint`";
+        let advice =
+            "there is no endpoint; set AZURE_OPENAI_ENDPOINT, or give `azure.endpoint` in a config";
         Refusal::Missing(advice.to_owned())
     })?;
     if root.path.ends_with("/chat/completions") || root.path.ends_with("/responses") {
@@ -70,7 +71,10 @@ fn configs_address(call: &Connect, settings: &Azure) -> Result<Option<Address>, 
 
 fn api_key(source: &KeySource, keys: &mut Keyring) -> Result<Option<Credential>, Refusal> {
     let Some(key) = keys.secret(source, &[KEY]) else {
-        keys.nothing_found("API key", &format!("set {KEY}, or give `azure.api_key`"))?;
+        keys.nothing_found(
+            "API key",
+            &format!("set {KEY}, or give `azure.api_key` in a config"),
+        )?;
         return Ok(None);
     };
     Ok(Some(Credential::Header {

@@ -72,7 +72,10 @@ pub fn connect(call: &Connect, keys: &mut Keyring) -> Result<Endpoint, Refusal> 
     let key = keys.secret(&call.key, vendor.key_variables);
     if key.is_none() {
         let names = vendor.key_variables.join(" or ");
-        keys.nothing_found("API key", &format!("set {names}, or give `api_key`"))?;
+        keys.nothing_found(
+            "API key",
+            &format!("set {names}, or give `api_key` in a config"),
+        )?;
     }
     Ok(Endpoint::new(routes, key.map(|key| vendor.credential(key))))
 }

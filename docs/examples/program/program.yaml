@@ -1,0 +1,4 @@
+installed: {program: python3}
+command: [python3, /agent/main.py, "{{instruction}}", "{{model}}"]
+mounts: {/agent: .}
+api: [chat_completions]

@@ -1,0 +1,96 @@
+//! A provider's fault is not scored against a program, and a program's own fault is.
+
+use crate::prelude::*;
+use crate::program::*;
+
+/// The trial's cause and its score.
+fn outcome(server: &Server, script: &str, flags: &[&str]) -> Value {
+    let (_, trial) = one_task(server).program(script).try_program(flags);
+    json!([trial["cause"], trial["score"]])
+}
+
+#[test]
+fn a_provider_that_fails_every_call_leaves_the_trial_out_however_the_program_ends() {
+    for (reply, cause) in [
+        (Reply::status(503, "down"), "provider_outage"),
+        (Reply::hang_up(), "provider_outage"),
+        (Reply::ok("<html>"), "provider_outage"),
+        (Reply::status(429, "slow down"), "rate_limit"),
+        (Reply::status(401, "no"), "provider_key"),
+        (Reply::status(404, "no such model"), "provider_refusal"),
+    ] {
+        let server = Server::start([reply]);
+        for script in ["answered", "chat; exit 0"] {
+            assert_eq!(
+                outcome(&server, script, &[]),
+                json!([cause, null]),
+                "{script}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_fault_that_the_program_gets_over_costs_it_no_step_and_it_is_told_how_long_to_wait() {
+    let busy = Reply::status(429, "slow down").header("retry-after", "7");
+    let server = Server::start([busy, Reply::status(503, "down"), Reply::says("Hello.")]);
+    let lab = one_task(&server);
+    lab.program("chat; chat; answered && touch tea");
+    let (ran, trial) = lab.try_program(&["--max-steps=1"]);
+    ran.exits(0);
+    assert_eq!(trial["cause"], Value::Null);
+    assert_has(lab.printed(), &["retry-after: 7"]);
+}
+
+#[test]
+fn a_program_gains_nothing_by_provoking_an_error() {
+    for status in [400, 404, 500] {
+        let server = Server::answering(move |body| match body.to_string().contains("poison") {
+            true => Reply::status(status, "no"),
+            false => Reply::says("OK"),
+        });
+        assert_eq!(
+            outcome(&server, "chat; answered poison", &[]),
+            json!(["agent_error", 0.0]),
+            "{status}"
+        );
+    }
+    let server = Server::start([Reply::says("OK")]);
+    let other_api = "chat; ask 'POST /v1/messages' '{}'; exit 1";
+    assert_eq!(
+        outcome(&server, other_api, &[]),
+        json!(["agent_error", 0.0])
+    );
+}
+
+#[test]
+fn an_outage_that_has_passed_was_still_the_providers() {
+    let server = Server::start([Reply::status(503, "down"), Reply::says("OK")]);
+    assert_eq!(
+        outcome(&server, "answered", &[]),
+        json!(["provider_outage", null])
+    );
+}
+
+#[test]
+fn a_full_window_is_the_programs_own() {
+    let error = json!({ "error": { "code": "context_length_exceeded", "message": "too long" } });
+    let server = Server::start([Reply::says("OK"), Reply::status(400, error)]);
+    assert_eq!(
+        outcome(&server, "chat; touch tea; answered", &[]),
+        json!(["context_overflow", 1.0])
+    );
+}
+
+#[test]
+fn time_that_went_on_the_providers_silence_is_not_the_programs() {
+    let server = Server::start([Reply::stalled()]);
+    assert_eq!(
+        outcome(&server, "chat", &["--timeout=2s"]),
+        json!(["provider_silence", null])
+    );
+    assert_eq!(
+        outcome(&server, "sleep 3; chat", &["--timeout=4s"]),
+        json!(["deadline", 0.0])
+    );
+}
