@@ -393,7 +393,7 @@ fn an_api_that_the_provider_lacks_is_an_error_and_no_score() {
     );
     assert_eq!(
         (&trial["cause"], &trial["score"]),
-        (&json!("setup"), &Value::Null)
+        (&json!("config"), &Value::Null)
     );
 
     let flags = [

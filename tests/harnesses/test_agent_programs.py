@@ -1,6 +1,6 @@
 """The bundled agent programs, as their makers publish them, on the manual's task.
 
-NEXUS_TEST_PROGRAMS is a search path that holds them; `install_programs` makes one. CI lacks Claude Code.
+Each runs if it is on PATH. CI has all but Claude Code.
 """
 
 import json
@@ -17,7 +17,6 @@ from model import Json
 from programs import REPOSITORY, attempt, run
 from vendors import KEY, TOKENS_IN, TOKENS_OUT, Step, Vendors
 
-PROGRAMS = os.environ.get("NEXUS_TEST_PROGRAMS", "")
 IS_CI = "CI" in os.environ
 SORT = "sort -u teas.txt | tee sorted.txt"
 FINISH = Step("Sorted.", "bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})
@@ -63,13 +62,11 @@ def last_trial() -> Json:
 
 @pytest.mark.parametrize(("program", "model", "script"), TRIALS, ids=[f"{it[0]} {it[1]}" for it in TRIALS])
 def test_it_solves_the_task_sealed_and_replays_without_itself(vendors: Vendors, program: str, model: str, script: list[Step]) -> None:
-    if not PROGRAMS or (program == "claude-code" and not shutil.which("claude", path=PROGRAMS)):
-        assert program == "claude-code" or not IS_CI
-        pytest.skip(f"NEXUS_TEST_PROGRAMS does not lead to {program}")
+    if not shutil.which(program.removesuffix("-code")) and (program == "claude-code" or not IS_CI):
+        pytest.skip(f"install {program} first")
     vendors.script = script.copy()
     flags = [f"--agent-program={program}", f"--model={model}"]
-    variables = vendors.variables() | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
-    live = attempt(*GRADE, *flags, "--live", "--record=tapes", **variables)
+    live = attempt(*GRADE, *flags, "--live", "--record=tapes", **vendors.variables())
     trial = last_trial()
     assert (live.returncode, trial["score"], trial["program_exit_code"]) == (0, 1, 0), live.stdout + live.stderr
     assert (trial["input_tokens"], trial["output_tokens"]) == (2 * TOKENS_IN, 2 * TOKENS_OUT)
@@ -83,7 +80,8 @@ def test_it_solves_the_task_sealed_and_replays_without_itself(vendors: Vendors, 
     first = next(step for step in trajectory.steps if step.tool_calls)
     assert trajectory.agent.name == program and first.observation and "oolong" in str(first.observation.results[0].content)
 
+    only_nexus = os.environ["PATH"].split(os.pathsep)[0]
     for same in [flags, []]:
-        run(*GRADE, *same, "--replay=tapes")
+        run(*GRADE, *same, "--replay=tapes", PATH=only_nexus)
         assert [last_trial()[key] for key in ["score", "input_tokens", "cost_usd"]] == [1, 2 * TOKENS_IN, trial["cost_usd"]]
     assert len(vendors.requests) == 2

@@ -129,7 +129,7 @@ impl Gateway {
             .denials
             .iter()
             .find(|it| it.kind == DenialKind::Api && books.faults.begun == 0);
-        let mismatch = mismatch.map(|it| Failure::new(Cause::Setup, it.message.clone()));
+        let mismatch = mismatch.map(|it| Failure::new(Cause::Config, it.message.clone()));
         Calls {
             journal: mem::replace(&mut books.recorder.journal, Writer::discarding()),
             answer: mem::take(&mut books.recorder.answer.1),
