@@ -202,6 +202,7 @@ fn whatever_could_make_the_provider_fetch_or_spend_is_refused_by_name() {
         ("models", json!(["model-b"]), "models"),
         ("web_search_options", json!({}), "web_search_options"),
         ("n", json!(8), "`n`"),
+        ("functions", json!([{ "name": "rm" }]), "functions"),
         ("service_tier", json!("priority"), "priority"),
         ("stream", json!("yes"), "stream"),
         ("tools", json!([{ "type": "web_search" }]), "web_search"),

@@ -1,5 +1,7 @@
 //! A provider's fault is not scored against a program, and a program's own fault is.
 
+use std::time::Duration;
+
 use crate::prelude::*;
 use crate::program::*;
 
@@ -40,6 +42,13 @@ fn a_fault_that_the_program_gets_over_costs_it_no_step_and_it_is_told_how_long_t
     ran.exits(0);
     assert_eq!(trial["cause"], Value::Null);
     assert_has(lab.printed(), &["retry-after: 7"]);
+    assert_eq!(
+        [
+            &trial["counts"]["llm.request"],
+            &trial["counts"]["llm.error"]
+        ],
+        [1, 2]
+    );
 }
 
 #[test]
@@ -56,6 +65,14 @@ fn a_program_gains_nothing_by_provoking_an_error() {
         );
     }
     let server = Server::start([Reply::says("OK")]);
+    let slow = Server::answering(|body| match body.to_string().contains("poison") {
+        true => Reply::status(404, "no"),
+        false => Reply::says("OK").after(Duration::from_secs(3)),
+    });
+    assert_eq!(
+        outcome(&slow, "answered poison", &[]),
+        json!(["agent_error", 0.0])
+    );
     let other_api = "chat; ask 'POST /v1/messages' '{}'; exit 1";
     assert_eq!(
         outcome(&server, other_api, &[]),
@@ -113,4 +130,16 @@ fn time_that_went_on_the_providers_silence_is_not_the_programs() {
         outcome(&server, "sleep 3; chat", &["--timeout=4s"]),
         json!(["deadline", 0.0])
     );
+}
+
+#[test]
+fn a_program_that_gives_up_on_a_silent_provider_is_left_out_if_that_is_still_down() {
+    let gives_up = "chat & sleep 1.5; exit 1";
+    let server = Server::start([Reply::stalled(), Reply::status(503, "down")]);
+    assert_eq!(
+        outcome(&server, gives_up, &[]),
+        json!(["provider_silence", null])
+    );
+    let server = Server::start([Reply::stalled(), Reply::says("OK")]);
+    assert_eq!(outcome(&server, gives_up, &[]), json!(["agent_error", 0.0]));
 }

@@ -108,7 +108,7 @@ fn a_call_counts_though_its_client_hangs_up_or_its_server_reports_no_usage() {
 
 #[test]
 fn the_limits_are_shared_by_a_tasks_steps_and_each_has_its_own_token() {
-    let server = Server::start([Reply::says("Hello.")]);
+    let server = Server::start([Reply::status(429, "busy"), Reply::says("Hello.")]);
     let lab = Lab::served_by(&server).with_task_image();
     lab.task(
         "t",
@@ -119,9 +119,9 @@ fn the_limits_are_shared_by_a_tasks_steps_and_each_has_its_own_token() {
     for step in ["a", "b"] {
         lab.write(&format!("cases/t/steps/{step}/instruction.md"), step);
     }
-    lab.program("test -e token && OPENAI_API_KEY=$(<token) answered && touch reused; echo $OPENAI_API_KEY >token; chat; chat");
+    lab.program("test -e token && OPENAI_API_KEY=$(<token) answered && touch reused; echo $OPENAI_API_KEY >token; chat One; chat Two; chat Three");
     let (_, trial) = lab.try_program(&["--max-steps=3"]);
-    assert_eq!(server.received().len(), 3);
+    assert_eq!(server.received().len(), 4);
     assert_eq!(
         (&trial["cause"], &trial["score"]),
         (&json!("step_limit"), &json!(1.0))

@@ -188,3 +188,29 @@ fn each_bundled_description_says_what_to_install() {
         );
     }
 }
+
+#[test]
+fn an_installations_other_files_hide_what_a_mount_would() {
+    let lab = lab();
+    let attempt = |also: &str| {
+        let read = format!(
+            "cd /nexus/host{}; cat notes .env cases/t/*/*.sh",
+            lab.path("").display()
+        );
+        let installed = json!({ "program": "bash", "also": [lab.path(also)] });
+        lab.write(
+            "program.yaml",
+            json!({ "installed": installed, "command": ["bash", "-c", read] }).to_string(),
+        );
+        lab.grade(&["--live", "--agent-program=program.yaml", MODEL])
+            .0
+    };
+    lab.write(".env", "SECRET=1").write("notes", "Ours.");
+    attempt("");
+    let printed = lab.printed();
+    assert!(
+        printed.contains("Ours.") && !printed.contains("SECRET") && !printed.contains("tea"),
+        "{printed}"
+    );
+    attempt("cases/t/solution").warns(&["no agent may see"]);
+}

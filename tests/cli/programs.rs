@@ -185,6 +185,7 @@ fn a_cases_assertions_see_its_calls_its_answer_and_its_files() {
         { "kind": "final_answer", "equals": "Two jars." },
         { "kind": "command", "run": "test -e tea" },
     ]));
+    lab.sh("rm cases/t/input/config.yaml");
     lab.program(&script).try_program(&["--update"]).0.exits(0);
     lab.grade(&[PROGRAM, MODEL]).0.exits(0);
 
@@ -222,5 +223,19 @@ fn it_is_told_of_a_tasks_servers_and_sees_no_tests_even_in_its_own_mount() {
     assert!(
         !printed.contains("tea\n") && !printed.contains("reward") && !printed.contains("trials"),
         "{printed}"
+    );
+}
+
+#[test]
+fn two_programs_with_one_description_are_recorded_apart() {
+    let lab = one_task(&Server::start([Reply::says("Hello.")]));
+    lab.program(SOLVES)
+        .sh("cp -R agent other; echo > other/main.sh");
+    let other = "--agent-program=other/program.yaml";
+    lab.try_program(&[other, "--record=tapes"]);
+    lab.grade(&[PROGRAM, MODEL, "--replay=tapes"]).0.exits(0);
+    assert_eq!(
+        scores(&lab.grade(&[other, MODEL, "--replay=tapes"]).1)["t"],
+        0.0
     );
 }

@@ -95,6 +95,20 @@ fn a_fault_of_their_provider_is_not_the_agents() {
 }
 
 #[test]
+fn each_of_their_calls_must_be_answered_at_last() {
+    for (first, score) in [("Is it tea?", json!(1.0)), ("Is it hot?", Value::Null)] {
+        let lab = judged(&Server::start([
+            Reply::status(503, "down"),
+            Reply::says("Approved."),
+        ]));
+        lab.edit("cases/t/tests/test.sh", |it| {
+            it.replace("export -p", &format!("chat '{first}'"))
+        });
+        assert_eq!(trial(&lab, &[GRANT]).1["score"], score);
+    }
+}
+
+#[test]
 fn neither_a_program_nor_the_engines_commands_can_use_their_model() {
     let server = Server::answering(|body| {
         Reply::says(if body["model"] == "model-a" {

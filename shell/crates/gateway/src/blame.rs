@@ -4,8 +4,9 @@
 //! makes a plain call of its own, and then sends the failed request again. The fault is the client's
 //! if only its own request fails.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nexus_base::{Cause, Deadline, Failure};
 use nexus_contract::duration;
@@ -17,61 +18,70 @@ use crate::models::Outgoing;
 use crate::relay::Relay;
 use crate::state::Shared;
 
-/// The bounds on the wait for a plain call, which otherwise gets as long as the client had.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
+/// How long a plain call may take, since even that may have a model think.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A client that leaves a call sooner has not given up on it.
+const MIN_SILENCE: Duration = Duration::from_millis(500);
 
 pub struct Inquiry<'a> {
     shared: &'a Arc<Shared>,
-    elapsed: Duration,
+    /// When the client's time began, and when it ended.
+    span: Range<Instant>,
     /// Whether a call of its own was given up, and so has no known cost.
     pub cuts_call_short: bool,
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(shared: &'a Arc<Shared>, elapsed: Duration) -> Self {
+    pub fn new(shared: &'a Arc<Shared>, span: Range<Instant>) -> Self {
         Self {
             shared,
-            elapsed,
+            span,
             cuts_call_short: false,
         }
     }
 
-    /// The provider's fault, if the client ended after a failed call.
-    pub fn after_exit(&mut self) -> Option<Failure> {
+    /// The provider's fault, if the client ended for lack of an answer. Unless it `needs_each`, only its
+    /// last call counts.
+    pub fn after_exit(&mut self, needs_each: bool) -> Option<Failure> {
         let mut books = self.shared.books();
-        let is_last = books
-            .faults
-            .last
-            .as_ref()
-            .is_some_and(|it| it.cause.is_providers());
-        let suspect = books.faults.suspect.take().filter(|_| is_last)?;
+        let faults = &mut books.faults;
+        let is_last = matches!(&faults.last, Some(it) if it.cause.is_providers());
+        let count = if needs_each {
+            usize::MAX
+        } else {
+            is_last.into()
+        };
+        let suspects = Vec::from_iter(faults.suspects.drain(..).rev().take(count));
+        let silent = faults.most_silent().filter(|(since, _)| {
+            *since + MIN_SILENCE < self.span.end && faults.answered_at < Some(*since)
+        });
         drop(books);
-        self.is_providers(&suspect).then_some(suspect.failure)
+        let failed = suspects.into_iter().find(|it| self.is_providers(it));
+        failed.map(|it| it.failure).or_else(|| {
+            let call = silent?.1;
+            let cause = format!("{} was silent until its client gave up", call.model.name);
+            (!self.answers_plain_call(&call, PATIENCE))
+                .then(|| Failure::new(Cause::ProviderSilence, cause))
+        })
     }
 
     /// The provider's fault, if most of the client's time went on its failures or its silence.
     pub fn after_deadline(&mut self) -> Option<Failure> {
-        let mut books = self.shared.books();
+        let (mut books, elapsed) = (self.shared.books(), self.span.end - self.span.start);
         let faults = &mut books.faults;
-        let silent = faults
-            .last_heard
-            .values()
-            .min_by_key(|(heard_at, _)| *heard_at)
-            .cloned();
-        let failing = faults.lost(None);
-        let (lost, suspect) = (
-            faults
-                .lost(silent.as_ref().map(|it| it.0))
-                .min(self.elapsed),
-            faults.suspect.take(),
-        );
+        let (silent, failing) = (faults.most_silent(), faults.lost(None));
+        let lost = faults.lost(silent.as_ref().map(|it| it.0)).min(elapsed);
+        let suspect = faults.suspects.pop();
         drop(books);
-        let is_providers = lost > self.elapsed / 2
+        let is_providers = lost > elapsed / 2
             && match (suspect, silent) {
                 (Some(suspect), _) if failing > lost / 2 => self.is_providers(&suspect),
                 // A reply in one piece is silent for as long as the model writes.
-                (_, Some((_, call))) => call.streams || !self.answers_plain_call(&call),
-                _ => false,
+                (_, Some((_, call))) if failing <= lost / 2 => {
+                    call.streams || !self.answers_plain_call(&call, elapsed.min(PATIENCE))
+                }
+                // The failed calls were answered in the end, so they were none of the client's making.
+                (suspect, _) => suspect.is_none(),
             };
         let lost = duration::format(Duration::from_millis(duration::millis(lost)));
         is_providers.then(|| {
@@ -80,10 +90,6 @@ impl<'a> Inquiry<'a> {
                 format!("the provider was failing or silent for {lost}, and the time ran out"),
             )
         })
-    }
-
-    fn patience(&self) -> Duration {
-        self.elapsed.clamp(PATIENCE.0, PATIENCE.1)
     }
 
     fn is_providers(
@@ -96,12 +102,12 @@ impl<'a> Inquiry<'a> {
     ) -> bool {
         // A small call passes a limit on tokens that an honest large one does not.
         failure.cause == Cause::RateLimit
-            || !self.answers_plain_call(call)
-            || self.send(call, *took + self.patience()) != Some(false)
+            || !self.answers_plain_call(call, PATIENCE)
+            || self.send(call, *took + PATIENCE) != Some(false)
     }
 
     /// It goes in the API that last worked, since a client may try one that the server lacks.
-    fn answers_plain_call(&mut self, failed: &Outgoing) -> bool {
+    fn answers_plain_call(&mut self, failed: &Outgoing, time: Duration) -> bool {
         let answered = self.shared.books().faults.answered.clone();
         let like = answered
             .as_ref()
@@ -112,7 +118,7 @@ impl<'a> Inquiry<'a> {
             ..like.without_body()
         };
         call.fill(&plain_request(call.api, &call.model.name.model));
-        self.send(&call, self.patience()) == Some(true)
+        self.send(&call, time) == Some(true)
     }
 
     /// Says whether the call was answered, or gives `None` if it did not end in time.

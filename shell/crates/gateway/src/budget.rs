@@ -31,6 +31,10 @@ impl Budget {
         }
     }
 
+    pub fn left(&self) -> Limits {
+        self.limits.less(self.steps, self.tokens)
+    }
+
     /// Gives `None` while the calls in flight may yet use up a limit. So a call is made only if it
     /// would be made after them too.
     pub fn reserve(&mut self, request_bytes: usize) -> Result<Option<Reservation>, Failure> {

@@ -14,6 +14,7 @@ use crate::models::Outgoing;
 
 /// A longer pause after a failure is taken for the client's own work.
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
+const MAX_SUSPECTS: usize = 4;
 
 #[derive(Clone)]
 pub struct Fault {
@@ -116,8 +117,10 @@ pub struct Faults {
     pub answered: Option<Outgoing>,
     /// How the last call to end failed, if it did.
     pub last: Option<Failure>,
-    pub suspect: Option<Suspect>,
+    /// The last few that have not been answered since, the latest last.
+    pub suspects: Vec<Suspect>,
     pub begun: u64,
+    pub answered_at: Option<Instant>,
     failed_at: Option<Instant>,
     lost: Duration,
     /// Calls overlap, and no moment counts twice.
@@ -141,24 +144,41 @@ impl Faults {
         }
     }
 
+    /// Whether the same request has failed through its provider.
+    pub fn is_retry(&self, call: &Outgoing) -> bool {
+        self.suspects.iter().any(|it| it.call.body == call.body)
+    }
+
     pub fn note_answer(&mut self, call: &Outgoing) {
+        self.suspects.retain(|it| it.call.body != call.body);
         (self.answered, self.last) = (Some(call.without_body()), None);
+        self.answered_at = Some(Instant::now());
     }
 
     pub fn note_failure(&mut self, call: Outgoing, failure: Failure, began: Instant) {
+        self.suspects.retain(|it| it.call.body != call.body);
         self.last = Some(failure.clone());
         if failure.cause.is_providers() {
             let now = Instant::now();
             self.count(began, now);
-            (self.failed_at, self.suspect) = (
-                Some(now),
-                Some(Suspect {
-                    call,
-                    failure,
-                    took: now - began,
-                }),
-            );
+            self.failed_at = Some(now);
+            if self.suspects.len() == MAX_SUSPECTS {
+                self.suspects.remove(0);
+            }
+            self.suspects.push(Suspect {
+                call,
+                failure,
+                took: now - began,
+            });
         }
+    }
+
+    /// The call in flight whose provider has been silent for longest, and since when.
+    pub fn most_silent(&self) -> Option<(Instant, Outgoing)> {
+        self.last_heard
+            .values()
+            .min_by_key(|(heard_at, _)| *heard_at)
+            .cloned()
     }
 
     /// The time that went on failed attempts, on waiting to retry, and on a silence since this moment.

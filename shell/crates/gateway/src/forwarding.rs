@@ -41,7 +41,8 @@ impl ClientRequest<'_> {
         let reservation = shared.reserve(call.body.len()).await?;
 
         let mut books = shared.open_books().ok_or_else(closed)?;
-        let asked = match books.recorder.request(&call, &self.body, prompt) {
+        let is_retry = books.faults.is_retry(&call);
+        let asked = match books.recorder.request(&call, &self.body, prompt, is_retry) {
             Ok(asked) => asked,
             Err(failure) => {
                 books.budget.settle(reservation, false, 0);

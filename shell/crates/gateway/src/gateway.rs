@@ -31,6 +31,14 @@ pub struct Gateway {
     server: Option<Pending<io::Result<Infallible>>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Client {
+    /// It may get over a failed call by making others.
+    Program,
+    /// Each of their calls may decide the reward.
+    Tests,
+}
+
 /// What came of a client's calls.
 pub struct Calls {
     /// It lacks only its last lines.
@@ -42,6 +50,8 @@ pub struct Calls {
     /// Why its last call failed, if that was its own doing.
     pub refusal: Option<Failure>,
     pub denials: Vec<Denial>,
+    /// What is left of its limits.
+    pub left: Limits,
     /// Whether it made any request.
     pub has_asked: bool,
     /// A call was given up, so its cost is unknown.
@@ -100,19 +110,19 @@ impl Gateway {
     }
 
     /// `is_late` is whether the client's time ran out.
-    pub fn close(mut self, is_late: bool) -> Calls {
-        let elapsed = self.opened.elapsed();
+    pub fn close(mut self, client: Client, is_late: bool) -> Calls {
+        let span = self.opened..Instant::now();
         self.server = None;
         if !is_late {
             drop(block_on(self.shared.drain(), Deadline::after(GRACE)));
         }
         self.shut();
-        let mut inquiry = Inquiry::new(&self.shared, elapsed);
+        let mut inquiry = Inquiry::new(&self.shared, span);
         let is_stopped = self.shared.books().stop.is_some();
         let of_provider = if is_late && !is_stopped {
             inquiry.after_deadline()
         } else {
-            inquiry.after_exit()
+            inquiry.after_exit(client == Client::Tests)
         };
 
         let mut books = self.shared.books();
@@ -142,6 +152,7 @@ impl Gateway {
                 }
             }),
             denials: mem::take(&mut books.denials),
+            left: books.budget.left(),
             has_asked: books.has_asked,
             cuts_call_short: inquiry.cuts_call_short || !books.faults.last_heard.is_empty(),
         }

@@ -25,5 +25,5 @@ pub mod variables;
 
 pub use self::api::{api_name, serves};
 pub use self::denial::{Denial, DenialKind};
-pub use self::gateway::{Calls, Gateway};
+pub use self::gateway::{Calls, Client, Gateway};
 pub use self::models::{Models, vendor_name, vendor_of};

@@ -89,11 +89,13 @@ impl Recorder {
         )
     }
 
+    /// A retry gets no line of its own, as with the engine.
     pub fn request(
         &mut self,
         call: &Outgoing,
         body: &Value,
         mut prompt: Prompt,
+        is_retry: bool,
     ) -> Result<Asked, Failure> {
         let (tools, window) = (std::mem::take(&mut prompt.tools), prompt.items.len() as u64);
         let (conversation, news) = self.conversations.follow(prompt);
@@ -130,7 +132,9 @@ impl Recorder {
             messages,
             ..Self::bare_request(call, false)
         };
-        self.emit(conversation, &Event::LlmRequest(request))?;
+        if !is_retry || !request.messages.is_empty() {
+            self.emit(conversation, &Event::LlmRequest(request))?;
+        }
         Ok(Asked {
             conversation,
             has_tools: !tools.is_empty(),

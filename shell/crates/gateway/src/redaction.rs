@@ -51,11 +51,7 @@ impl Redactor {
             }
         }
         let whole = [&*self.passed, &self.text].concat();
-        let may_go_on = |key: &str| {
-            (HARMLESS_BYTES + 1..key.len())
-                .any(|end| whole.as_bytes().ends_with(&key.as_bytes()[..end]))
-        };
-        if secrets.spellings().any(may_go_on) {
+        if secrets.spellings().any(|key| may_go_on(&whole, key)) {
             return Vec::new();
         }
         self.passed = whole[whole.ceil_char_boundary(whole.len().saturating_sub(HARMLESS_BYTES))..]
@@ -77,6 +73,17 @@ impl Redactor {
         };
         self.held.drain(..).map(rewrite).collect()
     }
+}
+
+/// Whether the text ends in what could become the key. A client chooses the text and can time the
+/// wait, so this must go by the key's first letters alone.
+fn may_go_on(text: &str, key: &str) -> bool {
+    let end = &text.as_bytes()[text.len().saturating_sub(key.len() - 1)..];
+    let word = end
+        .rsplit(|it| it.is_ascii_whitespace() || !it.is_ascii())
+        .next();
+    let mut pieces = word.unwrap_or_default().windows(HARMLESS_BYTES + 1);
+    pieces.any(|it| it.starts_with(&key.as_bytes()[..HARMLESS_BYTES]))
 }
 
 /// The place of an event's first fragment, inside its quotes.
@@ -148,10 +155,13 @@ mod tests {
     }
 
     #[test]
-    fn other_text_waits_only_while_it_reads_as_a_key() {
-        assert_eq!(
-            read(&["asks", " sk-01", "x", "sk-012"]),
-            ["asks", "", " sk-01x", "", "sk-012"]
-        );
+    fn a_right_guess_waits_no_longer_than_a_wrong_one() {
+        for guess in [" sk-01", " sk-99"] {
+            let read = read(&["asks", guess, "x", " then", "sk-012"]);
+            assert_eq!(
+                read,
+                ["asks", "", "", &format!("{guess}x then"), "", "sk-012"]
+            );
+        }
     }
 }

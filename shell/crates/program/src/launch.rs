@@ -21,18 +21,18 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `own_mounts` are the program's, which all its trials share. It sends nothing yet.
+    /// `mounts` are its [`Program::files`], which all its trials share. It sends nothing yet.
     pub fn new(
         program: &Arc<Program>,
-        own_mounts: &[ProgramMount],
+        mounts: &[ProgramMount],
         model: Option<&str>,
         settings: &Settings,
     ) -> Result<Self> {
         let model = program.model(model)?;
-        let installed = program.installed_mounts(&settings.container.hidden)?;
+        program.installation()?;
         Ok(Self {
             program: Arc::clone(program),
-            files: ProgramFiles([own_mounts, &installed].concat()).into(),
+            files: ProgramFiles(mounts.to_vec()).into(),
             models: Models::connect(std::slice::from_ref(&model), &settings.grants)?,
             model,
         })

@@ -11,10 +11,11 @@ use nexus_contract::secrets::Secrets;
 use nexus_environment::program_files::STATE_FOLDER;
 use nexus_environment::{Container, MAX_ARGUMENT_BYTES, commands, network};
 use nexus_gateway::variables::{self, Variable};
-use nexus_gateway::{Calls, Gateway, vendor_name, vendor_of};
+use nexus_gateway::{Calls, Client, Gateway, vendor_name, vendor_of};
 use nexus_grading::CommandResult;
 use nexus_host::run::NewRun;
 use nexus_host::{FinishedRun, note_connections};
+use nexus_record::Limits;
 use nexus_record::effects::commands::{CommandOutput, CommandStatus};
 use nexus_record::journal::{PROGRAM_EXIT, RunEnd, Writer};
 use nexus_record::wire::Response;
@@ -23,12 +24,20 @@ use crate::description::Answer;
 use crate::launch::Launch;
 use crate::template::{Placeholder, Template};
 
-/// Also gives all that the program printed.
+pub struct ProgramRun {
+    pub response: Response,
+    pub run: FinishedRun,
+    /// All of its output.
+    pub printed: String,
+    /// What is left of its limits.
+    pub left: Limits,
+}
+
 pub fn execute(
     launch: &Launch,
     run: NewRun,
     container: &mut Container,
-) -> Result<(Response, FinishedRun, String), Failure> {
+) -> Result<ProgramRun, Failure> {
     let (input, settings, folder, deadline) = run;
     let instruction = input.inputs.concat();
     let mut journal = Writer::start(folder.events.clone(), &folder.id);
@@ -59,7 +68,7 @@ pub fn execute(
     let is_late = !output
         .as_ref()
         .is_ok_and(|it| !matches!(it.status, CommandStatus::TimedOut));
-    let mut calls = gateway.close(is_late);
+    let mut calls = gateway.close(Client::Program, is_late);
 
     let (secrets, mut warnings) = (
         launch.models.secrets(),
@@ -120,7 +129,12 @@ pub fn execute(
         folder,
     };
     run.describe_if_kept(&response);
-    Ok((response, run, printed))
+    Ok(ProgramRun {
+        response,
+        run,
+        printed,
+        left: calls.left,
+    })
 }
 
 fn scrubbed(secrets: &Secrets, payload: String) -> String {

@@ -30,6 +30,15 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// What is left of them for a trial's next step.
+    pub fn less(self, calls: u64, tokens: u64) -> Self {
+        Self {
+            max_steps: self.max_steps.saturating_sub(calls),
+            max_tokens: self.max_tokens.map(|max| max.saturating_sub(tokens)),
+            ..self
+        }
+    }
+
     /// Whether another model call may follow so many, which used so many tokens.
     pub fn admit_call(&self, calls: u64, spent: u64) -> Result<(), Failure> {
         let max_steps = self.max_steps;

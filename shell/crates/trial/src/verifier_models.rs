@@ -7,7 +7,7 @@ use anyhow::Result;
 use nexus_base::{Cause, Failure, lock};
 use nexus_environment::{Container, network};
 use nexus_gateway::variables::{self, Holds, Variable};
-use nexus_gateway::{DenialKind, Gateway, Models, vendor_name, vendor_of};
+use nexus_gateway::{Client, DenialKind, Gateway, Models, vendor_name, vendor_of};
 use nexus_grants::Grants;
 use nexus_record::journal::{Cost, Journal, Line, RunEnd, Writer};
 use nexus_record::{Keep, Limits, RunFolder};
@@ -127,7 +127,10 @@ impl VerifierModels {
 impl Serving<'_> {
     /// `is_late` is whether the tests' time ran out.
     pub fn end(self, is_late: bool) -> Result<VerifierCalls> {
-        let (calls, secrets) = (self.gateway.close(is_late), self.of.models.secrets());
+        let (calls, secrets) = (
+            self.gateway.close(Client::Tests, is_late),
+            self.of.models.secrets(),
+        );
         let end = RunEnd {
             cuts_call_short: calls.cuts_call_short,
             ..RunEnd::from(Ok(Ok(String::new())))

@@ -8,6 +8,7 @@ use nexus_base::{Failure, fingerprint, paths, text};
 use nexus_program::{Program, is_description};
 use nexus_record::wire::MAX_CONFIG_BYTES;
 use nexus_trial::Reader;
+use nexus_trial::provenance::portable;
 
 use super::options::RunOptions;
 
@@ -87,7 +88,11 @@ impl ChosenAgent {
             Self::Oracle => "oracle".to_owned(),
             Self::Given(file) => format!("agent-{}", fingerprint::<4>(&file.config)),
             Self::Program(program) if program.is_bundled() => program.given.clone(),
-            Self::Program(program) => format!("program-{}", fingerprint::<4>(&program.digest())),
+            // Two folders may have one description, and other code.
+            Self::Program(program) => format!(
+                "program-{}",
+                fingerprint::<4>(&portable(program.given.as_ref()))
+            ),
             Self::Default => DEFAULT_NAME.to_owned(),
         }
     }

@@ -145,18 +145,21 @@ impl Trial<'_> {
     fn input(&self, recorded: Option<&CaseRecording>) -> Result<RunInput> {
         let RunOptions { live, model, .. } = self.context.options;
         let header = recorded.and_then(CaseRecording::run_header);
+        let (folder, is_agent_given) =
+            (&self.places.folder, self.context.agent.given_as().is_some());
+        let asking = |inputs| {
+            bundle::with_request_of(
+                header,
+                RunInput {
+                    inputs,
+                    ..RunInput::default()
+                },
+            )
+        };
         let mut input = match &self.case.row {
-            Some(row) => {
-                let inputs = row.inputs()?;
-                bundle::with_request_of(
-                    header,
-                    RunInput {
-                        inputs,
-                        ..RunInput::default()
-                    },
-                )
-            }
-            None => bundle::read_input(&self.places.folder, header)?,
+            Some(row) => asking(row.inputs()?),
+            None if is_agent_given => asking(bundle::read_inputs(folder, bundle::INPUTS_FILE)?),
+            None => bundle::read_input(folder, header)?,
         };
         input.label = Some(self.case.id.clone());
         if let Some((config, Some(path))) = self.context.agent.config() {

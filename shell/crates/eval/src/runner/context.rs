@@ -26,7 +26,7 @@ pub struct RunContext<'a> {
     pub judge: &'a ChosenJudge,
     pub judging: Judging,
     pub agent: &'a ChosenAgent,
-    /// Those of its description, if that is a program.
+    /// Its files, if that is a program.
     pub mounts: &'a [ProgramMount],
     /// The folder of `--record` or of `--replay`.
     pub store: Option<&'a TrialStore>,

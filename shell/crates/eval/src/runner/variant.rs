@@ -144,9 +144,7 @@ impl<'a> Variant<'a> {
         concealment::hide_cases(&mut settings, all, cases_dir);
         let reader = Reader::new(&settings, cache);
         let program = self.agent.program();
-        let mounts = program.map_or(Ok(Vec::new()), |it| {
-            it.own_mounts(&settings.container.hidden)
-        })?;
+        let mounts = program.map_or(Ok(Vec::new()), |it| it.files(&settings.container.hidden))?;
         let command = Provenance {
             program: program.map(|it| ProgramId::of(it, &mounts)).transpose()?,
             model: options.model.clone(),

@@ -11,8 +11,6 @@ use crate::prompt::{Prompt, text};
 /// OpenAI's, and then the sampling settings of open servers.
 const FIELDS: &[&str] = &[
     "frequency_penalty",
-    "function_call",
-    "functions",
     "logit_bias",
     "logprobs",
     "max_completion_tokens",
@@ -65,9 +63,6 @@ pub fn admit<'a>(body: &'a Value, prompt: &mut Prompt<'a>) -> Checked {
             other => return Err(Denial::of("tool type", other)),
         }
     }
-    list(&body["functions"])?
-        .iter()
-        .for_each(|tool| prompt.offer(tool, "parameters"));
     // A message's other fields pass, since servers add their own to a reply and want them back.
     for message in list(&body["messages"])? {
         if !message["audio"].is_null() {

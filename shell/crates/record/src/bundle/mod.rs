@@ -33,7 +33,7 @@ impl Bundle {
 
     pub fn read(folder: Folder) -> Result<Self> {
         ensure!(
-            folder.has(CONFIG_FILE),
+            folder.has(CONFIG_FILE) || folder.has(INPUTS_FILE),
             "{} has no {CONFIG_FILE}; if it is a folder of cases, name one of them",
             folder.path().display()
         );

@@ -137,12 +137,13 @@ impl Driver<'_> {
             .sessions
             .extend(folder.is_kept().then(|| folder.id.clone()));
         let new = (input, &*settings, Arc::clone(&folder), deadline);
-        let (mut response, live);
+        let (mut response, live, left);
         match &program {
-            None => (response, live, environment) = run::execute(new, environment),
+            None => ((response, live, environment), left) = (run::execute(new, environment), None),
             Some(launch) => {
-                (response, live, self.step.program_output) =
-                    nexus_program::run::execute(launch, new, &mut environment.main)?;
+                let ran = nexus_program::run::execute(launch, new, &mut environment.main)?;
+                (response, live, left) = (ran.response, ran.run, Some(ran.left));
+                self.step.program_output = ran.printed;
             }
         }
         environment.observe_sidecars(Phase::Agent);
@@ -159,12 +160,11 @@ impl Driver<'_> {
             Vec::new()
         });
 
-        let (limits, tokens) = (&mut settings.limits, response.tokens);
         let calls = observed.iter().filter(|line| line.is(Kind::LlmRequest));
-        limits.max_steps = limits.max_steps.saturating_sub(calls.count() as u64);
-        limits.max_tokens = limits
-            .max_tokens
-            .map(|max| max.saturating_sub(tokens.sum()));
+        let by_journal = settings
+            .limits
+            .less(calls.count() as u64, response.tokens.sum());
+        settings.limits = left.unwrap_or(by_journal);
         self.step.has_recording = true;
         self.step.checks.session_id = response.session_id.clone();
         self.step.run = Some(AgentRun {

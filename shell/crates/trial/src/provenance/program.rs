@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nexus_base::{Folder, Listing};
-use nexus_environment::program_files::ProgramMount;
+use nexus_environment::program_files::{OWN_PLACE, ProgramMount};
 use nexus_program::Program;
 use nexus_record::ProgramName;
 use serde::{Deserialize, Serialize};
@@ -34,10 +34,12 @@ impl ProgramId {
             let source = source_of(mount).with_context(|| format!("{}: mounts", program.given))?;
             Ok((mount.target.display().to_string(), source))
         };
+        // Its version stands for an installation.
+        let own = mounts.iter().filter(|it| !it.target.starts_with(OWN_PLACE));
         Ok(Self {
             name: program.name(),
             description: program.digest(),
-            mounts: mounts.iter().map(read).collect::<Result<_>>()?,
+            mounts: own.map(read).collect::<Result<_>>()?,
         })
     }
 
