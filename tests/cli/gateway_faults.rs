@@ -143,3 +143,24 @@ fn a_program_that_gives_up_on_a_silent_provider_is_left_out_if_that_is_still_dow
     let server = Server::start([Reply::stalled(), Reply::says("OK")]);
     assert_eq!(outcome(&server, gives_up, &[]), json!(["agent_error", 0.0]));
 }
+
+#[test]
+fn a_provider_that_breaks_every_stream_is_at_fault() {
+    let server = Server::answering(|body| match body["stream"] == true {
+        true => Reply::events(Wire::Chat.events(&Said::text("Cut")).into_iter().take(1)),
+        false => Reply::says("OK"),
+    });
+    let body = Wire::Chat.client_request(true, None).1;
+    let script = format!("ask 'POST /v1/chat/completions' '{body}'; exit 1");
+    assert_eq!(
+        outcome(&server, &script, &[]),
+        json!(["provider_outage", null])
+    );
+}
+
+#[test]
+fn a_refused_key_ends_a_program_that_would_try_for_ever() {
+    let server = Server::start([Reply::status(401, "no")]);
+    let script = "until answered; do sleep 0.1; done";
+    assert_eq!(outcome(&server, script, &[]), json!(["provider_key", null]));
+}

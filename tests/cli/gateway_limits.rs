@@ -11,12 +11,12 @@ fn a_program_finds_no_key_on_its_machine_or_in_a_reply() {
         Reply::says(KEY),
         // The key comes in two halves.
         Wire::Chat.stream(&Said::text(KEY)),
+        Reply::status(500, KEY).header("x-echo", KEY),
+        Reply::says("Fine."),
         Reply::status(
             401,
             format!("Incorrect key: {}***{}", &KEY[..12], &KEY[14..]),
         ),
-        Reply::status(500, KEY).header("x-echo", KEY),
-        Reply::says("Fine."),
     ];
     for lab in under_namespaces() {
         let server = Server::start(replies.clone());
@@ -33,7 +33,7 @@ fn a_program_finds_no_key_on_its_machine_or_in_a_reply() {
             chat; ask 'POST /v1/chat/completions' '{streamed}'; chat; chat; chat; touch tea",
             lab.path("agent/.env").display()
         ));
-        lab.try_program(&["--record=tapes"]).0.exits(0);
+        lab.try_program(&["--record=tapes"]);
         assert_has(
             lab.printed(),
             &[

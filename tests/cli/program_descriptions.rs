@@ -11,9 +11,9 @@ fn lab() -> Lab {
 fn an_instruction_stays_one_word_whatever_it_holds() {
     let (lab, instruction) = (lab(), "-x '$(touch tea)' \"{{model}}\" `é`\n");
     lab.write("cases/t/instruction.md", instruction);
-    let env = json!({ "ALL": "{{vendor}} {{ model }} {{base_url}} {{{{x}}", "STATE": "{{state}}", "COUNT": 3 });
+    let env = json!({ "ALL": "{{vendor}} {{ model }} {{base_url}} {{{{x}}", "STATE": "{{state}}", "COUNT": 3, "KEY": "{{token}}" });
     lab.program_with(
-        r#"echo "$#:$1:${ALL/$OPENAI_BASE_URL/url}:$COUNT"; touch $STATE/own"#,
+        r#"echo "$#:$1:${ALL/$OPENAI_BASE_URL/url}:$COUNT"; test $KEY = $OPENAI_API_KEY && touch $STATE/own"#,
         json!({ "env": env }),
     );
     let (_, trial) = lab.try_program(&[]);
@@ -43,6 +43,10 @@ fn a_bad_description_is_refused_with_its_fix_before_any_trial() {
             &["`instructions`", "instruction"],
         ),
         ("command: [a]\nmount: {}", &["mount"]),
+        (
+            "command: [a]\nenv: {OPENAI_API_KEY: '${OPENAI_API_KEY}'}",
+            &["{{token}}"],
+        ),
         ("command: [a]\napi: [soap]", &["soap", "responses"]),
         ("command: [a]\nenv: {'A=B': c}", &["A=B"]),
         ("command: [a]\nmounts: {/tests: .}", &["/tests", "/agent"]),
@@ -56,10 +60,7 @@ fn a_bad_description_is_refused_with_its_fix_before_any_trial() {
             "command: [a]\nmounts: {/agent: ., /agent/lib: .}",
             &["side by side"],
         ),
-        (
-            "command: [a]\ninstalled: {program: b}",
-            &["must start with b"],
-        ),
+        ("command: [a]\ninstalled: {program: b}", &["must have b"]),
     ] {
         lab.write("agent/program.yaml", text);
         let (ran, trial) = lab.try_program(&[]);
@@ -213,4 +214,34 @@ fn an_installations_other_files_hide_what_a_mount_would() {
         "{printed}"
     );
     attempt("cases/t/solution").warns(&["no agent may see"]);
+}
+
+#[test]
+#[cfg_attr(lacks = "node", ignore = "needs node")]
+fn node_starts_itself_again_in_an_image_with_none_and_behind_a_wrapper() {
+    let lab = lab();
+    let script = r#"const [processes, depth] = [require("child_process"), +process.argv[2]];
+        if (depth == 0) processes.fork(__filename, ["1"]);
+        if (depth == 1) processes.execFileSync(process.execPath, ["--max-old-space-size=99", __filename, "2"]);
+        if (depth == 2) require("fs").renameSync("leaves", "tea");"#;
+    let command = json!([
+        "sh",
+        "-c",
+        "touch leaves && exec \"$@\"",
+        "sh",
+        "node",
+        "/agent/main.js",
+        "0"
+    ]);
+    lab.write("agent/main.js", script).program_with(
+        "",
+        json!({ "installed": { "program": "node" }, "command": command }),
+    );
+    let lab = lab.env("PATH", "/usr/local/bin:/usr/bin");
+    let (ran, _) = lab.try_program(&[]);
+    // Debian's own build cannot start without its files in /usr/share.
+    assert!(
+        ran.status == 0 || lab.printed().contains("/usr/share/nodejs"),
+        "{ran}"
+    );
 }

@@ -196,11 +196,13 @@ fn a_cases_assertions_see_its_calls_its_answer_and_its_files() {
         .exits(0);
 
     // It proves nothing of a program that has no such tool.
-    check(json!([{ "kind": "tool_not_called", "tool": "shell" }]));
-    let (ran, trial) = lab.try_program(&["--keep-sessions=kept"]);
+    check(
+        json!([{ "kind": "tool_not_called", "tool": "shell" }, { "kind": "final_answer", "equals": "No." }]),
+    );
+    let (_, trial) = lab.try_program(&["--keep-sessions=kept"]);
     assert_has(
-        &ran.exits(1).stdout,
-        &["no tool named shell, only [list_files]"],
+        trial["assertions"][0].to_string(),
+        &["skipped: the agent has no tool named shell, only [list_files]"],
     );
     assert_eq!(trial["score"], 0.0);
     lab.promote(lab.list("kept")[0].to_str().unwrap(), "new")
@@ -237,5 +239,62 @@ fn two_programs_with_one_description_are_recorded_apart() {
     assert_eq!(
         scores(&lab.grade(&[other, MODEL, "--replay=tapes"]).1)["t"],
         0.0
+    );
+}
+
+#[test]
+fn earlier_recordings_and_trajectories_in_its_mount_are_hidden_and_make_nothing_stale() {
+    let lab = one_task(&Server::start([Reply::says("Hello.")]));
+    lab.program(&format!("ls /agent; {SOLVES}"))
+        .try_program(&["--record=agent/first"]);
+    lab.write(
+        "agent/run.json",
+        lab.nexus(&["eval", "export", "agent/first"]).stdout,
+    );
+    lab.try_program(&["--record=agent/second"]);
+    assert_eq!(lab.printed(), "main.sh\nprogram.yaml\n");
+    lab.grade(&[PROGRAM, MODEL, "--replay=agent/first"])
+        .0
+        .exits(0);
+}
+
+#[test]
+fn a_tasks_own_proxy_does_not_get_the_calls() {
+    let lab = one_task(&Server::start([Reply::says("Hello.")]));
+    lab.edit("cases/t/task.toml", |it| {
+        it + "\nenv = {HTTP_PROXY = 'http://proxy:3128', no_proxy = 'db'}"
+    });
+    let (ran, _) = lab.program("echo $no_proxy $NO_PROXY").try_program(&[]);
+    ran.warns(&["had no reply from its model"]);
+    assert_eq!(lab.printed(), "db,127.0.0.1 db,127.0.0.1\n");
+}
+
+#[test]
+fn a_bundled_program_that_gets_no_reply_says_nothing_of_its_model() {
+    let lab = one_task(&Server::start([Reply::says("Hello.")]));
+    lab.sh("mkdir bin; cp /bin/true bin/codex");
+    let search_path = lab.path("bin").display().to_string();
+    let (ran, report) =
+        lab.env("PATH", search_path)
+            .grade(&["--live", "--agent-program=codex", MODEL]);
+    assert_has(
+        &ran.stdout,
+        &["with no reply from its model, codex exited 0"],
+    );
+    assert_eq!(report["scores"]["left_out"], 1);
+}
+
+#[test]
+fn an_image_with_no_bash_is_left_out_before_any_call() {
+    let server = Server::start([Reply::says("Hello.")]);
+    let lab = Lab::served_by(&server).with_image_for_all_tasks(crate::image::Image::of([]));
+    let (ran, trial) = lab
+        .tea_task("")
+        .program_with("", json!({ "command": ["true"] }))
+        .try_program(&[]);
+    assert_has(&ran.stdout, &["has no /bin/bash"]);
+    assert_eq!(
+        json!([trial["cause"], trial["score"]]),
+        json!(["setup", null])
     );
 }

@@ -32,7 +32,7 @@ fn their_calls_are_recorded_and_priced_apart_and_they_never_see_the_key() {
     let (ran, live) = trial(&lab, &[GRANT, "--record=tapes", "--max-tokens=1"]);
     assert_has(
         &ran.exits(0).stdout,
-        &["the tests' own model calls cost $2.5"],
+        &["of which $2.5", "for the tests' own model calls"],
     );
     assert_eq!([&live["verifier_cost_usd"], &live["cost_usd"]], [2.5, 2.5]);
     assert_eq!(live["input_tokens"], 0);

@@ -16,6 +16,7 @@ use crate::quotas::Quotas;
 pub const INIT_FLAG: &str = "--container-init";
 /// The port of the shell's proxy inside a container. No client is given a port so high.
 pub const SHELL_PORT: u16 = 61_080;
+pub const BASH_PATHS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
 pub const HOST_NAME: &str = "sandbox";
 /// The address of the agent's container. Those of the trial's other services follow it.
 pub const MAIN_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);

@@ -71,16 +71,21 @@ impl Container {
         self.as_root(|| scratch::empty(&folder))
     }
 
-    pub fn put_file(&mut self, folder: &Path, name: &str, text: &str) -> io::Result<()> {
+    pub fn put_file(&mut self, folder: &Path, name: &str, text: &str, mode: u32) -> io::Result<()> {
         let folder = self.folder_to_fill(folder)?;
         self.as_root(|| {
             let create = || folder.open_with(name, OpenOptions::new().write(true).create_new(true));
             let mut file = replacing(&folder, name.as_ref(), create)?;
-            file.set_permissions(Permissions::from_mode(0o644))?;
+            file.set_permissions(Permissions::from_mode(mode))?;
             // A part would only take the room that the tests need.
             file.write_all(text.as_bytes())
                 .inspect_err(|_| drop(folder.remove_file(name)))
         })
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        self.follow(path)
+            .is_ok_and(|(folder, name)| folder.exists(name))
     }
 
     /// The folder and the name that a path leads to, with links followed inside the container. The path

@@ -41,13 +41,23 @@ pub fn read_reply(api: Api, body: &str) -> serde_json::Result<Reply> {
 }
 
 /// A request that any model takes.
-pub fn plain_request(api: Api, model: &str) -> Value {
+pub fn plain_request(api: Api, model: &str, streams: bool) -> Value {
     const TEXT: &str = "Say OK.";
     let messages = json!([{ "role": "user", "content": TEXT }]);
     match api {
-        Api::ChatCompletions => json!({ "model": model, "messages": messages }),
-        Api::Responses => json!({ "model": model, "input": messages, "store": false }),
-        Api::Messages => json!({ "model": model, "messages": messages, "max_tokens": 16 }),
+        Api::ChatCompletions => {
+            let mut body = json!({ "model": model, "messages": messages, "stream": streams });
+            if streams {
+                body["stream_options"] = json!({ "include_usage": true });
+            }
+            body
+        }
+        Api::Responses => {
+            json!({ "model": model, "input": messages, "store": false, "stream": streams })
+        }
+        Api::Messages => {
+            json!({ "model": model, "messages": messages, "max_tokens": 16, "stream": streams })
+        }
         Api::Gemini => json!({ "contents": [{ "role": "user", "parts": [{ "text": TEXT }] }] }),
     }
 }

@@ -72,6 +72,9 @@ impl<'a> Inquiry<'a> {
         let (silent, failing) = (faults.most_silent(), faults.lost(None));
         let lost = faults.lost(silent.as_ref().map(|it| it.0)).min(elapsed);
         let suspect = faults.suspects.pop();
+        let last = suspect
+            .as_ref()
+            .map(|it| format!("; the last failure was {}", it.failure.message));
         drop(books);
         let is_providers = lost > elapsed / 2
             && match (suspect, silent) {
@@ -87,7 +90,10 @@ impl<'a> Inquiry<'a> {
         is_providers.then(|| {
             Failure::new(
                 Cause::ProviderSilence,
-                format!("the provider was failing or silent for {lost}, and the time ran out"),
+                format!(
+                    "the provider was failing or silent for {lost}, and the time ran out{}",
+                    last.unwrap_or_default()
+                ),
             )
         })
     }
@@ -114,10 +120,14 @@ impl<'a> Inquiry<'a> {
             .filter(|it| Arc::ptr_eq(&it.model, &failed.model))
             .unwrap_or(failed);
         let mut call = Outgoing {
-            streams: false,
+            streams: failed.streams,
             ..like.without_body()
         };
-        call.fill(&plain_request(call.api, &call.model.name.model));
+        call.fill(&plain_request(
+            call.api,
+            &call.model.name.model,
+            call.streams,
+        ));
         self.send(&call, time) == Some(true)
     }
 

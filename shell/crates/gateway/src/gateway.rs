@@ -1,5 +1,6 @@
 //! A gateway's life, which is one phase of a trial.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::variables::{Holds, Variable};
 
 /// How long a client gets to end by itself at a limit, and how long its last calls get once it has.
 const GRACE: Duration = Duration::from_secs(2);
+const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
 
 /// Dropping it ends every connection and every call.
 pub struct Gateway {
@@ -52,8 +54,8 @@ pub struct Calls {
     pub denials: Vec<Denial>,
     /// What is left of its limits.
     pub left: Limits,
-    /// Whether it made any request.
-    pub has_asked: bool,
+    /// Whether a model has answered it, or was still at work on that.
+    pub has_reached_model: bool,
     /// A call was given up, so its cost is unknown.
     pub cuts_call_short: bool,
 }
@@ -85,6 +87,35 @@ impl Gateway {
             ),
             shared,
         })
+    }
+
+    pub fn token(&self) -> &str {
+        &self.shared.token
+    }
+
+    /// The variables that keep a client from taking its calls to a proxy which its `own` name.
+    pub fn past_proxy(&self, own: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        let names_proxy = |name: &String| {
+            ["all_proxy", "http_proxy", "https_proxy"].contains(&&*name.to_lowercase())
+        };
+        let extended = |name: &str| {
+            let direct = [name]
+                .into_iter()
+                .chain(NO_PROXY)
+                .find_map(|name| own.get(name));
+            let direct = direct
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("{it},"));
+            (
+                name.to_owned(),
+                format!("{}{}", direct.unwrap_or_default(), self.address.ip()),
+            )
+        };
+        let names = NO_PROXY.into_iter().filter(|_| own.keys().any(names_proxy));
+        names
+            .map(extended)
+            .filter(|(_, direct)| !direct.starts_with("*,"))
+            .collect()
     }
 
     pub fn value_of(&self, variable: Variable) -> String {
@@ -153,7 +184,8 @@ impl Gateway {
             }),
             denials: mem::take(&mut books.denials),
             left: books.budget.left(),
-            has_asked: books.has_asked,
+            has_reached_model: books.faults.answered.is_some()
+                || !books.faults.last_heard.is_empty(),
             cuts_call_short: inquiry.cuts_call_short || !books.faults.last_heard.is_empty(),
         }
     }

@@ -116,6 +116,10 @@ impl Relay {
                 }
                 Err(fault) => {
                     let written = books.recorder.fault(asked, &call, &fault);
+                    // No request can cause this, and no retry can mend it.
+                    if matches!(&result, Ok(reply) if reply.status == 401) {
+                        books.stop_for(fault.failure.clone());
+                    }
                     books.faults.note_failure(call, fault.failure, began);
                     written
                 }

@@ -103,7 +103,6 @@ fn has_token(head: &Parts, token: &str) -> bool {
 }
 
 async fn serve(shared: &Arc<Shared>, head: &Parts, body: Incoming) -> Result<Answer, Denial> {
-    shared.books().has_asked = true;
     let (bytes, room) = read_body(shared, body).await?;
     if let Some(coding) = head
         .headers

@@ -33,8 +33,6 @@ pub struct Books {
     pub faults: Faults,
     /// The first few that differ.
     pub denials: Vec<Denial>,
-    /// Whether any request had the token.
-    pub has_asked: bool,
     /// Why no further call is made, and since when.
     pub stop: Option<(Failure, Instant)>,
 }
@@ -46,7 +44,6 @@ impl Shared {
             recorder,
             faults: Faults::default(),
             denials: Vec::new(),
-            has_asked: false,
             stop: None,
         };
         Self {

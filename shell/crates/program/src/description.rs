@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_base::folder::parse_yaml;
 use nexus_base::paths;
 use nexus_environment::program_files::is_free;
+use nexus_gateway::variables::{Holds, Variable};
 use nexus_record::effects::http::Api;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,13 @@ pub struct Description {
     pub api: Vec<Api>,
     #[serde(default)]
     pub answer: Answer,
+}
+
+/// Tells whether it is the command that is malformed.
+#[derive(Deserialize)]
+struct Words {
+    #[serde(rename = "command")]
+    _all: Vec<String>,
 }
 
 /// A program on the operator's `PATH`.
@@ -76,28 +84,38 @@ pub fn is_description(text: &str) -> bool {
 impl Description {
     /// `path` is for messages.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let advice = "`command` is a list of words, such as [python3, /agent/main.py, \"{{instruction}}\"], with each placeholder in quotes";
-        let description: Self =
-            parse_yaml(text, path).map_err(|error| anyhow::anyhow!("{error:#} ({advice})"))?;
+        let explain = |error| match parse_yaml::<Words>(text, path) {
+            Ok(_) => error,
+            Err(_) => anyhow!(
+                "{error:#} (`command` is a list of words, such as [python3, /agent/main.py, \"{{{{instruction}}}}\"], with each placeholder in quotes)"
+            ),
+        };
+        let description: Self = parse_yaml(text, path).map_err(explain)?;
         description
             .verify()
             .with_context(|| path.display().to_string())?;
         Ok(description)
     }
 
+    /// Which word of the command names the installed program.
+    pub fn place_of_installed(&self) -> Option<usize> {
+        let program = &self.installed.as_ref()?.program;
+        self.command.iter().position(|it| it.written == *program)
+    }
+
     fn verify(&self) -> Result<()> {
-        let first = self
-            .command
-            .first()
-            .context("`command` is empty; give a program and its arguments")?;
+        ensure!(
+            !self.command.is_empty(),
+            "`command` is empty; give a program and its arguments"
+        );
         if let Some(Installed { program, .. }) = &self.installed {
             ensure!(
                 !program.is_empty() && !program.contains('/'),
                 "installed.program is a name on PATH; for a path, use `mounts`"
             );
             ensure!(
-                first.written == *program,
-                "`command` must start with {program}, which is the installed program"
+                self.place_of_installed().is_some(),
+                "`command` must have {program}, which is the installed program, as one of its words"
             );
         }
         if let Some(name) = self
@@ -105,7 +123,14 @@ impl Description {
             .keys()
             .find(|name| name.is_empty() || name.contains(['=', '\0']))
         {
-            anyhow::bail!("env: {name:?} cannot name a variable");
+            bail!("env: {name:?} cannot name a variable");
+        }
+        for (name, value) in &self.env {
+            let holds_token = Variable::named(name).is_some_and(|it| it.holds == Holds::Token);
+            ensure!(
+                !holds_token || ["", "{{token}}"].contains(&value.written.as_str()),
+                "env: {name} is for the gateway's token, and no program gets your key; leave it out, or give \"{{{{token}}}}\""
+            );
         }
         ensure!(
             self.mounts.len() <= MAX_MOUNTS,
@@ -115,7 +140,7 @@ impl Description {
             let shown = target.display();
             ensure!(
                 target.is_absolute() && *target == paths::normalise(target) && is_free(target),
-                "mounts: {shown} is no place of the program's own; give a new absolute path, such as /agent or /opt/agent"
+                "mounts: {shown} is not free for a program; give an absolute path outside the system's and the trial's folders, such as /agent or /opt/agent"
             );
             let outer = target
                 .ancestors()

@@ -128,8 +128,8 @@ impl Program {
             .collect()
     }
 
-    /// The flags that it lacks, each with the key that needs it.
-    pub fn needs(&self, grants: &Grants) -> Vec<(String, &'static str)> {
+    /// The flags that it lacks, each with the key that needs it. A replay reads no installation.
+    fn needs(&self, grants: &Grants, is_live: bool) -> Vec<(String, &'static str)> {
         let Some(folder) = &self.folder else {
             return Vec::new();
         };
@@ -143,7 +143,7 @@ impl Program {
             .flatten()
             .flat_map(|it| it.paths.clone());
         let installed = installed
-            .filter(|path| !is_system_path(path))
+            .filter(|path| is_live && !is_system_path(path))
             .map(|path| (path, "installed"));
         let all = self
             .mounts()
@@ -157,8 +157,12 @@ impl Program {
     }
 
     /// Fails for what no trial could get past.
-    pub fn verify(&self, grants: &Grants) -> Result<()> {
-        let flags = Vec::from_iter(self.needs(grants).into_iter().map(|(flag, _)| flag));
+    pub fn verify(&self, grants: &Grants, is_live: bool) -> Result<()> {
+        let flags = Vec::from_iter(
+            self.needs(grants, is_live)
+                .into_iter()
+                .map(|(flag, _)| flag),
+        );
         ensure!(
             flags.is_empty(),
             "{} names files that are not its own; pass {}",
@@ -233,7 +237,7 @@ impl Program {
             ("APIs named", self.api_names()),
             (
                 "Grants needed",
-                self.needs(grants)
+                self.needs(grants, true)
                     .iter()
                     .map(|(flag, key)| format!("{flag}  # {key}"))
                     .collect(),

@@ -78,6 +78,12 @@ pub fn execute(
         .denials
         .iter()
         .for_each(|denial| warnings.write(&secrets.scrub(&denial.message)));
+    if !calls.has_reached_model {
+        warnings.write(&format!(
+            "{} had no reply from its model",
+            launch.program.given
+        ));
+    }
     let mut printed = String::new();
     let answer = output.and_then(|output| {
         let (answer, mut result) = conclude(launch, output, &calls, deadline.check())?;
@@ -155,7 +161,7 @@ fn command(
     launch: &Launch,
     instruction: &str,
     gateway: &Gateway,
-    container: &Container,
+    container: &mut Container,
 ) -> Result<Command, Failure> {
     let (description, vendor) = (&launch.program.description, vendor_of(&launch.model));
     let base_url = Variable::base_url(vendor)
@@ -167,12 +173,16 @@ fn command(
             Placeholder::Instruction => instruction,
             Placeholder::Model => &launch.model.model,
             Placeholder::State => STATE_FOLDER,
+            Placeholder::Token => gateway.token(),
             Placeholder::Vendor => vendor_name(vendor),
         })
     };
     let mut words = Vec::from_iter(description.command.iter().map(fill));
-    if let Some(Ok(installation)) = &launch.program.installation {
-        words.splice(..1, installation.words(container));
+    if let (Some(at), Some(Ok(installation))) = (
+        description.place_of_installed(),
+        &launch.program.installation,
+    ) {
+        words.splice(at..=at, installation.words(container));
     }
     let own = BTreeMap::from_iter(
         description
@@ -189,6 +199,9 @@ fn command(
         return Err(Failure::new(Cause::Setup, cause));
     }
     let mut command = commands::of_words(container, &words, &container.workdir());
+    command
+        .variables
+        .extend(gateway.past_proxy(&command.variables));
     let usual = variables::ALL.into_iter().filter(|it| it.is_usual);
     command.variables.extend(
         usual
@@ -213,23 +226,32 @@ fn conclude(
     let result = CommandResult::from_output("", output);
     let result = result
         .map_err(|error| Failure::new(Cause::Config, format!("{name} cannot start: {error}")))?;
-    let account = format!("{name} {}", result.account());
+    // Later, what it prints last is seldom why it ended.
+    let account = match (&calls.refusal, calls.has_reached_model) {
+        (Some(refusal), _) => format!(
+            "{name} {}; its last call failed: {}",
+            result.ending(),
+            refusal.message
+        ),
+        (None, true) => format!("{name} {}", result.ending()),
+        (None, false) => format!("{name} {}", result.account()),
+    };
+    let cause = calls
+        .refusal
+        .as_ref()
+        .map_or(Cause::AgentError, |it| it.cause);
     let answer = match (&calls.ending, result.exit_code) {
         (Some(ending), _) => Err(ending.clone()),
-        (None, Some(0)) => Ok(answer),
-        (None, None) => time.and(Err(Failure::new(Cause::Deadline, account))),
         // No model has had a part in it, and no bundled program ends so by choice.
-        (None, Some(_)) if program.is_bundled() && !calls.has_asked => Err(Failure::new(
-            Cause::Config,
-            format!("before any model call, {account}"),
-        )),
-        (None, Some(_)) => Err(match &calls.refusal {
-            Some(refusal) => Failure::new(
-                refusal.cause,
-                format!("{account}; its last call failed: {}", refusal.message),
-            ),
-            None => Failure::new(Cause::AgentError, account),
-        }),
+        _ if program.is_bundled() && !calls.has_reached_model && cause != Cause::PolicyBlock => {
+            Err(Failure::new(
+                Cause::Config,
+                format!("with no reply from its model, {account}"),
+            ))
+        }
+        (None, Some(0)) => Ok(answer),
+        (None, Some(_)) => Err(Failure::new(cause, account)),
+        (None, None) => time.and(Err(Failure::new(Cause::Deadline, account))),
     };
     Ok((answer, result))
 }

@@ -3,11 +3,12 @@
 use nexus_contract::text::suggestion;
 use serde::{Deserialize, Serialize};
 
-const PLACEHOLDERS: [(&str, Placeholder); 5] = [
+const PLACEHOLDERS: [(&str, Placeholder); 6] = [
     ("base_url", Placeholder::BaseUrl),
     ("instruction", Placeholder::Instruction),
     ("model", Placeholder::Model),
     ("state", Placeholder::State),
+    ("token", Placeholder::Token),
     ("vendor", Placeholder::Vendor),
 ];
 
@@ -17,6 +18,7 @@ pub enum Placeholder {
     Instruction,
     Model,
     State,
+    Token,
     Vendor,
 }
 
@@ -52,9 +54,8 @@ impl TryFrom<String> for Template {
                     PLACEHOLDERS.map(|(known, _)| known),
                 );
                 return Err(format!(
-                    "there is no placeholder `{name}`{}; there are {}, and {{{{{{{{ stands for {{{{",
-                    suggestion(&name, known),
-                    known.join(", ")
+                    "there is no placeholder `{name}`{} ({{{{{{{{ stands for {{{{)",
+                    suggestion(&name, known)
                 ));
             };
             parts.push((before.to_owned(), Some(*placeholder)));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nexus_base::{Deadline, text};
+use nexus_container::protocol::BASH_PATHS;
 use nexus_environment::{Container, Environment, commands};
 use nexus_grading::CommandResult;
 use nexus_host::Settings;
@@ -65,6 +66,10 @@ impl<'a> Performer<'a> {
                 Action::ActAs(actor) => self.container.act_as(actor.clone())?,
                 // What the agent has made of it is its own affair.
                 Action::EmptyFolder(path) => drop(self.container.empty_folder(path.as_ref())),
+                Action::RequireBash => ensure!(
+                    BASH_PATHS.iter().any(|it| self.container.has(it.as_ref())),
+                    "its image has no /bin/bash, which a task's tests need; add bash to it"
+                ),
                 Action::ReadProfile => profile::read(self.container)?,
                 Action::Upload(folder) => self.upload(folder, &self.container.workdir())?,
                 Action::RunScript(name) => {

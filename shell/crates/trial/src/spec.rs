@@ -157,6 +157,8 @@ pub enum Action {
     /// Runs what follows as this actor.
     ActAs(Actor),
     EmptyFolder(&'static str),
+    /// Fails if no test could run, whatever the agent does.
+    RequireBash,
     /// Takes the variables that the shell's start-up files set.
     ReadProfile,
     /// Copies a folder's contents into the working folder.

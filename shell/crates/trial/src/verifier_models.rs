@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use nexus_base::{Cause, Failure, lock};
-use nexus_environment::{Container, network};
+use nexus_environment::{Container, commands, network};
 use nexus_gateway::variables::{self, Holds, Variable};
 use nexus_gateway::{Client, DenialKind, Gateway, Models, vendor_name, vendor_of};
 use nexus_grants::Grants;
@@ -115,7 +115,8 @@ impl VerifierModels {
             .variables
             .iter()
             .map(|(name, it)| (name.clone(), gateway.value_of(*it)));
-        container.export(values.collect());
+        let own = commands::of_words(container, &[], &container.workdir()).variables;
+        container.export(values.chain(gateway.past_proxy(&own)).collect());
         Ok(Serving {
             of: self,
             gateway,

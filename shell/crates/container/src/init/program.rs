@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::confinement;
-use crate::protocol::{Command, Purpose, Shell};
+use crate::protocol::{BASH_PATHS, Command, Purpose, Shell};
 
 /// The kernel's own limits on a script's first line, and on scripts that run scripts.
 const MAX_LINE_BYTES: u64 = 256;
@@ -20,10 +20,7 @@ pub type Found = Result<(PathBuf, Vec<OsString>), String>;
 pub fn of_shell(shell: Shell) -> Found {
     let (name, places): (_, &[&str]) = match shell {
         Shell::Sh => ("sh", &["/bin/sh"]),
-        Shell::Bash => (
-            "bash",
-            &["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"],
-        ),
+        Shell::Bash => ("bash", &BASH_PATHS),
     };
     let program = places.iter().map(PathBuf::from).find(|it| it.exists());
     let program = program.ok_or_else(|| format!("the environment has no /bin/{name}"))?;

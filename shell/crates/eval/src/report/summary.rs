@@ -84,7 +84,7 @@ impl Report {
         let mut spent = format!("{input} tokens in, {output} out, cost {cost}");
         if !all.verifier_cost_usd.is_nothing() {
             spent += &format!(
-                "; the tests' own model calls cost {}",
+                ", of which {} for the tests' own model calls",
                 dollars(&all.verifier_cost_usd.0)
             );
         }

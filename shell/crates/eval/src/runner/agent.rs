@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use nexus_base::{Failure, fingerprint, paths, text};
-use nexus_program::{Program, is_description};
+use nexus_program::{Program, is_bundled, is_description};
 use nexus_record::wire::MAX_CONFIG_BYTES;
 use nexus_trial::Reader;
 use nexus_trial::provenance::portable;
@@ -50,6 +50,11 @@ impl ChosenAgent {
         Ok(match &options.agent {
             Some(name) if options.is_program => Self::Program(Program::load(name)?.into()),
             Some(path) => {
+                ensure!(
+                    path.exists() || !is_bundled(path),
+                    "{} is a program; pass it as --agent-program",
+                    path.display()
+                );
                 let config = text::read_file(&paths::expand_home(path), MAX_CONFIG_BYTES)?;
                 ensure!(
                     !is_description(&config),

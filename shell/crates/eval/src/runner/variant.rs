@@ -51,7 +51,7 @@ impl<'a> Variant<'a> {
         let agent = ChosenAgent::chosen_by(options)?;
         verify(options, &agent, shared.selected)?;
         if let Some(program) = agent.program() {
-            program.verify(&shared.settings.grants)?;
+            program.verify(&shared.settings.grants, options.live)?;
             options
                 .live
                 .then(|| program.model(options.model.as_deref()))

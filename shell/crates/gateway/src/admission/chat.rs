@@ -41,6 +41,7 @@ const FIELDS: &[&str] = &[
     "top_p",
     "user",
     "verbosity",
+    "chat_template_kwargs",
     "enable_thinking",
     "min_p",
     "reasoning",
@@ -54,6 +55,11 @@ pub fn admit<'a>(body: &'a Value, prompt: &mut Prompt<'a>) -> Checked {
     fields(body, FIELDS)?;
     one_reply(&body["n"], "n")?;
     usual_tier(body)?;
+    // With others, a client could replace the server's template.
+    fields(
+        &body["chat_template_kwargs"],
+        &["enable_thinking", "reasoning_effort", "thinking"],
+    )?;
     for tool in list(&body["tools"])? {
         match kind(tool, "function") {
             known @ ("function" | "custom") => {

@@ -23,11 +23,11 @@ impl Evidence<'_> {
         self.observed.iter().any(|line| line.kind == PROGRAM_EXIT)
     }
 
-    /// The outcome of a check on tools that cannot fail. A program chooses its own tools, so it must not
-    /// get its trial left out by that.
+    /// The outcome of a check on tools that cannot fail. A program chooses which tools to show in each
+    /// run, so there the check may be sound, and must not get the trial left out.
     pub fn vacuous(&self, why: &str) -> AssertionResult {
         match self.is_of_program() {
-            true => AssertionResult::of(Some(why.to_owned()), Value::Null),
+            true => AssertionResult::skipped(why),
             false => AssertionResult::invalid(why),
         }
     }

@@ -12,11 +12,13 @@ use nexus_base::paths;
 use super::set::HiddenPaths;
 
 /// A folder that has all the files of one row is an output.
-const MARKS: [&[&str]; 4] = [
+const MARKS: [&[&str]; 6] = [
     &["journal/events.jsonl", "metadata", "files"],
     &["journal/header.json", "journal/events.jsonl"],
     &["trial.json", "../epochs"],
     &["epochs", "1.error"],
+    &["epochs", "1/trial.json"],
+    &["epochs", "1/journal/header.json"],
 ];
 /// Where a case's recordings keep what their agents left, and the tests.
 pub const SNAPSHOTS_FOLDER: &str = "_nexus-snapshots";
@@ -24,10 +26,11 @@ pub const SNAPSHOTS_FOLDER: &str = "_nexus-snapshots";
 const REPORT: &str = r#"{"schema_version":"1","generated_at":"#;
 const RUN_LOG: &str = r#"{"cases_dir":"#;
 /// A file that has one of these extensions is an output if its start has that text.
-const SIGNS: [(&str, &str); 9] = [
+const SIGNS: [(&str, &str); 10] = [
     ("html", "nexuseval</title>"),
     ("json", REPORT),
     ("json", r#""agent":{"name":"nexus""#),
+    ("json", r#""extra":{"runner":"nexus"}"#),
     ("jsonl", r#"{"schema":1,"session_id":""#),
     ("jsonl", r#"{"schema":2,"session_id":""#),
     ("jsonl", r#"{"nexus_recording":"#),

@@ -10,7 +10,7 @@ use nexus_environment::Container;
 
 use super::loader::Loader;
 use super::place::{existing, word_for};
-use super::{python, version};
+use super::{node, python, version};
 use crate::description::Installed;
 
 const MAX_LINE_BYTES: u64 = 512;
@@ -23,7 +23,9 @@ pub struct Installation {
     /// All that it needs of the host. None of these lies in another.
     pub paths: Vec<PathBuf>,
     loader: Option<Loader>,
-    words: Vec<String>,
+    /// What the kernel starts, which for a script is its interpreter.
+    binary: PathBuf,
+    arguments: Vec<String>,
     is_script: bool,
 }
 
@@ -53,23 +55,22 @@ impl Installation {
         let program = &started.unwrap_or_else(|| named.to_owned());
         let kind = Kind::of(program)?;
         let mut paths = existing(installed.also.iter().map(|it| program.with_file_name(it)));
-        let (binary, mut words) = match &kind {
+        let (binary, arguments) = match &kind {
             Kind::Binary | Kind::Interpreter => (program, Vec::new()),
             Kind::Node(node) => {
                 let modules = program.ancestors().filter(|it| it.ends_with(NODE_MODULES));
                 paths.extend(modules.map(PathBuf::from));
-                (node, vec![word_for(node)])
+                (node, vec![word_for(program)])
             }
             Kind::Python(python) => {
                 let folders = python::package_folders(program, python);
                 let listed = Vec::from_iter(folders.iter().map(|it| word_for(it))).join(":");
                 version = version::of_python_package(package, &folders);
                 paths.extend(folders);
-                let words = [&word_for(python), "-ISBc", python::BOOTSTRAP, &listed];
+                let words = ["-ISBc", python::BOOTSTRAP, &listed, &word_for(program)];
                 (python, words.map(String::from).into())
             }
         };
-        words.push(word_for(program));
         let is_script = !matches!(kind, Kind::Binary);
         let beside = ["lib", "lib64"].map(|name| python::prefix_of(binary).join(name));
         let libraries = existing(beside.into_iter().filter(|_| is_script));
@@ -89,27 +90,24 @@ impl Installation {
             is_script,
             paths,
             loader,
-            words,
+            binary: binary.clone(),
+            arguments,
         })
     }
 
     /// What stands for its name in a command. A binary may start itself again, so it gets the image's
     /// own loader where there is one.
-    pub fn words(&self, container: &Container) -> Vec<String> {
-        let is_in_image = |path| {
-            container
-                .follow(path)
-                .is_ok_and(|(folder, name)| folder.exists(name))
-        };
+    pub fn words(&self, container: &mut Container) -> Vec<String> {
         let loader = self
             .loader
             .as_ref()
-            .filter(|it| self.is_script || !is_in_image(&it.named));
-        loader
-            .into_iter()
-            .flat_map(Loader::words)
-            .chain(self.words.clone())
-            .collect()
+            .filter(|it| self.is_script || !container.has(&it.named));
+        let mut words = Vec::from_iter(loader.into_iter().flat_map(Loader::words));
+        words.push(word_for(&self.binary));
+        if loader.is_some() && self.binary.ends_with("node") {
+            node::make_restartable(&mut words, container);
+        }
+        [words, self.arguments.clone()].concat()
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod installation;
 mod loader;
+mod node;
 mod place;
 mod python;
 mod version;

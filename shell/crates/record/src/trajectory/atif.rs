@@ -24,6 +24,9 @@ pub struct Trajectory {
 pub struct Agent {
     pub name: String,
     pub version: String,
+    /// Marks a program's trajectory as ours, so that later agents do not see it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_name: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

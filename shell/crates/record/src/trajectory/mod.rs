@@ -181,6 +181,7 @@ impl Run {
 
     fn finish(mut self, header: &Header, began: Timestamp) -> Option<Trajectory> {
         let (name, version) = header.agent();
+        let is_program = header.nexus.iter().any(|it| it.program.is_some());
         // By parent, the last first.
         let mut finished = BTreeMap::<usize, Vec<Trajectory>>::new();
         while let Some(mut thread) = self.threads.pop() {
@@ -213,12 +214,13 @@ impl Run {
                 session_id: header.session_id.clone(),
                 trajectory_id: thread.parent.map(|_| id_of(index)),
                 agent: Agent {
-                    name: if index == MAIN || thread.name.is_empty() {
+                    name: if index == MAIN || is_program || thread.name.is_empty() {
                         name.to_owned()
                     } else {
                         thread.name
                     },
                     version: version.to_owned(),
+                    extra: is_program.then(|| json!({ "runner": "nexus" })),
                     model_name: thread.model,
                     tool_definitions: definitions.collect(),
                 },

@@ -192,7 +192,8 @@ fn both_ends(results: &Folder) -> Result<String> {
 /// Writes the files that Harbor's agents leave for the tests. An agent that has left no room for
 /// them does without.
 pub fn leave_agents_log(step: &StepRecord, container: &mut Container) {
-    let mut put = |name, text: &str| drop(container.put_file(AGENT_FOLDER.as_ref(), name, text));
+    let mut put =
+        |name, text: &str| drop(container.put_file(AGENT_FOLDER.as_ref(), name, text, 0o644));
     if let Some(run) = &step.run
         && let Some(trajectory) = run.trajectory()
     {

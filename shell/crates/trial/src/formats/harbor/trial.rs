@@ -191,6 +191,7 @@ fn tester(step: &TaskStep, grants: &Grants) -> Result<(Role, Option<VerifierMode
 
 fn set_up(task: &HarborTask, step: &TaskStep, actor: Actor, is_first: bool) -> Vec<Action> {
     let mut actions = vec![Action::ActAs(actor)];
+    actions.extend((is_first && step.separate.is_none()).then_some(Action::RequireBash));
     // Harbor moves these away between steps.
     if !is_first {
         actions.extend(LOG_FOLDERS.map(Action::EmptyFolder));
