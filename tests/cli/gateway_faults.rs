@@ -53,7 +53,7 @@ fn a_fault_that_the_program_gets_over_costs_it_no_step_and_it_is_told_how_long_t
 
 #[test]
 fn a_program_gains_nothing_by_provoking_an_error() {
-    for status in [400, 404, 500] {
+    for status in [400, 401, 404, 500] {
         let server = Server::answering(move |body| match body.to_string().contains("poison") {
             true => Reply::status(status, "no"),
             false => Reply::says("OK"),

@@ -171,6 +171,8 @@ impl Gateway {
             .iter()
             .find(|it| it.kind == DenialKind::Api && books.faults.begun == 0);
         let mismatch = mismatch.map(|it| Failure::new(Cause::Config, it.message.clone()));
+        // Whether it was the provider's is for the inquiry alone to say.
+        let stop = stop.filter(|it| !it.cause.is_providers());
         Calls {
             journal: mem::replace(&mut books.recorder.journal, Writer::discarding()),
             answer: mem::take(&mut books.recorder.answer.1),

@@ -116,7 +116,7 @@ impl Relay {
                 }
                 Err(fault) => {
                     let written = books.recorder.fault(asked, &call, &fault);
-                    // No request can cause this, and no retry can mend it.
+                    // Some programs would try again until their time is up.
                     if matches!(&result, Ok(reply) if reply.status == 401) {
                         books.stop_for(fault.failure.clone());
                     }
