@@ -83,15 +83,7 @@ fn a_program_gains_nothing_by_provoking_an_error() {
 #[test]
 fn a_program_cannot_get_a_task_left_out_once_it_has_done_a_step() {
     let lab = Lab::served_by(&Server::start([Reply::says("OK")])).with_task_image();
-    lab.task(
-        "t",
-        "[[steps]]\nname = \"a\"\n[[steps]]\nname = \"b\"",
-        "",
-        "false",
-    );
-    for step in ["a", "b"] {
-        lab.write(&format!("cases/t/steps/{step}/instruction.md"), step);
-    }
+    lab.two_step_task("false");
     lab.program("test $1 = a || ask 'POST /v1/messages' '{}'");
     let (_, trial) = lab.try_program(&[]);
     assert_eq!(

@@ -110,15 +110,7 @@ fn a_call_counts_though_its_client_hangs_up_or_its_server_reports_no_usage() {
 fn the_limits_are_shared_by_a_tasks_steps_and_each_has_its_own_token() {
     let server = Server::start([Reply::status(429, "busy"), Reply::says("Hello.")]);
     let lab = Lab::served_by(&server).with_task_image();
-    lab.task(
-        "t",
-        "[[steps]]\nname = \"a\"\n[[steps]]\nname = \"b\"",
-        "",
-        "! test -e /app/reused",
-    );
-    for step in ["a", "b"] {
-        lab.write(&format!("cases/t/steps/{step}/instruction.md"), step);
-    }
+    lab.two_step_task("! test -e /app/reused");
     lab.program("test -e token && OPENAI_API_KEY=$(<token) answered && touch reused; echo $OPENAI_API_KEY >token; chat One; chat Two; chat Three");
     let (_, trial) = lab.try_program(&["--max-steps=3"]);
     assert_eq!(server.received().len(), 4);

@@ -36,6 +36,18 @@ impl Lab {
         self.task("t", &manifest, "touch tea", "test -e /app/tea")
     }
 
+    /// A task called `t`, whose steps have the instructions `a` and `b`.
+    pub fn two_step_task(&self, condition: &str) -> &Self {
+        self.task(
+            "t",
+            "[[steps]]\nname = \"a\"\n[[steps]]\nname = \"b\"",
+            "",
+            condition,
+        )
+        .write("cases/t/steps/a/instruction.md", "a")
+        .write("cases/t/steps/b/instruction.md", "b")
+    }
+
     /// Its arguments are the instruction and the model. `keys` replace those of its description.
     pub fn program_with(&self, script: &str, keys: Value) -> &Self {
         let mut description = json!({

@@ -1,6 +1,6 @@
 //! What tokens cost, and the built-in table of list prices, which `wit/prices/refresh.py` makes.
 
-use crate::events::Usage;
+use crate::events::{PriceSource, Usage};
 
 /// The first line is its name. A model has a row for each length of prompt above which its prices
 /// change, and a cloud has rows, as `CLOUD/MODEL`, only where it differs from the vendor.
@@ -92,6 +92,16 @@ pub fn listed(cloud: Option<Cloud>, names: &[&str], prompt_tokens: u64) -> Optio
             .iter()
             .find_map(|name| row(prefix, name, prompt_tokens))
     })
+}
+
+/// A call's cost at that price, with a cache that lasts as long as by default.
+pub fn list_cost(
+    cloud: Option<Cloud>,
+    names: &[&str],
+    usage: &Usage,
+) -> Option<(f64, PriceSource)> {
+    let cost = listed(cloud, names, usage.prompt_tokens)?.cost(usage, false)?;
+    Some((cost, PriceSource::Table(table_name().to_owned())))
 }
 
 fn row(prefix: &str, model: &str, prompt_tokens: u64) -> Option<Rates> {

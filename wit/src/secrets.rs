@@ -92,6 +92,11 @@ impl Secrets {
         text
     }
 
+    /// The same text, unless [`Self::scrub_json`] finds a key in it.
+    pub fn scrubbed_json(&self, text: String) -> String {
+        self.scrub_json(&text).unwrap_or(text)
+    }
+
     /// Scrubs the string values of compact JSON, or gives `None` if it holds no key. Names and
     /// numbers stay, so that no choice of key can change the value's shape.
     pub fn scrub_json(&self, text: &str) -> Option<String> {

@@ -9,5 +9,5 @@ mod reply;
 pub mod responses;
 
 pub use self::errors::{ErrorClass, ServerError, quote};
-pub use self::parts::{asked_call, items, joined, of_type};
+pub use self::parts::items;
 pub use self::reply::{Content, Reply};

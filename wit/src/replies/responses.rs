@@ -24,7 +24,7 @@ pub fn read(body: &str) -> serde_json::Result<Reply> {
 }
 
 /// The call that an item asks its client to run. The API's own tools are named by their types.
-pub fn call_in(item: &Value) -> Option<AskedCall> {
+fn call_in(item: &Value) -> Option<AskedCall> {
     let (kind, id) = (
         item["type"].as_str()?.strip_suffix("_call")?,
         &item["call_id"],

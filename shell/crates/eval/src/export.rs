@@ -16,7 +16,7 @@ pub fn export(recording: &Path) -> Result<()> {
     for stored in Stored::all_at(&path)? {
         for run in stored.runs()? {
             let Journal { header, lines } = &*run.journal;
-            let trajectory = trajectory::of(header, lines);
+            let trajectory = trajectory::of(&header.session_id, header.runner(), lines);
             let trajectory = trajectory
                 .with_context(|| format!("the journal of {} is empty", stored.path().display()))?;
             let line = json::escape_line_breaks(trajectory.get()).into_owned() + "\n";

@@ -77,14 +77,14 @@ impl<'a> Inquiry<'a> {
             .map(|it| format!("; the last failure was {}", it.failure.message));
         drop(books);
         let is_providers = lost > elapsed / 2
-            && match (suspect, silent) {
-                (Some(suspect), _) if failing > lost / 2 => self.is_providers(&suspect),
+            && if failing > lost / 2 {
+                // Calls that were answered in the end failed through none of the client's making.
+                suspect.is_none_or(|it| self.is_providers(&it))
+            } else {
                 // A reply in one piece is silent for as long as the model writes.
-                (_, Some((_, call))) if failing <= lost / 2 => {
+                silent.is_some_and(|(_, call)| {
                     call.streams || !self.answers_plain_call(&call, elapsed.min(PATIENCE))
-                }
-                // The failed calls were answered in the end, so they were none of the client's making.
-                (suspect, _) => suspect.is_none(),
+                })
             };
         let lost = duration::format(Duration::from_millis(duration::millis(lost)));
         is_providers.then(|| {

@@ -166,11 +166,7 @@ impl Model {
             Provider::Bedrock => Some(Cloud::Bedrock),
             Provider::Vertex => Some(Cloud::Vertex),
         };
-        let rates = prices::listed(cloud, &[answered_by, &self.name.model], usage.prompt_tokens)?;
-        Some((
-            rates.cost(usage, false)?,
-            PriceSource::Table(prices::table_name().to_owned()),
-        ))
+        prices::list_cost(cloud, &[answered_by, &self.name.model], usage)
     }
 }
 

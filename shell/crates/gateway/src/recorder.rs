@@ -67,9 +67,7 @@ impl Recorder {
     }
 
     fn emit(&mut self, conversation: usize, event: &Event) -> Result<(), Failure> {
-        let payload = event.to_json();
-        let scrubbed = lock(&self.models.secrets).scrub_json(&payload);
-        let payload = scrubbed.unwrap_or(payload);
+        let payload = lock(&self.models.secrets).scrubbed_json(event.to_json());
         self.journal.admit(&payload)?;
         let place = Place {
             conversation: conversation as u32,

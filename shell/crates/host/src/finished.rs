@@ -11,7 +11,7 @@ use nexus_contract::secrets::Secrets;
 use nexus_image::Image;
 use nexus_record::bundle::{self, About, Draft, JOURNAL_FOLDER};
 use nexus_record::effects::commands::Tier;
-use nexus_record::journal::{self, FORMAT, Figures, Header, Journal, Line, RunHeader};
+use nexus_record::journal::{self, FORMAT, Figures, Header, Journal, Line, RunHeader, Runner};
 use nexus_record::wire::Response;
 use nexus_record::{Limits, RunFolder, RunInput, Schema2Input};
 use serde::Serialize;
@@ -57,6 +57,10 @@ impl FinishedRun {
     /// Reads its journal.
     pub fn lines(&self) -> anyhow::Result<Vec<Line>> {
         Journal::read_lines(&self.folder.events)
+    }
+
+    pub fn runner(&self) -> Runner<'_> {
+        Runner::of(self.input.program.as_ref(), engine_id())
     }
 
     pub fn header(&self) -> Header {

@@ -50,7 +50,7 @@ impl Reporter {
         if memchr::memchr2(b'\n', b'\r', payload.as_bytes()).is_some() {
             return Err(malformed());
         }
-        let payload = self.secrets.scrub_json(&payload).unwrap_or(payload);
+        let payload = self.secrets.scrubbed_json(payload);
         let event = Kind::named(kind)
             .and_then(|kind| Event::parse(kind, &payload).ok())
             .ok_or_else(malformed)?;
@@ -58,8 +58,7 @@ impl Reporter {
     }
 
     pub fn to_json(&self, value: &impl Serialize) -> String {
-        let text = json::to_text(value);
-        self.secrets.scrub_json(&text).unwrap_or(text)
+        self.secrets.scrubbed_json(json::to_text(value))
     }
 
     pub fn warn(&mut self, message: &str) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nexus_base::folder::parse_yaml;
 use nexus_base::paths;
 use nexus_environment::program_files::is_free;
@@ -118,14 +118,11 @@ impl Description {
                 "`command` must have {program}, which is the installed program, as one of its words"
             );
         }
-        if let Some(name) = self
-            .env
-            .keys()
-            .find(|name| name.is_empty() || name.contains(['=', '\0']))
-        {
-            bail!("env: {name:?} cannot name a variable");
-        }
         for (name, value) in &self.env {
+            ensure!(
+                !name.is_empty() && !name.contains(['=', '\0']),
+                "env: {name:?} cannot name a variable"
+            );
             let holds_token = Variable::named(name).is_some_and(|it| it.holds == Holds::Token);
             ensure!(
                 !holds_token || ["", "{{token}}"].contains(&value.written.as_str()),

@@ -17,11 +17,7 @@ impl Program {
         let own = self
             .mounts()
             .map(|(target, source)| self.guarded(target, source, hidden));
-        let paths = self
-            .installation()
-            .into_iter()
-            .flatten()
-            .flat_map(|it| &it.paths);
+        let paths = self.installed_paths();
         let installed = paths.map(|source| match self.is_bundled() || is_system_path(source) {
             true => Ok(ProgramMount {
                 target: place_of(source),

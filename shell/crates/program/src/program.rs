@@ -100,6 +100,11 @@ impl Program {
         found.map_err(|cause| anyhow::anyhow!("{cause}"))
     }
 
+    /// What its installation needs of the host, if that was found.
+    pub(crate) fn installed_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.installation.iter().flatten().flat_map(|it| &it.paths)
+    }
+
     /// Each mount's place in the container, and its path on the host with links resolved.
     pub(crate) fn mounts(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
         let source = |path| {
@@ -138,13 +143,9 @@ impl Program {
             path.starts_with(folder) && !private.iter().any(|it| path.starts_with(it))
         };
         let installed = self
-            .installation()
-            .into_iter()
-            .flatten()
-            .flat_map(|it| it.paths.clone());
-        let installed = installed
+            .installed_paths()
             .filter(|path| is_live && !is_system_path(path))
-            .map(|path| (path, "installed"));
+            .map(|path| (path.clone(), "installed"));
         let all = self
             .mounts()
             .map(|(_, path)| (path, "mounts"))
@@ -216,11 +217,7 @@ impl Program {
         let mounts = self
             .mounts()
             .map(|(target, source)| format!("{} at {}", source.display(), target.display()));
-        let of_installed = self
-            .installation()?
-            .into_iter()
-            .flat_map(|it| &it.paths)
-            .map(|it| it.display().to_string());
+        let of_installed = self.installed_paths().map(|it| it.display().to_string());
         Ok([
             (
                 "Command",

@@ -90,7 +90,7 @@ pub fn execute(
         printed = std::mem::take(&mut result.whole_output);
         calls
             .journal
-            .write_own(PROGRAM_EXIT, &scrubbed(&secrets, json::to_text(&result)))?;
+            .write_own(PROGRAM_EXIT, &secrets.scrubbed_json(json::to_text(&result)))?;
         let content = secrets.scrub(&answer?).into_owned();
         let said = Output {
             content: content.clone(),
@@ -143,16 +143,12 @@ pub fn execute(
     })
 }
 
-fn scrubbed(secrets: &Secrets, payload: String) -> String {
-    secrets.scrub_json(&payload).unwrap_or(payload)
-}
-
 fn write(journal: &mut Writer, secrets: &Secrets, event: Event) -> Result<(), Failure> {
     journal
         .write_event(
             Place::default(),
             &event,
-            &scrubbed(secrets, event.to_json()),
+            &secrets.scrubbed_json(event.to_json()),
         )
         .map(drop)
 }

@@ -106,7 +106,7 @@ impl<'a> Fork<'a> {
                 let own = &mut StepRecord::default();
                 let rewards = script::verify(verifier, environment, self.settings, own);
                 match own.verifier_calls.take().and_then(|it| it.fault) {
-                    Some(fault) => Err(Cause::Judge.error(fault.message)),
+                    Some(fault) => Err(Cause::Judge.error(fault)),
                     None => Ok(Grade::of_rewards(&rewards?)),
                 }
             }

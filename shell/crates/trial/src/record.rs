@@ -147,10 +147,14 @@ pub struct AgentRun {
 impl AgentRun {
     /// Its events in ATIF.
     pub fn trajectory(&self) -> Option<Box<RawValue>> {
-        match &self.live {
-            Some(live) => trajectory::of(&live.header(), &self.observed),
-            None => trajectory::of(&self.recording.as_ref()?.header, &self.observed),
-        }
+        let (session_id, runner) = match &self.live {
+            Some(live) => (&live.folder.id, live.runner()),
+            None => {
+                let header = &self.recording.as_ref()?.header;
+                (&header.session_id, header.runner())
+            }
+        };
+        trajectory::of(session_id, runner, &self.observed)
     }
 
     /// The events whose times are real: the recorded ones, in a replay.

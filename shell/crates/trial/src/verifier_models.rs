@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use nexus_base::{Cause, Failure, lock};
+use nexus_base::{Cause, lock};
 use nexus_environment::{Container, commands, network};
 use nexus_gateway::variables::{self, Holds, Variable};
 use nexus_gateway::{Client, DenialKind, Gateway, Models, vendor_name, vendor_of};
 use nexus_grants::Grants;
-use nexus_record::journal::{Cost, Journal, Line, RunEnd, Writer};
+use nexus_record::journal::{Cost, EVENTS_FILE, Journal, Line, RunEnd, Writer};
 use nexus_record::{Keep, Limits, RunFolder};
 
 pub struct VerifierModels {
@@ -34,7 +34,7 @@ pub struct VerifierCalls {
     pub journal: String,
     pub lines: Vec<Line>,
     /// Why the reward says nothing of the agent, if their provider failed them.
-    pub fault: Option<Failure>,
+    pub fault: Option<String>,
     /// What the gateway refused them, with the fix.
     pub denial: Option<String>,
 }
@@ -138,7 +138,11 @@ impl Serving<'_> {
         };
         let (_, end) = calls.journal.finish(end);
         end.error.map_or(Ok(()), Err)?;
-        let lines = Journal::read_lines(&self.folder.events)?;
+        let journal = self
+            .folder
+            .events
+            .read(|text| Ok(std::io::read_to_string(text)?))?;
+        let lines = Journal::read_events(&mut journal.as_bytes(), EVENTS_FILE.as_ref())?;
         lock(&self.of.cost).add(&Cost::of(&lines));
         let fault = calls
             .ending
@@ -160,17 +164,11 @@ impl Serving<'_> {
                 )
             });
         Ok(VerifierCalls {
-            journal: self
-                .folder
-                .events
-                .read(|text| Ok(std::io::read_to_string(text)?))?,
+            journal,
             fault: fault.map(|it| {
-                Failure::new(
-                    it.cause,
-                    format!(
-                        "the model of its tests failed: {}",
-                        secrets.scrub(&it.message)
-                    ),
+                format!(
+                    "the model of its tests failed: {}",
+                    secrets.scrub(&it.message)
                 )
             }),
             lines,

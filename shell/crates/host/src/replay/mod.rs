@@ -52,7 +52,7 @@ pub fn respond(
     if input.extras.is_none() || bundle.run_header().is_none() {
         return Ok(response);
     }
-    let lines = &recording.lines;
+    let Journal { header, lines } = &**recording;
     if let Some(harness) = harness.filter(|_| matched)
         && let Err((at, failure)) =
             session::play_back(lines, harness, &name, deadline.at_least(MIN_TIMEOUT))
@@ -63,7 +63,7 @@ pub fn respond(
         response = Response::new(id, summary, Err(failure), metadata);
     }
     let extension = response.extension.get_or_insert_default();
-    extension.trajectory = trajectory::of(&recording.header, &lines[..reached]);
+    extension.trajectory = trajectory::of(&header.session_id, header.runner(), &lines[..reached]);
     // A case that was promoted from a session has none.
     if matched && bundle.folder.has(FINDINGS_FILE) {
         extension.findings = bundle

@@ -98,7 +98,5 @@ fn at_list_price(
         _ => return None,
     };
     let names = [answered_by, &request.model];
-    let rates = prices::listed(Cloud::known_by(&request.model), &names, usage.prompt_tokens)?;
-    let table = PriceSource::Table(prices::table_name().to_owned());
-    Some((rates.cost(usage, false)?, table))
+    prices::list_cost(Cloud::known_by(&request.model), &names, usage)
 }

@@ -25,16 +25,26 @@ pub struct Header {
     pub nexus: Option<RunHeader>,
 }
 
+/// What made a journal's calls.
+#[derive(Clone, Copy)]
+pub enum Runner<'a> {
+    /// It has the name of its build.
+    Engine(&'a str),
+    Program(&'a ProgramName),
+}
+
+impl<'a> Runner<'a> {
+    pub fn of(program: Option<&'a ProgramName>, engine: &'a str) -> Self {
+        program.map_or(Self::Engine(engine), Self::Program)
+    }
+}
+
 impl Header {
-    /// The name and the version of the agent that ran.
-    pub fn agent(&self) -> (&str, &str) {
+    pub fn runner(&self) -> Runner<'_> {
         match &self.nexus {
-            Some(RunHeader {
-                program: Some(it), ..
-            }) => (&it.name, it.version.as_deref().unwrap_or("unknown")),
-            Some(run) if run.engine.is_empty() => ("nexus", "unknown"),
-            Some(run) => ("nexus", &run.engine),
-            None => ("nexus", "Go Nexus"),
+            Some(run) if run.engine.is_empty() => Runner::of(run.program.as_ref(), "unknown"),
+            Some(run) => Runner::of(run.program.as_ref(), &run.engine),
+            None => Runner::Engine("Go Nexus"),
         }
     }
 

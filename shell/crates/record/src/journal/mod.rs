@@ -16,7 +16,7 @@ mod writer;
 pub use self::cost::{Cost, add_costs};
 pub use self::figures::{Figures, percentile};
 pub use self::go_nexus::KindOrigin;
-pub use self::header::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, RunHeader};
+pub use self::header::{EVENTS_FILE, FORMAT, HEADER_FILE, Header, RunHeader, Runner};
 pub use self::line::{
     Line, PROGRAM_EXIT, RunEnd, SESSION_END, SESSION_START, millis_between, summarize,
 };

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use self::atif::{Agent, FinalMetrics, ObservationResult, Reference, Trajectory};
 use self::thread::{Spot, Thread};
-use crate::journal::{Header, Line, RunEnd, SESSION_END, SESSION_START};
+use crate::journal::{Line, RunEnd, Runner, SESSION_END, SESSION_START};
 
 const VERSION: &str = "ATIF-v1.8";
 const MAIN: usize = 0;
@@ -23,14 +23,14 @@ const MAIN: usize = 0;
 const MAX_DEPTH: u32 = 16;
 
 /// A journal as a trajectory, or `None` if there are no lines.
-pub fn of(header: &Header, lines: &[Line]) -> Option<Box<RawValue>> {
+pub fn of(session_id: &str, runner: Runner, lines: &[Line]) -> Option<Box<RawValue>> {
     let began = lines.first()?.ts;
     let mut run = Run {
         threads: vec![Thread::default()],
         ..Run::default()
     };
     lines.iter().for_each(|line| run.observe(line));
-    serde_json::value::to_raw_value(&run.finish(header, began)?).ok()
+    serde_json::value::to_raw_value(&run.finish(session_id, runner, began)?).ok()
 }
 
 #[derive(Default)]
@@ -179,9 +179,12 @@ impl Run {
         index
     }
 
-    fn finish(mut self, header: &Header, began: Timestamp) -> Option<Trajectory> {
-        let (name, version) = header.agent();
-        let is_program = header.nexus.iter().any(|it| it.program.is_some());
+    fn finish(mut self, session_id: &str, runner: Runner, began: Timestamp) -> Option<Trajectory> {
+        let (name, version) = match runner {
+            Runner::Engine(build) => ("nexus", build),
+            Runner::Program(it) => (&*it.name, it.version.as_deref().unwrap_or("unknown")),
+        };
+        let is_program = matches!(runner, Runner::Program(_));
         // By parent, the last first.
         let mut finished = BTreeMap::<usize, Vec<Trajectory>>::new();
         while let Some(mut thread) = self.threads.pop() {
@@ -211,7 +214,7 @@ impl Run {
             });
             let trajectory = Trajectory {
                 schema_version: VERSION,
-                session_id: header.session_id.clone(),
+                session_id: session_id.to_owned(),
                 trajectory_id: thread.parent.map(|_| id_of(index)),
                 agent: Agent {
                     name: if index == MAIN || is_program || thread.name.is_empty() {

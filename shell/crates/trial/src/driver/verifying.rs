@@ -143,7 +143,7 @@ impl Driver<'_> {
                 let rewards = rewards.map(Ok).or_else(|it| blame::on_agent(it).map(Err))?;
                 step.rewards = Some(rewards);
                 if let Some(fault) = step.verifier_calls.as_mut().and_then(|it| it.fault.take()) {
-                    (record.error, record.cause) = (Some(fault.message), Some(Cause::Judge));
+                    (record.error, record.cause) = (Some(fault), Some(Cause::Judge));
                 }
                 Ok(goes_on && record.error.is_none())
             }

@@ -143,7 +143,7 @@ pub fn add_findings(record: &mut TrialRecord) {
             .get_or_insert_with(|| Failure::new(cause, format!("{fault:#}")));
     }
     let extension = run.response.extension.get_or_insert_default();
-    extension.trajectory = trajectory::of(&live.header(), &run.observed);
+    extension.trajectory = trajectory::of(&live.folder.id, live.runner(), &run.observed);
     extension.findings.changes = std::mem::take(&mut record.changes);
     extension.findings.checks = Vec::from_iter(outcomes.iter().map(|result| CheckResult {
         kind: result.kind.clone(),
