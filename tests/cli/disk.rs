@@ -60,6 +60,27 @@ fn a_writer_is_ended_at_the_quota_and_the_next_command_can_make_room() {
     }
 }
 
+/// Some file systems free a deleted file's blocks late. A link on the host has any keep them.
+#[test]
+fn a_deletion_makes_room_though_the_disk_has_no_more_free() {
+    for lab in labs().take(1) {
+        let out = lab.path("out").display().to_string();
+        let agent = Agent::react().shell().calling([
+            sh("fallocate -l 1000M a; cat /dev/zero > b"),
+            sh(format!(
+                "touch {out}/full; until test -e {out}/link; do sleep 0.05; done"
+            )),
+            sh("rm b"),
+        ]);
+        let child = lab.start(&[QUOTA, "--allow-write=out"], &agent.request());
+        wait_until(|| lab.path("out/full").exists());
+        lab.sh("ln $(find .cache -name b -type f) out/link");
+        let results = lab.finish(child).answers("Done.").results();
+        assert_has(&results[1], &["the disk quota of 1100MiB", "is used up"]);
+        assert_eq!(results[2], "");
+    }
+}
+
 #[test]
 fn what_is_freed_elsewhere_on_the_disk_hides_no_write() {
     for lab in labs().take(1) {

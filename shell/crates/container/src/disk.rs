@@ -35,7 +35,6 @@ pub struct Disk {
     limit: u64,
     /// What the last walk found, and all that may have been added since.
     on_host_at_most: u64,
-    is_walk_current: bool,
     /// The disk's free bytes and free files.
     free: [u64; 2],
     /// What the kernel counts as written to any disk by the container's processes.
@@ -69,7 +68,6 @@ impl SharedDisk {
             limit,
             of_others,
             on_host_at_most: 0,
-            is_walk_current: true,
             free: [0; 2],
             dirtied: 0,
             taken: 0,
@@ -113,10 +111,10 @@ impl Disk {
         };
         self.note_free_space();
         let room = self.limit.saturating_sub(in_memory).saturating_sub(wanted);
-        if let (Some(walker), true) = (
-            &self.walker,
-            !self.is_walk_current && self.on_host_at_most >= room,
-        ) {
+        // Only a walk shows what was deleted: the free space may rise much later.
+        if let Some(walker) = &self.walker
+            && self.on_host_at_most >= room
+        {
             let (folders, has_own) = (Arc::clone(&self.on_host), self.in_memory.is_none());
             let walked = walker.run(move || {
                 let (own, volumes) = folders.split_at(has_own.into());
@@ -124,8 +122,7 @@ impl Disk {
                 (measure(own).bytes.saturating_add(deleted), measure(volumes))
             });
             let walked = walked.map(|(own, volumes)| own.saturating_add(self.share_of(&volumes)));
-            (self.on_host_at_most, self.is_walk_current) =
-                (walked.unwrap_or(self.on_host_at_most), true);
+            self.on_host_at_most = walked.unwrap_or(self.on_host_at_most);
         }
         in_memory.saturating_add(self.on_host_at_most)
     }
@@ -147,7 +144,6 @@ impl Disk {
         self.on_host_at_most = self
             .on_host_at_most
             .saturating_add(bytes.max(files * ENTRY_BYTES));
-        self.is_walk_current &= now == before;
     }
 
     /// The free space does not fall while as much is deleted elsewhere on the disk.
@@ -163,8 +159,7 @@ impl Disk {
 
     fn note_taken(&mut self, bytes: u64) {
         self.taken = self.taken.saturating_add(bytes);
-        (self.on_host_at_most, self.is_walk_current) =
-            (self.on_host_at_most.saturating_add(bytes), false);
+        self.on_host_at_most = self.on_host_at_most.saturating_add(bytes);
     }
 
     /// What may be written before the host's disk is nearly full.
