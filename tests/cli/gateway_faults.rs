@@ -20,6 +20,8 @@ fn a_provider_that_fails_every_call_leaves_the_trial_out_however_the_program_end
         (Reply::status(429, "slow down"), "rate_limit"),
         (Reply::status(401, "no"), "provider_key"),
         (Reply::status(404, "no such model"), "provider_refusal"),
+        (Reply::status(400, "over your cap"), "provider_refusal"),
+        (Reply::status(422, "no"), "provider_refusal"),
     ] {
         let server = Server::start([reply]);
         for script in ["answered", "chat; exit 0"] {
@@ -78,6 +80,42 @@ fn a_program_gains_nothing_by_provoking_an_error() {
         outcome(&server, other_api, &[]),
         json!(["agent_error", 0.0])
     );
+}
+
+#[test]
+fn a_cap_that_is_met_halfway_is_the_providers() {
+    let server = Server::start([Reply::says("OK"), Reply::status(400, "over your cap")]);
+    assert_eq!(
+        outcome(&server, "chat; answered", &[]),
+        json!(["provider_refusal", null])
+    );
+}
+
+#[test]
+fn a_program_gains_nothing_by_asking_for_a_stream_that_the_account_may_not_have() {
+    let server = Server::answering(|body| match body["stream"] == true {
+        true => Reply::status(400, "no streams"),
+        false => Reply::says("OK"),
+    });
+    let body = Wire::Chat.client_request(true, None).1;
+    let lab = one_task(&server);
+    lab.program(&format!("chat; ask 'POST /v1/chat/completions' '{body}'"));
+    let (ran, trial) = lab.try_program(&[]);
+    ran.warns(&["exited 0, but its last call failed", "no streams"]);
+    assert_eq!(trial["score"], 0.0);
+}
+
+#[test]
+fn a_wait_after_a_header_that_was_refused_is_the_programs_own_time() {
+    let (no, yes) = (Reply::status(400, "no such beta"), Wire::Messages.done());
+    // The last two are for the gateway's own calls.
+    let server = Server::start([no.clone(), yes.clone(), yes, no]);
+    let body = Wire::Messages.client_request(false, None).1;
+    let ask = format!("ask 'POST /v1/messages' '{body}'");
+    let beta = r#""x-api-key: $ANTHROPIC_API_KEY"$'\r\nanthropic-beta: none'"#;
+    let script = format!("{ask} {beta}; sleep 3; {ask}; sleep 60");
+    let flags = ["--model=anthropic/model-a", "--timeout=5s"];
+    assert_eq!(outcome(&server, &script, &flags), json!(["deadline", 0.0]));
 }
 
 #[test]

@@ -195,6 +195,17 @@ fn a_cases_assertions_see_its_calls_its_answer_and_its_files() {
         .0
         .exits(0);
 
+    check(json!([{ "kind": "final_answer", "not_contains": "jam" }]));
+    let half = "head -c 5000000 /dev/zero | tr '\\0' x";
+    lab.program_with(
+        &format!("{half}; echo jam; {half}"),
+        json!({ "answer": "stdout" }),
+    );
+    let (ran, trial) = lab.try_program(&[]);
+    assert_has(&ran.exits(1).stdout, &["printed over 8 MiB"]);
+    assert_eq!(trial["score"], 0.0);
+    lab.program(&script);
+
     // It proves nothing of a program that has no such tool.
     check(
         json!([{ "kind": "tool_not_called", "tool": "shell" }, { "kind": "final_answer", "equals": "No." }]),

@@ -83,15 +83,37 @@ fn without_the_grant_or_with_another_model_the_task_is_left_out() {
 
 #[test]
 fn a_fault_of_their_provider_is_not_the_agents() {
-    let (ran, trial) = trial(
-        &judged(&Server::start([Reply::status(503, "down")])),
-        &[GRANT],
-    );
-    assert_has(&ran.exits(1).stdout, &["the model of its tests failed"]);
-    assert_eq!(
-        (&trial["cause"], &trial["score"]),
-        (&json!("judge"), &Value::Null)
-    );
+    for status in [400, 503] {
+        let (ran, trial) = trial(
+            &judged(&Server::start([Reply::status(status, "down")])),
+            &[GRANT],
+        );
+        assert_has(&ran.exits(1).stdout, &["the model of its tests failed"]);
+        assert_eq!(
+            (&trial["cause"], &trial["score"]),
+            (&json!("judge"), &Value::Null)
+        );
+    }
+}
+
+#[test]
+fn a_request_that_is_refused_counts_against_the_agent_unless_it_is_after_the_solution_too() {
+    for (refused, score) in [("Is it", Value::Null), ("poison", json!(0.0))] {
+        let server = Server::answering(move |body| match body.to_string().contains(refused) {
+            true => Reply::status(400, "unsupported"),
+            false => Reply::says("Approved."),
+        });
+        let lab = judged(&server);
+        lab.edit("cases/t/tests/test.sh", |it| {
+            it.replace("'Is it tea?'", "\"Is it $(cat /app/tea)?\"")
+        });
+        let (ran, trial) = lab.program("echo poison > tea").try_program(&[GRANT]);
+        assert_has(
+            &ran.exits(1).stdout,
+            &["its tests were refused a call", "unsupported"],
+        );
+        assert_eq!(trial["score"], score);
+    }
 }
 
 #[test]

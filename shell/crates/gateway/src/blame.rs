@@ -112,17 +112,15 @@ impl<'a> Inquiry<'a> {
             || self.send(call, *took + PATIENCE) != Some(false)
     }
 
-    /// It goes in the API that last worked, since a client may try one that the server lacks.
+    /// It takes the form that last worked, since a client may try an API that the server lacks, or ask
+    /// for a stream that the account may not have.
     fn answers_plain_call(&mut self, failed: &Outgoing, time: Duration) -> bool {
         let answered = self.shared.books().faults.answered.clone();
         let like = answered
             .as_ref()
             .filter(|it| Arc::ptr_eq(&it.model, &failed.model))
             .unwrap_or(failed);
-        let mut call = Outgoing {
-            streams: failed.streams,
-            ..like.without_body()
-        };
+        let mut call = like.without_body();
         call.fill(&plain_request(
             call.api,
             &call.model.name.model,

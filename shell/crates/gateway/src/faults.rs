@@ -60,11 +60,8 @@ pub fn read(
     };
     if !(200..300).contains(&status) {
         let error = ServerError::of_status(status, body);
-        // Some servers answer 400 for a model that they lack.
-        let names_model = error.words.contains(&call.model.name.model)
-            || error.words.contains("model identifier");
+        // A 400 may be for a spending cap or a missing model too. The inquiry tells.
         let cause = error.class.map(cause_of).unwrap_or(match status {
-            400 | 422 if !names_model => Cause::AgentError,
             408 | 500.. => Cause::ProviderOutage,
             _ => Cause::ProviderRefusal,
         });
@@ -146,17 +143,17 @@ impl Faults {
 
     /// Whether the same request has failed through its provider.
     pub fn is_retry(&self, call: &Outgoing) -> bool {
-        self.suspects.iter().any(|it| it.call.body == call.body)
+        self.suspects.iter().any(|it| it.call.is_same(call))
     }
 
     pub fn note_answer(&mut self, call: &Outgoing) {
-        self.suspects.retain(|it| it.call.body != call.body);
+        self.suspects.retain(|it| !it.call.is_same(call));
         (self.answered, self.last) = (Some(call.without_body()), None);
         self.answered_at = Some(Instant::now());
     }
 
     pub fn note_failure(&mut self, call: Outgoing, failure: Failure, began: Instant) {
-        self.suspects.retain(|it| it.call.body != call.body);
+        self.suspects.retain(|it| !it.call.is_same(&call));
         self.last = Some(failure.clone());
         if failure.cause.is_providers() {
             let now = Instant::now();

@@ -171,6 +171,13 @@ impl Model {
 }
 
 impl Outgoing {
+    /// A header or an address may be all that was wrong with a request.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.model, &other.model)
+            && (self.api, self.streams) == (other.api, other.streams)
+            && (&self.headers, &self.body) == (&other.headers, &other.body)
+    }
+
     pub fn without_body(&self) -> Self {
         Self {
             model: Arc::clone(&self.model),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nexus_base::{Cause, Failure, Warnings};
-use nexus_container::protocol::Command;
+use nexus_container::protocol::{Command, MAX_OUTPUT_BYTES};
 use nexus_contract::events::{Author, Event, Input, Output, Place, Turn};
 use nexus_contract::json;
 use nexus_contract::secrets::Secrets;
@@ -27,7 +27,7 @@ use crate::template::{Placeholder, Template};
 pub struct ProgramRun {
     pub response: Response,
     pub run: FinishedRun,
-    /// All of its output.
+    /// Its output, or both ends of a very long one.
     pub printed: String,
     /// What is left of its limits.
     pub left: Limits,
@@ -78,11 +78,9 @@ pub fn execute(
         .denials
         .iter()
         .for_each(|denial| warnings.write(&secrets.scrub(&denial.message)));
+    let name = &launch.program.given;
     if !calls.has_reached_model {
-        warnings.write(&format!(
-            "{} had no reply from its model",
-            launch.program.given
-        ));
+        warnings.write(&format!("{name} had no reply from its model"));
     }
     let mut printed = String::new();
     let answer = output.and_then(|output| {
@@ -92,6 +90,12 @@ pub fn execute(
             .journal
             .write_own(PROGRAM_EXIT, &secrets.scrubbed_json(json::to_text(&result)))?;
         let content = secrets.scrub(&answer?).into_owned();
+        if let Some(refusal) = &calls.refusal {
+            let cause = secrets.scrub(&refusal.message);
+            warnings.write(&format!(
+                "{name} exited 0, but its last call failed: {cause}"
+            ));
+        }
         let said = Output {
             content: content.clone(),
             role: Author::Assistant,
@@ -216,12 +220,22 @@ fn conclude(
 ) -> Result<(Result<String, Failure>, CommandResult), Failure> {
     let (program, name) = (&launch.program, &launch.program.given);
     let answer = match program.description.answer {
-        Answer::Reply => calls.answer.clone(),
-        Answer::Stdout => output.stdout.trim().to_owned(),
+        Answer::Reply => Ok(calls.answer.clone()),
+        // An assertion would not see the part that was cut.
+        Answer::Stdout if output.stdout_bytes > MAX_OUTPUT_BYTES as u64 => Err(Failure::new(
+            Cause::AgentError,
+            format!(
+                "{name} printed over {} MiB, which is too long for an answer; send its logs to stderr",
+                MAX_OUTPUT_BYTES >> 20
+            ),
+        )),
+        Answer::Stdout => Ok(output.stdout.trim().to_owned()),
     };
     let result = CommandResult::from_output("", output);
-    let result = result
-        .map_err(|error| Failure::new(Cause::Config, format!("{name} cannot start: {error}")))?;
+    let result = result.map_err(|error| {
+        let fix = "name one of the image's, an executable file of its `mounts`, or one of yours in `installed`";
+        Failure::new(Cause::Config, format!("{name} cannot start: {error}; {fix}"))
+    })?;
     // Later, what it prints last is seldom why it ended.
     let account = match (&calls.refusal, calls.has_reached_model) {
         (Some(refusal), _) => format!(
@@ -245,7 +259,7 @@ fn conclude(
                 format!("with no reply from its model, {account}"),
             ))
         }
-        (None, Some(0)) => Ok(answer),
+        (None, Some(0)) => answer,
         (None, Some(_)) => Err(Failure::new(cause, account)),
         (None, None) => time.and(Err(Failure::new(Cause::Deadline, account))),
     };

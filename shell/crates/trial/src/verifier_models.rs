@@ -35,7 +35,7 @@ pub struct VerifierCalls {
     pub lines: Vec<Line>,
     /// Why the reward says nothing of the agent, if their provider failed them.
     pub fault: Option<String>,
-    /// What the gateway refused them, with the fix.
+    /// What the gateway refused them, with the fix, or why their own last request failed.
     pub denial: Option<String>,
 }
 
@@ -158,11 +158,10 @@ impl Serving<'_> {
                 } else {
                     ""
                 };
-                format!(
-                    "its tests were refused a call: {}{fix}",
-                    secrets.scrub(&denial.message)
-                )
+                format!("{}{fix}", denial.message)
             });
+        let refusal = calls.refusal.filter(|_| fault.is_none());
+        let denial = denial.or(refusal.map(|it| it.message));
         Ok(VerifierCalls {
             journal,
             fault: fault.map(|it| {
@@ -172,7 +171,8 @@ impl Serving<'_> {
                 )
             }),
             lines,
-            denial,
+            denial: denial
+                .map(|it| format!("its tests were refused a call: {}", secrets.scrub(&it))),
         })
     }
 }
