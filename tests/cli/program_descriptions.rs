@@ -83,6 +83,28 @@ fn a_bad_description_is_refused_with_its_fix_before_any_trial() {
 }
 
 #[test]
+fn check_tells_of_what_would_spoil_a_run() {
+    let lab = Lab::new();
+    lab.nexus(&["eval", "check", "kodex"])
+        .exits(1)
+        .warns(&["kodex", "codex"]);
+    let check = |text| {
+        lab.write("program.yaml", text)
+            .nexus(&["eval", "check", "program.yaml"])
+    };
+    check("command: [a]\nmounts: {/agent: gone}")
+        .exits(1)
+        .warns(&["gone is no file or folder"]);
+    check("command: [a]").exits(0).warns(&["{{instruction}}"]);
+    assert_eq!(
+        check("command: [a]\nenv: {TASK: '{{instruction}}'}")
+            .exits(0)
+            .stderr,
+        ""
+    );
+}
+
+#[test]
 fn a_mount_from_outside_its_folder_needs_a_grant_even_through_a_link() {
     let lab = lab();
     lab.write("shelf/leaves", "sencha")

@@ -1,4 +1,4 @@
 installed: {program: python3}
 command: [python3, /agent/main.py, "{{instruction}}", "{{model}}"]
-mounts: {/agent: .}
+mounts: {/agent/main.py: main.py}
 api: [chat_completions]

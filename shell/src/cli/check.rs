@@ -1,6 +1,7 @@
 //! `nexus eval check`: what a config or an agent program would do, without doing it.
 
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,10 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn run(path: &str, grants: Grants) -> Result<bool> {
     let deadline = Deadline::after(TIMEOUT);
-    let config = (!is_bundled(path.as_ref())).then(|| service::read_config(path, &deadline));
+    // A bare word that is no file may be a bundled program's name, misspelt.
+    let is_name =
+        is_bundled(path.as_ref()) || !path.contains(['.', '/']) && !Path::new(path).exists();
+    let config = (!is_name).then(|| service::read_config(path, &deadline));
     let config = config
         .transpose()
         .map_err(|failure| anyhow!(failure.message))?;

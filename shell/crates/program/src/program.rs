@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nexus_base::{fingerprint, paths, text};
+use nexus_base::{fingerprint, paths, stderr, text};
 use nexus_contract::json;
 use nexus_environment::is_system_path;
 use nexus_gateway::{api_name, serves, vendor_of};
@@ -13,6 +13,7 @@ use nexus_record::effects::grants::Grant;
 
 use crate::description::{Description, MAX_BYTES};
 use crate::installed::Installation;
+use crate::template::Placeholder;
 
 const BUNDLED: [(&str, &str); 3] = [
     ("claude-code", include_str!("../bundled/claude-code.yaml")),
@@ -48,7 +49,7 @@ impl Program {
                 let bundled = BUNDLED.map(|(name, _)| name).join(", ");
                 ensure!(
                     path.is_file(),
-                    "--agent-program: {} is no file, and none of the bundled programs: {bundled}",
+                    "{} is no file, and none of the bundled programs: {bundled}",
                     name.display()
                 );
                 (
@@ -170,6 +171,21 @@ impl Program {
             self.given,
             flags.join(" ")
         );
+        self.verify_parts()
+    }
+
+    fn verify_parts(&self) -> Result<()> {
+        let Description { command, env, .. } = &self.description;
+        if !command
+            .iter()
+            .chain(env.values())
+            .any(|it| it.has(Placeholder::Instruction))
+        {
+            stderr::warn(format_args!(
+                "{}: the program is not told its task; put \"{{{{instruction}}}}\" in `command` or `env`",
+                self.given
+            ));
+        }
         match self
             .mounts()
             .find(|(_, path)| !path.is_dir() && !path.is_file())
@@ -208,8 +224,9 @@ impl Program {
             .collect()
     }
 
-    /// What it would do, under headings, for people to review. A missing installation is an error.
+    /// What it would do, under headings, for people to review. A missing installation or mount is an error.
     pub fn outline(&self, grants: &Grants) -> Result<[(&'static str, Vec<String>); 6]> {
+        self.verify_parts()?;
         let Description { command, env, .. } = &self.description;
         let installed = self
             .installation()?

@@ -67,6 +67,10 @@ impl TryFrom<String> for Template {
 }
 
 impl Template {
+    pub fn has(&self, placeholder: Placeholder) -> bool {
+        self.parts.iter().any(|(_, it)| *it == Some(placeholder))
+    }
+
     /// A value is put in as it is, even if it reads as a placeholder.
     pub fn fill<'a>(&'a self, value_of: impl Fn(Placeholder) -> &'a str) -> String {
         let parts = self.parts.iter();
