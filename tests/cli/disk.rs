@@ -60,7 +60,7 @@ fn a_writer_is_ended_at_the_quota_and_the_next_command_can_make_room() {
     }
 }
 
-/// Some file systems free a deleted file's blocks late. A link on the host has any keep them.
+/// Some file systems free a deleted file's blocks late. A link on the host keeps them on any.
 #[test]
 fn a_deletion_makes_room_though_the_disk_has_no_more_free() {
     for lab in labs().take(1) {
