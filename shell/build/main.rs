@@ -42,7 +42,11 @@ fn main() -> Result<()> {
 
 fn build_components() -> Result<()> {
     let debug = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some();
-    let build = WasiBuild::new(if debug { "engine-dev" } else { "engine" })?;
+    let build = WasiBuild::new(match env::var("OPT_LEVEL")?.as_str() {
+        _ if debug => "engine-dev",
+        "2" | "3" => "engine-dist",
+        _ => "engine",
+    })?;
     wasi_build::require_target()?;
     let built = build.run(&["--package=nexus-engine", "--package=nexus-patterns"])?;
 

@@ -1,8 +1,11 @@
 //! How many requests a batch answers in a second.
 
+use serde_json::json;
+
+use crate::agent::{Agent, call};
 use crate::lab::Lab;
 use crate::timing::medians;
-use crate::{answered, at_least, at_most, batch_of, inspect, one_answer, reading};
+use crate::{answered, at_least, at_most, batch_of, inspect, one_answer};
 
 const REQUESTS: usize = 5000;
 /// Two jobs must pay in each of this many runs, and not only in the usual one.
@@ -14,9 +17,13 @@ fn rate(ms: f64) -> f64 {
 
 pub fn rates() {
     let lab = Lab::new();
-    lab.write("project/note.txt", "oolong\nsencha\n".repeat(20));
+    let note = json!({ "path": "note.txt", "content": "oolong\nsencha\n".repeat(20) });
+    let writer = Agent::react().files().calling([
+        call("write_file", note),
+        call("read_file", json!({ "path": "note.txt" })),
+    ]);
     let plain = |jobs| batch_of(&lab, &one_answer(), REQUESTS, jobs);
-    let files = |jobs| batch_of(&lab, &reading(3), REQUESTS, jobs).with("--workspace=project");
+    let files = |jobs| batch_of(&lab, &writer, REQUESTS, jobs);
     let process = inspect(&lab, "one", &[], &one_answer());
 
     let [process] = medians(300, [process]);
@@ -29,7 +36,7 @@ pub fn rates() {
     );
     at_least("Batch, one job", &measured, ratio, 10.0);
     at_most(
-        "Batch of three-step file requests",
+        "Batch of three-step requests that write a file and read it",
         with_files,
         ("plain answers", one),
         3.0,

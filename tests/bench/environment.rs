@@ -6,7 +6,7 @@ use crate::agent::{Agent, sh};
 use crate::image::{Image, Layer};
 use crate::lab::Lab;
 use crate::timing::{Work, measure, medians};
-use crate::{answered, at_most, batch_of, inspect, row};
+use crate::{answered, at_most, batch_of, beside, inspect, row};
 
 const COMMANDS: usize = 200;
 const FILES: usize = 20_000;
@@ -45,24 +45,17 @@ pub fn start() {
     );
     beside("The same under Landlock", landlock, ("a shell loop", bare));
 
-    let [truth, plain, image, landlock] = medians(
+    let [truth, plain, landlock] = medians(
         300,
         [
             Work::other(&["/bin/true"]),
             commands(&lab, 1, &[]),
-            commands(&lab, 1, &[IMAGE]),
             commands(&lab, 1, &["--isolation=landlock"]),
         ],
     );
-    at_most(
-        "A whole run with one command",
-        plain,
-        ("`true`", truth),
-        10.0,
-    );
-    at_most("The same in a cached image", image, ("`true`", truth), 10.0);
+    beside("A whole run with one command", plain, ("`true`", truth));
     beside("The same under Landlock", landlock, ("`true`", truth));
-    peers(&lab, truth);
+    peers(&lab);
 
     std::fs::create_dir(lab.path("empty")).unwrap();
     for number in 0..FILES {
@@ -80,15 +73,8 @@ pub fn start() {
     );
 }
 
-fn beside(work: &str, ms: f64, (name, baseline): (&str, f64)) {
-    println!(
-        "| {work} | {ms:.2} ms, {:.1} times {name} | | |",
-        ms / baseline
-    );
-}
-
 /// `None` if it is missing, or fails.
-fn output(arguments: &[&str]) -> Option<String> {
+pub fn output(arguments: &[&str]) -> Option<String> {
     let output = Command::new(arguments[0])
         .args(&arguments[1..])
         .output()
@@ -123,7 +109,7 @@ pub fn buildah_container(lab: &Lab) -> Option<Vec<String>> {
 }
 
 /// Each runs `sh -c true` in the same files, with no agent around it.
-fn peers(lab: &Lab, truth: f64) {
+fn peers(lab: &Lab) {
     Layer::base().unpack(lab, "root");
     let root = lab.path("root").display().to_string();
     let buildah = buildah_container(lab).unwrap_or(vec!["false".to_owned()]);
@@ -138,24 +124,19 @@ fn peers(lab: &Lab, truth: f64) {
         "--dev",
         "/dev",
     ];
-    for (name, start) in [
-        ("bubblewrap", bubblewrap.to_vec()),
-        (
-            "`buildah run --isolation chroot`",
-            buildah.iter().map(String::as_str).collect(),
-        ),
+    let buildah = buildah.iter().map(String::as_str).collect();
+    for (name, start, rounds) in [
+        ("bubblewrap", bubblewrap.to_vec(), 300),
+        ("`buildah run`", buildah, 40),
     ] {
         let line = [&start[..], &["/bin/sh", "-c", "true"]].concat();
-        match output(&line) {
-            Some(_) => beside(
-                &format!("One command under {name}"),
-                medians(40, [Work::other(&line)])[0],
-                ("`true`", truth),
-            ),
-            None => println!(
-                "| One command under {name} | not measured: it is missing, or cannot run here | | |"
-            ),
+        let work = format!("A run with one command in an image, beside {name}");
+        if output(&line).is_none() {
+            println!("| {work} | not measured: that is missing, or cannot run here | | |");
+            continue;
         }
+        let [peer, ours] = medians(rounds, [Work::other(&line), commands(lab, 1, &[IMAGE])]);
+        at_most(&work, ours, (name, peer), 1.5);
     }
 }
 

@@ -1,14 +1,13 @@
-//! The default terminal agent at work: many steps with large outputs, and a search of many files.
+//! The default terminal agent at work: many steps with large outputs.
 
 use std::sync::atomic::Ordering;
 
 use serde_json::json;
 
-use crate::agent::{Agent, call};
 use crate::cache::CachingServer;
 use crate::lab::Lab;
 use crate::server::Reply;
-use crate::timing::{measure, median, medians};
+use crate::timing::{measure, median};
 use crate::worker::{Worker, terminal_agent};
 use crate::{at_most, inspect, row};
 
@@ -111,38 +110,5 @@ pub fn caching() {
         ),
         "at least 85%",
         read >= 0.85,
-    );
-}
-
-pub fn search() {
-    let lab = Lab::new();
-    let source = "    let jars = shelf.iter().filter(|jar| jar.is_full()).count();\n".repeat(160);
-    for number in 0..5000 {
-        lab.write(&format!("project/src/{}/{number}.rs", number / 50), &source);
-    }
-    let searching = |path: &str| {
-        let search = call(
-            "search_files",
-            json!({ "pattern": r"fn \w+_marmalade", "path": path }),
-        );
-        Agent::react()
-            .shell()
-            .with("tool.edit", json!({}))
-            .calling([search])
-    };
-    let [few, all] = medians(
-        11,
-        [
-            inspect(
-                &lab,
-                "few",
-                &["--workspace=project"],
-                &searching("src/0/0.rs"),
-            ),
-            inspect(&lab, "all", &["--workspace=project"], &searching(".")),
-        ],
-    );
-    println!(
-        "| A run that searches 5,000 files, of 52 MB | {all:.0} ms; one file, {few:.0} ms | | |"
     );
 }

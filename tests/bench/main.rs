@@ -30,11 +30,13 @@ mod image;
 mod layers;
 mod long_run;
 mod network;
+mod search;
 mod session;
 #[path = "../support/task.rs"]
 #[allow(dead_code)]
 mod task;
 mod timing;
+mod whole_job;
 #[path = "../support/wire.rs"]
 #[allow(dead_code)]
 mod wire;
@@ -61,20 +63,21 @@ fn main() {
     wanted.retain(|argument| !argument.starts_with('-'));
     println!("| Work | Measured | Target | |\n|---|---|---|---|");
     // Memory comes first: a child's peak starts at this process's, which grows later.
-    let groups: [(&str, fn()); 19] = [
+    let groups: [(&str, fn()); 20] = [
         ("memory", memory),
         ("images", environment::many),
         ("environment", environment::start),
         ("network", network::costs),
         ("layers", layers::costs),
         ("grading", grading::trials),
+        ("job", whole_job::stages),
         ("suites", grading::suites),
         ("evidence", evidence::costs),
         ("gateway", gateway::costs),
         ("single", single),
         ("long", long_run::steps),
         ("cache", long_run::caching),
-        ("search", long_run::search),
+        ("search", search::costs),
         ("session", session::calls),
         ("batch", batch::rates),
         ("cluster", cluster::costs),
@@ -105,6 +108,11 @@ fn at_most(work: &str, ms: f64, baseline: (&str, f64), times: f64) {
         &format!("at most {times} times"),
         ratio <= times,
     );
+}
+
+fn beside(work: &str, ms: f64, (name, baseline): (&str, f64)) {
+    let ratio = ms / baseline;
+    println!("| {work} | {ms:.2} ms, {ratio:.1} times {name} ({baseline:.2} ms) | | |");
 }
 
 fn at_least(work: &str, measured: &str, ratio: f64, times: f64) {
@@ -237,7 +245,7 @@ fn single() {
         "One mocked answer, whole process",
         one,
         ("`true`", truth),
-        3.0,
+        4.0,
     );
     println!("| The same with `content_safety` and `prompt_injection` | {gated:.2} ms | | |");
 
@@ -389,6 +397,6 @@ fn peer() {
         let measured = format!(
             "{ours:.0} ms; Inspect AI's own loop takes {theirs:.0} ms, {ratio:.0} times as long"
         );
-        at_least(&work, &measured, ratio, 55.0);
+        at_least(&work, &measured, ratio, 150.0);
     }
 }

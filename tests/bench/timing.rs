@@ -11,6 +11,7 @@ pub struct Work<'a> {
     nexus: Option<(&'a Lab, String)>,
     arguments: Vec<String>,
     shows_stderr: bool,
+    discards_stdout: bool,
 }
 
 pub struct Cost {
@@ -36,6 +37,7 @@ impl<'a> Work<'a> {
                 .map(|argument| (*argument).to_owned())
                 .collect(),
             shows_stderr: true,
+            discards_stdout: true,
         }
     }
 
@@ -47,6 +49,14 @@ impl<'a> Work<'a> {
     pub fn quiet(self) -> Self {
         Self {
             shows_stderr: false,
+            ..self
+        }
+    }
+
+    /// For a program that does less if its output is `/dev/null`. It must fit a pipe.
+    pub fn printing(self) -> Self {
+        Self {
+            discards_stdout: false,
             ..self
         }
     }
@@ -74,7 +84,12 @@ impl<'a> Work<'a> {
 )]
 pub fn measure(work: &Work) -> Cost {
     let mut command = work.command();
-    command.stdout(Stdio::null()).stderr(if work.shows_stderr {
+    command.stdout(if work.discards_stdout {
+        Stdio::null()
+    } else {
+        Stdio::piped()
+    });
+    command.stderr(if work.shows_stderr {
         Stdio::inherit()
     } else {
         Stdio::null()

@@ -296,3 +296,37 @@ fn the_exit_status_counts_failures_from_before_a_resume() {
         .warns(&["no request"]);
     assert_eq!(lab.read("out.jsonl"), "");
 }
+
+#[test]
+fn a_request_finds_nothing_that_an_earlier_one_left_in_its_folder() {
+    for lab in under_each_tier() {
+        let write = |path, content| call("write_file", json!({ "path": path, "content": content }));
+        let agent = || Agent::react().files().shell();
+        let read = call("read_file", json!({ "path": "jar" }));
+        let looking =
+            agent().calling([call("list_files", json!({})), sh("ls -A . ~; stat -c %a .")]);
+        let agents = [
+            looking.clone(),
+            agent().calling([
+                write("a/b/c", "x"),
+                write("jar", "plum"),
+                write("jar", "fig"),
+                read,
+            ]),
+            looking.clone(),
+            agent().calling([sh("touch jar ~/jar; chmod 500 .")]),
+            looking,
+        ];
+        let requests = agents.map(|agent| format!("{}\n", agent.request()));
+        let ran = lab.finish(lab.spawn(&["eval", "batch", "--jobs=1"], requests.concat()));
+        let seen = |response: &Value| {
+            let calls = response["tool_calls"].as_array().unwrap().iter();
+            // Under Landlock, `ls` names the home folder.
+            let lines = calls.flat_map(|it| it["result_summary"].as_str().unwrap().lines());
+            Vec::from_iter(lines.filter(|it| !it.starts_with('/')).map(String::from))
+        };
+        let seen = Vec::from_iter(parsed_lines(&ran.exits(0).stdout).iter().map(seen));
+        assert_has(&seen[1][3], &[r#""content":"fig""#]);
+        assert_eq!([&seen[2], &seen[4]], [&seen[0]; 2]);
+    }
+}

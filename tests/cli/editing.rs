@@ -1,25 +1,25 @@
-//! `edit_file`, `read_lines` and `search_files`.
+//! `edit_file` and `read_lines`.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 
 use crate::prelude::*;
 
-fn editor() -> Agent {
+pub fn editor() -> Agent {
     Agent::react().with("tool.edit", json!({}))
 }
 
-fn edit(path: &str, old_text: &str, new_text: &str) -> Value {
+pub fn edit(path: &str, old_text: &str, new_text: &str) -> Value {
     call(
         "edit_file",
         json!({ "path": path, "old_text": old_text, "new_text": new_text }),
     )
 }
 
-fn search(arguments: Value) -> Value {
+pub fn search(arguments: Value) -> Value {
     call("search_files", arguments)
 }
 
-fn results_in_project(lab: &Lab, calls: impl IntoIterator<Item = Value>) -> Vec<String> {
+pub fn results_in_project(lab: &Lab, calls: impl IntoIterator<Item = Value>) -> Vec<String> {
     lab.replayed(&["--workspace=project"], &editor().calling(calls))
         .answers("Done.")
         .results()
@@ -242,133 +242,6 @@ fn lines_come_in_pages_that_say_where_to_go_on() {
         )),
         "{page}"
     );
-}
-
-#[test]
-fn a_search_goes_as_ripgrep_does() {
-    let lab = Lab::new();
-    lab.write("project/.gitignore", "\u{feff}build/\r\n*.log\r\n")
-        .write("project/.git/config", "jam")
-        .write("project/.github/ci.yml", "jam")
-        .write("project/build/out.c", "jam")
-        .write("project/src/.gitignore", "!kept.log")
-        .write(
-            "project/src/a.c",
-            "one\r\njam(2)\r\nthree\r\nfour\r\nfive\r\nJAM\r\n",
-        )
-        .write("project/src/kept.log", "jam")
-        .write("project/src/deep/b.h", "jam\njam")
-        .write("project/src/deep/lost.log", "jam")
-        .write("project/wide.js", format!("{0}pear{0}", "x".repeat(9000)))
-        .write("project/z.bin", "jam\0");
-    let results = results_in_project(
-        &lab,
-        [
-            json!({ "pattern": "jam", "files_only": true }),
-            json!({ "pattern": "^jam$", "ignore_case": true, "glob": "*.{c,h}" }),
-            json!({ "pattern": "(?i)jam", "path": "./src/a.c", "context": 1 }),
-            json!({ "pattern": "jam(", "literal": true, "path": "src" }),
-            json!({ "pattern": "jam", "path": "src/deep", "glob": "!*.h" }),
-            json!({ "pattern": "jam", "glob": "build/*", "include_ignored": true }),
-            json!({ "pattern": "pear" }),
-            json!({ "pattern": "jam(" }),
-            json!({ "pattern": "jam", "path": "absent" }),
-        ]
-        .map(search),
-    );
-    assert_eq!(
-        results[..4],
-        [
-            ".github/ci.yml\nsrc/a.c\nsrc/deep/b.h\nsrc/kept.log\n",
-            "src/a.c:6:JAM\nsrc/deep/b.h:1:jam\nsrc/deep/b.h:2:jam\n",
-            "src/a.c-1-one\nsrc/a.c:2:jam(2)\nsrc/a.c-3-three\n--\nsrc/a.c-5-five\nsrc/a.c:6:JAM\n",
-            "src/a.c:2:jam(2)\n",
-        ]
-    );
-    assert_has(
-        &results[4],
-        &["No matches.", "passed over 1 that .gitignore names"],
-    );
-    assert_eq!(results[5], "build/out.c:1:jam\n");
-    assert!(
-        results[6].len() < 500 && results[6].contains("xpearx"),
-        "{}",
-        results[6]
-    );
-    assert_has(&results[7], &["ERROR: ", "unclosed group", "literal"]);
-    assert_has(&results[8], &["ERROR: ", "no such file"]);
-}
-
-#[test]
-fn a_search_takes_a_glob_from_either_folder_and_says_what_may_hide_a_match() {
-    let lab = Lab::new();
-    lab.write("project/sub/a.py", "jam")
-        .write("project/sub/b.py", b"caf\xe9")
-        .write("project/wide", b"\xff\xfej\0");
-    let in_sub = |glob: &str| search(json!({ "pattern": "jam|café", "path": "sub", "glob": glob }));
-    let results = results_in_project(
-        &lab,
-        [
-            in_sub("sub/*.py"),
-            in_sub("/a.py"),
-            in_sub("!sub/a.py"),
-            edit("wide", "j", "k"),
-        ],
-    );
-    assert_eq!(results[..2], ["sub/a.py:1:jam\n"; 2]);
-    assert_has(
-        &results[2],
-        &["Files searched: 1.", "1 of them may hide a match"],
-    );
-    assert_has(&results[3], &["ERROR: ", "it is UTF-16"]);
-}
-
-#[test]
-fn a_search_sees_only_what_a_read_would() {
-    for lab in under_each_tier() {
-        let lab = lab.env("OPENAI_API_KEY", KEY);
-        lab.write("secret/file", "classified")
-            .write("project/env", format!("classified {KEY}"))
-            .write("project/kept/old", "classified");
-        symlink(lab.path("secret"), lab.path("project/link")).unwrap();
-        let places = [
-            ".".to_owned(),
-            "link".to_owned(),
-            lab.path("secret").display().to_string(),
-        ];
-        let searches = places.map(|path| search(json!({ "pattern": "classified", "path": path })));
-        let agent = editor()
-            .shell()
-            .calling([sh("mkfifo pipe")].into_iter().chain(searches));
-        let results = lab
-            .run(
-                &["--workspace=project", "--keep-sessions=project/kept"],
-                &agent,
-            )
-            .results();
-        assert_eq!(results[1], "env:1:classified [redacted]\n");
-        assert!(
-            results[2..]
-                .iter()
-                .all(|result| result.starts_with("ERROR: ")),
-            "{results:?}"
-        );
-    }
-}
-
-#[test]
-fn a_search_that_fills_its_result_says_so() {
-    let lab = Lab::new();
-    lab.write("project/a", "jam\n".repeat(100_000));
-    let (_, journal) = lab.journaled(
-        &["--workspace=project"],
-        &editor().calling([search(json!({ "pattern": "jam" }))]),
-    );
-    let output = payloads(&journal, "tool.result")[0]["Output"]
-        .as_str()
-        .unwrap();
-    assert!((30_000..=32_768).contains(&output.len()) && !output.contains("omitted"));
-    assert_has(output, &["a:1:jam\n", "there may be more"]);
 }
 
 #[test]

@@ -155,6 +155,7 @@ mod results;
 mod role_order;
 mod routing;
 mod schema_2;
+mod searching;
 #[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -116,21 +117,17 @@ impl Lab {
             .map(|(_, value)| value.as_str())
     }
 
-    fn as_its_user(&self) -> Command {
-        let Some((id, binary)) = &self.for_ordinary_user else {
-            return Command::new(&self.binary);
-        };
-        let mut chown = Command::new("chown");
-        chown
-            .args(["-fhR", "--from=0", &format!("{id}:{id}")])
-            .arg(self.root.path())
-            .status()
-            .unwrap();
-        let mut command = Command::new(format!(
-            "/proc/self/fd/{}",
-            std::os::fd::AsRawFd::as_raw_fd(binary)
-        ));
-        command.uid(*id).gid(*id);
+    fn as_its_user(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        if let Some((id, _)) = self.for_ordinary_user {
+            let mut chown = Command::new("chown");
+            chown
+                .args(["-fhR", "--from=0", &format!("{id}:{id}")])
+                .arg(self.root.path())
+                .status()
+                .unwrap();
+            command.uid(id).gid(id);
+        }
         command
     }
 
@@ -211,19 +208,32 @@ impl Lab {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.as_its_user();
+        let mut command = match &self.for_ordinary_user {
+            Some((_, binary)) => {
+                self.other_command(format!("/proc/self/fd/{}", binary.as_raw_fd()))
+            }
+            None => self.other_command(&self.binary),
+        };
+        // No test can reach a public registry.
+        if arguments.iter().any(|it| ["prepare", "pull"].contains(it))
+            && self.variable("all_proxy").is_none()
+        {
+            command.env("all_proxy", "unset://");
+        }
+        command.args(arguments);
         command
-            .args(arguments)
+    }
+
+    /// Any program, with the lab's user, folder, variables and limits.
+    pub fn other_command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = self.as_its_user(program.as_ref());
+        command
             .current_dir(self.path(""))
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", self.path(""));
         // A test that forgets its server fails, instead of reaching a vendor.
         command.envs(URL_VARIABLES.map(|name| (name, "unset://")));
-        // Nor can one reach a public registry.
-        if arguments.iter().any(|it| ["prepare", "pull"].contains(it)) {
-            command.env("all_proxy", "unset://");
-        }
         command
             .env("TMPDIR", self.path("../tmp"))
             .envs(self.variables.iter().cloned());

@@ -3,6 +3,7 @@
 
 #![cfg(target_arch = "wasm32")]
 
+mod needles;
 mod re2;
 mod searcher;
 

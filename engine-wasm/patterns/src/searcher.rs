@@ -11,6 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::overrides::{Override, OverrideBuilder};
 
 use crate::exports::nexus::engine::searcher::{Guest, Hit, Query, Standing};
+use crate::needles;
 
 const MAX_REGEX_BYTES: usize = 16 << 20;
 const MAX_LINE_BYTES: usize = 400;
@@ -28,12 +29,35 @@ struct Search {
     rules: Vec<(PathBuf, Gitignore)>,
 }
 
+impl Search {
+    fn judge(&self, path: &Path, is_dir: bool) -> Standing {
+        // Models write a glob from the folder that is searched, or as the results spell paths.
+        let spellings = || [path.strip_prefix(&self.top).unwrap_or(path), path];
+        if !self.glob.is_empty() {
+            let shut_out = spellings().map(|path| self.glob.matched(path, is_dir).is_ignore());
+            if shut_out == [true; 2] || shut_out.contains(&true) && self.glob.num_ignores() > 0 {
+                return Standing::Unwanted;
+            }
+        }
+        let nearest = (self.rules.iter().rev())
+            .filter_map(|(folder, rules)| {
+                Some(rules.matched(path.strip_prefix(folder).ok()?, is_dir))
+            })
+            .find(|verdict| !verdict.is_none());
+        if nearest.is_some_and(|verdict| verdict.is_ignore()) {
+            Standing::Ignored
+        } else {
+            Standing::Wanted
+        }
+    }
+}
+
 fn with_search<T>(action: impl FnOnce(&mut Search) -> T) -> T {
     SEARCH.with_borrow_mut(|search| action(search.as_mut().expect("a search has begun")))
 }
 
 impl Guest for crate::Matcher {
-    fn begin(query: Query, top: String) -> Result<(), String> {
+    fn begin(query: Query, top: String) -> Result<Vec<Vec<u8>>, String> {
         let matcher = RegexMatcherBuilder::new()
             .fixed_strings(query.is_literal)
             .case_insensitive(query.ignores_case)
@@ -64,7 +88,7 @@ impl Guest for crate::Matcher {
             top: top.into(),
             rules: Vec::new(),
         }));
-        Ok(())
+        Ok(needles::of(&query))
     }
 
     fn obey(folder: String, rules: String) {
@@ -80,31 +104,12 @@ impl Guest for crate::Matcher {
         });
     }
 
-    fn judge(path: String, is_dir: bool) -> Standing {
+    fn judge(folder: String, entries: Vec<(String, bool)>) -> Vec<Standing> {
+        let folder = Path::new(&folder);
         with_search(|search| {
-            let Search {
-                glob, top, rules, ..
-            } = search;
-            let path = Path::new(&path);
-            rules.retain(|(folder, _)| path.starts_with(folder));
-            // Models write a glob from the folder that is searched, or as the results spell paths.
-            let spellings = [path.strip_prefix(top).unwrap_or(path), path];
-            let shut_out = spellings.map(|path| glob.matched(path, is_dir).is_ignore());
-            if shut_out == [true; 2] || shut_out.contains(&true) && glob.num_ignores() > 0 {
-                return Standing::Unwanted;
-            }
-            let nearest = rules
-                .iter()
-                .rev()
-                .filter_map(|(folder, rules)| {
-                    Some(rules.matched(path.strip_prefix(folder).ok()?, is_dir))
-                })
-                .find(|verdict| !verdict.is_none());
-            if nearest.is_some_and(|verdict| verdict.is_ignore()) {
-                Standing::Ignored
-            } else {
-                Standing::Wanted
-            }
+            search.rules.retain(|(above, _)| folder.starts_with(above));
+            let judge = |(name, is_dir)| search.judge(&folder.join::<String>(name), is_dir);
+            entries.into_iter().map(judge).collect()
         })
     }
 

@@ -1,171 +1,224 @@
-//! Decides whether a command line runs only listed programs. It admits plain commands joined by
-//! `;`, `&`, `&&`, `||`, `|` and newlines, and refuses whatever it cannot vouch for.
-
-use brush_parser::ast::{
-    AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundListItem, IoFileRedirectTarget,
-    IoRedirect, Pipeline, Word,
-};
-use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
-use brush_parser::{ParserOptions, Token};
+//! Decides whether a command line runs only listed programs. It reads the small part of the shell's
+//! grammar on which dash and bash agree, and refuses the rest.
 
 use crate::host::Shell;
 
-/// The tokenizer recurses into each of these, and the stack is finite.
-const MAX_EXPANSIONS: usize = 64;
+const OPERATORS: [char; 10] = [' ', '\t', '\n', ';', '&', '|', '<', '>', '(', ')'];
+const CONTROL_FLOW: &str =
+    "if then elif else fi case esac for select while until do done { } [[ function coproc";
+const SUBSTITUTION: &str = "substitutions cannot be checked";
+const CONTINUATION: &str =
+    "a backslash at the end of a line cannot be checked here; join the lines";
+const HERE_DOCUMENT: &str = "this here-document cannot be checked; start it with <<'EOF'";
+const OPEN_QUOTE: &str = "the line does not parse: a quote is not closed";
 
+/// Admits plain commands joined by `;`, `&`, `&&`, `||`, `|` and newlines.
 pub fn check(line: &str, allowed: &[String], shell: Shell) -> Result<(), String> {
-    // To bash, `{name}>file` assigns to a variable, and evaluates an index in its name.
-    if shell == Shell::Bash && (line.contains("}>") || line.contains("}<")) {
-        return Err(
-            "a redirection right after `}` cannot be checked; put a space between".to_owned(),
-        );
-    }
-    if line.matches("$(").count() + line.matches("${").count() + line.matches("$[").count()
-        > MAX_EXPANSIONS
-    {
-        return Err("the line has too many expansions to check".to_owned());
-    }
-    // Shells disagree on a continuation inside a word, a comment or a here-document's end marker.
-    let odd_continuation =
-        |(at, _)| !line[..at].ends_with([' ', '\t']) || line.contains('#') || line.contains("<<");
-    if line.match_indices("\\\n").any(odd_continuation) {
-        return Err(
-            "a backslash at the end of a line cannot be checked here; join the lines".to_owned(),
-        );
-    }
-    let options = ParserOptions {
-        posix_mode: true,
-        sh_mode: true,
-        enable_extended_globbing: false,
-        ..Default::default()
+    let mut lexer = Lexer {
+        rest: line,
+        shell,
+        documents: Vec::new(),
     };
-    let unparsable = |error: &dyn std::fmt::Display| format!("the line does not parse: {error}");
-    let tokens = brush_parser::uncached_tokenize_str(line, &options.tokenizer_options())
-        .map_err(|error| unparsable(&error))?;
-    if tokens
-        .iter()
-        .any(|token| matches!(token, Token::Operator(operator, _) if operator.contains('(')))
-    {
-        return Err("subshells and functions cannot be checked".to_owned());
-    }
-    let program =
-        brush_parser::parse_tokens(&tokens, &options).map_err(|error| unparsable(&error))?;
-    let checker = Checker { allowed, options };
-    for CompoundListItem(list, _) in program.complete_commands.iter().flat_map(|list| &list.0) {
-        checker.pipeline(&list.first)?;
-        list.additional
-            .iter()
-            .try_for_each(|(AndOr::And(next) | AndOr::Or(next))| checker.pipeline(next))?;
-    }
-    Ok(())
-}
-
-struct Checker<'a> {
-    allowed: &'a [String],
-    options: ParserOptions,
-}
-
-impl Checker<'_> {
-    fn pipeline(&self, pipeline: &Pipeline) -> Result<(), String> {
-        if pipeline.timed.is_some() {
-            self.program("time")?;
-        }
-        for command in &pipeline.seq {
-            let Command::Simple(command) = command else {
-                return Err("loops, conditions and groups cannot be checked".to_owned());
-            };
-            for item in command.prefix.iter().flat_map(|prefix| &prefix.0) {
-                let Item::IoRedirect(redirect) = item else {
-                    return Err("a variable assignment could change what runs".to_owned());
-                };
-                self.redirect(redirect)?;
+    let mut command = Command::Empty;
+    loop {
+        let token = lexer.token()?;
+        command = match (command, token) {
+            (Command::Redirected, None | Some(Token::Separator)) => {
+                return Err("a redirection needs a command".to_owned());
             }
-            let name = command
-                .word_or_name
-                .as_ref()
-                .ok_or("a redirection needs a command")?;
-            self.program(&name.value)?;
-            for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
-                match item {
-                    Item::IoRedirect(redirect) => self.redirect(redirect)?,
-                    Item::Word(word) | Item::AssignmentWord(_, word) => self.word(word)?,
-                    Item::ProcessSubstitution(..) => return Err(SUBSTITUTION.to_owned()),
+            (_, None) => return Ok(()),
+            (_, Some(Token::Separator)) | (Command::Empty, Some(Token::Word("!"))) => {
+                Command::Empty
+            }
+            (Command::Named, _) => Command::Named,
+            (_, Some(Token::Redirection)) => Command::Redirected,
+            (_, Some(Token::Word(name))) => {
+                check_program(name, allowed)?;
+                // To bash it is a keyword, and another command follows.
+                if name == "time" {
+                    Command::Empty
+                } else {
+                    Command::Named
+                }
+            }
+        };
+    }
+}
+
+fn check_program(name: &str, allowed: &[String]) -> Result<(), String> {
+    if CONTROL_FLOW.split(' ').any(|keyword| keyword == name) {
+        Err("loops, conditions and groups cannot be checked".to_owned())
+    } else if matches!(name.split_once('='), Some((variable, _)) if is_name(variable)) {
+        Err("a variable assignment could change what runs".to_owned())
+    } else if allowed.iter().any(|allowed| allowed == name) {
+        Ok(())
+    } else {
+        Err(format!("`{name}` is not one of {}", allowed.join(", ")))
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|it| it.is_ascii_alphanumeric() || it == '_')
+}
+
+/// How much of a command has been read.
+#[derive(Clone, Copy)]
+enum Command {
+    Empty,
+    Redirected,
+    Named,
+}
+
+enum Token<'a> {
+    /// As it is written, with its quotes.
+    Word(&'a str),
+    /// With its target.
+    Redirection,
+    Separator,
+}
+
+struct HereDocument<'a> {
+    end: &'a str,
+    expands: bool,
+    strips_tabs: bool,
+}
+
+struct Lexer<'a> {
+    rest: &'a str,
+    shell: Shell,
+    /// Those whose text starts on the next line.
+    documents: Vec<HereDocument<'a>>,
+}
+
+impl<'a> Lexer<'a> {
+    fn eat(&mut self, start: &str) -> bool {
+        let rest = self.rest.strip_prefix(start);
+        rest.inspect(|rest| self.rest = rest).is_some()
+    }
+
+    fn letter(&mut self) -> Option<char> {
+        let letter = self.rest.chars().next()?;
+        self.rest = &self.rest[letter.len_utf8()..];
+        Some(letter)
+    }
+
+    /// The text before `end`, which is passed too.
+    fn until(&mut self, end: char) -> Option<&'a str> {
+        let taken;
+        (taken, self.rest) = self.rest.split_once(end)?;
+        Some(taken)
+    }
+
+    /// A line may go on only after a blank, where that can join no two tokens.
+    fn skip_blanks(&mut self) {
+        while self.eat(" ") || self.eat("\t") {
+            self.eat("\\\n");
+        }
+    }
+
+    fn token(&mut self) -> Result<Option<Token<'a>>, &'static str> {
+        self.skip_blanks();
+        if self.eat("#") {
+            self.rest = self.rest.trim_start_matches(|letter| letter != '\n');
+        }
+        // To dash, a longer number is a word.
+        if let [b'0'..=b'9', b'<' | b'>', ..] = self.rest.as_bytes() {
+            self.letter();
+        }
+        Ok(Some(match self.rest.chars().next() {
+            None if self.documents.is_empty() => return Ok(None),
+            None => return Err(HERE_DOCUMENT),
+            Some('(' | ')') => return Err("subshells and functions cannot be checked"),
+            Some('<' | '>') => self.redirection().map(|()| Token::Redirection)?,
+            Some(';' | '&' | '|' | '\n') => {
+                if self.letter() == Some('\n') {
+                    self.pass_documents()?;
+                }
+                Token::Separator
+            }
+            Some(_) => Token::Word(self.word()?),
+        }))
+    }
+
+    fn redirection(&mut self) -> Result<(), &'static str> {
+        let operators = ["<<-", "<<", "<&", ">&", "<>", ">>", ">|", "<", ">"];
+        let operator = operators.into_iter().find(|it| self.eat(it));
+        self.skip_blanks();
+        let target = self.word()?;
+        match operator {
+            Some("<<" | "<<-") => {
+                let unquote = |quote| target.strip_prefix(quote)?.strip_suffix(quote);
+                let end = unquote('\'').or(unquote('"')).unwrap_or(target);
+                self.documents.push(HereDocument {
+                    end,
+                    expands: end == target,
+                    strips_tabs: operator == Some("<<-"),
+                });
+                is_name(end).then_some(()).ok_or(HERE_DOCUMENT)
+            }
+            // Bash expands any other target a second time.
+            Some("<&" | ">&") if target != "-" && !is_name(&target.replace(['.', '/'], "")) => {
+                Err("`>&` cannot be checked with this target; write `>FILE 2>&1`")
+            }
+            _ if target.is_empty() || target.starts_with('#') => {
+                Err("this kind of redirection cannot be checked")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn pass_documents(&mut self) -> Result<(), &'static str> {
+        for document in std::mem::take(&mut self.documents) {
+            loop {
+                if self.rest.is_empty() {
+                    return Err(HERE_DOCUMENT);
+                }
+                let line = self.until('\n');
+                let line = line.unwrap_or_else(|| std::mem::take(&mut self.rest));
+                if line.trim_start_matches(|it| document.strips_tabs && it == '\t') == document.end
+                {
+                    break;
+                }
+                if document.expands && (line.contains(['$', '`']) || line.ends_with('\\')) {
+                    return Err(HERE_DOCUMENT);
                 }
             }
         }
         Ok(())
     }
 
-    fn program(&self, name: &str) -> Result<(), String> {
-        if self.allowed.iter().any(|allowed| allowed == name) {
-            return Ok(());
-        }
-        Err(format!(
-            "`{name}` is not one of {}",
-            self.allowed.join(", ")
-        ))
-    }
-
-    fn redirect(&self, redirect: &IoRedirect) -> Result<(), String> {
-        match redirect {
-            IoRedirect::File(_, _, IoFileRedirectTarget::Fd(_)) => Ok(()),
-            IoRedirect::File(
-                _,
-                _,
-                IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word),
-            ) => self.word(word),
-            IoRedirect::HereDocument(_, document) => {
-                let marker = document.here_end.value.trim_matches(['\'', '"']);
-                let plain_marker = marker
-                    .chars()
-                    .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-                if !plain_marker
-                    || document.requires_expansion && document.doc.value.contains(['$', '`'])
-                {
-                    return Err(
-                        "this here-document cannot be checked; start it with <<'EOF'".to_owned(),
-                    );
-                }
-                Ok(())
+    fn word(&mut self) -> Result<&'a str, &'static str> {
+        let (start, mut is_quoted) = (self.rest, false);
+        while is_quoted || self.rest.starts_with(|it| !OPERATORS.contains(&it)) {
+            match self.letter().ok_or(OPEN_QUOTE)? {
+                '"' => is_quoted = !is_quoted,
+                '\'' if !is_quoted => drop(self.until('\'').ok_or(OPEN_QUOTE)?),
+                '\\' if self.letter() == Some('\n') => return Err(CONTINUATION),
+                '`' => return Err(SUBSTITUTION),
+                '$' => self.parameter(is_quoted)?,
+                _ => {}
             }
-            _ => Err("this kind of redirection cannot be checked".to_owned()),
         }
+        let word = &start[..start.len() - self.rest.len()];
+        // To bash, `{name}>file` assigns to a variable, and evaluates an index in its name.
+        if self.shell == Shell::Bash && word.ends_with('}') && self.rest.starts_with(['<', '>']) {
+            return Err("a redirection right after `}` cannot be checked; put a space between");
+        }
+        Ok(word)
     }
 
-    fn word(&self, word: &Word) -> Result<(), String> {
-        let pieces = word::parse(&word.value, &self.options)
-            .map_err(|error| format!("the line does not parse: {error}"))?;
-        if pieces.iter().all(|piece| is_inert(piece, &word.value)) {
-            Ok(())
+    /// What follows a `$`, which may only give a variable's value.
+    fn parameter(&mut self, is_quoted: bool) -> Result<(), &'static str> {
+        let is_plain = if self.eat("{") {
+            let is_special = |name: &str| name.len() == 1 && "@*#?-$!".contains(name);
+            matches!(self.until('}'), Some(name) if is_name(name) || is_special(name))
         } else {
-            Err(SUBSTITUTION.to_owned())
-        }
-    }
-}
-
-const SUBSTITUTION: &str = "substitutions cannot be checked";
-
-fn is_inert(piece: &WordPieceWithSource, word: &str) -> bool {
-    match &piece.piece {
-        WordPiece::SingleQuotedText(_) => !word
-            .get(..piece.start_index)
-            .is_some_and(|before| before.ends_with('$')),
-        // What the parser could not make sense of comes back as text.
-        WordPiece::Text(text) => !["`", "$(", "${", "$["]
-            .iter()
-            .any(|opener| text.contains(opener)),
-        WordPiece::EscapeSequence(_) | WordPiece::TildeExpansion(_) => true,
-        WordPiece::DoubleQuotedSequence(inner) => inner.iter().all(|piece| is_inert(piece, word)),
-        WordPiece::ParameterExpansion(ParameterExpr::Parameter {
-            parameter,
-            indirect: false,
-        }) => {
-            matches!(
-                parameter,
-                Parameter::Positional(_) | Parameter::Special(_) | Parameter::Named(_)
-            )
-        }
-        _ => false,
+            !self.rest.starts_with(['(', '[']) && (is_quoted || !self.rest.starts_with('\''))
+        };
+        is_plain.then_some(()).ok_or(SUBSTITUTION)
     }
 }
 
@@ -187,6 +240,9 @@ mod tests {
             "cat <in >out 2>&1",
             "cat <<'EOF' >x\n$(rm)\nEOF\n",
             "grep a \\\n  b",
+            "! grep a <in || >out echo b >&2 # c \\",
+            "cat <<-A <<\"B\" | cat\n\tplain\n\tA\n$x\\\nB",
+            "echo \"it's $'s\" \\; \\` $? ${1} é",
         ] {
             assert_eq!(check(line), Ok(()), "{line}");
         }
@@ -227,6 +283,23 @@ mod tests {
             "if echo; then rm; fi",
             "time echo",
             "echo 'open",
+            "echo \"open",
+            "echo \"'\"; rm \"'\"",
+            "echo \\\\; rm",
+            "echo $[1]",
+            "echo >&'$(rm)'",
+            "echo >&$X",
+            ">&-rm echo",
+            "12>x echo",
+            ">x",
+            "! rm",
+            "echo >#x\nrm",
+            "cat <\\\n<EOF",
+            "cat <<<x",
+            "cat <<EOF\nnever ends",
+            "cat <<EOF\nE\\\nOF\nrm\nEOF",
+            "cat <<EOF 'a\nEOF\n'\nEOF\nrm",
+            "cat <<-EOF\n\tEOF\nrm\nEOF",
         ] {
             assert!(check(line).is_err(), "{line}");
         }

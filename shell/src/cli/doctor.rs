@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanBytes;
-use nexus_base::{Deadline, Warnings, output, scratch};
+use nexus_base::{Deadline, Scratch, Warnings, output, scratch};
 use nexus_container::confinement;
 use nexus_environment::{Capacity, Container, ContainerSpec, Isolation, commands, network};
 use nexus_grants::Grants;
@@ -175,7 +175,8 @@ fn try_the_network() -> Finding {
 
 fn try_a_command(isolation: Isolation, grants: Grants) -> Result<(), String> {
     let session = RunFolder::create(&Keep::No).map_err(|failure| failure.message)?;
-    let forbidden = session.path.join("forbidden");
+    let outside = Scratch::create().map_err(|failure| failure.message)?;
+    let forbidden = outside.path().join("forbidden");
     let spec = ContainerSpec {
         isolation,
         ..ContainerSpec::default()

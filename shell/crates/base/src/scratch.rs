@@ -56,18 +56,20 @@ pub fn temp_folder() -> PathBuf {
     paths::resolve(choices.into_iter().find(is_writable).unwrap_or(&usual))
 }
 
+/// Where a private folder of this id belongs. It fails if none could be made there.
+pub fn temporary_path(id: &str) -> Result<PathBuf, Failure> {
+    let folder = temp_folder();
+    let path = folder.join(format!("nexus-inspect-{id:.16}"));
+    access(folder.join("."), Access::WRITE_OK).map_err(|error| {
+        let mut failure = uncreatable(&path, &error.into());
+        failure.message += "; set TMPDIR to a folder that you can write";
+        failure
+    })?;
+    Ok(path)
+}
+
 pub fn create_temporary(id: &str) -> Result<PathBuf, Failure> {
-    let path = temp_folder().join(format!("nexus-inspect-{id:.16}"));
-    create_private(path).map_err(|failure| match failure.cause {
-        Cause::Internal => Failure {
-            message: format!(
-                "{}; set TMPDIR to a folder that you can write",
-                failure.message
-            ),
-            ..failure
-        },
-        _ => failure,
-    })
+    create_private(temporary_path(id)?)
 }
 
 pub fn create_private(path: PathBuf) -> Result<PathBuf, Failure> {
@@ -113,13 +115,16 @@ pub fn remove(root: &Path) {
 pub fn try_remove(root: &Path) -> io::Result<()> {
     // It stays open across `rmdir`. The disk then frees the folder at the close, and not while
     // `rmdir` holds the lock on the parent, which every other job needs.
-    let opened = File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(root)?;
-    let opened = Dir::from_std_file(opened);
+    let opened = open(root)?;
     empty(&opened)?;
     fs::remove_dir(root)
+}
+
+/// Opens a folder, but not a link to one.
+pub fn open(folder: &Path) -> io::Result<Dir> {
+    let mut options = File::options();
+    options.custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW);
+    options.read(true).open(folder).map(Dir::from_std_file)
 }
 
 /// Commands leave folders that are read-only, or nested deeper than any stack or path allows. So

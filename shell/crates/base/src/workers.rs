@@ -71,9 +71,35 @@ pub fn map<T: Sync, R: Send + Sync>(
     wanted: usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
+    let count = or_usual(wanted).min(items.len());
+    share(items, work, |worker| run(count, worker))
+}
+
+/// As [`map`], for light work that starts no engine. A thread that cannot start is not missed.
+pub fn map_quietly<T: Sync, R: Send + Sync>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    share(items, work, |worker| {
+        std::thread::scope(|scope| {
+            for _ in 1..threads {
+                drop(std::thread::Builder::new().spawn_scoped(scope, worker));
+            }
+            worker();
+        });
+    })
+}
+
+/// `start` calls a worker on each of its threads.
+fn share<T: Sync, R: Send + Sync>(
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+    start: impl FnOnce(&(dyn Fn() + Sync)),
+) -> Vec<R> {
     let results: Vec<_> = items.iter().map(|item| (item, OnceLock::new())).collect();
     let next = AtomicUsize::new(0);
-    run(or_usual(wanted).min(items.len()), || {
+    start(&|| {
         while let Some((item, result)) = results.get(next.fetch_add(1, Ordering::Relaxed)) {
             result.get_or_init(|| work(item));
         }

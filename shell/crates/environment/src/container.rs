@@ -3,7 +3,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -16,9 +16,9 @@ use nexus_base::{Cause, Deadline, Failure, failure, scratch};
 use nexus_container::protocol::{Descriptor, Fake, Phase, Purpose, Request};
 use nexus_container::{Quota, confinement};
 use nexus_grants::Grants;
-use nexus_record::RunFolder;
 use nexus_record::connections::{self, Connection};
 use nexus_record::effects::commands::Tier;
+use nexus_record::{Occupant, RunFolder};
 use serde::de::DeserializeOwned;
 
 use crate::blueprint::{Blueprint, CurrentPhase};
@@ -30,7 +30,7 @@ use crate::observed::Observed;
 use crate::spec::{Actor, ContainerSpec, Isolation};
 use crate::support::{self, Finding};
 use crate::view::{HostView, open_beneath};
-use crate::workspace::{Workspace, WorkspaceSize};
+use crate::workspace::Workspace;
 use crate::{disk, host_plan, layout};
 
 const CANNOT_START: &str = "cannot start the environment";
@@ -52,7 +52,7 @@ pub struct Container {
 
 /// A container only ever moves down this list.
 enum State {
-    /// Nothing exists. A small workspace is read where it lies, through this.
+    /// Nothing exists. The workspace is read where it lies, through this.
     Planned(Option<Dir>),
     /// The workspace was copied into the run's folder at this time. Commands run on the host, under
     /// Landlock or unconfined, once there is an init process.
@@ -259,7 +259,7 @@ impl Container {
         let (Blueprint { spec, view, .. }, path) =
             (&self.blueprint, self.blueprint.host_workspace());
         if self.is_planned() {
-            fs::create_dir_all(&path)?;
+            self.blueprint.folder.open_to(Occupant::FileTools)?;
             let folder = Dir::open_ambient_dir(&path, ambient_authority())?;
             if let Some(source) = spec.workspace.as_ref().map(Workspace::path) {
                 let origin = Origin::Operator {
@@ -278,7 +278,7 @@ impl Container {
 
     /// Opens a file of the operator's folder itself, while a copy would be no different. `None`
     /// leaves the path to the copy, where a link that leads out may mean something else.
-    pub(crate) fn read_in_place(&mut self, path: &Path) -> Option<File> {
+    pub(crate) fn read_in_place(&mut self, path: &Path, purpose: Purpose) -> Option<File> {
         let (State::Planned(original), Blueprint { spec, view, .. }) =
             (&mut self.state, &self.blueprint)
         else {
@@ -287,12 +287,16 @@ impl Container {
         let folder = spec.workspace.as_ref()?.path();
         if original.is_none()
             && spec.files.is_empty()
-            && self.blueprint.workspace_size() == Some(WorkspaceSize::Small)
+            && !spec.copies_workspace
+            && self.blueprint.flag_that_needs_namespaces().is_none()
             && view.hidden_in(folder).is_empty()
         {
             *original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
         }
-        open_beneath(original.as_ref()?, path, Purpose::Read).ok()
+        let (original, path) = (original.as_ref()?, Path::new(".").join(path));
+        // A copy has no special files, and merely to open a device may do something.
+        let is_plain = matches!(original.metadata(&path), Ok(it) if it.is_file() || it.is_dir());
+        is_plain.then(|| open_beneath(original, &path, purpose).ok())?
     }
 
     /// Gives it to the agent, or to a task's own commands.

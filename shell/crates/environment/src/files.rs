@@ -7,6 +7,7 @@ use nexus_base::{Deadline, paths};
 use nexus_container::protocol::{Opening, Purpose};
 use nexus_record::effects::commands::Tier;
 use nexus_record::effects::files::{RootId, WORKSPACE};
+use rustix::process::geteuid;
 
 use crate::container::Container;
 use crate::filling::boot_failure;
@@ -82,6 +83,13 @@ fn reach(container: &Container) -> Vec<PathBuf> {
     reach
 }
 
+/// The host's id for the user whose rights the file tools have, unless they have the shell's.
+pub fn user(container: &Container) -> Option<u32> {
+    container.namespaces()?;
+    let owner = container.blueprint.owner_on_host(&container.phase.actor);
+    Some(owner.map_or_else(|| geteuid().as_raw(), |(uid, _)| uid))
+}
+
 pub fn open(
     container: &mut Container,
     root: RootId,
@@ -96,11 +104,11 @@ pub fn open(
     if root != WORKSPACE && purpose == Purpose::Write {
         container.view().require_writable(root)?;
     }
-    if root == WORKSPACE && purpose == Purpose::Read {
-        enter_if_needed(container, false, deadline)?;
-        if let Some(file) = container.read_in_place(path) {
-            return Ok(whole(file));
-        }
+    if root == WORKSPACE
+        && matches!(purpose, Purpose::Read | Purpose::List)
+        && let Some(file) = container.read_in_place(path, purpose)
+    {
+        return Ok(whole(file));
     }
     let folder = path_of(container, root, deadline)?;
     // A config that names a folder narrows the tools to it.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use nexus_base::paths;
 use nexus_container::protocol::{Access, Confinement, MAX_FILE_BYTES, Plan};
 use nexus_container::{Quota, Quotas};
+use nexus_record::Occupant;
 use nexus_record::effects::commands::Tier;
 
 use crate::blueprint::Blueprint;
@@ -16,6 +17,7 @@ pub const CHECKS_FOLDER: &str = "checks";
 const STATE_FOLDER: &str = "shell";
 
 pub fn plan(blueprint: &Blueprint, tier: Tier, warnings: &mut Vec<String>) -> io::Result<Plan> {
+    blueprint.folder.open_to(Occupant::Commands)?;
     let state_folder = blueprint.folder.path.join(STATE_FOLDER);
     let own: Vec<_> = blueprint
         .own_host_folders()

@@ -160,7 +160,7 @@ pub fn open_beneath(folder: &Dir, path: &Path, purpose: Purpose) -> io::Result<F
         Purpose::Read => options.read(true),
         Purpose::Write => {
             path.parent()
-                .filter(|parent| *parent != Path::new(""))
+                .filter(|parent| parent.file_name().is_some())
                 .map(|parent| folder.create_dir_all(parent))
                 .transpose()?;
             options.write(true).create(true)

@@ -26,9 +26,9 @@ pub struct Workspace {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum WorkspaceSize {
-    /// It is copied, but only once a run does more than read its files.
+    /// It is copied, once a run does more than read.
     Small,
-    /// It gets an overlay.
+    /// It gets an overlay then.
     Large,
     /// It is copied: an overlay cannot change another user's files, and does not show what is
     /// mounted in it.

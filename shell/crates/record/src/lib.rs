@@ -22,4 +22,4 @@ pub use self::input::{
     TaskTransport,
 };
 pub use self::limits::{Ceilings, Limits};
-pub use self::run_folder::{Keep, RunFolder};
+pub use self::run_folder::{Keep, Occupant, Pool, RunFolder};

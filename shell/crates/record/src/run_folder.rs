@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use jiff::Timestamp;
-use nexus_base::{Failure, Scratch, Warnings, scratch, stderr};
+use nexus_base::{Failure, Scratch, Warnings, lock, scratch, stderr};
 
 use crate::bundle::JOURNAL_FOLDER;
 use crate::journal::{EVENTS_FILE, Storage};
@@ -15,19 +15,33 @@ use crate::journal::{EVENTS_FILE, Storage};
 #[derive(Clone)]
 pub enum Keep {
     No,
-    /// Not kept either. The session lies in this shared private folder, and so needs no folder of
-    /// its own until a tool uses one.
-    Pooled(Arc<Scratch>),
+    /// Not kept either. The session lies in a folder that many share.
+    Pooled(Arc<Pool>),
     /// Kept in the temp folder, as Go Nexus does.
     InPlace,
     Under(PathBuf),
+}
+
+/// A private folder for many sessions. To make and remove a folder costs more than a short run, so
+/// one that only file tools have worked in is emptied, and serves the next.
+pub struct Pool {
+    folder: Scratch,
+    spares: Mutex<Vec<PathBuf>>,
+}
+
+/// Who has worked in a run's folder.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Occupant {
+    Nobody,
+    FileTools,
+    Commands,
 }
 
 impl Keep {
     /// The folder that holds many sessions, which no agent may see.
     pub fn folder(&self) -> Option<&Path> {
         match self {
-            Self::Pooled(pool) => Some(pool.path()),
+            Self::Pooled(pool) => Some(pool.folder.path()),
             Self::Under(folder) => Some(folder),
             Self::No | Self::InPlace => None,
         }
@@ -40,7 +54,10 @@ impl Keep {
     /// The same choice, for many sessions.
     pub fn pooled(self) -> Result<Self, Failure> {
         Ok(if let Self::No = self {
-            Self::Pooled(Arc::new(Scratch::create()?))
+            Self::Pooled(Arc::new(Pool {
+                folder: Scratch::create()?,
+                spares: Mutex::default(),
+            }))
         } else {
             self
         })
@@ -50,10 +67,11 @@ impl Keep {
 pub struct RunFolder {
     pub id: String,
     pub created_at: Timestamp,
-    /// Its path: absolute, and free of links.
+    /// Its path: absolute, and free of links. Unless it is kept, see [`Self::open_to`].
     pub path: PathBuf,
     pub events: Storage,
     keep: Keep,
+    occupant: Mutex<Occupant>,
 }
 
 impl RunFolder {
@@ -65,15 +83,16 @@ impl RunFolder {
     pub fn create(keep: &Keep) -> Result<Self, Failure> {
         let id = scratch::random_id()?;
         let path = match keep {
-            Keep::No => scratch::create_temporary(&id)?,
-            Keep::Pooled(pool) => pool.path().join(&id),
+            Keep::No => scratch::temporary_path(&id)?,
+            Keep::Pooled(pool) => {
+                let spare = lock(&pool.spares).pop();
+                spare.unwrap_or_else(|| pool.folder.path().join(&id))
+            }
             Keep::InPlace => scratch::create_temporary(&id)?.join(&id),
             Keep::Under(folder) => scratch::create_private(folder.join(&id))?,
         };
-        // Folders cost time, so a session that nobody will see has only those that it uses.
         let events = match keep {
-            Keep::No => Storage::temporary(&path),
-            Keep::Pooled(pool) => Storage::temporary(pool.path()),
+            Keep::No | Keep::Pooled(_) => Storage::temporary(path.parent().unwrap_or(&path)),
             Keep::InPlace | Keep::Under(_) => {
                 lay_out(&path).map_err(|error| scratch::uncreatable(&path, &error))?
             }
@@ -84,7 +103,18 @@ impl RunFolder {
             path,
             events,
             keep: keep.clone(),
+            occupant: Occupant::Nobody.into(),
         })
+    }
+
+    /// Makes the folder and its workspace, since one that nobody will see is not made until then.
+    pub fn open_to(&self, newcomer: Occupant) -> io::Result<()> {
+        let mut occupant = lock(&self.occupant);
+        if *occupant == Occupant::Nobody && matches!(self.keep, Keep::No) {
+            scratch::create_private(self.path.clone())?;
+        }
+        *occupant = newcomer.max(*occupant);
+        fs::create_dir_all(self.path.join(Self::WORKSPACE_FOLDER))
     }
 
     /// Says what a kept folder lacks.
@@ -115,7 +145,13 @@ fn lay_out(session: &Path) -> io::Result<Storage> {
 
 impl Drop for RunFolder {
     fn drop(&mut self) {
-        match self.keep {
+        let occupant = *lock(&self.occupant);
+        let empty = || scratch::empty(&scratch::open(&self.path.join(Self::WORKSPACE_FOLDER))?);
+        let is_as_new =
+            || occupant == Occupant::Nobody || occupant == Occupant::FileTools && empty().is_ok();
+        match &self.keep {
+            Keep::Pooled(pool) if is_as_new() => lock(&pool.spares).push(self.path.clone()),
+            Keep::No if occupant == Occupant::Nobody => {}
             Keep::No | Keep::Pooled(_) => scratch::remove(&self.path),
             Keep::InPlace => stderr::say(format_args!("session kept at {}", self.path.display())),
             Keep::Under(_) => {}

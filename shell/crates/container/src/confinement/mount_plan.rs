@@ -50,13 +50,13 @@ pub enum Filling<'a> {
 /// The steps that make these mounts, of which the outer ones come first.
 pub fn steps(mounts: &[Mount], powers: Powers) -> Vec<Step<'_>> {
     let in_dev = |name| Path::new("/dev").join(name);
-    let dev = vec![("size", "8m"), ("nr_inodes", "1024"), ("mode", "755")];
+    let small = vec![("size", "8m"), ("nr_inodes", "1024"), ("mode", "755")];
     // Terminals come from one pool for the whole machine.
     let mut terminals = vec![("ptmxmode", "666"), ("mode", "620"), ("max", "256")];
     if let Powers::Container(_) = powers {
         terminals.push(("gid", "5"));
     }
-    let mut steps = vec![("/dev".into(), Filling::New("tmpfs", dev, PLAIN))];
+    let mut steps = vec![("/dev".into(), Filling::New("tmpfs", small.clone(), PLAIN))];
     // A device can still be written, but its mode and owner are the host's.
     steps
         .extend(DEVICES.map(|name| (in_dev(name), Filling::System(Attributes::MOUNT_ATTR_RDONLY))));
@@ -68,6 +68,8 @@ pub fn steps(mounts: &[Mount], powers: Powers) -> Vec<Step<'_>> {
     steps.push((in_dev("shm"), Filling::SharedMemory));
     if powers != Powers::None {
         steps.push((in_dev("mqueue"), Filling::New("mqueue", Vec::new(), PLAIN)));
+        // In the image, its mount points would be half of the folders that a short run puts on disk.
+        steps.push(("/sys".into(), Filling::New("tmpfs", small, PLAIN)));
     }
     steps.extend(mounts.iter().map(|Mount { target, source }| {
         let filling = match source {
@@ -135,7 +137,8 @@ mod tests {
         let names =
             Vec::from_iter(of_host.filter_map(|(path, _)| path.to_str()?.strip_prefix("/dev/")));
         assert_eq!(names, ["null", "zero", "full", "random", "urandom", "tty"]);
-        assert!(steps.iter().all(|(path, _)| path.starts_with("/dev")));
+        let is_own = |path: &Path| path.starts_with("/dev") || path == "/sys";
+        assert!(steps.iter().all(|(path, _)| is_own(path)));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nexus_base::{Cause, Deadline, Failure};
 use nexus_record::Limits;
-use nexus_record::effects::search::{Hit, Query, Searcher, Standing};
+use nexus_record::effects::search::{Hit, Needles, Query, Searcher, Standing};
 use wasmtime::{Result, Store, format_err};
 
 use super::bindings::matcher::{Matcher, MatcherPre};
@@ -128,7 +128,7 @@ fn start(limits: &EngineLimits) -> Result<(Store<MatcherState>, Matcher)> {
 }
 
 impl Searcher for Patterns {
-    fn begin(&mut self, query: &Query, top: &str) -> Result<Result<(), String>, Failure> {
+    fn begin(&mut self, query: &Query, top: &str) -> Result<Result<Needles, String>, Failure> {
         self.call_searcher(async |guest, store| {
             guest.call_begin(store, &query.clone().into(), top).await
         })
@@ -138,9 +138,13 @@ impl Searcher for Patterns {
         self.call_searcher(async |guest, store| guest.call_obey(store, folder, rules).await)
     }
 
-    fn judge(&mut self, path: &str, is_dir: bool) -> Result<Standing, Failure> {
-        self.call_searcher(async |guest, store| guest.call_judge(store, path, is_dir).await)
-            .map(Into::into)
+    fn judge(
+        &mut self,
+        folder: &str,
+        entries: &[(String, bool)],
+    ) -> Result<Vec<Standing>, Failure> {
+        self.call_searcher(async |guest, store| guest.call_judge(store, folder, entries).await)
+            .map(convert::all)
     }
 
     fn scan(&mut self, content: &[u8], max_bytes: u64) -> Result<Vec<Hit>, Failure> {

@@ -51,6 +51,9 @@ pub struct Hit {
     pub is_context: bool,
 }
 
+/// Strings of which every match holds one. With none, any file may match.
+pub type Needles = Vec<Vec<u8>>;
+
 pub enum Standing {
     Wanted,
     Unwanted,
@@ -59,8 +62,9 @@ pub enum Standing {
 
 /// What runs the patterns, which are not trusted. `wit/search.wit` documents each call.
 pub trait Searcher {
-    fn begin(&mut self, query: &Query, top: &str) -> Result<Result<(), String>, Failure>;
+    fn begin(&mut self, query: &Query, top: &str) -> Result<Result<Needles, String>, Failure>;
     fn obey(&mut self, folder: &str, rules: &str) -> Result<(), Failure>;
-    fn judge(&mut self, path: &str, is_dir: bool) -> Result<Standing, Failure>;
+    fn judge(&mut self, folder: &str, entries: &[(String, bool)])
+    -> Result<Vec<Standing>, Failure>;
     fn scan(&mut self, content: &[u8], max_bytes: u64) -> Result<Vec<Hit>, Failure>;
 }

@@ -41,8 +41,10 @@ pub fn blame_quota(run: &mut Capabilities, error: io::Error) -> io::Error {
 fn write(run: &mut Capabilities, wanted: &WriteFile) -> io::Result<()> {
     let (root, path, content) = (&wanted.root, &wanted.path, &wanted.content);
     let written = open(run, *root, path, Purpose::Write).and_then(|mut opened| {
-        regular_size(&opened.file)?;
-        opened.file.set_len(0)?;
+        // Never to 0 needlessly: ext4 takes that as a sign to write the file to disk at its close.
+        if regular_size(&opened.file)? > content.len() as u64 {
+            opened.file.set_len(content.len() as u64)?;
+        }
         opened.file.write_all(content.as_bytes())
     });
     written.map_err(|error| blame_quota(run, error))
@@ -160,10 +162,19 @@ pub fn regular_size(file: &File) -> io::Result<u64> {
             "it is not a regular file"
         }));
     }
-    // There, this process or its init process would be reading its own keys and memory.
-    #[cfg(target_os = "linux")]
-    if rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+    if is_in_proc(file)? {
         return Err(io::Error::other("files under /proc are never opened"));
     }
     Ok(metadata.len())
+}
+
+/// There, this process or its init process would be reading its own keys and memory.
+#[cfg(target_os = "linux")]
+pub fn is_in_proc(file: &File) -> io::Result<bool> {
+    Ok(rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_in_proc(_: &File) -> io::Result<bool> {
+    Ok(false)
 }
