@@ -147,6 +147,7 @@ mod refusals;
 mod regrading;
 mod released_format_1;
 mod released_format_2;
+mod released_format_3;
 mod replay;
 mod replies;
 #[cfg(target_os = "linux")]

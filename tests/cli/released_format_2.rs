@@ -9,11 +9,11 @@ fn released() -> Lab {
 }
 
 /// The only run in a folder of reports.
-fn stored(lab: &Lab, reports: &str) -> Value {
+pub fn stored(lab: &Lab, reports: &str) -> Value {
     serde_json::from_str(&lab.read(lab.list(reports).remove(0).join("report.json"))).unwrap()
 }
 
-fn grades(report: &Value) -> Value {
+pub fn grades(report: &Value) -> Value {
     let trials = report["cases"].as_array().unwrap().iter();
     trials
         .map(|it| {
