@@ -39,7 +39,7 @@ jobs:
         run: |
           python3 -m venv target/venv
           grep -E '^(pytest|uv)==' tests/harnesses/requirements.txt | xargs target/venv/bin/pip install
-          NEXUS_TEST_BINARY=$(echo dist/nexus-*-musl) target/venv/bin/pytest tests/harnesses/test_release.py
+          NEXUS_TEST_BUILDS=1 NEXUS_TEST_BINARY=$(echo dist/nexus-*-musl) target/venv/bin/pytest tests/harnesses/test_release.py
       - name: Run the binary in Alpine
         run: |
           docker run --rm --interactive --network none --workdir /work --volume "$PWD:/work:ro" alpine:3 \

@@ -8,18 +8,24 @@ import shutil
 import socket
 import ssl
 import struct
+import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from conftest import OFFLINE
 from model import Json, Model, say
 from programs import REPOSITORY, attempt, python, run
 
 DIST = REPOSITORY / "dist"
 BINARY = DIST / f"nexus-{platform.machine()}-unknown-linux-musl"
 HOST = "model.test"
+# A build needs the toolchain and the registries, which the fixtures take away.
+OF_THE_USER = {name: value for name, value in os.environ.items() if OFFLINE.get(name) != value}
+builds = pytest.mark.skipif("NEXUS_TEST_BUILDS" not in os.environ, reason="a build from cold; set NEXUS_TEST_BUILDS=1")
 
 pytestmark = pytest.mark.skipif(not DIST.exists() and "CI" not in os.environ, reason="run .ci/release first")
 
@@ -30,6 +36,16 @@ def assert_runs_the_example(*nexus: str | Path) -> None:
     assert json.loads(printed)["final_assistant_message"] == "The list has oolong and sencha."
 
 
+def assert_serves_a_newcomer(*nexus: str | Path) -> None:
+    assert_runs_the_example(*nexus)
+    run(*nexus, "init", "evals")
+    assert "3 passed" in run(*nexus, "eval", "run", "--cases-dir", "evals")
+
+
+def build(*command: str | Path) -> None:
+    subprocess.run(command, env=OF_THE_USER, check=True, timeout=3600)
+
+
 def wheel() -> Path:
     [only] = DIST.glob("*.whl")
     return only
@@ -37,18 +53,41 @@ def wheel() -> Path:
 
 def test_every_file_has_its_checksum() -> None:
     listed = {name: digest for digest, name in map(str.split, (DIST / "SHA256SUMS").read_text().splitlines())}
-    files = [BINARY, wheel(), *DIST.glob("*.tar.gz")]
-    assert listed == {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files} and len(files) == 3
+    files = [BINARY, wheel(), DIST / "NOTICES.txt", *DIST.glob("*.tar.gz")]
+    assert listed == {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files} and len(files) == 4
 
 
 def test_pip_installs_the_wheel() -> None:
     python("-m", "venv", "venv")
     run("venv/bin/pip", "install", "--no-index", wheel())
-    assert_runs_the_example("venv/bin/nexus")
+    assert_serves_a_newcomer("venv/bin/nexus")
 
 
 def test_uvx_runs_the_wheel() -> None:
-    assert_runs_the_example(Path(sys.executable).with_name("uvx"), "--offline", "--python", sys.executable, "--from", wheel(), "nexus")
+    assert_serves_a_newcomer(Path(sys.executable).with_name("uvx"), "--offline", "--python", sys.executable, "--from", wheel(), "nexus")
+
+
+@builds
+def test_pip_builds_the_sdist() -> None:
+    python("-m", "venv", "venv")
+    build("venv/bin/pip", "install", "--no-cache-dir", *DIST.glob("*.tar.gz"))
+    assert_serves_a_newcomer("venv/bin/nexus")
+
+
+@builds
+def test_cargo_installs_from_git() -> None:
+    build("cargo", "install", "--locked", "--git", REPOSITORY.as_uri(), "--root", "installed")
+    assert_serves_a_newcomer("installed/bin/nexus")
+
+
+def test_the_notices_cover_the_shell_the_components_and_what_is_no_crate() -> None:
+    notices = (DIST / "NOTICES.txt").read_text()
+    for part in ["wasmtime ", "mimalloc ", "jsonschema ", "grep-searcher ", "sha1_smol ", "Apache License", "Rich Felker", "Berri AI"]:
+        assert part in notices, part
+    assert "proptest" not in notices and "&quot;" not in notices
+    with zipfile.ZipFile(wheel()) as archive:
+        [name] = [name for name in archive.namelist() if name.endswith("/NOTICES.txt")]
+        assert archive.read(name).decode() == notices
 
 
 def enter_scratch() -> list[str]:
