@@ -1,5 +1,7 @@
 //! The examples and links in the docs work.
 
+use std::path::{Path, PathBuf};
+
 use crate::cloud::{SECRET, TOKEN, clouds_at};
 use crate::prelude::*;
 
@@ -63,7 +65,7 @@ fn the_local_model_example_reaches_its_server() {
 
 #[test]
 fn the_clouds_examples_reach_their_servers() {
-    let page = std::fs::read_to_string(repository().join("docs/clouds.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("docs/reference/clouds.md")).unwrap();
     let examples: Vec<_> = page.split("```yaml\n").skip(1).collect();
     let wires = [Wire::Responses, Wire::Messages, Wire::Gemini];
     assert_eq!(examples.len(), wires.len());
@@ -99,38 +101,57 @@ fn the_example_suite_passes_replayed_and_live() {
     );
 }
 
+/// As GitHub names them.
+fn anchors(page: &Path) -> Vec<String> {
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    let text = std::fs::read_to_string(page).unwrap();
+    let headings = text.lines().filter_map(|line| line.strip_prefix('#'));
+    headings
+        .map(|heading| String::from_iter(heading.chars().filter(is_kept)))
+        .map(|heading| heading.trim().to_lowercase().replace(' ', "-"))
+        .collect()
+}
+
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let entries = ["", "docs", "docs/reference"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(repository().join(folder)).unwrap());
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+}
+
 #[test]
-fn every_link_and_every_named_test_exists() {
-    let pages = std::fs::read_dir(repository().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let (link, test) = (
-        regex::Regex::new(r"\]\(([^):#]+)[)#]").unwrap(),
-        regex::Regex::new(r"`([a-z_]+)::([a-z_0-9]+)`").unwrap(),
-    );
-    for page in pages
-        .chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|page| repository().join(page)))
-        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-    {
-        let text = std::fs::read_to_string(&page).unwrap();
-        for found in link.captures_iter(&text) {
-            assert!(
-                page.with_file_name(&found[1]).exists(),
-                "{}: {}",
-                page.display(),
-                &found[1]
-            );
+fn every_link_leads_to_a_file_and_a_heading() {
+    let link = regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
+    let mut broken = Vec::new();
+    for page in pages() {
+        for found in link.captures_iter(&std::fs::read_to_string(&page).unwrap()) {
+            let target = match &found[1] {
+                "" => page.clone(),
+                path => page.with_file_name(path),
+            };
+            let has = |anchor: regex::Match| anchors(&target).contains(&anchor.as_str().to_owned());
+            if !target.exists() || !found.get(2).is_none_or(has) {
+                broken.push(format!("{}: {}", page.display(), &found[0]));
+            }
         }
-        for found in test.captures_iter(&text) {
-            let source =
-                std::fs::read_to_string(repository().join(format!("tests/cli/{}.rs", &found[1])))
-                    .unwrap();
-            assert!(
-                source.contains(&format!("fn {}(", &found[2])),
-                "{}: {}",
-                page.display(),
-                &found[0]
-            );
-        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn each_promise_names_tests_that_exist() {
+    let page = std::fs::read_to_string(repository().join("docs/reference/security.md")).unwrap();
+    let promises = page.split("\n## ").find(|it| it.starts_with("Promises"));
+    let rows = promises.unwrap().lines().filter(|it| it.starts_with('|'));
+    let names = Vec::from_iter(rows.skip(2).flat_map(|row| {
+        let tests = row.rsplit('|').nth(1).unwrap();
+        tests.split('`').skip(1).step_by(2)
+    }));
+    assert!(!names.is_empty());
+    for name in names {
+        let (file, test) = name.split_once("::").unwrap();
+        let source = std::fs::read_to_string(repository().join(format!("tests/cli/{file}.rs")));
+        assert!(source.unwrap().contains(&format!("fn {test}(")), "{name}");
     }
 }

@@ -4,7 +4,7 @@ NEXUS_TEST_BINARY names a binary to use in place of the debug build.
 """
 
 import os
-import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -37,9 +37,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(autouse=True)
 def folder(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     monkeypatch.chdir(tmp_path)
-    pages = "".join((REPOSITORY / "docs" / page).read_text() for page in ["harnesses.md", "ray.md"])
-    for name, text in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", pages, re.DOTALL):
-        Path(name).write_text(text)
+    shutil.copytree(REPOSITORY / "docs/examples/harnesses", tmp_path, dirs_exist_ok=True)
     write_config()
     programs = tmp_path_factory.mktemp("programs")
     (programs / "nexus").symlink_to(BINARY)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -41,3 +43,14 @@ def ask(request: Json, *flags: str, **variables: str) -> Json:
     assert done.stdout, done.stderr
     response: Json = json.loads(done.stdout)
     return response
+
+
+def write_root(folder: str) -> None:
+    """Writes a root file system with a shell and little else: no Node, no Python, and few libraries."""
+    tools = [f"/bin/{name}" for name in ["bash", "cat", "chmod", "sh", "sort", "tee"]]
+    libraries = re.findall(r"(/\S+) \(", run("ldd", *tools))
+    libc = next(path for path in libraries if path.endswith("/libc.so.6"))
+    of_libc = [libc.replace("libc.so.6", name) for name in ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"]]
+    for path in {*tools, *libraries, *of_libc}:
+        Path(folder, path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, f"{folder}{path}")

@@ -14,7 +14,7 @@ import pytest
 from harbor.models.trajectories import Trajectory
 
 from model import Json
-from programs import REPOSITORY, attempt, run
+from programs import REPOSITORY, attempt, run, write_root
 from vendors import KEY, TOKENS_IN, TOKENS_OUT, Step, Vendors
 
 IS_CI = "CI" in os.environ
@@ -43,15 +43,8 @@ def vendors(folder: None) -> Iterator[Vendors]:
 
 @pytest.fixture(autouse=True)
 def task(folder: None) -> None:
-    """Its image has a shell and little else: no Node, no Python, and few libraries."""
     source = shutil.copytree(REPOSITORY / "docs/examples/tasks/sort-the-teas", "tasks/sort-the-teas")
-    tools = [f"/bin/{name}" for name in ["bash", "cat", "chmod", "sh", "sort", "tee"]]
-    libraries = re.findall(r"(/\S+) \(", run("ldd", *tools))
-    libc = next(path for path in libraries if path.endswith("/libc.so.6"))
-    of_libc = [libc.replace("libc.so.6", name) for name in ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"]]
-    for path in {*tools, *libraries, *of_libc}:
-        Path("image", path[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, f"image{path}")
+    write_root("image")
     shutil.copytree(f"{source}/environment", "image/app", ignore=shutil.ignore_patterns("Dockerfile"))
 
 

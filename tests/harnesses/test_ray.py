@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 from model import SILENCE, Model, say
-from programs import attempt, run
+from programs import attempt, run, write_root
 
-REQUESTS, PART_SIZE = 24, 6
+REQUESTS, PART_SIZE, TASKS = 24, 6, 7
 # Ray prints lines of its own around this, at any moment.
 ALL_ANSWERED = json.dumps({"answered": REQUESTS, "failed": 0})
 # The third request of each of the first two parts.
@@ -40,6 +40,10 @@ pytestmark = pytest.mark.isolated
 
 def question(number: int) -> str:
     return f"Question {number}."
+
+
+def asked(model: Model) -> Counter[str]:
+    return Counter(request["messages"][-1]["content"] for request in model.requests)
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
@@ -86,9 +90,6 @@ def workers(model: Model) -> Iterator[list[Node]]:
 
 
 def test_every_request_is_answered_once_though_a_worker_dies(model: Model, workers: list[Node]) -> None:
-    def asked() -> Counter[str]:
-        return Counter(request["messages"][-1]["content"] for request in model.requests)
-
     with open("requests.jsonl", "w") as file:
         for number in range(REQUESTS):
             request = {"schema": 1, "config_path": "agent.yaml", "user_input": question(number), "metadata": {"n": number}}
@@ -98,7 +99,7 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
 
     command = [sys.executable, "on_ray.py", ".", f"--part-size={PART_SIZE}", "--jobs=1", "--timeout=3m"]
     driver = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    wait_until(lambda: all(asked()[question(number)] for number in STALLING) or driver.poll() is not None)
+    wait_until(lambda: all(asked(model)[question(number)] for number in STALLING) or driver.poll() is not None)
     cut_power(workers[0])
     model.scripts = answers
     model.break_silence()
@@ -110,7 +111,7 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
     pairs = [(response["metadata"]["n"], response["final_assistant_message"]) for response in responses]
     assert pairs == [(number, f"Answer {number}.") for number in range(REQUESTS)]
     # Only the one that the dead worker had in flight.
-    repeated = asked() - Counter(answers.keys())
+    repeated = asked(model) - Counter(answers.keys())
     assert repeated in [Counter([question(number)]) for number in STALLING]
 
     run(*command)
@@ -125,3 +126,32 @@ def test_every_request_is_answered_once_though_a_worker_dies(model: Model, worke
     model.stop()
     replays = [run("nexus", "eval", "batch", part / "requests.jsonl", "--replay", part / "recordings") for part in parts]
     assert "".join(replays) == written
+
+
+def test_each_task_of_a_benchmark_is_graded_once_though_a_worker_dies(model: Model, workers: list[Node]) -> None:
+    write_root("image")
+    for number in range(TASKS):
+        task = Path(f"tasks/task-{number}")
+        (task / "tests").mkdir(parents=True)
+        (task / "task.toml").write_text('[environment]\ndocker_image = "127.0.0.1:1/absent"\n')
+        (task / "instruction.md").write_text(question(number))
+        (task / "tests/test.sh").write_text("#!/bin/bash\necho 1 > /logs/verifier/reward.txt\n")
+    answers = {question(number): [say("Done.")] for number in range(TASKS)}
+    # The second task of each of the first two shards.
+    stalling = {question(number): [SILENCE] for number in [3, 4]}
+    model.scripts = answers | stalling
+
+    flags = ["--shards=3", f"--limit={TASKS - 1}", "--agent=agent.yaml", "--image=image", "--parallel=1", "--allow-one-user"]
+    driver = subprocess.Popen([sys.executable, "on_ray.py", ".", *flags], stdout=subprocess.PIPE, text=True)
+    wait_until(lambda: all(asked(model)[it] for it in stalling) or driver.poll() is not None)
+    cut_power(workers[0])
+    model.scripts = answers
+    model.break_silence()
+    printed, _ = driver.communicate(timeout=180)
+    assert driver.returncode == 0, printed
+
+    [report] = Path("reports").glob("*/report.json")
+    assert [trial["case_id"] for trial in json.loads(report.read_text())["cases"]] == [f"task-{number}" for number in range(TASKS - 1)]
+    assert asked(model) - Counter(answers.keys()) in [Counter([it]) for it in stalling]
+    model.stop()
+    assert f"{TASKS - 1} passed" in run("nexus", "eval", "run", "--cases-dir=tasks", f"--limit={TASKS - 1}", "--replay=tapes")

@@ -7,15 +7,17 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::registry::{DROPPED, REFUSED, REPLACED, SUPPORTED};
+use super::registry::{DROPPED, REFUSED, REPLACED, SUPPORTED, Supported};
 use crate::config::Config;
 use crate::providers::{Role, Target};
 
-const INTRODUCTION: &str = "# Config reference
+const INTRODUCTION: &str = "# Config keys
 
 Generated from the engine's declarations by `UPDATE_DOCS=1 cargo test`. [Configs](config.md) explains the format. \
 A key listed under \"No effect\" is accepted so that Go Nexus configs load.
 ";
+
+const PROVIDERS: &str = "nexus.llm.";
 
 fn generator() -> SchemaGenerator {
     SchemaSettings::draft07()
@@ -188,13 +190,31 @@ fn the_reference_page_is_current() {
         .as_object_mut()
         .unwrap()
         .shift_remove("plugins");
-    let plugins = SUPPORTED
-        .iter()
-        .map(|plugin| section(plugin.id, (plugin.schema)(&mut generator()).as_value()));
+    let schema_of = |plugin: &Supported| (plugin.schema)(&mut generator()).to_value();
+    let providers = SUPPORTED.iter().filter(|it| it.id.starts_with(PROVIDERS));
+    let providers = Vec::from_iter(providers.map(schema_of));
+    let mut shared = providers[0]["properties"].as_object().unwrap().clone();
+    shared.retain(|key, form| providers.iter().all(|it| it["properties"][key] == *form));
+    let plugins = SUPPORTED.iter().map(|plugin| {
+        let mut schema = schema_of(plugin);
+        if let Some(keys) = schema["properties"].as_object_mut() {
+            keys.retain(|key, _| !plugin.id.starts_with(PROVIDERS) || !shared.contains_key(key));
+        }
+        section(plugin.id, &schema)
+    });
+    let about = format!("Each `{PROVIDERS}*` plugin has these, beside its own.");
+    let of_providers = json!({ "description": about, "properties": shared });
     let role = Target::json_schema(&mut generator()).to_value();
-    let sections = [section("Top level", &top), section("A role", &role)];
+    let sections = [
+        section("Top level", &top),
+        section("A role", &role),
+        section("Any provider", &of_providers),
+    ];
     let sections: String = sections.into_iter().chain(plugins).collect();
-    assert_current("config-reference.md", &format!("{INTRODUCTION}{sections}"));
+    assert_current(
+        "reference/config-keys.md",
+        &format!("{INTRODUCTION}{sections}"),
+    );
 }
 
 #[test]
@@ -218,7 +238,7 @@ fn the_schema_admits_the_examples_and_refuses_a_typo() {
 
 #[test]
 fn the_compatibility_page_files_every_plugin_rightly() {
-    let page = std::fs::read_to_string(docs("go-nexus.md")).unwrap();
+    let page = std::fs::read_to_string(docs("reference/go-nexus.md")).unwrap();
     let supported = SUPPORTED.iter().map(|plugin| plugin.id).collect();
     for (fate, mut ids) in [
         ("Supported", supported),

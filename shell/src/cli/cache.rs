@@ -29,6 +29,7 @@ pub enum CacheCommand {
     /// Fetch images from their registries, for --image NAME
     #[command(after_help = "Example:\n  nexus cache pull python:3.13-slim")]
     Pull {
+        /// As Docker spells them
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
@@ -51,6 +52,7 @@ pub enum CacheCommand {
     /// Write prepared and pulled images to a folder, for another machine or user
     #[command(after_help = "Example:\n  nexus cache export images 'git-*'")]
     Export {
+        /// A new folder
         #[arg(value_name = "DIR")]
         folder: PathBuf,
         /// Only those that `cache list` shows under such a name [default: all]
@@ -62,6 +64,7 @@ pub enum CacheCommand {
     /// Take in what `cache export` wrote, or a tar archive of that
     #[command(after_help = "Example:\n  nexus cache import images")]
     Import {
+        /// That folder, or the archive
         path: PathBuf,
         #[command(flatten)]
         cache: CacheFlag,

@@ -65,7 +65,7 @@ pub struct GradeFlags {
     #[command(flatten)]
     trials: TrialFlags,
     /// If false, the report's mode reads `full`; nothing else changes
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "true", help_heading = TRIALS,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, default_value = "true", help_heading = TRIALS,
           default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     deterministic: bool,
 }

@@ -54,7 +54,7 @@ impl CacheFlag {
 
 #[derive(Args)]
 pub struct MirrorFlag {
-    /// Ask this registry first for Docker Hub's images
+    /// Ask this registry first for Docker Hub's images [variable: NEXUS_EVAL_REGISTRY_MIRROR]
     #[arg(long, value_name = "URL")]
     registry_mirror: Option<Mirror>,
 }

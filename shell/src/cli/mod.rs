@@ -10,6 +10,8 @@ mod go_style;
 mod inspect;
 mod logging;
 mod namespace_advice;
+#[cfg(test)]
+mod reference;
 mod reply;
 mod session;
 mod syntax;
