@@ -7,6 +7,7 @@ from run_agent import run_agent
 
 def task(question: str, hooks: EvalHooks[str]) -> str:
     response = run_agent(question)
+    assert isinstance(hooks.metadata, dict)
     hooks.metadata.update(tool_calls=response["tool_calls"], tokens=response["tokens"])
     return str(response["final_assistant_message"])
 

@@ -40,14 +40,14 @@ class Session:
                     said = await play_user(line["content"]) if play_user else None
                     reply = {"type": "user", "content": said} if said else {"type": "end"}
                 else:
-                    self.response = line["response"]
+                    self.response = dict(line["response"])
                     break
         finally:
             if not self.response and nexus.returncode is None:
                 nexus.terminate()
             rest, _ = await nexus.communicate()
             if rest:
-                self.response = json.loads(rest.splitlines()[-1]).get("response", {})
+                self.response = dict(json.loads(rest.splitlines()[-1]).get("response", {}))
         if self.response["error"] and self.response["error"].get("cause") not in AGENTS_OWN:
             raise RuntimeError("{code}: {message}".format(**self.response["error"]))
         return self.response

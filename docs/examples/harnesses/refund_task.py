@@ -40,7 +40,7 @@ async def passes(task: Json, epoch: int = 1) -> bool:
         "metadata": {"id": task["id"], "epoch": epoch},
     }
     await Session(request).run(call_tool, play_user)
-    return orders == task["goal"]
+    return orders == dict(task["goal"])
 
 
 if __name__ == "__main__":
