@@ -330,3 +330,25 @@ fn a_request_finds_nothing_that_an_earlier_one_left_in_its_folder() {
         assert_eq!([&seen[2], &seen[4]], [&seen[0]; 2]);
     }
 }
+
+#[test]
+fn a_request_finds_nothing_that_an_earlier_one_wrote_beside_its_workspace() {
+    let lab = Lab::new();
+    for path in ["../tmp/note", "../home/note"] {
+        let write = call("write_file", json!({ "path": path, "content": "plum" }));
+        let read = call("read_file", json!({ "path": path }));
+        let requests = [vec![write, read.clone()], vec![read]]
+            .map(|calls| format!("{}\n", Agent::react().files().calling(calls).request()));
+        let batch = ["eval", "batch", "--jobs=1", "--isolation=landlock"];
+        let ran = lab.finish(lab.spawn(&batch, requests.concat()));
+        let responses = parsed_lines(&ran.exits(0).stdout);
+        assert_has(
+            responses[0]["tool_calls"][1]["result_summary"].to_string(),
+            &["plum"],
+        );
+        assert_has(
+            responses[1]["tool_calls"][0]["result_summary"].to_string(),
+            &["no such file"],
+        );
+    }
+}

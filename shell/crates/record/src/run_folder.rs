@@ -117,6 +117,12 @@ impl RunFolder {
         fs::create_dir_all(self.path.join(Self::WORKSPACE_FOLDER))
     }
 
+    /// Says whether nothing else is left, as it is if a tool wrote to the home or the temp folder.
+    fn empty_workspace(&self) -> io::Result<bool> {
+        scratch::empty(&scratch::open(&self.path.join(Self::WORKSPACE_FOLDER))?)?;
+        Ok(self.path.read_dir()?.count() == 1)
+    }
+
     /// Says what a kept folder lacks.
     pub fn warn_of_gaps(&self, gaps: impl IntoIterator<Item = impl Display>) {
         let (mut warnings, path) = (Warnings::new(None), self.path.display());
@@ -146,9 +152,11 @@ fn lay_out(session: &Path) -> io::Result<Storage> {
 impl Drop for RunFolder {
     fn drop(&mut self) {
         let occupant = *lock(&self.occupant);
-        let empty = || scratch::empty(&scratch::open(&self.path.join(Self::WORKSPACE_FOLDER))?);
-        let is_as_new =
-            || occupant == Occupant::Nobody || occupant == Occupant::FileTools && empty().is_ok();
+        let is_as_new = || match occupant {
+            Occupant::Nobody => true,
+            Occupant::FileTools => self.empty_workspace().unwrap_or(false),
+            Occupant::Commands => false,
+        };
         match &self.keep {
             Keep::Pooled(pool) if is_as_new() => lock(&pool.spares).push(self.path.clone()),
             Keep::No if occupant == Occupant::Nobody => {}
