@@ -73,6 +73,7 @@ fn mistakes_are_errors_and_lose_nothing() {
         call("read_file", json!({ "path": "kept", "offset": -1 })),
         call("list_files", json!({ "pattern": "../*" })),
         on_path("check_file_size", "kept"),
+        write("folder/", "text"),
         on_path("read_file", "kept"),
     ];
     let results = run(&Agent::react()
@@ -82,7 +83,7 @@ fn mistakes_are_errors_and_lose_nothing() {
         )
         .calling(calls))
     .results();
-    for (result, cause) in results[1..8].iter().zip([
+    for (result, cause) in results[1..9].iter().zip([
         "content",
         "outside",
         "directory",
@@ -90,10 +91,11 @@ fn mistakes_are_errors_and_lose_nothing() {
         "negative",
         "outside",
         "unknown tool",
+        "names a folder",
     ]) {
         assert_has(result, &["ERROR: ", cause]);
     }
-    assert_has(&results[8], &["\"text\""]);
+    assert_has(&results[9], &["\"text\""]);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::exports::nexus::engine::searcher::Query;
 
 /// The most that a vectorised search takes at once.
 const MAX_NEEDLES: usize = 64;
+/// Each union goes over all that came before.
+const MAX_NEEDLES_OF_BRANCHES: usize = 1024;
 /// How many places in a sequence are tried as a needle's start, and how far each may run.
 const MAX_PARTS: usize = 32;
 
@@ -36,10 +38,14 @@ fn required(pattern: &Hir) -> Seq {
     match pattern.kind() {
         HirKind::Capture(group) => required(&group.sub),
         HirKind::Repetition(repeated) if repeated.min > 0 => required(&repeated.sub),
-        HirKind::Alternation(branches) => branches.iter().fold(Seq::empty(), |mut all, branch| {
-            all.union(&mut required(branch));
-            all
-        }),
+        HirKind::Alternation(branches) => {
+            let add = |mut all: Seq, branch| {
+                all.union(&mut required(branch));
+                (all.len()? <= MAX_NEEDLES_OF_BRANCHES).then_some(all)
+            };
+            let all = branches.iter().try_fold(Seq::empty(), add);
+            all.unwrap_or(Seq::infinite())
+        }
         HirKind::Concat(parts) => {
             let from = |start| parts.iter().skip(start).take(MAX_PARTS).cloned().collect();
             let starts = 0..parts.len().min(MAX_PARTS);

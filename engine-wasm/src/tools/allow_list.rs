@@ -1,7 +1,5 @@
 //! Decides whether a command line runs only listed programs. It reads the small part of the shell's
-//! grammar on which dash and bash agree, and refuses the rest.
-
-use crate::host::Shell;
+//! grammar on which dash and bash agree, since `sh` may be either, and refuses the rest.
 
 const OPERATORS: [char; 10] = [' ', '\t', '\n', ';', '&', '|', '<', '>', '(', ')'];
 const CONTROL_FLOW: &str =
@@ -13,10 +11,9 @@ const HERE_DOCUMENT: &str = "this here-document cannot be checked; start it with
 const OPEN_QUOTE: &str = "the line does not parse: a quote is not closed";
 
 /// Admits plain commands joined by `;`, `&`, `&&`, `||`, `|` and newlines.
-pub fn check(line: &str, allowed: &[String], shell: Shell) -> Result<(), String> {
+pub fn check(line: &str, allowed: &[String]) -> Result<(), String> {
     let mut lexer = Lexer {
         rest: line,
-        shell,
         documents: Vec::new(),
     };
     let mut command = Command::Empty;
@@ -24,7 +21,9 @@ pub fn check(line: &str, allowed: &[String], shell: Shell) -> Result<(), String>
         let token = lexer.token()?;
         command = match (command, token) {
             (Command::Redirected, None | Some(Token::Separator)) => {
-                return Err("a redirection needs a command".to_owned());
+                return Err(
+                    "a redirection needs a command; for `&>`, write `>FILE 2>&1`".to_owned(),
+                );
             }
             (_, None) => return Ok(()),
             (_, Some(Token::Separator)) | (Command::Empty, Some(Token::Word("!"))) => {
@@ -88,7 +87,6 @@ struct HereDocument<'a> {
 
 struct Lexer<'a> {
     rest: &'a str,
-    shell: Shell,
     /// Those whose text starts on the next line.
     documents: Vec<HereDocument<'a>>,
 }
@@ -204,8 +202,13 @@ impl<'a> Lexer<'a> {
         }
         let word = &start[..start.len() - self.rest.len()];
         // To bash, `{name}>file` assigns to a variable, and evaluates an index in its name.
-        if self.shell == Shell::Bash && word.ends_with('}') && self.rest.starts_with(['<', '>']) {
+        if word.starts_with('{') && word.ends_with('}') && self.rest.starts_with(['<', '>']) {
             return Err("a redirection right after `}` cannot be checked; put a space between");
+        }
+        // Such a range has a backslash and a backquote in it, which bash then obeys.
+        let is_mixed_range = |part: &[u8]| matches!(part, [b'{', from, b'.', b'.', to] if from.is_ascii_lowercase() != to.is_ascii_lowercase());
+        if word.as_bytes().windows(5).any(is_mixed_range) {
+            return Err("a range of letters in both cases cannot be checked");
         }
         Ok(word)
     }
@@ -216,7 +219,9 @@ impl<'a> Lexer<'a> {
             let is_special = |name: &str| name.len() == 1 && "@*#?-$!".contains(name);
             matches!(self.until('}'), Some(name) if is_name(name) || is_special(name))
         } else {
-            !self.rest.starts_with(['(', '[']) && (is_quoted || !self.rest.starts_with('\''))
+            // In `{$,}[`, bash joins the `$` to what follows the braces.
+            !self.rest.starts_with(['(', '['])
+                && (is_quoted || !self.rest.starts_with(['\'', ',', '}']))
         };
         is_plain.then_some(()).ok_or(SUBSTITUTION)
     }
@@ -225,11 +230,7 @@ impl<'a> Lexer<'a> {
 #[cfg(test)]
 mod tests {
     fn check(line: &str) -> Result<(), String> {
-        super::check(
-            line,
-            &["echo", "cat", "grep"].map(String::from),
-            super::Shell::Bash,
-        )
+        super::check(line, &["echo", "cat", "grep"].map(String::from))
     }
 
     #[test]
@@ -238,6 +239,7 @@ mod tests {
             "echo a; echo b && cat c || echo d | grep e &\necho f",
             "echo 'a; rm $(b) `c`' \"$HOME ${PATH} \\$(d)\" a=b ~ *.txt # rm",
             "cat <in >out 2>&1",
+            "echo {a,b}.c {1..10} {a..e} ${HOME}>x",
             "cat <<'EOF' >x\n$(rm)\nEOF\n",
             "grep a \\\n  b",
             "! grep a <in || >out echo b >&2 # c \\",
@@ -287,6 +289,11 @@ mod tests {
             "echo \"'\"; rm \"'\"",
             "echo \\\\; rm",
             "echo $[1]",
+            "echo {$,}['$(rm)']",
+            "echo {a,$}['$(rm)']",
+            "echo {Y..a..3}'$(rm)'\\'",
+            "echo {a..Y}",
+            "echo {a['$(rm)']}>x",
             "echo >&'$(rm)'",
             "echo >&$X",
             ">&-rm echo",

@@ -124,7 +124,7 @@ impl Plugin for ShellTool {
                     .refuse(&["cwd", "workdir"], "start the command with `cd`")?;
                 let script = call.arguments.required("command")?.to_owned();
                 if !allowed.is_empty() {
-                    allow_list::check(&script, &allowed, shell)
+                    allow_list::check(&script, &allowed)
                         .map_err(|cause| format!("command not allowed: {cause}"))?;
                 }
                 Ok(run(

@@ -120,6 +120,11 @@ impl<'a> Tree<'a> {
 
     /// Gives a remark on where the file went, if that is not where the path says.
     pub fn write(&self, path: &str, content: &str) -> Result<String, String> {
+        if path.ends_with('/') {
+            return Err(format!(
+                "{path:?} names a folder; writing a file makes those above it"
+            ));
+        }
         let place = self.place(path)?;
         self.host
             .write(self.top, &place.path, content)
