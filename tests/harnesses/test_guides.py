@@ -66,14 +66,15 @@ def test_call_it_from_a_harness(model: Model) -> None:
 
 
 def test_grade_in_ci(model: Model) -> None:
-    model.scripts = {"": [SHOP]}
+    model.scripts = {"is polite": [say('{"pass": true, "reason": "It is."}')], "": [SHOP]}
     commits = 0
     for commands in follow("docs/ci.md"):
         if "git commit" in commands:
             commits += 1
             with chdir(Path.home() / "try-ci"):
                 assert passes_in_ci()
-    assert (commits, len(model.requests)) == (3, 3)
+    # Three rows are asked once and judged once, and then both for three epochs.
+    assert (commits, len(model.requests)) == (4, 3 * 2 * 4)
 
     with chdir(Path.home() / "try-ci"):
         assert "warmly" in run("git", "log", "--patch", "evals/recordings")
@@ -96,6 +97,7 @@ def test_run_a_benchmark(model: Model) -> None:
     assert len(model.requests) == 2
 
 
+@pytest.mark.isolated
 def test_run_what_you_do_not_trust(model: Model) -> None:
     model.scripts = {"": [SHOP]}
     list(follow("docs/untrusted.md"))

@@ -3,7 +3,7 @@
     python on_ray.py /shared/run --jobs 16                            # its requests.jsonl
     python on_ray.py /shared/run --shards 40 --model openai/gpt-5     # its tasks/
 
-Other flags go to `nexus eval batch`, or with --shards to `nexus eval run`.
+Other flags go to `nexus eval batch`, or with --shards to `nexus eval run` and `prepare`.
 """
 
 import argparse
@@ -21,10 +21,15 @@ parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("shared", type=lambda path: Path(path).resolve())
 parser.add_argument("--part-size", type=int, default=1000)
 parser.add_argument("--shards", type=int)
-# These decide what is in a shard, so `prepare` needs them too.
-for name in ["--case", "--exclude", "--tags", "--limit"]:
-    parser.add_argument(name, dest="selection", action="append", default=[], type=f"{name}={{}}".format)
+# Whether `prepare` and `run` both take each, or only `prepare` does.
+for names, takers in [
+    ("--case --exclude --tags --limit --image-cache --timeout-multiplier", "both"),
+    ("--builder --registry-mirror", "prepare"),
+]:
+    for name in names.split():
+        parser.add_argument(name, dest=takers, action="append", default=[], type=f"{name}={{}}".format)
 options, flags = parser.parse_known_args()
+flags += options.both if options.shards else options.both + options.prepare
 shared: Path = options.shared
 
 
@@ -61,10 +66,10 @@ def answer(row: dict[str, str]) -> dict[str, int]:
 
 def grade(row: dict[str, str]) -> dict[str, str]:
     folder = Path(row["folder"])
-    share = ["--cases-dir=tasks", f"--shard={folder.name}/{options.shards}", *options.selection]
+    share = ["--cases-dir=tasks", f"--shard={folder.name}/{options.shards}"]
     earlier = {(path, path.read_bytes()) for path in folder.glob("*/report.json")}
     # A task whose image cannot be made is left out of the scores, and the rest still run.
-    nexus("prepare", *share)
+    nexus("prepare", *share, *options.both, *options.prepare)
     status, stderr = nexus("run", *share, "--live", "--resume", "--record=tapes", "--report-dir", folder, *flags)
     written = {(path, path.read_bytes()) for path in folder.glob("*/report.json")} - earlier
     trials = [trial for _, report in written for trial in json.loads(report)["cases"]]

@@ -13,7 +13,8 @@ const INTRODUCTION: &str = "# Commands and flags
 Generated from the code by `UPDATE_DOCS=1 cargo test`. A flag may also have one dash, as in Go. \
 A duration needs its unit, as in `1m30s`.
 
-Where a group names variables, each of its flags has one, for a harness whose command line is fixed. In one, \
+Where a group names variables, each of its flags has one, for a harness whose command line is fixed: \
+`NEXUS_EVAL_` and its name, but `NEXUS_EVAL_INSPECT_TIMEOUT` for `--timeout`. In one, \
 separate paths with `:` and other items with `,`, and turn a switch on with `1`. Grants repeat, and \
 add to their variables. Any other flag wins over its variable.
 ";
