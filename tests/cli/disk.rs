@@ -127,7 +127,7 @@ fn no_run_sees_what_another_writes_and_what_a_kill_leaves_is_swept() {
             .calling([sh(format!("touch secret {out}/began; sleep 60"))]);
         let mut child = lab.start(&["--allow-write=out"], &writer.request());
         wait_until(|| lab.path("out/began").exists());
-        lab.sh("test $(find .cache -name secret | wc -l) = 1; rm -r ../tmp/*");
+        lab.sh("test $(find .cache -name secret | wc -l) = 1");
         let search = format!(
             "find {} -name secret -o -name began",
             lab.path("").display()
