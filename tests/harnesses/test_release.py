@@ -81,7 +81,7 @@ def test_cargo_installs_from_git() -> None:
 
 
 def test_the_notices_cover_the_shell_the_components_and_what_is_no_crate() -> None:
-    notices = (DIST / "NOTICES.txt").read_text()
+    notices = (DIST / "NOTICES.txt").read_bytes().decode()
     for part in ["wasmtime ", "mimalloc ", "jsonschema ", "grep-searcher ", "sha1_smol ", "Apache License", "Daan Leijen", "Rich Felker", "Berri AI"]:
         assert part in notices, part
     assert "proptest" not in notices and "&quot;" not in notices
