@@ -103,6 +103,11 @@ pub fn read_whole(file: &File, max_bytes: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// By its byte order mark.
+pub fn is_utf16(content: &[u8]) -> bool {
+    matches!(content, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+}
+
 /// Has each effect performed by a function that speaks of I/O. The text names its errors.
 macro_rules! file_effects {
     ($($effect:ty = $act:ident, $what:expr, in_dry_run: $is_harmless:literal;)*) => {$(

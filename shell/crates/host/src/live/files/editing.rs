@@ -25,7 +25,7 @@ fn replace(run: &mut Capabilities, edit: &Replace) -> io::Result<Edited> {
         (opened, _) => (opened?.file, false),
     };
     let before = read_whole(&source, MAX_WHOLE_BYTES)?;
-    if matches!(before[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+    if access::is_utf16(&before) {
         return Err(io::Error::other(
             "it is UTF-16, and not UTF-8; convert it first, as with iconv",
         ));

@@ -3,6 +3,8 @@
 use aho_corasick::AhoCorasick;
 use nexus_record::effects::search::Needles;
 
+use super::super::access::is_utf16;
+
 /// More would take long to compile.
 const MAX_NEEDLE_BYTES: usize = 64 << 10;
 
@@ -25,11 +27,10 @@ impl Sieve {
     }
 
     pub fn sift(&self, content: &[u8]) -> Sifted {
-        // The searcher decodes it, so its bytes say nothing.
-        let is_utf16 = matches!(content, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
         Sifted {
             is_text: memchr::memchr(0, content).is_none() && str::from_utf8(content).is_ok(),
-            may_match: is_utf16 || self.0.as_ref().is_none_or(|it| it.is_match(content)),
+            // The searcher decodes UTF-16, so its bytes say nothing.
+            may_match: is_utf16(content) || self.0.as_ref().is_none_or(|it| it.is_match(content)),
         }
     }
 }
