@@ -12,6 +12,11 @@ fn write(path: &str, content: &str) -> Value {
     call("write_file", json!({ "path": path, "content": content }))
 }
 
+fn make_pipe(path: &std::path::Path) {
+    let made = std::process::Command::new("mkfifo").arg(path).status();
+    assert!(made.unwrap().success());
+}
+
 #[test]
 fn the_tools_answer_in_go_nexus_formats() {
     let matching = |pattern: &str| call("list_files", json!({ "path": ".", "pattern": pattern }));
@@ -129,6 +134,7 @@ fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
     let lab = Lab::new();
     lab.write("project/deep/file", "old")
         .write("secret", "classified");
+    make_pipe(&lab.path("project/deep/pipe"));
     symlink("deep/file", lab.path("project/inner")).unwrap();
     symlink("../secret", lab.path("project/outer")).unwrap();
     symlink(lab.path("secret"), lab.path("project/absolute")).unwrap();
@@ -143,6 +149,7 @@ fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
         "absolute",
         "../secret",
         "deep",
+        "deep/pipe",
         "absent",
     ] {
         let read = on_path("read_file", path);
@@ -156,6 +163,10 @@ fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
         );
         assert!(!read[0].contains("classified"));
     }
+
+    let list = on_path("list_files", "deep");
+    let listed = results(&[list.clone(), write("other", ""), list]);
+    assert_eq!([&listed[0], &listed[2]], ["file\t3 bytes"; 2]);
 
     let read = on_path("read_file", "inner");
     assert_has(
@@ -173,13 +184,7 @@ fn a_workspace_is_a_faithful_private_copy() {
         .write("secret", "classified");
     std::fs::set_permissions(lab.path("project/run.sh"), PermissionsExt::from_mode(0o751)).unwrap();
     symlink("../secret", lab.path("project/link")).unwrap();
-    assert!(
-        std::process::Command::new("mkfifo")
-            .arg(lab.path("project/pipe"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    make_pipe(&lab.path("project/pipe"));
 
     // The kept sessions lie inside the workspace, which must not be copied into itself.
     let agent = Agent::react()

@@ -3,6 +3,16 @@
 wit_bindgen::generate!({ path: "../wit", world: "engine" });
 
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
+impl Default for nexus::engine::files::Layers {
+    fn default() -> Self {
+        Self {
+            top: super::WORKSPACE,
+            beneath: None,
+        }
+    }
+}
+
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Setup {
     fn default() -> Self {
         Self {

@@ -12,8 +12,8 @@ use super::bindings::nexus::engine::{
 };
 use super::{
     Chunk, Command, CommandOutput, Connection, Edit, Edited, Endpoint, Entry, FileError, Found,
-    Handle, HarnessReply, Host, HostFolder, HttpReply, Lines, McpRequest, McpServer, ModelCall,
-    Query, Question, Refusal, RegexId, Root, SchemaId, Server, ServerId, Surroundings,
+    Handle, HarnessReply, Host, HostFolder, HttpReply, Layers, Lines, McpRequest, McpServer,
+    ModelCall, Query, Question, Refusal, RegexId, Root, SchemaId, Server, ServerId, Surroundings,
     TransportFault,
 };
 
@@ -113,11 +113,12 @@ impl Host for Imports {
     fn search(
         &self,
         root: Root,
+        layers: Layers,
         path: &str,
         query: &Query,
         timeout_ms: u64,
     ) -> Result<Found, FileError> {
-        files::search(root, path, query, timeout_ms)
+        files::search(root, layers, path, query, timeout_ms)
     }
 
     fn replace(&self, edit: &Edit) -> Result<Edited, FileError> {

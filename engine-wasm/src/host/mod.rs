@@ -8,8 +8,8 @@ pub use bindings::Guest;
 pub use bindings::nexus::engine::clock::Surroundings;
 pub use bindings::nexus::engine::commands::{Command, CommandOutput, CommandStatus, Shell};
 pub use bindings::nexus::engine::files::{
-    Chunk, Contrast, Difference, Edit, Edited, Entry, FileError, Found, HostFolder, Lines, Matches,
-    NearMiss, Query, Root,
+    Chunk, Contrast, Difference, Edit, Edited, Entry, FileError, Found, HostFolder, Layers, Lines,
+    Matches, NearMiss, Query, Root,
 };
 pub use bindings::nexus::engine::grants::{GrantKind, Refusal};
 pub use bindings::nexus::engine::harness::{HarnessReply, Question};
@@ -63,6 +63,7 @@ pub trait Host {
     fn search(
         &self,
         root: Root,
+        layers: Layers,
         path: &str,
         query: &Query,
         timeout_ms: u64,

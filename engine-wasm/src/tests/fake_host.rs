@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::host::{
     Chunk, Command, CommandOutput, CommandStatus, Connection, Edit, Edited, Endpoint, Entry,
-    FileError, Found, Handle, HarnessReply, Host, HostFolder, HttpReply, Lines, McpRequest,
+    FileError, Found, Handle, HarnessReply, Host, HostFolder, HttpReply, Layers, Lines, McpRequest,
     McpServer, ModelCall, Query, Question, Refusal, RegexId, Root, SchemaId, Server, ServerId,
     Surroundings, TransportFault,
 };
@@ -181,7 +181,7 @@ impl Host for FakeHost {
         Err(FileError::NotFound)
     }
 
-    fn search(&self, _: Root, _: &str, _: &Query, _: u64) -> Result<Found, FileError> {
+    fn search(&self, _: Root, _: Layers, _: &str, _: &Query, _: u64) -> Result<Found, FileError> {
         Err(FileError::NotFound)
     }
 

@@ -4,10 +4,10 @@ use nexus_contract::events::{Media, split_data_url};
 use nexus_contract::json;
 use serde::Serialize;
 
-use super::tree::{Layers, Tree};
+use super::tree::Tree;
 use super::{Action, Invocation, Parameter, Tool, ToolKind, Toolbox, listing};
 use crate::conversation::{ToolOutcome, excerpt, media};
-use crate::host::{FileError, Host, Root, WORKSPACE};
+use crate::host::{FileError, Host, Layers, Root, WORKSPACE};
 use crate::plugin::{Boot, Invalid, Plugin};
 use crate::text::Text;
 

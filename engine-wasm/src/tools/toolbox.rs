@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use nexus_contract::events::ToolResult;
 
 use super::postures::Posture;
-use super::tree::Layers;
 use super::{Invocation, Tool, ToolKind};
 use crate::conversation::ToolOutcome;
+use crate::host::Layers;
 use crate::text::Text;
 
 #[derive(Default)]

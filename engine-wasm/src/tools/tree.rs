@@ -2,14 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::host::{Chunk, Edit, Edited, Entry, FileError, Found, Host, Query, Root};
-
-#[derive(Clone, Copy, Default)]
-pub struct Layers {
-    /// Takes the writes, and hides what lies beneath.
-    pub top: Root,
-    pub beneath: Option<Root>,
-}
+use crate::host::{Chunk, Edit, Edited, Entry, FileError, Found, Host, Layers, Query, Root};
 
 #[derive(Clone, Copy)]
 pub struct Tree<'a> {
@@ -93,8 +86,10 @@ impl<'a> Tree<'a> {
 
     pub fn search(&self, path: &str, query: &Query, timeout_ms: u64) -> Result<Found, String> {
         let place = self.place(path)?;
-        let search = |root| self.host.search(root, &place.path, query, timeout_ms);
-        match (search(self.top), self.beneath.map(search)) {
+        let Self { host, top, beneath } = *self;
+        let layers = Layers { top, beneath };
+        let search = |root| host.search(root, layers, &place.path, query, timeout_ms);
+        match (search(top), beneath.map(search)) {
             (Ok(mut top), Some(Ok(beneath))) => {
                 let shows = |path: &str| {
                     matches!(

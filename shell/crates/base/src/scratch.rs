@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cap_std::fs::{Dir, MetadataExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt};
 use rustix::fs::{Access, access};
 
 use crate::failure::{Cause, Failure};
@@ -135,11 +135,12 @@ pub fn empty(root: &Dir) -> io::Result<()> {
     while let Some(folder) = folders.get(next).cloned() {
         next += 1;
         for entry in root.read_dir(&folder)?.collect::<io::Result<Vec<_>>>()? {
-            let metadata = entry.metadata()?;
-            if !metadata.is_dir() {
+            // A listing's kind may be unknown, so only a plain file's is taken on trust.
+            let metadata = (!entry.file_type()?.is_file()).then(|| entry.metadata());
+            let Some(metadata) = metadata.transpose()?.filter(Metadata::is_dir) else {
                 entry.remove_file()?;
                 continue;
-            }
+            };
             let mut inner = folder.join(entry.file_name());
             if metadata.mode() & PRIVATE != PRIVATE {
                 root.set_permissions(

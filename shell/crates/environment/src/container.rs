@@ -29,8 +29,8 @@ use crate::namespaces::Namespaces;
 use crate::observed::Observed;
 use crate::spec::{Actor, ContainerSpec, Isolation};
 use crate::support::{self, Finding};
-use crate::view::{HostView, open_beneath};
-use crate::workspace::Workspace;
+use crate::view::{HostView, Opened, open_beneath};
+use crate::workspace::{self, Workspace};
 use crate::{disk, host_plan, layout};
 
 const CANNOT_START: &str = "cannot start the environment";
@@ -54,8 +54,9 @@ pub struct Container {
 enum State {
     /// Nothing exists. The workspace is read where it lies, through this.
     Planned(Option<Dir>),
-    /// The workspace was copied into the run's folder at this time. Commands run on the host, under
-    /// Landlock or unconfined, once there is an init process.
+    /// The workspace was copied into the run's folder at this time, and only file tools work there.
+    Copied(SystemTime, Dir),
+    /// Commands run there too, under Landlock or unconfined, by this init process.
     OnHost(SystemTime, Option<Arc<Init>>),
     InNamespaces(Box<Namespaces>),
 }
@@ -126,7 +127,7 @@ impl Container {
     pub(crate) fn filled_at(&self) -> Option<SystemTime> {
         match self.state {
             State::Planned(_) => None,
-            State::OnHost(filled_at, _) => Some(filled_at),
+            State::Copied(filled_at, _) | State::OnHost(filled_at, _) => Some(filled_at),
             State::InNamespaces(ref namespaces) => Some(namespaces.filled_at),
         }
     }
@@ -248,8 +249,8 @@ impl Container {
             &host_plan::plan(&self.blueprint, tier, &mut self.warnings)?,
             deadline,
         )?;
-        if let State::OnHost(_, running) = &mut self.state {
-            *running = Some(Arc::clone(&init));
+        if let Some(filled_at) = self.filled_at() {
+            self.state = State::OnHost(filled_at, Some(Arc::clone(&init)));
         }
         Ok(init)
     }
@@ -271,14 +272,18 @@ impl Container {
                     .inspect_err(|_| scratch::remove(&path))?;
             }
             filling::lay_over(&folder, &spec.files, None, || None)?;
-            self.state = State::OnHost(SystemTime::now(), None);
+            self.state = State::Copied(SystemTime::now(), folder);
         }
         Ok(path)
     }
 
     /// Opens a file of the operator's folder itself, while a copy would be no different. `None`
     /// leaves the path to the copy, where a link that leads out may mean something else.
-    pub(crate) fn read_in_place(&mut self, path: &Path, purpose: Purpose) -> Option<File> {
+    pub(crate) fn read_in_place(
+        &mut self,
+        path: &Path,
+        purpose: Purpose,
+    ) -> Option<io::Result<Opened>> {
         let (State::Planned(original), Blueprint { spec, view, .. }) =
             (&mut self.state, &self.blueprint)
         else {
@@ -293,10 +298,15 @@ impl Container {
         {
             *original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
         }
-        let (original, path) = (original.as_ref()?, Path::new(".").join(path));
-        // A copy has no special files, and merely to open a device may do something.
-        let is_plain = matches!(original.metadata(&path), Ok(it) if it.is_file() || it.is_dir());
-        is_plain.then(|| open_beneath(original, &path, purpose).ok())?
+        workspace::read_as_copied(original.as_ref()?, path, purpose)
+    }
+
+    /// Opens a file that lies plainly in the copy, while no command can have moved that.
+    pub(crate) fn open_in_copy(&self, path: &Path, purpose: Purpose) -> Option<File> {
+        match &self.state {
+            State::Copied(_, folder) => open_beneath(folder, path, purpose).ok(),
+            _ => None,
+        }
     }
 
     /// Gives it to the agent, or to a task's own commands.

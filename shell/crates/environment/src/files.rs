@@ -106,11 +106,16 @@ pub fn open(
     }
     if root == WORKSPACE
         && matches!(purpose, Purpose::Read | Purpose::List)
-        && let Some(file) = container.read_in_place(path, purpose)
+        && let Some(opened) = container.read_in_place(path, purpose)
+    {
+        return opened;
+    }
+    let folder = path_of(container, root, deadline)?;
+    if root == WORKSPACE
+        && let Some(file) = container.open_in_copy(path, purpose)
     {
         return Ok(whole(file));
     }
-    let folder = path_of(container, root, deadline)?;
     // A config that names a folder narrows the tools to it.
     let is_in_named_folder = root != WORKSPACE && path.is_relative();
     let within = if is_in_named_folder {

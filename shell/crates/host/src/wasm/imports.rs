@@ -128,6 +128,7 @@ impl files::Host for Host {
     fn search(
         &mut self,
         root: u32,
+        layers: files::Layers,
         path: String,
         query: files::Query,
         timeout_ms: u64,
@@ -136,6 +137,7 @@ impl files::Host for Host {
             root,
             path,
             query: query.into(),
+            layers: [layers.top].into_iter().chain(layers.beneath).collect(),
             timeout_ms,
             searcher: Some(&mut self.patterns),
         })?;

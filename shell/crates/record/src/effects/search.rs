@@ -11,6 +11,9 @@ pub struct Search<'a> {
     pub root: RootId,
     pub path: String,
     pub query: Query,
+    /// A `.gitignore` is read from the first of these that has it. `root` is one of them.
+    #[serde(skip)]
+    pub layers: Vec<RootId>,
     #[serde(skip)]
     pub timeout_ms: u64,
     #[serde(skip)]

@@ -1,7 +1,8 @@
 //! Opens, writes and lists what a tool names.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use cap_std::fs::{Dir, DirEntry};
@@ -40,14 +41,20 @@ pub fn blame_quota(run: &mut Capabilities, error: io::Error) -> io::Error {
 
 fn write(run: &mut Capabilities, wanted: &WriteFile) -> io::Result<()> {
     let (root, path, content) = (&wanted.root, &wanted.path, &wanted.content);
-    let written = open(run, *root, path, Purpose::Write).and_then(|mut opened| {
-        // Never to 0 needlessly: ext4 takes that as a sign to write the file to disk at its close.
-        if regular_size(&opened.file)? > content.len() as u64 {
-            opened.file.set_len(content.len() as u64)?;
-        }
-        opened.file.write_all(content.as_bytes())
-    });
+    let written = open(run, *root, path, Purpose::Write)
+        .and_then(|opened| overwrite(&opened.file, content.as_bytes()));
     written.map_err(|error| blame_quota(run, error))
+}
+
+/// In place, which keeps a file's mode, its owner and its other names.
+pub fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
+    let is_shorter = (content.len() as u64) < regular_size(file)?;
+    file.write_all_at(content, 0)?;
+    // Not emptied first: ext4 takes that as a sign to write the file to disk at its close.
+    if is_shorter {
+        file.set_len(content.len() as u64)?;
+    }
+    Ok(())
 }
 
 fn list(

@@ -1,16 +1,16 @@
 //! Edits a file, and swaps one that runs share. The engine never holds the bytes around an edit,
 //! so scrubbing cannot alter them.
 
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use cap_std::fs::{Dir, OpenOptions};
 use nexus_container::protocol::Purpose;
 use nexus_record::effects::files::{Edited, Replace, StoreFile};
 
-use super::access::{self, MAX_WHOLE_BYTES, blame_quota, open, read_whole, regular_size};
+use super::access::{self, MAX_WHOLE_BYTES, blame_quota, open, overwrite, read_whole};
 use super::splice::Splice;
 use crate::live::capabilities::Capabilities;
 
@@ -41,9 +41,7 @@ fn replace(run: &mut Capabilities, edit: &Replace) -> io::Result<Edited> {
         ))
     })?;
 
-    // In place, which keeps its mode, its owner and its other names.
     let target = open(run, edit.root, &edit.path, Purpose::Write)?.file;
-    regular_size(&target)?;
     if let Err(error) = overwrite(&target, &after) {
         // The old content has its room on the disk still.
         drop(overwrite(&target, &before));
@@ -76,11 +74,6 @@ fn store(run: &mut Capabilities, wanted: &StoreFile) -> io::Result<()> {
     (file.write_all(content.as_bytes()))
         .and_then(|()| folder.rename(&draft, &folder, name))
         .inspect_err(|_| drop(folder.remove_file(&draft)))
-}
-
-fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
-    file.write_all_at(content, 0)?;
-    file.set_len(content.len() as u64)
 }
 
 access::file_effects! {

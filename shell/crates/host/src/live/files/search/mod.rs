@@ -5,7 +5,6 @@ mod folder;
 mod sieve;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -24,7 +23,9 @@ use crate::live::capabilities::{Capabilities, Perform};
 use crate::rules::broken_rule;
 
 const MAX_FOUND_BYTES: u64 = 1 << 20;
+const RULES_FILE: &str = ".gitignore";
 const MAX_RULES_BYTES: usize = 64 << 10;
+const MAX_HELD_BYTES: usize = 32 << 10;
 /// A round of sifting ends at either, since each of its folders is held open.
 const FILES_PER_ROUND: usize = 512;
 const FOLDERS_PER_ROUND: usize = 32;
@@ -53,7 +54,8 @@ struct Walk<'a> {
     searcher: &'a mut dyn Searcher,
     sieve: Sieve,
     root: RootId,
-    obeys_gitignore: bool,
+    /// Where a `.gitignore` is looked for, if those count.
+    layers: &'a [RootId],
     timeout: Deadline,
     /// What is still to visit. The next is last.
     pending: Vec<Entry>,
@@ -78,7 +80,10 @@ impl Perform for Search<'_> {
             searcher,
             sieve: Sieve::new(&needles),
             root: self.root,
-            obeys_gitignore: self.query.obeys_gitignore,
+            layers: match self.query.obeys_gitignore {
+                true => &self.layers,
+                false => &[],
+            },
             timeout: Deadline::after(Duration::from_millis(self.timeout_ms)),
             pending: Vec::new(),
             room: self.query.max_bytes.min(MAX_FOUND_BYTES),
@@ -94,12 +99,11 @@ impl Walk<'_> {
         if file.metadata()?.is_dir() {
             let above: Vec<_> = top.ancestors().skip(1).collect();
             for folder in above.into_iter().rev() {
-                let rules = self.open(&folder.join(".gitignore"), Purpose::Read);
-                self.obey(folder, rules.ok().map(|rules| rules.file))?;
+                self.obey(folder)?;
             }
             self.enter(top, None)?;
         } else {
-            self.scan(top, &file)?;
+            self.scan(top, self.sieve.sift(read_whole(&file, MAX_WHOLE_BYTES)?))?;
         }
         while !self.pending.is_empty() && self.may_go_on() {
             let files = self.next_round()?;
@@ -107,20 +111,20 @@ impl Walk<'_> {
             let threads = THREADS.min(files.len() / FILES_PER_THREAD);
             let sifted = workers::map_quietly(&files, threads, |Entry { folder, name, .. }| {
                 let is_in_time = deadline.check().is_ok() && !timeout.time_left().is_zero();
-                is_in_time.then(|| Some(sieve.sift(&folder.read(name)?)))?
+                let sifted = sieve.sift(is_in_time.then(|| folder.read(name))??);
+                // A round holds little, so a large file that may match is read again in its turn.
+                Some(sifted)
+                    .filter(|it| it.candidate.as_ref().map_or(0, Vec::len) <= MAX_HELD_BYTES)
             });
             for (file, sifted) in files.iter().zip(sifted) {
                 self.run.deadline.check()?;
                 if !self.may_go_on() {
                     return Ok(self.found);
                 }
-                match sifted {
-                    Some(sifted) if !sifted.may_match => self.count(sifted),
-                    _ => self.attempt(|walk| {
-                        let opened = walk.open_file(file)?;
-                        walk.scan(&file.path(), &opened)
-                    })?,
-                }
+                self.attempt(|walk| {
+                    let sifted = sifted.map_or_else(|| walk.sift(file), Ok)?;
+                    walk.scan(&file.path(), sifted)
+                })?;
             }
         }
         self.found.is_complete = self.pending.is_empty() && self.room > 0;
@@ -162,11 +166,12 @@ impl Walk<'_> {
         access::open(self.run, self.root, path, purpose)
     }
 
-    fn open_file(&mut self, entry: &Entry) -> io::Result<File> {
-        match entry.folder.file(&entry.name) {
-            Some((file, _)) => Ok(file),
-            None => Ok(self.open(&entry.path(), Purpose::Read)?.file),
-        }
+    fn sift(&mut self, entry: &Entry) -> io::Result<Sifted> {
+        let file = match entry.folder.file(&entry.name) {
+            Some((file, _)) => file,
+            None => self.open(&entry.path(), Purpose::Read)?.file,
+        };
+        Ok(self.sieve.sift(read_whole(&file, MAX_WHOLE_BYTES)?))
     }
 
     /// Lists a folder, which may be `open` already.
@@ -187,6 +192,9 @@ impl Walk<'_> {
                 (folder::names(entries), folder)
             }
         };
+        if self.layers.len() > 1 || listed.iter().any(|(name, _)| name == RULES_FILE) {
+            self.obey(path)?;
+        }
         let folder = Arc::new(folder);
         let mut entries = Vec::new();
         for (name, kind) in listed {
@@ -195,10 +203,6 @@ impl Walk<'_> {
                 name,
                 is_dir: kind.is_dir(),
             };
-            if entry.name == ".gitignore" {
-                let rules = self.open_file(&entry).ok();
-                self.obey(path, rules)?;
-            }
             let is_passed_over = VERSION_CONTROL.iter().any(|it| entry.name == *it)
                 || entry.is_dir
                     && KERNEL_FOLDERS
@@ -221,9 +225,10 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn obey(&mut self, folder: &Path, rules: Option<File>) -> io::Result<()> {
-        if self.obeys_gitignore
-            && let Some(file) = rules
+    fn obey(&mut self, folder: &Path) -> io::Result<()> {
+        let path = folder.join(RULES_FILE);
+        let open = |root: &RootId| access::open(self.run, *root, &path, Purpose::Read).ok();
+        if let Some(Opened { file, .. }) = self.layers.iter().find_map(open)
             && let Ok(rules) = regular_size(&file).and_then(|_| text::read(file, MAX_RULES_BYTES))
         {
             self.searcher.obey(&folder.to_string_lossy(), &rules)?;
@@ -231,18 +236,12 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn count(&mut self, file: Sifted) {
+    fn scan(&mut self, path: &Path, file: Sifted) -> io::Result<()> {
         self.found.searched += 1;
         self.found.not_text += u64::from(!file.is_text);
-    }
-
-    fn scan(&mut self, path: &Path, file: &File) -> io::Result<()> {
-        let content = read_whole(file, MAX_WHOLE_BYTES)?;
-        let sifted = self.sieve.sift(&content);
-        self.count(sifted);
-        if !sifted.may_match {
+        let Some(content) = file.candidate else {
             return Ok(());
-        }
+        };
         let mut hits = self.searcher.scan(&content, self.room)?;
         let name = path.to_string_lossy();
         hits.retain(|hit| {

@@ -10,10 +10,10 @@ const MAX_NEEDLE_BYTES: usize = 64 << 10;
 
 pub struct Sieve(Option<AhoCorasick>);
 
-#[derive(Clone, Copy)]
 pub struct Sifted {
     pub is_text: bool,
-    pub may_match: bool,
+    /// The content, if it may match.
+    pub candidate: Option<Vec<u8>>,
 }
 
 impl Sieve {
@@ -26,11 +26,13 @@ impl Sieve {
         Self(needles.and_then(|needles| builder.build(needles).ok()))
     }
 
-    pub fn sift(&self, content: &[u8]) -> Sifted {
+    pub fn sift(&self, content: Vec<u8>) -> Sifted {
+        // The searcher decodes UTF-16, so its bytes say nothing.
+        let may_match =
+            is_utf16(&content) || self.0.as_ref().is_none_or(|it| it.is_match(&content));
         Sifted {
-            is_text: memchr::memchr(0, content).is_none() && str::from_utf8(content).is_ok(),
-            // The searcher decodes UTF-16, so its bytes say nothing.
-            may_match: is_utf16(content) || self.0.as_ref().is_none_or(|it| it.is_match(content)),
+            is_text: memchr::memchr(0, &content).is_none() && str::from_utf8(&content).is_ok(),
+            candidate: may_match.then_some(content),
         }
     }
 }
