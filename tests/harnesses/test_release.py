@@ -80,6 +80,13 @@ def test_cargo_installs_from_git() -> None:
     assert_serves_a_newcomer("installed/bin/nexus")
 
 
+def test_cargo_finds_one_package_to_install() -> None:
+    # Asked for a binary that it lacks, Cargo stops once it has chosen the package.
+    command = ["cargo", "install", "--locked", "--git", REPOSITORY.as_uri(), "--root", "installed", "--bin", "absent"]
+    done = subprocess.run(command, env=OF_THE_USER, capture_output=True, text=True, timeout=300)
+    assert "Installing nexus-shell" in done.stderr and "no bin target named `absent`" in done.stderr, done.stderr
+
+
 def test_the_notices_cover_the_shell_the_components_and_what_is_no_crate() -> None:
     notices = (DIST / "NOTICES.txt").read_bytes().decode()
     for part in ["wasmtime ", "mimalloc ", "jsonschema ", "grep-searcher ", "sha1_smol ", "Apache License", "Daan Leijen", "Rich Felker", "Berri AI"]:

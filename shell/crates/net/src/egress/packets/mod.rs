@@ -1,5 +1,5 @@
 //! Reads and writes a container's packets, any of which may be hostile. Nothing here does I/O or uses
-//! the rest of the crate, so `tests/fuzz` builds it alone.
+//! the rest of the crate, so `tests/.fuzz` builds it alone.
 
 mod dns;
 mod flows;
