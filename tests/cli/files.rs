@@ -177,6 +177,21 @@ fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
 }
 
 #[test]
+fn a_read_shows_what_a_command_or_a_write_has_changed_since_the_last() {
+    for lab in under_each_tier() {
+        lab.write("project/note", "old");
+        for change in [sh("printf new > note"), write("note", "new")] {
+            let read = || on_path("read_file", "note");
+            let agent = Agent::react().files().shell();
+            let agent = agent.calling([read(), change, read()]);
+            let results = lab.run(&["--workspace=project"], &agent).results();
+            assert_has(&results[0], &["old"]);
+            assert_has(&results[2], &["new"]);
+        }
+    }
+}
+
+#[test]
 fn a_workspace_is_a_faithful_private_copy() {
     let lab = Lab::new();
     lab.write("project/run.sh", "true")

@@ -42,6 +42,10 @@ pub struct Container {
     state: State,
     /// The tier, or `None` until something needs one.
     tier: Option<Tier>,
+    /// Whether its files are still as they began. A probe of the tier changes none.
+    pub(crate) is_pristine: bool,
+    /// The operator's folder, once it has been read in place.
+    original: Option<Dir>,
     pub(crate) phase: CurrentPhase,
     pub(crate) blueprint: Blueprint,
     /// Warnings for whoever runs in it to pass on.
@@ -52,8 +56,8 @@ pub struct Container {
 
 /// A container only ever moves down this list.
 enum State {
-    /// Nothing exists. The workspace is read where it lies, through this.
-    Planned(Option<Dir>),
+    /// Nothing exists.
+    Planned,
     /// The workspace was copied into the run's folder at this time, and only file tools work there.
     Copied(SystemTime, Dir),
     /// Commands run there too, under Landlock or unconfined, by this init process.
@@ -70,8 +74,10 @@ impl Container {
             .map(std::mem::take)
             .unwrap_or_default();
         Self {
-            state: State::Planned(None),
+            state: State::Planned,
             tier: None,
+            is_pristine: true,
+            original: None,
             phase: CurrentPhase {
                 actor,
                 checks_folder: None,
@@ -106,7 +112,7 @@ impl Container {
     }
 
     pub(crate) fn is_planned(&self) -> bool {
-        matches!(self.state, State::Planned(_))
+        matches!(self.state, State::Planned)
     }
 
     pub(crate) fn namespaces(&self) -> Option<&Namespaces> {
@@ -126,7 +132,7 @@ impl Container {
     /// When the workspace was first ready for the agent, if it has been.
     pub(crate) fn filled_at(&self) -> Option<SystemTime> {
         match self.state {
-            State::Planned(_) => None,
+            State::Planned => None,
             State::Copied(filled_at, _) | State::OnHost(filled_at, _) => Some(filled_at),
             State::InNamespaces(ref namespaces) => Some(namespaces.filled_at),
         }
@@ -221,6 +227,7 @@ impl Container {
     /// The init process, which is started unless it is running. Outside namespaces a command may be
     /// able to kill it, and the next then gets a new one.
     pub fn init(&mut self, deadline: Deadline) -> Result<Arc<Init>, Failure> {
+        self.is_pristine = false;
         let tier = self
             .choose_tier(deadline)?
             .map_err(|cause| boot_failure(&cause))?;
@@ -272,6 +279,7 @@ impl Container {
                     .inspect_err(|_| scratch::remove(&path))?;
             }
             filling::lay_over(&folder, &spec.files, None, || None)?;
+            self.is_pristine = false;
             self.state = State::Copied(SystemTime::now(), folder);
         }
         Ok(path)
@@ -284,21 +292,17 @@ impl Container {
         path: &Path,
         purpose: Purpose,
     ) -> Option<io::Result<Opened>> {
-        let (State::Planned(original), Blueprint { spec, view, .. }) =
-            (&mut self.state, &self.blueprint)
-        else {
-            return None;
-        };
-        let folder = spec.workspace.as_ref()?.path();
-        if original.is_none()
+        let Blueprint { spec, view, .. } = &self.blueprint;
+        let folder = spec.workspace.as_ref().filter(|_| self.is_pristine)?.path();
+        if self.original.is_none()
             && spec.files.is_empty()
             && !spec.copies_workspace
             && self.blueprint.flag_that_needs_namespaces().is_none()
             && view.hidden_in(folder).is_empty()
         {
-            *original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
+            self.original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
         }
-        workspace::read_as_copied(original.as_ref()?, path, purpose)
+        workspace::read_as_copied(self.original.as_ref()?, path, purpose)
     }
 
     /// Opens a file that lies plainly in the copy, while no command can have moved that.

@@ -103,6 +103,8 @@ pub fn open(
     };
     if root != WORKSPACE && purpose == Purpose::Write {
         container.view().require_writable(root)?;
+        // An absolute path may lead into the workspace.
+        container.is_pristine = false;
     }
     if root == WORKSPACE
         && matches!(purpose, Purpose::Read | Purpose::List)
