@@ -32,6 +32,10 @@ fn main() -> Result<()> {
         println!("cargo::rerun-if-changed={input}");
     }
     test_needs::declare();
+    if env::var("TARGET")? == "x86_64-unknown-linux-musl" {
+        // For `src/short_copies.rs`.
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=memcpy,--wrap=memmove");
+    }
     if let Err(error) = build_components() {
         for line in format!("{error:#}").lines() {
             println!("cargo::error={line}");

@@ -3,6 +3,8 @@
 mod cli;
 #[cfg(target_os = "linux")]
 mod paging;
+#[cfg(any(test, all(target_env = "musl", target_arch = "x86_64")))]
+mod short_copies;
 
 use std::process::ExitCode;
 
