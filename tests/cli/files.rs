@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use crate::editing::{editor, search};
 use crate::prelude::*;
 
 fn on_path(tool: &str, path: &str) -> Value {
@@ -189,6 +190,42 @@ fn a_read_shows_what_a_command_or_a_write_has_changed_since_the_last() {
             assert_has(&results[2], &["new"]);
         }
     }
+}
+
+#[test]
+#[cfg_attr(lacks = "root", ignore)]
+fn a_file_that_commands_may_not_read_is_not_read_in_place() {
+    let lab = Lab::new();
+    lab.write("project/locked", "classified")
+        .write("project/shut/file", "classified");
+    for path in ["project/locked", "project/shut"] {
+        std::fs::set_permissions(lab.path(path), PermissionsExt::from_mode(0o000)).unwrap();
+    }
+    for look in [
+        on_path("read_file", "locked"),
+        on_path("read_file", "shut/file"),
+        search(json!({ "pattern": "classified" })),
+    ] {
+        let agent = editor()
+            .files()
+            .shell()
+            .calling([look.clone(), sh("true"), look]);
+        let results = lab.run(&["--workspace=project"], &agent).results();
+        assert_eq!(results[0], results[2]);
+        assert!(!results[0].contains("classified"), "{results:?}");
+    }
+}
+
+#[test]
+fn a_link_to_the_workspaces_own_path_leads_into_the_copy() {
+    let lab = Lab::new();
+    lab.write("project/note", "old");
+    symlink(lab.path("project/note"), lab.path("project/link")).unwrap();
+    let calls = [write("note", "new"), on_path("read_file", "link")];
+    let agent = Agent::react().files().calling(calls);
+    let results = lab.run(&["--workspace=project"], &agent).results();
+    assert_has(&results[1], &["new"]);
+    assert_eq!(lab.read("project/note"), "old");
 }
 
 #[test]

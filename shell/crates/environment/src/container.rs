@@ -306,9 +306,9 @@ impl Container {
     }
 
     /// Opens a file that lies plainly in the copy, while no command can have moved that.
-    pub(crate) fn open_in_copy(&self, path: &Path, purpose: Purpose) -> Option<File> {
+    pub(crate) fn open_in_copy(&self, path: &Path, purpose: Purpose) -> Option<io::Result<File>> {
         match &self.state {
-            State::Copied(_, folder) => open_beneath(folder, path, purpose).ok(),
+            State::Copied(_, folder) => Some(open_beneath(folder, path, purpose)),
             _ => None,
         }
     }

@@ -83,11 +83,10 @@ fn reach(container: &Container) -> Vec<PathBuf> {
     reach
 }
 
-/// The host's id for the user whose rights the file tools have, unless they have the shell's.
-pub fn user(container: &Container) -> Option<u32> {
-    container.namespaces()?;
+/// The host's id for the user whose rights the file tools have.
+pub fn user(container: &Container) -> u32 {
     let owner = container.blueprint.owner_on_host(&container.phase.actor);
-    Some(owner.map_or_else(|| geteuid().as_raw(), |(uid, _)| uid))
+    owner.map_or_else(|| geteuid().as_raw(), |(uid, _)| uid)
 }
 
 pub fn open(
@@ -112,11 +111,17 @@ pub fn open(
     {
         return opened;
     }
-    let folder = path_of(container, root, deadline)?;
-    if root == WORKSPACE
-        && let Some(file) = container.open_in_copy(path, purpose)
-    {
-        return Ok(whole(file));
+    let mut folder = path_of(container, root, deadline)?;
+    if root == WORKSPACE {
+        match container.open_in_copy(path, purpose) {
+            Some(Ok(file)) => return Ok(whole(file)),
+            // A link may lead out of the copy, and so needs what an absolute path does.
+            Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
+                enter_if_needed(container, true, deadline)?;
+                folder = path_of(container, root, deadline)?;
+            }
+            _ => {}
+        }
     }
     // A config that names a folder narrows the tools to it.
     let is_in_named_folder = root != WORKSPACE && path.is_relative();

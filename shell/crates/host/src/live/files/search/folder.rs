@@ -26,12 +26,12 @@ pub struct Folder {
     handle: Option<File>,
     /// What no agent may see in it, relative to it.
     hidden: Vec<PathBuf>,
-    /// The host's id for the tools' user, unless they have the shell's rights.
-    user: Option<u32>,
+    /// The host's id for the tools' user.
+    user: u32,
 }
 
 impl Folder {
-    pub fn new(path: &Path, opened: &Opened, user: Option<u32>) -> io::Result<Self> {
+    pub fn new(path: &Path, opened: &Opened, user: u32) -> io::Result<Self> {
         let mut folder = Self {
             path: path.to_owned(),
             handle: None,
@@ -92,10 +92,8 @@ impl Folder {
     fn permits(&self, file: &File, metadata: &Metadata, rights: u32) -> bool {
         let has = |bits| metadata.mode() & bits == bits;
         let has_access_list = || fgetxattr(file, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
-        self.user.is_none_or(|user| {
-            user == metadata.uid() && has(rights * 0o100)
-                || has(rights * 0o111) && !has_access_list()
-        })
+        self.user == metadata.uid() && has(rights * 0o100)
+            || has(rights * 0o111) && !has_access_list()
     }
 }
 

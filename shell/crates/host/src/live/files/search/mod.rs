@@ -181,12 +181,7 @@ impl Walk<'_> {
             Some(both) => both,
             None => {
                 let opened = self.open(path, Purpose::List)?;
-                let user = self
-                    .run
-                    .place
-                    .container()
-                    .ok()
-                    .and_then(|it| files::user(it));
+                let user = files::user(self.run.place.container()?);
                 let folder = Folder::new(path, &opened, user)?;
                 let entries = access::as_root(self.run, || entries_of(opened))?;
                 (folder::names(entries), folder)
