@@ -2,7 +2,6 @@
 
 wit_bindgen::generate!({ path: "../wit", world: "engine" });
 
-#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for nexus::engine::files::Layers {
     fn default() -> Self {
         Self {
