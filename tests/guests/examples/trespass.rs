@@ -54,6 +54,10 @@ fn trespass(input: &str) -> String {
         new_text: "x".to_owned(),
         all: true,
     };
+    let layers = files::Layers {
+        top: 0,
+        beneath: Some(7),
+    };
     let query = files::Query {
         pattern: ".".to_owned(),
         is_literal: false,
@@ -79,8 +83,8 @@ fn trespass(input: &str) -> String {
         &files::list_host_folder(folder),
         &files::read_lines(0, &secret, 1, 9, 99),
         &files::read_base64(0, &secret, 99),
-        &files::search(0, folder, &query, 5000),
-        &files::search(0, "..", &query, 5000),
+        &files::search(0, layers, folder, &query, 5000),
+        &files::search(0, layers, "..", &query, 5000),
         &files::replace(&edit),
         &files::store(0, &secret, None),
         &files::entries(0, folder),
