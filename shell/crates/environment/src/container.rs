@@ -30,8 +30,8 @@ use crate::observed::Observed;
 use crate::spec::{Actor, ContainerSpec, Isolation};
 use crate::support::{self, Finding};
 use crate::view::{HostView, Opened, open_beneath};
-use crate::workspace::{self, Workspace};
-use crate::{disk, host_plan, layout};
+use crate::workspace::Workspace;
+use crate::{disk, host_plan, in_place, layout};
 
 const CANNOT_START: &str = "cannot start the environment";
 /// The time allowed for what the init process does at once, and for copies, which a case's limits bound.
@@ -302,7 +302,7 @@ impl Container {
         {
             self.original = Dir::open_ambient_dir(folder, ambient_authority()).ok();
         }
-        workspace::read_as_copied(self.original.as_ref()?, path, purpose)
+        in_place::open(self.original.as_ref()?, path, purpose)
     }
 
     /// Opens a file that lies plainly in the copy, while no command can have moved that.

@@ -112,7 +112,7 @@ pub fn open(
         return opened;
     }
     let mut folder = path_of(container, root, deadline)?;
-    if root == WORKSPACE {
+    if root == WORKSPACE && paths::normalise(&folder.join(path)).starts_with(&folder) {
         match container.open_in_copy(path, purpose) {
             Some(Ok(file)) => return Ok(whole(file)),
             // A link may lead out of the copy, and so needs what an absolute path does.

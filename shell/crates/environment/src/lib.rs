@@ -21,6 +21,7 @@ mod filling;
 mod folders;
 mod hand_back;
 mod host_plan;
+mod in_place;
 mod layout;
 mod listener;
 mod namespaces;

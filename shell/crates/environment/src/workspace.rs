@@ -7,12 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use cap_std::fs::{Dir, FileType, Metadata, PermissionsExt};
 use nexus_base::paths;
-use nexus_container::protocol::Purpose;
 use rustix::process::{getegid, geteuid};
-
-use crate::view::{Opened, open_beneath};
 
 /// Up to these, a copy costs little, and has none of an overlay's quirks.
 const MAX_COPIED_ENTRIES: usize = 200;
@@ -79,32 +75,6 @@ impl Workspace {
             WorkspaceSize::Small
         })
     }
-}
-
-/// Opens a path of the original as its copy would show it, unless only the copy can tell.
-pub fn read_as_copied(original: &Dir, path: &Path, purpose: Purpose) -> Option<io::Result<Opened>> {
-    // A copy has no special files, and merely to open a device may do something.
-    let is_special = |kind: FileType| !(kind.is_file() || kind.is_dir() || kind.is_symlink());
-    let path = Path::new(".").join(path);
-    for step in path.ancestors().filter(|it| it.file_name().is_some()) {
-        match original.metadata(step) {
-            Ok(found) if !is_special(found.file_type()) && admits_owner(&found) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Some(Err(error)),
-            _ => return None,
-        }
-    }
-    let file = open_beneath(original, &path, purpose).ok()?;
-    let listing = (purpose == Purpose::List).then(|| original.read_dir(&path));
-    let entries = listing.transpose().ok()?.into_iter().flatten().flatten();
-    let special = entries.filter(|entry| entry.file_type().is_ok_and(is_special));
-    let hidden = special.map(|entry| entry.file_name().into()).collect();
-    Some(Ok(Opened { file, hidden }))
-}
-
-/// Root may read what its owner may not, but in a container it lacks that power.
-fn admits_owner(entry: &Metadata) -> bool {
-    let needed = if entry.is_dir() { 0o500 } else { 0o400 };
-    entry.permissions().mode() & needed == needed
 }
 
 /// The entries that lie nearest to the top of a folder.
