@@ -190,28 +190,6 @@ fn edits_and_searches_lie_over_a_read_only_base_dir() {
 }
 
 #[test]
-fn a_search_over_a_base_dir_obeys_the_rules_that_a_read_shows() {
-    let lab = Lab::new();
-    lab.write("base/.gitignore", "*.old")
-        .write("base/src/a.old", "plum")
-        .write("base/src/a.new", "plum");
-    let write = |path, content| call("write_file", json!({ "path": path, "content": content }));
-    let find = |path| search(json!({ "pattern": "plum", "path": path, "files_only": true }));
-    let agent = editor()
-        .with("tool.file", json!({ "base_dir": "base" }))
-        .calling([
-            write("src/b.old", "plum"),
-            find("."),
-            write(".gitignore", "*.new"),
-            find("."),
-            find("src"),
-        ]);
-    let results = lab.replayed(&["--allow-read=base"], &agent).results();
-    assert_eq!(results[1], "src/a.new\n");
-    assert_eq!(results[3..], ["src/a.old\nsrc/b.old\n"; 2]);
-}
-
-#[test]
 fn lines_come_in_pages_that_say_where_to_go_on() {
     let lab = Lab::new();
     let long: String = (1..=500)

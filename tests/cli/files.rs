@@ -9,13 +9,8 @@ fn on_path(tool: &str, path: &str) -> Value {
     call(tool, json!({ "path": path }))
 }
 
-fn write(path: &str, content: &str) -> Value {
+pub fn write(path: &str, content: &str) -> Value {
     call("write_file", json!({ "path": path, "content": content }))
-}
-
-fn make_pipe(path: &std::path::Path) {
-    let made = std::process::Command::new("mkfifo").arg(path).status();
-    assert!(made.unwrap().success());
 }
 
 #[test]
@@ -135,7 +130,7 @@ fn a_workspace_reads_the_same_before_and_after_it_is_copied() {
     let lab = Lab::new();
     lab.write("project/deep/file", "old")
         .write("secret", "classified");
-    make_pipe(&lab.path("project/deep/pipe"));
+    lab.make_pipe("project/deep/pipe");
     symlink("deep/file", lab.path("project/inner")).unwrap();
     symlink("../secret", lab.path("project/outer")).unwrap();
     symlink(lab.path("secret"), lab.path("project/absolute")).unwrap();
@@ -236,7 +231,7 @@ fn a_workspace_is_a_faithful_private_copy() {
         .write("secret", "classified");
     std::fs::set_permissions(lab.path("project/run.sh"), PermissionsExt::from_mode(0o751)).unwrap();
     symlink("../secret", lab.path("project/link")).unwrap();
-    make_pipe(&lab.path("project/pipe"));
+    lab.make_pipe("project/pipe");
 
     // The kept sessions lie inside the workspace, which must not be copied into itself.
     let agent = Agent::react()

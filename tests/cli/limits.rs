@@ -24,13 +24,7 @@ fn the_deadline_holds_while_stdin_stays_open() {
 #[test]
 fn the_deadline_holds_while_the_config_is_a_silent_pipe() {
     let lab = Lab::new();
-    assert!(
-        std::process::Command::new("mkfifo")
-            .arg(lab.path("pipe"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    lab.make_pipe("pipe");
     lab.inspect(
         &["--timeout=200ms"],
         &json!({ "schema": 1, "config_path": "pipe", "user_input": "Hi" }),

@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 
 use crate::editing::{edit, editor, results_in_project, search};
+use crate::files::write;
 use crate::prelude::*;
 
 #[test]
@@ -115,6 +116,27 @@ fn a_search_sees_only_what_a_read_would() {
             "{results:?}"
         );
     }
+}
+
+#[test]
+fn a_search_over_a_base_dir_obeys_the_rules_that_a_read_shows() {
+    let lab = Lab::new();
+    lab.write("base/.gitignore", "*.old")
+        .write("base/src/a.old", "plum")
+        .write("base/src/a.new", "plum");
+    let find = |path| search(json!({ "pattern": "plum", "path": path, "files_only": true }));
+    let agent = editor()
+        .with("tool.file", json!({ "base_dir": "base" }))
+        .calling([
+            write("src/b.old", "plum"),
+            find("."),
+            write(".gitignore", "*.new"),
+            find("."),
+            find("src"),
+        ]);
+    let results = lab.replayed(&["--allow-read=base"], &agent).results();
+    assert_eq!(results[1], "src/a.new\n");
+    assert_eq!(results[3..], ["src/a.old\nsrc/b.old\n"; 2]);
 }
 
 #[test]

@@ -35,18 +35,7 @@ fn no_file_may_be_a_link_out_a_pipe_or_too_large() {
             |lab, file| symlink("../../../../../../../dev/zero", lab.path(file)).unwrap(),
             "behind a link",
         ),
-        (
-            |lab, file| {
-                assert!(
-                    std::process::Command::new("mkfifo")
-                        .arg(lab.path(file))
-                        .status()
-                        .unwrap()
-                        .success()
-                )
-            },
-            "not a regular file",
-        ),
+        (|lab, file| lab.make_pipe(file), "not a regular file"),
         (
             |lab, file| {
                 fs::File::create(lab.path(file))

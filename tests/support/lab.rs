@@ -154,6 +154,11 @@ impl Lab {
         self
     }
 
+    pub fn make_pipe(&self, name: impl AsRef<Path>) {
+        let made = Command::new("mkfifo").arg(self.path(name)).status();
+        assert!(made.unwrap().success());
+    }
+
     pub fn read(&self, name: impl AsRef<Path>) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
