@@ -112,11 +112,14 @@ pub fn open(
         return opened;
     }
     let mut folder = path_of(container, root, deadline)?;
-    if root == WORKSPACE && paths::normalise(&folder.join(path)).starts_with(&folder) {
+    if root == WORKSPACE {
         match container.open_in_copy(path, purpose) {
             Some(Ok(file)) => return Ok(whole(file)),
             // A link may lead out of the copy, and so needs what an absolute path does.
-            Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Some(Err(error))
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && paths::normalise(&folder.join(path)).starts_with(&folder) =>
+            {
                 enter_if_needed(container, true, deadline)?;
                 folder = path_of(container, root, deadline)?;
             }

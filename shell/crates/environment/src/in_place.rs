@@ -1,4 +1,4 @@
-//! Reads the operator's workspace where it lies, which spares a run that only reads the copy.
+//! Reads the operator's workspace where it lies, so a run that only reads needs no copy.
 
 use std::io;
 use std::path::Path;
